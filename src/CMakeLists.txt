@@ -1,0 +1,23 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+     util/*.c core/*.c address/*.c client/*.c store/*.c filter/*.c)
+
+add_library(seen_objects OBJECT ${sources})
+target_include_directories(seen_objects PRIVATE . ../include ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(seen_objects PRIVATE SEEN_VERSION="${PROJECT_VERSION}")
+# Sizing must round alike on every CPU, or equal parameters would give filters that cannot merge.
+target_compile_options(seen_objects PRIVATE -ffp-contract=off)
+target_link_libraries(seen_objects PRIVATE OpenSSL::SSL)
+
+add_library(seen_shared SHARED $<TARGET_OBJECTS:seen_objects>)
+add_library(seen_static STATIC $<TARGET_OBJECTS:seen_objects>)
+foreach(library seen_shared seen_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME seen
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE OpenSSL::SSL Threads::Threads m)
+endforeach()
+set_target_properties(seen_shared PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR})
+add_library(seen::seen ALIAS seen_shared)
+add_library(seen::static ALIAS seen_static)
