@@ -1,0 +1,1 @@
+"""What the tests share: processes, real servers, a faulty network."""

@@ -1,0 +1,38 @@
+"""Where a filter keeps its parts in Redis. No other test file spells a key.
+
+`place` is a Server, Cluster or Sentinel. Names here are plain words.
+"""
+import re
+
+SHARD_HEADER_BYTES = 55
+ACL_PATTERN = "~seen:*"
+
+
+def parameters(name):
+    return f"seen:{{{name}}}"
+
+
+def anchor(name):
+    return f"seen:{name}:anchor"
+
+
+def every(place, name):
+    """All the filter's keys."""
+    ours = re.compile(r"seen:\{?%s\}?(:|$)" % re.escape(name))
+    found = (key.decode() for master in place.masters()
+             for key in master.call("KEYS", "seen:*"))
+    return sorted(filter(ours.match, found))
+
+
+def shards(place, name):
+    """The keys of the shards, by layer and then by number."""
+    shard = re.compile(r"seen:%s:\w+:(\d+):(\d+)\{.*\}" % re.escape(name))
+    matches = filter(None, map(shard.fullmatch, every(place, name)))
+    return [match[0] for match in
+            sorted(matches, key=lambda m: (int(m[1]), int(m[2])))]
+
+
+def bits(place, name):
+    """The blocks of each shard, without its header."""
+    return [place.owner(key).call("GET", key)[SHARD_HEADER_BYTES:]
+            for key in shards(place, name)]

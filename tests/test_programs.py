@@ -1,0 +1,23 @@
+"""Runs the cmocka programs: unit/ once, and library/ on every store."""
+import pytest
+
+from support.process import BUILD, ROOT, run
+
+
+def programs(folder):
+    return [pytest.param(
+        BUILD / "tests" / folder / source.stem, id=source.stem,
+        marks=[pytest.mark.threaded] * ("pthread" in source.read_text()))
+        for source in sorted((ROOT / "tests" / folder).glob("test_*.c"))]
+
+
+@pytest.mark.parametrize("program", programs("unit"))
+def test_unit(program, tmp_path):
+    run([program], cwd=tmp_path)
+
+
+@pytest.mark.parametrize("store", ["memory", "file", "redis", "cluster"])
+@pytest.mark.parametrize("program", programs("library"))
+def test_library(program, address, tmp_path):
+    """The program adds a suffix to `address` for each filter it makes."""
+    run([program, address], cwd=tmp_path)
