@@ -58,7 +58,7 @@ typedef struct sn_address {
     bool tls_insecure; /* ?verify=no */
     char *cacert;      /* ?cacert=, ?cert= and ?key= name PEM files */
     char *cert;
-    char *key;
+    char *key;         /* the same as `cert` if only that was given */
     char *server_name; /* ?sni=: the name to send and verify, in place of each host's */
 
     bool java; /* ?layout=java, with ?bits= and ?seeds= */

@@ -1,0 +1,265 @@
+/* The ?name=value options of a URL. A new one needs an enumerator, a rule and a case. */
+#include "address/url.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/error.h"
+
+typedef enum option {
+    DB,
+    PROXY,
+    PATH,
+    SENTINEL_USER,
+    SENTINEL_PASSWORD,
+    VERIFY,
+    CACERT,
+    CERT,
+    KEY,
+    SNI,
+    LAYOUT,
+    BITS,
+    SEEDS,
+    OPTION_COUNT
+} option;
+
+typedef enum need {
+    NOTHING,
+    NEEDS_SENTINEL,
+    NEEDS_TLS,
+    NEEDS_JAVA
+} need;
+
+static const struct {
+    const char *name;
+    const char *takes;
+    need needs;
+} rules[OPTION_COUNT] = {
+    [DB] = {"db", "a database number", NOTHING},
+    [PROXY] = {"proxy", "yes or no", NOTHING},
+    [PATH] = {"path", "auto, plain, bulk or module", NOTHING},
+    [SENTINEL_USER] = {"sentinel_user", "a user's name", NEEDS_SENTINEL},
+    [SENTINEL_PASSWORD] = {"sentinel_password", "a password", NEEDS_SENTINEL},
+    [VERIFY] = {"verify", "yes or no", NEEDS_TLS},
+    [CACERT] = {"cacert", "a PEM file's path", NEEDS_TLS},
+    [CERT] = {"cert", "a PEM file's path", NEEDS_TLS},
+    [KEY] = {"key", "a PEM file's path", NEEDS_TLS},
+    [SNI] = {"sni", "a host's name", NEEDS_TLS},
+    [LAYOUT] = {"layout", "java", NOTHING},
+    [BITS] = {"bits", "a power of two up to 2147483648", NEEDS_JAVA},
+    [SEEDS] = {"seeds", "up to 32 integers of 32 bits, with commas between", NEEDS_JAVA},
+};
+
+static const uint32_t default_java_bits = UINT32_C(1) << 27;
+static const uint32_t max_java_bits = UINT32_C(1) << 31;
+static const char default_java_seeds[] = "3,7,11,13,31,37,55";
+
+/* ---- Values ---- */
+
+static bool read_yes_or_no(sn_span value, const char *word_that_sets, bool *flag) {
+    *flag = sn_span_is(value, word_that_sets);
+    return sn_span_is(value, "yes") || sn_span_is(value, "no");
+}
+
+static bool read_path(sn_span value, sn_path *path) {
+    static const char *const names[] = {[SN_PATH_AUTO] = "auto",
+                                        [SN_PATH_PLAIN] = "plain",
+                                        [SN_PATH_BULK] = "bulk",
+                                        [SN_PATH_MODULE] = "module"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        if (sn_span_is(value, names[i])) {
+            *path = (sn_path)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_bits(sn_span value, sn_address *address) {
+    uint32_t bits = 0;
+    bool valid = sn_span_number(value, max_java_bits, &bits);
+    address->java_bits = bits;
+    return valid && __builtin_popcount(bits) == 1;
+}
+
+static bool read_seeds(sn_span list, sn_address *address) {
+    while (list.at != NULL) {
+        sn_span seed = sn_span_cut(&list, ',');
+        bool negative = seed.size > 0 && seed.at[0] == '-';
+        sn_span digits = {seed.at + negative, seed.size - negative};
+        uint32_t magnitude = 0;
+        if (address->java_seed_count == SN_MAX_JAVA_SEEDS ||
+            !sn_span_number(digits, (uint32_t)INT32_MAX + negative, &magnitude)) {
+            return false;
+        }
+        address->java_seeds[address->java_seed_count++] =
+            (int32_t)(negative ? -(int64_t)magnitude : magnitude);
+    }
+    return true;
+}
+
+static bool keep(char **text, char **field) {
+    *field = *text;
+    *text = NULL;
+    return true;
+}
+
+/* Returns whether the value is valid. An option that keeps `text` leaves it NULL. */
+static bool apply(option which, char **text, sn_address *address) {
+    sn_span value = sn_span_of(*text);
+    switch (which) {
+    case DB:
+        return sn_span_number(value, INT32_MAX, &address->database);
+    case PROXY:
+        return read_yes_or_no(value, "yes", &address->proxy);
+    case PATH:
+        return read_path(value, &address->path);
+    case SENTINEL_USER:
+        return keep(text, &address->sentinel_credentials.user);
+    case SENTINEL_PASSWORD:
+        return keep(text, &address->sentinel_credentials.password);
+    case VERIFY:
+        return read_yes_or_no(value, "no", &address->tls_insecure);
+    case CACERT:
+        return keep(text, &address->cacert);
+    case CERT:
+        return keep(text, &address->cert);
+    case KEY:
+        return keep(text, &address->key);
+    case SNI:
+        return keep(text, &address->server_name);
+    case LAYOUT:
+        address->java = sn_span_is(value, "java");
+        return address->java;
+    case BITS:
+        return read_bits(value, address);
+    case SEEDS:
+        return read_seeds(value, address);
+    case OPTION_COUNT:
+        break;
+    }
+    return false;
+}
+
+/* ---- One option ---- */
+
+/* What follows a password may be the rest of it, after an unescaped '&'. */
+static bool may_quote(sn_span text, const bool *given) {
+    return !given[SENTINEL_PASSWORD] && sn_span_is_word(text, "_-.,^");
+}
+
+static seen_status refuse_name(sn_span name, const bool *given) {
+    if (!may_quote(name, given)) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the address has an unknown option: write "
+                                          "?first=1&second=2, and '&' in a password as %%26");
+    }
+    bool credential = sn_span_is(name, "password") || sn_span_is(name, "username");
+    return sn_fail(SEEN_ERR_ARGUMENT, "unknown option '%.*s' in the address%s", SN_SPAN_ARGS(name),
+                   credential ? ": write USER:PASSWORD@ before the host" : "");
+}
+
+static seen_status refuse_value(option which, sn_span value, const bool *given) {
+    if (!may_quote(value, given)) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the option '%s' takes %s", rules[which].name,
+                       rules[which].takes);
+    }
+    return sn_fail(SEEN_ERR_ARGUMENT, "the option '%s' takes %s, not '%.*s'", rules[which].name,
+                   rules[which].takes, SN_SPAN_ARGS(value));
+}
+
+static seen_status parse_option(sn_span value, bool *given, sn_address *address) {
+    sn_span name = sn_span_cut(&value, '=');
+    option which = DB;
+    while (which < OPTION_COUNT && !sn_span_is(name, rules[which].name)) {
+        which++;
+    }
+    if (which == OPTION_COUNT) {
+        return refuse_name(name, given);
+    }
+    if (given[which]) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the address gives '%s' twice", rules[which].name);
+    }
+    given[which] = true;
+    if (value.size == 0) {
+        return refuse_value(which, value, given);
+    }
+    char *text = NULL;
+    SN_TRY(which == SENTINEL_PASSWORD ? sn_span_decode(value, rules[which].name, &text)
+                                      : sn_span_decode_public(value, rules[which].name, &text));
+    bool valid = apply(which, &text, address);
+    free(text);
+    return valid ? SEEN_OK : refuse_value(which, value, given);
+}
+
+/* ---- The options together ---- */
+
+static const char *unmet(need needs, const sn_address *address) {
+    if (needs == NEEDS_SENTINEL && address->sentinel_master == NULL) {
+        return "Sentinel: use redis+sentinel://";
+    }
+    if (needs == NEEDS_TLS && !address->tls) {
+        return "TLS: use rediss:// or rediss+sentinel://";
+    }
+    return needs == NEEDS_JAVA && !address->java ? "layout=java" : NULL;
+}
+
+static const char *clash(const sn_address *address) {
+    bool beyond_plain = address->path == SN_PATH_BULK || address->path == SN_PATH_MODULE;
+    if (address->key != NULL && address->cert == NULL) {
+        return "the option 'key' needs 'cert'";
+    }
+    if (address->java && beyond_plain) {
+        return "layout=java cannot use path=bulk or path=module";
+    }
+    if (address->proxy && beyond_plain) {
+        return "proxy=yes cannot carry path=bulk or path=module";
+    }
+    if (address->proxy && address->database != 0) {
+        return "proxy=yes cannot select a database: set it in the proxy";
+    }
+    if (address->proxy && address->sentinel_master != NULL) {
+        return "proxy=yes does not fit a Sentinel address";
+    }
+    return NULL;
+}
+
+static seen_status check_fit(const bool *given, const sn_address *address) {
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        const char *missing = given[i] ? unmet(rules[i].needs, address) : NULL;
+        if (missing != NULL) {
+            return sn_fail(SEEN_ERR_ARGUMENT, "the option '%s' needs %s", rules[i].name, missing);
+        }
+    }
+    const char *reason = clash(address);
+    return reason == NULL ? SEEN_OK : sn_fail(SEEN_ERR_ARGUMENT, "%s", reason);
+}
+
+static seen_status fill_defaults(const bool *given, sn_address *address) {
+    if (address->java && !given[BITS]) {
+        address->java_bits = default_java_bits;
+    }
+    if (address->java && !given[SEEDS]) {
+        (void)read_seeds(sn_span_of(default_java_seeds), address);
+    }
+    if (address->cert != NULL && address->key == NULL) {
+        address->key = strdup(address->cert);
+        return address->key != NULL ? SEEN_OK : sn_out_of_memory();
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_url_parse_options(sn_span database, sn_span query, sn_address *address) {
+    bool given[OPTION_COUNT] = {[DB] = database.size > 0};
+    if (given[DB] && !sn_span_number(database, INT32_MAX, &address->database)) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the database in the address must be a number, as in /0; "
+                                          "a filter's name goes after '#'");
+    }
+    while (query.at != NULL) {
+        sn_span pair = sn_span_cut(&query, '&');
+        if (pair.size > 0) {
+            SN_TRY(parse_option(pair, given, address));
+        }
+    }
+    SN_TRY(check_fit(given, address));
+    return fill_defaults(given, address);
+}

@@ -1,0 +1,97 @@
+#include "address/span.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/error.h"
+
+sn_span sn_span_of(const char *text) {
+    return (sn_span){text, strlen(text)};
+}
+
+bool sn_span_is(sn_span span, const char *text) {
+    return span.at != NULL && span.size == strlen(text) && memcmp(span.at, text, span.size) == 0;
+}
+
+bool sn_span_has(sn_span span, char c) {
+    return span.at != NULL && memchr(span.at, c, span.size) != NULL;
+}
+
+sn_span sn_span_cut(sn_span *rest, char separator) {
+    sn_span head = *rest;
+    const char *found = head.at != NULL ? memchr(head.at, separator, head.size) : NULL;
+    *rest = (sn_span){NULL, 0};
+    if (found != NULL) {
+        size_t before = (size_t)(found - head.at);
+        *rest = (sn_span){found + 1, head.size - before - 1};
+        head.size = before;
+    }
+    return head;
+}
+
+bool sn_span_is_word(sn_span span, const char *others) {
+    for (size_t i = 0; i < span.size; i++) {
+        unsigned char c = (unsigned char)span.at[i];
+        if (!(isascii(c) && isalnum(c)) && strchr(others, c) == NULL) {
+            return false;
+        }
+    }
+    return span.size > 0;
+}
+
+bool sn_span_number(sn_span span, uint32_t max, uint32_t *number) {
+    uint64_t value = 0;
+    for (size_t i = 0; i < span.size; i++) {
+        unsigned digit = (unsigned char)span.at[i] - (unsigned)'0';
+        value = value * 10 + digit;
+        if (digit > 9 || value > max) {
+            return false;
+        }
+    }
+    *number = (uint32_t)value;
+    return span.size > 0;
+}
+
+/* The byte that the escape at `offset` stands for, or -1. */
+static int escaped_byte(sn_span span, size_t offset) {
+    if (span.size - offset < 3) {
+        return -1;
+    }
+    char digits[] = {span.at[offset + 1], span.at[offset + 2], '\0'};
+    if (!isxdigit((unsigned char)digits[0]) || !isxdigit((unsigned char)digits[1])) {
+        return -1;
+    }
+    return (int)strtol(digits, NULL, 16);
+}
+
+seen_status sn_span_decode(sn_span span, const char *what, char **decoded) {
+    char *text = calloc(span.size + 1, 1);
+    if (text == NULL) {
+        return sn_out_of_memory();
+    }
+    for (size_t from = 0, to = 0; from < span.size; from++, to++) {
+        int byte = (unsigned char)span.at[from];
+        if (byte == '%') {
+            byte = escaped_byte(span, from);
+            from += 2;
+        }
+        if (byte <= 0) {
+            free(text);
+            return sn_fail(SEEN_ERR_ARGUMENT, "%s in the address has %s", what,
+                           byte == 0 ? "a NUL byte" : "a '%' that is no escape: write it as %25");
+        }
+        text[to] = (char)byte;
+    }
+    *decoded = text;
+    return SEEN_OK;
+}
+
+seen_status sn_span_decode_public(sn_span span, const char *what, char **decoded) {
+    static const char stray[] = "password=";
+    if (memmem(span.at, span.size, stray, sizeof stray - 1) != NULL) {
+        return sn_fail(SEEN_ERR_ARGUMENT,
+                       "%s in the address runs into an option: write ?first=1&second=2#name", what);
+    }
+    return sn_span_decode(span, what, decoded);
+}
