@@ -1,0 +1,17 @@
+# Every .c file here is one libFuzzer target. scripts/fuzz builds and runs them.
+if(NOT CMAKE_C_COMPILER_ID MATCHES "Clang")
+  message(FATAL_ERROR "SEEN_FUZZ needs clang: configure with -DCMAKE_C_COMPILER=clang")
+endif()
+
+target_compile_options(seen_objects PRIVATE -fsanitize=fuzzer-no-link)
+target_link_options(seen_static INTERFACE -fsanitize=fuzzer-no-link)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(fuzz_${name} ${source})
+  target_include_directories(fuzz_${name} PRIVATE ../src ${XXHASH_INCLUDE_DIR})
+  target_compile_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(fuzz_${name} PRIVATE seen_static -fsanitize=fuzzer)
+  set_target_properties(fuzz_${name} PROPERTIES OUTPUT_NAME ${name})
+endforeach()

@@ -1,0 +1,131 @@
+# shellcheck shell=bash
+# Sourced by the scripts, from the top of the checkout: finds or installs what they need, and builds.
+
+# Debian's python3-* packages are for the system's interpreter, which may not be first on PATH.
+PYTHON=${PYTHON:-/usr/bin/python3}
+PATH=$PATH:/usr/sbin
+
+# Prints, for one purpose, each Debian package and how to tell on any system that it is there.
+requirements() {
+    case $1 in
+    build) cat <<'END' ;;
+cmake                   program cmake
+make                    program make
+gcc                     program cc
+libc6-dev               header  stdio.h
+libxxhash-dev           header  xxhash.h
+libssl-dev              header  openssl/ssl.h
+libuv1-dev              header  uv.h
+END
+    redis) cat <<'END' ;;
+redis-server            program redis-server
+END
+    test) cat <<'END' ;;
+libcmocka-dev           header  cmocka.h
+nutcracker              program nutcracker
+openssl                 program openssl
+util-linux              program setpriv
+python3-pytest          module  pytest
+python3-pytest-xdist    module  xdist
+python3-pytest-timeout  module  pytest_timeout
+python3-redis           module  redis
+python3-xxhash          module  xxhash
+END
+    bench) cat <<'END' ;;
+libhiredis-dev          header  hiredis/hiredis.h
+libbloom-dev            header  bloom.h
+END
+    clang) cat <<'END' ;;
+clang                   program clang
+END
+    fuzz) cat <<'END' ;;
+libclang-rt-dev         runtime fuzzer
+END
+    lint) cat <<'END' ;;
+git                     program git
+clang-format            program clang-format
+clang-tidy              program clang-tidy
+shellcheck              program shellcheck
+flake8                  module  flake8
+mypy                    module  mypy
+END
+    esac
+}
+
+say() {
+    printf '%s\n' "$*" >&2
+}
+
+die() {
+    say "$0: $*"
+    exit 1
+}
+
+is_present() {
+    local kind=$1 name=$2
+    case $kind in
+    program) command -v "$name" ;;
+    header) cc -E -include "$name" -x c /dev/null ;;
+    module) "$PYTHON" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))' \
+        "$name" ;;
+    runtime) compgen -G "$(clang -print-resource-dir)/lib/*/libclang_rt.$name*" ;;
+    esac
+} >/dev/null 2>&1
+
+# Prints the package and the missing thing, for each requirement of these purposes that is not met.
+missing() {
+    local purpose package kind name
+    for purpose in "$@"; do
+        while read -r package kind name; do
+            is_present "$kind" "$name" || echo "$package $kind $name"
+        done < <(requirements "$purpose")
+    done
+}
+
+install_packages() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "as root, run: apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing missing packages: $*"
+    if [[ " $* " == *" redis-server "* ]]; then
+        say "(The redis-server package may start a service of its own. These scripts never use it.)"
+    fi
+    # One unreachable source fails the update, though the others may have all that is needed.
+    "${apt[@]}" update || say "The package lists were not all updated; trying with those at hand."
+    "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null || die "could not install: $*"
+}
+
+# require PURPOSE...
+require() {
+    local absent packages package kind name
+    absent=$(missing "$@")
+    if [[ -n $absent ]] && command -v apt-get >/dev/null; then
+        mapfile -t packages < <(cut -d ' ' -f 1 <<<"$absent")
+        install_packages "${packages[@]}"
+        absent=$(missing "$@")
+    fi
+    if [[ -n $absent ]]; then
+        while read -r package kind name; do
+            say "Missing: the $kind $name (Debian's package is $package)"
+        done <<<"$absent"
+        die "install what is missing, and run this again"
+    fi
+}
+
+# configure FOLDER [CMAKE OPTION...]
+configure() {
+    cmake -S . -B "$@" >/dev/null
+}
+
+# build FOLDER [CMAKE OPTION...]; $TARGET narrows it. Progress shows only if it fails.
+build() {
+    local log
+    say "Building in $1/ ..."
+    configure "$@"
+    if ! log=$(cmake --build "$1" --parallel "$(nproc)" --target "${TARGET:-all}"); then
+        say "$log"
+        die "the build failed"
+    fi
+}
