@@ -78,7 +78,7 @@ missing() {
     for purpose in "$@"; do
         while read -r package kind name; do
             is_present "$kind" "$name" || echo "$package $kind $name"
-        done < <(requirements "$purpose")
+        done <<<"$(requirements "$purpose")"
     done
 }
 
@@ -102,7 +102,7 @@ require() {
     local absent packages package kind name
     absent=$(missing "$@")
     if [[ -n $absent ]] && command -v apt-get >/dev/null; then
-        mapfile -t packages < <(cut -d ' ' -f 1 <<<"$absent")
+        mapfile -t packages <<<"$(cut -d ' ' -f 1 <<<"$absent")"
         install_packages "${packages[@]}"
         absent=$(missing "$@")
     fi
