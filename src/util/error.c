@@ -11,12 +11,7 @@ const char *seen_last_error(void) {
     return last_message;
 }
 
-void sn_set_message(const char *format, ...) {
-    char message[SN_MESSAGE_SIZE] = "";
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
+void sn_make_printable(char *message) {
     for (unsigned char *c = (unsigned char *)message; *c != '\0'; c++) {
         if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f) { /* a C1 control, in UTF-8 */
             c[0] = c[1] = '?';
@@ -24,6 +19,15 @@ void sn_set_message(const char *format, ...) {
             *c = '?';
         }
     }
+}
+
+void sn_set_message(const char *format, ...) {
+    char message[SN_MESSAGE_SIZE] = "";
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    sn_make_printable(message);
     memcpy(last_message, message, sizeof message);
 }
 

@@ -4,9 +4,14 @@
 
 #include "seen.h"
 
-enum { SN_MESSAGE_SIZE = 512 };
+enum {
+    SN_MESSAGE_SIZE = 512
+};
 
-/* Control characters become '?'. The arguments may include seen_last_error(). */
+/* Replaces control characters with '?'. */
+void sn_make_printable(char *message);
+
+/* The arguments may include seen_last_error(). */
 void sn_set_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Sets the message and yields `status`. A macro, so that static analysis sees the value. */
@@ -30,9 +35,9 @@ seen_status sn_failure_restore(const sn_failure *failure);
 /* Returns from the caller on failure. For functions that own nothing at that point. */
 #define SN_TRY(call)                                                                               \
     do {                                                                                           \
-        seen_status tried = (call);                                                                \
-        if (tried != SEEN_OK) {                                                                    \
-            return tried;                                                                          \
+        seen_status sn_tried = (call);                                                             \
+        if (sn_tried != SEEN_OK) {                                                                 \
+            return sn_tried;                                                                       \
         }                                                                                          \
     } while (0)
 

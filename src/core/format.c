@@ -1,0 +1,158 @@
+#include "core/format.h"
+
+#include "core/bytes.h"
+
+static const uint8_t root_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'R', 'O', 'O', 'T'};
+static const uint8_t marks_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'M', 'A', 'R', 'K'};
+static const uint8_t layer_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'L', 'A', 'Y', 'R'};
+static const uint8_t shard_magic[] = {'S', 'E', 'E', 'N', 'B', 'I', 'T', 'S', SN_FORMAT_VERSION};
+
+enum {
+    CHECKSUM_AT = 56
+};
+
+static uint64_t bits_of_double(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, 8);
+    return bits;
+}
+
+static double double_of_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, 8);
+    return value;
+}
+
+static void add_checksum(uint8_t *record) {
+    sn_put(record + CHECKSUM_AT, 8, sn_checksum(record, CHECKSUM_AT));
+}
+
+static bool checksum_holds(const uint8_t *record) {
+    return sn_get(record + CHECKSUM_AT, 8) == sn_checksum(record, CHECKSUM_AT);
+}
+
+void sn_root_encode(const sn_root *root, uint8_t bytes[SN_ROOT_SIZE]) {
+    memset(bytes, 0, SN_ROOT_SIZE);
+    memcpy(bytes, root_magic, sizeof root_magic);
+    sn_put(bytes + 8, 2, SN_FORMAT_VERSION);
+    bytes[10] = (uint8_t)root->type;
+    bytes[11] = root->grows;
+    sn_put(bytes + 16, 8, root->id);
+    sn_put(bytes + 24, 8, root->capacity);
+    sn_put(bytes + 32, 8, bits_of_double(root->error_rate));
+    sn_put(bytes + 40, 8, root->window_ms);
+    sn_put(bytes + 48, 8, root->max_size);
+    add_checksum(bytes);
+}
+
+static bool root_valid(const sn_root *root) {
+    bool window_valid =
+        root->window_ms == 0 || (root->grows && root->window_ms >= SN_MIN_WINDOW_MS &&
+                                 root->window_ms <= SN_MAX_DURATION_MS);
+    return window_valid && root->capacity >= 1 && root->capacity <= SN_MAX_CAPACITY &&
+           root->error_rate >= SN_MIN_ERROR_RATE && root->error_rate <= SN_MAX_ERROR_RATE &&
+           (root->type == SEEN_TYPE_TEXT || root->type == SEEN_TYPE_INFOHASH);
+}
+
+sn_decoded sn_root_decode(const uint8_t *bytes, size_t size, sn_root *root) {
+    if (size < SN_MAGIC_SIZE || memcmp(bytes, root_magic, sizeof root_magic) != 0) {
+        return SN_FOREIGN;
+    }
+    if (size >= 10 && sn_get(bytes + 8, 2) > SN_FORMAT_VERSION) {
+        return SN_NEWER;
+    }
+    if (size != SN_ROOT_SIZE || !checksum_holds(bytes) ||
+        sn_get(bytes + 8, 2) != SN_FORMAT_VERSION || bytes[11] > 1 || sn_get(bytes + 12, 4) != 0) {
+        return SN_DAMAGED;
+    }
+    *root = (sn_root){.type = (seen_type)bytes[10],
+                      .grows = bytes[11] != 0,
+                      .id = sn_get(bytes + 16, 8),
+                      .capacity = sn_get(bytes + 24, 8),
+                      .error_rate = double_of_bits(sn_get(bytes + 32, 8)),
+                      .window_ms = sn_get(bytes + 40, 8),
+                      .max_size = sn_get(bytes + 48, 8)};
+    return root_valid(root) ? SN_DECODED : SN_DAMAGED;
+}
+
+void sn_marks_encode(uint8_t bytes[SN_MARKS_SIZE]) {
+    memset(bytes, 0, SN_MARKS_SIZE);
+    memcpy(bytes, marks_magic, sizeof marks_magic);
+}
+
+bool sn_marks_decode(const uint8_t *bytes, size_t size, sn_marks *marks) {
+    if (size != SN_MARKS_SIZE || memcmp(bytes, marks_magic, sizeof marks_magic) != 0) {
+        return false;
+    }
+    for (int mark = 0; mark < SN_MARK_COUNT; mark++) {
+        marks->at[mark] = sn_get(bytes + sn_mark_offset((sn_mark)mark), 8);
+    }
+    const uint64_t *at = marks->at;
+    uint64_t last = at[SN_MADE] > 0 ? at[SN_MADE] - 1 : 0;
+    return at[SN_MADE] < (uint64_t)1 << 62 && at[SN_SEALED] <= last &&
+           at[SN_RETIRED] <= at[SN_SEALED] && at[SN_SWEPT] <= at[SN_RETIRED] &&
+           at[SN_MADE] - at[SN_SWEPT] <= SN_MAX_LAYERS && at[SN_LEASED] <= 1;
+}
+
+void sn_layer_encode(const sn_layer *layer, uint8_t bytes[SN_LAYER_RECORD_SIZE]) {
+    memset(bytes, 0, SN_LAYER_RECORD_SIZE);
+    memcpy(bytes, layer_magic, sizeof layer_magic);
+    sn_put(bytes + 8, 8, layer->number);
+    sn_put(bytes + 16, 8, layer->generation);
+    sn_put(bytes + 24, 8, layer->capacity);
+    sn_put(bytes + 32, 8, bits_of_double(layer->error_rate));
+    sn_put(bytes + 40, 4, layer->geometry.shards);
+    sn_put(bytes + 44, 4, layer->geometry.blocks);
+    sn_put(bytes + 48, 2, layer->geometry.block_size);
+    bytes[50] = (uint8_t)layer->geometry.lanes;
+    bytes[51] = (uint8_t)layer->level;
+    add_checksum(bytes);
+}
+
+bool sn_layer_decode(const uint8_t *bytes, size_t size, sn_layer *layer) {
+    if (size != SN_LAYER_RECORD_SIZE || memcmp(bytes, layer_magic, sizeof layer_magic) != 0 ||
+        !checksum_holds(bytes) || sn_get(bytes + 52, 4) != 0) {
+        return false;
+    }
+    *layer = (sn_layer){.number = sn_get(bytes + 8, 8),
+                        .generation = sn_get(bytes + 16, 8),
+                        .capacity = sn_get(bytes + 24, 8),
+                        .error_rate = double_of_bits(sn_get(bytes + 32, 8)),
+                        .geometry = {.shards = (uint32_t)sn_get(bytes + 40, 4),
+                                     .blocks = (uint32_t)sn_get(bytes + 44, 4),
+                                     .block_size = (uint32_t)sn_get(bytes + 48, 2),
+                                     .lanes = bytes[50]},
+                        .level = bytes[51]};
+    return sn_geometry_valid(&layer->geometry) && layer->level <= SN_MAX_LEVEL &&
+           layer->capacity >= 1 && layer->capacity <= SN_MAX_CAPACITY && layer->error_rate > 0 &&
+           layer->error_rate <= SN_MAX_ERROR_RATE;
+}
+
+uint64_t sn_shard_stamp(uint64_t id, uint64_t layer, uint32_t shard) {
+    uint8_t identity[20];
+    sn_put(identity, 8, id);
+    sn_put(identity + 8, 8, layer);
+    sn_put(identity + 16, 4, shard);
+    return (sn_checksum(identity, sizeof identity) | 1) << 8;
+}
+
+void sn_header_encode(uint64_t id, const sn_layer *layer, uint32_t shard,
+                      uint8_t bytes[SN_HEADER_SIZE]) {
+    memset(bytes, 0, SN_HEADER_SIZE);
+    memcpy(bytes, shard_magic, sizeof shard_magic);
+    bytes[9] = (uint8_t)layer->geometry.lanes;
+    sn_put(bytes + 10, 2, layer->geometry.block_size);
+    sn_put(bytes + 12, 4, layer->geometry.blocks);
+    sn_put(bytes + SN_STAMP_AT, 8, sn_shard_stamp(id, layer->number, shard));
+}
+
+bool sn_header_decode(const uint8_t *bytes, size_t size, sn_geometry *geometry) {
+    if (size < SN_HEADER_SIZE || memcmp(bytes, shard_magic, sizeof shard_magic) != 0) {
+        return false;
+    }
+    *geometry = (sn_geometry){.shards = 1,
+                              .lanes = bytes[9],
+                              .block_size = (uint32_t)sn_get(bytes + 10, 2),
+                              .blocks = (uint32_t)sn_get(bytes + 12, 4)};
+    return sn_geometry_valid(geometry) && size == sn_shard_size(geometry);
+}

@@ -1,0 +1,111 @@
+/* The stored records, which are the same in every store. docs/format.md draws them byte by byte. */
+#ifndef SEEN_CORE_FORMAT_H
+#define SEEN_CORE_FORMAT_H
+
+#include "core/geometry.h"
+
+#define SN_MAX_CAPACITY UINT64_C(1000000000000)
+#define SN_MIN_ERROR_RATE 1e-9
+#define SN_MAX_ERROR_RATE 0.5
+#define SN_MIN_WINDOW_MS UINT64_C(1000)
+#define SN_MAX_DURATION_MS (UINT64_C(100) * 366 * 24 * 3600 * 1000)
+
+enum {
+    SN_FORMAT_VERSION = 1,
+    SN_ROOT_SIZE = 64,
+    SN_LAYER_RECORD_SIZE = 64,
+    SN_MAGIC_SIZE = 8,
+    SN_MAX_LAYERS = 128, /* at one time */
+    SN_MAX_LEVEL = 63
+};
+
+/* What never changes about a filter. */
+typedef struct sn_root {
+    uint64_t id; /* random, so that a replaced filter differs */
+    uint64_t capacity;
+    double error_rate;
+    uint64_t window_ms;
+    uint64_t max_size;
+    seen_type type;
+    bool grows;
+} sn_root;
+
+/* A filter is a chain of layers, numbered from 0, of which only the last takes new items. Marks
+ * only ever rise, which every store can do atomically, so workers need no coordinator. */
+typedef enum sn_mark {
+    SN_MADE,    /* layers below this have all their shards; 0 while the filter is being created */
+    SN_SEALED,  /* layers below this are sealed */
+    SN_RETIRED, /* layers below this have expired */
+    SN_SWEPT,   /* layers below this are deleted */
+    SN_LEASED,  /* 1 once an item has been claimed */
+    SN_MARK_COUNT
+} sn_mark;
+
+typedef struct sn_marks {
+    uint64_t at[SN_MARK_COUNT];
+} sn_marks;
+
+enum {
+    SN_MARKS_SIZE = SN_MAGIC_SIZE + 8 * SN_MARK_COUNT
+};
+
+static inline size_t sn_mark_offset(sn_mark mark) {
+    return SN_MAGIC_SIZE + 8 * (size_t)mark;
+}
+
+typedef struct sn_layer {
+    uint64_t number;
+    uint64_t generation; /* the slice of time whose items it holds; 0 without a window */
+    uint32_t level;      /* how often its generation had grown before */
+    uint64_t capacity;
+    double error_rate;
+    sn_geometry geometry;
+} sn_layer;
+
+/* The items that one shard takes. */
+static inline uint64_t sn_shard_quota(const sn_layer *layer) {
+    return (layer->capacity + layer->geometry.shards - 1) / layer->geometry.shards;
+}
+
+/* Byte offsets in a shard's header. The stamp is a 7-byte token, never 0, and the seal byte. */
+enum {
+    SN_STAMP_AT = 16,
+    SN_SEAL_AT = 23,
+    SN_COUNT_AT = 24,
+    SN_FENCE_AT = 32
+};
+
+/* The stamp of an unsealed shard. */
+uint64_t sn_shard_stamp(uint64_t id, uint64_t layer, uint32_t shard);
+
+static inline bool sn_stamp_matches(uint64_t stored, uint64_t stamp) {
+    return stored >> 8 == stamp >> 8;
+}
+
+static inline bool sn_stamp_sealed(uint64_t stored) {
+    return (stored & 0xff) != 0;
+}
+
+typedef enum sn_decoded {
+    SN_DECODED,
+    SN_FOREIGN,
+    SN_NEWER,
+    SN_DAMAGED
+} sn_decoded;
+
+void sn_root_encode(const sn_root *root, uint8_t bytes[SN_ROOT_SIZE]);
+sn_decoded sn_root_decode(const uint8_t *bytes, size_t size, sn_root *root);
+
+/* All marks at zero. */
+void sn_marks_encode(uint8_t bytes[SN_MARKS_SIZE]);
+bool sn_marks_decode(const uint8_t *bytes, size_t size, sn_marks *marks);
+
+void sn_layer_encode(const sn_layer *layer, uint8_t bytes[SN_LAYER_RECORD_SIZE]);
+bool sn_layer_decode(const uint8_t *bytes, size_t size, sn_layer *layer);
+
+void sn_header_encode(uint64_t id, const sn_layer *layer, uint32_t shard,
+                      uint8_t bytes[SN_HEADER_SIZE]);
+/* Reads the geometry of a whole shard of `size` bytes, as that of a layer with one shard. */
+bool sn_header_decode(const uint8_t *bytes, size_t size, sn_geometry *geometry);
+
+#endif

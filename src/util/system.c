@@ -1,0 +1,54 @@
+#include "util/system.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "util/error.h"
+
+enum {
+    HUGE_PAGE = 2 << 20
+};
+
+static uint64_t milliseconds(clockid_t clock) {
+    struct timespec now = {0};
+    (void)clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+uint64_t sn_steady_ms(void) {
+    return milliseconds(CLOCK_BOOTTIME);
+}
+
+uint64_t sn_unix_ms(void) {
+    return milliseconds(CLOCK_REALTIME);
+}
+
+void sn_sleep_us(uint64_t microseconds) {
+    struct timespec left = {.tv_sec = (time_t)(microseconds / 1000000),
+                            .tv_nsec = (long)(microseconds % 1000000) * 1000};
+    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+    }
+}
+
+seen_status sn_random(uint64_t *value) {
+    if (getentropy(value, sizeof *value) != 0) {
+        return sn_fail_errno(errno, "read", "random bytes");
+    }
+    return SEEN_OK;
+}
+
+void *sn_allocate(size_t count, size_t size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes)) {
+        return NULL;
+    }
+    uint8_t *block = malloc(bytes > 0 ? bytes : 1);
+    if (block != NULL && bytes >= (size_t)2 * HUGE_PAGE) {
+        size_t skip = -(uintptr_t)block % HUGE_PAGE;
+        (void)madvise(block + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    }
+    return block;
+}
