@@ -1,0 +1,255 @@
+/* Where each layer lies in the file, and the room between them. */
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "store/file/file.h"
+#include "util/error.h"
+
+enum {
+    MAX_EXTENTS = SN_MAX_LAYERS + 1
+};
+
+static seen_status truncated(const sn_file_store *file) {
+    return sn_store_damaged(&file->store, "it is truncated");
+}
+
+static seen_status check_identity(const sn_file_store *file) {
+    if (file->mapping.unlinked && !file->staged) {
+        return sn_fail(SEEN_ERR_LOST, "%s was deleted or replaced since it was opened",
+                       file->mapping.name);
+    }
+    if (file->mapping.size < SN_FILE_DIRECTORY_SIZE) {
+        return truncated(file);
+    }
+    if (memcmp(file->mapping.bytes, file->root, SN_ROOT_SIZE) != 0) {
+        return sn_store_replaced(&file->store);
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_file_enter(sn_file_store *file, bool write) {
+    SN_TRY(sn_mapping_lock(&file->mapping, write));
+    seen_status status = check_identity(file);
+    if (status != SEEN_OK) {
+        return sn_file_leave(file, status);
+    }
+    uint8_t *checksum = file->mapping.bytes + SN_FILE_CHECKSUM_AT;
+    if (write && sn_get(checksum, 8) != 0) {
+        sn_file_commit(checksum, 0);
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_file_leave(sn_file_store *file, seen_status status) {
+    sn_mapping_unlock(&file->mapping);
+    return status;
+}
+
+seen_status sn_file_marks(const sn_file_store *file, sn_marks *marks) {
+    if (!sn_marks_decode(file->mapping.bytes + SN_FILE_MARKS_AT, SN_MARKS_SIZE, marks)) {
+        return sn_store_damaged(&file->store, "its marks do not decode");
+    }
+    return SEEN_OK;
+}
+
+static uint8_t *slot_of(const sn_file_store *file, uint64_t number) {
+    return file->mapping.bytes + SN_FILE_SLOTS_AT + number % SN_MAX_LAYERS * SN_FILE_SLOT_SIZE;
+}
+
+/* Each shard takes one block more, which ends in its header, so that blocks stay aligned. */
+static size_t stride_of(const sn_geometry *geometry) {
+    return geometry->block_size + sn_blocks_size(geometry);
+}
+
+static uint64_t aligned(uint64_t size) {
+    return sn_divide_up(size, SN_FILE_ALIGNMENT) * SN_FILE_ALIGNMENT;
+}
+
+static uint64_t extent_size(const sn_geometry *geometry) {
+    return aligned((uint64_t)geometry->shards * stride_of(geometry));
+}
+
+static sn_bitmap bitmap_at(const sn_file_store *file, const sn_geometry *geometry,
+                           uint64_t offset) {
+    return (sn_bitmap){*geometry, file->mapping.bytes + offset + geometry->block_size,
+                       stride_of(geometry)};
+}
+
+static seen_status check_extent(const sn_file_store *file, sn_extent extent) {
+    if (extent.offset < SN_FILE_DIRECTORY_SIZE || extent.offset % SN_FILE_ALIGNMENT != 0) {
+        return sn_store_damaged(&file->store, "its directory does not decode");
+    }
+    uint64_t size = file->mapping.size;
+    return extent.offset > size || extent.size > size - extent.offset ? truncated(file) : SEEN_OK;
+}
+
+/* An unused slot gives an empty extent. */
+static seen_status read_slot(const sn_file_store *file, uint64_t number, sn_layer *layer,
+                             sn_extent *extent) {
+    const uint8_t *slot = slot_of(file, number);
+    *extent = (sn_extent){.offset = sn_get(slot + SN_LAYER_RECORD_SIZE, 8)};
+    if (extent->offset == 0) {
+        return SEEN_OK;
+    }
+    if (!sn_layer_decode(slot, SN_LAYER_RECORD_SIZE, layer)) {
+        return sn_store_damaged(&file->store, "a layer's record does not decode");
+    }
+    extent->size = extent_size(&layer->geometry);
+    return check_extent(file, *extent);
+}
+
+seen_status sn_file_find_layer(const sn_file_store *file, uint64_t number, sn_layer *layer,
+                               sn_bitmap *bitmap) {
+    sn_layer stored = {0};
+    sn_extent extent;
+    SN_TRY(read_slot(file, number, &stored, &extent));
+    if (extent.size == 0 || stored.number != number) {
+        return sn_fail(SEEN_ERR_NOT_FOUND, "%s has lost layer %" PRIu64, file->mapping.name,
+                       number);
+    }
+    *layer = stored;
+    *bitmap = bitmap_at(file, &stored.geometry, extent.offset);
+    return SEEN_OK;
+}
+
+seen_status sn_file_bitmap(const sn_file_store *file, const sn_layer *layer, sn_bitmap *bitmap) {
+    sn_layer stored;
+    seen_status status = sn_file_find_layer(file, layer->number, &stored, bitmap);
+    if (status == SEEN_OK && !sn_geometry_equal(&stored.geometry, &layer->geometry)) {
+        return sn_store_replaced(&file->store);
+    }
+    return status == SEEN_ERR_NOT_FOUND ? SEEN_ERR_LOST : status;
+}
+
+/* The extents in use, in the file's order. */
+static seen_status list_extents(const sn_file_store *file, sn_extent *extents, size_t *count) {
+    *count = 0;
+    for (uint64_t slot = 0; slot < MAX_EXTENTS; slot++) {
+        sn_layer layer;
+        sn_extent extent = sn_file_lease_extent(file);
+        if (slot < SN_MAX_LAYERS) {
+            SN_TRY(read_slot(file, slot, &layer, &extent));
+        }
+        if (extent.size == 0) {
+            continue;
+        }
+        SN_TRY(check_extent(file, extent));
+        size_t at = (*count)++;
+        for (; at > 0 && extents[at - 1].offset > extent.offset; at--) {
+            extents[at] = extents[at - 1];
+        }
+        extents[at] = extent;
+    }
+    for (size_t i = 1; i < *count; i++) {
+        if (extents[i - 1].offset + extents[i - 1].size > extents[i].offset) {
+            return sn_store_damaged(&file->store, "two of its layers overlap");
+        }
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_file_check_extents(sn_file_store *file) {
+    sn_extent extents[MAX_EXTENTS];
+    size_t count;
+    SN_TRY(list_extents(file, extents, &count));
+    /* cp and rsync may have turned runs of zeros into holes. */
+    struct stat disk;
+    if (file->mapping.writable && fstat(file->mapping.fd, &disk) == 0 &&
+        (uint64_t)disk.st_blocks * 512 < file->mapping.size) {
+        SN_TRY(sn_mapping_reserve(&file->mapping, 0, SN_FILE_DIRECTORY_SIZE));
+        for (size_t i = 0; i < count; i++) {
+            SN_TRY(sn_mapping_reserve(&file->mapping, extents[i].offset, extents[i].size));
+        }
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_file_check_room(sn_store *store, uint64_t bytes) {
+    const sn_mapping *mapping = &sn_file_of(store)->mapping;
+    struct statvfs disk;
+    if (mapping->fd < 0 || fstatvfs(mapping->fd, &disk) != 0 || disk.f_blocks == 0) {
+        return SEEN_OK;
+    }
+    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    if (bytes > available) {
+        return sn_fail(SEEN_ERR_FULL,
+                       "no space left on the disk for %s: it needs %" PRIu64
+                       " more bytes, and %" PRIu64 " are free",
+                       mapping->name, bytes, available);
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_file_allocate(sn_file_store *file, uint64_t size, uint64_t *offset) {
+    sn_extent extents[MAX_EXTENTS];
+    size_t count;
+    SN_TRY(list_extents(file, extents, &count));
+    size = aligned(size);
+    *offset = SN_FILE_DIRECTORY_SIZE;
+    for (size_t i = 0; i < count && extents[i].offset < *offset + size; i++) {
+        *offset = aligned(extents[i].offset + extents[i].size);
+    }
+    sn_mapping_discard(&file->mapping, *offset, size); /* a killed writer may have left bytes */
+    /* Asking first spares other programs a disk that is full for a moment. */
+    SN_TRY(sn_file_check_room(&file->store, size));
+    sn_failure failure = {0};
+    sn_failure_keep(&failure, sn_mapping_reserve(&file->mapping, *offset, size));
+    if (failure.status != SEEN_OK) {
+        sn_file_free(file, *offset, size);
+    }
+    return sn_failure_restore(&failure);
+}
+
+void sn_file_free(sn_file_store *file, uint64_t offset, uint64_t size) {
+    sn_extent extents[MAX_EXTENTS];
+    size_t count;
+    if (list_extents(file, extents, &count) == SEEN_OK) {
+        sn_extent last = count > 0 ? extents[count - 1] : (sn_extent){0, SN_FILE_DIRECTORY_SIZE};
+        sn_mapping_truncate(&file->mapping, aligned(last.offset + last.size));
+        sn_mapping_discard(&file->mapping, offset, aligned(size));
+    }
+}
+
+static seen_status make_layer(sn_file_store *file, sn_layer *layer) {
+    sn_marks marks;
+    sn_bitmap bitmap;
+    SN_TRY(sn_file_marks(file, &marks));
+    seen_status status = sn_file_find_layer(file, layer->number, layer, &bitmap);
+    if (status != SEEN_ERR_NOT_FOUND) {
+        return status;
+    }
+    if (layer->number != marks.at[SN_MADE]) {
+        return SEEN_ERR_LOST; /* it was made and retired long ago */
+    }
+    uint64_t offset;
+    SN_TRY(sn_file_allocate(file, extent_size(&layer->geometry), &offset));
+    bitmap = bitmap_at(file, &layer->geometry, offset);
+    for (uint32_t shard = 0; shard < layer->geometry.shards; shard++) {
+        sn_header_encode(file->id, layer, shard, sn_file_header(&bitmap, shard));
+    }
+    uint8_t *slot = slot_of(file, layer->number);
+    sn_file_commit(slot + SN_LAYER_RECORD_SIZE, 0);
+    sn_layer_encode(layer, slot);
+    sn_file_commit(slot + SN_LAYER_RECORD_SIZE, offset);
+    return SEEN_OK;
+}
+
+seen_status sn_file_make_layer(sn_store *store, sn_layer *layer) {
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, true));
+    return sn_file_leave(file, make_layer(file, layer));
+}
+
+seen_status sn_file_remove_layer(sn_store *store, const sn_layer *layer) {
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, true));
+    sn_layer stored = {0};
+    sn_extent extent;
+    seen_status status = read_slot(file, layer->number, &stored, &extent);
+    if (status == SEEN_OK && extent.size != 0 && stored.number == layer->number) {
+        sn_file_commit(slot_of(file, layer->number) + SN_LAYER_RECORD_SIZE, 0);
+        sn_file_free(file, extent.offset, extent.size);
+    }
+    return sn_file_leave(file, status);
+}

@@ -1,0 +1,124 @@
+/* The file store's table of operations, and the short ones. */
+#include "store/file/file.h"
+
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <sys/vfs.h>
+
+#include "util/error.h"
+#include "util/system.h"
+
+static void close_store(sn_store *store) {
+    sn_file_store *file = sn_file_of(store);
+    sn_file_detach(file);
+    pthread_mutex_destroy(&file->mapping.mutex);
+    free(file->tallies);
+    free(file);
+}
+
+static seen_status read_marks(sn_store *store, sn_marks *marks) {
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, false));
+    return sn_file_leave(file, sn_file_marks(file, marks));
+}
+
+static seen_status raise_mark(sn_store *store, sn_mark mark, uint64_t value) {
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, true));
+    uint8_t *word = file->mapping.bytes + SN_FILE_MARKS_AT + sn_mark_offset(mark);
+    sn_file_commit(word, sn_max(sn_get(word, 8), value));
+    return sn_file_leave(file, SEEN_OK);
+}
+
+static seen_status read_layers(sn_store *store, uint64_t first, size_t count, sn_layer *layers) {
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, false));
+    seen_status status = SEEN_OK;
+    for (size_t i = 0; i < count && status == SEEN_OK; i++) {
+        sn_bitmap bitmap;
+        status = sn_file_find_layer(file, first + i, &layers[i], &bitmap);
+    }
+    return sn_file_leave(file, status);
+}
+
+/* A visit reads the marks under the lock, so no stale writer can reach an old layer. */
+static seen_status seal_layer(sn_store *store, const sn_layer *layer) {
+    (void)store;
+    (void)layer;
+    return SEEN_OK;
+}
+
+static seen_status now(sn_store *store, uint64_t *time) {
+    (void)store;
+    *time = sn_unix_ms();
+    return SEEN_OK;
+}
+
+static const char *path(sn_store *store, bool ask) {
+    (void)ask;
+    return store->address->kind == SN_ADDRESS_MEMORY ? "memory" : "file";
+}
+
+static seen_status advise(sn_store *store, const sn_reporter *reporter) {
+    struct statfs disk = {.f_type = TMPFS_MAGIC};
+    (void)fstatfs(sn_file_of(store)->mapping.fd, &disk);
+    switch ((uint32_t)disk.f_type) {
+    case TMPFS_MAGIC:
+    case RAMFS_MAGIC:
+        sn_report(reporter, SEEN_RISK, "persistence",
+                  "it is in memory, and a restart loses it: keep it on a disk, or copy it to one");
+        break;
+    case NFS_SUPER_MAGIC:
+    case SMB_SUPER_MAGIC:
+        sn_report(reporter, SEEN_RISK, "persistence",
+                  "it is on a network file system: use it from one host only, or move it to Redis");
+        break;
+    default:
+        sn_report(reporter, SEEN_FINE, "persistence",
+                  "it is on a disk; a power cut loses what the system had not yet written back");
+    }
+    return SEEN_OK;
+}
+
+static const sn_store_ops operations = {.close = close_store,
+                                        .open = sn_file_open,
+                                        .create = sn_file_create,
+                                        .publish = sn_file_publish,
+                                        .destroy = sn_file_destroy,
+                                        .read_marks = read_marks,
+                                        .raise_mark = raise_mark,
+                                        .read_layers = read_layers,
+                                        .check_room = sn_file_check_room,
+                                        .make_layer = sn_file_make_layer,
+                                        .seal_layer = seal_layer,
+                                        .remove_layer = sn_file_remove_layer,
+                                        .visit = sn_file_visit,
+                                        .lease = sn_file_lease,
+                                        .survey = sn_file_survey,
+                                        .read_shard = sn_file_read_shard,
+                                        .write_shard = sn_file_write_shard,
+                                        .merge_shard = sn_file_merge_shard,
+                                        .repair_shard = sn_file_repair_shard,
+                                        .now = now,
+                                        .path = path,
+                                        .advise = advise};
+
+seen_status sn_file_store_new(const sn_address *address, const seen_options *options,
+                              sn_store **store) {
+    if (options->wait_replicas != 0) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "%s has no replicas to wait for: only Redis does",
+                       address->display);
+    }
+    sn_file_store *file = calloc(1, sizeof *file);
+    if (file == NULL) {
+        return sn_out_of_memory();
+    }
+    file->store = (sn_store){.ops = &operations, .address = address, .batch_limit = SN_FILE_BATCH};
+    file->mapping = (sn_mapping){.name = address->display,
+                                 .fd = -1,
+                                 .writable = !(options->flags & SEEN_READ_ONLY),
+                                 .timeout_ms = options->timeout_ms,
+                                 .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *store = &file->store;
+    return SEEN_OK;
+}

@@ -1,0 +1,161 @@
+#include "store/file/mapping.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/bytes.h"
+#include "util/error.h"
+#include "util/system.h"
+
+static seen_status remap(sn_mapping *mapping, uint64_t size) {
+    if (size == mapping->size) {
+        return SEEN_OK;
+    }
+    void *bytes = NULL;
+    if (size > SIZE_MAX / 2) {
+        return sn_fail_errno(ENOMEM, "map", mapping->name);
+    }
+    if (size == 0) {
+        (void)munmap(mapping->bytes, mapping->size);
+    } else if (mapping->bytes != NULL) {
+        bytes = mremap(mapping->bytes, mapping->size, size, MREMAP_MAYMOVE);
+    } else {
+        bytes = mmap(NULL, size, PROT_READ | (mapping->writable ? PROT_WRITE : 0),
+                     mapping->fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, mapping->fd, 0);
+    }
+    if (bytes == MAP_FAILED) {
+        return sn_fail_errno(errno, "map", mapping->name);
+    }
+    mapping->bytes = bytes;
+    mapping->size = size;
+    if (bytes != NULL) {
+        /* Each item lands on a random page, so small pages would make each a TLB miss. */
+        (void)madvise(bytes, size, MADV_HUGEPAGE);
+    }
+    return SEEN_OK;
+}
+
+static seen_status lock_timed_out(const sn_mapping *mapping) {
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "timed out after %u ms waiting for the lock on %s",
+                   mapping->timeout_ms, mapping->name);
+}
+
+static seen_status lock_threads(sn_mapping *mapping) {
+    if (pthread_mutex_trylock(&mapping->mutex) == 0) {
+        return SEEN_OK;
+    }
+    uint64_t deadline = sn_unix_ms() + mapping->timeout_ms;
+    struct timespec until = {.tv_sec = (time_t)(deadline / 1000),
+                             .tv_nsec = (long)(deadline % 1000) * 1000000};
+    return pthread_mutex_timedlock(&mapping->mutex, &until) == 0 ? SEEN_OK
+                                                                 : lock_timed_out(mapping);
+}
+
+/* The kernel drops an open-file-description lock with its holder, so none is ever stale. */
+static int set_file_lock(const sn_mapping *mapping, short type) {
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET};
+    return fcntl(mapping->fd, F_OFD_SETLK, &lock);
+}
+
+/* Polls, because only a signal could put a deadline on a blocking lock. */
+static seen_status lock_processes(const sn_mapping *mapping, bool exclusive) {
+    uint64_t deadline = 0;
+    for (uint64_t pause_us = 20; set_file_lock(mapping, exclusive ? F_WRLCK : F_RDLCK) != 0;
+         pause_us = sn_min(pause_us * 2, 1000)) {
+        if (errno != EAGAIN && errno != EACCES && errno != EINTR) {
+            return sn_fail_errno(errno, "lock", mapping->name);
+        }
+        if (deadline == 0) {
+            deadline = sn_steady_ms() + mapping->timeout_ms;
+        } else if (sn_steady_ms() >= deadline) {
+            return lock_timed_out(mapping);
+        }
+        sn_sleep_us(pause_us);
+    }
+    return SEEN_OK;
+}
+
+static seen_status follow_file(sn_mapping *mapping) {
+    struct stat file;
+    if (fstat(mapping->fd, &file) != 0) {
+        return sn_fail_errno(errno, "examine", mapping->name);
+    }
+    mapping->unlinked = file.st_nlink == 0;
+    return remap(mapping, (uint64_t)file.st_size);
+}
+
+seen_status sn_mapping_lock(sn_mapping *mapping, bool exclusive) {
+    SN_TRY(lock_threads(mapping));
+    if (mapping->fd < 0) {
+        return SEEN_OK;
+    }
+    seen_status status = lock_processes(mapping, exclusive);
+    if (status == SEEN_OK) {
+        status = follow_file(mapping);
+    }
+    if (status != SEEN_OK) {
+        sn_mapping_unlock(mapping);
+    }
+    return status;
+}
+
+void sn_mapping_unlock(sn_mapping *mapping) {
+    if (mapping->fd >= 0) {
+        (void)set_file_lock(mapping, F_UNLCK);
+    }
+    pthread_mutex_unlock(&mapping->mutex);
+}
+
+static int allocate_on_disk(int fd, uint64_t offset, uint64_t size) {
+    /* Passing the limit would raise SIGXFSZ. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
+        offset + size > limit.rlim_cur) {
+        return EFBIG;
+    }
+    int error = EINTR;
+    for (int tries = 0; tries < 100 && error == EINTR; tries++) {
+        error = posix_fallocate(fd, (off_t)offset, (off_t)size);
+    }
+    return error;
+}
+
+seen_status sn_mapping_reserve(sn_mapping *mapping, uint64_t offset, uint64_t size) {
+    int error = mapping->fd < 0 ? 0 : allocate_on_disk(mapping->fd, offset, size);
+    if (error != 0) {
+        return sn_fail_errno(error, "reserve disk space for", mapping->name);
+    }
+    return remap(mapping, sn_max(mapping->size, offset + size));
+}
+
+void sn_mapping_discard(sn_mapping *mapping, uint64_t offset, uint64_t size) {
+    if (offset >= mapping->size) {
+        return;
+    }
+    size = sn_min(size, mapping->size - offset);
+    int failed = mapping->fd < 0
+                     ? madvise(mapping->bytes + offset, size, MADV_DONTNEED)
+                     : fallocate(mapping->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                 (off_t)offset, (off_t)size);
+    if (failed) {
+        memset(mapping->bytes + offset, 0, size);
+    }
+}
+
+void sn_mapping_truncate(sn_mapping *mapping, uint64_t size) {
+    if (size <= mapping->size && (mapping->fd < 0 || ftruncate(mapping->fd, (off_t)size) == 0)) {
+        (void)remap(mapping, size);
+    }
+}
+
+void sn_mapping_close(sn_mapping *mapping) {
+    (void)remap(mapping, 0);
+    if (mapping->fd >= 0) {
+        (void)close(mapping->fd);
+        mapping->fd = -1;
+    }
+}

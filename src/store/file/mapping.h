@@ -1,0 +1,34 @@
+/* Bytes that threads and processes share under a lock: a mapped file, or anonymous memory. */
+#ifndef SEEN_STORE_FILE_MAPPING_H
+#define SEEN_STORE_FILE_MAPPING_H
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "seen.h"
+
+typedef struct sn_mapping {
+    const char *name; /* for messages */
+    int fd;           /* -1 for anonymous memory */
+    bool writable;
+    bool unlinked; /* as of the last lock */
+    uint32_t timeout_ms;
+    pthread_mutex_t mutex;
+    uint8_t *bytes; /* valid under the lock, and moved by a resize */
+    uint64_t size;
+} sn_mapping;
+
+/* Also follows any change that another process made to the file's size. */
+seen_status sn_mapping_lock(sn_mapping *mapping, bool exclusive);
+void sn_mapping_unlock(sn_mapping *mapping);
+
+/* Gives the range real disk space, so that a full disk is an error here, not a SIGBUS later. */
+seen_status sn_mapping_reserve(sn_mapping *mapping, uint64_t offset, uint64_t size);
+/* Zeroes a page-aligned range, and gives its space back where the system can. */
+void sn_mapping_discard(sn_mapping *mapping, uint64_t offset, uint64_t size);
+void sn_mapping_truncate(sn_mapping *mapping, uint64_t size);
+
+/* Unmaps, and closes the file. */
+void sn_mapping_close(sn_mapping *mapping);
+
+#endif
