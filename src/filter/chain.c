@@ -1,0 +1,253 @@
+/* The chain of layers: reading it, appending to it and retiring from it.
+ *
+ * Appending is four steps: make the layer, raise `made`, seal the layer before, raise `sealed`.
+ * Each step can be repeated, so whoever finds one undone does it, and a dead worker blocks no one.
+ * A writer uses a layer only after `sealed` has reached it. So whatever a stale worker added to the
+ * layer before is either visible to that writer, or met the seal and contends here too. */
+#include <inttypes.h>
+
+#include "core/bytes.h"
+#include "core/schedule.h"
+#include "filter/filter.h"
+#include "util/error.h"
+
+/* Reading the chain is repeated only when a layer retires meanwhile. */
+enum {
+    READ_ATTEMPTS = 16
+};
+
+seen_status sn_filter_now(seen_filter *filter, uint64_t *now) {
+    *now = 0;
+    if (filter->root.window_ms == 0) {
+        return SEEN_OK;
+    }
+    if (filter->test_clock != NULL) {
+        *now = filter->test_clock();
+        return SEEN_OK;
+    }
+    return filter->store->ops->now(filter->store, now);
+}
+
+static void copy_view(sn_view *to, const sn_view *from) {
+    to->marks = from->marks;
+    to->count = from->count;
+    memcpy(to->layers, from->layers, from->count * sizeof *from->layers);
+}
+
+void sn_view_load(seen_filter *filter, sn_view *view) {
+    pthread_mutex_lock(&filter->view_mutex);
+    copy_view(view, &filter->view);
+    pthread_mutex_unlock(&filter->view_mutex);
+}
+
+/* Threads may publish out of order. A stale view is safe, and is found out at its next use. */
+static void publish_view(seen_filter *filter, const sn_view *view) {
+    pthread_mutex_lock(&filter->view_mutex);
+    copy_view(&filter->view, view);
+    pthread_mutex_unlock(&filter->view_mutex);
+}
+
+static seen_status read_chain(seen_filter *filter, sn_view *view) {
+    sn_store *store = filter->store;
+    uint64_t tried = UINT64_MAX;
+    sn_failure missing = {0};
+    for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
+        sn_marks marks;
+        SN_TRY(store->ops->read_marks(store, &marks));
+        uint64_t first = marks.at[SN_RETIRED];
+        if (first == tried) {
+            break;
+        }
+        if (marks.at[SN_MADE] < view->marks.at[SN_MADE]) {
+            return sn_fail(SEEN_ERR_LOST,
+                           "%s has lost data: it went back from %" PRIu64 " layers to %" PRIu64
+                           ", as after a restore or a failover",
+                           filter->address.display, view->marks.at[SN_MADE], marks.at[SN_MADE]);
+        }
+        size_t count = (size_t)(marks.at[SN_MADE] - first);
+        bool known = count == view->count && (count == 0 || view->layers[0].number == first);
+        view->count = 0;
+        seen_status status =
+            known ? SEEN_OK : store->ops->read_layers(store, first, count, view->layers);
+        if (status != SEEN_ERR_NOT_FOUND) {
+            view->marks = marks;
+            view->count = status == SEEN_OK ? count : 0;
+            return status;
+        }
+        missing.status = SEEN_OK;
+        sn_failure_keep(&missing, SEEN_ERR_LOST);
+        tried = first;
+    }
+    return sn_failure_restore(&missing);
+}
+
+static seen_status raise_mark(seen_filter *filter, sn_view *view, sn_mark mark, uint64_t value) {
+    if (view->marks.at[mark] < value) {
+        SN_TRY(filter->store->ops->raise_mark(filter->store, mark, value));
+        view->marks.at[mark] = value;
+    }
+    return SEEN_OK;
+}
+
+bool sn_layer_retired(seen_filter *filter, const sn_layer *layer) {
+    sn_failure loss = {0};
+    sn_failure_keep(&loss, SEEN_ERR_LOST);
+    sn_marks marks;
+    bool retired = filter->store->ops->read_marks(filter->store, &marks) == SEEN_OK &&
+                   layer->number < marks.at[SN_RETIRED];
+    (void)sn_failure_restore(&loss);
+    return retired;
+}
+
+static seen_status finish_sealing(seen_filter *filter, sn_view *view) {
+    for (size_t i = 0; i + 1 < view->count; i++) {
+        const sn_layer *layer = &view->layers[i];
+        if (layer->number >= view->marks.at[SN_SEALED]) {
+            SN_TRY(filter->store->ops->seal_layer(filter->store, layer));
+            SN_TRY(raise_mark(filter, view, SN_SEALED, layer->number + 1));
+        }
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_view_refresh(seen_filter *filter, sn_view *view, bool settle) {
+    SN_TRY(read_chain(filter, view));
+    if (settle) {
+        SN_TRY(finish_sealing(filter, view));
+    }
+    publish_view(filter, view);
+    return SEEN_OK;
+}
+
+static bool is_live(const seen_filter *filter, const sn_layer *layer, uint64_t now) {
+    return now < sn_generation_expiry(&filter->root, layer->generation);
+}
+
+size_t sn_live_layers(const seen_filter *filter, const sn_view *view, uint64_t now,
+                      sn_layer *live) {
+    size_t count = 0;
+    for (size_t i = 0; i < view->count; i++) {
+        if (is_live(filter, &view->layers[i], now)) {
+            live[count++] = view->layers[i];
+        }
+    }
+    return count;
+}
+
+/* Once a layer has a record, its room is being taken by whoever wrote that. */
+static seen_status check_room(seen_filter *filter, const sn_layer *layer) {
+    sn_store *store = filter->store;
+    sn_failure refusal = {0};
+    sn_failure_keep(&refusal, store->ops->check_room(store, sn_layer_size(&layer->geometry)));
+    sn_layer begun;
+    if (refusal.status == SEEN_ERR_FULL &&
+        store->ops->read_layers(store, layer->number, 1, &begun) == SEEN_OK) {
+        return SEEN_OK;
+    }
+    return sn_failure_restore(&refusal);
+}
+
+seen_status sn_chain_append(seen_filter *filter, sn_view *view, const sn_layer *layer) {
+    sn_store *store = filter->store;
+    sn_layer next = *layer;
+    next.number = view->marks.at[SN_MADE];
+    if (next.number - view->marks.at[SN_SWEPT] >= SN_MAX_LAYERS) {
+        return sn_fail(SEEN_ERR_FULL, "%s cannot grow: it has %d layers", filter->address.display,
+                       SN_MAX_LAYERS);
+    }
+    /* Making a layer that is in use could stamp a lost shard as sound, so look once more. */
+    SN_TRY(sn_view_refresh(filter, view, true));
+    if (view->marks.at[SN_MADE] > next.number) {
+        return SEEN_OK;
+    }
+    SN_TRY(check_room(filter, &next));
+    seen_status status = store->ops->make_layer(store, &next);
+    if (status == SEEN_OK) {
+        SN_TRY(store->ops->raise_mark(store, SN_MADE, next.number + 1));
+    } else if (status != SEEN_ERR_LOST || !sn_layer_retired(filter, &next)) {
+        return status;
+    }
+    SN_TRY(sn_view_refresh(filter, view, true));
+    /* A worker that stalled for a whole window has just brought back a deleted layer. */
+    return next.number < view->marks.at[SN_RETIRED] ? store->ops->remove_layer(store, &next)
+                                                    : SEEN_OK;
+}
+
+static seen_status fit_max_size(const seen_filter *filter, const sn_view *view, uint64_t now,
+                                sn_layer *next) {
+    uint64_t max_size = filter->root.max_size;
+    uint64_t used = 0;
+    for (size_t i = 0; i < view->count; i++) {
+        used +=
+            is_live(filter, &view->layers[i], now) ? sn_layer_size(&view->layers[i].geometry) : 0;
+    }
+    if (next->level > SN_MAX_LEVEL ||
+        (max_size != 0 && (used >= max_size || !sn_shrink_layer(next, max_size - used)))) {
+        return sn_fail(SEEN_ERR_FULL,
+                       "%s is full: it has reached its max size of %" PRIu64
+                       " bytes; `seen copy --max-size` makes a copy with a larger one",
+                       filter->address.display, max_size);
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_chain_extend(seen_filter *filter, sn_view *view, uint64_t now) {
+    uint64_t generation = sn_generation_at(&filter->root, now);
+    uint32_t level = 0;
+    for (size_t i = 0; i < view->count; i++) {
+        /* A clock that is a little behind must not take the chain back. */
+        generation = sn_max(generation, view->layers[i].generation);
+    }
+    for (size_t i = 0; i < view->count; i++) {
+        if (view->layers[i].generation == generation) {
+            level = (uint32_t)sn_max(level, view->layers[i].level + 1);
+        }
+    }
+    sn_layer next = sn_plan_layer(&filter->root, generation, level);
+    SN_TRY(fit_max_size(filter, view, now, &next));
+    return sn_chain_append(filter, view, &next);
+}
+
+static seen_status sweep(seen_filter *filter, sn_view *view) {
+    sn_store *store = filter->store;
+    for (uint64_t number = view->marks.at[SN_SWEPT]; number < view->marks.at[SN_RETIRED];
+         number++) {
+        sn_layer layer;
+        seen_status status = store->ops->read_layers(store, number, 1, &layer);
+        if (status == SEEN_OK) {
+            status = store->ops->remove_layer(store, &layer);
+        }
+        if (status != SEEN_OK && status != SEEN_ERR_NOT_FOUND) {
+            return status;
+        }
+    }
+    return raise_mark(filter, view, SN_SWEPT, view->marks.at[SN_RETIRED]);
+}
+
+/* The last layer stays even when it has expired: its seal is how stale workers hear of the next. */
+static seen_status retire_expired(seen_filter *filter, sn_view *view, uint64_t now) {
+    size_t expired = 0;
+    while (expired + 1 < view->count && !is_live(filter, &view->layers[expired], now)) {
+        expired++;
+    }
+    if (expired == 0 && view->marks.at[SN_SWEPT] == view->marks.at[SN_RETIRED]) {
+        return SEEN_OK;
+    }
+    SN_TRY(raise_mark(filter, view, SN_RETIRED, view->layers[expired].number));
+    SN_TRY(sweep(filter, view));
+    return sn_view_refresh(filter, view, true);
+}
+
+seen_status sn_chain_keep_time(seen_filter *filter, sn_view *view, uint64_t now) {
+    SN_TRY(retire_expired(filter, view, now));
+    uint64_t generation = sn_generation_at(&filter->root, now);
+    for (int attempt = 0; sn_last_layer(view)->generation < generation; attempt++) {
+        if (attempt == SN_MAX_LAYERS) {
+            return sn_fail(SEEN_ERR_UNAVAILABLE, "%s keeps gaining layers of past generations",
+                           filter->address.display);
+        }
+        SN_TRY(sn_chain_extend(filter, view, now));
+        SN_TRY(retire_expired(filter, view, now));
+    }
+    return SEEN_OK;
+}

@@ -1,0 +1,181 @@
+/* Opening, creating, closing and dropping. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/schedule.h"
+#include "filter/filter.h"
+#include "util/error.h"
+#include "util/system.h"
+
+/* Another worker may create or drop the filter between any two of our steps. */
+enum {
+    OPEN_ATTEMPTS = 4
+};
+
+const char *seen_version(void) {
+    return SEEN_VERSION;
+}
+
+void seen_close(seen_filter *filter) {
+    if (filter == NULL) {
+        return;
+    }
+    if (filter->store != NULL) {
+        filter->store->ops->close(filter->store);
+    }
+    sn_address_free(&filter->address);
+    pthread_mutex_destroy(&filter->view_mutex);
+    free(filter);
+}
+
+seen_status sn_filter_new(const char *address, const seen_options *options, seen_filter **filter) {
+    if (address == NULL) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the address is NULL");
+    }
+    sn_address parsed;
+    SN_TRY(sn_address_parse(address, options->password, &parsed));
+    seen_filter *fresh = calloc(1, sizeof *fresh);
+    if (fresh == NULL) {
+        sn_address_free(&parsed);
+        return sn_out_of_memory();
+    }
+    fresh->address = parsed;
+    fresh->process = getpid();
+    fresh->read_only = options->flags & SEEN_READ_ONLY;
+    pthread_mutex_init(&fresh->view_mutex, NULL);
+    seen_status status = sn_random(&fresh->holder);
+    if (status == SEEN_OK) {
+        status = (parsed.kind == SN_ADDRESS_REDIS ? sn_redis_store_new : sn_file_store_new)(
+            &fresh->address, options, &fresh->store);
+    }
+    if (status != SEEN_OK) {
+        seen_close(fresh);
+        return status;
+    }
+    *filter = fresh;
+    return SEEN_OK;
+}
+
+seen_status sn_filter_ready(const seen_filter *filter, bool write) {
+    if (filter == NULL) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the filter is NULL");
+    }
+    /* A child shares its parent's sockets and file locks, so it could neither talk nor exclude. */
+    if (filter->process != getpid()) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "%s was opened before a fork: open it again in the child",
+                       filter->address.display);
+    }
+    if (write && filter->read_only) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "%s is open read-only", filter->address.display);
+    }
+    return SEEN_OK;
+}
+
+static seen_status create_root(seen_filter *filter, const seen_options *options) {
+    sn_store *store = filter->store;
+    SN_TRY(sn_root_from_options(options, &filter->root));
+    SN_TRY(sn_random(&filter->root.id));
+    sn_layer first = sn_plan_layer(&filter->root, 0, 0);
+    SN_TRY(store->ops->check_room(store, sn_layer_size(&first.geometry)));
+    return store->ops->create(store, &filter->root, false);
+}
+
+static seen_status find_or_create_root(seen_filter *filter, const seen_options *options) {
+    sn_store *store = filter->store;
+    seen_status status = store->ops->open(store, &filter->root);
+    for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
+        if (status != SEEN_ERR_NOT_FOUND || !(options->flags & SEEN_CREATE)) {
+            break;
+        }
+        sn_failure refusal = {0};
+        sn_failure_keep(&refusal, create_root(filter, options));
+        filter->created = refusal.status == SEEN_OK;
+        /* What took the room may be this very filter, made by another worker. */
+        if (refusal.status != SEEN_ERR_EXISTS && refusal.status != SEEN_ERR_FULL) {
+            return sn_failure_restore(&refusal);
+        }
+        status = store->ops->open(store, &filter->root);
+        if (status == SEEN_ERR_NOT_FOUND && refusal.status == SEEN_ERR_FULL) {
+            return sn_failure_restore(&refusal);
+        }
+    }
+    return status;
+}
+
+/* Makes the first layer, for its creator or for one that died. */
+static seen_status finish_creation(seen_filter *filter, sn_view *view) {
+    sn_store *store = filter->store;
+    if (filter->read_only) {
+        return sn_fail(SEEN_ERR_UNAVAILABLE,
+                       "%s is still being created; if its creator died, any writer finishes it",
+                       filter->address.display);
+    }
+    uint64_t now;
+    SN_TRY(sn_filter_now(filter, &now));
+    sn_failure failure = {0};
+    sn_failure_keep(&failure, sn_chain_extend(filter, view, now));
+    sn_marks marks;
+    if ((failure.status == SEEN_ERR_FULL || failure.status == SEEN_ERR_UNSUPPORTED) &&
+        store->ops->read_marks(store, &marks) == SEEN_OK && marks.at[SN_MADE] == 0) {
+        (void)store->ops->destroy(store);
+    }
+    return sn_failure_restore(&failure);
+}
+
+static seen_status attach(seen_filter *filter, const seen_options *options) {
+    SN_TRY(find_or_create_root(filter, options));
+    SN_TRY(sn_match_options(filter, options));
+    sn_view view;
+    sn_view_load(filter, &view);
+    SN_TRY(sn_view_refresh(filter, &view, false));
+    return view.count == 0 ? finish_creation(filter, &view) : SEEN_OK;
+}
+
+seen_status seen_open(const char *address, const seen_options *options, seen_filter **filter) {
+    if (filter == NULL) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the place for the handle is NULL");
+    }
+    *filter = NULL;
+    seen_options checked;
+    seen_filter *opened;
+    SN_TRY(sn_read_options(options, &checked));
+    SN_TRY(sn_filter_new(address, &checked, &opened));
+    seen_status status = attach(opened, &checked);
+    if (status != SEEN_OK) {
+        seen_close(opened);
+        return status;
+    }
+    *filter = opened;
+    return SEEN_OK;
+}
+
+seen_status seen_drop(const char *address, const seen_options *options) {
+    seen_options checked;
+    seen_filter *filter;
+    SN_TRY(sn_read_options(options, &checked));
+    SN_TRY(sn_filter_new(address, &checked, &filter));
+    sn_store *store = filter->store;
+    seen_status status = store->ops->open(store, &filter->root);
+    if (status == SEEN_OK || status == SEEN_ERR_LOST ||
+        (status == SEEN_ERR_FORMAT && !store->foreign)) {
+        status = store->ops->destroy(store);
+    }
+    seen_close(filter);
+    return status;
+}
+
+seen_status seen_list(const char *address, const seen_options *options, seen_name_fn each_name,
+                      void *context) {
+    seen_options checked;
+    seen_filter *filter;
+    SN_TRY(sn_read_options(options, &checked));
+    SN_TRY(sn_filter_new(address, &checked, &filter));
+    seen_status status;
+    if (filter->address.kind != SN_ADDRESS_REDIS || each_name == NULL) {
+        status = sn_fail(SEEN_ERR_ARGUMENT, "listing filters takes a Redis URL");
+    } else {
+        status = sn_redis_list(filter->store, each_name, context);
+    }
+    seen_close(filter);
+    return status;
+}

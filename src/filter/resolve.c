@@ -1,0 +1,212 @@
+/* Takes a batch of hashes through the chain until each has its answer. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/bytes.h"
+#include "core/schedule.h"
+#include "filter/filter.h"
+#include "util/error.h"
+
+enum {
+    /* A round that answers nothing has seen the chain change, which cannot go on for long. */
+    MAX_IDLE_ROUNDS = 2 * SN_MAX_LAYERS,
+    /* A growing filter takes a large batch in pieces, as later rounds need copies of the rest. */
+    FIRST_PIECE = 1 << 16
+};
+
+typedef struct resolver {
+    seen_filter *filter;
+    bool add;
+    const sn_hash *hashes;
+    seen_answer *answers;
+    size_t count;
+    uint64_t now;
+    uint64_t late_in; /* the layer where the SN_LATE items last set bits */
+    sn_view view;
+} resolver;
+
+static seen_status check_skew(resolver *r) {
+    const sn_root *root = &r->filter->root;
+    uint64_t start = sn_generation_start(root, sn_last_layer(&r->view)->generation);
+    if (start > r->now + sn_skew_tolerance(root)) {
+        return sn_fail(SEEN_ERR_IO,
+                       "clock skew: %s was written at a time %" PRIu64
+                       " ms ahead of this clock, and its window tolerates %" PRIu64 " ms",
+                       r->filter->address.display, start - r->now, sn_skew_tolerance(root));
+    }
+    return SEEN_OK;
+}
+
+static bool last_has_expired(const resolver *r) {
+    return r->now >= sn_generation_expiry(&r->filter->root, sn_last_layer(&r->view)->generation);
+}
+
+static seen_status prepare_view(resolver *r) {
+    seen_filter *filter = r->filter;
+    if (r->add && r->view.marks.at[SN_SEALED] != sn_last_layer(&r->view)->number) {
+        SN_TRY(sn_view_refresh(filter, &r->view, true));
+    }
+    if (filter->root.window_ms == 0) {
+        return SEEN_OK;
+    }
+    SN_TRY(sn_filter_now(filter, &r->now));
+    SN_TRY(check_skew(r));
+    if (r->add) {
+        return sn_chain_keep_time(filter, &r->view, r->now);
+    }
+    /* A check will not read that layer, so no seal would tell it of a newer one. */
+    return last_has_expired(r) ? sn_view_refresh(filter, &r->view, false) : SEEN_OK;
+}
+
+/* The shards that a batch touched are a sample of the layer, and exact when it touched all. */
+static void note_load(seen_filter *filter, const sn_layer *layer, const sn_visit *visit) {
+    double share = (double)visit->counted_shards / layer->geometry.shards;
+    double expected = share * (double)layer->capacity;
+    if ((double)visit->counted_items > expected + 5 * sqrt(expected * (1 - share))) {
+        atomic_store_explicit(&filter->over_capacity, true, memory_order_relaxed);
+    }
+}
+
+/* Visits the live layers from `first` on. */
+static seen_status visit_layers(resolver *r, uint64_t first, sn_visit *visit) {
+    seen_filter *filter = r->filter;
+    sn_layer live[SN_MAX_LAYERS];
+    visit->layers = live;
+    visit->layer_count = sn_live_layers(filter, &r->view, r->now, live);
+    while (visit->layer_count > 0 && visit->layers->number < first) {
+        visit->layers++;
+        visit->layer_count--;
+    }
+    seen_status status = SEEN_OK;
+    if (visit->layer_count > 0) {
+        status = filter->store->ops->visit(filter->store, visit);
+    } else if (r->add) {
+        visit->stale = true;
+    } else {
+        memset(visit->answers, SEEN_NEW, visit->count);
+    }
+    visit->layers = NULL;
+    if (!r->add && visit->stale && !last_has_expired(r)) {
+        sn_replace_answers(visit->answers, visit->count, SEEN_NEW, SEEN_SKIPPED);
+    }
+    if (!filter->root.grows) {
+        note_load(filter, sn_last_layer(&r->view), visit);
+    }
+    return status;
+}
+
+/* Visits with the items that have `wanted` for an answer. */
+static seen_status run_round(resolver *r, seen_answer wanted, bool whole, sn_visit *visit) {
+    sn_subset subset = {0};
+    if (!whole) {
+        SN_TRY(sn_subset_select(r->hashes, r->answers, r->count, wanted, &subset));
+    }
+    *visit = (sn_visit){.add = r->add,
+                        .bounded = r->filter->root.grows,
+                        .hashes = whole ? r->hashes : subset.hashes,
+                        .count = whole ? r->count : subset.count,
+                        .answers = whole ? r->answers : subset.answers};
+    /* A late item's own bits are in the layer that it came from, so it skips that. */
+    seen_status status = visit_layers(r, wanted == SN_LATE ? r->late_in + 1 : 0, visit);
+    if (visit->stale && memchr(visit->answers, SN_LATE, visit->count) != NULL) {
+        r->late_in = sn_last_layer(&r->view)->number;
+    }
+    if (wanted == SN_LATE) {
+        sn_replace_answers(visit->answers, visit->count, SEEN_SKIPPED, SN_LATE);
+    }
+    sn_subset_finish(&subset, r->answers);
+    return status;
+}
+
+/* Returns SEEN_OK if what looked like loss was only a layer that expired under us. */
+static seen_status explain_loss(resolver *r) {
+    sn_failure loss = {0};
+    sn_failure_keep(&loss, SEEN_ERR_LOST);
+    uint64_t retired = r->view.marks.at[SN_RETIRED];
+    seen_status status = sn_view_refresh(r->filter, &r->view, false);
+    if (status == SEEN_ERR_LOST || (status == SEEN_OK && r->view.marks.at[SN_RETIRED] > retired)) {
+        return status;
+    }
+    return sn_failure_restore(&loss);
+}
+
+static seen_status follow_chain(resolver *r, const sn_visit *visit) {
+    uint64_t made = r->view.marks.at[SN_MADE];
+    if (visit->stale) {
+        SN_TRY(sn_view_refresh(r->filter, &r->view, r->add));
+        if (r->view.marks.at[SN_MADE] == made) {
+            return sn_fail(SEEN_ERR_LOST,
+                           "%s has lost data: layer %" PRIu64 " is sealed, but the next is gone",
+                           r->filter->address.display, made - 1);
+        }
+        return SEEN_OK;
+    }
+    return visit->full ? sn_chain_extend(r->filter, &r->view, r->now) : SEEN_OK;
+}
+
+static bool any(const resolver *r, seen_answer answer) {
+    return memchr(r->answers, answer, r->count) != NULL;
+}
+
+static size_t count_open(const resolver *r) {
+    size_t open = 0;
+    for (size_t i = 0; i < r->count; i++) {
+        open += r->answers[i] == SEEN_SKIPPED || r->answers[i] == SN_LATE;
+    }
+    return open;
+}
+
+static seen_status run_rounds(resolver *r) {
+    size_t open = r->count;
+    for (int idle = 0; idle < MAX_IDLE_ROUNDS; idle++) {
+        SN_TRY(prepare_view(r));
+        sn_visit visit = {0};
+        bool late = any(r, SN_LATE);
+        seen_status status =
+            run_round(r, late ? SN_LATE : SEEN_SKIPPED, !late && open == r->count, &visit);
+        if (status == SEEN_OK && !any(r, SEEN_SKIPPED) && !any(r, SN_LATE)) {
+            return SEEN_OK;
+        }
+        if (status == SEEN_ERR_LOST) {
+            SN_TRY(explain_loss(r));
+        } else {
+            SN_TRY(status);
+            SN_TRY(follow_chain(r, &visit));
+        }
+        size_t still_open = count_open(r);
+        if (still_open == 0) {
+            return SEEN_OK;
+        }
+        idle = still_open < open ? 0 : idle;
+        open = still_open;
+    }
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "%s keeps changing its layers",
+                   r->filter->address.display);
+}
+
+static size_t piece_size(const resolver *r) {
+    if (!r->add || !r->filter->root.grows) {
+        return SIZE_MAX;
+    }
+    return sn_max(FIRST_PIECE, 2 * sn_last_layer(&r->view)->capacity);
+}
+
+seen_status sn_resolve(seen_filter *filter, const sn_hash *hashes, size_t count, bool add,
+                       seen_answer *answers) {
+    resolver r; /* not zeroed, as the view is large */
+    r.filter = filter;
+    r.add = add;
+    r.now = r.late_in = 0;
+    sn_view_load(filter, &r.view);
+    for (size_t done = 0; done < count; done += r.count) {
+        r.hashes = hashes + done;
+        r.answers = answers + done;
+        r.count = sn_min(count - done, piece_size(&r));
+        seen_status status = run_rounds(&r);
+        if (status != SEEN_OK) {
+            sn_replace_answers(r.answers, r.count, SN_LATE, SEEN_UNKNOWN);
+            return status;
+        }
+    }
+    return SEEN_OK;
+}
