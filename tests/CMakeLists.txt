@@ -21,3 +21,6 @@ foreach(folder unit library)
                           RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
   endforeach()
 endforeach()
+
+add_executable(driver driver/driver.c)
+target_link_libraries(driver PRIVATE seen_static)

@@ -19,5 +19,5 @@ def test_unit(program, tmp_path):
 @pytest.mark.parametrize("store", ["memory", "file", "redis", "cluster"])
 @pytest.mark.parametrize("program", programs("library"))
 def test_library(program, address, tmp_path):
-    """The program adds a suffix to `address` for each filter it makes."""
+    """The program makes and drops its filters at `address`."""
     run([program, address], cwd=tmp_path)

@@ -1,4 +1,5 @@
 """Runs the programs under test, so that none outlives the test run."""
+import contextlib
 import os
 import re
 import subprocess
@@ -11,7 +12,9 @@ BUILD = Path(os.environ.get("SEEN_BUILD", ROOT / "build")).resolve()
 SANITIZER_EXIT = 99
 SANITIZER_REPORT = re.compile(rb"Sanitizer:|: runtime error: ")
 
-_children = []
+_cleanup = contextlib.ExitStack()
+at_test_end = _cleanup.callback
+end_children = _cleanup.close
 
 
 def wait_until(condition, what="the condition", timeout=30):
@@ -35,25 +38,16 @@ def start(argv, **popen):
     for stream in ("stdin", "stdout", "stderr"):
         popen.setdefault(stream, subprocess.PIPE)
     child = launch(argv, **popen)
-    _children.append(child)
+    at_test_end(_end, child)
     return child
 
 
-def end_children():
-    """Kills what the test left running; fails if a sanitizer ended any."""
-    reported = []
-    while _children:
-        child = _children.pop()
-        child.kill()
-        if child.wait() == SANITIZER_EXIT:
-            reported.append(child.args)
-        for pipe in (child.stdin, child.stdout, child.stderr):
-            try:
-                if pipe:
-                    pipe.close()
-            except BrokenPipeError:
-                pass
-    assert not reported, f"a sanitizer stopped {reported}"
+def _end(child):
+    child.kill()
+    for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
+        with contextlib.suppress(BrokenPipeError):
+            pipe.close()
+    assert child.wait() != SANITIZER_EXIT, f"a sanitizer stopped {child.args}"
 
 
 class Result:

@@ -68,6 +68,9 @@ class Daemon:
         return self.is_ready()
 
     def is_ready(self):
+        return self.is_listening()
+
+    def is_listening(self):
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
 

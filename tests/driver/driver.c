@@ -1,0 +1,182 @@
+/* Lets the Python tests call the library in a process of its own, which they can limit and kill,
+ * and which runs under the build's sanitizers. support/library.py is the other end.
+ *
+ * A request is a line of tab-separated fields: a verb, then NAME=VALUE pairs, with items in hex.
+ * A reply is any number of lines of data, then "status", its number and its message. */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "seen.h"
+
+enum {
+    MAX_FIELDS = 16
+};
+
+static seen_filter *filter;
+static char *fields[MAX_FIELDS];
+static size_t field_count;
+
+static char *text(const char *name) {
+    size_t length = strlen(name);
+    for (size_t i = 0; i < field_count; i++) {
+        if (strncmp(fields[i], name, length) == 0 && fields[i][length] == '=') {
+            return fields[i] + length + 1;
+        }
+    }
+    return NULL;
+}
+
+static uint64_t number(const char *name) {
+    const char *value = text(name);
+    return value ? strtoull(value, NULL, 10) : 0;
+}
+
+static seen_options read_options(void) {
+    const char *error_rate = text("error_rate");
+    return (seen_options){
+        .size = sizeof(seen_options),
+        .flags = (number("create") ? SEEN_CREATE : 0) | (number("grow") ? SEEN_GROW : 0) |
+                 (number("read_only") ? SEEN_READ_ONLY : 0),
+        .capacity = number("capacity"),
+        .error_rate = error_rate ? strtod(error_rate, NULL) : 0,
+        .window_ms = number("window_ms"),
+        .max_size = number("max_size"),
+        .type = (uint32_t)number("type"),
+        .timeout_ms = (uint32_t)number("timeout_ms"),
+        .wait_replicas = number("wait_replicas"),
+        .password = text("password"),
+        .fallback = text("fallback"),
+    };
+}
+
+/* Decodes the next comma-separated item over its own text. */
+static seen_item next_item(char **cursor) {
+    char *hex = strsep(cursor, ",");
+    size_t size = hex ? strlen(hex) / 2 : 0;
+    for (size_t i = 0; i < size; i++) {
+        char pair[] = {hex[2 * i], hex[2 * i + 1], '\0'};
+        hex[i] = (char)strtoul(pair, NULL, 16);
+    }
+    return (seen_item){hex, size};
+}
+
+typedef seen_status (*batch_fn)(seen_filter *, const seen_item *, size_t, seen_answer *);
+
+static seen_status answer_batch(batch_fn call) {
+    size_t count = number("count");
+    char *cursor = text("items");
+    seen_item *items = calloc(count + 1, sizeof *items);
+    seen_answer *answers = malloc(count + 1);
+    if (!items || !answers) {
+        abort();
+    }
+    for (size_t i = 0; i < count; i++) {
+        items[i] = next_item(&cursor);
+        answers[i] = '?' - '0'; /* shows an answer that the call left unset */
+    }
+    seen_status status = call(filter, items, count, answers);
+    for (size_t i = 0; i < count; i++) {
+        putchar('0' + answers[i]);
+    }
+    putchar('\n');
+    free(items);
+    free(answers);
+    return status;
+}
+
+static void print_info(const seen_info *info) {
+    printf("{\"flags\":%u,\"capacity\":%" PRIu64 ",\"error_rate\":%.17g,\"layers\":%u,"
+           "\"shards\":%" PRIu64 ",\"bytes\":%" PRIu64 ",\"items\":%" PRIu64 ",\"fill\":%.17g,"
+           "\"current_error_rate\":%.17g,\"path\":\"%s\"}\n",
+           info->flags, info->capacity, info->error_rate, info->layers, info->shards, info->bytes,
+           info->items, info->fill, info->current_error_rate, info->path ? info->path : "");
+}
+
+static void print_finding(void *context, seen_severity severity, const char *topic,
+                          const char *message) {
+    (void)context;
+    printf("%d\t%s\t%s\n", severity, topic, message);
+}
+
+static seen_status do_open(void) {
+    seen_options options = read_options();
+    seen_close(filter);
+    filter = NULL;
+    return seen_open(text("address"), &options, &filter);
+}
+
+static seen_status do_drop(void) {
+    seen_options options = read_options();
+    return seen_drop(text("address"), &options);
+}
+
+static seen_status do_plan(void) {
+    seen_options options = read_options();
+    seen_info info = {.size = sizeof info};
+    seen_status status = seen_plan(&options, &info);
+    print_info(&info);
+    return status;
+}
+
+static seen_status do_inspect(void) {
+    seen_info info = {.size = sizeof info};
+    seen_status status = seen_inspect(filter, (seen_detail)number("detail"), &info, NULL, NULL);
+    print_info(&info);
+    return status;
+}
+
+static seen_status do_add(void) {
+    return answer_batch(seen_add);
+}
+
+static seen_status do_check(void) {
+    return answer_batch(seen_check);
+}
+
+static seen_status do_clear(void) {
+    return seen_clear(filter);
+}
+
+static seen_status do_doctor(void) {
+    return seen_doctor(filter, (int)number("repair"), print_finding, NULL);
+}
+
+static const struct {
+    const char *name;
+    seen_status (*run)(void);
+} verbs[] = {
+    {"open", do_open}, {"drop", do_drop},   {"plan", do_plan},   {"inspect", do_inspect},
+    {"add", do_add},   {"check", do_check}, {"clear", do_clear}, {"doctor", do_doctor},
+};
+
+static seen_status serve(char *line) {
+    const char *verb = strsep(&line, "\t\n");
+    for (field_count = 0; line && field_count < MAX_FIELDS; field_count++) {
+        fields[field_count] = strsep(&line, "\t\n");
+    }
+    for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++) {
+        if (strcmp(verb, verbs[i].name) == 0) {
+            return verbs[i].run();
+        }
+    }
+    abort();
+}
+
+int main(void) {
+    /* A file size limit then acts as a full disk. SIGPIPE stays fatal: the library must avoid it.
+     */
+    (void)signal(SIGXFSZ, SIG_IGN);
+    char *line = NULL;
+    size_t room = 0;
+    while (getline(&line, &room, stdin) > 0) {
+        seen_status status = serve(line);
+        printf("status\t%d\t%s\n", status, status == SEEN_OK ? "" : seen_last_error());
+        (void)fflush(stdout);
+    }
+    free(line);
+    seen_close(filter);
+    return 0;
+}
