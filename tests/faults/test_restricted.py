@@ -1,0 +1,79 @@
+"""Servers that allow few commands: an ACL user, and twemproxy."""
+import pytest
+
+from support import keys
+from support.library import (NEW, OLD, Detail, Handle, Severity, Status,
+                             assert_works, fails, items)
+
+MINIMAL_USER = ("user crawler on >pw +@read +@write +@transaction "
+                f"+@connection +wait +time -@dangerous {keys.ACL_PATTERN}")
+CAPACITY = 2_000_000
+
+
+def assert_whole_life(address, servers, **options):
+    handle = Handle().create(address, CAPACITY, **options)
+    assert_works(handle)
+    large = items(30_000)
+    assert handle.add(large) == NEW * 30_000
+    assert Handle().open(address).check(large[:500]) == OLD * 500
+    info = handle.inspect(Detail.FILL)
+    assert info.items == 30_200 and info.fill > 0
+    assert max(each.severity for each in handle.doctor()) == Severity.RISK
+    assert all(keys.shards(server, "default") for server in servers)
+    handle.clear()
+    assert_works(handle)
+    handle.drop(address)
+    assert not any(server.call("DBSIZE") for server in servers)
+
+
+def test_the_minimal_user_on_one_server(fleet):
+    server = fleet.server(MINIMAL_USER)
+    fleet.replica(server)
+    assert_whole_life(server.url(auth="crawler:pw"), [server], wait_replicas=1)
+
+
+def test_the_minimal_user_on_a_cluster(fleet):
+    cluster = fleet.cluster(MINIMAL_USER)
+    assert_whole_life(cluster.url(auth="crawler:pw"), cluster.nodes)
+
+
+def test_the_minimal_user_under_sentinel(fleet):
+    group = fleet.sentinel(MINIMAL_USER)
+    assert_whole_life(group.url(auth="crawler:pw"), group.masters())
+
+
+def test_a_server_without_config_scripts_or_modules(fleet):
+    server = fleet.server(*(f'rename-command {command} ""' for command in (
+        "CONFIG", "EVAL", "EVALSHA", "SCRIPT", "MODULE", "CLUSTER")))
+    assert_whole_life(server.url(), [server])
+
+
+def test_a_user_who_may_only_read_can_check(fleet):
+    server = fleet.server(f"user reader on >pw +@read {keys.ACL_PATTERN}")
+    Handle().create(server.url()).add(["kept"])
+    address = server.url(auth="reader:pw")
+    assert Handle().open(address, read_only=True).check(["kept"]) == OLD
+    with fails(Status.DENIED, naming="permission"):
+        Handle().open(address).add(["other"])
+
+
+@pytest.fixture
+def twemproxy(fleet):
+    backends = [fleet.server(), fleet.server()]
+    return fleet.nutcracker(*backends), backends
+
+
+def test_through_twemproxy(twemproxy):
+    front, backends = twemproxy
+    assert_whole_life(front.url(query="proxy=yes"), backends)
+
+
+def test_what_twemproxy_cannot_carry_is_said(twemproxy):
+    with fails(Status.UNSUPPORTED, Status.ARGUMENT, naming="proxy"):
+        Handle().create(twemproxy[0].url(query="proxy=yes"),
+                        wait_replicas=1).add(["one"])
+
+
+def test_twemproxy_without_its_option_gets_a_hint(twemproxy):
+    with fails(Status.UNAVAILABLE, Status.UNSUPPORTED, naming="proxy=yes"):
+        Handle().create(twemproxy[0].url(), timeout_ms=500)
