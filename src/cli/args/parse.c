@@ -1,0 +1,151 @@
+#include "args/parse.h"
+
+#include <getopt.h>
+#include <string.h>
+
+#include "args/options.h"
+
+enum {
+    OPERAND = 1,          /* getopt's code for one */
+    FIRST_LONG_CODE = 256 /* plus the index in option_table */
+};
+
+typedef struct parser {
+    struct option names[MAX_OPTIONS + 1];
+    char letters[2 * MAX_OPTIONS + 3];
+    bool used[MAX_OPTIONS];
+    settings *given;
+} parser;
+
+static void describe_options_to_getopt(parser *self) {
+    /* Operands come back in order, whatever POSIXLY_CORRECT says, and errors are ours to word. */
+    char *letter = stpcpy(self->letters, "-:");
+    for (size_t i = 0; i < option_count; i++) {
+        const option_spec *spec = &option_table[i];
+        bool takes_value = spec->value->placeholder != NULL;
+        self->names[i] = (struct option){spec->name, takes_value ? required_argument : no_argument,
+                                         NULL, FIRST_LONG_CODE + (int)i};
+        if (spec->letter != 0) {
+            *letter++ = spec->letter;
+            letter = stpcpy(letter, takes_value ? ":" : "");
+        }
+    }
+}
+
+/* Abbreviations are refused: a new option would break them, and --password is not a file's name. */
+static const option_spec *find_option(int code, const char *word) {
+    for (size_t i = 0; i < option_count && code != 0; i++) {
+        const option_spec *spec = &option_table[i];
+        if (code == spec->letter ||
+            (code == FIRST_LONG_CODE + (int)i && strcspn(word + 2, "=") == strlen(spec->name))) {
+            return spec;
+        }
+    }
+    return NULL;
+}
+
+static bool take_option(parser *self, int code, const char *word) {
+    bool refused = code == '?' || code == ':';
+    const option_spec *spec = find_option(refused ? optopt : code, word);
+    if (spec == NULL && word[1] == '-') {
+        say("unknown option %.*s", (int)strcspn(word, "="), word);
+    } else if (spec == NULL) {
+        say("unknown option -%c", optopt);
+    } else if (code == ':') {
+        say("--%s needs a value: %s", spec->name, spec->value->expected);
+    } else if (code == '?') {
+        say("--%s takes no value", spec->name);
+    } else if (!spec->value->parse(optarg, (char *)self->given + spec->offset)) {
+        say("bad --%s '%s': expected %s", spec->name, shown(optarg).text, spec->value->expected);
+    } else {
+        self->used[spec - option_table] = true;
+        return true;
+    }
+    return false;
+}
+
+static bool take_arguments(parser *self, int argc, char **argv) {
+    settings *given = self->given;
+    given->operands = argv; /* each operand moves down, over words that getopt has passed */
+    for (;;) {
+        const char *word = argv[optind];
+        int code = getopt_long(argc, argv, self->letters, self->names, NULL);
+        if (code == -1) {
+            break;
+        }
+        if (code == OPERAND) {
+            given->operands[given->operand_count++] = optarg;
+        } else if (!take_option(self, code, word)) {
+            return false;
+        }
+    }
+    for (int i = optind; i < argc; i++) {
+        given->operands[given->operand_count++] = argv[i];
+    }
+    return true;
+}
+
+static const char *shift_operand(settings *given) {
+    if (given->operand_count == 0) {
+        return NULL;
+    }
+    given->operand_count--;
+    return *given->operands++;
+}
+
+static bool choose_command(settings *given, const command **chosen) {
+    const char *name = shift_operand(given);
+    if (name != NULL && strcmp(name, "help") == 0) {
+        given->help = true;
+        name = shift_operand(given);
+    }
+    if (name == NULL) {
+        if (!given->help && !given->version) {
+            say("name a command, as in: seen dedup crawl.seen lines.txt");
+        }
+        return given->help || given->version;
+    }
+    for (size_t i = 0; i < command_count; i++) {
+        if (strcmp(name, command_table[i]->name) == 0) {
+            *chosen = command_table[i];
+            return true;
+        }
+    }
+    say("unknown command '%s'", shown(name).text);
+    return false;
+}
+
+static bool suits_command(const parser *self, const command *chosen) {
+    for (size_t i = 0; i < option_count; i++) {
+        if (self->used[i] && (option_table[i].group & chosen->option_groups) == 0) {
+            say("%s does not take --%s", chosen->name, option_table[i].name);
+            return false;
+        }
+    }
+    const settings *given = self->given;
+    if (given->operand_count < chosen->min_operands) {
+        say("missing operand: the form is 'seen %s %s'", chosen->name, chosen->operands);
+        return false;
+    }
+    if (given->operand_count > chosen->max_operands) {
+        say("unexpected operand '%s'", shown(given->operands[chosen->max_operands]).text);
+        return false;
+    }
+    return true;
+}
+
+bool parse_command_line(int argc, char **argv, const command **chosen, settings *given) {
+    *given = default_settings();
+    *chosen = NULL;
+    parser self = {.given = given};
+    describe_options_to_getopt(&self);
+    if (!take_arguments(&self, argc, argv) || !choose_command(given, chosen)) {
+        say("try 'seen --help'");
+        return false;
+    }
+    if (*chosen != NULL && !given->help && !given->version && !suits_command(&self, *chosen)) {
+        say("try 'seen %s --help'", (*chosen)->name);
+        return false;
+    }
+    return true;
+}

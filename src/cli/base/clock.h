@@ -1,0 +1,13 @@
+/* Time that never jumps. */
+#ifndef SEEN_CLI_BASE_CLOCK_H
+#define SEEN_CLI_BASE_CLOCK_H
+
+#include <stdint.h>
+
+uint64_t clock_us(void);
+uint64_t clock_ms(void);
+
+/* A signal cuts the pause short. */
+void clock_pause(uint64_t ms);
+
+#endif

@@ -1,0 +1,100 @@
+#include "base/message.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+#include <wchar.h>
+#include <wctype.h>
+
+static bool passing_line_is_up;
+
+phrase phrase_of(const char *format, ...) {
+    phrase result;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(result.text, sizeof result.text, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+phrase printable(const char *text) {
+    phrase result = phrase_of("%s", text);
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    locale_t before = uselocale(utf8);
+    size_t left = strlen(result.text);
+    for (char *at = result.text; left > 0;) {
+        mbstate_t state = {0};
+        wchar_t character = 0;
+        size_t size = mbrtowc(&character, at, left, &state);
+        if (size > left || !iswprint((wint_t)character)) {
+            *at = '?';
+            size = 1;
+        }
+        at += size;
+        left -= size;
+    }
+    uselocale(before);
+    if (utf8 != (locale_t)0) {
+        freelocale(utf8);
+    }
+    return result;
+}
+
+phrase shown(const char *argument) {
+    const char *slashes = strstr(argument, ":/");
+    if (slashes == NULL) {
+        return printable(argument);
+    }
+    const char *host = slashes + 1 + strspn(slashes + 1, "/");
+    int scheme_size = (int)(host - argument);
+    const char *at = strrchr(host, '@');
+    const char *secret = strstr(host, "password=");
+    if (at != NULL && secret != NULL && secret < at) {
+        host = "..."; /* there is no telling where that password ends */
+    } else if (at != NULL) {
+        host = at + 1;
+    }
+    const char *name = secret == NULL ? strrchr(host, '#') : NULL;
+    return printable(phrase_of("%.*s%.*s%s", scheme_size, argument, (int)strcspn(host, "?#"), host,
+                               name != NULL ? name : "")
+                         .text);
+}
+
+static const char *erase_passing_line(void) {
+    const char *erase = passing_line_is_up ? "\r\033[K" : "";
+    passing_line_is_up = false;
+    return erase;
+}
+
+void say(const char *format, ...) {
+    phrase message;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message.text, sizeof message.text, format, arguments);
+    va_end(arguments);
+    (void)fprintf(stderr, "%sseen: %s\n", erase_passing_line(), printable(message.text).text);
+}
+
+void say_at(const char *file, uint64_t line, const char *reason) {
+    (void)fprintf(stderr, "%s%s:%" PRIu64 ": %s\n", erase_passing_line(), printable(file).text,
+                  line, printable(reason).text);
+}
+
+void say_in_passing(const char *text) {
+    /* A line that wrapped could not be erased. */
+    struct winsize window = {0};
+    bool measured = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
+    (void)fprintf(stderr, "%s%.*s", erase_passing_line(), (measured ? window.ws_col : 80) - 1,
+                  text != NULL ? text : "");
+    passing_line_is_up = text != NULL;
+}
+
+exit_status say_failure(seen_status status) {
+    say("%s", seen_last_error());
+    return status == SEEN_ERR_ARGUMENT ? EXIT_USAGE : EXIT_FAILED;
+}

@@ -1,0 +1,109 @@
+#include "base/signals.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/message.h"
+
+enum {
+    NUDGE_SIGNAL = SIGURG, /* ignored by default, so a stray one harms nothing */
+    NUDGE_EVERY_NS = 10000000,
+    ECHO_MS = 300 /* timeout(1) and shells deliver one request twice */
+};
+
+static sigset_t watched;
+static pthread_t main_thread;
+static atomic_int stop_signal;
+
+static struct {
+    pthread_mutex_t lock;
+    void (*abandon)(void *context); /* NULL between calls */
+    void *context;
+    uint64_t grace_ms;
+} call = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void do_nothing(int number) {
+    (void)number;
+}
+
+static void hurry_main_thread(uint64_t waited_ms, bool repeated) {
+    pthread_mutex_lock(&call.lock);
+    if (call.abandon == NULL) {
+        pthread_kill(main_thread, NUDGE_SIGNAL);
+    } else if (repeated || waited_ms > call.grace_ms) {
+        call.abandon(call.context);
+        signals_die(stop_signal);
+    }
+    pthread_mutex_unlock(&call.lock);
+}
+
+static void *watch(void *unused) {
+    int number = 0;
+    if (sigwait(&watched, &number) != 0) {
+        return unused;
+    }
+    stop_signal = number;
+    uint64_t stopped_at = clock_ms();
+    bool repeated = false;
+    for (;;) {
+        hurry_main_thread(clock_ms() - stopped_at, repeated);
+        struct timespec pause = {0, NUDGE_EVERY_NS};
+        repeated = sigtimedwait(&watched, NULL, &pause) > 0 && clock_ms() - stopped_at > ECHO_MS;
+    }
+}
+
+bool signals_watch(void) {
+    static const int stoppers[] = {SIGINT, SIGTERM, SIGHUP};
+    sigemptyset(&watched);
+    for (size_t i = 0; i < sizeof stoppers / sizeof *stoppers; i++) {
+        struct sigaction inherited;
+        sigaction(stoppers[i], NULL, &inherited);
+        if (inherited.sa_handler != SIG_IGN) { /* as under nohup */
+            sigaddset(&watched, stoppers[i]);
+        }
+    }
+    sigaction(NUDGE_SIGNAL, &(struct sigaction){.sa_handler = do_nothing}, NULL);
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+    sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+    pthread_sigmask(SIG_BLOCK, &watched, NULL);
+
+    main_thread = pthread_self();
+    pthread_t watcher;
+    int error = pthread_create(&watcher, NULL, watch, NULL);
+    if (error != 0) {
+        say("cannot start a thread: %s", strerror(error));
+        return false;
+    }
+    pthread_detach(watcher);
+    return true;
+}
+
+int signals_stop(void) {
+    return stop_signal;
+}
+
+void signals_enter_call(void (*abandon)(void *context), void *context, uint64_t grace_ms) {
+    pthread_mutex_lock(&call.lock);
+    call.abandon = abandon;
+    call.context = context;
+    call.grace_ms = grace_ms;
+    pthread_mutex_unlock(&call.lock);
+}
+
+void signals_leave_call(void) {
+    signals_enter_call(NULL, NULL, 0);
+}
+
+void signals_die(int number) {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+    (void)raise(number);
+    _exit(128 + number); /* process 1 of a container cannot be killed so */
+}

@@ -1,0 +1,160 @@
+#include "base/units.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct unit {
+    const char *name;
+    double scale;
+} unit;
+
+static const unit count_units[] = {{"", 1},    {"k", 1e3},  {"m", 1e6}, {"g", 1e9},
+                                   {"b", 1e9}, {"t", 1e12}, {NULL, 0}};
+
+static const unit size_units[] = {
+    {"", 1},       {"b", 1},        {"k", 0x1p10},   {"kib", 0x1p10}, {"kb", 1e3},
+    {"m", 0x1p20}, {"mib", 0x1p20}, {"mb", 1e6},     {"g", 0x1p30},   {"gib", 0x1p30},
+    {"gb", 1e9},   {"t", 0x1p40},   {"tib", 0x1p40}, {"tb", 1e12},    {NULL, 0}};
+
+/* Those that format_duration writes come first, largest first. */
+static const unit time_units[] = {{"d", 864e5}, {"h", 36e5},   {"m", 6e4},   {"s", 1e3},
+                                  {"ms", 1},    {"w", 6048e5}, {"min", 6e4}, {NULL, 0}};
+
+/* Reads an unsigned decimal number, whose digits underscores may group, and steps past it. */
+static bool take_number(const char **text, double *number) {
+    char digits[64];
+    size_t size = 0;
+    const char *at = *text;
+    for (; *at != '\0' && strchr("0123456789.eE+-_", *at) != NULL; at++) {
+        bool groups = *at == '_' && size > 0 && isdigit((unsigned char)at[1]);
+        if (size == sizeof digits - 1) {
+            return false;
+        }
+        if (!groups) {
+            digits[size++] = *at;
+        }
+    }
+    digits[size] = '\0';
+    char *end = NULL;
+    *number = strtod(digits, &end);
+    *text = at;
+    return size > 0 && *end == '\0' && digits[0] != '-' && digits[0] != '+';
+}
+
+/* Reads a number and its unit, and steps past them. */
+static bool take_quantity(const char **text, const unit *units, double *quantity) {
+    if (!take_number(text, quantity)) {
+        return false;
+    }
+    size_t size = strcspn(*text, "0123456789");
+    for (; units->name != NULL; units++) {
+        if (strlen(units->name) == size && strncasecmp(*text, units->name, size) == 0) {
+            *text += size;
+            *quantity *= units->scale;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool to_integer(double quantity, uint64_t *integer) {
+    if (quantity > 0x1p62) {
+        return false;
+    }
+    *integer = (uint64_t)llround(quantity);
+    return true;
+}
+
+bool parse_count(const char *text, uint64_t *count) {
+    double quantity = 0;
+    return take_quantity(&text, count_units, &quantity) && *text == '\0' &&
+           fabs(quantity - round(quantity)) <= quantity * 1e-15 && to_integer(quantity, count);
+}
+
+bool parse_size(const char *text, uint64_t *bytes) {
+    double quantity = 0;
+    return take_quantity(&text, size_units, &quantity) && *text == '\0' &&
+           to_integer(quantity, bytes);
+}
+
+bool parse_duration(const char *text, uint64_t *ms) {
+    double part = 0;
+    const char *rest = text;
+    if (take_number(&rest, &part) && *rest == '\0') {
+        return to_integer(part * 1e3, ms);
+    }
+    if (strchr(text, 'M') != NULL) {
+        return false; /* months, or minutes? */
+    }
+    double total = 0;
+    do {
+        if (!take_quantity(&text, time_units, &part)) {
+            return false;
+        }
+        total += part;
+    } while (*text != '\0');
+    return to_integer(total, ms);
+}
+
+bool parse_rate(const char *text, double *rate) {
+    if (!take_number(&text, rate)) {
+        return false;
+    }
+    if (strcmp(text, "%") != 0) {
+        return *text == '\0';
+    }
+    /* Through decimal, so that 0.07% is the very double that 0.0007 is, and the filters match. */
+    *rate = strtod(phrase_of("%.15g", *rate / 100).text, NULL);
+    return true;
+}
+
+phrase format_count(uint64_t count) {
+    phrase digits = phrase_of("%" PRIu64, count);
+    phrase result = {{0}};
+    char *to = result.text;
+    for (const char *from = digits.text; *from != '\0'; from++) {
+        if (from != digits.text && strlen(from) % 3 == 0) {
+            *to++ = ',';
+        }
+        *to++ = *from;
+    }
+    return result;
+}
+
+phrase format_counted(uint64_t count, const char *noun) {
+    return phrase_of("%s %s%s", format_count(count).text, noun, count == 1 ? "" : "s");
+}
+
+phrase format_size(uint64_t bytes) {
+    if (bytes < KIB) {
+        return format_counted(bytes, "byte");
+    }
+    const char *prefix = "KMGTPE";
+    double size = (double)bytes / 1024;
+    for (; size >= 1024; prefix++) {
+        size /= 1024;
+    }
+    return phrase_of("%.1f %ciB", size, *prefix);
+}
+
+phrase format_duration(uint64_t ms) {
+    phrase result = {{0}};
+    for (const unit *each = time_units; ms > 0; each++) {
+        uint64_t scale = (uint64_t)each->scale;
+        if (ms >= scale) {
+            result = phrase_of("%s%" PRIu64 "%s", result.text, ms / scale, each->name);
+            ms %= scale;
+        }
+    }
+    return result.text[0] != '\0' ? result : phrase_of("0s");
+}
+
+phrase format_rate(double rate) {
+    if (rate < 1e-15 || rate > 0.5) {
+        return phrase_of("%.3g", rate);
+    }
+    return phrase_of("%.3g (1 in %s)", rate, format_count((uint64_t)llround(1 / rate)).text);
+}

@@ -1,0 +1,215 @@
+/* plan and info: a filter's figures, for people and as JSON. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "args/options.h"
+#include "base/json.h"
+#include "base/store.h"
+#include "base/units.h"
+#include "commands/commands.h"
+
+enum {
+    BAR_WIDTH = 20
+};
+
+typedef struct layer_list {
+    seen_info *layers;
+    size_t count;
+    bool incomplete;
+} layer_list;
+
+static void keep_layer(void *context, const seen_info *layer) {
+    layer_list *list = context;
+    seen_info *layers = realloc(list->layers, (list->count + 1) * sizeof *layers);
+    if (layers == NULL) {
+        list->incomplete = true;
+        return;
+    }
+    layers[list->count++] = *layer;
+    list->layers = layers;
+}
+
+static double bits_per_item(const seen_info *info) {
+    return 8 * (double)info->bytes / (double)info->capacity;
+}
+
+static double share_used(const seen_info *info) {
+    return info->capacity > 0 ? (double)info->items / (double)info->capacity : 0;
+}
+
+static void print_row(const char *label, const char *value) {
+    printf("%-20s%s\n", label, value);
+}
+
+static void print_parameters(const seen_info *info) {
+    print_row("type", type_name(info->type));
+    print_row("capacity", phrase_of("%s%s, %s", format_counted(info->capacity, "item").text,
+                                    info->window_ms != 0 ? " per window" : "",
+                                    (info->flags & SEEN_INFO_GROWS) != 0 ? "growing" : "fixed")
+                              .text);
+    print_row("error rate", format_rate(info->error_rate).text);
+    if (info->window_ms != 0) {
+        print_row("window", format_duration(info->window_ms).text);
+    }
+    print_row("size", phrase_of("%s in %s", format_size(info->bytes).text,
+                                format_counted(info->shards, "shard").text)
+                          .text);
+    if (info->max_size != 0) {
+        print_row("max size", format_size(info->max_size).text);
+    }
+}
+
+static phrase usage_bar(const seen_info *layer) {
+    phrase bar = {{0}};
+    if (isatty(STDOUT_FILENO)) {
+        int used = (int)lround(fmin(share_used(layer), 1) * BAR_WIDTH);
+        bar = phrase_of("[%.*s%.*s] ", used, "####################", BAR_WIDTH - used,
+                        "....................");
+    }
+    return bar;
+}
+
+static phrase expiry(const seen_info *layer) {
+    phrase text = {{0}};
+    time_t when = (time_t)(layer->expires_ms / 1000);
+    struct tm parts;
+    if (layer->expires_ms != 0 && gmtime_r(&when, &parts) != NULL) {
+        (void)strftime(text.text, sizeof text.text, ", until %Y-%m-%d %H:%M:%S UTC", &parts);
+    }
+    return text;
+}
+
+static void print_info(const char *address, const seen_info *info, const layer_list *list) {
+    bool over = (info->flags & SEEN_INFO_OVER_CAPACITY) != 0;
+    print_row("address", shown(address).text);
+    print_row("path", info->path);
+    print_parameters(info);
+    print_row(
+        "items",
+        phrase_of("%s%s", format_count(info->items).text, over ? ", over capacity" : "").text);
+    print_row("fill", phrase_of("%.1f%% of the bits are set", 100 * info->fill).text);
+    print_row("present error rate", format_rate(info->current_error_rate).text);
+    for (size_t i = 0; i < list->count; i++) {
+        const seen_info *layer = &list->layers[i];
+        phrase usage = phrase_of("%s%.0f%% of %s, %s%s", usage_bar(layer).text,
+                                 100 * share_used(layer), format_count(layer->capacity).text,
+                                 format_size(layer->bytes).text, expiry(layer).text);
+        print_row(phrase_of("layer %zu", i + 1).text, usage.text);
+    }
+}
+
+static void write_geometry(json *out, const seen_info *info) {
+    json_integer(out, "capacity", info->capacity);
+    json_real(out, "error_rate", info->error_rate);
+    json_integer(out, "bytes", info->bytes);
+    json_integer(out, "shards", info->shards);
+}
+
+static void write_parameters(json *out, const seen_info *info) {
+    json_string(out, "type", type_name(info->type));
+    write_geometry(out, info);
+    json_bool(out, "grows", (info->flags & SEEN_INFO_GROWS) != 0);
+    json_integer_or_null(out, "window_ms", info->window_ms);
+    json_integer_or_null(out, "max_size", info->max_size);
+}
+
+static void write_contents(json *out, const seen_info *info) {
+    json_integer(out, "items", info->items);
+    json_real(out, "fill", info->fill);
+    json_real(out, "current_error_rate", info->current_error_rate);
+}
+
+static void write_info(const char *address, const seen_info *info, const layer_list *list) {
+    json out = {0};
+    json_open(&out, NULL, '{');
+    json_string(&out, "address", shown(address).text);
+    json_string(&out, "path", info->path);
+    write_parameters(&out, info);
+    write_contents(&out, info);
+    json_bool(&out, "over_capacity", (info->flags & SEEN_INFO_OVER_CAPACITY) != 0);
+    json_open(&out, "layers", '[');
+    for (size_t i = 0; i < list->count; i++) {
+        json_open(&out, NULL, '{');
+        write_geometry(&out, &list->layers[i]);
+        write_contents(&out, &list->layers[i]);
+        json_integer_or_null(&out, "expires_ms", list->layers[i].expires_ms);
+        json_close(&out, '}');
+    }
+    json_close(&out, ']');
+    json_close(&out, '}');
+}
+
+static exit_status inspect(const store *source) {
+    seen_info info = {.size = sizeof info};
+    layer_list list = {0};
+    exit_status result = EXIT_DONE;
+    seen_status status = seen_inspect(source->filter, SEEN_DETAIL_FILL, &info, keep_layer, &list);
+    if (status != SEEN_OK) {
+        result = say_failure(status);
+    } else if (list.incomplete) {
+        say("out of memory");
+        result = EXIT_FAILED;
+    } else if (source->settings->json) {
+        write_info(source->address, &info, &list);
+    } else {
+        print_info(source->address, &info, &list);
+    }
+    free(list.layers);
+    return result;
+}
+
+static exit_status run_info(const settings *given) {
+    store source = store_at(given, given->operands[0], SEEN_READ_ONLY);
+    exit_status result = store_require(&source);
+    if (result == EXIT_DONE) {
+        result = inspect(&source);
+    }
+    store_close(&source);
+    return result;
+}
+
+static exit_status run_plan(const settings *given) {
+    seen_info info = {.size = sizeof info};
+    seen_status status = seen_plan(&given->filter, &info);
+    if (status != SEEN_OK) {
+        return say_failure(status);
+    }
+    if (given->json) {
+        json out = {0};
+        json_open(&out, NULL, '{');
+        write_parameters(&out, &info);
+        json_real(&out, "bits_per_item", bits_per_item(&info));
+        json_close(&out, '}');
+    } else {
+        print_parameters(&info);
+        print_row("bits per item", phrase_of("%.1f", bits_per_item(&info)).text);
+    }
+    return EXIT_DONE;
+}
+
+const command plan_command = {
+    .name = "plan",
+    .operands = "",
+    .option_groups = OPTIONS_PARAMETERS | OPTIONS_JSON,
+    .run = run_plan,
+    .summary = "show what a filter would cost, and create nothing",
+    .description = "Shows what a filter would cost at its capacity, and creates nothing.\n",
+    .examples = "  seen plan --capacity 100M\n"
+                "  seen plan --capacity 1e9 --error-rate 0.1% --json\n",
+};
+
+const command info_command = {
+    .name = "info",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = OPTIONS_JSON,
+    .run = run_info,
+    .summary = "show a filter's parameters, fill and present error rate",
+    .description = "Shows a filter's parameters, size, items, present error rate and layers.\n",
+    .examples = "  seen info crawl.seen\n"
+                "  seen info --json 'redis://host#crawl' | jq .current_error_rate\n",
+};

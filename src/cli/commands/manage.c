@@ -1,0 +1,108 @@
+/* create, clear and drop: the life of a filter. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "args/options.h"
+#include "base/store.h"
+#include "commands/commands.h"
+
+static exit_status run_create(const settings *given) {
+    store target = store_at(given, given->operands[0], SEEN_CREATE);
+    exit_status result = store_require(&target);
+    if (result == EXIT_DONE && (target.info.flags & SEEN_INFO_CREATED) == 0 && !given->quiet) {
+        say("%s exists already: %s", shown(target.address).text,
+            describe_filter(&target.info).text);
+    }
+    store_close(&target);
+    return result;
+}
+
+static bool confirmed(const settings *given, const char *action) {
+    if (given->yes) {
+        return true;
+    }
+    phrase address = shown(given->operands[0]);
+    if (!isatty(STDIN_FILENO)) {
+        say("there is no terminal to ask on; add --yes to %s %s", action, address.text);
+        return false;
+    }
+    (void)fprintf(stderr, "seen: %s %s, and forget every item in it? [y/N] ", action, address.text);
+    char reply[16] = "";
+    if (fgets(reply, sizeof reply, stdin) != NULL &&
+        (strcasecmp(reply, "y\n") == 0 || strcasecmp(reply, "yes\n") == 0)) {
+        return true;
+    }
+    say("nothing was changed");
+    return false;
+}
+
+static exit_status report_change(const settings *given, seen_status status, const char *change) {
+    if (status != SEEN_OK) {
+        return say_failure(status);
+    }
+    if (!given->quiet && isatty(STDERR_FILENO)) {
+        say("%s %s", change, shown(given->operands[0]).text);
+    }
+    return EXIT_DONE;
+}
+
+static exit_status run_clear(const settings *given) {
+    store target = store_at(given, given->operands[0], 0);
+    exit_status result = store_require(&target);
+    if (result == EXIT_DONE) {
+        result = confirmed(given, "clear")
+                     ? report_change(given, seen_clear(target.filter), "cleared")
+                     : EXIT_USAGE;
+    }
+    store_close(&target);
+    return result;
+}
+
+static exit_status run_drop(const settings *given) {
+    if (!confirmed(given, "drop")) {
+        return EXIT_USAGE;
+    }
+    return report_change(given, seen_drop(given->operands[0], &given->filter), "dropped");
+}
+
+const command create_command = {
+    .name = "create",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = OPTIONS_PARAMETERS | OPTIONS_QUIET,
+    .run = run_create,
+    .summary = "create a filter",
+    .description = "Creates a filter. It succeeds where one exists that matches the options, so\n"
+                   "every worker may run it.\n",
+    .examples = "  seen create crawl.seen\n"
+                "  seen create 'redis://host#crawl' --capacity 100M --type infohash\n"
+                "  seen create pages.seen --capacity 5M --window 30d --error-rate 0.1%\n",
+};
+
+const command clear_command = {
+    .name = "clear",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = OPTIONS_YES | OPTIONS_QUIET,
+    .run = run_clear,
+    .summary = "forget every item, and keep the filter",
+    .description = "Forgets every item, while running workers carry on. Asks first.\n",
+    .examples = "  seen clear crawl.seen\n"
+                "  seen clear --yes 'redis://host#crawl'\n",
+};
+
+const command drop_command = {
+    .name = "drop",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = OPTIONS_YES | OPTIONS_QUIET,
+    .run = run_drop,
+    .summary = "delete a filter",
+    .description = "Deletes a filter, or what is left of one, and nothing else. Asks first.\n",
+    .examples = "  seen drop crawl.seen\n"
+                "  seen drop --yes 'redis://host#crawl'\n",
+};

@@ -1,0 +1,72 @@
+/* The lines that go to the filter in one call, and the policy on how many those are. */
+#ifndef SEEN_CLI_PIPELINE_BATCH_H
+#define SEEN_CLI_PIPELINE_BATCH_H
+
+#include <stdbool.h>
+
+#include "seen.h"
+
+enum {
+    MAX_LINE_SIZE = 16 << 20,
+    READ_SIZE = 256 << 10, /* text stays in the L2 cache from read() to write() */
+    MAX_STRETCHES = 4096
+};
+
+typedef unsigned answer_set;
+#define ANSWER_BIT(answer) (1U << (answer))
+#define ANY_ANSWER (~0U)
+
+typedef struct batch_policy {
+    size_t max_lines;
+    uint64_t budget; /* bytes for a large batch, which spans many reads; 0 for small batches */
+} batch_policy;
+
+/* `exposed`: lines will be recorded and then written to a reader that may go away. */
+batch_policy batch_policy_for(bool remote, bool exposed, uint64_t memory);
+
+/* A line as it came, with its line end. */
+typedef struct row {
+    uint32_t offset;
+    uint32_t size;
+} row;
+
+typedef struct position {
+    const char *file;
+    uint64_t line;
+} position;
+
+/* From row `first` on, rows are consecutive lines of one file. */
+typedef struct stretch {
+    size_t first;
+    position start;
+} stretch;
+
+typedef struct batch {
+    batch_policy policy;
+    char *text; /* the reader's buffer: rows and keys point into it */
+    row *rows;
+    seen_item *keys;
+    seen_answer *answers;
+    size_t count;
+    stretch *stretches;
+    size_t stretch_count;
+    size_t most_text; /* high-water marks, which say how much of the arrays is in memory */
+    size_t most_lines;
+} batch;
+
+bool batch_init(batch *self, batch_policy policy);
+void batch_free(batch *self);
+
+/* Whether to read more into a batch that has lines. `unread` is 0 if that is not known. */
+bool batch_has_room(batch *self, size_t text_size, uint64_t unread);
+
+/* How long a batch that began `age_us` ago may wait for more input. */
+uint64_t batch_patience_us(const batch *self, uint64_t age_us);
+
+position batch_position(const batch *self, size_t index);
+
+/* Passes on the rows whose answer is in `wanted`, in order, neighbours joined. */
+typedef void (*text_fn)(void *context, const char *text, size_t size);
+void batch_each_run(const batch *self, answer_set wanted, text_fn take, void *context);
+
+#endif

@@ -1,0 +1,21 @@
+/* What a command does with its lines. */
+#ifndef SEEN_CLI_PIPELINE_JOB_H
+#define SEEN_CLI_PIPELINE_JOB_H
+
+#include "pipeline/batch.h"
+
+typedef struct line_job {
+    seen_status (*ask)(void *context, seen_filter *filter, const seen_item *items, size_t count,
+                       seen_answer *answers);
+    void *context;
+    bool records;      /* asking changes the filter */
+    answer_set prints; /* lines with these answers go to standard output */
+    answer_set seeks;  /* if set, the status is 1 unless some line has one of these answers */
+} line_job;
+
+/* Whether a line that is printed could not be had by asking again. */
+static inline bool job_prints_once(const line_job *job) {
+    return job->records && job->prints != 0;
+}
+
+#endif

@@ -1,0 +1,147 @@
+#include "pipeline/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/message.h"
+#include "base/signals.h"
+#include "pipeline/batch.h"
+#include "pipeline/write.h"
+
+enum {
+    PENDING_CAPACITY = 128 << 10,
+    WORTH_OWN_WRITE = 32 << 10, /* a longer run is written from where it lies */
+    DYING_READER_MS = 100       /* Ctrl-C reaches the reader too, but perhaps a little later */
+};
+
+bool output_init(output *self, char line_end, rescue *undelivered) {
+    struct stat file = {0};
+    fstat(STDOUT_FILENO, &file);
+    *self = (output){.rescue = undelivered, .line_end = line_end};
+    self->has_reader = S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) || isatty(STDOUT_FILENO);
+    self->pending = malloc(PENDING_CAPACITY);
+    if (undelivered != NULL && S_ISFIFO(file.st_mode)) {
+        int pipe_size = fcntl(STDOUT_FILENO, F_GETPIPE_SZ);
+        self->pipe_size = (size_t)MAX(pipe_size, 0);
+        /* remember() leaves two pipefuls and a line, and then adds a line. */
+        self->sent = malloc(2 * (self->pipe_size + MAX_LINE_SIZE + PIPE_BUF));
+    }
+    if (self->pending == NULL || (self->pipe_size > 0 && self->sent == NULL)) {
+        say("out of memory");
+        return false;
+    }
+    return true;
+}
+
+void output_free(output *self) {
+    free(self->pending);
+    free(self->sent);
+}
+
+/* The start of the line that holds the last `size` bytes sent. */
+static size_t start_of_last(const output *self, size_t size) {
+    return whole_lines_size(self->sent, self->sent_size - MIN(size, self->sent_size),
+                            self->line_end);
+}
+
+static void remember(output *self, const char *text, size_t size) {
+    if (self->pipe_size == 0) {
+        return;
+    }
+    if (self->sent_size > 2 * self->pipe_size) {
+        size_t stale = start_of_last(self, self->pipe_size);
+        self->sent_size -= stale;
+        memmove(self->sent, self->sent + stale, self->sent_size);
+    }
+    memcpy(self->sent + self->sent_size, text, size);
+    self->sent_size += size;
+}
+
+/* The bytes that lie in a pipe that no one will read again. */
+static size_t stranded_in_pipe(const output *self) {
+    int unread = 0;
+    struct pollfd pipe = {.fd = STDOUT_FILENO};
+    if (self->pipe_size == 0 || ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0 || unread == 0) {
+        return 0;
+    }
+    int waits = signals_stop() != 0 ? DYING_READER_MS / 10 : 0;
+    while (poll(&pipe, 1, waits > 0 ? 10 : 0) <= 0) {
+        if (waits-- == 0) {
+            return 0;
+        }
+    }
+    return ioctl(STDOUT_FILENO, FIONREAD, &unread) == 0 ? (size_t)unread : 0;
+}
+
+/* `torn` bytes of a line follow those in `sent`. */
+static bool rescue_stranded(output *self, size_t torn) {
+    size_t stranded = stranded_in_pipe(self);
+    if (stranded > torn) {
+        size_t start = start_of_last(self, stranded - torn);
+        rescue_save(self->rescue, self->sent + start, self->sent_size - start);
+    }
+    bool rescued = stranded > torn && self->sent_size > 0;
+    self->pipe_size = 0;
+    return rescued;
+}
+
+/* A pipe takes up to PIPE_BUF bytes whole or not at all. So a signal tears no line, and neither
+ * does another worker that writes to the same pipe. */
+static size_t next_piece(const output *self, const char *text, size_t size) {
+    if (!self->has_reader || size <= PIPE_BUF) {
+        return size;
+    }
+    size_t piece = whole_lines_size(text, PIPE_BUF, self->line_end);
+    return piece > 0 ? piece
+                     : (size_t)((const char *)memchr(text, self->line_end, size) + 1 - text);
+}
+
+static void deliver(output *self, const char *text, size_t size) {
+    while (size > 0 && self->error == 0) {
+        write_result result = {.error = EINTR};
+        if (!self->has_reader || signals_stop() == 0) {
+            result = write_lines(STDOUT_FILENO, text, next_piece(self, text, size), self->line_end);
+        }
+        remember(self, text, result.whole);
+        text += result.whole;
+        size -= result.whole;
+        self->error = result.error;
+        if (result.error != 0) {
+            rescue_stranded(self, result.torn);
+        }
+    }
+    if (self->rescue != NULL) {
+        rescue_save(self->rescue, text, size);
+    }
+}
+
+void output_flush(output *self) {
+    deliver(self, self->pending, self->pending_size);
+    self->pending_size = 0;
+}
+
+void output_put(void *context, const char *text, size_t size) {
+    output *self = context;
+    if (size >= WORTH_OWN_WRITE || self->pending_size + size > PENDING_CAPACITY) {
+        output_flush(self);
+    }
+    if (size >= WORTH_OWN_WRITE) {
+        deliver(self, text, size);
+    } else {
+        memcpy(self->pending + self->pending_size, text, size);
+        self->pending_size += size;
+    }
+}
+
+void output_finish(output *self) {
+    if (rescue_stranded(self, 0)) {
+        self->error = EPIPE;
+    }
+}

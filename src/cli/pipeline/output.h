@@ -1,0 +1,31 @@
+/* Standard output, where every line is either delivered whole or handed to a rescue file. */
+#ifndef SEEN_CLI_PIPELINE_OUTPUT_H
+#define SEEN_CLI_PIPELINE_OUTPUT_H
+
+#include "pipeline/rescue.h"
+
+typedef struct output {
+    rescue *rescue; /* NULL if the lines can be had again */
+    char line_end;
+    bool has_reader; /* a pipe, socket or terminal, whose other end may stall or go away */
+    int error;       /* the errno that ended delivery, or 0 */
+
+    char *pending; /* short runs of lines, gathered for one write */
+    size_t pending_size;
+
+    size_t pipe_size; /* 0 unless `sent` is kept */
+    char *sent;       /* the last lines written, which may still be in the pipe */
+    size_t sent_size;
+} output;
+
+bool output_init(output *self, char line_end, rescue *undelivered);
+void output_free(output *self);
+
+/* Takes whole lines. This is a text_fn, whose context is the output. */
+void output_put(void *context, const char *text, size_t size);
+void output_flush(output *self);
+
+/* Call last: rescues what a reader that has gone left in the pipe. */
+void output_finish(output *self);
+
+#endif

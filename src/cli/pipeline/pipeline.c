@@ -1,0 +1,192 @@
+#include "pipeline/pipeline.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/signals.h"
+#include "pipeline/asker.h"
+#include "pipeline/output.h"
+#include "pipeline/progress.h"
+#include "pipeline/reader.h"
+
+typedef struct pipeline {
+    const settings *settings;
+    const line_job *job;
+    reader reader;
+    batch lines;
+    asker asker;
+    output output;
+    rejects rejects;
+    progress progress;
+    rescue undelivered;
+    rescue unanswered;
+    answer_set answers_met;
+    bool store_failed;
+} pipeline;
+
+static bool is_cut_short(const pipeline *self) {
+    return self->store_failed || self->output.error != 0 || signals_stop() != 0;
+}
+
+/* Lines that were read but never put to the filter. A file still has them, and a pipe does not. A
+ * reader that has gone wants no more of them, and a check that was interrupted loses nothing. */
+static bool must_save_unasked(const pipeline *self) {
+    return !self->reader.input.regular &&
+           (self->store_failed || (self->job->records && is_cut_short(self) &&
+                                   (self->output.error != EPIPE || signals_stop() != 0)));
+}
+
+static void say_where_it_stopped(const pipeline *self) {
+    const source *input = &self->reader.input;
+    bool more = self->reader.end > self->reader.start || source_unread(input) > 0;
+    if (self->job->records && input->regular && more && self->reader.next.file != NULL) {
+        say("stopped before %s:%" PRIu64 "; the input from there on is not recorded",
+            self->reader.next.file, self->reader.next.line);
+    }
+}
+
+/* Saves what is still in hand, and says all that remains to be said. */
+static void wind_up(pipeline *self) {
+    output_finish(&self->output);
+    int error = self->output.error;
+    if (error != 0 && error != EINTR && (error != EPIPE || self->job->records)) {
+        say("cannot write to standard output: %s", strerror(error));
+    }
+    if (must_save_unasked(self)) {
+        seen_item rest = reader_leftover(&self->reader, &self->lines);
+        rescue_save(&self->unanswered, rest.data, rest.size);
+    }
+    rescue_close(&self->undelivered);
+    rescue_close(&self->unanswered);
+    if (is_cut_short(self)) {
+        say_where_it_stopped(self);
+    }
+    rejects_report(&self->rejects);
+    progress_finish(&self->progress, self->rejects.count);
+}
+
+/* The main thread is still inside the library, so the answers are not ours to read. */
+static void abandon_batch(void *context) {
+    pipeline *self = context;
+    if (self->job->records) {
+        batch_each_run(&self->lines, ANY_ANSWER, rescue_save, &self->unanswered);
+    }
+    wind_up(self);
+}
+
+static void put_batch_through(pipeline *self) {
+    self->store_failed = !asker_ask(&self->asker, &self->lines);
+    answer_set present = progress_count(&self->progress, &self->lines);
+    self->answers_met |= present;
+    if ((present & self->job->prints) != 0) {
+        batch_each_run(&self->lines, self->job->prints, output_put, &self->output);
+        output_flush(&self->output);
+    }
+    if ((present & ANSWER_BIT(SEEN_INVALID)) != 0) {
+        reject_invalid_lines(&self->rejects, &self->lines);
+    }
+    if ((present & UNANSWERED) != 0) {
+        batch_each_run(&self->lines, UNANSWERED, rescue_save, &self->unanswered);
+        if (!is_cut_short(self)) {
+            rescue_report(&self->unanswered);
+        }
+    }
+    store_refresh(&self->asker.store);
+    progress_draw(&self->progress, &self->reader.input);
+}
+
+static void put_input_through(pipeline *self) {
+    while (!is_cut_short(self) && reader_next(&self->reader, &self->lines)) {
+        if (signals_stop() == 0) {
+            put_batch_through(self);
+        } else if (must_save_unasked(self)) {
+            batch_each_run(&self->lines, ANY_ANSWER, rescue_save, &self->unanswered);
+        } else {
+            reader_take_back(&self->reader, &self->lines);
+        }
+    }
+}
+
+static exit_status outcome(const pipeline *self) {
+    if (signals_stop() != 0) {
+        signals_die(signals_stop());
+    }
+    if (self->output.error == EPIPE && !self->job->records) {
+        signals_die(SIGPIPE); /* quietly, as grep does */
+    }
+    if (is_cut_short(self) || self->reader.failed) {
+        return EXIT_FAILED;
+    }
+    if (self->rejects.count > 0 || (self->answers_met & UNANSWERED) != 0) {
+        return EXIT_IMPERFECT;
+    }
+    bool found = self->job->seeks == 0 || (self->answers_met & self->job->seeks) != 0;
+    return found ? EXIT_DONE : EXIT_NONE_SELECTED;
+}
+
+/* All that can fail before the filter is touched. */
+static exit_status prepare(pipeline *self) {
+    const settings *given = self->settings;
+    exit_status result = source_init(&self->reader.input, given->operands + 1,
+                                     given->operand_count - 1, self->job->prints != 0);
+    if (result != EXIT_DONE) {
+        return result;
+    }
+    if (given->save_dir != NULL &&
+        access(phrase_of("%s/.", given->save_dir).text, W_OK | X_OK) != 0) {
+        say("cannot save lines in %s: %s", shown(given->save_dir).text, strerror(errno));
+        return EXIT_FAILED;
+    }
+    bool once = job_prints_once(self->job);
+    if (!output_init(&self->output, given->line_end, once ? &self->undelivered : NULL)) {
+        return EXIT_FAILED;
+    }
+    bool exposed = once && self->output.has_reader && !given->bulk;
+    batch_policy policy =
+        batch_policy_for(address_is_remote(given->operands[0]), exposed, given->memory);
+    return batch_init(&self->lines, policy) ? EXIT_DONE : EXIT_FAILED;
+}
+
+static exit_status run(pipeline *self) {
+    exit_status result = prepare(self);
+    if (result == EXIT_DONE) {
+        result = asker_start(&self->asker);
+    }
+    if (result != EXIT_DONE) {
+        return result;
+    }
+    if (!signals_watch()) {
+        return EXIT_FAILED;
+    }
+    self->progress = progress_start(self->settings, self->job->prints != 0);
+    put_input_through(self);
+    wind_up(self);
+    return outcome(self);
+}
+
+exit_status pipeline_run(const settings *given, const line_job *job) {
+    const char *address = given->operands[0];
+    pipeline self = {
+        .settings = given,
+        .job = job,
+        .reader = {.rejects = &self.rejects, .line_end = given->line_end},
+        .asker = {.store = job->records ? store_for_worker(given, address)
+                                        : store_at(given, address, SEEN_READ_ONLY),
+                  .job = job,
+                  .abandon = abandon_batch,
+                  .context = &self},
+        .undelivered = rescue_for(given, "undelivered", "recorded as new but not delivered"),
+        .unanswered =
+            rescue_for(given, "unanswered",
+                       job->records ? "of unknown outcome (recorded or not)" : "left unanswered"),
+    };
+    exit_status result = run(&self);
+    store_close(&self.asker.store);
+    source_close(&self.reader.input);
+    batch_free(&self.lines);
+    output_free(&self.output);
+    return result;
+}

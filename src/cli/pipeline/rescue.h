@@ -1,0 +1,31 @@
+/* A file for lines that would otherwise be lost. It is made when the first such line comes, in the
+ * first folder that has room: --save-dir, the working folder, $TMPDIR, /var/tmp, /tmp. */
+#ifndef SEEN_CLI_PIPELINE_RESCUE_H
+#define SEEN_CLI_PIPELINE_RESCUE_H
+
+#include <limits.h>
+
+#include "base/settings.h"
+
+typedef struct rescue {
+    const settings *settings;
+    const char *kind;    /* a word for the file's name */
+    const char *meaning; /* what such lines are, for the message */
+    int fd;
+    size_t next_folder;
+    char path[PATH_MAX];
+    uint64_t unreported; /* lines */
+} rescue;
+
+rescue rescue_for(const settings *given, const char *kind, const char *meaning);
+
+/* Saves whole lines. This is a text_fn, whose context is the rescue. */
+void rescue_save(void *context, const char *text, size_t size);
+
+/* If lines were saved since the last report, makes them durable and names the file. */
+void rescue_report(rescue *self);
+
+/* Reports too. */
+void rescue_close(rescue *self);
+
+#endif
