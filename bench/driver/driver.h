@@ -1,0 +1,79 @@
+/* The benchmark's driver: it feeds the same items to seen or to a peer, and times the calls. */
+#ifndef SEEN_BENCH_DRIVER_H
+#define SEEN_BENCH_DRIVER_H
+
+#include <seen.h>
+
+#include <stdbool.h>
+
+enum {
+    ITEM_SIZE = 40, /* an infohash in hex */
+    MAX_WORKERS = 4
+};
+
+typedef enum operation {
+    OP_ADD,
+    OP_CHECK,
+    OP_CLAIM,
+    OP_COUNT
+} operation;
+
+/* Handles one batch, and returns how many of its items were new. */
+typedef size_t (*batch_fn)(void *handle, const seen_item *items, size_t count);
+
+typedef struct footprint {
+    uint64_t bytes;
+    uint32_t layers;
+} footprint;
+
+/* One way to remember items. Its functions end the process when they fail. */
+typedef struct subject {
+    const char *name;
+    bool shares_handle; /* if not, each worker gets a connection of its own */
+    void *(*open)(const char *address, const seen_options *options);
+    void (*close)(void *handle);
+    batch_fn operations[OP_COUNT];
+    footprint (*measure)(void *handle); /* NULL where the server knows better */
+} subject;
+
+extern const subject libseen_subject, libbloom_subject, redisbloom_subject, hash_subject,
+    bits_subject, bitfield_subject, mariadb_subject;
+
+/* Items are numbered. A stream counts up from `first`, but for the given share of its places,
+ * which hold one of the items numbered below `known`. */
+typedef struct stream {
+    uint64_t first;
+    uint64_t known;
+    uint64_t repeat_percent;
+} stream;
+
+bool is_repeat(const stream *source, uint64_t place);
+void write_item(const stream *source, uint64_t place, char text[ITEM_SIZE]);
+
+/* A run ends after `count` items, or with the first batch that ends past `limit_ms`. */
+typedef struct run {
+    batch_fn call;
+    stream source;
+    uint64_t count;
+    uint64_t batch;
+    uint64_t workers;
+    uint64_t limit_ms;
+} run;
+
+typedef struct timing {
+    uint64_t items;
+    uint64_t fresh;        /* of those, how many were truly new */
+    uint64_t reported_new; /* and how many the subject called new */
+    uint64_t elapsed_ns;
+    uint64_t p50_ns; /* of one batch */
+    uint64_t p99_ns;
+} timing;
+
+timing time_run(const run *plan, void *const handles[MAX_WORKERS]);
+
+_Noreturn void die(const char *what, const char *why);
+
+/* Zeroed memory, or the end of the process. */
+void *allocate(size_t count, size_t size);
+
+#endif

@@ -1,0 +1,1 @@
+"""The parts of bench/run: servers, contenders, sections and output."""

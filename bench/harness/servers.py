@@ -1,0 +1,143 @@
+"""Throwaway servers, on free loopback ports or private sockets."""
+import ctypes
+import os
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Iterator, Sequence, Union
+
+from .setup import BenchError, Setup, Word, output_of
+
+HOST = "127.0.0.1"
+PATIENCE_SECONDS = 60
+
+Endpoint = Union[int, Path]  # a port, or a Unix socket
+
+
+def connect(endpoint: Endpoint) -> socket.socket:
+    is_port = isinstance(endpoint, int)
+    link = socket.socket(socket.AF_INET if is_port else socket.AF_UNIX)
+    try:
+        link.settimeout(PATIENCE_SECONDS)
+        link.connect((HOST, endpoint) if is_port else str(endpoint))
+    except OSError:
+        link.close()
+        raise
+    return link
+
+
+def read_reply(source: BinaryIO) -> Any:
+    line = source.readline().decode().rstrip()
+    kind, rest = line[:1], line[1:]
+    if kind == "+":
+        return rest
+    if kind == ":":
+        return int(rest)
+    if kind == "$":
+        return source.read(int(rest) + 2)[:-2].decode(errors="replace")
+    if kind == "*":
+        return [read_reply(source) for _ in range(int(rest))]
+    raise BenchError(f"the server answered {line!r}")
+
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    endpoint: Endpoint
+
+    def cpu_seconds(self) -> float:
+        """User and system time of all its threads, finer than /proc's."""
+        clock = ctypes.c_int()
+        if ctypes.CDLL(None).clock_getcpuclockid(self.pid,
+                                                 ctypes.byref(clock)):
+            raise BenchError("the server has died")
+        return time.clock_gettime(clock.value)
+
+    def ask(self, command: str) -> Any:
+        with connect(self.endpoint) as link, link.makefile("rb") as source:
+            link.sendall(command.encode() + b"\r\n")
+            return read_reply(source)
+
+    def statistic(self, name: str) -> int:
+        lines = self.ask("INFO").splitlines()
+        return int(dict(line.partition(":")[::2] for line in lines)[name])
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def listens(endpoint: Endpoint) -> bool:
+    try:
+        connect(endpoint).close()
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def running(words: Sequence[Word], endpoint: Endpoint,
+            folder: str) -> Iterator[Server]:
+    log = Path(folder, "log")
+    with log.open("w") as sink:
+        process = subprocess.Popen([str(word) for word in words], stdout=sink,
+                                   stderr=sink, stdin=subprocess.DEVNULL)
+    try:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not listens(endpoint):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise BenchError(f"{words[0]} did not start:\n"
+                                 + log.read_text()[-1000:])
+            time.sleep(0.01)
+        yield Server(process.pid, endpoint)
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def redis(setup: Setup, module: Sequence[Word] = ()) -> Iterator[Server]:
+    """`module` is the path of one to load, and then its arguments."""
+    port = free_port()
+    with setup.folder() as folder:
+        words: list[Word] = [setup.server, "--bind", HOST, "--port", port,
+                             "--dir", folder, "--save", "",
+                             "--slowlog-log-slower-than", 1000,
+                             "--slowlog-max-len", 10000,
+                             "--latency-monitor-threshold", 1]
+        if module:
+            words += ["--loadmodule", *module]
+        with running(words, port, folder) as server:
+            server.ask("PING")  # it listens before it loads modules
+            yield server
+
+
+@contextmanager
+def seen_serve(setup: Setup) -> Iterator[Server]:
+    port = free_port()
+    with setup.folder() as folder, running(
+            [setup.command, "serve", folder, "--listen", f"{HOST}:{port}"],
+            port, folder) as server:
+        yield server
+
+
+@contextmanager
+def mariadb(setup: Setup, program: str) -> Iterator[Server]:
+    """Its table stays in memory, and a commit waits for no disk."""
+    with setup.folder() as folder:
+        path = Path(folder, "socket")
+        common = ["--no-defaults", f"--datadir={folder}/data"]
+        if os.geteuid() == 0:
+            common.append("--user=root")
+        output_of("mariadb-install-db", *common, "--skip-test-db")
+        with running([program, *common, f"--socket={path}",
+                      "--skip-networking", "--skip-grant-tables",
+                      "--innodb-buffer-pool-size=2G",
+                      "--innodb-log-file-size=1G", "--innodb-doublewrite=0",
+                      "--innodb-flush-log-at-trx-commit=0",
+                      "--max-allowed-packet=1G"], path, folder) as server:
+            yield server

@@ -1,0 +1,84 @@
+"""What a run works with: its scale, its build and its scratch space."""
+import os
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional, Union
+
+ROOT = Path(__file__).resolve().parents[2]
+ERROR_RATE = 0.0001
+
+Word = Union[str, int, float, Path]
+
+
+class BenchError(Exception):
+    """A measurement could not be made, or its answers were wrong."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    capacity: int
+    large_capacity: int
+    lines: int  # in the file that the command reads
+    run_items: int  # the most in one timed run
+    run_seconds: float  # the longest timed run
+    cell_seconds: float  # the same, in the matrix
+    window_seconds: int
+    repeats: int
+
+
+FULL = Scale(capacity=10**8, large_capacity=10**9, lines=10**7,
+             run_items=2 * 10**6, run_seconds=1, cell_seconds=0.08,
+             window_seconds=8, repeats=5)
+QUICK = Scale(capacity=2 * 10**6, large_capacity=10**7, lines=2 * 10**5,
+              run_items=10**5, run_seconds=0.1, cell_seconds=0.005,
+              window_seconds=2, repeats=1)
+
+
+def output_of(*words: Word) -> str:
+    done = subprocess.run([str(word) for word in words], text=True,
+                          stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode != 0:
+        raise BenchError(f"{words[0]} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def build(folder: Path) -> None:
+    output_of("cmake", "-S", ROOT, "-B", folder, "-DSEEN_BENCH=ON",
+              "-DCMAKE_BUILD_TYPE=Release", "-DSEEN_SANITIZE=")
+    output_of("cmake", "--build", folder, "--parallel", os.cpu_count() or 1)
+
+
+@dataclass(frozen=True)
+class Setup:
+    scale: Scale
+    build: Path
+    scratch: Path
+    server: str
+    redisbloom: Optional[Path]
+    chart: Optional[Path]
+
+    @property
+    def driver(self) -> Path:
+        return self.build / "seen-bench"
+
+    @property
+    def command(self) -> Path:
+        return self.build / "seen"
+
+    def folder(self) -> "tempfile.TemporaryDirectory[str]":
+        return tempfile.TemporaryDirectory(dir=self.scratch)
+
+    def describe(self) -> str:
+        cpu = re.search(r"model name\s*: (.*)",
+                        Path("/proc/cpuinfo").read_text())
+        server = re.sub(r" (sha|bits|build)=\S+", "",
+                        output_of(self.server, "--version").strip())
+        trial = " **A quick trial: these figures mean little.**"
+        return (f"{cpu[1] if cpu else os.uname().machine}, {os.cpu_count()} "
+                f"cores. {server}, over loopback TCP, with no persistence "
+                "and no replica. Items are 40-digit infohashes, made before "
+                f"the clock starts. Filters are sized for {ERROR_RATE}."
+                + (trial if self.scale == QUICK else ""))
