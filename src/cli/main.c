@@ -13,6 +13,7 @@
 
 #include "args/help.h"
 #include "args/parse.h"
+#include "args/password.h"
 
 /* Were a standard descriptor closed, the filter's file could get its number, and our output with
  * it. The stand-in is open the wrong way round, so that using it still fails. */
@@ -40,7 +41,7 @@ static exit_status run(int argc, char **argv) {
         print_help(chosen);
         return EXIT_DONE;
     }
-    return chosen->run(&given);
+    return load_password(&given) ? chosen->run(&given) : EXIT_FAILED;
 }
 
 int main(int argc, char **argv) {

@@ -49,6 +49,32 @@ static bool set_memory(const char *text, void *target) {
     return parse_size(text, target) && *(uint64_t *)target >= 16 * MIB;
 }
 
+static bool set_count(const char *text, void *target) {
+    return parse_count(text, target);
+}
+
+static bool set_duration(const char *text, void *target) {
+    return parse_duration(text, target);
+}
+
+static bool set_timeout(const char *text, void *target) {
+    uint64_t ms = 0;
+    bool valid = parse_duration(text, &ms) && ms >= 1 && ms <= (uint64_t)24 * 3600 * 1000;
+    *(uint32_t *)target = (uint32_t)ms;
+    return valid;
+}
+
+static bool set_policy(const char *text, void *target) {
+    seen_answer *guess = target;
+    *guess = SEEN_SKIPPED;
+    if (strcmp(text, "seen") == 0) {
+        *guess = SEEN_OLD;
+    } else if (strcmp(text, "new") == 0) {
+        *guess = SEEN_NEW;
+    }
+    return *guess != SEEN_SKIPPED || strcmp(text, "fail") == 0;
+}
+
 static const value_kind as_switch = {NULL, set_true, NULL};
 static const value_kind as_grow = {NULL, set_grow, NULL};
 static const value_kind as_folder = {"DIR", set_path, "a folder"};
@@ -60,6 +86,11 @@ static const value_kind as_type = {"TYPE", set_type, "text or infohash"};
 static const value_kind as_window = {"DURATION", set_window, "1s or more, such as 90m, 12h or 30d"};
 static const value_kind as_size = {"SIZE", set_size, "a size, such as 500M or 2GiB"};
 static const value_kind as_memory = {"SIZE", set_memory, "16MiB or more, such as 512M or 2GiB"};
+static const value_kind as_file = {"FILE", set_path, "a file"};
+static const value_kind as_count = {"N", set_count, "a whole number"};
+static const value_kind as_duration = {"DURATION", set_duration, "a duration, such as 30s or 5m"};
+static const value_kind as_timeout = {"DURATION", set_timeout, "1ms to 1d, such as 500ms or 30s"};
+static const value_kind as_policy = {"POLICY", set_policy, "fail, seen or new"};
 
 #define AT(field) offsetof(settings, field)
 
@@ -77,6 +108,16 @@ const option_spec option_table[] = {
     {"max-size", 0, OPTIONS_PARAMETERS, &as_size, AT(filter.max_size),
      "never grow past this size, such as 2GiB"},
     {"create", 0, OPTIONS_CREATE, &as_switch, AT(create), "create a missing filter in Redis too"},
+    {"timeout", 0, OPTIONS_CONNECT, &as_timeout, AT(filter.timeout_ms),
+     "longest wait for a server or a lock (default 10s)"},
+    {"retry-for", 0, OPTIONS_CONNECT, &as_duration, AT(retry_for_ms),
+     "wait out an outage for this long, such as 5m"},
+    {"on-error", 0, OPTIONS_LINES, &as_policy, AT(on_error),
+     "in an outage: fail (default), or guess seen or new"},
+    {"wait-replicas", 0, OPTIONS_REPLICAS, &as_count, AT(filter.wait_replicas),
+     "an add counts only once N replicas have it"},
+    {"password-file", 0, OPTIONS_CONNECT, &as_file, AT(password_file),
+     "read Redis's password here, or set $SEEN_PASSWORD"},
     {"bulk", 0, OPTIONS_BULK, &as_switch, AT(bulk), "on Redis, use large batches even into a pipe"},
     {"memory", 0, OPTIONS_LINES, &as_memory, AT(memory),
      "bound on memory for large batches (default 512MiB)"},
@@ -86,6 +127,7 @@ const option_spec option_table[] = {
     {"quiet", 'q', OPTIONS_QUIET, &as_switch, AT(quiet),
      "no progress or notices; with check, no lines"},
     {"json", 0, OPTIONS_JSON, &as_switch, AT(json), "print JSON"},
+    {"repair", 0, OPTIONS_REPAIR, &as_switch, AT(repair), "put back lost shards as empty ones"},
     {"yes", 'y', OPTIONS_YES, &as_switch, AT(yes), "do not ask"},
     {"help", 'h', OPTIONS_GENERAL, &as_switch, AT(help), "show this help"},
     {"version", 'V', OPTIONS_GENERAL, &as_switch, AT(version), "show the version"},

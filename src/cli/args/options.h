@@ -15,6 +15,9 @@ enum {
     OPTIONS_QUIET = 1 << 6,
     OPTIONS_JSON = 1 << 7,
     OPTIONS_YES = 1 << 8,
+    OPTIONS_CONNECT = 1 << 9,
+    OPTIONS_REPLICAS = 1 << 10,
+    OPTIONS_REPAIR = 1 << 11,
 };
 
 enum {

@@ -12,6 +12,9 @@ typedef struct settings {
 
     seen_options filter;
     bool create;
+    const char *password_file;
+    uint64_t retry_for_ms;
+    seen_answer on_error; /* what to guess in an outage; SEEN_SKIPPED to fail */
 
     char line_end;
     uint64_t memory;
@@ -22,6 +25,7 @@ typedef struct settings {
     bool stats;
 
     bool json;
+    bool repair;
     bool yes;
     bool help;
     bool version;

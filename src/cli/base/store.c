@@ -23,11 +23,19 @@ store store_for_worker(const settings *given, const char *address) {
     return self;
 }
 
-seen_status store_open(store *self) {
+seen_status store_try_open(store *self) {
     seen_status status = seen_open(self->address, &self->options, &self->filter);
     if (status == SEEN_OK) {
         status = seen_inspect(self->filter, SEEN_DETAIL_CACHED, &self->info, NULL, NULL);
     }
+    return status;
+}
+
+seen_status store_open(store *self) {
+    seen_status status = SEEN_OK;
+    do {
+        status = store_try_open(self);
+    } while (outage_should_retry(&self->outage, self->settings, status));
     return status;
 }
 

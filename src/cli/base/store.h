@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "base/message.h"
+#include "base/outage.h"
 #include "base/settings.h"
 #include "seen.h"
 
@@ -14,6 +15,7 @@ typedef struct store {
     seen_options options;
     seen_filter *filter; /* NULL until it is open */
     seen_info info;      /* as of the last store_refresh */
+    outage outage;
     bool takes_create_option;
     bool warned_of_capacity;
 } store;
@@ -26,7 +28,10 @@ store store_at(const settings *given, const char *address, uint32_t flags);
 /* The same for a worker, which creates a missing file, but a filter in Redis only with --create. */
 store store_for_worker(const settings *given, const char *address);
 
-/* Opens the filter, and says nothing. */
+/* Makes one attempt to open the filter, and says nothing. */
+seen_status store_try_open(store *self);
+
+/* Keeps trying for as long as --retry-for says. */
 seen_status store_open(store *self);
 
 /* Reports the outcome of store_open: a failure, or the creation of a filter. */

@@ -4,7 +4,7 @@
 #include "pipeline/pipeline.h"
 
 enum {
-    LINE_OPTIONS = OPTIONS_PARAMETERS | OPTIONS_LINES | OPTIONS_QUIET
+    LINE_OPTIONS = OPTIONS_PARAMETERS | OPTIONS_CONNECT | OPTIONS_LINES | OPTIONS_QUIET
 };
 
 static seen_status add_batch(void *context, seen_filter *filter, const seen_item *items,
@@ -40,7 +40,7 @@ const command dedup_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
-    .option_groups = LINE_OPTIONS | OPTIONS_CREATE | OPTIONS_BULK,
+    .option_groups = LINE_OPTIONS | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_BULK,
     .run = run_dedup,
     .summary = "print the lines never seen before, and record them",
     .description =
@@ -49,7 +49,8 @@ const command dedup_command = {
         "or for -, reads standard input. A missing filter file is created.\n",
     .examples = "  seen dedup crawl.seen urls.txt > new-urls.txt\n"
                 "  seen dedup :memory: --capacity 50M huge.log\n"
-                "  dht-sniffer | seen dedup 'redis://host#crawl' | fetch-metadata\n",
+                "  dht-sniffer | seen dedup 'redis://host#crawl' | fetch-metadata\n"
+                "  sniffer | seen dedup 'redis://host#crawl' --retry-for 5m --on-error new\n",
 };
 
 const command add_command = {
@@ -57,7 +58,7 @@ const command add_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
-    .option_groups = LINE_OPTIONS | OPTIONS_CREATE,
+    .option_groups = LINE_OPTIONS | OPTIONS_CREATE | OPTIONS_REPLICAS,
     .run = run_add,
     .summary = "record lines, and print nothing",
     .description = "Records lines, and prints nothing. With no FILE, or for -, reads standard\n"

@@ -63,7 +63,12 @@ static exit_status run_drop(const settings *given) {
     if (!confirmed(given, "drop")) {
         return EXIT_USAGE;
     }
-    return report_change(given, seen_drop(given->operands[0], &given->filter), "dropped");
+    outage wait = {0};
+    seen_status status = SEEN_OK;
+    do {
+        status = seen_drop(given->operands[0], &given->filter);
+    } while (outage_should_retry(&wait, given, status));
+    return report_change(given, status, "dropped");
 }
 
 const command create_command = {
@@ -71,7 +76,7 @@ const command create_command = {
     .operands = "ADDRESS",
     .min_operands = 1,
     .max_operands = 1,
-    .option_groups = OPTIONS_PARAMETERS | OPTIONS_QUIET,
+    .option_groups = OPTIONS_PARAMETERS | OPTIONS_CONNECT | OPTIONS_REPLICAS | OPTIONS_QUIET,
     .run = run_create,
     .summary = "create a filter",
     .description = "Creates a filter. It succeeds where one exists that matches the options, so\n"
@@ -86,7 +91,7 @@ const command clear_command = {
     .operands = "ADDRESS",
     .min_operands = 1,
     .max_operands = 1,
-    .option_groups = OPTIONS_YES | OPTIONS_QUIET,
+    .option_groups = OPTIONS_CONNECT | OPTIONS_YES | OPTIONS_QUIET,
     .run = run_clear,
     .summary = "forget every item, and keep the filter",
     .description = "Forgets every item, while running workers carry on. Asks first.\n",
@@ -99,7 +104,7 @@ const command drop_command = {
     .operands = "ADDRESS",
     .min_operands = 1,
     .max_operands = 1,
-    .option_groups = OPTIONS_YES | OPTIONS_QUIET,
+    .option_groups = OPTIONS_CONNECT | OPTIONS_YES | OPTIONS_QUIET,
     .run = run_drop,
     .summary = "delete a filter",
     .description = "Deletes a filter, or what is left of one, and nothing else. Asks first.\n",

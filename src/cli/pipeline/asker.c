@@ -1,28 +1,153 @@
 #include "pipeline/asker.h"
 
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
 #include "base/signals.h"
 #include "pipeline/rejects.h"
 
 enum {
     GRACE_MS = 1000,
-    LINES_PER_MS_OF_GRACE = 500 /* a large batch is worth finishing: else all of it is in doubt */
+    LINES_PER_MS_OF_GRACE = 500, /* a large batch is worth finishing: else all of it is in doubt */
+    RETRY_LINES = 1 << 20,       /* bounds the copy of keys that a retry needs */
+    IN_DOUBT = 31                /* an answer of our own: unknown, and asking again cannot help */
 };
 
-exit_status asker_start(asker *self) {
-    return store_require(&self->store);
+/* Room to gather the unanswered lines of a batch. */
+typedef struct retry {
+    seen_item *keys;
+    seen_answer *answers;
+    size_t capacity;
+} retry;
+
+static bool may_guess(const asker *self, seen_status status) {
+    return status == SEEN_ERR_UNAVAILABLE && self->store.settings->on_error != SEEN_SKIPPED &&
+           signals_stop() == 0;
 }
 
-bool asker_ask(asker *self, batch *lines) {
+exit_status asker_start(asker *self) {
+    seen_status status = store_open(&self->store);
+    if (may_guess(self, status)) {
+        guesser_note_outage(&self->guesser, &self->store, 0);
+        return EXIT_DONE;
+    }
+    return store_report_open(&self->store, status);
+}
+
+static seen_status call(asker *self, const seen_item *keys, size_t count, seen_answer *answers) {
+    signals_enter_call(self->abandon, self->context, GRACE_MS + count / LINES_PER_MS_OF_GRACE);
+    seen_status status =
+        self->job->ask(self->job->context, self->store.filter, keys, count, answers);
+    signals_leave_call();
+    return status;
+}
+
+/* Opens a filter that was unavailable at start-up. */
+static seen_status open_late(asker *self) {
+    signals_enter_call(self->abandon, self->context, GRACE_MS);
+    seen_status status = store_try_open(&self->store);
+    signals_leave_call();
+    if (status == SEEN_OK) {
+        store_report_open(&self->store, status);
+    }
+    return status;
+}
+
+static seen_status ask_first(asker *self, batch *lines) {
+    seen_status status = self->store.filter == NULL ? open_late(self) : SEEN_OK;
     if (self->store.info.type == SEEN_TYPE_INFOHASH) {
         spoil_raw_infohashes(lines);
     }
-    signals_enter_call(self->abandon, self->context,
-                       GRACE_MS + lines->count / LINES_PER_MS_OF_GRACE);
-    seen_status status = self->job->ask(self->job->context, self->store.filter, lines->keys,
-                                        lines->count, lines->answers);
-    signals_leave_call();
     if (status != SEEN_OK) {
-        say_failure(status);
+        memset(lines->answers, SEEN_SKIPPED, lines->count);
+        return status;
     }
-    return status == SEEN_OK;
+    return call(self, lines->keys, lines->count, lines->answers);
+}
+
+/* After a lost reply, "old" may be our own add. That matters only if new lines are printed. */
+static seen_answer combine(const line_job *job, seen_answer before, seen_answer now) {
+    if (before == SEEN_UNKNOWN && now == SEEN_OLD && job_prints_once(job)) {
+        return IN_DOUBT;
+    }
+    return now == SEEN_SKIPPED ? before : now;
+}
+
+/* Asks about as many unanswered lines from `*next` on as `room` holds, and steps past them. */
+static seen_status ask_slice(asker *self, batch *lines, const retry *room, size_t *next) {
+    size_t first = *next;
+    size_t count = 0;
+    for (; *next < lines->count && count < room->capacity; ++*next) {
+        if (is_unanswered(lines->answers[*next])) {
+            room->keys[count++] = lines->keys[*next];
+        }
+    }
+    seen_status status = count > 0 ? call(self, room->keys, count, room->answers) : SEEN_OK;
+    for (size_t i = first, asked = 0; asked < count; i++) {
+        if (is_unanswered(lines->answers[i])) {
+            lines->answers[i] = combine(self->job, lines->answers[i], room->answers[asked++]);
+        }
+    }
+    return status;
+}
+
+static seen_status wait_outage_out(asker *self, batch *lines, seen_status status) {
+    store *target = &self->store;
+    if (!outage_should_retry(&target->outage, target->settings, status)) {
+        return status;
+    }
+    retry room = {.capacity = MIN(lines->count, RETRY_LINES)};
+    room.keys = malloc(room.capacity * sizeof *room.keys);
+    room.answers = malloc(room.capacity);
+    bool again = room.keys != NULL && room.answers != NULL;
+    if (!again) {
+        say("out of memory, so cannot wait after all");
+    }
+    while (again) {
+        status = SEEN_OK;
+        for (size_t next = 0; next < lines->count && status == SEEN_OK;) {
+            status = ask_slice(self, lines, &room, &next);
+        }
+        again = outage_should_retry(&target->outage, target->settings, status);
+    }
+    free(room.keys);
+    free(room.answers);
+    for (size_t i = 0; i < lines->count; i++) {
+        lines->answers[i] = lines->answers[i] == IN_DOUBT ? SEEN_UNKNOWN : lines->answers[i];
+    }
+    return status;
+}
+
+/* Returns false, having said why, for a failure that no guess may cover. */
+static bool ask_store(asker *self, batch *lines) {
+    uint64_t began_ms = clock_ms();
+    seen_status status = wait_outage_out(self, lines, ask_first(self, lines));
+    if (status == SEEN_OK) {
+        self->guesser.active = false;
+    } else if (may_guess(self, status)) {
+        guesser_note_outage(&self->guesser, &self->store, clock_ms() - began_ms);
+    } else {
+        say_failure(status);
+        return false;
+    }
+    return true;
+}
+
+bool asker_ask(asker *self, batch *lines) {
+    bool carry_on = true;
+    if (guesser_store_is_down(&self->guesser)) {
+        memset(lines->answers, SEEN_SKIPPED, lines->count);
+    } else {
+        carry_on = ask_store(self, lines);
+    }
+    if ((!carry_on || self->guesser.active) && self->store.info.type == SEEN_TYPE_INFOHASH) {
+        find_invalid_infohashes(lines);
+    }
+    seen_answer guess = self->store.settings->on_error;
+    if (carry_on && guess != SEEN_SKIPPED) {
+        guesser_fill_in(&self->guesser, guess, lines);
+    }
+    return carry_on;
 }

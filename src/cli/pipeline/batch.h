@@ -15,6 +15,11 @@ enum {
 typedef unsigned answer_set;
 #define ANSWER_BIT(answer) (1U << (answer))
 #define ANY_ANSWER (~0U)
+#define UNANSWERED (ANSWER_BIT(SEEN_SKIPPED) | ANSWER_BIT(SEEN_UNKNOWN))
+
+static inline bool is_unanswered(seen_answer answer) {
+    return (ANSWER_BIT(answer) & UNANSWERED) != 0;
+}
 
 typedef struct batch_policy {
     size_t max_lines;

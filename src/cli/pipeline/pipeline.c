@@ -65,6 +65,7 @@ static void wind_up(pipeline *self) {
         say_where_it_stopped(self);
     }
     rejects_report(&self->rejects);
+    guesser_report(&self->asker.guesser, self->settings->on_error);
     progress_finish(&self->progress, self->rejects.count);
 }
 
@@ -120,7 +121,8 @@ static exit_status outcome(const pipeline *self) {
     if (is_cut_short(self) || self->reader.failed) {
         return EXIT_FAILED;
     }
-    if (self->rejects.count > 0 || (self->answers_met & UNANSWERED) != 0) {
+    if (self->rejects.count > 0 || self->asker.guesser.count > 0 ||
+        (self->answers_met & UNANSWERED) != 0) {
         return EXIT_IMPERFECT;
     }
     bool found = self->job->seeks == 0 || (self->answers_met & self->job->seeks) != 0;
@@ -184,6 +186,9 @@ exit_status pipeline_run(const settings *given, const line_job *job) {
                        job->records ? "of unknown outcome (recorded or not)" : "left unanswered"),
     };
     exit_status result = run(&self);
+    if (probe_is_running(&self.asker.guesser.probe)) {
+        _exit((int)result); /* it may be mid-call, and exit() would take OpenSSL from under it */
+    }
     store_close(&self.asker.store);
     source_close(&self.reader.input);
     batch_free(&self.lines);

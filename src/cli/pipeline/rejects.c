@@ -60,3 +60,14 @@ void spoil_raw_infohashes(batch *lines) {
         }
     }
 }
+
+void find_invalid_infohashes(batch *lines) {
+    spoil_raw_infohashes(lines);
+    for (size_t i = 0; i < lines->count; i++) {
+        uint8_t infohash[RAW_INFOHASH_SIZE];
+        if (lines->answers[i] == SEEN_SKIPPED &&
+            seen_parse_infohash(lines->keys[i].data, lines->keys[i].size, infohash) != SEEN_OK) {
+            lines->answers[i] = SEEN_INVALID;
+        }
+    }
+}

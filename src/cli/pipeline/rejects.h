@@ -21,4 +21,7 @@ void rejects_report(const rejects *self);
  * empties such keys, so that they are refused. */
 void spoil_raw_infohashes(batch *lines);
 
+/* Answers SEEN_INVALID for the bad lines that the library did not get to see. */
+void find_invalid_infohashes(batch *lines);
+
 #endif

@@ -1,0 +1,31 @@
+#include "base/outage.h"
+
+#include "base/clock.h"
+#include "base/signals.h"
+#include "base/units.h"
+
+enum {
+    PAUSE_MS = 100 /* the library backs off within each call */
+};
+
+bool outage_should_retry(outage *self, const settings *given, seen_status status) {
+    if (status == SEEN_OK && self->ongoing) {
+        say("the store is back after %.1f s", (double)(clock_ms() - self->began_ms) / 1000);
+        self->ongoing = false;
+    }
+    if (status != SEEN_ERR_UNAVAILABLE || signals_stop() != 0) {
+        return false;
+    }
+    if (!self->ongoing) {
+        *self = (outage){.ongoing = true, .began_ms = clock_ms()};
+        if (given->retry_for_ms > 0) {
+            say("%s; waiting up to %s for it", seen_last_error(),
+                format_duration(given->retry_for_ms).text);
+        }
+    }
+    if (clock_ms() - self->began_ms >= given->retry_for_ms) {
+        return false;
+    }
+    clock_pause(PAUSE_MS);
+    return signals_stop() == 0;
+}

@@ -1,0 +1,17 @@
+/* --retry-for: waiting for a store that is unavailable. */
+#ifndef SEEN_CLI_BASE_OUTAGE_H
+#define SEEN_CLI_BASE_OUTAGE_H
+
+#include "base/settings.h"
+
+/* Start it zeroed. */
+typedef struct outage {
+    bool ongoing;
+    uint64_t began_ms;
+} outage;
+
+/* Call with the status of each library call, straight after it. Returns true, after a pause, if
+ * that call should be made again. Says when a wait begins, and when an outage ends. */
+bool outage_should_retry(outage *self, const settings *given, seen_status status);
+
+#endif

@@ -1,0 +1,77 @@
+/* doctor: the library's findings, for people and as JSON. */
+#include <stdio.h>
+
+#include "args/options.h"
+#include "base/json.h"
+#include "base/store.h"
+#include "commands/commands.h"
+
+static const char *const severity_names[] = {"fine", "risk", "broken"};
+
+typedef struct report {
+    json *out; /* NULL for text */
+    seen_severity worst;
+} report;
+
+static void print_finding(void *context, seen_severity severity, const char *topic,
+                          const char *message) {
+    report *self = context;
+    self->worst = severity > self->worst ? severity : self->worst;
+    if (self->out == NULL) {
+        printf("%-7s %-12s %s\n", severity_names[severity], topic, printable(message).text);
+        return;
+    }
+    json_open(self->out, NULL, '{');
+    json_string(self->out, "severity", severity_names[severity]);
+    json_string(self->out, "topic", topic);
+    json_string(self->out, "message", message);
+    json_close(self->out, '}');
+}
+
+/* A filter that cannot be opened or examined is a finding too, so that --json always gives JSON. */
+static void examine(const store *patient, seen_status status, report *findings) {
+    if (status == SEEN_OK) {
+        status = seen_doctor(patient->filter, patient->settings->repair, print_finding, findings);
+    }
+    if (status != SEEN_OK) {
+        print_finding(findings, SEEN_BROKEN, "filter", seen_last_error());
+        say_failure(status);
+    }
+}
+
+static exit_status run_doctor(const settings *given) {
+    store patient = store_at(given, given->operands[0], given->repair ? 0 : SEEN_READ_ONLY);
+    seen_status status = store_open(&patient);
+    if (status == SEEN_ERR_ARGUMENT) {
+        return say_failure(status);
+    }
+    json out = {0};
+    report findings = {.out = given->json ? &out : NULL};
+    if (given->json) {
+        json_open(&out, NULL, '{');
+        json_string(&out, "address", shown(patient.address).text);
+        json_open(&out, "findings", '[');
+    }
+    examine(&patient, status, &findings);
+    if (given->json) {
+        json_close(&out, ']');
+        json_string(&out, "status", severity_names[findings.worst]);
+        json_close(&out, '}');
+    }
+    store_close(&patient);
+    return findings.worst == SEEN_BROKEN ? EXIT_FAILED : EXIT_DONE;
+}
+
+const command doctor_command = {
+    .name = "doctor",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = OPTIONS_CONNECT | OPTIONS_JSON | OPTIONS_REPAIR,
+    .run = run_doctor,
+    .summary = "check every shard, and the settings that could lose data",
+    .description = "Checks every shard, and the server settings that could lose data, and says\n"
+                   "what to change. The status is 4 if the filter is broken; risks leave it 0.\n",
+    .examples = "  seen doctor 'redis://host#crawl'\n"
+                "  seen doctor --repair 'redis://host#crawl'\n",
+};

@@ -1,0 +1,46 @@
+#include "pipeline/probe.h"
+
+#include <signal.h>
+
+#include "base/clock.h"
+
+enum {
+    PAUSE_MS = 100
+};
+
+/* Reads every shard's header, so that all of a Cluster must be up. */
+static seen_status reach_every_shard(const probe *self) {
+    seen_filter *filter = NULL;
+    seen_status status = seen_open(self->address, &self->options, &filter);
+    if (status == SEEN_OK) {
+        seen_info info = {.size = sizeof info};
+        status = seen_inspect(filter, SEEN_DETAIL_COUNTS, &info, NULL, NULL);
+    }
+    seen_close(filter);
+    return status;
+}
+
+static void *keep_trying(void *self) {
+    while (reach_every_shard(self) == SEEN_ERR_UNAVAILABLE) {
+        clock_pause(PAUSE_MS);
+    }
+    return NULL;
+}
+
+void probe_start(probe *self, const char *address, const seen_options *options) {
+    self->address = address;
+    self->options = *options;
+    self->options.flags &= ~(uint32_t)SEEN_CREATE;
+
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* the thread inherits the mask */
+    self->running = pthread_create(&self->thread, NULL, keep_trying, self) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+bool probe_is_running(probe *self) {
+    self->running = self->running && pthread_tryjoin_np(self->thread, NULL) != 0;
+    return self->running;
+}
