@@ -14,6 +14,7 @@
 enum {
     /* A batch is sent in pieces, so that the server works on one while the next is encoded. */
     PIECE = 250,
+    LONG_PIECE = 1000, /* a little faster, where a batch has many */
     BITS_SET = 7,
     BITS_PER_ITEM = 21, /* the room that seen takes */
     BITFIELD_WORDS = 2 + 4 * BITS_SET
@@ -68,7 +69,7 @@ static void send_queued(const connection *to) {
 
 typedef struct pipeline {
     const char *verb;
-    size_t items_per_command;
+    size_t items_per_command; /* 1, or PIECE for many */
     void (*queue)(const connection *to, const char *verb, const seen_item *items, size_t count);
     size_t (*count_new)(const redisReply *reply);
 } pipeline;
@@ -76,6 +77,9 @@ typedef struct pipeline {
 static size_t run_pipeline(const pipeline *how, const connection *to, const seen_item *items,
                            size_t count) {
     size_t step = how->items_per_command;
+    if (step == PIECE && count / LONG_PIECE >= 10) {
+        step = LONG_PIECE;
+    }
     for (size_t at = 0; at < count; at += step) {
         how->queue(to, how->verb, items + at, count - at < step ? count - at : step);
         if ((at + step) % PIECE == 0) {
@@ -95,8 +99,12 @@ static size_t run_pipeline(const pipeline *how, const connection *to, const seen
 /* VERB KEY item... */
 static void queue_items(const connection *to, const char *verb, const seen_item *items,
                         size_t count) {
-    const char *words[2 + PIECE] = {verb, KEY};
-    size_t sizes[2 + PIECE] = {strlen(verb), strlen(KEY)};
+    const char *words[2 + LONG_PIECE];
+    size_t sizes[2 + LONG_PIECE];
+    words[0] = verb;
+    sizes[0] = strlen(verb);
+    words[1] = KEY;
+    sizes[1] = strlen(KEY);
     for (size_t i = 0; i < count; i++) {
         words[2 + i] = items[i].data;
         sizes[2 + i] = items[i].size;

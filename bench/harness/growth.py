@@ -1,0 +1,89 @@
+"""What growth and windows cost, in time and in bits, over a fixed filter."""
+import time
+from dataclasses import dataclass
+from statistics import median
+
+from . import report
+from .contenders import FILE, MODULE, PLAIN, Contender, Kind, available
+from .driver import CHECK_NEW, NEW, Shape
+from .report import Row, figure
+from .setup import Setup
+
+BATCH = 10**4
+MONTH_SECONDS = 30 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Cost:
+    add_ns: float
+    check_ns: float
+    bits: float
+    layers: int
+
+
+def fill_steadily(contender: Contender, items: int) -> float:
+    """Half a window's items in each of three half windows. Times the last."""
+    half_window = contender.shape.window_seconds / 2
+    started = time.monotonic()
+    for turn in range(3):
+        time.sleep(max(0, started + turn * half_window - time.monotonic()))
+        rate = contender.run_all(NEW, items // 2, BATCH).rate
+    return rate
+
+
+def measure(setup: Setup, kind: Kind, shape: Shape, items: int) -> Cost:
+    with Contender(setup, kind, shape, cold=True) as contender:
+        if shape.window_seconds == setup.scale.window_seconds:
+            add_rate = fill_steadily(contender, items)
+        else:
+            add_rate = contender.run_all(NEW, items, BATCH).rate
+        size = contender.driver.ask("footprint")
+        check_rate = contender.run(CHECK_NEW, BATCH, seconds=0.2).rate
+    return Cost(1e9 / add_rate, 1e9 / check_rate, 8 * size["bytes"] / items,
+                size["layers"])
+
+
+def compare(setup: Setup, kind: Kind, items: int, repeats: int) -> list[Row]:
+    window = setup.scale.window_seconds
+    shapes = {
+        "fixed": Shape(items),
+        "growing, at its first capacity": Shape(items, grows=True),
+        "grown 10×": Shape(items // 10, grows=True),
+        "grown 100×": Shape(items // 100, grows=True),
+        "window, in one burst": Shape(items, window_seconds=MONTH_SECONDS),
+        "window, in steady use": Shape(items, window_seconds=window)}
+    rounds = [[measure(setup, kind, shape, items) for shape in shapes.values()]
+              for _ in range(repeats)]
+    costs = [Cost(median(cost.add_ns for cost in runs),
+                  median(cost.check_ns for cost in runs),
+                  runs[-1].bits, runs[-1].layers) for runs in zip(*rounds)]
+    fixed = costs[0]
+    return [[f"{kind.name}, {figure(items)} items", name, str(cost.layers),
+             beside(cost.add_ns, fixed.add_ns),
+             beside(cost.check_ns, fixed.check_ns),
+             beside(cost.bits, fixed.bits)]
+            for name, cost in zip(shapes, costs)]
+
+
+def beside(value: float, fixed: float) -> str:
+    return f"{figure(value)} ({value / fixed:.2f}×)"
+
+
+def run(setup: Setup) -> None:
+    """growing and windowed filters against a fixed one"""
+    report.paragraph("## The cost of growth and windows")
+    repeats = min(setup.scale.repeats, 3)
+    # The slower stores get fewer items, to fit in half a window.
+    shares = {FILE: 1, MODULE: 4, PLAIN: 25}
+    rows = [row for kind in available(setup, list(shares))
+            for row in compare(setup, kind, setup.scale.lines // shares[kind],
+                               repeats)]
+    report.table(["store", "filter", "layers", "ns to add", "ns to check",
+                  "bits per item"], rows)
+    report.paragraph(
+        f"In brackets, the ratio to the fixed filter; medians of {repeats} "
+        f"runs, in batches of {BATCH:,}. Adds take each filter from empty to "
+        "full, so they include making layers and touching memory. Checks are "
+        "of new items, which read every layer. In steady use a window of "
+        f"{setup.scale.window_seconds} s has had items for 1.5 windows, and "
+        "its bits are divided by the items of one.")
