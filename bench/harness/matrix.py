@@ -65,7 +65,7 @@ def time_cell(contender: Contender, cell: Cell) -> Timing:
                              seconds=5 * scale.cell_seconds)
     # Making items that the time limit leaves unused would be most of the wait.
     few = cell.batch == 1 and contender.server
-    items = scale.run_items // (50 if few else 2)
+    items = scale.run_items // (100 if few else 4)
     return take_turns(repeats, partial(
         contender.run, cell.workload, cell.batch, cell.workers, items,
         scale.cell_seconds))[0]
