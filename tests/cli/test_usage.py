@@ -1,0 +1,117 @@
+"""The command line: help, spellings, and wrong usage."""
+import json
+import re
+import shlex
+
+import pytest
+
+from support.process import ROOT
+
+COMMANDS = "dedup add check create plan info doctor clear drop".split()
+
+
+def plan(seen, *options):
+    return json.loads(seen("plan", "--json", *options).out)
+
+
+def test_version(seen):
+    assert re.fullmatch(r"seen \d+\.\d+\.\d+\n", seen("--version").out)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_examples_that_parse_and_options_that_the_docs_have(
+        seen, command):
+    assert f"\n  {command} " in seen("--help").out
+    text = seen(command, "--help").out
+    assert text == seen("help", command).out
+    assert max(map(len, text.splitlines())) <= 80
+    examples = re.findall(r"\bseen ([^|>&\n]+)", text.split("Examples:")[1])
+    assert examples
+    for example in examples:
+        seen(*shlex.split(example), "--version")
+    manual = (ROOT / "docs" / "command.md").read_text()
+    for option in re.findall(r"--[a-z-]+", text):
+        assert option in manual
+
+
+@pytest.mark.parametrize("option, field, value, spellings", [
+    ("--capacity", "capacity", 10**8, "100M 100m 1e8 100_000_000 0.1G"),
+    ("--capacity", "capacity", 1100, "1.1k 1100"),
+    ("--capacity", "capacity", 10**12, "1T 1000B"),
+    ("--error-rate", "error_rate", 0.0007, "0.0007 7e-4 0.07% .0007"),
+    ("--error-rate", "error_rate", 1e-9, "1e-9 1e-7%"),
+    ("--window", "window_ms", 5400000, "90m 1.5h 1h30m 5400s 5400 90min"),
+    ("--window", "window_ms", 14 * 86400000, "14d 2w"),
+    ("--max-size", "max_size", 2**31, "2G 2GiB 2048m 2147483648"),
+    ("--max-size", "max_size", 2 * 10**9, "2GB 2000MB"),
+])
+def test_spellings(seen, option, field, value, spellings):
+    for spelling in spellings.split():
+        assert plan(seen, option, spelling)[field] == value, spelling
+
+
+@pytest.mark.parametrize("option, values", [
+    ("--capacity", "0 -1 1.5 1e13 1e999 nan inf 0x10 10x 1M5 1__0 _1 1,5M"),
+    ("--error-rate", "0 0.6 1e-10 -0.1 nan 1%% 60%"),
+    ("--window", "0 10ms 1M 3y 1h30 d"),
+    ("--type", "hash"),
+    ("--max-size", "0 1X"),
+    ("--memory", "512"),
+    ("--timeout", "0 50d"),
+    ("--retry-for", "soon"),
+    ("--on-error", "ignore"),
+    ("--wait-replicas", "-1 all"),
+])
+def test_bad_values_are_refused_before_anything_is_made(
+        seen, tmp_path, option, values):
+    for value in [*values.split(), ""]:
+        error = seen("dedup", "f", option, value, status=2).err
+        assert f"bad {option} '{value}': expected" in error
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("arguments, cause", [
+    ("", "name a command"),
+    ("dedupe f", "unknown command 'dedupe'"),
+    ("dedup", "missing operand"),
+    ("info a b", "unexpected operand 'b'"),
+    ("dedup f --fast", "unknown option --fast"),
+    ("dedup f --cap 5", "unknown option --cap"),
+    ("check f -vx", "unknown option -x"),
+    ("dedup f --capacity", "--capacity needs a value"),
+    ("dedup f --grow=yes", "--grow takes no value"),
+    ("dedup f --json", "dedup does not take --json"),
+    ("info ftp://host", "ftp"),
+])
+def test_wrong_usage(seen, arguments, cause):
+    result = seen(*arguments.split(), status=2)
+    assert cause in result.err
+    assert not result.out
+
+
+def test_options_stand_anywhere_until_two_dashes(seen, tmp_path):
+    (tmp_path / "--grow").write_text("a\n")
+    result = seen("--capacity=50", "dedup", "f", "--type", "text", "--",
+                  "--grow", "-", input="b\n", env={"POSIXLY_CORRECT": "1"})
+    assert result.lines == ["a", "b"]
+    assert "capacity 50," in result.err
+
+
+@pytest.mark.parametrize("arguments", [
+    "redis://:hunter2@host#f",
+    "info f redis://:hunter2@host#f",
+    "info f redis://:a@b#hunter2@host",
+    "info f redis+sentinel://host/main?sentinel_password=a@hunter2#f",
+    "info f --password=hunter2",
+    "info f --password hunter2",
+    "add f redis://user:hunter2@host",
+])
+def test_a_misplaced_password_is_not_repeated(seen, arguments):
+    result = seen(*arguments.split(), status=None)
+    assert result.returncode in (2, 4)
+    assert "hunter2" not in result.err
+
+
+def test_names_reach_the_terminal_without_control_characters(seen):
+    error = seen("add", "f", "é%s\x1b[2J\x9b", status=4).err
+    assert "cannot read é%s?[2J??: No such file" in error
