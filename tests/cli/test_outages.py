@@ -1,4 +1,5 @@
 """What the command does while Redis is away, by each policy."""
+import fcntl
 import itertools
 import signal
 
@@ -184,3 +185,18 @@ def test_password_file(seen, fleet, tmp_path):
     assert not seen(*command, input="a\n", status=4).out
     (tmp_path / "secret").write_bytes(b"hunter2\r\n")
     assert seen(*command, input="a\n").lines == ["a"]
+
+
+@pytest.mark.parametrize("options, notice, expected", [
+    ((), "saved 2 lines", (4, [])),
+    (("--retry-for", "1m"), "waiting", (0, ["a"])),
+    (("--on-error", "new"), "count as new", (3, ["first", "a"])),
+    (("--on-error", "seen"), "count as seen", (3, []))])
+def test_a_locked_file_is_an_outage_too(seen, tmp_path, options, notice,
+                                        expected):
+    child = worker(seen, "f", *options)
+    with open(tmp_path / "f", "r+b") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        send(child, "first", "a")
+        read_until(child.stderr, notice)
+    assert finish(child)[:2] == expected
