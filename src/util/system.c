@@ -12,18 +12,24 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
-static uint64_t milliseconds(clockid_t clock) {
+static uint64_t read_clock(clockid_t clock) {
     struct timespec now = {0};
     (void)clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
 uint64_t sn_steady_ms(void) {
-    return milliseconds(CLOCK_BOOTTIME);
+    return read_clock(CLOCK_BOOTTIME);
 }
 
 uint64_t sn_unix_ms(void) {
-    return milliseconds(CLOCK_REALTIME);
+    return read_clock(CLOCK_REALTIME);
+}
+
+struct timespec sn_timespec_in(uint64_t milliseconds) {
+    uint64_t then = sn_unix_ms() + milliseconds;
+    return (struct timespec){.tv_sec = (time_t)(then / 1000),
+                             .tv_nsec = (long)(then % 1000) * 1000000};
 }
 
 void sn_sleep_us(uint64_t microseconds) {

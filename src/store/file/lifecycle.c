@@ -51,6 +51,7 @@ static seen_status read_root(sn_file_store *file, sn_root *root) {
         return sn_fail_errno(errno, "read", name);
     }
     if (size == 0) {
+        file->store.foreign = true;
         return sn_fail(SEEN_ERR_FORMAT,
                        "%s is empty, so it is truncated or not a seen filter: delete it to start "
                        "afresh",

@@ -48,9 +48,7 @@ static seen_status lock_threads(sn_mapping *mapping) {
     if (pthread_mutex_trylock(&mapping->mutex) == 0) {
         return SEEN_OK;
     }
-    uint64_t deadline = sn_unix_ms() + mapping->timeout_ms;
-    struct timespec until = {.tv_sec = (time_t)(deadline / 1000),
-                             .tv_nsec = (long)(deadline % 1000) * 1000000};
+    struct timespec until = sn_timespec_in(mapping->timeout_ms);
     return pthread_mutex_timedlock(&mapping->mutex, &until) == 0 ? SEEN_OK
                                                                  : lock_timed_out(mapping);
 }

@@ -1,0 +1,60 @@
+/* Inside the client: the servers that it knows, their idle connections, and who has each slot. */
+#ifndef SEEN_CLIENT_NODES_H
+#define SEEN_CLIENT_NODES_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "client/client.h"
+#include "client/link.h"
+
+typedef struct sn_node {
+    sn_endpoint endpoint;
+    sn_link *idle;
+} sn_node;
+
+struct sn_client {
+    const sn_address *address;
+    uint32_t timeout_ms;
+    uint32_t wait_replicas;
+    sn_tls *tls;
+
+    pthread_mutex_t mutex; /* for the nodes; never held across I/O */
+    sn_node *nodes;        /* the address's own come first */
+    size_t node_count;
+
+    /* A stale owner costs only a redirect, so these need no lock. */
+    _Atomic uint16_t owners[SN_SLOTS];
+    atomic_bool discovered;
+    atomic_bool cluster;
+    atomic_bool standalone;     /* one server for good: there is nothing more to find out */
+    atomic_bool hidden;         /* an ACL forbids asking for the slots, so only redirects tell */
+    atomic_bool suspect;        /* something failed or moved, so ask again */
+    _Atomic uint64_t asked_at;  /* when the topology was last asked for */
+    _Atomic uint32_t informant; /* the node to ask first */
+};
+
+/* ---- pool.c ---- */
+
+seen_status sn_node_find(sn_client *client, const sn_endpoint *endpoint, uint16_t *node);
+/* A connection that is ready for commands. Failures name the server. */
+seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, sn_link **link);
+/* Only for a link that awaits no reply; close any other. */
+void sn_node_return(sn_client *client, uint16_t node, sn_link *link);
+/* Closes the idle connections to servers that hold no slot any more. */
+void sn_nodes_prune(sn_client *client);
+/* Puts the server's name before the last error. */
+seen_status sn_blame(const sn_endpoint *endpoint, seen_status status);
+
+/* ---- topology.c ---- */
+
+/* Asks who has the slots, if that is due. It fails only if they have never been known. */
+seen_status sn_topology_update(sn_client *client, uint64_t deadline);
+/* Reads a MOVED or ASK that came from `origin`. */
+seen_status sn_topology_redirect(sn_client *client, const sn_endpoint *origin,
+                                 const sn_reply *error, uint16_t *node);
+/* How long one server may take to connect, so that a silent one leaves time to find its successor.
+ */
+uint64_t sn_connect_deadline(const sn_client *client, uint64_t deadline);
+
+#endif

@@ -1,0 +1,211 @@
+#include "client/reply.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/error.h"
+
+/* Bounds on what a broken server can make us hold. */
+enum {
+    MAX_LINE = 64 << 10,
+    MAX_STRING = 512 << 20,
+    MAX_REPLIES = 4 << 20,
+    MAX_DIGITS = 19
+};
+
+typedef enum step {
+    PARSED,
+    INCOMPLETE,
+    MALFORMED
+} step;
+
+static bool has_text(const sn_reply *reply) {
+    return reply->type == SN_STATUS || reply->type == SN_ERROR || reply->type == SN_STRING;
+}
+
+const sn_reply *sn_reply_next(const sn_reply *reply) {
+    for (size_t left = 1; left > 0; left--, reply++) {
+        left += reply->type == SN_ARRAY ? reply->size : 0;
+    }
+    return reply;
+}
+
+bool sn_reply_is_error(const sn_reply *reply, const char *word) {
+    size_t length = strlen(word);
+    return reply->type == SN_ERROR && strncmp(reply->text, word, length) == 0 &&
+           (reply->text[length] == ' ' || reply->text[length] == '\0');
+}
+
+seen_status sn_reply_malformed(void) {
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "the server sent a malformed reply");
+}
+
+seen_status sn_reply_expect(const sn_reply *reply, sn_reply_type type) {
+    if (reply->type == type) {
+        return SEEN_OK;
+    }
+    if (reply->type != SN_ERROR) {
+        return sn_reply_malformed();
+    }
+    if (sn_reply_is_error(reply, "NOAUTH")) {
+        return sn_fail(SEEN_ERR_DENIED,
+                       "Redis needs a password: put it in the address, or in SEEN_PASSWORD");
+    }
+    if (sn_reply_is_error(reply, "OOM")) {
+        return sn_fail(SEEN_ERR_FULL, "Redis is out of memory: %.200s", reply->text);
+    }
+    bool denied = sn_reply_is_error(reply, "NOPERM") || sn_reply_is_error(reply, "DENIED");
+    return sn_fail(denied ? SEEN_ERR_DENIED : SEEN_ERR_IO, "Redis refused: %.200s", reply->text);
+}
+
+seen_status sn_reply_expect_integers(const sn_reply *reply, size_t count) {
+    SN_TRY(sn_reply_expect(reply, SN_ARRAY));
+    bool fits = reply->size == count;
+    for (size_t i = 1; fits && i <= count; i++) {
+        fits = reply[i].type == SN_INTEGER;
+    }
+    return fits ? SEEN_OK : sn_reply_malformed();
+}
+
+seen_status sn_reply_expect_page(const sn_reply *reply, uint64_t *cursor, const sn_reply **strings,
+                                 size_t *count) {
+    SN_TRY(sn_reply_expect(reply, SN_ARRAY));
+    if (reply->size != 2 || reply[1].type != SN_STRING || reply[2].type != SN_ARRAY) {
+        return sn_reply_malformed();
+    }
+    *cursor = strtoull(reply[1].text, NULL, 10);
+    *strings = reply + 3;
+    *count = reply[2].size;
+    for (size_t i = 0; i < *count; i++) {
+        SN_TRY(sn_reply_expect(*strings + i, SN_STRING));
+    }
+    return SEEN_OK;
+}
+
+sn_reply *sn_reply_copy(const sn_reply *reply) {
+    size_t count = (size_t)(sn_reply_next(reply) - reply);
+    size_t size = count * sizeof *reply;
+    for (size_t i = 0; i < count; i++) {
+        size += has_text(&reply[i]) ? reply[i].size + 1 : 0;
+    }
+    sn_reply *copy = malloc(size + 1);
+    if (copy == NULL) {
+        return NULL;
+    }
+    char *text = (char *)(copy + count);
+    for (size_t i = 0; i < count; i++) {
+        copy[i] = reply[i];
+        if (has_text(&reply[i])) {
+            copy[i].text = memcpy(text, reply[i].text, reply[i].size + 1);
+            text += reply[i].size + 1;
+        }
+    }
+    return copy;
+}
+
+void sn_parser_start(sn_parser *parser, size_t replies) {
+    parser->awaited = replies;
+    parser->count = parser->consumed = parser->wanted = 0;
+}
+
+static step parse_line_end(const char *bytes, size_t size, size_t *at) {
+    if (*at + 2 > size) {
+        return INCOMPLETE;
+    }
+    *at += 2;
+    return bytes[*at - 2] == '\r' && bytes[*at - 1] == '\n' ? PARSED : MALFORMED;
+}
+
+static step parse_number(const char *bytes, size_t size, size_t *at, int64_t *number) {
+    bool negative = *at < size && bytes[*at] == '-';
+    size_t first = *at + negative;
+    uint64_t value = 0;
+    for (*at = first; *at < size && bytes[*at] >= '0' && bytes[*at] <= '9'; ++*at) {
+        value = value * 10 + (uint64_t)(bytes[*at] - '0');
+    }
+    if (*at - first > MAX_DIGITS || value > (uint64_t)INT64_MAX + negative ||
+        (*at == first && *at < size)) {
+        return MALFORMED;
+    }
+    *number = (int64_t)(negative ? -value : value);
+    return parse_line_end(bytes, size, at);
+}
+
+static step parse_line(const char *bytes, size_t size, size_t *at, sn_reply *reply) {
+    const char *end = memchr(bytes + *at, '\r', size - *at);
+    size_t length = end != NULL ? (size_t)(end - bytes) - *at : size - *at;
+    reply->offset = *at;
+    reply->size = (uint32_t)length;
+    *at += length;
+    return length > MAX_LINE ? MALFORMED : parse_line_end(bytes, size, at);
+}
+
+static step parse_one(sn_parser *parser, const char *bytes, size_t size, size_t *at,
+                      sn_reply *reply) {
+    char type = bytes[(*at)++];
+    if (type == '+' || type == '-') {
+        reply->type = type == '+' ? SN_STATUS : SN_ERROR;
+        return parse_line(bytes, size, at, reply);
+    }
+    if (type != ':' && type != '$' && type != '*') {
+        return MALFORMED;
+    }
+    int64_t number = 0;
+    step result = parse_number(bytes, size, at, &number);
+    *reply = (sn_reply){.type = type == ':' ? SN_INTEGER : SN_NIL, .integer = number};
+    if (result != PARSED || type == ':' || number == -1) {
+        return result;
+    }
+    if (number < 0 || number > (type == '$' ? MAX_STRING : MAX_REPLIES)) {
+        return MALFORMED;
+    }
+    *reply = (sn_reply){type == '$' ? SN_STRING : SN_ARRAY, (uint32_t)number, {.offset = *at}};
+    if (type == '*') {
+        parser->awaited += reply->size;
+        return PARSED;
+    }
+    *at += reply->size;
+    parser->wanted = *at + 2;
+    return parse_line_end(bytes, size, at);
+}
+
+static seen_status grow(sn_parser *parser) {
+    if (parser->capacity >= MAX_REPLIES) {
+        return sn_reply_malformed();
+    }
+    size_t capacity = parser->capacity != 0 ? parser->capacity * 2 : 64;
+    sn_reply *replies = realloc(parser->replies, capacity * sizeof *replies);
+    if (replies == NULL) {
+        return sn_out_of_memory();
+    }
+    parser->replies = replies;
+    parser->capacity = capacity;
+    return SEEN_OK;
+}
+
+seen_status sn_parser_feed(sn_parser *parser, char *bytes, size_t size) {
+    while (parser->awaited > 0) {
+        size_t at = parser->consumed;
+        if (at >= size) {
+            return SEEN_OK;
+        }
+        if (parser->count == parser->capacity) {
+            SN_TRY(grow(parser));
+        }
+        step result = parse_one(parser, bytes, size, &at, &parser->replies[parser->count]);
+        if (result != PARSED) {
+            return result == INCOMPLETE ? SEEN_OK : sn_reply_malformed();
+        }
+        parser->consumed = at;
+        parser->count++;
+        parser->awaited--;
+    }
+    for (size_t i = 0; i < parser->count; i++) {
+        sn_reply *reply = &parser->replies[i];
+        if (has_text(reply)) {
+            reply->text = bytes + reply->offset;
+            reply->text[reply->size] = '\0';
+        }
+    }
+    return SEEN_OK;
+}

@@ -1,0 +1,51 @@
+/* Inside the client: one run of jobs. It goes in rounds, and in each a lane carries the jobs for
+ * one server. Jobs that are redirected or fail in passing wait for the next round. */
+#ifndef SEEN_CLIENT_RUN_H
+#define SEEN_CLIENT_RUN_H
+
+#include "client/nodes.h"
+#include "util/error.h"
+
+typedef struct sn_run {
+    sn_client *client;
+    uint32_t timeout_ms;
+    uint64_t deadline; /* moves on whenever a job is done */
+    bool first_round;
+    sn_jobs retries;
+    sn_failure fatal;   /* once set, nothing more is sent */
+    sn_failure setback; /* why this round left jobs to retry, other than redirects */
+} sn_run;
+
+typedef struct sn_lane {
+    sn_run *run;
+    uint16_t node;
+    sn_link *link; /* NULL once it has failed */
+    bool spoiled;  /* the link must not be used after this round */
+    uint64_t deadline;
+    sn_jobs queued;
+    sn_jobs sent;
+    sn_jobs unconfirmed; /* answered, but not yet known to be on replicas */
+    uint64_t weight;     /* of the sent jobs */
+    bool owes_wait;      /* a durable job was sent since the last WAIT */
+    uint8_t replicas;
+    bool waiting; /* a WAIT follows the sent jobs */
+} sn_lane;
+
+static inline sn_job *sn_jobs_pop(sn_jobs *jobs) {
+    sn_job *job = jobs->first;
+    if (job != NULL) {
+        jobs->first = job->next;
+    }
+    return job;
+}
+
+/* Encodes and sends what it can. */
+void sn_lane_send(sn_lane *lane);
+/* Receives and decodes what it can. */
+void sn_lane_receive(sn_lane *lane);
+bool sn_lane_busy(const sn_lane *lane);
+/* Gives up the link, for the reason in the last error. */
+void sn_lane_fail(sn_lane *lane, seen_status status);
+void sn_lane_finish(sn_lane *lane);
+
+#endif

@@ -1,0 +1,22 @@
+/* Connecting and waiting, within a deadline. Deadlines are sn_steady_ms times. */
+#ifndef SEEN_CLIENT_SOCKET_H
+#define SEEN_CLIENT_SOCKET_H
+
+#include "address/address.h"
+
+/* A non-blocking socket. */
+seen_status sn_socket_connect(const sn_endpoint *endpoint, uint64_t deadline, int *fd);
+
+/* `events` are poll's. */
+seen_status sn_socket_wait(int fd, short events, uint64_t deadline);
+
+/* The time left, as poll takes it. */
+int sn_ms_until(uint64_t deadline);
+
+typedef struct sn_endpoint_name {
+    char text[272];
+} sn_endpoint_name;
+
+sn_endpoint_name sn_name_endpoint(const sn_endpoint *endpoint);
+
+#endif

@@ -1,0 +1,205 @@
+#include "client/tls.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "client/socket.h"
+#include "util/error.h"
+
+struct sn_tls {
+    SSL_CTX *context;
+    BIO_METHOD *transport;
+    const char *server_name;
+};
+
+/* OpenSSL's own socket transport would raise SIGPIPE. */
+static int transport_write(BIO *bio, const char *bytes, int size) {
+    BIO_clear_retry_flags(bio);
+    ssize_t moved = send(*(int *)BIO_get_data(bio), bytes, (size_t)size, MSG_NOSIGNAL);
+    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) {
+        BIO_set_retry_write(bio);
+    }
+    return (int)moved;
+}
+
+static int transport_read(BIO *bio, char *bytes, int size) {
+    BIO_clear_retry_flags(bio);
+    ssize_t moved = recv(*(int *)BIO_get_data(bio), bytes, (size_t)size, 0);
+    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) {
+        BIO_set_retry_read(bio);
+    }
+    return (int)moved;
+}
+
+static long transport_control(BIO *bio, int command, long number, void *pointer) {
+    (void)bio;
+    (void)number;
+    (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+static const char *reason(void) {
+    const char *text = ERR_reason_error_string(ERR_peek_last_error());
+    ERR_clear_error();
+    return text != NULL ? text : "no reason given";
+}
+
+static seen_status unusable(const char *what, const char *path) {
+    if (access(path, R_OK) != 0) {
+        ERR_clear_error();
+        return sn_fail(SEEN_ERR_ARGUMENT, "cannot read the %s %s: %m", what, path);
+    }
+    return sn_fail(SEEN_ERR_ARGUMENT, "cannot use the %s %s: %s", what, path, reason());
+}
+
+static seen_status load_certificates(SSL_CTX *context, const sn_address *address) {
+    const char *key = address->key != NULL ? address->key : address->cert;
+    if (address->cacert == NULL) {
+        (void)SSL_CTX_set_default_verify_paths(context);
+    } else if (SSL_CTX_load_verify_locations(context, address->cacert, NULL) != 1) {
+        return unusable("CA certificate", address->cacert);
+    }
+    if (address->cert == NULL) {
+        return SEEN_OK;
+    }
+    if (SSL_CTX_use_certificate_chain_file(context, address->cert) != 1) {
+        return unusable("client certificate", address->cert);
+    }
+    /* With an empty pass phrase, an encrypted key fails rather than prompts. */
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
+    if (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) != 1) {
+        return unusable("client key", key);
+    }
+    return SEEN_OK;
+}
+
+void sn_tls_free(sn_tls *tls) {
+    if (tls != NULL) {
+        SSL_CTX_free(tls->context);
+        BIO_meth_free(tls->transport);
+        free(tls);
+    }
+}
+
+seen_status sn_tls_new(const sn_address *address, sn_tls **tls) {
+    *tls = calloc(1, sizeof **tls);
+    if (*tls == NULL) {
+        return sn_out_of_memory();
+    }
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    BIO_METHOD *transport = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "seen");
+    **tls = (sn_tls){context, transport, address->server_name};
+    if (context == NULL || transport == NULL) {
+        return sn_out_of_memory();
+    }
+    BIO_meth_set_write(transport, transport_write);
+    BIO_meth_set_read(transport, transport_read);
+    BIO_meth_set_ctrl(transport, transport_control);
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    SSL_CTX_set_verify(context, address->tls_insecure ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
+    return load_certificates(context, address);
+}
+
+static bool refused_by_peer(void) {
+    switch (ERR_GET_REASON(ERR_peek_last_error())) {
+    case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
+    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
+    case SSL_R_TLSV1_ALERT_ACCESS_DENIED:
+    case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
+    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
+    case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* SEEN_OK if the call only has to wait. */
+static seen_status explain(const SSL *session, int result) {
+    int error = SSL_get_error(session, result);
+    if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) {
+        return SEEN_OK;
+    }
+    if (error != SSL_ERROR_SSL) {
+        ERR_clear_error();
+        return sn_fail(SEEN_ERR_UNAVAILABLE, "the TLS connection was closed");
+    }
+    if (refused_by_peer()) {
+        return sn_fail(
+            SEEN_ERR_DENIED,
+            "the server wants a client certificate that it trusts (?cert= and ?key=): %s",
+            reason());
+    }
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "TLS failed: %s", reason());
+}
+
+static bool expect_name(SSL *session, const char *name) {
+    X509_VERIFY_PARAM *check = SSL_get0_param(session);
+    X509_VERIFY_PARAM_set_hostflags(check, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return X509_VERIFY_PARAM_set1_ip_asc(check, name) == 1 ||
+           (X509_VERIFY_PARAM_set1_host(check, name, 0) == 1 &&
+            SSL_set_tlsext_host_name(session, name) == 1);
+}
+
+seen_status sn_tls_start(const sn_tls *tls, int *fd, const char *host, uint64_t deadline,
+                         sn_tls_session **session) {
+    const char *name = tls->server_name != NULL ? tls->server_name : host;
+    SSL *ssl = *session = SSL_new(tls->context);
+    BIO *bio = ssl != NULL && expect_name(ssl, name) ? BIO_new(tls->transport) : NULL;
+    if (bio == NULL) {
+        return sn_out_of_memory();
+    }
+    BIO_set_data(bio, fd);
+    BIO_set_init(bio, 1);
+    SSL_set_bio(ssl, bio, bio);
+    for (;;) {
+        ERR_clear_error();
+        int result = SSL_connect(ssl);
+        if (result == 1) {
+            return SEEN_OK;
+        }
+        long verdict = SSL_get_verify_result(ssl);
+        if (verdict != X509_V_OK && SSL_get_verify_mode(ssl) != SSL_VERIFY_NONE) {
+            ERR_clear_error();
+            return sn_fail(SEEN_ERR_DENIED, "the server's TLS certificate is not valid for %s: %s",
+                           name, X509_verify_cert_error_string(verdict));
+        }
+        SN_TRY(explain(ssl, result));
+        if (sn_socket_wait(*fd, SSL_want_write(ssl) ? POLLOUT : POLLIN, deadline) != SEEN_OK) {
+            return sn_fail(SEEN_ERR_UNAVAILABLE,
+                           "timed out in the TLS handshake: is it a TLS port?");
+        }
+    }
+}
+
+void sn_tls_end(sn_tls_session *session) {
+    SSL_free(session);
+}
+
+seen_status sn_tls_send(sn_tls_session *session, const void *bytes, size_t size, size_t *moved) {
+    ERR_clear_error();
+    *moved = 0;
+    int result = SSL_write_ex(session, bytes, size, moved);
+    return result == 1 ? SEEN_OK : explain(session, result);
+}
+
+seen_status sn_tls_receive(sn_tls_session *session, void *bytes, size_t size, size_t *moved) {
+    ERR_clear_error();
+    *moved = 0;
+    int result = SSL_read_ex(session, bytes, size, moved);
+    return result == 1 ? SEEN_OK : explain(session, result);
+}
+
+bool sn_tls_pending(const sn_tls_session *session) {
+    return SSL_pending(session) > 0;
+}

@@ -1,0 +1,138 @@
+#include "client/writer.h"
+
+#include <stdlib.h>
+
+#include "core/bytes.h"
+
+enum {
+    MAX_FRAMING = 32
+};
+
+bool sn_writer_grow(sn_writer *writer, size_t more) {
+    size_t capacity = sn_max(sn_max(writer->capacity * 2, 256), writer->size + more);
+    char *bytes = writer->failed ? NULL : realloc(writer->bytes, capacity);
+    if (bytes == NULL) {
+        writer->failed = true;
+        return false;
+    }
+    writer->bytes = bytes;
+    writer->capacity = capacity;
+    return true;
+}
+
+void sn_writer_free(sn_writer *writer) {
+    free(writer->bytes);
+    *writer = (sn_writer){0};
+}
+
+static size_t count_digits(uint64_t number) {
+    size_t digits = 1;
+    for (uint64_t limit = 10; digits < 20 && number >= limit; limit *= 10) {
+        digits++;
+    }
+    return digits;
+}
+
+char *sn_decimal(char *at, uint64_t number) {
+    char *end = at + count_digits(number);
+    for (char *digit = end; digit > at; number /= 10) {
+        *--digit = (char)('0' + number % 10);
+    }
+    return end;
+}
+
+static char *end_line(char *at) {
+    at[0] = '\r';
+    at[1] = '\n';
+    return at + 2;
+}
+
+/* Writes a type and a length, and leaves room for `body` bytes and a line's end after them. */
+static char *write_prefix(sn_writer *writer, char type, size_t length, size_t body) {
+    if (writer->capacity - writer->size < body + MAX_FRAMING &&
+        !sn_writer_grow(writer, body + MAX_FRAMING)) {
+        return NULL;
+    }
+    char *at = writer->bytes + writer->size;
+    *at = type;
+    at = end_line(sn_decimal(at + 1, length));
+    writer->size = (size_t)(at - writer->bytes);
+    return at;
+}
+
+void sn_write_command(sn_writer *writer, size_t count) {
+    if (writer->asking) {
+        SN_WRITE_LITERAL(writer, "*1\r\n$6\r\nASKING\r\n");
+        writer->askings++;
+    }
+    writer->commands++;
+    write_prefix(writer, '*', count, 0);
+}
+
+uint8_t *sn_write_space(sn_writer *writer, size_t size) {
+    char *body = write_prefix(writer, '$', size, size);
+    if (body != NULL) {
+        end_line(body + size);
+        writer->size += size + 2;
+    }
+    return (uint8_t *)body;
+}
+
+void sn_write_bytes(sn_writer *writer, const void *bytes, size_t size) {
+    uint8_t *body = sn_write_space(writer, size);
+    if (body != NULL) {
+        memcpy(body, bytes, size);
+    }
+}
+
+void sn_write_number(sn_writer *writer, uint64_t number) {
+    uint8_t *body = sn_write_space(writer, count_digits(number));
+    if (body != NULL) {
+        sn_decimal((char *)body, number);
+    }
+}
+
+static void write_signed(sn_writer *writer, int64_t number) {
+    char text[21] = "-";
+    char *end = sn_decimal(text + (number < 0), number < 0 ? -(uint64_t)number : (uint64_t)number);
+    sn_write_bytes(writer, text, (size_t)(end - text));
+}
+
+static void write_words(sn_writer *writer, size_t more, const char *format, va_list arguments) {
+    size_t words = 1;
+    for (const char *c = format; *c != '\0'; c++) {
+        words += *c == ' ';
+    }
+    sn_write_command(writer, words + more);
+    for (const char *word = format; words-- > 0; word += strcspn(word, " ") + 1) {
+        if (word[0] != '%') {
+            sn_write_bytes(writer, word, strcspn(word, " "));
+        } else if (word[1] == 'u') {
+            sn_write_number(writer, va_arg(arguments, uint64_t));
+        } else if (word[1] == 'd') {
+            write_signed(writer, va_arg(arguments, int64_t));
+        } else {
+            const char *bytes = va_arg(arguments, const char *);
+            sn_write_bytes(writer, bytes,
+                           word[1] == 's' ? strlen(bytes) : va_arg(arguments, size_t));
+        }
+    }
+}
+
+void sn_write_list(sn_writer *writer, const char *format, va_list arguments) {
+    write_words(writer, 0, format, arguments);
+}
+
+void sn_write(sn_writer *writer, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    write_words(writer, 0, format, arguments);
+    va_end(arguments);
+}
+
+void sn_write_start(sn_writer *writer, size_t more, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    write_words(writer, more, format, arguments);
+    va_end(arguments);
+}
