@@ -1,0 +1,109 @@
+/* The server settings that could lose data, and what to change. */
+#include <inttypes.h>
+
+#include "store/redis/redis.h"
+
+typedef struct server {
+    const sn_reporter *reporter;
+    const sn_reply *info;
+    const char *name;
+} server;
+
+static bool field_starts(const server *s, const char *name, const char *start) {
+    const char *value = sn_info_field(s->info, name);
+    return value != NULL && strncmp(value, start, strlen(start)) == 0;
+}
+
+static void advise_eviction(const server *s) {
+    const char *policy = sn_info_field(s->info, "maxmemory_policy");
+    policy = policy != NULL ? policy : "unknown";
+    int length = (int)strcspn(policy, "\r\n");
+    if (field_starts(s, "maxmemory_policy", "allkeys")) {
+        sn_report(s->reporter, SEEN_RISK, "eviction",
+                  "%s: maxmemory-policy %.*s can evict shards; set it to noeviction", s->name,
+                  length, policy);
+    } else {
+        sn_report(s->reporter, SEEN_FINE, "eviction", "%s: maxmemory-policy %.*s keeps shards%s",
+                  s->name, length, policy,
+                  field_starts(s, "maxmemory_policy", "volatile") ? ", but can evict leases" : "");
+    }
+}
+
+static void advise_persistence(const server *s) {
+    if (field_starts(s, "rdb_last_bgsave_status", "err") ||
+        field_starts(s, "aof_last_write_status", "err")) {
+        sn_report(s->reporter, SEEN_RISK, "persistence",
+                  "%s: its last write to disk failed; see the server's log", s->name);
+    } else if (sn_info_number(s->info, "aof_enabled") == 0) {
+        sn_report(s->reporter, SEEN_RISK, "persistence",
+                  "%s: a restart forgets all since the last snapshot, if any; set appendonly yes",
+                  s->name);
+    } else {
+        sn_report(s->reporter, SEEN_FINE, "persistence", "%s: appendonly is on", s->name);
+    }
+}
+
+static void advise_replicas(const server *s) {
+    uint64_t replicas = sn_info_number(s->info, "connected_slaves");
+    if (field_starts(s, "role", "slave")) {
+        sn_report(s->reporter, SEEN_RISK, "replicas",
+                  "%s: it is a replica, and may lag; give the master's address", s->name);
+    } else if (replicas == 0) {
+        sn_report(s->reporter, SEEN_RISK, "replicas",
+                  "%s: it has no replica, so its shards go with its host; add one, or keep copies",
+                  s->name);
+    } else {
+        sn_report(s->reporter, SEEN_FINE, "replicas", "%s: replicas connected: %" PRIu64, s->name,
+                  replicas);
+    }
+}
+
+static void advise_memory(const server *s) {
+    uint64_t used = sn_info_number(s->info, "used_memory");
+    uint64_t limit = sn_info_number(s->info, "maxmemory");
+    uint64_t machine = sn_info_number(s->info, "total_system_memory");
+    if (limit != 0 && used > limit - limit / 10) {
+        sn_report(s->reporter, SEEN_RISK, "memory",
+                  "%s: it uses %" PRIu64 " MiB, and adds fail at %" PRIu64 " MiB; raise maxmemory",
+                  s->name, used >> 20, limit >> 20);
+    } else if (machine != 0 && used > machine / 2) {
+        sn_report(s->reporter, SEEN_RISK, "memory",
+                  "%s: it uses %" PRIu64 " of the machine's %" PRIu64
+                  " MiB, and a busy filter can double while it is saved; add memory",
+                  s->name, used >> 20, machine >> 20);
+    } else {
+        sn_report(s->reporter, SEEN_FINE, "memory", "%s: it uses %" PRIu64 " of %" PRIu64 " MiB",
+                  s->name, used >> 20, (limit != 0 ? limit : machine) >> 20);
+    }
+}
+
+static void report_unchecked(const sn_reporter *reporter, const char *name) {
+    sn_report(reporter, SEEN_RISK, "settings",
+              "%s: INFO is not available, so check by hand for maxmemory-policy noeviction, "
+              "appendonly yes, a replica and spare memory",
+              name);
+}
+
+seen_status sn_redis_advise(sn_store *store, const sn_reporter *reporter) {
+    sn_redis *redis = sn_redis_of(store);
+    if (store->address->proxy) {
+        report_unchecked(reporter, "behind a proxy");
+        return SEEN_OK;
+    }
+    sn_poll poll;
+    seen_status status = sn_poll_masters(redis, false, "INFO", &poll);
+    for (size_t i = 0; i < poll.count && status == SEEN_OK; i++) {
+        sn_endpoint_name name = sn_client_node_name(redis->client, poll.calls[i].job.slot);
+        server s = {reporter, poll.calls[i].reply, name.text};
+        if (s.info->type != SN_STRING) {
+            report_unchecked(reporter, s.name);
+            continue;
+        }
+        advise_eviction(&s);
+        advise_persistence(&s);
+        advise_replicas(&s);
+        advise_memory(&s);
+    }
+    sn_poll_free(&poll);
+    return status;
+}

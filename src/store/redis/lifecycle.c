@@ -1,0 +1,214 @@
+/* Finding, creating, publishing and deleting a filter's keys.
+ *
+ * Only the root, the anchor and the spare root have fixed names; every other key carries the
+ * filter's id. So a worker that outlives a filter cannot write into its successor, and a copy can
+ * be built beside the filter that it will replace. */
+#include "store/redis/redis.h"
+
+static seen_status read_root(sn_redis *redis, sn_binding binding, sn_record *record) {
+    sn_root_key(redis, binding, &record->key);
+    return sn_record_read(redis, record);
+}
+
+static bool holds_root(const sn_record *record, uint64_t *id) {
+    sn_root root;
+    if (sn_root_decode(record->bytes, record->size, &root) != SN_DECODED) {
+        return false;
+    }
+    *id = root.id;
+    return true;
+}
+
+static seen_status read_anchor(sn_redis *redis, sn_record *anchor) {
+    sn_anchor_key(redis, &anchor->key);
+    return sn_record_read(redis, anchor);
+}
+
+static seen_status check_forced_module(sn_redis *redis) {
+    sn_probe_module(redis, 0);
+    if (redis->store.address->path == SN_PATH_MODULE &&
+        strcmp(sn_redis_path(&redis->store, false), "module") != 0) {
+        return sn_fail(SEEN_ERR_UNSUPPORTED,
+                       "%s asks for path=module, but a master lacks the module, or forbids it",
+                       redis->store.address->display);
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_redis_open(sn_store *store, sn_root *root) {
+    sn_redis *redis = sn_redis_of(store);
+    sn_record record;
+    redis->binding = SN_LIVE;
+    redis->id_known = false;
+    SN_TRY(read_root(redis, SN_LIVE, &record));
+    if (!record.found) {
+        sn_record anchor;
+        SN_TRY(read_anchor(redis, &anchor));
+        if (!anchor.found) {
+            return sn_store_missing(store);
+        }
+        /* A creator may have written both since our first look. */
+        SN_TRY(read_root(redis, SN_LIVE, &record));
+    }
+    if (!record.found) {
+        return sn_fail(
+            SEEN_ERR_LOST,
+            "%s has lost its metadata: the key %s is missing, but others remain; restore "
+            "a backup, or `seen drop` it to start afresh",
+            store->address->display, record.key.text);
+    }
+    SN_TRY(sn_store_decode_root(store, record.bytes, record.size, root));
+    memcpy(redis->root, record.bytes, SN_ROOT_SIZE);
+    redis->id = root->id;
+    redis->id_known = true;
+    return check_forced_module(redis);
+}
+
+static seen_status delete_by_pattern(sn_redis *redis, const uint64_t *id) {
+    for (int beside_root = 0; beside_root < 2; beside_root++) {
+        sn_key pattern;
+        sn_key_pattern(redis, id, beside_root, &pattern);
+        SN_TRY(sn_redis_delete_matching(redis, pattern.text));
+    }
+    return SEEN_OK;
+}
+
+/* Deletes the keys that carry this id. The marks go first, which stops every worker. SCAN is slow
+ * on a large server, so it is only for keys that no record names. */
+static seen_status delete_contents(sn_redis *redis, uint64_t id) {
+    sn_record record;
+    sn_marks marks = {0};
+    sn_marks_key(redis, id, &record.key);
+    SN_TRY(sn_record_read(redis, &record));
+    bool whole = sn_marks_decode(record.bytes, record.size, &marks);
+    SN_TRY(sn_key_delete(redis, &record.key));
+    /* The layer at the made mark may have been begun. */
+    for (uint64_t number = marks.at[SN_SWEPT]; whole && number <= marks.at[SN_MADE]; number++) {
+        sn_layer layer;
+        seen_status status = sn_redis_read_layers_of(redis, id, number, 1, &layer);
+        if (status == SEEN_OK) {
+            SN_TRY(sn_redis_delete_layer(redis, id, &layer));
+        } else if (status == SEEN_ERR_NOT_FOUND) {
+            whole = number == marks.at[SN_MADE] || number < marks.at[SN_RETIRED];
+        } else if (status == SEEN_ERR_FORMAT) {
+            whole = false;
+        } else {
+            return status;
+        }
+    }
+    bool has_leases = marks.at[SN_LEASED] != 0 && !redis->store.address->proxy;
+    return whole && !has_leases ? SEEN_OK : delete_by_pattern(redis, &id);
+}
+
+/* The spare root is a copy under way, or a replaced filter on its way out. Whoever next copies to
+ * the name or drops it deletes what a crash left there. */
+static seen_status discard_spare(sn_redis *redis) {
+    sn_record spare;
+    sn_record live;
+    uint64_t spare_id;
+    uint64_t live_id;
+    SN_TRY(read_root(redis, SN_STAGED, &spare));
+    if (!spare.found) {
+        return SEEN_OK;
+    }
+    SN_TRY(read_root(redis, SN_LIVE, &live));
+    if (holds_root(&spare, &spare_id) && !(holds_root(&live, &live_id) && live_id == spare_id)) {
+        SN_TRY(delete_contents(redis, spare_id));
+    }
+    return sn_key_delete(redis, &spare.key);
+}
+
+/* Reading the root back also settles a write whose reply was lost. */
+static seen_status place_root(sn_redis *redis, sn_binding binding, bool replace) {
+    sn_record stored;
+    sn_root_key(redis, binding, &stored.key);
+    SN_TRY(sn_record_write(redis, &stored.key, redis->root, SN_ROOT_SIZE, replace));
+    SN_TRY(sn_record_read(redis, &stored));
+    if (stored.size != SN_ROOT_SIZE || memcmp(stored.bytes, redis->root, SN_ROOT_SIZE) != 0) {
+        return sn_store_exists(&redis->store);
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_redis_create(sn_store *store, const sn_root *root, bool staged) {
+    sn_redis *redis = sn_redis_of(store);
+    SN_TRY(check_forced_module(redis));
+    if (staged) {
+        SN_TRY(discard_spare(redis));
+    }
+    redis->id = root->id;
+    redis->id_known = true;
+    redis->binding = staged ? SN_STAGED : SN_LIVE;
+    sn_root_encode(root, redis->root);
+    /* The marks come first, so that a root with none has lost them. */
+    uint8_t marks[SN_MARKS_SIZE];
+    sn_key key;
+    sn_marks_encode(marks);
+    sn_marks_key(redis, redis->id, &key);
+    SN_TRY(sn_record_write(redis, &key, marks, sizeof marks, false));
+    sn_failure failure = {0};
+    sn_failure_keep(&failure, place_root(redis, redis->binding, false));
+    if (failure.status != SEEN_OK && failure.status != SEEN_ERR_UNAVAILABLE) {
+        (void)sn_key_delete(redis, &key);
+    }
+    return sn_failure_restore(&failure);
+}
+
+seen_status sn_redis_write_anchor(sn_redis *redis) {
+    sn_key key;
+    sn_anchor_key(redis, &key);
+    return sn_record_write(redis, &key, redis->root, SN_ROOT_SIZE, true);
+}
+
+seen_status sn_redis_publish(sn_store *store, bool overwrite) {
+    sn_redis *redis = sn_redis_of(store);
+    sn_marks marks;
+    sn_record old;
+    uint64_t old_id;
+    SN_TRY(sn_redis_read_marks(store, &marks));
+    SN_TRY(read_root(redis, SN_LIVE, &old));
+    if (!holds_root(&old, &old_id)) {
+        SN_TRY(read_anchor(redis, &old));
+    }
+    redis->binding = SN_PUBLISHING;
+    seen_status status = place_root(redis, SN_LIVE, overwrite);
+    if (status == SEEN_ERR_EXISTS) {
+        redis->binding = SN_STAGED;
+    }
+    SN_TRY(status);
+    SN_TRY(sn_redis_write_anchor(redis));
+    if (holds_root(&old, &old_id)) {
+        sn_key spare;
+        sn_root_key(redis, SN_STAGED, &spare);
+        SN_TRY(sn_record_write(redis, &spare, old.bytes, old.size, true));
+    }
+    return discard_spare(redis);
+}
+
+/* Deletes a root or an anchor, unless it is another filter's by now. */
+static seen_status delete_if_ours(sn_redis *redis, sn_record *record) {
+    uint64_t id;
+    SN_TRY(sn_record_read(redis, record));
+    bool others = redis->id_known && holds_root(record, &id) && id != redis->id;
+    return others ? SEEN_OK : sn_key_delete(redis, &record->key);
+}
+
+seen_status sn_redis_destroy(sn_store *store) {
+    sn_redis *redis = sn_redis_of(store);
+    sn_record record;
+    if (redis->binding == SN_PUBLISHING) {
+        return SEEN_OK;
+    }
+    if (!redis->id_known) {
+        SN_TRY(read_anchor(redis, &record));
+        redis->id_known = holds_root(&record, &redis->id);
+    }
+    SN_TRY(redis->id_known ? delete_contents(redis, redis->id) : delete_by_pattern(redis, NULL));
+    if (redis->binding == SN_LIVE) {
+        SN_TRY(discard_spare(redis));
+        sn_anchor_key(redis, &record.key);
+        SN_TRY(delete_if_ours(redis, &record));
+    }
+    sn_root_key(redis, redis->binding, &record.key);
+    return delete_if_ours(redis, &record);
+}
