@@ -1,0 +1,58 @@
+#include "module/call.h"
+
+#include "core/format.h"
+
+const char *sn_module_parse(sn_module_call *call, const uint8_t *request, size_t size) {
+    if (size < SN_WIRE_HASHES_AT || (size - SN_WIRE_HASHES_AT) % SN_WIRE_HASH_SIZE != 0) {
+        return "ERR the request must be 16 bytes, and 16 more for each hash";
+    }
+    size_t count = (size - SN_WIRE_HASHES_AT) / SN_WIRE_HASH_SIZE;
+    if (count > SN_WIRE_MAX_HASHES) {
+        return "ERR too many hashes: the limit is 4096";
+    }
+    call->count = count;
+    call->stamp = sn_get(request, 8);
+    call->quota = sn_get(request + SN_WIRE_QUOTA_AT, 8);
+    for (size_t i = 0; i < count; i++) {
+        call->hashes[i] = sn_wire_get_hash(request + SN_WIRE_HASHES_AT + i * SN_WIRE_HASH_SIZE);
+    }
+    return NULL;
+}
+
+static void write_reply(sn_module_call *call, const uint8_t *shard) {
+    memcpy(call->reply + SN_WIRE_STAMP_AT, shard + SN_STAMP_AT, 8);
+    memcpy(call->reply + SN_WIRE_COUNT_AT, shard + SN_COUNT_AT, 8);
+    sn_put(call->reply + SN_WIRE_ADDED_AT, 4, call->added);
+    uint8_t *bitmap = call->reply + SN_WIRE_BITMAP_AT;
+    memset(bitmap, 0, sn_divide_up(call->count, 8));
+    for (size_t i = 0; i < call->count; i++) {
+        bitmap[i / 8] |= (uint8_t)(call->absent[i] << (7 - i % 8));
+    }
+}
+
+const char *sn_module_apply(sn_module_call *call, uint8_t *shard, size_t size, bool add) {
+    sn_bitmap *bitmap = &call->bitmap;
+    if (!sn_header_decode(shard, size, &bitmap->geometry) ||
+        !sn_stamp_matches(sn_get(shard + SN_STAMP_AT, 8), call->stamp)) {
+        return "NOSHARD the key does not hold that shard";
+    }
+    bitmap->blocks = shard + SN_HEADER_SIZE;
+    bitmap->stride = 0;
+    uint64_t stored = sn_get(shard + SN_COUNT_AT, 8);
+    uint64_t room =
+        add && shard[SN_SEAL_AT] == 0 && stored < call->quota ? call->quota - stored : 0;
+    call->added = call->changed = 0;
+    while (call->added < call->count && call->changed < room) {
+        size_t step = sn_min(call->count - call->added, room - call->changed);
+        call->changed += sn_kernel_run(bitmap, call->hashes + call->added, step, true,
+                                       call->absent + call->added);
+        call->added += step;
+    }
+    sn_kernel_run(bitmap, call->hashes + call->added, call->count - call->added, false,
+                  call->absent + call->added);
+    if (call->changed > 0) {
+        sn_put(shard + SN_COUNT_AT, 8, stored + call->changed);
+    }
+    write_reply(call, shard);
+    return NULL;
+}

@@ -1,0 +1,45 @@
+/* The few parts of the server's module interface that are used here. */
+#ifndef SEEN_MODULE_SERVER_H
+#define SEEN_MODULE_SERVER_H
+
+#include <stddef.h>
+
+typedef struct server_context server_context;
+typedef struct server_string server_string;
+typedef struct server_key server_key;
+
+enum {
+    SERVER_OK = 0,
+    SERVER_FAILED = 1,
+    SERVER_INTERFACE_VERSION = 1,
+    SERVER_READ = 1,
+    SERVER_WRITE = 2,
+    SERVER_STRING_KEY = 1
+};
+
+typedef int server_command(server_context *context, server_string **arguments, int count);
+
+/* The server's name for each function, without its prefix, then its type. */
+#define SERVER_FUNCTIONS(X)                                                                        \
+    X(SetModuleAttribs, void, server_context *, const char *, int, int)                            \
+    X(IsModuleNameBusy, int, const char *)                                                         \
+    X(CreateCommand, int, server_context *, const char *, server_command *, const char *, int,     \
+      int, int)                                                                                    \
+    X(Log, void, server_context *, const char *, const char *, ...)                                \
+    X(WrongArity, int, server_context *)                                                           \
+    X(StringPtrLen, const char *, const server_string *, size_t *)                                 \
+    X(OpenKey, server_key *, server_context *, server_string *, int)                               \
+    X(CloseKey, void, server_key *)                                                                \
+    X(KeyType, int, server_key *)                                                                  \
+    X(ValueLength, size_t, server_key *)                                                           \
+    X(StringDMA, char *, server_key *, size_t *, int)                                              \
+    X(Replicate, int, server_context *, const char *, const char *, ...)                           \
+    X(ReplicateVerbatim, int, server_context *)                                                    \
+    X(ReplyWithError, int, server_context *, const char *)                                         \
+    X(ReplyWithLongLong, int, server_context *, long long)                                         \
+    X(ReplyWithStringBuffer, int, server_context *, const char *, size_t)
+
+__attribute__((visibility("default"))) int RedisModule_OnLoad(server_context *context,
+                                                              server_string **arguments, int count);
+
+#endif
