@@ -186,9 +186,7 @@ exit_status pipeline_run(const settings *given, const line_job *job) {
                        job->records ? "of unknown outcome (recorded or not)" : "left unanswered"),
     };
     exit_status result = run(&self);
-    if (probe_is_running(&self.asker.guesser.probe)) {
-        _exit((int)result); /* it may be mid-call, and exit() would take OpenSSL from under it */
-    }
+    probe_exit_if_running(&self.asker.guesser.probe, (int)result);
     store_close(&self.asker.store);
     source_close(&self.reader.input);
     batch_free(&self.lines);

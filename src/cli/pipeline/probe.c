@@ -1,6 +1,7 @@
 #include "pipeline/probe.h"
 
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 
@@ -43,4 +44,11 @@ void probe_start(probe *self, const char *address, const seen_options *options) 
 bool probe_is_running(probe *self) {
     self->running = self->running && pthread_tryjoin_np(self->thread, NULL) != 0;
     return self->running;
+}
+
+void probe_exit_if_running(probe *self, int status) {
+    if (probe_is_running(self)) {
+        pthread_detach(self->thread);
+        _exit(status); /* exit() would take OpenSSL from under the thread */
+    }
 }

@@ -20,4 +20,7 @@ void probe_start(probe *self, const char *address, const seen_options *options);
 /* False once the store has given any answer, even a refusal. */
 bool probe_is_running(probe *self);
 
+/* Ends the process if the probe still runs, without waiting for its call to time out. */
+void probe_exit_if_running(probe *self, int status);
+
 #endif
