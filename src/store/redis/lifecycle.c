@@ -3,6 +3,8 @@
  * Only the root, the anchor and the spare root have fixed names; every other key carries the
  * filter's id. So a worker that outlives a filter cannot write into its successor, and a copy can
  * be built beside the filter that it will replace. */
+#include <stdlib.h>
+
 #include "store/redis/redis.h"
 
 static seen_status read_root(sn_redis *redis, sn_binding binding, sn_record *record) {
@@ -119,15 +121,39 @@ static seen_status discard_spare(sn_redis *redis) {
 }
 
 /* Reading the root back also settles a write whose reply was lost. */
-static seen_status place_root(sn_redis *redis, sn_binding binding, bool replace) {
+static seen_status confirm_root(sn_redis *redis, sn_binding binding) {
     sn_record stored;
-    sn_root_key(redis, binding, &stored.key);
-    SN_TRY(sn_record_write(redis, &stored.key, redis->root, SN_ROOT_SIZE, replace));
-    SN_TRY(sn_record_read(redis, &stored));
+    SN_TRY(read_root(redis, binding, &stored));
     if (stored.size != SN_ROOT_SIZE || memcmp(stored.bytes, redis->root, SN_ROOT_SIZE) != 0) {
         return sn_store_exists(&redis->store);
     }
     return SEEN_OK;
+}
+
+static seen_status place_root(sn_redis *redis, sn_binding binding, bool replace) {
+    sn_key key;
+    sn_root_key(redis, binding, &key);
+    SN_TRY(sn_record_write(redis, &key, redis->root, SN_ROOT_SIZE, replace));
+    return confirm_root(redis, binding);
+}
+
+/* The marks come no later than the root, so that a root with none has lost them. */
+static seen_status place_root_and_marks(sn_redis *redis, const sn_key *marks_key) {
+    uint8_t marks[SN_MARKS_SIZE];
+    sn_marks_encode(marks);
+    if (redis->store.address->proxy) {
+        SN_TRY(sn_record_write(redis, marks_key, marks, sizeof marks, false));
+        return place_root(redis, redis->binding, false);
+    }
+    sn_key key;
+    sn_root_key(redis, redis->binding, &key);
+    sn_reply *reply;
+    SN_TRY(sn_client_call(redis->client, (sn_job){.slot = key.slot, .durable = true}, &reply,
+                          "MSETNX %s %b %s %b", key.text, redis->root, sizeof redis->root,
+                          marks_key->text, marks, sizeof marks));
+    seen_status status = sn_reply_expect(reply, SN_INTEGER);
+    free(reply);
+    return status == SEEN_OK ? confirm_root(redis, redis->binding) : status;
 }
 
 seen_status sn_redis_create(sn_store *store, const sn_root *root, bool staged) {
@@ -140,14 +166,10 @@ seen_status sn_redis_create(sn_store *store, const sn_root *root, bool staged) {
     redis->id_known = true;
     redis->binding = staged ? SN_STAGED : SN_LIVE;
     sn_root_encode(root, redis->root);
-    /* The marks come first, so that a root with none has lost them. */
-    uint8_t marks[SN_MARKS_SIZE];
     sn_key key;
-    sn_marks_encode(marks);
     sn_marks_key(redis, redis->id, &key);
-    SN_TRY(sn_record_write(redis, &key, marks, sizeof marks, false));
     sn_failure failure = {0};
-    sn_failure_keep(&failure, place_root(redis, redis->binding, false));
+    sn_failure_keep(&failure, place_root_and_marks(redis, &key));
     if (failure.status != SEEN_OK && failure.status != SEEN_ERR_UNAVAILABLE) {
         (void)sn_key_delete(redis, &key);
     }
