@@ -83,16 +83,15 @@ def test_a_lost_reply_is_never_taken_for_seen(seen, proxy, name, command):
     seen("check", "-v", address, input=lines, status=1)
 
 
-def test_fail_delivers_what_was_answered(seen, fleet):
-    cluster = fleet.cluster()
-    seen("create", cluster.url(), "--capacity", "10M")
-    child = worker(seen, cluster.url())
-    cluster.nodes[2].kill()
+def test_fail_delivers_what_was_answered(seen, proxy, name):
+    address = proxy.url(name, "path=plain")
+    seen("create", address, *EXACT)
     lines = hashes(500)
-    send(child, *lines)
-    status, printed, error = finish(child)
+    proxy.cut("before", on="BITFIELD", skip=20, stay_down=True)
+    result = seen("dedup", address, "--timeout", "1s", input=lines, status=4)
+    printed, error = result.lines, result.err
     stranded = saved(error)
-    assert status == 4 and printed and stranded
+    assert printed and stranded
     assert printed == [line for line in lines if line not in stranded]
 
 
