@@ -16,6 +16,18 @@ def anchor(name):
     return f"seen:{name}:anchor"
 
 
+def marks(name, filter_id):
+    return f"{parameters(name)}:{filter_id:016x}:marks"
+
+
+def layer(name, filter_id, number):
+    return f"{parameters(name)}:{filter_id:016x}:layer:{number}"
+
+
+def shard(name, filter_id, layer_number, number, tag):
+    return f"seen:{name}:{filter_id:016x}:{layer_number}:{number}{{{tag}}}"
+
+
 def every(place, name):
     """All the filter's keys."""
     ours = re.compile(r"seen:\{?%s\}?(:|$)" % re.escape(name))
@@ -26,8 +38,8 @@ def every(place, name):
 
 def shards(place, name):
     """The keys of the shards, by layer and then by number."""
-    shard = re.compile(r"seen:%s:\w+:(\d+):(\d+)\{.*\}" % re.escape(name))
-    matches = filter(None, map(shard.fullmatch, every(place, name)))
+    form = re.compile(r"seen:%s:\w+:(\d+):(\d+)\{.*\}" % re.escape(name))
+    matches = filter(None, map(form.fullmatch, every(place, name)))
     return [match[0] for match in
             sorted(matches, key=lambda m: (int(m[1]), int(m[2])))]
 
