@@ -7,6 +7,7 @@ from support.library import (NEW, OLD, SHORT_MS, UNKNOWN, Handle, Status,
                              assert_works, fails, items)
 from support.load import Load
 from support.process import wait_until
+from support.proxy import ALWAYS
 from support.servers import HOST, free_port
 
 BATCH = items(100)
@@ -28,13 +29,20 @@ def test_an_acknowledged_add_is_on_the_replica(pair):
     assert reader.check(BATCH) == OLD * 100
 
 
-def test_an_add_that_no_replica_took_is_unknown(pair):
+def test_a_write_that_no_replica_took_is_unknown(fleet, pair):
     master, replica = pair
-    worker = Handle().open(master.url(), wait_replicas=1, timeout_ms=SHORT_MS)
-    replica.freeze()
+    proxy = fleet.proxy(master)
+    worker = Handle().open(proxy.url(), wait_replicas=1, timeout_ms=1000)
+
+    def freeze_once_the_reads_are_confirmed(reply):
+        if reply == b":1\r\n":
+            replica.freeze()
+        return reply
+    proxy.corrupt(freeze_once_the_reads_are_confirmed, on="WAIT", times=ALWAYS)
     with fails(Status.UNAVAILABLE, naming="replica") as caught:
         worker.add(BATCH)
     assert caught.value.answers == UNKNOWN * 100
+    proxy.heal()
     replica.thaw()
     master.wait_for_replicas()
     assert_works(worker)

@@ -107,7 +107,7 @@ def test_a_password_changed_under_a_worker(worker, own):
     lambda own: own.restart(keep_data=False)], ids=["FLUSHALL", "restart"])
 def test_an_emptied_server_is_loud(worker, own, lose):
     lose(own)
-    assert_loud(worker, KNOWN, Status.LOST, naming="shard|gone")
+    assert_loud(worker, KNOWN, Status.LOST, naming="flushed")
     with fails(Status.NOT_FOUND):
         Handle().open(own.url())
     assert own.call("DBSIZE") == 0

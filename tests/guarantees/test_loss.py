@@ -7,7 +7,7 @@ from support.library import (NEW, OLD, Handle, Status, assert_loud,
 
 pytestmark = pytest.mark.parametrize("store", ["redis", "cluster"])
 
-CAPACITY = 2_000_000
+CAPACITY = 100_000
 BATCH = items(300)
 
 

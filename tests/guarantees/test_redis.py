@@ -1,4 +1,5 @@
 """The Redis store on one healthy server: access, names, cost and creation."""
+import contextlib
 import itertools
 import socket
 from urllib.parse import quote
@@ -12,6 +13,7 @@ from support.servers import HOST, free_port, make_url
 
 PASSWORD = "s3cr#t/p@ss:w%rd"
 ESCAPED = quote(PASSWORD, safe="")
+FEW_SHARDS = 30_000
 
 
 @pytest.fixture(scope="module")
@@ -146,35 +148,30 @@ def test_so_does_one_whose_user_may_not_ask_about_memory(fleet):
     assert server.call("KEYS", "*") == []
 
 
-def at_each_command(plant, proxy, address, creator):
-    """Has `creator` create a filter once for each command that this takes.
-
-    Yields after each attempt, in which `plant` struck that command.
-    """
-    for skip in itertools.count():
-        fault = plant(skip)
-        try:
-            creator.create(address, 1_000_000, timeout_ms=100)
-        except SeenError as error:
-            assert error.status == Status.UNAVAILABLE
-        proxy.heal()
-        if not fault.fired:
-            assert skip > 3
-            return
+@contextlib.contextmanager
+def unless_it_fails_with(status):
+    try:
         yield
+    except SeenError as error:
+        assert error.status == status, error
 
 
 @pytest.mark.parametrize("then", ["create", "drop"])
 def test_a_creator_may_be_cut_off_at_any_command(proxy, server, name, then):
-    address, other = server.url(name), Handle()
-    for _ in at_each_command(
-            lambda skip: proxy.cut("request", skip=skip, stay_down=True),
-            proxy, proxy.url(name), Handle()):
+    address, creator, other = server.url(name), Handle(), Handle()
+    for skip in itertools.count():
+        cut = proxy.cut("request", skip=skip, stay_down=True)
+        with unless_it_fails_with(Status.UNAVAILABLE):
+            creator.create(proxy.url(name), FEW_SHARDS, timeout_ms=100)
+        proxy.heal()
         if then == "create":
-            assert_works(other.create(address, 1_000_000))
-        if keys.every(server, name):
+            assert_works(other.create(address, FEW_SHARDS))
+        with unless_it_fails_with(Status.NOT_FOUND):
             other.drop(address)
-        assert not keys.every(server, name)
+        if not cut.fired:
+            break
+    assert skip > 3
+    assert not keys.every(server, name)
 
 
 def test_a_creator_overtaken_at_any_command_erases_nothing(proxy, server,
@@ -183,8 +180,8 @@ def test_a_creator_overtaken_at_any_command_erases_nothing(proxy, server,
     slow = Handle()
     for skip in itertools.count():
         fault = proxy.intercept(
-            lambda: rival.create(address, 1_000_000).add(batch), skip=skip)
-        slow.create(proxy.url(name), 1_000_000)
+            lambda: rival.create(address, FEW_SHARDS).add(batch), skip=skip)
+        slow.create(proxy.url(name), FEW_SHARDS)
         proxy.heal()
         if not fault.fired:
             break

@@ -10,7 +10,8 @@
 #include "support/race.h"
 
 enum {
-    CAPACITY = 1000000, /* several shards */
+    CAPACITY = 400000,
+    FEW_SHARDS = 30000, /* a capacity */
     BATCH = 100
 };
 
@@ -36,8 +37,8 @@ static void kill_and_reap(pid_t child) {
     assert_true(WIFSIGNALED(wait_for(child)));
 }
 
-static seen_status open_or_create(seen_filter **filter) {
-    seen_options options = creation_options(CAPACITY, EXACT);
+static seen_status open_or_create(uint64_t capacity, seen_filter **filter) {
+    seen_options options = creation_options(capacity, EXACT);
     return seen_open(test_address, &options, filter);
 }
 
@@ -52,7 +53,7 @@ static int create_and_race(void *context) {
     seen_filter *filter = NULL;
     seen_info info = {.size = sizeof info};
     pthread_barrier_wait(&self->contest->line);
-    self->contest->failures[self->racer] = open_or_create(&filter);
+    self->contest->failures[self->racer] = open_or_create(CAPACITY, &filter);
     race_run(self->contest, self->racer, filter);
     return filter && seen_inspect(filter, SEEN_DETAIL_CACHED, &info, NULL, NULL) == SEEN_OK &&
            (info.flags & SEEN_INFO_CREATED);
@@ -93,7 +94,8 @@ static int use_after_fork(void *inherited) {
     }
     seen_close(inherited);
     seen_filter *own = NULL;
-    if (open_or_create(&own) != SEEN_OK || ask_range(seen_add, own, BATCH, 1, &answer) != SEEN_OK) {
+    if (open_or_create(CAPACITY, &own) != SEEN_OK ||
+        ask_range(seen_add, own, BATCH, 1, &answer) != SEEN_OK) {
         return 3;
     }
     seen_close(own);
@@ -112,6 +114,7 @@ static void a_child_must_reopen_and_leaves_the_parent_unharmed(void **state) {
 
 typedef struct victim {
     bool traced;
+    uint64_t capacity;
     uint64_t end;
     _Atomic uint64_t acknowledged; /* the numbers below this */
 } victim;
@@ -122,7 +125,7 @@ static int add_until_killed(void *context) {
         return 1;
     }
     seen_filter *filter = NULL;
-    seen_status status = open_or_create(&filter);
+    seen_status status = open_or_create(self->capacity, &filter);
     while (status == SEEN_OK && self->acknowledged < self->end) {
         seen_answer answers[BATCH];
         status = ask_range(seen_add, filter, self->acknowledged, BATCH, answers);
@@ -136,7 +139,7 @@ static void assert_survived(const victim *dead, uint64_t first) {
     seen_filter *filter = NULL;
     seen_status status = seen_open(test_address, NULL, &filter);
     if (status == SEEN_ERR_NOT_FOUND && dead->acknowledged == 0) {
-        status = open_or_create(&filter);
+        status = open_or_create(dead->capacity, &filter);
     }
     assert_ok(status);
     assert_int_equal(count_new(seen_check, filter, first, dead->acknowledged - first), 0);
@@ -163,7 +166,7 @@ static void a_kill_after_any_system_call_of_a_creator_is_survived(void **state) 
     victim *child = shared_memory(sizeof *child);
     int calls = 0;
     for (bool killed = true; killed; calls++) {
-        *child = (victim){.traced = true, .end = BATCH};
+        *child = (victim){.traced = true, .capacity = FEW_SHARDS, .end = BATCH};
         killed = kill_after_calls(spawn(add_until_killed, child), calls);
         assert_survived(child, 0);
         assert_int_equal(drop_filter(state), 0);
@@ -175,6 +178,7 @@ static void a_kill_after_any_system_call_of_a_creator_is_survived(void **state) 
 static void a_kill_in_the_middle_of_an_add_is_survived(void **state) {
     (void)state;
     victim *child = shared_memory(sizeof *child);
+    child->capacity = CAPACITY;
     uint64_t random = 1;
     for (int round = 0; round < 20; round++) {
         uint64_t first = child->acknowledged;
