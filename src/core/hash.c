@@ -1,5 +1,7 @@
 #include "core/hash.h"
 
+#include <string.h>
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -13,32 +15,51 @@ static sn_hash split(XXH128_hash_t hash) {
     return (sn_hash){.place = hash.high64, .bits = hash.low64};
 }
 
-static bool hash_infohash(const seen_item *item, sn_hash *hash) {
-    uint8_t parsed[SN_INFOHASH_SIZE];
-    const void *key = item->data;
-    if (item->size != SN_INFOHASH_SIZE) {
-        if (sn_infohash_parse(item->data, item->size, parsed) != NULL) {
-            return false;
-        }
-        key = parsed;
+static bool read_infohash(const seen_item *item, uint8_t key[SN_INFOHASH_SIZE]) {
+    if (item->data != NULL && item->size == SN_INFOHASH_SIZE) {
+        memcpy(key, item->data, SN_INFOHASH_SIZE);
+        return true;
     }
-    *hash = split(XXH3_128bits(key, SN_INFOHASH_SIZE));
-    return true;
+    return item->data != NULL && sn_infohash_parse(item->data, item->size, key) == NULL;
+}
+
+/* Parses a run of items and then hashes it: reading bytes just written would stall on each. */
+__attribute__((flatten)) static size_t hash_infohashes(const seen_item *items, size_t count,
+                                                       sn_hash *hashes, uint32_t *origins,
+                                                       seen_answer *answers) {
+    enum {
+        RUN = 64
+    };
+    size_t valid = 0;
+    for (size_t i = 0; i < count;) {
+        uint8_t keys[RUN][SN_INFOHASH_SIZE];
+        size_t parsed = 0;
+        for (; i < count && parsed < RUN; i++) {
+            bool ok = read_infohash(&items[i], keys[parsed]);
+            answers[i] = ok ? SEEN_SKIPPED : SEEN_INVALID;
+            origins[valid + parsed] = (uint32_t)i;
+            parsed += ok;
+        }
+        for (size_t key = 0; key < parsed; key++) {
+            hashes[valid++] = split(XXH3_128bits(keys[key], SN_INFOHASH_SIZE));
+        }
+    }
+    return valid;
 }
 
 size_t sn_hash_items(seen_type type, const seen_item *items, size_t count, sn_hash *hashes,
                      uint32_t *origins, seen_answer *answers) {
+    if (type == SEEN_TYPE_INFOHASH) {
+        return hash_infohashes(items, count, hashes, origins, answers);
+    }
     size_t valid = 0;
     for (size_t i = 0; i < count; i++) {
-        bool ok = items[i].data != NULL || (items[i].size == 0 && type == SEEN_TYPE_TEXT);
-        if (ok && type == SEEN_TYPE_INFOHASH) {
-            ok = hash_infohash(&items[i], &hashes[valid]);
-        } else if (ok) {
-            hashes[valid] = split(XXH3_128bits(items[i].data ? items[i].data : "", items[i].size));
+        const void *data = items[i].size == 0 ? "" : items[i].data;
+        answers[i] = data != NULL ? SEEN_SKIPPED : SEEN_INVALID;
+        if (data != NULL) {
+            origins[valid] = (uint32_t)i;
+            hashes[valid++] = split(XXH3_128bits(data, items[i].size));
         }
-        answers[i] = ok ? SEEN_SKIPPED : SEEN_INVALID;
-        origins[valid] = (uint32_t)i;
-        valid += ok;
     }
     return valid;
 }
