@@ -36,7 +36,7 @@ static void print_option(const option_spec *spec) {
     const char *value = spec->value->placeholder;
     phrase letter = spec->letter != 0 ? phrase_of("-%c,", spec->letter) : phrase_of(" ");
     phrase name = phrase_of("--%s %s", spec->name, value != NULL ? value : "");
-    printf("  %-3s %-21s %s\n", letter.text, name.text, spec->help);
+    printf("  %-3s %-22s %s\n", letter.text, name.text, spec->help);
 }
 
 static void print_command_help(const command *chosen) {

@@ -18,6 +18,23 @@ enum {
     OPTIONS_CONNECT = 1 << 9,
     OPTIONS_REPLICAS = 1 << 10,
     OPTIONS_REPAIR = 1 << 11,
+    OPTIONS_GUESS = 1 << 12,
+    OPTIONS_INPUT = 1 << 13,
+    OPTIONS_FALLBACK = 1 << 14,
+    OPTIONS_IMPORT = 1 << 15,
+    OPTIONS_COPY = 1 << 16,
+    OPTIONS_MERGE = 1 << 17,
+    OPTIONS_OWNER = 1 << 18,
+    OPTIONS_LEASE = 1 << 19,
+    OPTIONS_COOLDOWN = 1 << 20,
+    OPTIONS_RUN = 1 << 21,
+    OPTIONS_SERVE = 1 << 22,
+};
+
+enum {
+    /* What every command that reads lines takes; and what one takes that asks if they are new. */
+    OPTIONS_FOR_READING = OPTIONS_INPUT | OPTIONS_CONNECT | OPTIONS_LINES | OPTIONS_QUIET,
+    OPTIONS_FOR_ASKING = OPTIONS_FOR_READING | OPTIONS_PARAMETERS | OPTIONS_GUESS | OPTIONS_FALLBACK
 };
 
 enum {
@@ -32,8 +49,8 @@ typedef struct value_kind {
 
 typedef struct option_spec {
     const char *name;
-    char letter; /* or 0 */
-    unsigned group;
+    char letter;    /* or 0 */
+    unsigned group; /* one or more */
     const value_kind *value;
     size_t offset; /* of its target in `settings` */
     const char *help;

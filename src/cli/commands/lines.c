@@ -3,10 +3,6 @@
 #include "commands/commands.h"
 #include "pipeline/pipeline.h"
 
-enum {
-    LINE_OPTIONS = OPTIONS_PARAMETERS | OPTIONS_CONNECT | OPTIONS_LINES | OPTIONS_QUIET
-};
-
 static seen_status add_batch(void *context, seen_filter *filter, const seen_item *items,
                              size_t count, seen_answer *answers) {
     (void)context;
@@ -40,7 +36,7 @@ const command dedup_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
-    .option_groups = LINE_OPTIONS | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_BULK,
+    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_BULK,
     .run = run_dedup,
     .summary = "print the lines never seen before, and record them",
     .description =
@@ -58,7 +54,7 @@ const command add_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
-    .option_groups = LINE_OPTIONS | OPTIONS_CREATE | OPTIONS_REPLICAS,
+    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_IMPORT,
     .run = run_add,
     .summary = "record lines, and print nothing",
     .description = "Records lines, and prints nothing. With no FILE, or for -, reads standard\n"
@@ -72,7 +68,7 @@ const command check_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
-    .option_groups = LINE_OPTIONS | OPTIONS_ABSENT,
+    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_ABSENT,
     .run = run_check,
     .summary = "print the lines already seen, and record nothing",
     .description = "Prints the lines already seen, and records nothing. With no FILE, or for -,\n"

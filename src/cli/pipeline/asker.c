@@ -69,7 +69,7 @@ static seen_status ask_first(asker *self, batch *lines) {
 
 /* After a lost reply, "old" may be our own add. That matters only if new lines are printed. */
 static seen_answer combine(const line_job *job, seen_answer before, seen_answer now) {
-    if (before == SEEN_UNKNOWN && now == SEEN_OLD && job_prints_once(job)) {
+    if (before == SEEN_UNKNOWN && now == SEEN_OLD && job_prints_once(job) && !job->leases) {
         return IN_DOUBT;
     }
     return now == SEEN_SKIPPED ? before : now;

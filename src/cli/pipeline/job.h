@@ -3,14 +3,18 @@
 #define SEEN_CLI_PIPELINE_JOB_H
 
 #include "pipeline/batch.h"
+#include "pipeline/progress.h"
 
 typedef struct line_job {
     seen_status (*ask)(void *context, seen_filter *filter, const seen_item *items, size_t count,
                        seen_answer *answers);
     void *context;
-    bool records;      /* asking changes the filter */
+    bool records; /* asking changes the filter */
+    bool leases;  /* it changes only leases, and records no item */
+    bool never_creates;
     answer_set prints; /* lines with these answers go to standard output */
     answer_set seeks;  /* if set, the status is 1 unless some line has one of these answers */
+    tally_fn sum_up;   /* NULL counts the new lines and the seen */
 } line_job;
 
 /* Whether a line that is printed could not be had by asking again. */

@@ -43,8 +43,8 @@ static void say_where_it_stopped(const pipeline *self) {
     const source *input = &self->reader.input;
     bool more = self->reader.end > self->reader.start || source_unread(input) > 0;
     if (self->job->records && input->regular && more && self->reader.next.file != NULL) {
-        say("stopped before %s:%" PRIu64 "; the input from there on is not recorded",
-            self->reader.next.file, self->reader.next.line);
+        say("stopped before %s:%" PRIu64 "; the input from there on is %s", self->reader.next.file,
+            self->reader.next.line, self->job->leases ? "untouched" : "not recorded");
     }
 }
 
@@ -66,7 +66,7 @@ static void wind_up(pipeline *self) {
     }
     rejects_report(&self->rejects);
     guesser_report(&self->asker.guesser, self->settings->on_error);
-    progress_finish(&self->progress, self->rejects.count);
+    progress_finish(&self->progress, self->job->sum_up, self->rejects.count);
 }
 
 /* The main thread is still inside the library, so the answers are not ours to read. */
@@ -169,21 +169,32 @@ static exit_status run(pipeline *self) {
     return outcome(self);
 }
 
-exit_status pipeline_run(const settings *given, const line_job *job) {
+static store store_for_job(const settings *given, const line_job *job) {
     const char *address = given->operands[0];
+    if (job->records && !job->never_creates) {
+        return store_for_worker(given, address);
+    }
+    return store_at(given, address, job->records ? 0 : SEEN_READ_ONLY);
+}
+
+static const char *meaning_of_unanswered(const line_job *job) {
+    return job->records && !job->leases ? "of unknown outcome (recorded or not)"
+                                        : "left unanswered";
+}
+
+exit_status pipeline_run(const settings *given, const line_job *job) {
     pipeline self = {
         .settings = given,
         .job = job,
         .reader = {.rejects = &self.rejects, .line_end = given->line_end},
-        .asker = {.store = job->records ? store_for_worker(given, address)
-                                        : store_at(given, address, SEEN_READ_ONLY),
+        .asker = {.store = store_for_job(given, job),
                   .job = job,
                   .abandon = abandon_batch,
                   .context = &self},
-        .undelivered = rescue_for(given, "undelivered", "recorded as new but not delivered"),
-        .unanswered =
-            rescue_for(given, "unanswered",
-                       job->records ? "of unknown outcome (recorded or not)" : "left unanswered"),
+        .undelivered = rescue_for(given, "undelivered",
+                                  job->leases ? "claimed but not delivered"
+                                              : "recorded as new but not delivered"),
+        .unanswered = rescue_for(given, "unanswered", meaning_of_unanswered(job)),
     };
     exit_status result = run(&self);
     probe_exit_if_running(&self.asker.guesser.probe, (int)result);

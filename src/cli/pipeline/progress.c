@@ -13,13 +13,21 @@ enum {
     REDRAW_MS = 200
 };
 
+static uint64_t total_of(const tally *answers) {
+    return answers->fresh + answers->old + answers->busy + answers->yours;
+}
+
+static bool can_draw(const settings *given) {
+    const char *terminal = getenv("TERM");
+    return !given->quiet && isatty(STDERR_FILENO) &&
+           (terminal == NULL || strcmp(terminal, "dumb") != 0);
+}
+
 progress progress_start(const settings *given, bool prints) {
     bool watched = !given->quiet && isatty(STDERR_FILENO);
-    const char *terminal = getenv("TERM");
     bool typed = given->operand_count == 1 && isatty(STDIN_FILENO);
     /* A line that redraws itself would garble data on the same screen. */
-    bool draws = watched && !typed && !(prints && isatty(STDOUT_FILENO)) &&
-                 (terminal == NULL || strcmp(terminal, "dumb") != 0);
+    bool draws = can_draw(given) && !typed && !(prints && isatty(STDOUT_FILENO));
     uint64_t now = clock_ms();
     return (progress){.began_ms = now,
                       .next_draw_ms = draws ? now + FIRST_DRAW_MS : UINT64_MAX,
@@ -34,35 +42,50 @@ answer_set progress_count(progress *self, const batch *lines) {
         fresh += answers[i] == SEEN_NEW;
         old += answers[i] == SEEN_OLD;
     }
-    self->fresh += fresh;
-    self->old += old;
+    self->answers.fresh += fresh;
+    self->answers.old += old;
 
     answer_set present =
         (fresh > 0 ? ANSWER_BIT(SEEN_NEW) : 0) | (old > 0 ? ANSWER_BIT(SEEN_OLD) : 0);
     for (size_t i = 0; fresh + old < lines->count && i < lines->count; i++) {
         present |= ANSWER_BIT(answers[i]);
+        self->answers.busy += answers[i] == SEEN_BUSY;
+        self->answers.yours += answers[i] == SEEN_YOURS;
     }
     return present;
 }
 
-void progress_draw(progress *self, const source *input) {
+bool progress_is_due(progress *self) {
     uint64_t now = clock_ms();
     if (now < self->next_draw_ms) {
-        return;
+        return false;
     }
     self->next_draw_ms = now + REDRAW_MS;
-    uint64_t total = self->fresh + self->old;
+    return true;
+}
+
+void progress_draw(progress *self, const source *input) {
+    if (!progress_is_due(self)) {
+        return;
+    }
+    uint64_t total = total_of(&self->answers);
     phrase share = {{0}};
     if (input->regular && input->size > 0) {
         share = phrase_of("%u%%, ", (unsigned)MIN(100, 100 * input->done / input->size));
     }
     say_in_passing(phrase_of("seen: %s%s, %s new, %s lines/s", share.text,
-                             format_counted(total, "line").text, format_count(self->fresh).text,
-                             format_count(total * 1000 / (now - self->began_ms)).text)
+                             format_counted(total, "line").text,
+                             format_count(self->answers.fresh).text,
+                             format_count(total * 1000 / (clock_ms() - self->began_ms)).text)
                        .text);
 }
 
-void progress_finish(const progress *self, uint64_t rejected) {
+static phrase sum_up_sightings(const tally *answers) {
+    return phrase_of("%s new, %s seen before", format_count(answers->fresh).text,
+                     format_count(answers->old).text);
+}
+
+void progress_finish(const progress *self, tally_fn sum_up, uint64_t rejected) {
     if (!self->sums_up) {
         return;
     }
@@ -70,8 +93,7 @@ void progress_finish(const progress *self, uint64_t rejected) {
     if (rejected > 0) {
         bad = phrase_of(", %s rejected", format_count(rejected).text);
     }
-    say("%s in %.1f s: %s new, %s seen before%s",
-        format_counted(self->fresh + self->old + rejected, "line").text,
-        (double)(clock_ms() - self->began_ms) / 1000, format_count(self->fresh).text,
-        format_count(self->old).text, bad.text);
+    say("%s in %.1f s: %s%s", format_counted(total_of(&self->answers) + rejected, "line").text,
+        (double)(clock_ms() - self->began_ms) / 1000,
+        (sum_up != NULL ? sum_up : sum_up_sightings)(&self->answers).text, bad.text);
 }

@@ -6,9 +6,18 @@
 #include "pipeline/batch.h"
 #include "pipeline/source.h"
 
-typedef struct progress {
+typedef struct tally {
     uint64_t fresh;
     uint64_t old;
+    uint64_t busy;
+    uint64_t yours;
+} tally;
+
+/* Words a tally for the summary. */
+typedef phrase (*tally_fn)(const tally *answers);
+
+typedef struct progress {
+    tally answers;
     uint64_t began_ms;
     uint64_t next_draw_ms; /* UINT64_MAX for never */
     bool sums_up;
@@ -19,7 +28,10 @@ progress progress_start(const settings *given, bool prints);
 /* Counts a batch, and returns the set of its answers. */
 answer_set progress_count(progress *self, const batch *lines);
 
+/* Whether to draw now, for a caller with a line of its own. */
+bool progress_is_due(progress *self);
+
 void progress_draw(progress *self, const source *input);
-void progress_finish(const progress *self, uint64_t rejected);
+void progress_finish(const progress *self, tally_fn sum_up, uint64_t rejected);
 
 #endif

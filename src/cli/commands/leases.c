@@ -1,0 +1,101 @@
+/* claim and release: leases, for workers that do the rest of the loop themselves. */
+#include "args/options.h"
+#include "base/units.h"
+#include "commands/commands.h"
+#include "pipeline/pipeline.h"
+
+typedef struct lease_terms {
+    const char *owner;
+    uint64_t duration_ms;
+    uint64_t refused; /* lines that were not the owner's to release */
+} lease_terms;
+
+static seen_status claim_batch(void *context, seen_filter *filter, const seen_item *items,
+                               size_t count, seen_answer *answers) {
+    const lease_terms *terms = context;
+    return seen_claim(filter, items, count, terms->owner, terms->duration_ms, answers);
+}
+
+static seen_status release_batch(void *context, seen_filter *filter, const seen_item *items,
+                                 size_t count, seen_answer *answers) {
+    lease_terms *terms = context;
+    seen_status status =
+        seen_release(filter, items, count, terms->owner, terms->duration_ms, answers);
+    for (size_t i = 0; i < count; i++) {
+        terms->refused += answers[i] == SEEN_BUSY;
+    }
+    return status;
+}
+
+static phrase sum_up_claims(const tally *answers) {
+    return phrase_of("%s claimed, %s seen before, %s held already",
+                     format_count(answers->fresh).text, format_count(answers->old).text,
+                     format_count(answers->busy + answers->yours).text);
+}
+
+static phrase sum_up_releases(const tally *answers) {
+    return phrase_of("%s released, %s not held", format_count(answers->yours).text,
+                     format_count(answers->busy).text);
+}
+
+static exit_status run_claim(const settings *given) {
+    lease_terms terms = {.owner = given->owner, .duration_ms = given->lease_ms};
+    line_job job = {.ask = claim_batch,
+                    .context = &terms,
+                    .records = true,
+                    .leases = true,
+                    .prints = ANSWER_BIT(SEEN_NEW),
+                    .sum_up = sum_up_claims};
+    return pipeline_run(given, &job);
+}
+
+static exit_status run_release(const settings *given) {
+    if (given->owner == NULL) {
+        say("release needs the --owner that was given to claim");
+        return EXIT_USAGE;
+    }
+    lease_terms terms = {.owner = given->owner, .duration_ms = given->cooldown_ms};
+    line_job job = {.ask = release_batch,
+                    .context = &terms,
+                    .records = true,
+                    .leases = true,
+                    .never_creates = true,
+                    .sum_up = sum_up_releases};
+    exit_status result = pipeline_run(given, &job);
+    if (terms.refused > 0 && !given->quiet) {
+        say("left %s that '%s' does not hold", format_counted(terms.refused, "line").text,
+            given->owner);
+    }
+    return result;
+}
+
+const command claim_command = {
+    .name = "claim",
+    .operands = "ADDRESS [FILE...]",
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .option_groups =
+        OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_OWNER | OPTIONS_LEASE,
+    .run = run_claim,
+    .summary = "lease the unseen lines that no one holds, and print them",
+    .description = "Leases the unseen lines that no one else holds, and prints them. Confirm each\n"
+                   "with 'seen add', or hand it back with 'seen release'; a lease that runs out\n"
+                   "frees its line. A later claim by the same --owner extends, and prints again.\n",
+    .examples =
+        "  seen claim crawl.seen urls.txt | fetch-and-print-successes | seen add crawl.seen\n"
+        "  seen claim 'redis://host#crawl' --owner \"$HOSTNAME\" --lease 10m heard.txt\n",
+};
+
+const command release_command = {
+    .name = "release",
+    .operands = "ADDRESS [FILE...]",
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .option_groups = OPTIONS_FOR_READING | OPTIONS_OWNER | OPTIONS_COOLDOWN,
+    .run = run_release,
+    .summary = "hand claimed lines back",
+    .description = "Hands back the lines that --owner holds, at once or after --cooldown. Lines\n"
+                   "that it does not hold are left as they are.\n",
+    .examples = "  seen release crawl.seen --owner \"$HOSTNAME\" unfinished.txt\n"
+                "  seen release 'redis://host#crawl' --owner w1 --cooldown 1h failed.txt\n",
+};

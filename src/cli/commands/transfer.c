@@ -1,0 +1,150 @@
+/* copy and merge: whole filters, from one store to another. */
+#include "args/options.h"
+#include "base/clock.h"
+#include "base/signals.h"
+#include "base/store.h"
+#include "base/units.h"
+#include "commands/commands.h"
+#include "pipeline/progress.h"
+
+typedef struct transfer {
+    const settings *settings;
+    const char *if_stopped; /* what an early end leaves behind */
+    progress progress;
+} transfer;
+
+static int note_progress(void *context, uint64_t done, uint64_t total) {
+    transfer *self = context;
+    if (total > 0 && progress_is_due(&self->progress)) {
+        say_in_passing(phrase_of("seen: %u%%, %s of %s", (unsigned)(100 * done / total),
+                                 format_size(done).text, format_size(total).text)
+                           .text);
+    }
+    return signals_stop();
+}
+
+static void say_stopped(void *context) {
+    const transfer *self = context;
+    say("stopped; %s", self->if_stopped);
+}
+
+/* The first signal cancels through note_progress, so that the library can tidy up. */
+static bool begin(transfer *self) {
+    if (!signals_watch()) {
+        return false;
+    }
+    signals_enter_call(say_stopped, self, UINT64_MAX);
+    self->progress = progress_start(self->settings, false);
+    return true;
+}
+
+static exit_status finish(transfer *self, seen_status status, const char *deed, const char *to) {
+    signals_leave_call();
+    if (status == SEEN_ERR_CANCELLED) {
+        say_stopped(self);
+        signals_die(signals_stop());
+    }
+    if (status != SEEN_OK) {
+        return say_failure(status);
+    }
+    if (self->progress.sums_up) {
+        say("%s %s in %.1f s", deed, shown(to).text,
+            (double)(clock_ms() - self->progress.began_ms) / 1000);
+    }
+    return EXIT_DONE;
+}
+
+static exit_status copy_from(const store *origin) {
+    const settings *given = origin->settings;
+    const char *to = given->operands[1];
+    transfer self = {.settings = given, .if_stopped = "no copy was made"};
+    if (!begin(&self)) {
+        return EXIT_FAILED;
+    }
+    seen_status status =
+        seen_copy(origin->filter, to, &given->filter, given->overwrite, note_progress, &self);
+    exit_status result = finish(&self, status, "copied to", to);
+    if (status == SEEN_ERR_EXISTS && !given->overwrite) {
+        say("to replace a filter, add --overwrite");
+    }
+    return result;
+}
+
+static exit_status merge_stores(const store *origin, store *target) {
+    const settings *given = origin->settings;
+    transfer self = {.settings = given,
+                     .if_stopped = "some items may be merged, and merging again is safe"};
+    if (!begin(&self)) {
+        return EXIT_FAILED;
+    }
+    seen_status status =
+        seen_merge(origin->filter, target->filter, given->force, note_progress, &self);
+    exit_status result = finish(&self, status, "merged into", target->address);
+    if (status == SEEN_ERR_FULL && !given->force) {
+        say("--force merges past a layer's capacity, at a higher error rate");
+    }
+    store_refresh(target);
+    return result;
+}
+
+static exit_status merge_from(const store *origin) {
+    store target = store_at(origin->settings, origin->settings->into, 0);
+    exit_status result = store_require(&target);
+    if (result == EXIT_DONE) {
+        result = merge_stores(origin, &target);
+    }
+    store_close(&target);
+    return result;
+}
+
+static exit_status with_origin(const settings *given, exit_status (*use)(const store *origin)) {
+    store origin = store_at(given, given->operands[0], SEEN_READ_ONLY);
+    origin.options.max_size = 0; /* that is for the destination */
+    exit_status result = store_require(&origin);
+    if (result == EXIT_DONE) {
+        result = use(&origin);
+    }
+    store_close(&origin);
+    return result;
+}
+
+static exit_status run_copy(const settings *given) {
+    return with_origin(given, copy_from);
+}
+
+static exit_status run_merge(const settings *given) {
+    if (given->into == NULL) {
+        say("merge needs --into: the form is 'seen merge FROM --into TO'");
+        return EXIT_USAGE;
+    }
+    return with_origin(given, merge_from);
+}
+
+const command copy_command = {
+    .name = "copy",
+    .operands = "FROM TO",
+    .min_operands = 2,
+    .max_operands = 2,
+    .option_groups = OPTIONS_COPY | OPTIONS_CONNECT | OPTIONS_QUIET,
+    .run = run_copy,
+    .summary = "back up, restore or move a filter, between any two stores",
+    .description = "Copies a filter, while workers carry on. The copy holds all that was recorded\n"
+                   "before it began, and opens only once it is whole and verified.\n",
+    .examples = "  seen copy 'redis://host#crawl' backup.seen\n"
+                "  seen copy backup.seen 'redis://host#crawl' --overwrite\n"
+                "  seen copy crawl.seen roomier.seen --max-size 8GiB\n",
+};
+
+const command merge_command = {
+    .name = "merge",
+    .operands = "FROM --into TO",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = OPTIONS_MERGE | OPTIONS_CONNECT | OPTIONS_QUIET,
+    .run = run_merge,
+    .summary = "add all of one filter to another",
+    .description = "Adds all of FROM to TO, while workers carry on. The two must have the same\n"
+                   "parameters. A merge that would overfill a layer is refused, unless forced.\n",
+    .examples = "  seen merge laptop.seen --into 'redis://host#crawl'\n"
+                "  seen merge monday.seen --into week.seen --force\n",
+};
