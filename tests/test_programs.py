@@ -7,8 +7,8 @@ from support.process import BUILD, ROOT, run
 def programs(folder):
     return [pytest.param(
         BUILD / "tests" / folder / source.stem, id=source.stem,
-        marks=[pytest.mark.threaded] * ("pthread" in source.read_text()))
-        for source in sorted((ROOT / "tests" / folder).glob("test_*.c"))]
+        marks=[pytest.mark.threaded] * ("pthread_create" in source.read_text())
+    ) for source in sorted((ROOT / "tests" / folder).glob("test_*.c"))]
 
 
 @pytest.mark.parametrize("program", programs("unit"))

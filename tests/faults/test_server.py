@@ -54,12 +54,13 @@ def test_a_restart_between_calls_goes_unnoticed(worker, own):
 
 def test_loading_is_waited_out_within_the_deadline(worker, own):
     patient = Handle().open(own.url(), timeout_ms=60_000)
-    own.client.mset({f"filler{n}": bytes(1024) for n in range(1500)})
+    worker.open(own.url(), timeout_ms=1000)
+    # A loading server answers after each 2 MiB.
+    own.client.mset({f"filler{n}": bytes(32 << 10) for n in range(1500)})
     own.call("CONFIG", "SET", "rdbcompression", "no")
     own.call("SAVE")
     own.kill()
-    own.arguments = ("--key-load-delay", 1500,
-                     "--loading-process-events-interval-bytes", 1024)
+    own.arguments = ("--key-load-delay", 1500)
     own.is_ready = own.is_listening
     own.start()
     assert_refused(worker, Status.UNAVAILABLE, naming="loading")
