@@ -15,3 +15,5 @@ foreach(source ${sources})
   target_link_libraries(fuzz_${name} PRIVATE seen_static -fsanitize=fuzzer)
   set_target_properties(fuzz_${name} PROPERTIES OUTPUT_NAME ${name})
 endforeach()
+
+target_sources(fuzz_module_call PRIVATE ../src/module/call.c)
