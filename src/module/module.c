@@ -1,4 +1,6 @@
 /* seen-module.so: runs the core's kernel inside Redis, on the same plain strings. */
+#include <errno.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "core/format.h"
@@ -12,30 +14,46 @@ static struct { SERVER_FUNCTIONS(DECLARE) } server;
 static bool replicate_verbatim;
 static sn_module_call call; /* the server runs one command at a time */
 
-/* As plain commands, which a replica or an AOF understands without the module. */
+enum {
+    SETRANGE_FRAMING = 80
+};
+
+static void replicate_range(server_context *context, server_string *key, const uint8_t *shard,
+                            size_t offset, size_t size) {
+    server.Replicate(context, "SETRANGE", "slb", key, (long long)offset, shard + offset, size);
+}
+
+/* As plain commands, which a replica or an AOF understands without the module. They never come to
+ * more than the shard, which bounds the time of a call. */
 static void replicate_effect(server_context *context, server_string *key, const uint8_t *shard) {
     const sn_geometry *geometry = &call.bitmap.geometry;
+    if (call.changed * (geometry->block_size + SETRANGE_FRAMING) >= sn_shard_size(geometry)) {
+        replicate_range(context, key, shard, 0, sn_shard_size(geometry));
+        return;
+    }
     for (size_t i = 0; i < call.added; i++) {
         if (call.absent[i]) {
             size_t offset = SN_HEADER_SIZE + sn_block_offset(geometry, call.hashes[i]);
-            server.Replicate(context, "SETRANGE", "slb", key, (long long)offset, shard + offset,
-                             (size_t)geometry->block_size);
+            replicate_range(context, key, shard, offset, geometry->block_size);
         }
     }
-    server.Replicate(context, "SETRANGE", "slb", key, (long long)SN_COUNT_AT, shard + SN_COUNT_AT,
-                     (size_t)8);
+    replicate_range(context, key, shard, SN_COUNT_AT, 8);
+}
+
+/* Mapping a string may copy and re-encode it, so one that no shard could be is not touched. */
+static bool may_be_shard(server_key *key) {
+    if (key == NULL || server.KeyType(key) != SERVER_STRING_KEY) {
+        return false;
+    }
+    size_t size = server.ValueLength(key);
+    return size >= SN_HEADER_SIZE + SN_MIN_BLOCK && size <= SN_HEADER_SIZE + SN_MAX_SHARD;
 }
 
 static const char *apply_to_key(server_context *context, server_string *name, bool add) {
     int mode = add ? SERVER_READ | SERVER_WRITE : SERVER_READ;
     server_key *key = server.OpenKey(context, name, mode);
     size_t size = 0;
-    uint8_t *shard = NULL;
-    /* Mapping a string may copy it, so one too large for a shard is not touched. */
-    if (key != NULL && server.KeyType(key) == SERVER_STRING_KEY &&
-        server.ValueLength(key) <= SN_HEADER_SIZE + SN_MAX_SHARD) {
-        shard = (uint8_t *)server.StringDMA(key, &size, mode);
-    }
+    uint8_t *shard = may_be_shard(key) ? (uint8_t *)server.StringDMA(key, &size, mode) : NULL;
     const char *error = sn_module_apply(&call, shard, shard != NULL ? size : 0, add);
     if (error == NULL && call.changed > 0 && replicate_verbatim) {
         server.ReplicateVerbatim(context);
@@ -93,6 +111,13 @@ static bool is_word(const server_string *argument, const char *word) {
     return size == strlen(word) && strncasecmp(text, word, size) == 0;
 }
 
+/* A call with no arguments never runs, and its error tells whether the command exists. */
+static bool has_setrange(server_context *context) {
+    errno = 0;
+    (void)server.Call(context, "SETRANGE", "");
+    return errno != ENOENT;
+}
+
 int RedisModule_OnLoad(server_context *context, server_string **arguments, int count) {
     if (!find_functions(context) || server.IsModuleNameBusy("seen")) {
         return SERVER_FAILED;
@@ -104,8 +129,47 @@ int RedisModule_OnLoad(server_context *context, server_string **arguments, int c
         server.Log(context, "warning", "the only options are: replicate plain, replicate verbatim");
         return SERVER_FAILED;
     }
+    if (!replicate_verbatim && !has_setrange(context)) {
+        server.Log(context, "warning",
+                   "SETRANGE is renamed, so adds would reach no replica or AOF: restore its name, "
+                   "or load with: replicate verbatim");
+        return SERVER_FAILED;
+    }
     /* An add needs no memory, so it is not refused when there is none. */
     return server.CreateCommand(context, "seen.add", add_command, "write", 1, 1, 1) |
            server.CreateCommand(context, "seen.check", check_command, "readonly", 1, 1, 1) |
            server.CreateCommand(context, "seen.version", version_command, "readonly fast", 0, 0, 0);
+}
+
+/* `list` has a line for each connection, which starts with "id=" and names its last command. */
+static void close_users(server_context *context, const char *list, size_t size) {
+    static const char field[] = " cmd=seen.";
+    const char *end = list + size;
+    for (const char *next; (next = memchr(list, '\n', (size_t)(end - list))); list = next + 1) {
+        if (memmem(list, (size_t)(next - list), field, sizeof field - 1) != NULL) {
+            long long id = strtoll(list + strlen("id="), NULL, 10);
+            server.FreeCallReply(server.Call(context, "CLIENT", "ccl", "KILL", "ID", id));
+        }
+    }
+}
+
+/* Redis 8 keeps a pointer to each connection's last command, even once it is unloaded, and crashes
+ * when the connection repeats that command. So those connections must not outlive the module. */
+int RedisModule_OnUnload(server_context *context) {
+    if (server.GetServerVersion() < SERVER_VERSION_8) {
+        return SERVER_OK;
+    }
+    server_reply *reply = server.Call(context, "CLIENT", "c", "LIST");
+    if (reply == NULL) {
+        server.Log(context, "warning",
+                   "CLIENT is renamed, so unloading is not safe: restart instead");
+        return SERVER_FAILED;
+    }
+    size_t size;
+    const char *list = server.CallReplyStringPtr(reply, &size);
+    if (list != NULL) {
+        close_users(context, list, size);
+    }
+    server.FreeCallReply(reply);
+    return SERVER_OK;
 }

@@ -7,11 +7,13 @@
 typedef struct server_context server_context;
 typedef struct server_string server_string;
 typedef struct server_key server_key;
+typedef struct server_reply server_reply;
 
 enum {
     SERVER_OK = 0,
     SERVER_FAILED = 1,
     SERVER_INTERFACE_VERSION = 1,
+    SERVER_VERSION_8 = 0x080000,
     SERVER_READ = 1,
     SERVER_WRITE = 2,
     SERVER_STRING_KEY = 1
@@ -33,6 +35,10 @@ typedef int server_command(server_context *context, server_string **arguments, i
     X(KeyType, int, server_key *)                                                                  \
     X(ValueLength, size_t, server_key *)                                                           \
     X(StringDMA, char *, server_key *, size_t *, int)                                              \
+    X(GetServerVersion, int, void)                                                                 \
+    X(CallReplyStringPtr, const char *, server_reply *, size_t *)                                  \
+    X(FreeCallReply, void, server_reply *)                                                         \
+    X(Call, server_reply *, server_context *, const char *, const char *, ...)                     \
     X(Replicate, int, server_context *, const char *, const char *, ...)                           \
     X(ReplicateVerbatim, int, server_context *)                                                    \
     X(ReplyWithError, int, server_context *, const char *)                                         \
@@ -41,5 +47,6 @@ typedef int server_command(server_context *context, server_string **arguments, i
 
 __attribute__((visibility("default"))) int RedisModule_OnLoad(server_context *context,
                                                               server_string **arguments, int count);
+__attribute__((visibility("default"))) int RedisModule_OnUnload(server_context *context);
 
 #endif
