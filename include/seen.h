@@ -89,7 +89,7 @@ typedef struct seen_options {
 } seen_options;
 
 /* Opens the filter at `address`. `options` may be NULL. Many callers may create one filter at once.
- * A filter that is partly lost is an error, even with SEEN_CREATE. */
+ * With SEEN_CREATE it checks every shard, and a filter that is partly lost is an error. */
 SEEN_API seen_status seen_open(const char *address, const seen_options *options,
                                seen_filter **filter);
 
@@ -218,6 +218,13 @@ SEEN_API seen_status seen_clear(seen_filter *filter);
 
 /* Deletes the filter, or what is left of it. Never deletes a file or key that is not a filter's. */
 SEEN_API seen_status seen_drop(const char *address, const seen_options *options);
+
+/* Reads the fields of a Redis hash, or the members of a set or sorted set, a page at a time and
+ * without blocking its server: the way to import one. The key is the URL's fragment. An item may
+ * come twice. A nonzero return from `each_page` cancels. */
+typedef int (*seen_page_fn)(void *context, const seen_item *items, size_t count);
+SEEN_API seen_status seen_scan(const char *address, const seen_options *options,
+                               seen_page_fn each_page, void *context);
 
 /* Reports long work, and may be NULL. `total` is 0 if unknown. A nonzero return cancels. */
 typedef int (*seen_progress_fn)(void *context, uint64_t done, uint64_t total);

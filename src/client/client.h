@@ -81,6 +81,9 @@ seen_status sn_client_learn_every_slot(sn_client *client, const char *prefix);
 uint16_t sn_client_node_of(const sn_client *client, uint16_t slot);
 sn_endpoint_name sn_client_node_name(sn_client *client, uint16_t node);
 bool sn_client_is_cluster(const sn_client *client);
+/* Changes with each new connection and each slot that moves: while it stands, a key is where it
+ * was. */
+uint64_t sn_client_epoch(const sn_client *client);
 
 /* ---- Single commands ---- */
 

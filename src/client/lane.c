@@ -11,10 +11,6 @@ enum {
     PACE_SIZE = 16 << 20
 };
 
-/* The server did not run a command that it answers with one of these. */
-static const char *const passing_errors[] = {"LOADING",  "BUSY",        "MASTERDOWN", "NOREPLICAS",
-                                             "TRYAGAIN", "CLUSTERDOWN", "READONLY"};
-
 bool sn_lane_busy(const sn_lane *lane) {
     return lane->link != NULL && (lane->sent.first != NULL || lane->waiting);
 }
@@ -157,15 +153,6 @@ static bool is_redirect(const sn_reply *reply) {
     return sn_reply_is_error(reply, "MOVED") || sn_reply_is_error(reply, "ASK");
 }
 
-static bool is_passing(const sn_reply *reply) {
-    for (size_t i = 0; i < sizeof passing_errors / sizeof *passing_errors; i++) {
-        if (sn_reply_is_error(reply, passing_errors[i])) {
-            return true;
-        }
-    }
-    return strncmp(reply->text, "ERR max number of clients", 25) == 0;
-}
-
 /* twemproxy answers for a server that it lost, which may have run the command. */
 static bool is_proxy_failure(const sn_lane *lane, const sn_reply *reply) {
     return lane->run->client->address->proxy && sn_reply_is_error(reply, "ERR") &&
@@ -182,7 +169,7 @@ static const sn_reply *find_obstacle(const sn_lane *lane, const sn_job *job,
         reply = i > 0 ? sn_reply_next(reply) : reply;
         any_ran |= reply->type != SN_ERROR;
         if (obstacle == NULL && reply->type == SN_ERROR &&
-            (is_redirect(reply) || is_passing(reply) || is_proxy_failure(lane, reply))) {
+            (is_redirect(reply) || sn_reply_is_passing(reply) || is_proxy_failure(lane, reply))) {
             obstacle = reply;
         }
     }

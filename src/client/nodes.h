@@ -25,6 +25,7 @@ struct sn_client {
 
     /* A stale owner costs only a redirect, so these need no lock. */
     _Atomic uint16_t owners[SN_SLOTS];
+    _Atomic uint64_t epoch;
     atomic_bool discovered;
     atomic_bool cluster;
     atomic_bool standalone;     /* one server for good: there is nothing more to find out */

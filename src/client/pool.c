@@ -59,6 +59,10 @@ bool sn_client_is_cluster(const sn_client *client) {
     return atomic_load(&client->cluster);
 }
 
+uint64_t sn_client_epoch(const sn_client *client) {
+    return atomic_load(&client->epoch);
+}
+
 static void find_owners(const sn_client *client, bool owns[SN_MAX_NODES]) {
     memset(owns, 0, SN_MAX_NODES * sizeof *owns);
     for (int slot = 0; slot < (sn_client_is_cluster(client) ? SN_SLOTS : 1); slot++) {
@@ -165,8 +169,8 @@ static seen_status log_in(sn_link *link, const sn_credentials *login, uint64_t d
     if (reply->type != SN_ERROR) {
         return sn_reply_expect(reply, SN_STATUS);
     }
-    if (strstr(reply->text, "max number of clients") != NULL) {
-        return sn_fail(SEEN_ERR_UNAVAILABLE, "Redis has its maximum number of clients");
+    if (sn_reply_is_passing(reply)) {
+        return sn_fail(SEEN_ERR_UNAVAILABLE, "Redis is busy, or has its maximum number of clients");
     }
     if (sn_reply_is_error(reply, "DENIED")) {
         return sn_fail(SEEN_ERR_DENIED, "Redis is in protected mode");
@@ -184,7 +188,7 @@ static seen_status select_database(sn_link *link, uint32_t database, uint64_t de
         return SEEN_OK;
     }
     SN_TRY(sn_link_call(link, deadline, &reply, "SELECT %u", (uint64_t)database));
-    if (sn_reply_is_error(reply, "ERR") && strstr(reply->text, "max number") == NULL) {
+    if (sn_reply_is_error(reply, "ERR") && !sn_reply_is_passing(reply)) {
         return sn_fail(SEEN_ERR_ARGUMENT, "cannot use database %u: %.200s", database, reply->text);
     }
     return sn_reply_expect(reply, SN_STATUS);
@@ -233,6 +237,7 @@ seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, 
         sn_link_close(*link);
     }
     SN_TRY(sn_blame(&endpoint, sn_link_open(&endpoint, client->tls, deadline, link)));
+    atomic_fetch_add(&client->epoch, 1);
     seen_status status = greet(client, node, *link, deadline);
     if (status != SEEN_OK) {
         sn_link_close(*link);

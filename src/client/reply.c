@@ -36,6 +36,18 @@ bool sn_reply_is_error(const sn_reply *reply, const char *word) {
            (reply->text[length] == ' ' || reply->text[length] == '\0');
 }
 
+bool sn_reply_is_passing(const sn_reply *reply) {
+    static const char *const starts[] = {
+        "LOADING",  "BUSY",        "MASTERDOWN", "NOREPLICAS",
+        "TRYAGAIN", "CLUSTERDOWN", "READONLY",   "ERR max number of clients"};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++) {
+        if (sn_reply_is_error(reply, starts[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 seen_status sn_reply_malformed(void) {
     return sn_fail(SEEN_ERR_UNAVAILABLE, "the server sent a malformed reply");
 }
@@ -46,6 +58,9 @@ seen_status sn_reply_expect(const sn_reply *reply, sn_reply_type type) {
     }
     if (reply->type != SN_ERROR) {
         return sn_reply_malformed();
+    }
+    if (sn_reply_is_passing(reply)) {
+        return sn_fail(SEEN_ERR_UNAVAILABLE, "%.200s", reply->text);
     }
     if (sn_reply_is_error(reply, "NOAUTH")) {
         return sn_fail(SEEN_ERR_DENIED,

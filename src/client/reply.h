@@ -32,6 +32,9 @@ const sn_reply *sn_reply_next(const sn_reply *reply);
 /* Whether it is an error that starts with this word. The rest differs between servers. */
 bool sn_reply_is_error(const sn_reply *reply, const char *word);
 
+/* Whether it is an error that comes before the command runs, and may pass by waiting. */
+bool sn_reply_is_passing(const sn_reply *reply);
+
 /* SEEN_OK if it has this type. Otherwise the server's error, or sn_reply_malformed. */
 seen_status sn_reply_expect(const sn_reply *reply, sn_reply_type type);
 /* An array of exactly `count` integers. */

@@ -106,12 +106,21 @@ static seen_status run_jobs(sn_client *client, sn_jobs jobs, uint32_t timeout_ms
     run.deadline = sn_steady_ms() + timeout_ms;
     run.retries = jobs;
     run.fatal.status = SEEN_OK;
+    sn_failure cause;
+    cause.status = SEEN_OK;
     uint64_t pause_ms = FIRST_PAUSE_MS;
     for (int round = 0;; round++) {
         run.first_round = round == 0;
         run.setback.status = SEEN_OK;
         run_round(&run);
         SN_TRY(sn_failure_restore(&run.fatal));
+        /* A retry that only ran out of time must not hide what it was a retry for. */
+        if (run.setback.status != SEEN_OK && cause.status != SEEN_OK &&
+            sn_ms_until(run.deadline) == 0) {
+            run.setback = cause;
+        } else if (run.setback.status != SEEN_OK) {
+            cause = run.setback;
+        }
         bool set_back = run.setback.status != SEEN_OK;
         if (run.retries.first == NULL && atomic_load(&client->discovered)) {
             /* Jobs that were refused by a silent server must not get the time-out afresh. */
@@ -119,7 +128,7 @@ static seen_status run_jobs(sn_client *client, sn_jobs jobs, uint32_t timeout_ms
         }
         uint64_t left = (uint64_t)sn_ms_until(run.deadline);
         bool pause = set_back || round >= FREE_REDIRECTS;
-        /* A last round with no time would hide the real cause behind a time-out. */
+        /* Work sent with no time left would have an unknown outcome for nothing. */
         if (left <= (pause ? pause_ms + timeout_ms / 16 : 0) || (set_back && !persist)) {
             return set_back ? sn_failure_restore(&run.setback)
                             : sn_fail(SEEN_ERR_UNAVAILABLE, "the Cluster keeps redirecting");

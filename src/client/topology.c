@@ -23,7 +23,10 @@ uint64_t sn_connect_deadline(const sn_client *client, uint64_t deadline) {
 
 static void assign(sn_client *client, int64_t first, int64_t last, uint16_t node) {
     for (int64_t slot = first; slot <= last; slot++) {
-        atomic_store_explicit(&client->owners[slot], node, memory_order_relaxed);
+        if (sn_client_node_of(client, (uint16_t)slot) != node) {
+            atomic_fetch_add(&client->epoch, 1);
+            atomic_store(&client->owners[slot], node);
+        }
     }
 }
 
@@ -97,7 +100,8 @@ static seen_status ask_server(sn_client *client, uint16_t node, sn_link *link, u
                        seen_last_error());
     }
     SN_TRY(status);
-    if (sn_reply_is_error(reply, "NOAUTH") || sn_reply_is_error(reply, "DENIED")) {
+    if (sn_reply_is_error(reply, "NOAUTH") || sn_reply_is_error(reply, "DENIED") ||
+        sn_reply_is_passing(reply)) {
         return sn_reply_expect(reply, SN_ARRAY);
     }
     if (reply->type == SN_ERROR) {
@@ -113,6 +117,7 @@ static seen_status ask_server(sn_client *client, uint16_t node, sn_link *link, u
     }
     SN_TRY(sn_reply_expect(reply, SN_ARRAY));
     atomic_store(&client->cluster, true);
+    atomic_store(&client->hidden, false);
     const sn_reply *range = reply + 1;
     for (uint32_t i = 0; i < reply->size; i++, range = sn_reply_next(range)) {
         SN_TRY(read_slot_range(client, &link->endpoint, range));
@@ -138,10 +143,7 @@ static seen_status ask_sentinel(sn_client *client, sn_link *link, uint64_t deadl
     uint16_t master;
     SN_TRY(find_node(client, &link->endpoint, reply[1].text, reply[1].size,
                      strtol(reply[2].text, NULL, 10), &master));
-    if (sn_client_node_of(client, 0) != master ||
-        sn_client_node_of(client, SN_SLOTS - 1) != master) {
-        assign(client, 0, SN_SLOTS - 1, master);
-    }
+    assign(client, 0, SN_SLOTS - 1, master);
     return SEEN_OK;
 }
 

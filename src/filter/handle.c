@@ -128,7 +128,14 @@ static seen_status attach(seen_filter *filter, const seen_options *options) {
     sn_view view;
     sn_view_load(filter, &view);
     SN_TRY(sn_view_refresh(filter, &view, false));
-    return view.count == 0 ? finish_creation(filter, &view) : SEEN_OK;
+    if (view.count == 0) {
+        return finish_creation(filter, &view);
+    }
+    /* Whoever asks to create must not hear that a filter with lost shards is fine. */
+    seen_info info = {.size = sizeof info};
+    return (options->flags & SEEN_CREATE)
+               ? seen_inspect(filter, SEEN_DETAIL_COUNTS, &info, NULL, NULL)
+               : SEEN_OK;
 }
 
 seen_status seen_open(const char *address, const seen_options *options, seen_filter **filter) {
@@ -156,7 +163,9 @@ seen_status seen_drop(const char *address, const seen_options *options) {
     SN_TRY(sn_filter_new(address, &checked, &filter));
     sn_store *store = filter->store;
     seen_status status = store->ops->open(store, &filter->root);
-    if (status == SEEN_OK || status == SEEN_ERR_LOST ||
+    bool may_have_orphans = status == SEEN_ERR_NOT_FOUND &&
+                            filter->address.kind == SN_ADDRESS_REDIS && !filter->address.proxy;
+    if (status == SEEN_OK || status == SEEN_ERR_LOST || may_have_orphans ||
         (status == SEEN_ERR_FORMAT && !store->foreign)) {
         status = store->ops->destroy(store);
     }

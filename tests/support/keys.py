@@ -2,8 +2,11 @@
 
 `place` is a Server, Cluster or Sentinel. Names here are plain words.
 """
+import binascii
+import itertools
 import re
 
+SLOTS = 16384
 SHARD_HEADER_BYTES = 55
 ACL_PATTERN = "~seen:*"
 
@@ -12,8 +15,16 @@ def parameters(name):
     return f"seen:{{{name}}}"
 
 
+def slot(text):
+    return binascii.crc_hqx(text.encode(), 0) % SLOTS
+
+
+def tag_for(wanted):
+    return next(tag for tag in itertools.count() if slot(str(tag)) == wanted % SLOTS)
+
+
 def anchor(name):
-    return f"seen:{name}:anchor"
+    return f"seen:{name}:anchor{{{tag_for(slot(name) + SLOTS // 2)}}}"
 
 
 def marks(name, filter_id):

@@ -2,9 +2,7 @@
 
 It reads whole filters, and works out the bits that items must leave.
 """
-import binascii
 import collections
-import itertools
 import struct
 
 from xxhash import xxh3_64_intdigest as hash64
@@ -66,10 +64,8 @@ def token(root, layer, shard):
 
 
 def slot_tag(root, layer, shard):
-    slot = (root.id + layer.number * 10125
-            + shard * 16384 // layer.shards) % 16384
-    return next(tag for tag in itertools.count()
-                if binascii.crc_hqx(b"%d" % tag, 0) % 16384 == slot)
+    return keys.tag_for(root.id + layer.number * 10125
+                        + shard * keys.SLOTS // layer.shards)
 
 
 class Bits:

@@ -15,8 +15,8 @@ static seen_status truncated(const sn_file_store *file) {
 }
 
 static seen_status check_identity(const sn_file_store *file) {
-    if (file->mapping.unlinked && !file->staged) {
-        return sn_fail(SEEN_ERR_LOST, "%s was deleted or replaced since it was opened",
+    if (file->mapping.displaced) {
+        return sn_fail(SEEN_ERR_LOST, "%s was deleted, moved or replaced since it was opened",
                        file->mapping.name);
     }
     if (file->mapping.size < SN_FILE_DIRECTORY_SIZE) {

@@ -75,6 +75,7 @@ seen_status sn_file_open(sn_store *store, sn_root *root) {
     }
     SN_TRY(read_root(file, root));
     file->id = root->id;
+    SN_TRY(sn_mapping_name(&file->mapping, store->address->file));
     SN_TRY(sn_file_enter(file, false));
     return sn_file_leave(file, verify(file));
 }
@@ -179,7 +180,11 @@ seen_status sn_file_create(sn_store *store, const sn_root *root, bool staged) {
     sn_root_encode(root, file->root);
     sn_root_encode(root, file->mapping.bytes);
     sn_marks_encode(file->mapping.bytes + SN_FILE_MARKS_AT);
-    return on_disk && !staged ? give_name(file, false) : SEEN_OK;
+    if (!on_disk || staged) {
+        return SEEN_OK;
+    }
+    SN_TRY(give_name(file, false));
+    return sn_mapping_name(&file->mapping, store->address->file);
 }
 
 seen_status sn_file_publish(sn_store *store, bool overwrite) {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -77,12 +78,38 @@ static seen_status lock_processes(const sn_mapping *mapping, bool exclusive) {
     return SEEN_OK;
 }
 
+/* Following the path costs more than a small batch, so it is done when the file may have moved. */
+static void check_path(sn_mapping *mapping, const struct stat *file) {
+    enum {
+        PERIOD_MS = 100
+    };
+    uint64_t now = sn_steady_ms();
+    if (mapping->displaced || file->st_nlink == 0 || now >= mapping->followed_at + PERIOD_MS ||
+        file->st_ctim.tv_sec != mapping->changed_at.tv_sec ||
+        file->st_ctim.tv_nsec != mapping->changed_at.tv_nsec) {
+        struct stat named;
+        /* A program that has dropped its rights since may no longer see the folder. */
+        mapping->displaced = stat(mapping->path, &named) == 0
+                                 ? named.st_dev != file->st_dev || named.st_ino != file->st_ino
+                                 : errno == ENOENT || file->st_nlink == 0;
+        mapping->changed_at = file->st_ctim;
+        mapping->followed_at = now;
+    }
+}
+
+seen_status sn_mapping_name(sn_mapping *mapping, const char *path) {
+    mapping->path = realpath(path, NULL);
+    return mapping->path == NULL && errno == ENOMEM ? sn_out_of_memory() : SEEN_OK;
+}
+
 static seen_status follow_file(sn_mapping *mapping) {
     struct stat file;
     if (fstat(mapping->fd, &file) != 0) {
         return sn_fail_errno(errno, "examine", mapping->name);
     }
-    mapping->unlinked = file.st_nlink == 0;
+    if (mapping->path != NULL) {
+        check_path(mapping, &file);
+    }
     return remap(mapping, (uint64_t)file.st_size);
 }
 
@@ -152,6 +179,9 @@ void sn_mapping_truncate(sn_mapping *mapping, uint64_t size) {
 
 void sn_mapping_close(sn_mapping *mapping) {
     (void)remap(mapping, 0);
+    free(mapping->path);
+    mapping->path = NULL;
+    mapping->displaced = false;
     if (mapping->fd >= 0) {
         (void)close(mapping->fd);
         mapping->fd = -1;

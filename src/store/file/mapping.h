@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <time.h>
 
 #include "seen.h"
 
@@ -11,12 +12,18 @@ typedef struct sn_mapping {
     const char *name; /* for messages */
     int fd;           /* -1 for anonymous memory */
     bool writable;
-    bool unlinked; /* as of the last lock */
+    char *path;                 /* absolute; NULL while the file has no name */
+    bool displaced;             /* as of the last lock, the path no longer leads to this file */
+    struct timespec changed_at; /* the file's ctime when the path was last followed */
+    uint64_t followed_at;
     uint32_t timeout_ms;
     pthread_mutex_t mutex;
     uint8_t *bytes; /* valid under the lock, and moved by a resize */
     uint64_t size;
 } sn_mapping;
+
+/* Remembers where the open file is, so that a lock can tell when it no longer is. */
+seen_status sn_mapping_name(sn_mapping *mapping, const char *path);
 
 /* Also follows any change that another process made to the file's size. */
 seen_status sn_mapping_lock(sn_mapping *mapping, bool exclusive);

@@ -45,6 +45,7 @@ static seen_status decode_write(sn_job *job, const sn_reply *replies) {
     sn_task *task = (sn_task *)job;
     const sn_reply *before = NULL;
     SN_TRY(sn_shard_take_or(&task->shard, replies, &before));
+    task->forbidden = job->refused;
     if (job->refused) {
         return SEEN_OK;
     }

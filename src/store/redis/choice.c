@@ -51,5 +51,7 @@ void sn_way_refused(sn_redis *redis, const sn_task *task) {
         /* It may be the size that the server will not take, and each try costs unknown outcomes. */
         traits->transactions = false;
         traits->bulk_refused_until = sn_steady_ms() + 300 * REFUSAL_MS;
+    } else if (task->forbidden) {
+        traits->bulk_refused_until = sn_steady_ms() + 15 * REFUSAL_MS;
     }
 }

@@ -67,6 +67,12 @@ static void end_key(sn_key *key, char *end) {
     key->slot = sn_key_slot(key->text, key->size);
 }
 
+static void end_key_in_slot(sn_key *key, char *end, uint16_t slot) {
+    end = stpcpy(sn_decimal(stpcpy(end, "{"), sn_slot_tag(slot)), "}");
+    key->size = (size_t)(end - key->text);
+    key->slot = slot;
+}
+
 void sn_key_beside_root(const sn_redis *redis, sn_key *key, const char *suffix) {
     end_key(key, stpcpy(start_key(redis, key, true), suffix));
 }
@@ -75,8 +81,11 @@ void sn_root_key(const sn_redis *redis, sn_binding binding, sn_key *key) {
     sn_key_beside_root(redis, key, binding == SN_STAGED ? ":spare" : "");
 }
 
+/* Half-way round the ring from the root, so that one master does not hold both. */
 void sn_anchor_key(const sn_redis *redis, sn_key *key) {
-    end_key(key, stpcpy(start_key(redis, key, false), ":anchor"));
+    sn_root_key(redis, SN_LIVE, key);
+    uint16_t slot = (key->slot + SN_SLOTS / 2) % SN_SLOTS;
+    end_key_in_slot(key, stpcpy(start_key(redis, key, false), ":anchor"), slot);
 }
 
 void sn_marks_key(const sn_redis *redis, uint64_t id, sn_key *key) {
@@ -108,6 +117,5 @@ void sn_shard_key(const sn_redis *redis, uint64_t id, const sn_layer *layer, uin
                   sn_key *key) {
     char *at = sn_decimal(start_own_key(redis, id, key, false), layer->number);
     at = sn_decimal(stpcpy(at, ":"), shard);
-    at = sn_decimal(stpcpy(at, "{"), sn_slot_tag(sn_shard_slot(id, layer, shard)));
-    end_key(key, stpcpy(at, "}"));
+    end_key_in_slot(key, at, sn_shard_slot(id, layer, shard));
 }

@@ -73,11 +73,7 @@ static void encode_make(sn_job *job, sn_writer *writer) {
 }
 
 static seen_status decode_make(sn_job *job, const sn_reply *reply) {
-    (void)job;
-    if (sn_reply_is_error(reply, "ERR") && strstr(reply->text, "offset") != NULL) {
-        return sn_fail(SEEN_ERR_UNSUPPORTED,
-                       "Redis refused a shard's size: raise proto-max-bulk-len to 4mb or more");
-    }
+    SN_TRY(sn_shard_expect((sn_shard_job *)job, reply, SN_ARRAY));
     return sn_reply_expect_integers(reply, 5);
 }
 

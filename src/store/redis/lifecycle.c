@@ -49,6 +49,7 @@ seen_status sn_redis_open(sn_store *store, sn_root *root) {
         if (!anchor.found) {
             return sn_store_missing(store);
         }
+        redis->found = true;
         /* A creator may have written both since our first look. */
         SN_TRY(read_root(redis, SN_LIVE, &record));
     }
@@ -59,6 +60,7 @@ seen_status sn_redis_open(sn_store *store, sn_root *root) {
             "a backup, or `seen drop` it to start afresh",
             store->address->display, record.key.text);
     }
+    redis->found = true;
     SN_TRY(sn_store_decode_root(store, record.bytes, record.size, root));
     memcpy(redis->root, record.bytes, SN_ROOT_SIZE);
     redis->id = root->id;
@@ -226,6 +228,9 @@ seen_status sn_redis_destroy(sn_store *store) {
         redis->id_known = holds_root(&record, &redis->id);
     }
     SN_TRY(redis->id_known ? delete_contents(redis, redis->id) : delete_by_pattern(redis, NULL));
+    if (!redis->id_known && !redis->found) {
+        return sn_store_missing(store);
+    }
     if (redis->binding == SN_LIVE) {
         SN_TRY(discard_spare(redis));
         sn_anchor_key(redis, &record.key);

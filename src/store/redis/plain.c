@@ -55,6 +55,12 @@ static void encode_write(sn_job *job, sn_writer *writer) {
     const sn_geometry *geometry = &task->shard.layer->geometry;
     uint32_t width = sn_lane_width(geometry);
     bool fence = task->shard.redis->durable;
+    /* A server that has taken over or restarted since the look may lack bits that the look saw. */
+    if (sn_client_epoch(task->shard.redis->client) != task->sheet->epoch) {
+        for (uint32_t i = task->first; i < task->first + task->count; i++) {
+            task->sheet->lanes[i] = sn_all_lanes(task->shard.layer);
+        }
+    }
     sn_key key;
     sn_shard_job_key(&task->shard, &key);
     sn_write_count_change(writer, &key, task->charged, 4 * (count_bits(task) + fence));

@@ -33,6 +33,7 @@ typedef struct sn_redis {
 
     uint64_t id;
     bool id_known;
+    bool found; /* some key of a filter has been met at the address */
     sn_binding binding;
     uint8_t root[SN_ROOT_SIZE];
     atomic_bool leased;
@@ -98,6 +99,8 @@ seen_status sn_record_read(sn_redis *redis, sn_record *record);
 seen_status sn_record_write(sn_redis *redis, const sn_key *key, const uint8_t *bytes, size_t size,
                             bool replace);
 seen_status sn_key_delete(sn_redis *redis, const sn_key *key);
+/* Deletes a key that a write made anew, which has zeros at `mark_at`. Keeps the last error. */
+void sn_remove_stub(sn_redis *redis, const sn_key *key, size_t mark_at, bool whatever_mark);
 
 /* The root and the marks, read to learn that the filter is still there. */
 typedef struct sn_root_check {
@@ -136,7 +139,8 @@ typedef struct sn_shard_job {
     sn_redis *redis;
     const sn_layer *layer;
     uint32_t shard;
-    bool stub; /* it wrote to a missing key, and so made one that is no shard */
+    bool stub;   /* it wrote to a missing key, and so made one that is no shard */
+    bool padded; /* it lengthened a truncated shard, which would now pass for sound */
     bool sealed;
     uint64_t count;
 } sn_shard_job;

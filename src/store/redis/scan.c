@@ -41,6 +41,7 @@ static seen_status scan(sn_redis *redis, const char *pattern, page_fn *each_page
 
 static seen_status delete_page(sn_redis *redis, const sn_reply *keys, size_t count, void *context) {
     (void)context;
+    redis->found = true;
     sn_call *calls = calloc(count, sizeof *calls);
     if (calls == NULL) {
         return sn_out_of_memory();

@@ -169,7 +169,8 @@ const char *sn_redis_path(sn_store *store, bool ask) {
         sn_probe_module(redis, 0);
     }
     static const char *const paths[] = {"plain", "mixed", "module"};
-    return paths[redis->module_reach];
+    uint8_t reach = atomic_load(&redis->module_reach);
+    return paths[reach];
 }
 
 static seen_status check_node_room(sn_redis *redis, const sn_call *call, uint64_t bytes) {

@@ -48,6 +48,11 @@ seen_status sn_shard_expect(const sn_shard_job *job, const sn_reply *reply, sn_r
     if (reply->type != type && sn_reply_is_error(reply, "WRONGTYPE")) {
         return sn_shard_lost(job, "was replaced");
     }
+    if (sn_reply_is_error(reply, "ERR") &&
+        (strstr(reply->text, "offset") != NULL || strstr(reply->text, "proto-max") != NULL)) {
+        return sn_fail(SEEN_ERR_UNSUPPORTED,
+                       "Redis refuses a shard's size: raise proto-max-bulk-len to 4mb or more");
+    }
     return sn_reply_expect(reply, type);
 }
 
@@ -66,6 +71,7 @@ seen_status sn_shard_take_whole(sn_shard_job *job, const sn_reply *reply, uint8_
     bool has_header = reply->size >= SN_HEADER_SIZE;
     SN_TRY(take_fields(job, has_header ? reply->text + SN_STAMP_AT : NULL, has_header ? 16 : 0));
     if (reply->size != sn_shard_size(&job->layer->geometry)) {
+        job->padded = job->job.spans_keys && reply->size < sn_shard_size(&job->layer->geometry);
         return sn_shard_lost(job, "has the wrong length");
     }
     *blocks = (uint8_t *)reply->text + SN_HEADER_SIZE;
@@ -162,12 +168,9 @@ seen_status sn_shard_take_or(sn_shard_job *job, const sn_reply *replies, const s
 }
 
 void sn_shard_remove_stub(const sn_shard_job *job) {
-    if (job->stub) {
-        sn_failure loss = {0};
-        sn_failure_keep(&loss, SEEN_ERR_LOST);
+    if (job->stub || job->padded) {
         sn_key key;
         sn_shard_job_key(job, &key);
-        (void)sn_key_delete(job->redis, &key);
-        (void)sn_failure_restore(&loss);
+        sn_remove_stub(job->redis, &key, SN_STAMP_AT, job->padded);
     }
 }

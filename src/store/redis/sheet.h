@@ -29,6 +29,7 @@ typedef struct sn_sheet {
     uint8_t *absent;   /* what the last job found */
     sn_group *groups;
     size_t group_count;
+    uint64_t epoch; /* the client's, before any look */
 } sn_sheet;
 
 /* Sorts the visit's items that are still SEEN_SKIPPED. */
@@ -46,6 +47,7 @@ typedef struct sn_task {
     uint32_t charged; /* what it raised the shard's count by */
     uint64_t quota;   /* for a way that can stop at one */
     int64_t change;   /* for a job that only changes the count */
+    bool forbidden;   /* the server refused it for what it is, not because its slot is moving */
 } sn_task;
 
 typedef struct sn_step {

@@ -127,12 +127,7 @@ static const sn_way *choose(const visitor *v, const sn_sheet *sheet, const sn_gr
 
 /* Whether a group's write needs no look first. The module minds the quota and the seal by itself.
  */
-static bool writes_blind(const visitor *v, const sn_sheet *sheet, const sn_group *group) {
-    const sn_visit *visit = v->visit;
-    if (!visit->add || sheet->layer != &visit->layers[visit->layer_count - 1]) {
-        return false;
-    }
-    const sn_way *way = choose(v, sheet, group, true);
+static bool writes_blind(const sn_visit *visit, const sn_way *way) {
     if (way == &sn_module_way) {
         return visit->layer_count == 1 || visit->count > FEW;
     }
@@ -140,9 +135,12 @@ static bool writes_blind(const visitor *v, const sn_sheet *sheet, const sn_group
 }
 
 static seen_status plan_looks(visitor *v, sn_sheet *sheet) {
+    const sn_visit *visit = v->visit;
+    bool to_write = visit->add && sheet->layer == &visit->layers[visit->layer_count - 1];
     for (size_t g = 0; g < sheet->group_count; g++) {
         sn_group *group = &sheet->groups[g];
-        if (!group->looked && group->count > 0 && !writes_blind(v, sheet, group)) {
+        if (!group->looked && group->count > 0 &&
+            !(to_write && writes_blind(visit, choose(v, sheet, group, true)))) {
             group->way = choose(v, sheet, group, false);
             group->looked = true;
             SN_TRY(add_tasks(v, sheet, group, &group->way->look));
@@ -280,7 +278,7 @@ static seen_status write_once(visitor *v, sn_sheet *sheet, bool *again) {
         group->count = group->sealed ? 0 : group->count;
         group->way = choose(v, sheet, group, true);
         /* What the server offers may have changed since the looks were planned. */
-        if (group->count > 0 && !group->looked && !writes_blind(v, sheet, group)) {
+        if (group->count > 0 && !group->looked && !writes_blind(v->visit, group->way)) {
             group->refused = *again = true;
         }
     }
@@ -351,6 +349,7 @@ static seen_status visit_layers(visitor *v, size_t first, size_t count) {
     seen_status status = SEEN_OK;
     for (; filled < count && status == SEEN_OK; filled++) {
         status = sn_sheet_fill(&sheets[filled], &v->visit->layers[first + filled], v->visit);
+        sheets[filled].epoch = sn_client_epoch(v->redis->client);
     }
     if (status == SEEN_OK) {
         status = look(v, sheets, count);
@@ -380,7 +379,7 @@ seen_status sn_redis_visit(sn_store *store, sn_visit *visit) {
     sn_redis *redis = sn_redis_of(store);
     visitor v = {.redis = redis, .visit = visit, .root_due = root_check_due(redis)};
     sn_probe_module(redis, visit->count > FEW ? MODULE_PERIOD_MS : 30 * MODULE_PERIOD_MS);
-    if (visit->add && visit->count >= LARGE_BATCH) {
+    if (visit->add && visit->count > FEW) {
         sn_probe_load(redis);
     }
     size_t last = visit->layer_count - 1;
