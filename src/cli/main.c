@@ -3,6 +3,7 @@
  *   args/      the options, their parsing, and --help
  *   commands/  one file for each family of commands
  *   pipeline/  lines in, batches through the filter, lines out
+ *   run/       lines in, a job for each, under a lease
  *   base/      what all of those share
  */
 #include <errno.h>

@@ -28,7 +28,7 @@ static const char closing[] =
     "  dht-sniffer | seen dedup 'redis://host#crawl' | fetch-metadata\n"
     "\n"
     "Exit status: 0 done; 1 check selected no line; 2 wrong usage; 3 done, but some\n"
-    "lines were rejected or guessed; 4 the store or I/O failed.\n"
+    "lines were rejected or guessed, or some jobs failed; 4 the store or I/O failed.\n"
     "\n"
     "'seen COMMAND --help' lists a command's options; 'seen --version', the version.\n";
 

@@ -14,6 +14,7 @@ typedef struct parser {
     struct option names[MAX_OPTIONS + 1];
     char letters[2 * MAX_OPTIONS + 3];
     bool used[MAX_OPTIONS];
+    size_t operands_before_option; /* before the last one, the command's name included */
     settings *given;
 } parser;
 
@@ -59,6 +60,7 @@ static bool take_option(parser *self, int code, const char *word) {
         say("bad --%s '%s': expected %s", spec->name, shown(optarg).text, spec->value->expected);
     } else {
         self->used[spec - option_table] = true;
+        self->operands_before_option = self->given->operand_count;
         return true;
     }
     return false;
@@ -116,6 +118,10 @@ static bool choose_command(settings *given, const command **chosen) {
 }
 
 static bool suits_command(const parser *self, const command *chosen) {
+    if (chosen->ends_with_command && self->operands_before_option > 2) {
+        say("put -- before the command, and the options of %s before that", chosen->name);
+        return false;
+    }
     for (size_t i = 0; i < option_count; i++) {
         if (self->used[i] && (option_table[i].group & chosen->option_groups) == 0) {
             say("%s does not take --%s", chosen->name, option_table[i].name);

@@ -1,5 +1,7 @@
 #include "base/clock.h"
 
+#include <limits.h>
+#include <sys/param.h>
 #include <time.h>
 
 uint64_t clock_us(void) {
@@ -10,6 +12,11 @@ uint64_t clock_us(void) {
 
 uint64_t clock_ms(void) {
     return clock_us() / 1000;
+}
+
+int clock_wait_until(uint64_t deadline_ms) {
+    uint64_t now = clock_ms();
+    return deadline_ms > now ? (int)MIN(deadline_ms - now, INT_MAX) : 0;
 }
 
 void clock_pause(uint64_t ms) {

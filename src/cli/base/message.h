@@ -12,7 +12,7 @@ typedef enum exit_status {
     EXIT_DONE = 0,
     EXIT_NONE_SELECTED = 1,
     EXIT_USAGE = 2,
-    EXIT_IMPERFECT = 3, /* done, but some lines were rejected or guessed */
+    EXIT_IMPERFECT = 3, /* done, but some lines were rejected or guessed, or jobs failed */
     EXIT_FAILED = 4
 } exit_status;
 

@@ -10,6 +10,7 @@ typedef struct command {
     const char *operands; /* as the help shows them */
     size_t min_operands;
     size_t max_operands;
+    bool ends_with_command; /* the operands after the first are another program's */
     unsigned option_groups;
     exit_status (*run)(const settings *given);
     const char *summary;
@@ -20,7 +21,7 @@ typedef struct command {
 extern const command dedup_command, add_command, check_command;
 extern const command create_command, clear_command, drop_command;
 extern const command plan_command, info_command, doctor_command;
-extern const command claim_command, release_command;
+extern const command claim_command, release_command, run_command;
 extern const command copy_command, merge_command, list_command;
 
 extern const command *const command_table[];

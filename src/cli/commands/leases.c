@@ -1,4 +1,9 @@
 /* claim and release: leases, for workers that do the rest of the loop themselves. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
 #include "args/options.h"
 #include "base/units.h"
 #include "commands/commands.h"
@@ -7,13 +12,19 @@
 typedef struct lease_terms {
     const char *owner;
     uint64_t duration_ms;
+    uint64_t nonce;
+    uint64_t batches;
     uint64_t refused; /* lines that were not the owner's to release */
 } lease_terms;
 
 static seen_status claim_batch(void *context, seen_filter *filter, const seen_item *items,
                                size_t count, seen_answer *answers) {
-    const lease_terms *terms = context;
-    return seen_claim(filter, items, count, terms->owner, terms->duration_ms, answers);
+    lease_terms *terms = context;
+    /* With no --owner each batch has its own. Else every repeat would extend its line's lease, and
+     * a line that keeps coming would never be tried again. */
+    phrase nameless = phrase_of("%" PRIx64 "-%" PRIu64, terms->nonce, terms->batches++);
+    const char *owner = terms->owner != NULL ? terms->owner : nameless.text;
+    return seen_claim(filter, items, count, owner, terms->duration_ms, answers);
 }
 
 static seen_status release_batch(void *context, seen_filter *filter, const seen_item *items,
@@ -40,6 +51,10 @@ static phrase sum_up_releases(const tally *answers) {
 
 static exit_status run_claim(const settings *given) {
     lease_terms terms = {.owner = given->owner, .duration_ms = given->lease_ms};
+    if (getentropy(&terms.nonce, sizeof terms.nonce) != 0) {
+        say("cannot get random bytes: %s", strerror(errno));
+        return EXIT_FAILED;
+    }
     line_job job = {.ask = claim_batch,
                     .context = &terms,
                     .records = true,

@@ -3,31 +3,19 @@
 #include "commands/commands.h"
 #include "pipeline/pipeline.h"
 
-static seen_status add_batch(void *context, seen_filter *filter, const seen_item *items,
-                             size_t count, seen_answer *answers) {
-    (void)context;
-    return seen_add(filter, items, count, answers);
-}
-
-static seen_status check_batch(void *context, seen_filter *filter, const seen_item *items,
-                               size_t count, seen_answer *answers) {
-    (void)context;
-    return seen_check(filter, items, count, answers);
-}
-
 static exit_status run_dedup(const settings *given) {
-    line_job job = {.ask = add_batch, .records = true, .prints = ANSWER_BIT(SEEN_NEW)};
+    line_job job = {.ask = ask_add, .records = true, .prints = ANSWER_BIT(SEEN_NEW)};
     return pipeline_run(given, &job);
 }
 
 static exit_status run_add(const settings *given) {
-    line_job job = {.ask = add_batch, .records = true};
+    line_job job = {.ask = ask_add, .records = true};
     return pipeline_run(given, &job);
 }
 
 static exit_status run_check(const settings *given) {
     answer_set wanted = ANSWER_BIT(given->absent ? SEEN_NEW : SEEN_OLD);
-    line_job job = {.ask = check_batch, .prints = given->quiet ? 0 : wanted, .seeks = wanted};
+    line_job job = {.ask = ask_check, .prints = given->quiet ? 0 : wanted, .seeks = wanted};
     return pipeline_run(given, &job);
 }
 

@@ -37,7 +37,8 @@ exit_status asker_start(asker *self) {
 }
 
 static seen_status call(asker *self, const seen_item *keys, size_t count, seen_answer *answers) {
-    signals_enter_call(self->abandon, self->context, GRACE_MS + count / LINES_PER_MS_OF_GRACE);
+    signals_enter_call(self->abandon, self->context,
+                       GRACE_MS + self->more_grace_ms + count / LINES_PER_MS_OF_GRACE);
     seen_status status =
         self->job->ask(self->job->context, self->store.filter, keys, count, answers);
     signals_leave_call();
@@ -67,9 +68,11 @@ static seen_status ask_first(asker *self, batch *lines) {
     return call(self, lines->keys, lines->count, lines->answers);
 }
 
-/* After a lost reply, "old" may be our own add. That matters only if new lines are printed. */
+/* After a lost reply, "old" may be our own add, and "held" our own claim. That matters only if new
+ * lines are printed. */
 static seen_answer combine(const line_job *job, seen_answer before, seen_answer now) {
-    if (before == SEEN_UNKNOWN && now == SEEN_OLD && job_prints_once(job) && !job->leases) {
+    bool may_be_ours = job->leases ? now == SEEN_YOURS || now == SEEN_BUSY : now == SEEN_OLD;
+    if (before == SEEN_UNKNOWN && may_be_ours && job_prints_once(job)) {
         return IN_DOUBT;
     }
     return now == SEEN_SKIPPED ? before : now;
@@ -146,7 +149,7 @@ bool asker_ask(asker *self, batch *lines) {
         find_invalid_infohashes(lines);
     }
     seen_answer guess = self->store.settings->on_error;
-    if (carry_on && guess != SEEN_SKIPPED) {
+    if (carry_on && guess != SEEN_SKIPPED && !self->job->never_guessed) {
         guesser_fill_in(&self->guesser, guess, lines);
     }
     return carry_on;

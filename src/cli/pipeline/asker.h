@@ -11,6 +11,7 @@ typedef struct asker {
     const line_job *job;
     void (*abandon)(void *context); /* as for signals_enter_call */
     void *context;
+    uint64_t more_grace_ms; /* for calls that are made some time after a signal */
     guesser guesser;
 } asker;
 

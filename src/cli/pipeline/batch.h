@@ -35,6 +35,12 @@ typedef struct row {
     uint32_t size;
 } row;
 
+/* A line's end may be CRLF. */
+static inline seen_item without_line_end(const char *line, size_t size) {
+    bool crlf = size > 1 && line[size - 1] == '\n' && line[size - 2] == '\r';
+    return (seen_item){line, size - 1 - crlf};
+}
+
 typedef struct position {
     const char *file;
     uint64_t line;

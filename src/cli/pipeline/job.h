@@ -12,10 +12,17 @@ typedef struct line_job {
     bool records; /* asking changes the filter */
     bool leases;  /* it changes only leases, and records no item */
     bool never_creates;
-    answer_set prints; /* lines with these answers go to standard output */
-    answer_set seeks;  /* if set, the status is 1 unless some line has one of these answers */
-    tally_fn sum_up;   /* NULL counts the new lines and the seen */
+    bool never_guessed; /* under --on-error too, its lines stay unanswered */
+    answer_set prints;  /* lines with these answers go to standard output */
+    answer_set seeks;   /* if set, the status is 1 unless some line has one of these answers */
+    tally_fn sum_up;    /* NULL counts the new lines and the seen */
 } line_job;
+
+/* The two plain ways to ask, which need no context. */
+seen_status ask_add(void *context, seen_filter *filter, const seen_item *items, size_t count,
+                    seen_answer *answers);
+seen_status ask_check(void *context, seen_filter *filter, const seen_item *items, size_t count,
+                      seen_answer *answers);
 
 /* Whether a line that is printed could not be had by asking again. */
 static inline bool job_prints_once(const line_job *job) {

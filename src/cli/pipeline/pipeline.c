@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/signals.h"
 #include "pipeline/asker.h"
@@ -137,9 +136,7 @@ static exit_status prepare(pipeline *self) {
     if (result != EXIT_DONE) {
         return result;
     }
-    if (given->save_dir != NULL &&
-        access(phrase_of("%s/.", given->save_dir).text, W_OK | X_OK) != 0) {
-        say("cannot save lines in %s: %s", shown(given->save_dir).text, strerror(errno));
+    if (!rescue_can_save(given)) {
         return EXIT_FAILED;
     }
     bool once = job_prints_once(self->job);

@@ -30,10 +30,8 @@ static bool mark_position(const reader *self, batch *lines) {
     return true;
 }
 
-/* A line's key leaves out its line end, which may be CRLF. */
 static inline size_t key_size(const char *line, const char *line_end) {
-    size_t size = (size_t)(line_end - line);
-    return size - (size > 0 && *line_end == '\n' && line_end[-1] == '\r');
+    return without_line_end(line, (size_t)(line_end + 1 - line)).size;
 }
 
 /* A line that spans reads is searched only once, and is the only kind that can be too long.

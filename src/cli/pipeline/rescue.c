@@ -1,5 +1,6 @@
 #include "pipeline/rescue.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +9,15 @@
 
 #include "base/units.h"
 #include "pipeline/write.h"
+
+bool rescue_can_save(const settings *given) {
+    if (given->save_dir != NULL &&
+        access(phrase_of("%s/.", given->save_dir).text, W_OK | X_OK) != 0) {
+        say("cannot save lines in %s: %s", shown(given->save_dir).text, strerror(errno));
+        return false;
+    }
+    return true;
+}
 
 rescue rescue_for(const settings *given, const char *kind, const char *meaning) {
     return (rescue){.settings = given, .kind = kind, .meaning = meaning, .fd = -1};

@@ -17,6 +17,9 @@ typedef struct rescue {
     uint64_t unreported; /* lines */
 } rescue;
 
+/* Checks --save-dir, and says what is wrong with it. */
+bool rescue_can_save(const settings *given);
+
 rescue rescue_for(const settings *given, const char *kind, const char *meaning);
 
 /* Saves whole lines. This is a text_fn, whose context is the rescue. */

@@ -93,7 +93,8 @@ bool source_is_ready(const source *self, uint64_t wait_us) {
 }
 
 ssize_t source_read(source *self, char *buffer, size_t size) {
-    while (signals_stop() == 0) {
+    while (signals_stop() == 0 &&
+           (self->await == NULL || self->await(self->await_context, self->fd))) {
         ssize_t got = read(self->fd, buffer, size);
         if (got == 0) {
             source_close(self);

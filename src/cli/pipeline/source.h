@@ -16,6 +16,11 @@ typedef struct source {
     bool regular;     /* every input is a regular file: it can be read again, and `size` is known */
     uint64_t size;
     uint64_t done;
+
+    /* If set, does the waiting before each read, for a command that has other work meanwhile.
+     * Returns true once `fd` is readable, or false to end the input as failed. */
+    bool (*await)(void *context, int fd);
+    void *await_context;
 } source;
 
 /* Checks that every file can be read. With no paths, the input is standard input. */
