@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-     util/*.c core/*.c address/*.c client/*.c store/*.c filter/*.c)
+     util/*.c core/*.c address/*.c client/*.c store/*.c legacy/*.c filter/*.c)
 
 add_library(seen_objects OBJECT ${sources})
 target_include_directories(seen_objects PRIVATE . ../include ${XXHASH_INCLUDE_DIR})

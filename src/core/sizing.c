@@ -155,3 +155,9 @@ double sn_items_from_bits(const sn_geometry *geometry, uint64_t set_bits) {
 double sn_fill_from_items(const sn_geometry *geometry, double items) {
     return -expm1(-items / bits_in_each_lane(geometry));
 }
+
+uint64_t sn_count_at_capacity(const sn_geometry *geometry, uint64_t capacity) {
+    double items = (double)capacity;
+    double missed = items * sn_error_rate(geometry, items) / (geometry->lanes + 1);
+    return capacity - (uint64_t)fmax(missed - 5 * sqrt(missed), 0);
+}

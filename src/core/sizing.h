@@ -14,6 +14,10 @@ double sn_error_rate(const sn_geometry *geometry, double items);
 double sn_items_from_bits(const sn_geometry *geometry, uint64_t set_bits);
 double sn_fill_from_items(const sn_geometry *geometry, double items);
 
+/* The count of new items that tells that `capacity` distinct ones have come: some were taken for
+ * seen. */
+uint64_t sn_count_at_capacity(const sn_geometry *geometry, uint64_t capacity);
+
 /* Bits per item of an ideal, unblocked Bloom filter. */
 double sn_classic_bits(double error_rate);
 

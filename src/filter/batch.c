@@ -17,17 +17,16 @@ typedef struct workspace {
 } workspace;
 
 static seen_status run_piece(seen_filter *filter, const seen_item *items, size_t count,
-                             seen_answer *answers, workspace space, sn_batch_fn *answer,
-                             const void *context) {
+                             seen_answer *answers, workspace space, const sn_batch_call *call) {
     size_t valid =
         sn_hash_items(filter->root.type, items, count, space.hashes, space.origins, answers);
     if (valid == count) {
-        return answer(filter, space.hashes, count, answers, context);
+        return call->answer(filter, space.hashes, count, answers, call->context);
     }
     /* Answer at the front, then spread the answers out from the back. */
     memset(answers, SEEN_SKIPPED, valid);
     seen_status status =
-        valid > 0 ? answer(filter, space.hashes, valid, answers, context) : SEEN_OK;
+        valid > 0 ? call->answer(filter, space.hashes, valid, answers, call->context) : SEEN_OK;
     for (size_t i = count; i-- > 0;) {
         bool is_valid = valid > 0 && space.origins[valid - 1] == i;
         answers[i] = is_valid ? answers[--valid] : SEEN_INVALID;
@@ -35,17 +34,11 @@ static seen_status run_piece(seen_filter *filter, const seen_item *items, size_t
     return status;
 }
 
-seen_status sn_run_batch(seen_filter *filter, bool write, const seen_item *items, size_t count,
-                         seen_answer *answers, sn_batch_fn *answer, const void *context) {
-    if (count > 0 && (items == NULL || answers == NULL)) {
-        return sn_fail(SEEN_ERR_ARGUMENT, "the items or the answers are NULL");
+static seen_status run_items(seen_filter *filter, const seen_item *items, size_t count,
+                             seen_answer *answers, const sn_batch_call *call) {
+    if (filter->java != NULL) {
+        return sn_java_visit(filter->java, items, count, call->writes, answers);
     }
-    if (count == 0) {
-        return sn_filter_ready(filter, write);
-    }
-    memset(answers, SEEN_SKIPPED, count);
-    SN_TRY(sn_filter_ready(filter, write));
-
     size_t piece = sn_min(count, filter->store->batch_limit);
     sn_hash few_hashes[ON_STACK];
     uint32_t few_origins[ON_STACK];
@@ -61,14 +54,9 @@ seen_status sn_run_batch(seen_filter *filter, bool write, const seen_item *items
     seen_status status = SEEN_OK;
     for (size_t done = 0; done < count && status == SEEN_OK; done += piece) {
         status = run_piece(filter, items + done, sn_min(piece, count - done), answers + done, space,
-                           answer, context);
+                           call);
     }
     free(allocated);
-    if (status == SEEN_OK && memchr(answers, SEEN_UNKNOWN, count) != NULL) {
-        return sn_fail(SEEN_ERR_UNAVAILABLE,
-                       "a reply from %s was lost, so it is unknown whether some items were new",
-                       filter->address.display);
-    }
     return status;
 }
 
@@ -76,6 +64,63 @@ static seen_status check_hashes(seen_filter *filter, const sn_hash *hashes, size
                                 seen_answer *answers, const void *context) {
     (void)context;
     return sn_resolve(filter, hashes, count, false, answers);
+}
+
+static const sn_batch_call check_call = {.answer = check_hashes, .works_on_java = true};
+
+/* An old filter that is full says yes to much, which must not hide a bad item. */
+static seen_answer answer_known(const seen_filter *filter, const seen_item *item) {
+    sn_hash hash;
+    uint32_t origin;
+    seen_answer answer;
+    return sn_hash_items(filter->root.type, item, 1, &hash, &origin, &answer) ? SEEN_OLD
+                                                                              : SEEN_INVALID;
+}
+
+static seen_status run_after_fallback(seen_filter *filter, const seen_item *items, size_t count,
+                                      seen_answer *answers, const sn_batch_call *call) {
+    seen_item *rest = sn_allocate(count, sizeof *rest + sizeof *answers);
+    if (rest == NULL) {
+        return sn_out_of_memory();
+    }
+    seen_answer *known = memset(rest + count, SEEN_SKIPPED, count);
+    seen_status status = run_items(filter->fallback, items, count, known, &check_call);
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        rest[left] = items[i];
+        left += known[i] != SEEN_OLD;
+    }
+    if (status == SEEN_OK) {
+        status = run_items(filter, rest, left, answers, call);
+    }
+    for (size_t i = count; i-- > 0;) {
+        answers[i] = known[i] == SEEN_OLD ? answer_known(filter, &items[i]) : answers[--left];
+    }
+    free(rest);
+    return status;
+}
+
+seen_status sn_run_batch(seen_filter *filter, const seen_item *items, size_t count,
+                         seen_answer *answers, const sn_batch_call *call) {
+    if (count > 0 && (items == NULL || answers == NULL)) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the items or the answers are NULL");
+    }
+    if (count > 0) {
+        memset(answers, SEEN_SKIPPED, count);
+    }
+    SN_TRY((call->works_on_java ? sn_filter_usable : sn_filter_ready)(filter, call->writes));
+    if (count == 0) {
+        return SEEN_OK;
+    }
+    bool falls_back = filter->fallback != NULL && !call->skips_fallback;
+    seen_status status =
+        (falls_back ? run_after_fallback : run_items)(filter, items, count, answers, call);
+    if (status == SEEN_OK && memchr(answers, SEEN_UNKNOWN, count) != NULL) {
+        return sn_fail(SEEN_ERR_UNAVAILABLE,
+                       "a reply from %s was lost, so it is unknown whether some items were new",
+                       filter->address.display);
+    }
+    return status;
 }
 
 /* The add comes first, so that whoever takes the lease next finds the item seen. */
@@ -93,12 +138,13 @@ static seen_status add_hashes(seen_filter *filter, const sn_hash *hashes, size_t
 
 seen_status seen_add(seen_filter *filter, const seen_item *items, size_t count,
                      seen_answer *answers) {
-    return sn_run_batch(filter, true, items, count, answers, add_hashes, NULL);
+    static const sn_batch_call call = {.answer = add_hashes, .writes = true, .works_on_java = true};
+    return sn_run_batch(filter, items, count, answers, &call);
 }
 
 seen_status seen_check(seen_filter *filter, const seen_item *items, size_t count,
                        seen_answer *answers) {
-    return sn_run_batch(filter, false, items, count, answers, check_hashes, NULL);
+    return sn_run_batch(filter, items, count, answers, &check_call);
 }
 
 seen_status seen_add_one(seen_filter *filter, const void *data, size_t size, seen_answer *answer) {

@@ -93,9 +93,9 @@ seen_status seen_doctor(seen_filter *filter, int repair, seen_finding_fn report,
             examine_layer(&e, &view.layers[i], view.layers[i].number + 1 < view.marks.at[SN_MADE]));
     }
     report_shards(&e);
-    if (!filter->root.grows && e.kept_items > filter->root.capacity) {
+    if (!filter->root.grows && e.kept_items > filter->full_count) {
         sn_report(&e.reporter, SEEN_RISK, "capacity",
-                  "it holds %" PRIu64 " items, past its capacity of %" PRIu64
+                  "it has recorded %" PRIu64 " items, and is past its capacity of %" PRIu64
                   ", so more new items are taken for seen: move to a larger or growing filter",
                   e.kept_items, filter->root.capacity);
     }

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
+#include "legacy/java.h"
 #include "store/store.h"
 
 /* The layers from the retired mark to the made mark, as they were at some moment. */
@@ -22,11 +23,14 @@ static inline const sn_layer *sn_last_layer(const sn_view *view) {
 struct seen_filter {
     sn_address address;
     sn_store *store;
+    sn_java *java; /* in place of the store and all that follows from it */
+    seen_filter *fallback;
     sn_root root;
     pid_t process;
     bool read_only;
     bool created;
-    uint64_t holder; /* random; this handle's name in leases */
+    uint64_t holder;     /* random; this handle's name in leases */
+    uint64_t full_count; /* a fixed filter's count when it is at its capacity */
     atomic_bool over_capacity;
 
     pthread_mutex_t view_mutex; /* held only to copy the view, never across I/O */
@@ -52,6 +56,8 @@ seen_status sn_match_options(const seen_filter *filter, const seen_options *opti
 seen_status sn_filter_new(const char *address, const seen_options *options, seen_filter **filter);
 /* Every public call on a handle starts here. */
 seen_status sn_filter_ready(const seen_filter *filter, bool write);
+/* The same for the few calls that the Java layout has too. */
+seen_status sn_filter_usable(const seen_filter *filter, bool write);
 
 /* ---- chain.c ---- */
 
@@ -100,9 +106,18 @@ void sn_replace_answers(seen_answer *answers, size_t count, seen_answer from, se
 typedef seen_status sn_batch_fn(seen_filter *filter, const sn_hash *hashes, size_t count,
                                 seen_answer *answers, const void *context);
 
-/* Checks the arguments, hashes the items and has `answer` answer them, a piece at a time. */
-seen_status sn_run_batch(seen_filter *filter, bool write, const seen_item *items, size_t count,
-                         seen_answer *answers, sn_batch_fn *answer, const void *context);
+typedef struct sn_batch_call {
+    sn_batch_fn *answer;
+    const void *context;
+    bool writes;
+    bool skips_fallback;
+    bool works_on_java; /* as an add if it writes, else as a check */
+} sn_batch_call;
+
+/* Checks the arguments, asks the fallback, hashes the items and has them answered, a piece at a
+ * time. */
+seen_status sn_run_batch(seen_filter *filter, const seen_item *items, size_t count,
+                         seen_answer *answers, const sn_batch_call *call);
 
 /* ---- inspect.c ---- */
 

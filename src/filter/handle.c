@@ -1,9 +1,11 @@
-/* Opening, creating, closing and dropping. */
+/* The calls that take an address: opening, creating, dropping, listing and scanning. */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "core/schedule.h"
+#include "core/sizing.h"
 #include "filter/filter.h"
+#include "legacy/scan.h"
 #include "util/error.h"
 #include "util/system.h"
 
@@ -16,24 +18,41 @@ const char *seen_version(void) {
     return SEEN_VERSION;
 }
 
-void seen_close(seen_filter *filter) {
-    if (filter == NULL) {
-        return;
-    }
+static void free_handle(seen_filter *filter) {
     if (filter->store != NULL) {
         filter->store->ops->close(filter->store);
     }
+    sn_java_close(filter->java);
     sn_address_free(&filter->address);
     pthread_mutex_destroy(&filter->view_mutex);
     free(filter);
 }
 
-seen_status sn_filter_new(const char *address, const seen_options *options, seen_filter **filter) {
-    if (address == NULL) {
-        return sn_fail(SEEN_ERR_ARGUMENT, "the address is NULL");
+void seen_close(seen_filter *filter) {
+    if (filter != NULL && filter->fallback != NULL) {
+        free_handle(filter->fallback);
     }
+    if (filter != NULL) {
+        free_handle(filter);
+    }
+}
+
+static seen_status parse_address(const char *text, const seen_options *options,
+                                 sn_address *address) {
+    return text != NULL ? sn_address_parse(text, options->password, address)
+                        : sn_fail(SEEN_ERR_ARGUMENT, "the address is NULL");
+}
+
+static seen_status refuse_java(const sn_address *address) {
+    return sn_fail(SEEN_ERR_UNSUPPORTED,
+                   "%s has the Java layout, which can only add, check and be described",
+                   address->display);
+}
+
+static seen_status new_handle(const char *address, const seen_options *options, bool may_be_java,
+                              seen_filter **filter) {
     sn_address parsed;
-    SN_TRY(sn_address_parse(address, options->password, &parsed));
+    SN_TRY(parse_address(address, options, &parsed));
     seen_filter *fresh = calloc(1, sizeof *fresh);
     if (fresh == NULL) {
         sn_address_free(&parsed);
@@ -44,7 +63,9 @@ seen_status sn_filter_new(const char *address, const seen_options *options, seen
     fresh->read_only = options->flags & SEEN_READ_ONLY;
     pthread_mutex_init(&fresh->view_mutex, NULL);
     seen_status status = sn_random(&fresh->holder);
-    if (status == SEEN_OK) {
+    if (status == SEEN_OK && parsed.java) {
+        status = may_be_java ? SEEN_OK : refuse_java(&parsed);
+    } else if (status == SEEN_OK) {
         status = (parsed.kind == SN_ADDRESS_REDIS ? sn_redis_store_new : sn_file_store_new)(
             &fresh->address, options, &fresh->store);
     }
@@ -56,7 +77,16 @@ seen_status sn_filter_new(const char *address, const seen_options *options, seen
     return SEEN_OK;
 }
 
+seen_status sn_filter_new(const char *address, const seen_options *options, seen_filter **filter) {
+    return new_handle(address, options, false, filter);
+}
+
 seen_status sn_filter_ready(const seen_filter *filter, bool write) {
+    SN_TRY(sn_filter_usable(filter, write));
+    return filter->java != NULL ? refuse_java(&filter->address) : SEEN_OK;
+}
+
+seen_status sn_filter_usable(const seen_filter *filter, bool write) {
     if (filter == NULL) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the filter is NULL");
     }
@@ -123,19 +153,35 @@ static seen_status finish_creation(seen_filter *filter, sn_view *view) {
 }
 
 static seen_status attach(seen_filter *filter, const seen_options *options) {
+    if (filter->address.java) {
+        return sn_java_open(&filter->address, options, &filter->java);
+    }
     SN_TRY(find_or_create_root(filter, options));
     SN_TRY(sn_match_options(filter, options));
     sn_view view;
     sn_view_load(filter, &view);
     SN_TRY(sn_view_refresh(filter, &view, false));
-    if (view.count == 0) {
-        return finish_creation(filter, &view);
+    bool existed = view.count > 0;
+    if (!existed) {
+        SN_TRY(finish_creation(filter, &view));
     }
+    filter->full_count = sn_count_at_capacity(&view.layers[0].geometry, view.layers[0].capacity);
     /* Whoever asks to create must not hear that a filter with lost shards is fine. */
     seen_info info = {.size = sizeof info};
-    return (options->flags & SEEN_CREATE)
+    return existed && (options->flags & SEEN_CREATE)
                ? seen_inspect(filter, SEEN_DETAIL_COUNTS, &info, NULL, NULL)
                : SEEN_OK;
+}
+
+/* It gets no password of the main filter's, which may be for another server. */
+static seen_status open_fallback(seen_filter *filter, const seen_options *main_options) {
+    seen_options options = {
+        .size = sizeof options, .flags = SEEN_READ_ONLY, .timeout_ms = main_options->timeout_ms};
+    seen_status status = new_handle(main_options->fallback, &options, true, &filter->fallback);
+    if (status == SEEN_OK) {
+        status = attach(filter->fallback, &options);
+    }
+    return status == SEEN_OK ? SEEN_OK : sn_fail(status, "the fallback: %s", seen_last_error());
 }
 
 seen_status seen_open(const char *address, const seen_options *options, seen_filter **filter) {
@@ -146,8 +192,12 @@ seen_status seen_open(const char *address, const seen_options *options, seen_fil
     seen_options checked;
     seen_filter *opened;
     SN_TRY(sn_read_options(options, &checked));
-    SN_TRY(sn_filter_new(address, &checked, &opened));
-    seen_status status = attach(opened, &checked);
+    SN_TRY(new_handle(address, &checked, true, &opened));
+    /* The fallback comes first, so that a mistyped one creates nothing. */
+    seen_status status = checked.fallback != NULL ? open_fallback(opened, &checked) : SEEN_OK;
+    if (status == SEEN_OK) {
+        status = attach(opened, &checked);
+    }
     if (status != SEEN_OK) {
         seen_close(opened);
         return status;
@@ -186,5 +236,19 @@ seen_status seen_list(const char *address, const seen_options *options, seen_nam
         status = sn_redis_list(filter->store, each_name, context);
     }
     seen_close(filter);
+    return status;
+}
+
+seen_status seen_scan(const char *address, const seen_options *options, seen_page_fn each_page,
+                      void *context) {
+    seen_options checked;
+    sn_address parsed;
+    if (each_page == NULL) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the callback is NULL");
+    }
+    SN_TRY(sn_read_options(options, &checked));
+    SN_TRY(parse_address(address, &checked, &parsed));
+    seen_status status = sn_scan_key(&parsed, checked.timeout_ms, each_page, context);
+    sn_address_free(&parsed);
     return status;
 }

@@ -100,21 +100,35 @@ static seen_status measure_layer(seen_filter *filter, const sn_layer *layer, boo
         double items = sn_items_from_bits(&layer->geometry, set_bits);
         set_load(info, layer, items);
         /* The counts miss the false positives, of which there are many past capacity. */
-        if (info->items > layer->capacity) {
+        if (info->items > sn_count_at_capacity(&layer->geometry, layer->capacity)) {
             info->items = sn_max(info->items, (uint64_t)items);
         }
     }
     return status;
 }
 
+static seen_status inspect_java(sn_java *java, bool measure, seen_info *info,
+                                seen_layer_fn each_layer, void *context) {
+    seen_info only;
+    SN_TRY(sn_java_describe(java, measure, &only));
+    if (each_layer != NULL) {
+        each_layer(context, &only);
+    }
+    deliver(info, only);
+    return SEEN_OK;
+}
+
 seen_status seen_inspect(seen_filter *filter, seen_detail detail, seen_info *info,
                          seen_layer_fn each_layer, void *context) {
     SN_TRY(check_info(info));
-    SN_TRY(sn_filter_ready(filter, false));
+    SN_TRY(sn_filter_usable(filter, false));
     if ((unsigned)detail > SEEN_DETAIL_FILL) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the detail is not a seen_detail");
     }
     bool measure = detail != SEEN_DETAIL_CACHED;
+    if (filter->java != NULL) {
+        return inspect_java(filter->java, measure, info, each_layer, context);
+    }
     sn_view view;
     if (measure) {
         SN_TRY(sn_view_live(filter, &view));
@@ -139,7 +153,7 @@ seen_status seen_inspect(seen_filter *filter, seen_detail detail, seen_info *inf
         }
     }
     if (measure && !filter->root.grows) {
-        atomic_store(&filter->over_capacity, total.items > total.capacity);
+        atomic_store(&filter->over_capacity, total.items > filter->full_count);
     }
     total.flags |= (filter->created ? SEEN_INFO_CREATED : 0) |
                    (atomic_load(&filter->over_capacity) ? SEEN_INFO_OVER_CAPACITY : 0);

@@ -96,8 +96,11 @@ static seen_status run(seen_filter *filter, const seen_item *items, size_t count
     }
     request.holder = filter != NULL ? filter->holder : 0;
     request.owner = (owner != NULL ? sn_checksum(owner, strlen(owner)) : request.holder) | 1;
-    return sn_run_batch(filter, true, items, count, answers, claim ? claim_hashes : release_hashes,
-                        &request);
+    sn_batch_call call = {.answer = claim ? claim_hashes : release_hashes,
+                          .context = &request,
+                          .writes = true,
+                          .skips_fallback = !claim};
+    return sn_run_batch(filter, items, count, answers, &call);
 }
 
 seen_status seen_claim(seen_filter *filter, const seen_item *items, size_t count, const char *owner,

@@ -61,7 +61,7 @@ static seen_status prepare_view(resolver *r) {
 /* The shards that a batch touched are a sample of the layer, and exact when it touched all. */
 static void note_load(seen_filter *filter, const sn_layer *layer, const sn_visit *visit) {
     double share = (double)visit->counted_shards / layer->geometry.shards;
-    double expected = share * (double)layer->capacity;
+    double expected = share * (double)filter->full_count;
     if ((double)visit->counted_items > expected + 5 * sqrt(expected * (1 - share))) {
         atomic_store_explicit(&filter->over_capacity, true, memory_order_relaxed);
     }
