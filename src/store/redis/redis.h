@@ -46,6 +46,7 @@ typedef struct sn_redis {
     _Atomic uint64_t module_probed_at;
     _Atomic uint8_t module_reach; /* 0, 1 or 2: no master has the module, some do, or all */
     _Atomic uint64_t load_probed_at;
+    _Atomic uint64_t unprobed_items;
     sn_traits traits[SN_MAX_NODES];
 } sn_redis;
 

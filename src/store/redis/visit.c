@@ -379,7 +379,10 @@ seen_status sn_redis_visit(sn_store *store, sn_visit *visit) {
     sn_redis *redis = sn_redis_of(store);
     visitor v = {.redis = redis, .visit = visit, .root_due = root_check_due(redis)};
     sn_probe_module(redis, visit->count > FEW ? MODULE_PERIOD_MS : 30 * MODULE_PERIOD_MS);
-    if (visit->add && visit->count > FEW) {
+    /* Only a worker that writes much could outrun the replicas, so only it asks about them. */
+    if (visit->add &&
+        atomic_fetch_add(&redis->unprobed_items, visit->count) + visit->count >= LARGE_BATCH) {
+        redis->unprobed_items = 0;
         sn_probe_load(redis);
     }
     size_t last = visit->layer_count - 1;
