@@ -196,7 +196,7 @@ seen_status sn_redis_write_shard(sn_store *store, const sn_layer *layer, uint32_
 seen_status sn_redis_merge_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
                                  const uint8_t *blocks, uint64_t added);
 
-/* ---- servers.c and advice.c ---- */
+/* ---- servers.c, clock.c and advice.c ---- */
 
 /* One command, put to every master. */
 typedef struct sn_poll {

@@ -1,4 +1,4 @@
-/* What the servers offer: the module, transactions, memory, replicas and a clock. */
+/* What the servers offer: the module, transactions, memory and replicas. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@
 
 enum {
     LOAD_MAX_AGE_MS = 1000,
-    CLOCK_MAX_AGE_MS = 10000,
+
     /* A bulk write holds a delta, a reply and a new string, and several are under way. */
     BULK_HEADROOM = 8 * SN_MAX_SHARD
 };
@@ -203,55 +203,4 @@ seen_status sn_redis_check_room(sn_store *store, uint64_t bytes) {
     }
     sn_poll_free(&poll);
     return status;
-}
-
-static seen_status ask_time(sn_redis *redis, const sn_key *key, uint64_t *time) {
-    sn_reply *reply;
-    SN_TRY(sn_client_call(redis->client, (sn_job){.slot = key->slot}, &reply, "TIME"));
-    if (reply->type == SN_ARRAY && reply->size == 2 && reply[1].type == SN_STRING &&
-        reply[2].type == SN_STRING) {
-        *time = strtoull(reply[1].text, NULL, 10) * 1000 + strtoull(reply[2].text, NULL, 10) / 1000;
-    }
-    free(reply);
-    return SEEN_OK;
-}
-
-/* Where TIME is not to be had, the time left on a key with a known expiry tells it as well. */
-static seen_status infer_time(sn_redis *redis, const sn_key *key, uint64_t *time) {
-    const uint64_t far_future = UINT64_C(1) << 44;
-    const sn_job job = {.slot = key->slot};
-    for (int attempt = 0; attempt < 3 && *time == 0; attempt++) { /* another worker may delete it */
-        sn_reply *reply;
-        SN_TRY(
-            sn_client_call(redis->client, job, &reply, "SET %s 1 PXAT %u", key->text, far_future));
-        free(reply);
-        SN_TRY(sn_client_call(redis->client, job, &reply, "PTTL %s", key->text));
-        if (reply->type == SN_INTEGER && reply->integer > 0) {
-            *time = far_future - (uint64_t)reply->integer;
-        }
-        free(reply);
-    }
-    return SEEN_OK;
-}
-
-seen_status sn_redis_now(sn_store *store, uint64_t *now) {
-    sn_redis *redis = sn_redis_of(store);
-    uint64_t read_at = redis->clock_read_at;
-    if (read_at == 0 || sn_steady_ms() > read_at + CLOCK_MAX_AGE_MS) {
-        sn_key key;
-        sn_key_beside_root(redis, &key, ":clock");
-        uint64_t time = 0;
-        if (!store->address->proxy) {
-            SN_TRY(ask_time(redis, &key, &time));
-        }
-        bool inferred = time == 0;
-        SN_TRY(infer_time(redis, &key, &time));
-        redis->clock_offset = (int64_t)((time != 0 ? time : sn_unix_ms()) - sn_steady_ms());
-        redis->clock_read_at = sn_steady_ms();
-        if (inferred) {
-            (void)sn_key_delete(redis, &key);
-        }
-    }
-    *now = sn_steady_ms() + (uint64_t)redis->clock_offset;
-    return SEEN_OK;
 }
