@@ -1,9 +1,11 @@
 /* One worker of a crawler. Run any number on one filter, and only one fetches each torrent.
+ * It claims a torrent, fetches it, and records it only if that worked.
  *
  *     seen create crawl.seen --type infohash --capacity 100M
  *     build/examples/crawler crawl.seen < examples/infohashes.txt
  *
  * Standard input stands in for the DHT, and printing for the fetch. */
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +13,9 @@
 #include <seen.h>
 
 enum {
-    BATCH = 1000,
+    BATCH = 100,
+    LEASE_MS = 5 * 60 * 1000, /* time enough to fetch a batch; claiming again would extend it */
+    COOLDOWN_MS = 60 * 1000,
     INFOHASH_SIZE = 20
 };
 
@@ -31,14 +35,24 @@ static size_t discover(uint8_t infohashes[BATCH][INFOHASH_SIZE]) {
     return count;
 }
 
-static void fetch(const uint8_t infohash[INFOHASH_SIZE]) {
+/* A real fetch fails about two times in three. This one fails if it cannot print. */
+static bool fetch(const uint8_t infohash[INFOHASH_SIZE]) {
     printf("fetch ");
     for (size_t i = 0; i < INFOHASH_SIZE; i++) {
         printf("%02x", infohash[i]);
     }
     printf("\n");
+    return fflush(stdout) == 0;
 }
 
+/* A success is recorded for good. A failure is free again after the cooldown. */
+static seen_status settle(seen_filter *filter, const seen_item *item, bool fetched) {
+    seen_answer answer = SEEN_SKIPPED;
+    return fetched ? seen_add(filter, item, 1, &answer)
+                   : seen_release(filter, item, 1, NULL, COOLDOWN_MS, &answer);
+}
+
+/* If this worker dies or gives up, its leases run out and others fetch those torrents. */
 static seen_status crawl(seen_filter *filter) {
     uint8_t infohashes[BATCH][INFOHASH_SIZE];
     seen_item items[BATCH];
@@ -48,12 +62,10 @@ static seen_status crawl(seen_filter *filter) {
         for (size_t i = 0; i < count; i++) {
             items[i] = (seen_item){infohashes[i], INFOHASH_SIZE};
         }
-        status = seen_add(filter, items, count, answers);
-        /* Answers hold even if the call failed. Where a reply was lost, risk a second fetch
-         * rather than miss a torrent. */
-        for (size_t i = 0; i < count; i++) {
-            if (answers[i] == SEEN_NEW || answers[i] == SEEN_UNKNOWN) {
-                fetch(infohashes[i]);
+        status = seen_claim(filter, items, count, NULL, LEASE_MS, answers);
+        for (size_t i = 0; i < count && status == SEEN_OK; i++) {
+            if (answers[i] == SEEN_NEW) {
+                status = settle(filter, &items[i], fetch(infohashes[i]));
             }
         }
     }

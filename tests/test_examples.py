@@ -43,6 +43,16 @@ def test_worker_goes_on_past_a_bad_line_and_a_full_batch(crawl):
     assert "not an infohash" in result.err
 
 
+@pytest.mark.parametrize("store", ["file"])
+def test_a_failed_fetch_is_not_recorded_and_cools_down(seen, crawl):
+    with open("/dev/full", "w") as full:
+        run([CRAWLER, crawl], input=infohashes(3), stdout=full)
+    seen("check", crawl, input=infohashes(3), status=1)
+    assert run([CRAWLER, crawl], input=infohashes(4)).lines == fetches(
+        infohashes(4)[3:])
+    assert seen("check", crawl, input=infohashes(4)).lines == infohashes(4)[3:]
+
+
 def test_worker_stops_where_there_is_no_filter(tmp_path):
     missing = tmp_path / "missing.seen"
     result = run([CRAWLER, missing], input=SAMPLE.read_bytes(), status=1)

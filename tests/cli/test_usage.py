@@ -7,7 +7,8 @@ import pytest
 
 from support.process import ROOT
 
-COMMANDS = "dedup add check create plan info doctor clear drop".split()
+COMMANDS = """dedup add check claim release run create plan info list doctor
+              copy merge clear drop""".split()
 
 
 def plan(seen, *options):
@@ -28,7 +29,7 @@ def test_help_has_examples_that_parse_and_options_that_the_docs_have(
     examples = re.findall(r"\bseen ([^|>&\n]+)", text.split("Examples:")[1])
     assert examples
     for example in examples:
-        seen(*shlex.split(example), "--version")
+        seen("--version", *shlex.split(example))
     manual = (ROOT / "docs" / "command.md").read_text()
     for option in re.findall(r"--[a-z-]+", text):
         assert option in manual
@@ -81,6 +82,14 @@ def test_bad_values_are_refused_before_anything_is_made(
     ("dedup f --capacity", "--capacity needs a value"),
     ("dedup f --grow=yes", "--grow takes no value"),
     ("dedup f --json", "dedup does not take --json"),
+    ("copy a", "missing operand"),
+    ("merge a", "needs --into"),
+    ("list a.seen", "Redis URL"),
+    ("release f", "needs the --owner"),
+    ("claim f --lease 0", "bad --lease"),
+    ("run f", "missing operand"),
+    ("run f -j 0 -- true", "bad --jobs"),
+    ("run f grep -q x", "put -- before the command"),
     ("info ftp://host", "ftp"),
 ])
 def test_wrong_usage(seen, arguments, cause):

@@ -97,7 +97,7 @@ const command claim_command = {
                    "with 'seen add', or hand it back with 'seen release'; a lease that runs out\n"
                    "frees its line. A later claim by the same --owner extends, and prints again.\n",
     .examples =
-        "  seen claim crawl.seen urls.txt | fetch-and-print-successes | seen add crawl.seen\n"
+        "  seen claim crawl.seen urls.txt | fetch-all | seen add crawl.seen\n"
         "  seen claim 'redis://host#crawl' --owner \"$HOSTNAME\" --lease 10m heard.txt\n",
 };
 

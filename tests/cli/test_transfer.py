@@ -1,0 +1,117 @@
+"""copy, merge and list."""
+import os
+import signal
+import time
+
+import pytest
+
+from support import keys
+from support.command import (EXACT, finish, hashes, info, read_until, terminal)
+from support.process import wait_until
+
+
+def test_backup_and_restore(seen, address):
+    seen("add", "first", "--capacity", "500", "--grow", input=hashes(3000))
+    assert seen("copy", "first", address).err == ""
+    seen("copy", address, "last")
+    assert len(seen("check", "last", input=hashes(3000)).lines) == 3000
+    assert info(seen, "last")["layers"] == info(seen, "first")["layers"]
+
+
+def test_copy_overwrites_only_when_told(seen, address):
+    seen("add", "f", input="ours\n")
+    seen("add", address, "--create", input="theirs\n")
+    both = ["ours", "theirs"]
+    assert "--overwrite" in seen("copy", "f", address, status=4).err
+    assert seen("check", address, input=both).lines == ["theirs"]
+    seen("copy", "f", address, "--overwrite")
+    assert seen("check", address, input=both).lines == ["ours"]
+
+
+def test_max_size_is_for_the_copy(seen):
+    seen("create", "f", "--max-size", "8M")
+    seen("copy", "f", "g", "--max-size", "1G")
+    assert [info(seen, each)["max_size"] for each in "fg"] == [2**23, 2**30]
+
+
+def test_a_missing_or_truncated_source_makes_no_copy(seen, tmp_path):
+    assert "no filter" in seen("copy", "f", "g", status=4).err
+    seen("add", "f", input="a\n")
+    os.truncate(tmp_path / "f", (tmp_path / "f").stat().st_size // 2)
+    seen("copy", "f", "g", status=4)
+    assert os.listdir(tmp_path) == ["f"]
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("towards", ["redis", "file"])
+def test_ctrl_c_leaves_no_half_copy(seen, server, proxy, name, tmp_path,
+                                    towards):
+    ends = ["f", proxy.url(name)][::1 if towards == "redis" else -1]
+    seen("add", ends[0], "--create", "--capacity", "10M", input=hashes(100))
+    before = os.listdir(tmp_path), keys.every(server, name)
+    children = []
+
+    def interrupt():
+        wait_until(lambda: children, "the command")[0].send_signal(
+            signal.SIGINT)
+    proxy.intercept(interrupt, on="SET" if towards == "redis" else "GET",
+                    skip=2)
+    children.append(seen.start("copy", *ends))
+    status, _, error = finish(children[0])
+    assert (status, error) == (-signal.SIGINT,
+                               "seen: stopped; no copy was made\n")
+    assert (os.listdir(tmp_path), keys.every(server, name)) == before
+
+
+@pytest.mark.threaded
+def test_a_terminal_sees_a_slow_copy_progress(seen, proxy, name):
+    seen("create", "f", "--capacity", "5M")
+    proxy.intercept(lambda: time.sleep(0.6), on="SET", skip=2)
+    user, program = terminal()
+    child = seen.start("copy", "f", proxy.url(name), stderr=program,
+                       env={"TERM": "vt100"})
+    assert "%, " in read_until(user, "MiB of ")
+    assert "\r\x1b[K" in read_until(user, "copied to")
+    assert child.wait() == 0
+    seen("drop", "-y", proxy.url(name))
+
+
+def test_merge_gives_the_union(seen, address):
+    seen("add", "f", *EXACT, input=["a", "b"])
+    seen("add", address, "--create", *EXACT, input=["b", "c"])
+    seen("merge", "f", "--into", address)
+    assert seen("check", address, input=[*"abcd"]).lines == [*"abc"]
+    assert seen("check", "f", input=[*"abcd"]).lines == [*"ab"]
+
+
+def test_merge_names_what_differs_and_creates_nothing(seen):
+    seen("create", "f", "--capacity", "1k")
+    assert "no filter" in seen("merge", "f", "--into", "g", status=4).err
+    seen("create", "g", "--capacity", "2k")
+    assert "capacity" in seen("merge", "f", "--into", "g", status=4).err
+
+
+def test_merge_overfills_only_when_forced(seen):
+    for path, start in (("f", 0), ("g", 9000)):
+        seen("add", path, "--capacity", "10k", input=hashes(9000, start))
+    assert "--force" in seen("merge", "f", "--into", "g", status=4).err
+    assert len(seen("check", "g", input=hashes(9000), status=None).lines) < 20
+    seen("merge", "f", "--into", "g", "--force")
+    assert len(seen("check", "g", input=hashes(18000)).lines) == 18000
+
+
+def test_list_is_in_order_and_safe_for_a_terminal(seen, fleet):
+    server = fleet.server()
+    assert seen("list", server.url()).out == ""
+    server.call("SET", "unrelated", "1")
+    for each in ("b", "a", "c%C2%9B2J"):
+        seen("create", server.url(each), "--capacity", "10")
+    assert seen("list", server.url()).lines == ["a", "b", "c??2J"]
+
+
+def test_list_covers_a_cluster(seen, cluster, name):
+    names = [f"{name}-{number}" for number in range(6)]
+    for each in names:
+        seen("create", cluster.url(each), "--capacity", "10")
+    listed = seen("list", cluster.url()).lines
+    assert [each for each in listed if each.startswith(name)] == names
