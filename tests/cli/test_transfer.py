@@ -54,8 +54,7 @@ def test_ctrl_c_leaves_no_half_copy(seen, server, proxy, name, tmp_path,
     def interrupt():
         wait_until(lambda: children, "the command")[0].send_signal(
             signal.SIGINT)
-    proxy.intercept(interrupt, on="SET" if towards == "redis" else "GET",
-                    skip=2)
+    proxy.intercept(interrupt, on="GET", skip=4)
     children.append(seen.start("copy", *ends))
     status, _, error = finish(children[0])
     assert (status, error) == (-signal.SIGINT,
@@ -65,8 +64,8 @@ def test_ctrl_c_leaves_no_half_copy(seen, server, proxy, name, tmp_path,
 
 @pytest.mark.threaded
 def test_a_terminal_sees_a_slow_copy_progress(seen, proxy, name):
-    seen("create", "f", "--capacity", "5M")
-    proxy.intercept(lambda: time.sleep(0.6), on="SET", skip=2)
+    seen("create", "f", "--capacity", "10M")
+    proxy.intercept(lambda: time.sleep(0.6), on="GET", skip=4)
     user, program = terminal()
     child = seen.start("copy", "f", proxy.url(name), stderr=program,
                        env={"TERM": "vt100"})

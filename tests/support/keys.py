@@ -55,6 +55,10 @@ def shards(place, name):
             sorted(matches, key=lambda m: (int(m[1]), int(m[2])))]
 
 
+def leases(place, name):
+    return [key for key in every(place, name) if ":lease:" in key]
+
+
 def bits(place, name):
     """The blocks of each shard, without its header."""
     return [place.owner(key).call("GET", key)[SHARD_HEADER_BYTES:]

@@ -96,9 +96,8 @@ const command claim_command = {
     .description = "Leases the unseen lines that no one else holds, and prints them. Confirm each\n"
                    "with 'seen add', or hand it back with 'seen release'; a lease that runs out\n"
                    "frees its line. A later claim by the same --owner extends, and prints again.\n",
-    .examples =
-        "  seen claim crawl.seen urls.txt | fetch-all | seen add crawl.seen\n"
-        "  seen claim 'redis://host#crawl' --owner \"$HOSTNAME\" --lease 10m heard.txt\n",
+    .examples = "  seen claim crawl.seen urls.txt | fetch-all | seen add crawl.seen\n"
+                "  seen claim 'redis://host#crawl' --owner \"$HOSTNAME\" --lease 10m heard.txt\n",
 };
 
 const command release_command = {

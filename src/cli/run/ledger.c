@@ -92,7 +92,8 @@ static void close_task(ledger *self, task *work, bool store_heard) {
         ledger_set_aside(self, work->text, work->line_size);
     }
     free(work->text);
-    *work = (task){0};
+    work->text = NULL;
+    work->state = TASK_FREE;
     self->busy--;
 }
 
