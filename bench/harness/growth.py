@@ -10,6 +10,7 @@ from .report import Row, figure
 from .setup import Setup
 
 BATCH = 10**4
+LIVE_GENERATIONS = 4
 MONTH_SECONDS = 30 * 24 * 3600
 
 
@@ -22,13 +23,18 @@ class Cost:
 
 
 def fill_steadily(contender: Contender, items: int) -> float:
-    """Half a window's items in each of three half windows. Times the last."""
-    half_window = contender.shape.window_seconds / 2
-    started = time.monotonic()
-    for turn in range(3):
-        time.sleep(max(0, started + turn * half_window - time.monotonic()))
-        rate = contender.run_all(NEW, items // 2, BATCH).rate
-    return rate
+    """`items` a window, evenly, until the filter is at its largest.
+
+    A generation lasts 0.4 windows from a multiple of that in Unix time. Four
+    are live only during the first 0.25 windows of one, so it ends there.
+    """
+    generation = 0.4 * contender.shape.window_seconds
+    first = time.time() // generation + 1
+    rates = []
+    for turn in range(LIVE_GENERATIONS):
+        time.sleep(max(0, (first + turn + 0.02) * generation - time.time()))
+        rates.append(contender.run_all(NEW, items * 2 // 5, BATCH).rate)
+    return median(rates)
 
 
 def measure(setup: Setup, kind: Kind, shape: Shape, items: int) -> Cost:
@@ -73,7 +79,7 @@ def run(setup: Setup) -> None:
     """growing and windowed filters against a fixed one"""
     report.paragraph("## The cost of growth and windows")
     repeats = min(setup.scale.repeats, 3)
-    # The slower stores get fewer items, to fit in half a window.
+    # The slower stores get fewer items, to fit in a quarter of a window.
     shares = {FILE: 1, MODULE: 4, PLAIN: 25}
     rows = [row for kind in available(setup, list(shares))
             for row in compare(setup, kind, setup.scale.lines // shares[kind],
@@ -85,5 +91,6 @@ def run(setup: Setup) -> None:
         f"runs, in batches of {BATCH:,}. Adds take each filter from empty to "
         "full, so they include making layers and touching memory. Checks are "
         "of new items, which read every layer. In steady use a window of "
-        f"{setup.scale.window_seconds} s has had items for 1.5 windows, and "
-        "its bits are divided by the items of one.")
+        f"{setup.scale.window_seconds} s has had equal shares of items in all "
+        "four generations, and its bits are divided by the items of one "
+        "window.")

@@ -20,9 +20,14 @@ uint64_t sn_generation_capacity(const sn_root *root) {
 
 static uint64_t level_capacity(const sn_root *root, uint32_t level) {
     uint64_t capacity = sn_max(sn_generation_capacity(root), SMALLEST_GROWING_LAYER);
-    if (level == 0) {
+    if (level == 0 || root->window_ms != 0) {
         /* A layer is full when its fullest shard is, which must not come before the capacity. */
         capacity += capacity / 16;
+    }
+    if (level > 0 && root->window_ms != 0) {
+        /* Busy hours are usual, so the first step only makes room for the rest of the window. */
+        capacity += capacity / 2;
+        level--;
     }
     for (uint32_t i = 0; i < level && capacity < SN_MAX_CAPACITY; i++) {
         capacity *= capacity < QUADRUPLE_BELOW ? 4 : 2;
