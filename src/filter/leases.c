@@ -13,12 +13,14 @@ static seen_status ask_store(seen_filter *filter, sn_lease_request request, cons
 }
 
 /* Adds look for leases to end only in a filter that has had one. */
-static seen_status mark_leased(seen_filter *filter) {
+static seen_status mark_leased(seen_filter *filter, const sn_lease_request *request) {
     sn_view view;
     sn_view_load(filter, &view);
     if (view.marks.at[SN_LEASED] != 0) {
         return SEEN_OK;
     }
+    /* A store that has no leases says so before the mark would slow its adds for good. */
+    SN_TRY(ask_store(filter, *request, NULL, 0, NULL));
     SN_TRY(filter->store->ops->raise_mark(filter->store, SN_LEASED, 1));
     return sn_view_refresh(filter, &view, false);
 }
@@ -54,7 +56,7 @@ static seen_status check_again(seen_filter *filter, sn_subset *claims, seen_answ
 
 static seen_status lease_absent(seen_filter *filter, const sn_lease_request *request,
                                 sn_subset *absent) {
-    SN_TRY(mark_leased(filter));
+    SN_TRY(mark_leased(filter, request));
     sn_failure failure = {0};
     sn_failure_keep(&failure,
                     ask_store(filter, *request, absent->hashes, absent->count, absent->answers));

@@ -87,12 +87,25 @@ static void put(table t, uint8_t *entry, sn_hash hash, uint64_t owner, uint64_t 
     sn_file_commit(entry + EXPIRY_AT, expiry);
 }
 
+static void replace_table(sn_file_store *file, uint64_t word) {
+    sn_extent old = sn_file_lease_extent(file);
+    sn_file_commit(file->mapping.bytes + SN_FILE_LEASES_AT, word);
+    if (old.size != 0) {
+        sn_file_free(file, old.offset, old.size);
+    }
+}
+
 static seen_status rebuild(sn_file_store *file, size_t incoming, uint64_t now) {
     sn_extent old_extent = sn_file_lease_extent(file);
     table old = table_at(file, old_extent);
     uint64_t needed = incoming;
     for (uint64_t i = 0; i < old.entries; i++) {
         needed += expiry_of(entry_at(old, i)) > now;
+    }
+    /* An empty table after the old one would keep the file from shrinking. */
+    if (needed == 0) {
+        replace_table(file, 0);
+        return SEEN_OK;
     }
     uint64_t order = MIN_ORDER;
     while (order < MAX_ORDER && (uint64_t)1 << order < 3 * needed) {
@@ -111,10 +124,7 @@ static seen_status rebuild(sn_file_store *file, size_t incoming, uint64_t now) {
                 expiry_of(entry));
         }
     }
-    sn_file_commit(file->mapping.bytes + SN_FILE_LEASES_AT, extent.offset + order);
-    if (old_extent.size != 0) {
-        sn_file_free(file, old_extent.offset, old_extent.size);
-    }
+    replace_table(file, extent.offset + order);
     return SEEN_OK;
 }
 

@@ -10,7 +10,9 @@
 enum {
     PIECE = 512,
     VALUE_SIZE = 16,
-    /* A transaction fails only if one of our own leases ends or changes under it. */
+    /* A transaction fails only if one of our own leases ends or changes under it. In a batch
+     * that may go on for long, so its items then go one by one. */
+    BATCH_ATTEMPTS = 4,
     MAX_ATTEMPTS = 20
 };
 
@@ -167,6 +169,23 @@ static void mark_unknown(const lease_job *lease) {
     }
 }
 
+/* One transaction changes every copy of an item at once, but they are answered as if one by one. */
+static void answer_changed(piece *p, size_t first, size_t count) {
+    const sn_lease_request *request = p->request;
+    for (size_t i = first; i < first + count; i++) {
+        seen_answer found = p->found[i];
+        seen_answer repeat = request->action == SN_LEASE_TAKE ? SEEN_YOURS : SEEN_BUSY;
+        for (size_t j = first; j < i && found != repeat && found != SEEN_BUSY; j++) {
+            bool same = memcmp(&request->hashes[p->items[i]], &request->hashes[p->items[j]],
+                               sizeof(sn_hash)) == 0;
+            found = same ? repeat : found;
+        }
+        /* After a lost reply, this is also what our own first attempt would have left. */
+        seen_answer *answer = &request->answers[p->items[i]];
+        *answer = *answer == SEEN_UNKNOWN && found == repeat ? SEEN_UNKNOWN : found;
+    }
+}
+
 static seen_status run_range(piece *p, const sn_job_ops *ops, size_t first, size_t count,
                              bool *refused) {
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
@@ -175,9 +194,16 @@ static seen_status run_range(piece *p, const sn_job_ops *ops, size_t first, size
         if (lease.job.doubt) {
             mark_unknown(&lease);
         }
-        *refused = lease.job.refused;
-        if (status != SEEN_OK || !lease.conflict) {
+        *refused =
+            lease.job.refused || (lease.conflict && count > 1 && attempt + 1 == BATCH_ATTEMPTS);
+        if (status != SEEN_OK || *refused) {
             return status;
+        }
+        if (!lease.conflict) {
+            if (ops == &change_ops) {
+                answer_changed(p, first, count);
+            }
+            return SEEN_OK;
         }
     }
     return sn_fail(SEEN_ERR_UNAVAILABLE, "the leases of %s keep changing",
@@ -233,23 +259,6 @@ static seen_status take_free(piece *p) {
     return status;
 }
 
-/* One transaction changes every copy of an item at once, but they are answered as if one by one. */
-static void answer_changed(piece *p) {
-    const sn_lease_request *request = p->request;
-    for (size_t i = 0; i < p->count; i++) {
-        seen_answer found = p->found[i];
-        seen_answer repeat = request->action == SN_LEASE_TAKE ? SEEN_YOURS : SEEN_BUSY;
-        for (size_t j = 0; j < i && found != repeat && found != SEEN_BUSY; j++) {
-            bool same = memcmp(&request->hashes[p->items[i]], &request->hashes[p->items[j]],
-                               sizeof(sn_hash)) == 0;
-            found = same ? repeat : found;
-        }
-        /* After a lost reply, this is also what our own first attempt would have left. */
-        seen_answer *answer = &request->answers[p->items[i]];
-        *answer = *answer == SEEN_UNKNOWN && found == repeat ? SEEN_UNKNOWN : found;
-    }
-}
-
 static seen_status run_piece(piece *p) {
     if (p->request->action == SN_LEASE_END) {
         return run_together(p, &end_ops);
@@ -260,9 +269,7 @@ static seen_status run_piece(piece *p) {
     /* Watching other workers' leases too would make the transaction fail whenever they moved. */
     SN_TRY(run_together(p, &read_ops));
     answer(p, SEEN_BUSY);
-    SN_TRY(run_together(p, &change_ops));
-    answer_changed(p);
-    return SEEN_OK;
+    return run_together(p, &change_ops);
 }
 
 seen_status sn_redis_lease(sn_store *store, const sn_lease_request *request) {
