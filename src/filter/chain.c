@@ -28,6 +28,21 @@ seen_status sn_filter_now(seen_filter *filter, uint64_t *now) {
     return filter->store->ops->now(filter->store, now);
 }
 
+seen_status sn_check_skew(seen_filter *filter, const sn_layer *layer, uint64_t now) {
+    uint64_t start = sn_generation_start(&filter->root, layer->generation);
+    uint64_t tolerance = sn_skew_tolerance(&filter->root);
+    if (start > now + tolerance) {
+        SN_TRY(sn_filter_now(filter, &now)); /* we may have stalled since we last looked */
+    }
+    if (start > now + tolerance) {
+        return sn_fail(SEEN_ERR_IO,
+                       "clock skew: a layer was written at a time %" PRIu64
+                       " ms ahead of the clock for %s, whose window tolerates %" PRIu64 " ms",
+                       start - now, filter->address.display, tolerance);
+    }
+    return SEEN_OK;
+}
+
 static void copy_view(sn_view *to, const sn_view *from) {
     to->marks = from->marks;
     to->count = from->count;
@@ -134,6 +149,15 @@ size_t sn_live_layers(const seen_filter *filter, const sn_view *view, uint64_t n
     return count;
 }
 
+uint64_t sn_live_size(const seen_filter *filter, const sn_view *view, uint64_t now) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < view->count; i++) {
+        bytes +=
+            is_live(filter, &view->layers[i], now) ? sn_layer_size(&view->layers[i].geometry) : 0;
+    }
+    return bytes;
+}
+
 /* Once a layer has a record, its room is being taken by whoever wrote that. */
 static seen_status check_room(seen_filter *filter, const sn_layer *layer) {
     sn_store *store = filter->store;
@@ -176,11 +200,7 @@ seen_status sn_chain_append(seen_filter *filter, sn_view *view, const sn_layer *
 static seen_status fit_max_size(const seen_filter *filter, const sn_view *view, uint64_t now,
                                 sn_layer *next) {
     uint64_t max_size = filter->root.max_size;
-    uint64_t used = 0;
-    for (size_t i = 0; i < view->count; i++) {
-        used +=
-            is_live(filter, &view->layers[i], now) ? sn_layer_size(&view->layers[i].geometry) : 0;
-    }
+    uint64_t used = sn_live_size(filter, view, now);
     if (next->level > SN_MAX_LEVEL ||
         (max_size != 0 && (used >= max_size || !sn_shrink_layer(next, max_size - used)))) {
         return sn_fail(SEEN_ERR_FULL,

@@ -62,12 +62,15 @@ seen_status sn_filter_usable(const seen_filter *filter, bool write);
 /* ---- chain.c ---- */
 
 seen_status sn_filter_now(seen_filter *filter, uint64_t *now);
+/* Fails if the layer's generation is further ahead of the filter's clock than skew explains. */
+seen_status sn_check_skew(seen_filter *filter, const sn_layer *layer, uint64_t now);
 void sn_view_load(seen_filter *filter, sn_view *view);
 /* Reads the chain again. With `settle`, also finishes sealing that another worker began, as a
  * writer must before it reads any block. */
 seen_status sn_view_refresh(seen_filter *filter, sn_view *view, bool settle);
 /* The unexpired layers. `live` may be view->layers. */
 size_t sn_live_layers(const seen_filter *filter, const sn_view *view, uint64_t now, sn_layer *live);
+uint64_t sn_live_size(const seen_filter *filter, const sn_view *view, uint64_t now);
 /* Tells a layer that went because it expired from one that is lost. */
 bool sn_layer_retired(seen_filter *filter, const sn_layer *layer);
 

@@ -21,20 +21,15 @@ typedef struct resolver {
     seen_answer *answers;
     size_t count;
     uint64_t now;
-    uint64_t late_in; /* the layer where the SN_LATE items last set bits */
+    /* A late item's answer is SN_LATE plus its place here: the layer where it last set bits. */
+    uint64_t late_in[SN_MAX_LAYERS];
     sn_view view;
 } resolver;
 
-static seen_status check_skew(resolver *r) {
-    const sn_root *root = &r->filter->root;
-    uint64_t start = sn_generation_start(root, sn_last_layer(&r->view)->generation);
-    if (start > r->now + sn_skew_tolerance(root)) {
-        return sn_fail(SEEN_ERR_IO,
-                       "clock skew: %s was written at a time %" PRIu64
-                       " ms ahead of this clock, and its window tolerates %" PRIu64 " ms",
-                       r->filter->address.display, start - r->now, sn_skew_tolerance(root));
-    }
-    return SEEN_OK;
+_Static_assert((int)SN_MAX_LAYERS <= (int)SN_LATE, "an answer has room for a place in late_in");
+
+static bool is_late(seen_answer answer) {
+    return answer >= SN_LATE;
 }
 
 static bool last_has_expired(const resolver *r) {
@@ -50,12 +45,13 @@ static seen_status prepare_view(resolver *r) {
         return SEEN_OK;
     }
     SN_TRY(sn_filter_now(filter, &r->now));
-    SN_TRY(check_skew(r));
     if (r->add) {
-        return sn_chain_keep_time(filter, &r->view, r->now);
+        SN_TRY(sn_chain_keep_time(filter, &r->view, r->now));
+    } else if (last_has_expired(r)) {
+        /* A check will not read that layer, so no seal would tell it of a newer one. */
+        SN_TRY(sn_view_refresh(filter, &r->view, false));
     }
-    /* A check will not read that layer, so no seal would tell it of a newer one. */
-    return last_has_expired(r) ? sn_view_refresh(filter, &r->view, false) : SEEN_OK;
+    return sn_check_skew(filter, sn_last_layer(&r->view), r->now);
 }
 
 /* The shards that a batch touched are a sample of the layer, and exact when it touched all. */
@@ -107,12 +103,15 @@ static seen_status run_round(resolver *r, seen_answer wanted, bool whole, sn_vis
                         .count = whole ? r->count : subset.count,
                         .answers = whole ? r->answers : subset.answers};
     /* A late item's own bits are in the layer that it came from, so it skips that. */
-    seen_status status = visit_layers(r, wanted == SN_LATE ? r->late_in + 1 : 0, visit);
+    uint64_t first = is_late(wanted) ? r->late_in[wanted - SN_LATE] + 1 : 0;
+    seen_status status = visit_layers(r, first, visit);
     if (visit->stale && memchr(visit->answers, SN_LATE, visit->count) != NULL) {
-        r->late_in = sn_last_layer(&r->view)->number;
+        uint64_t last = sn_last_layer(&r->view)->number;
+        r->late_in[last % SN_MAX_LAYERS] = last;
+        sn_replace_answers(visit->answers, visit->count, SN_LATE, SN_LATE + last % SN_MAX_LAYERS);
     }
-    if (wanted == SN_LATE) {
-        sn_replace_answers(visit->answers, visit->count, SEEN_SKIPPED, SN_LATE);
+    if (is_late(wanted)) {
+        sn_replace_answers(visit->answers, visit->count, SEEN_SKIPPED, wanted);
     }
     sn_subset_finish(&subset, r->answers);
     return status;
@@ -144,27 +143,36 @@ static seen_status follow_chain(resolver *r, const sn_visit *visit) {
     return visit->full ? sn_chain_extend(r->filter, &r->view, r->now) : SEEN_OK;
 }
 
-static bool any(const resolver *r, seen_answer answer) {
-    return memchr(r->answers, answer, r->count) != NULL;
-}
-
 static size_t count_open(const resolver *r) {
     size_t open = 0;
     for (size_t i = 0; i < r->count; i++) {
-        open += r->answers[i] == SEEN_SKIPPED || r->answers[i] == SN_LATE;
+        open += r->answers[i] == SEEN_SKIPPED || is_late(r->answers[i]);
     }
     return open;
 }
 
+/* Late items go first, those of one layer at a time. */
+static seen_answer next_wanted(const resolver *r) {
+    for (size_t i = 0; i < r->count; i++) {
+        if (is_late(r->answers[i])) {
+            return r->answers[i];
+        }
+    }
+    return SEEN_SKIPPED;
+}
+
 static seen_status run_rounds(resolver *r) {
     size_t open = r->count;
+    seen_answer wanted = SEEN_SKIPPED;
     for (int idle = 0; idle < MAX_IDLE_ROUNDS; idle++) {
         SN_TRY(prepare_view(r));
         sn_visit visit = {0};
-        bool late = any(r, SN_LATE);
-        seen_status status =
-            run_round(r, late ? SN_LATE : SEEN_SKIPPED, !late && open == r->count, &visit);
-        if (status == SEEN_OK && !any(r, SEEN_SKIPPED) && !any(r, SN_LATE)) {
+        seen_status status = run_round(r, wanted, !is_late(wanted) && open == r->count, &visit);
+        /* With no seal met and no late item from before, a quick search settles it. */
+        bool done = visit.stale || is_late(wanted)
+                        ? count_open(r) == 0
+                        : memchr(r->answers, SEEN_SKIPPED, r->count) == NULL;
+        if (status == SEEN_OK && done) {
             return SEEN_OK;
         }
         if (status == SEEN_ERR_LOST) {
@@ -179,6 +187,7 @@ static seen_status run_rounds(resolver *r) {
         }
         idle = still_open < open ? 0 : idle;
         open = still_open;
+        wanted = next_wanted(r);
     }
     return sn_fail(SEEN_ERR_UNAVAILABLE, "%s keeps changing its layers",
                    r->filter->address.display);
@@ -196,7 +205,7 @@ seen_status sn_resolve(seen_filter *filter, const sn_hash *hashes, size_t count,
     resolver r; /* not zeroed, as the view is large */
     r.filter = filter;
     r.add = add;
-    r.now = r.late_in = 0;
+    r.now = 0;
     sn_view_load(filter, &r.view);
     for (size_t done = 0; done < count; done += r.count) {
         r.hashes = hashes + done;
@@ -204,7 +213,9 @@ seen_status sn_resolve(seen_filter *filter, const sn_hash *hashes, size_t count,
         r.count = sn_min(count - done, piece_size(&r));
         seen_status status = run_rounds(&r);
         if (status != SEEN_OK) {
-            sn_replace_answers(r.answers, r.count, SN_LATE, SEEN_UNKNOWN);
+            for (size_t i = 0; i < r.count; i++) {
+                r.answers[i] = is_late(r.answers[i]) ? SEEN_UNKNOWN : r.answers[i];
+            }
             return status;
         }
     }
