@@ -11,7 +11,7 @@ target_include_directories(test_support PUBLIC . ../src ${XXHASH_INCLUDE_DIR} ${
 target_compile_definitions(test_support PUBLIC SEEN_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test_support PUBLIC seen_static ${CMOCKA_LIBRARY} Threads::Threads m)
 
-foreach(folder unit library)
+foreach(folder unit library lifetime)
   file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
   foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)
@@ -23,4 +23,5 @@ foreach(folder unit library)
 endforeach()
 
 add_executable(driver driver/driver.c)
+target_include_directories(driver PRIVATE ../src ${XXHASH_INCLUDE_DIR})
 target_link_libraries(driver PRIVATE seen_static)

@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("support")
 
 from support import keys, process  # noqa: E402
 from support.certificates import Certificates  # noqa: E402
+from support.stores import LOAD_MODULE, REDIS_STORES  # noqa: E402
 from support.topologies import Fleet  # noqa: E402
 
 
@@ -74,6 +75,16 @@ def cluster(shared_fleet):
     return shared_fleet.cluster()
 
 
+@pytest.fixture(scope="session")
+def module_server(shared_fleet):
+    return shared_fleet.server(LOAD_MODULE)
+
+
+@pytest.fixture(scope="session")
+def module_cluster(shared_fleet):
+    return shared_fleet.cluster(LOAD_MODULE)
+
+
 @pytest.fixture
 def proxy(fleet, server):
     """A way to the shared server that this test may break."""
@@ -100,15 +111,15 @@ def store(request):
 @pytest.fixture
 def place(request, store):
     """The shared Server or Cluster behind `address`; None for the others."""
-    fixture = {"redis": "server", "cluster": "cluster"}.get(store)
-    return fixture and request.getfixturevalue(fixture)
+    if store in REDIS_STORES:
+        return request.getfixturevalue(REDIS_STORES[store].fixture)
 
 
 @pytest.fixture
 def address(store, place, name, tmp_path):
     """Where no filter is yet. Add a suffix for another such address."""
     if place:
-        yield place.url(name)
+        yield place.url(name, REDIS_STORES[store].query)
         for key in keys.every(place, name):
             place.owner(key).call("DEL", key)
     else:

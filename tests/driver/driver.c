@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "seen.h"
+#include "filter/filter.h"
 
 enum {
     MAX_FIELDS = 16
@@ -18,6 +18,7 @@ enum {
 static seen_filter *filter;
 static char *fields[MAX_FIELDS];
 static size_t field_count;
+static uint64_t clock_ms; /* for windows; 0 leaves the store's own clock */
 
 static char *text(const char *name) {
     size_t length = strlen(name);
@@ -90,9 +91,10 @@ static seen_status answer_batch(batch_fn call) {
 static void print_info(const seen_info *info) {
     printf("{\"flags\":%u,\"capacity\":%" PRIu64 ",\"error_rate\":%.17g,\"layers\":%u,"
            "\"shards\":%" PRIu64 ",\"bytes\":%" PRIu64 ",\"items\":%" PRIu64 ",\"fill\":%.17g,"
-           "\"current_error_rate\":%.17g,\"path\":\"%s\"}\n",
+           "\"current_error_rate\":%.17g,\"expires_ms\":%" PRIu64 ",\"path\":\"%s\"}\n",
            info->flags, info->capacity, info->error_rate, info->layers, info->shards, info->bytes,
-           info->items, info->fill, info->current_error_rate, info->path ? info->path : "");
+           info->items, info->fill, info->current_error_rate, info->expires_ms,
+           info->path ? info->path : "");
 }
 
 static void print_finding(void *context, seen_severity severity, const char *topic,
@@ -144,12 +146,91 @@ static seen_status do_doctor(void) {
     return seen_doctor(filter, (int)number("repair"), print_finding, NULL);
 }
 
+static seen_status claim(seen_filter *from, const seen_item *items, size_t count,
+                         seen_answer *answers) {
+    return seen_claim(from, items, count, text("owner"), number("lease_ms"), answers);
+}
+
+static seen_status release(seen_filter *to, const seen_item *items, size_t count,
+                           seen_answer *answers) {
+    return seen_release(to, items, count, text("owner"), number("cooldown_ms"), answers);
+}
+
+static seen_status do_claim(void) {
+    return answer_batch(claim);
+}
+
+static seen_status do_release(void) {
+    return answer_batch(release);
+}
+
+static void print_layer(void *context, const seen_info *layer) {
+    (void)context;
+    print_info(layer);
+}
+
+static seen_status do_layers(void) {
+    seen_info info = {.size = sizeof info};
+    return seen_inspect(filter, SEEN_DETAIL_COUNTS, &info, print_layer, NULL);
+}
+
+static uint64_t read_clock(void) {
+    return clock_ms;
+}
+
+static void set_clock(seen_filter *handle) {
+    if (handle != NULL) {
+        handle->test_clock = clock_ms != 0 ? read_clock : NULL;
+    }
+}
+
+static seen_status do_clock(void) {
+    clock_ms = number("now");
+    return SEEN_OK;
+}
+
+/* The test answers each report with one byte, and may meddle first. */
+static int ask_to_go_on(void *context, uint64_t done, uint64_t total) {
+    (void)context;
+    printf("progress\t%" PRIu64 "\t%" PRIu64 "\n", done, total);
+    (void)fflush(stdout);
+    return getchar() != 'y';
+}
+
+static seen_status do_copy(void) {
+    seen_options options = read_options();
+    return seen_copy(filter, text("to"), &options, (int)number("overwrite"), ask_to_go_on, NULL);
+}
+
+static seen_status do_merge(void) {
+    seen_options options = {.size = sizeof options, .flags = SEEN_READ_ONLY};
+    seen_filter *from = NULL;
+    seen_status status = seen_open(text("source"), &options, &from);
+    set_clock(from);
+    if (status == SEEN_OK) {
+        status = seen_merge(from, filter, (int)number("force"), ask_to_go_on, NULL);
+    }
+    seen_close(from);
+    return status;
+}
+
+static void print_name(void *context, const char *name) {
+    (void)context;
+    puts(name);
+}
+
+static seen_status do_list(void) {
+    return seen_list(text("address"), NULL, print_name, NULL);
+}
+
 static const struct {
     const char *name;
     seen_status (*run)(void);
 } verbs[] = {
-    {"open", do_open}, {"drop", do_drop},   {"plan", do_plan},   {"inspect", do_inspect},
-    {"add", do_add},   {"check", do_check}, {"clear", do_clear}, {"doctor", do_doctor},
+    {"open", do_open},   {"drop", do_drop},       {"plan", do_plan},     {"inspect", do_inspect},
+    {"add", do_add},     {"check", do_check},     {"clear", do_clear},   {"doctor", do_doctor},
+    {"claim", do_claim}, {"release", do_release}, {"layers", do_layers}, {"clock", do_clock},
+    {"copy", do_copy},   {"merge", do_merge},     {"list", do_list},
 };
 
 static seen_status serve(char *line) {
@@ -159,6 +240,7 @@ static seen_status serve(char *line) {
     }
     for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++) {
         if (strcmp(verb, verbs[i].name) == 0) {
+            set_clock(filter);
             return verbs[i].run();
         }
     }

@@ -4,9 +4,8 @@ import pytest
 from support import keys
 from support.library import (NEW, OLD, Detail, Handle, Severity, Status,
                              assert_works, fails, items)
+from support.stores import MINIMAL_USER
 
-MINIMAL_USER = ("user crawler on >pw +@read +@write +@transaction "
-                f"+@connection +wait +time -@dangerous {keys.ACL_PATTERN}")
 CAPACITY = 2_000_000
 
 

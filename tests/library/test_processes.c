@@ -2,11 +2,10 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/children.h"
 #include "support/race.h"
 
 enum {
@@ -14,28 +13,6 @@ enum {
     FEW_SHARDS = 30000, /* a capacity */
     BATCH = 100
 };
-
-/* Forks a child that dies with this process, and exits with what `work` returns. */
-static pid_t spawn(int (*work)(void *), void *context) {
-    pid_t child = fork();
-    assert_true(child >= 0);
-    if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        _exit(work(context));
-    }
-    return child;
-}
-
-static int wait_for(pid_t child) {
-    int status = 0;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    return status;
-}
-
-static void kill_and_reap(pid_t child) {
-    assert_int_equal(kill(child, SIGKILL), 0);
-    assert_true(WIFSIGNALED(wait_for(child)));
-}
 
 static seen_status open_or_create(uint64_t capacity, seen_filter **filter) {
     seen_options options = creation_options(capacity, EXACT);
@@ -121,7 +98,7 @@ typedef struct victim {
 
 static int add_until_killed(void *context) {
     victim *self = context;
-    if (self->traced && (ptrace(PTRACE_TRACEME, 0, NULL, NULL) != 0 || raise(SIGSTOP) != 0)) {
+    if (self->traced && !start_tracing()) {
         return 1;
     }
     seen_filter *filter = NULL;
@@ -145,21 +122,6 @@ static void assert_survived(const victim *dead, uint64_t first) {
     assert_int_equal(count_new(seen_check, filter, first, dead->acknowledged - first), 0);
     assert_int_equal(count_new(seen_add, filter, UINT32_MAX + first, BATCH), BATCH);
     seen_close(filter);
-}
-
-/* Lets a traced child make `calls` system calls, and kills it. False if it finished first. */
-static bool kill_after_calls(pid_t child, int calls) {
-    assert_true(WIFSTOPPED(wait_for(child)));
-    for (int stop = 0; stop < 2 * calls; stop++) { /* on entry and on return */
-        assert_int_equal(ptrace(PTRACE_SYSCALL, child, NULL, NULL), 0);
-        int status = wait_for(child);
-        if (!WIFSTOPPED(status)) {
-            assert_int_equal(status, 0);
-            return false;
-        }
-    }
-    kill_and_reap(child);
-    return true;
 }
 
 static void a_kill_after_any_system_call_of_a_creator_is_survived(void **state) {

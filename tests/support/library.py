@@ -20,7 +20,7 @@ Status = enum.IntEnum(
 Severity = enum.IntEnum("Severity", "FINE RISK BROKEN", start=0)
 Detail = enum.IntEnum("Detail", "CACHED COUNTS FILL", start=0)
 Finding = collections.namedtuple("Finding", "severity topic message")
-SKIPPED, NEW, OLD, INVALID, UNKNOWN = LETTERS = "SNOIU"
+SKIPPED, NEW, OLD, INVALID, UNKNOWN, BUSY, YOURS = LETTERS = "SNOIUBY"
 
 # For calls that are meant to time out. The library's default is 10 s, so one
 # that ends within DEADLINE_S has obeyed it, even on a busy machine.
@@ -75,17 +75,22 @@ class Handle:
             self.process.stdin.close()
             assert self.process.wait(DEADLINE_S) == 0
 
-    def _request(self, verb, **fields):
+    def _request(self, verb, progress=None, **fields):
         """Returns the lines of data, and a SeenError or None."""
         pairs = (f"{name}={int(value) if isinstance(value, int) else value}"
-                 for name, value in fields.items())
+                 for name, value in fields.items() if value is not None)
         self.process.stdin.write(as_bytes(["\t".join([verb, *pairs])]))
         self.process.stdin.flush()
         lines = []
         while not (line := self.process.stdout.readline().decode()
                    ).startswith("status\t"):
             assert line, f"the driver died: {self.process.wait()}"
-            lines.append(line[:-1])
+            if line.startswith("progress\t"):
+                cancel = progress and progress(*map(int, line.split()[1:]))
+                self.process.stdin.write(b"n" if cancel is True else b"y")
+                self.process.stdin.flush()
+            else:
+                lines.append(line[:-1])
         _, status, message = line[:-1].split("\t", 2)
         status = Status(int(status))
         return lines, SeenError(status, message) if status else None
@@ -100,18 +105,18 @@ class Handle:
         return types.SimpleNamespace(
             **json.loads(self._call(verb, **fields)[0]))
 
-    def attempt(self, verb, batch):
-        """Returns the answers of "add" or "check", and a SeenError or None."""
+    def attempt(self, verb, batch, **fields):
+        """Returns the answers of a call on items, and a SeenError or None."""
         lines, error = self._request(
-            verb, count=len(batch),
+            verb, **fields, count=len(batch),
             items=",".join(as_bytes(item).hex() for item in batch))
-        answers = lines[0].translate(str.maketrans("01234", LETTERS))
+        answers = lines[0].translate(str.maketrans("0123456", LETTERS))
         assert set(answers) <= set(LETTERS), "an answer was left unset"
         assert error or not {SKIPPED, UNKNOWN} & set(answers)
         return answers, error
 
-    def _batch(self, verb, batch):
-        answers, error = self.attempt(verb, batch)
+    def _batch(self, verb, batch, **fields):
+        answers, error = self.attempt(verb, batch, **fields)
         if error:
             error.answers = answers
             raise error
@@ -140,6 +145,33 @@ class Handle:
 
     def inspect(self, detail=Detail.COUNTS):
         return self._info("inspect", detail=detail)
+
+    def layers(self):
+        return [types.SimpleNamespace(**json.loads(line))
+                for line in self._call("layers")]
+
+    def claim(self, batch, lease_ms=600_000, owner=None):
+        return self._batch("claim", batch, lease_ms=lease_ms, owner=owner)
+
+    def release(self, batch, cooldown_ms=0, owner=None):
+        return self._batch("release", batch, cooldown_ms=cooldown_ms,
+                           owner=owner)
+
+    def at(self, unix_ms):
+        """Stops the windows' clock there, except for creating a filter."""
+        self._call("clock", now=unix_ms)
+        return self
+
+    def copy(self, to, **options):
+        """`progress(done, total)` runs in mid-call, and True cancels."""
+        self._call("copy", to=to, **options)
+
+    def merge(self, source, **options):
+        """Into this handle's filter. It takes `progress` too."""
+        self._call("merge", source=source, **options)
+
+    def names(self, address):
+        return self._call("list", address=address)
 
     def clear(self):
         self._call("clear")
