@@ -131,9 +131,9 @@ def test_maxmemory_is_loud_and_growth_resumes_with_more(fleet, policy):
     with fails(Status.FULL, naming="maxmemory"):
         for number in range(100):
             won += having(NEW, batch := items(200, number), handle.add(batch))
-    assert handle.check(won) == OLD * len(won)
     assert handle.inspect().layers == 1
     server.call("CONFIG", "SET", "maxmemory", 0)
+    assert handle.check(won) == OLD * len(won)
     assert handle.add(items(2000, "later")) == NEW * 2000
     assert handle.inspect().layers == 2
 

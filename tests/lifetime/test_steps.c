@@ -27,7 +27,7 @@ static struct {
 } * scene;
 
 static uint64_t read_clock(void) {
-    return scene->now += scene->tick;
+    return atomic_fetch_add(&scene->now, scene->tick);
 }
 
 /* NULL on failure. */
@@ -58,7 +58,7 @@ static int run_racer(void *racer) {
 }
 
 static uint64_t stand_by_clock(void) {
-    return scene->now;
+    return atomic_load(&scene->now);
 }
 
 static int add_filler(void *first) {
