@@ -45,7 +45,7 @@ static seen_status run_items(seen_filter *filter, const seen_item *items, size_t
     workspace space = {few_hashes, few_origins};
     sn_hash *allocated = NULL;
     if (piece > ON_STACK) {
-        allocated = sn_allocate(piece, sizeof(sn_hash) + sizeof(uint32_t));
+        allocated = sn_scratch_take(&filter->scratch, piece, sizeof(sn_hash) + sizeof(uint32_t));
         if (allocated == NULL) {
             return sn_out_of_memory();
         }
@@ -56,7 +56,7 @@ static seen_status run_items(seen_filter *filter, const seen_item *items, size_t
         status = run_piece(filter, items + done, sn_min(piece, count - done), answers + done, space,
                            call);
     }
-    free(allocated);
+    sn_scratch_give(&filter->scratch, allocated);
     return status;
 }
 

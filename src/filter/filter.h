@@ -8,6 +8,7 @@
 
 #include "legacy/java.h"
 #include "store/store.h"
+#include "util/scratch.h"
 
 /* The layers from the retired mark to the made mark, as they were at some moment. */
 typedef struct sn_view {
@@ -32,6 +33,7 @@ struct seen_filter {
     uint64_t holder;     /* random; this handle's name in leases */
     uint64_t full_count; /* a fixed filter's count when it is at its capacity */
     atomic_bool over_capacity;
+    sn_scratch scratch;
 
     pthread_mutex_t view_mutex; /* held only to copy the view, never across I/O */
     sn_view view;

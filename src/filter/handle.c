@@ -23,6 +23,7 @@ static void free_handle(seen_filter *filter) {
         filter->store->ops->close(filter->store);
     }
     sn_java_close(filter->java);
+    sn_scratch_free(&filter->scratch);
     sn_address_free(&filter->address);
     pthread_mutex_destroy(&filter->view_mutex);
     free(filter);

@@ -58,12 +58,15 @@ static seen_status decode(sn_job *job, const sn_reply *reply) {
     }
     task->shard.sealed = sn_stamp_sealed(sn_get(bytes + SN_WIRE_STAMP_AT, 8));
     task->shard.count = sn_get(bytes + SN_WIRE_COUNT_AT, 8);
-    task->charged = 0;
-    for (uint32_t i = 0; i < task->count; i++) {
-        uint8_t absent = (bytes[SN_WIRE_BITMAP_AT + i / 8] >> (7 - i % 8)) & 1;
-        task->sheet->absent[task->first + i] = absent;
-        task->charged += absent & (i < task->written);
+    uint8_t *absent = task->sheet->absent + task->first;
+    for (uint32_t i = 0, count = task->count; i < count; i++) {
+        absent[i] = (bytes[SN_WIRE_BITMAP_AT + i / 8] >> (7 - i % 8)) & 1;
     }
+    uint32_t added = 0;
+    for (uint32_t i = 0; i < task->written; i++) {
+        added += absent[i];
+    }
+    task->charged = added;
     return SEEN_OK;
 }
 

@@ -10,6 +10,7 @@ enum {
 
 static void close_store(sn_store *store) {
     sn_client_free(sn_redis_of(store)->client);
+    sn_scratch_free(&sn_redis_of(store)->scratch);
     free(store);
 }
 

@@ -8,6 +8,7 @@
 #include "core/bytes.h"
 #include "store/store.h"
 #include "util/error.h"
+#include "util/scratch.h"
 
 /* What one server was last found to offer. */
 typedef struct sn_traits {
@@ -28,6 +29,7 @@ typedef enum sn_binding {
 typedef struct sn_redis {
     sn_store store;
     sn_client *client;
+    sn_scratch scratch;
     bool durable;                   /* it waits for replicas */
     char name[3 * SN_MAX_NAME + 1]; /* as in keys */
 

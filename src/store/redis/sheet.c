@@ -2,74 +2,76 @@
 
 #include <stdlib.h>
 
-#include "util/system.h"
-
-void sn_sheet_free(sn_sheet *sheet) {
-    free(sheet->hashes);
+void sn_sheet_free(sn_redis *redis, sn_sheet *sheet) {
+    sn_scratch_give(&redis->scratch, sheet->hashes);
     free(sheet->groups);
     *sheet = (sn_sheet){0};
 }
 
-/* An open-addressed table from shard to group, as a layer may have far more shards than a batch has
- * items. Where it has not, each shard gets its own place. */
-typedef struct directory {
-    uint32_t *places; /* one more than a group's index */
-    uint32_t mask;
-} directory;
+/* An open-addressed table of shards, as a layer may have far more of them than a batch has items.
+ * Where it has not, no two collide. */
+typedef struct tally {
+    uint32_t shard;
+    uint32_t items; /* later, one more than the place for its next item; 0 if unused */
+} tally;
 
-static sn_group *group_for(sn_sheet *sheet, directory table, uint32_t shard) {
-    for (uint32_t at = shard & table.mask;; at = (at + 1) & table.mask) {
-        if (table.places[at] == 0) {
-            sheet->groups[sheet->group_count] = (sn_group){.shard = shard};
-            table.places[at] = (uint32_t)++sheet->group_count;
-        }
-        sn_group *group = &sheet->groups[table.places[at] - 1];
-        if (group->shard == shard) {
-            return group;
-        }
+static inline tally *tally_for(tally *table, uint32_t mask, uint32_t shard) {
+    uint32_t at = shard & mask;
+    while (table[at].shard != shard && table[at].items != 0) {
+        at = (at + 1) & mask;
     }
+    return &table[at];
 }
 
-static void sort_items(sn_sheet *sheet, directory table, const sn_visit *visit) {
+static void sort_items(sn_sheet *sheet, tally *table, uint32_t mask, const sn_visit *visit) {
+    /* Copies, which the writes below cannot alias. */
     const sn_geometry geometry = sheet->layer->geometry;
-    for (size_t i = 0; i < visit->count; i++) {
-        if (visit->answers[i] == SEEN_SKIPPED) {
-            group_for(sheet, table, sn_shard_of(&geometry, visit->hashes[i]))->count++;
+    const sn_visit from = *visit;
+    const sn_sheet to = *sheet;
+    for (size_t i = 0; i < from.count; i++) {
+        if (from.answers[i] == SEEN_SKIPPED) {
+            uint32_t shard = sn_shard_of(&geometry, from.hashes[i]);
+            tally *entry = tally_for(table, mask, shard);
+            *entry = (tally){shard, entry->items + 1};
         }
     }
-    uint32_t first = 0;
-    for (size_t g = 0; g < sheet->group_count; g++) {
-        sheet->groups[g].first = first;
-        first += sheet->groups[g].count;
-        sheet->groups[g].count = 0;
+    for (uint32_t at = 0, first = 0; at <= mask; at++) {
+        uint32_t items = table[at].items;
+        if (items != 0) {
+            to.groups[sheet->group_count++] =
+                (sn_group){.shard = table[at].shard, .first = first, .count = items};
+            table[at].items = first + 1;
+            first += items;
+        }
     }
-    for (size_t i = 0; i < visit->count; i++) {
-        if (visit->answers[i] == SEEN_SKIPPED) {
-            sn_group *group = group_for(sheet, table, sn_shard_of(&geometry, visit->hashes[i]));
-            uint32_t at = group->first + group->count++;
-            sheet->hashes[at] = visit->hashes[i];
-            sheet->origins[at] = (uint32_t)i;
+    for (size_t i = 0; i < from.count; i++) {
+        if (from.answers[i] == SEEN_SKIPPED) {
+            uint32_t at =
+                tally_for(table, mask, sn_shard_of(&geometry, from.hashes[i]))->items++ - 1;
+            to.hashes[at] = from.hashes[i];
+            to.origins[at] = (uint32_t)i;
         }
     }
 }
 
-seen_status sn_sheet_fill(sn_sheet *sheet, const sn_layer *layer, const sn_visit *visit) {
+seen_status sn_sheet_fill(sn_redis *redis, sn_sheet *sheet, const sn_layer *layer,
+                          const sn_visit *visit) {
     size_t count = visit->count;
     size_t groups = sn_min(count, layer->geometry.shards);
-    directory table = {.mask = 1};
-    while (table.mask < 2 * groups) {
-        table.mask = table.mask * 2 + 1;
+    uint32_t mask = 1;
+    while (mask < 2 * groups) {
+        mask = mask * 2 + 1;
     }
-    *sheet = (sn_sheet){.layer = layer};
-    sheet->hashes = sn_allocate(count, sizeof(sn_hash) + 2 * sizeof(uint32_t) + 1);
-    sheet->groups = calloc(1, groups * sizeof(sn_group) + (table.mask + 1) * sizeof(uint32_t));
+    *sheet = (sn_sheet){.layer = layer, .epoch = sn_client_epoch(redis->client)};
+    sheet->hashes =
+        sn_scratch_take(&redis->scratch, count, sizeof(sn_hash) + 2 * sizeof(uint32_t) + 1);
+    sheet->groups = calloc(1, groups * sizeof(sn_group) + (mask + 1) * sizeof(tally));
     if (sheet->hashes == NULL || sheet->groups == NULL) {
         return sn_out_of_memory();
     }
     sheet->origins = (uint32_t *)(sheet->hashes + count);
     sheet->lanes = sheet->origins + count;
     sheet->absent = (uint8_t *)(sheet->lanes + count);
-    table.places = (uint32_t *)(sheet->groups + groups);
-    sort_items(sheet, table, visit);
+    sort_items(sheet, (tally *)(sheet->groups + groups), mask, visit);
     return SEEN_OK;
 }

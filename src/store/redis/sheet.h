@@ -33,8 +33,9 @@ typedef struct sn_sheet {
 } sn_sheet;
 
 /* Sorts the visit's items that are still SEEN_SKIPPED. */
-seen_status sn_sheet_fill(sn_sheet *sheet, const sn_layer *layer, const sn_visit *visit);
-void sn_sheet_free(sn_sheet *sheet);
+seen_status sn_sheet_fill(sn_redis *redis, sn_sheet *sheet, const sn_layer *layer,
+                          const sn_visit *visit);
+void sn_sheet_free(sn_redis *redis, sn_sheet *sheet);
 
 /* A job on some of a group's items, which fills in their `absent`. */
 typedef struct sn_task {

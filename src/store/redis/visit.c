@@ -95,9 +95,8 @@ static seen_status run_tasks(visitor *v, seen_status (*run)(sn_client *, sn_jobs
 }
 
 /* An item that an earlier write may have added stays unknown when it is found present. */
-static void answer_present(const visitor *v, const sn_sheet *sheet, uint32_t item) {
-    seen_answer *answer = &v->visit->answers[sheet->origins[item]];
-    *answer = *answer == SEEN_UNKNOWN ? SEEN_UNKNOWN : SEEN_OLD;
+static seen_answer present(seen_answer before) {
+    return before == SEEN_UNKNOWN ? SEEN_UNKNOWN : SEEN_OLD;
 }
 
 /* Keeps the items that still need an answer, and, after a look, only the absent ones. */
@@ -161,9 +160,8 @@ static seen_status look(visitor *v, sn_sheet *sheets, size_t count) {
             const sn_task *task = &v->tasks[t];
             bool done = task->shard.job.done;
             for (uint32_t i = task->first; done && i < task->first + task->count; i++) {
-                if (!task->sheet->absent[i]) {
-                    answer_present(v, task->sheet, i);
-                }
+                seen_answer *answer = &v->visit->answers[task->sheet->origins[i]];
+                *answer = task->sheet->absent[i] ? *answer : present(*answer);
             }
             task->group->looked &= done;
             again |= !done;
@@ -251,17 +249,17 @@ static void commit_write(visitor *v, const sn_task *task) {
     if (!job->done) {
         return;
     }
+    const uint8_t *absent = sheet->absent + task->first;
+    const uint32_t *origins = sheet->origins + task->first;
+    const seen_answer winner = task->shard.sealed ? SN_LATE : SEEN_NEW;
     uint32_t won = 0;
-    for (uint32_t i = 0; i < task->count; i++) {
-        uint32_t item = task->first + i;
-        if (!sheet->absent[item]) {
-            answer_present(v, sheet, item);
-        } else if (i < task->written) {
-            answers[sheet->origins[item]] = task->shard.sealed ? SN_LATE : SEEN_NEW;
-            won++;
-        } else {
-            v->visit->full |= !task->shard.sealed;
-        }
+    for (uint32_t i = 0, written = task->written; i < written; i++) {
+        won += absent[i];
+        answers[origins[i]] = absent[i] ? winner : present(answers[origins[i]]);
+    }
+    for (uint32_t i = task->written; i < task->count; i++) {
+        v->visit->full |= absent[i] && !task->shard.sealed;
+        answers[origins[i]] = absent[i] ? answers[origins[i]] : present(answers[origins[i]]);
     }
     /* Items that an attempt in doubt may have added keep their reservation. */
     task->group->owed +=
@@ -348,8 +346,8 @@ static seen_status visit_layers(visitor *v, size_t first, size_t count) {
     size_t filled = 0;
     seen_status status = SEEN_OK;
     for (; filled < count && status == SEEN_OK; filled++) {
-        status = sn_sheet_fill(&sheets[filled], &v->visit->layers[first + filled], v->visit);
-        sheets[filled].epoch = sn_client_epoch(v->redis->client);
+        status =
+            sn_sheet_fill(v->redis, &sheets[filled], &v->visit->layers[first + filled], v->visit);
     }
     if (status == SEEN_OK) {
         status = look(v, sheets, count);
@@ -358,7 +356,7 @@ static seen_status visit_layers(visitor *v, size_t first, size_t count) {
         status = finish_in_last(v, &sheets[count - 1]);
     }
     while (filled > 0) {
-        sn_sheet_free(&sheets[--filled]);
+        sn_sheet_free(v->redis, &sheets[--filled]);
     }
     return status;
 }
