@@ -33,11 +33,21 @@ static size_t count_digits(uint64_t number) {
     return digits;
 }
 
+/* Two at a time: bit offsets are most of what the plain way writes. */
+static inline void put_digits(const char *first, char *end, uint64_t number) {
+    for (; end - first >= 2; number /= 100) {
+        uint32_t pair = (uint32_t)(number % 100);
+        *--end = (char)('0' + pair % 10);
+        *--end = (char)('0' + pair / 10);
+    }
+    if (end > first) {
+        *--end = (char)('0' + number);
+    }
+}
+
 char *sn_decimal(char *at, uint64_t number) {
     char *end = at + count_digits(number);
-    for (char *digit = end; digit > at; number /= 10) {
-        *--digit = (char)('0' + number % 10);
-    }
+    put_digits(at, end, number);
     return end;
 }
 
@@ -86,9 +96,10 @@ void sn_write_bytes(sn_writer *writer, const void *bytes, size_t size) {
 }
 
 void sn_write_number(sn_writer *writer, uint64_t number) {
-    uint8_t *body = sn_write_space(writer, count_digits(number));
+    size_t digits = count_digits(number);
+    char *body = (char *)sn_write_space(writer, digits);
     if (body != NULL) {
-        sn_decimal((char *)body, number);
+        put_digits(body, body + digits, number);
     }
 }
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/bytes.h"
+#include "store/file/lock.h"
 #include "util/error.h"
 #include "util/system.h"
 
@@ -36,44 +37,9 @@ static seen_status remap(sn_mapping *mapping, uint64_t size) {
     if (bytes != NULL) {
         /* Each item lands on a random page, so small pages would make each a TLB miss. */
         (void)madvise(bytes, size, MADV_HUGEPAGE);
-    }
-    return SEEN_OK;
-}
-
-static seen_status lock_timed_out(const sn_mapping *mapping) {
-    return sn_fail(SEEN_ERR_UNAVAILABLE, "timed out after %u ms waiting for the lock on %s",
-                   mapping->timeout_ms, mapping->name);
-}
-
-static seen_status lock_threads(sn_mapping *mapping) {
-    if (pthread_mutex_trylock(&mapping->mutex) == 0) {
-        return SEEN_OK;
-    }
-    struct timespec until = sn_timespec_in(mapping->timeout_ms);
-    return pthread_mutex_timedlock(&mapping->mutex, &until) == 0 ? SEEN_OK
-                                                                 : lock_timed_out(mapping);
-}
-
-/* The kernel drops an open-file-description lock with its holder, so none is ever stale. */
-static int set_file_lock(const sn_mapping *mapping, short type) {
-    struct flock lock = {.l_type = type, .l_whence = SEEK_SET};
-    return fcntl(mapping->fd, F_OFD_SETLK, &lock);
-}
-
-/* Polls, because only a signal could put a deadline on a blocking lock. */
-static seen_status lock_processes(const sn_mapping *mapping, bool exclusive) {
-    uint64_t deadline = 0;
-    for (uint64_t pause_us = 20; set_file_lock(mapping, exclusive ? F_WRLCK : F_RDLCK) != 0;
-         pause_us = sn_min(pause_us * 2, 1000)) {
-        if (errno != EAGAIN && errno != EACCES && errno != EINTR) {
-            return sn_fail_errno(errno, "lock", mapping->name);
+        if (mapping->fd >= 0) {
+            (void)madvise(bytes, size, MADV_DONTFORK); /* it would keep the lock alive in a child */
         }
-        if (deadline == 0) {
-            deadline = sn_steady_ms() + mapping->timeout_ms;
-        } else if (sn_steady_ms() >= deadline) {
-            return lock_timed_out(mapping);
-        }
-        sn_sleep_us(pause_us);
     }
     return SEEN_OK;
 }
@@ -98,6 +64,7 @@ static void check_path(sn_mapping *mapping, const struct stat *file) {
 }
 
 seen_status sn_mapping_name(sn_mapping *mapping, const char *path) {
+    sn_lock_guard_from_forks(mapping);
     mapping->path = realpath(path, NULL);
     return mapping->path == NULL && errno == ENOMEM ? sn_out_of_memory() : SEEN_OK;
 }
@@ -114,25 +81,12 @@ static seen_status follow_file(sn_mapping *mapping) {
 }
 
 seen_status sn_mapping_lock(sn_mapping *mapping, bool exclusive) {
-    SN_TRY(lock_threads(mapping));
-    if (mapping->fd < 0) {
-        return SEEN_OK;
-    }
-    seen_status status = lock_processes(mapping, exclusive);
-    if (status == SEEN_OK) {
-        status = follow_file(mapping);
-    }
+    SN_TRY(sn_lock_take(mapping, exclusive));
+    seen_status status = mapping->fd >= 0 ? follow_file(mapping) : SEEN_OK;
     if (status != SEEN_OK) {
         sn_mapping_unlock(mapping);
     }
     return status;
-}
-
-void sn_mapping_unlock(sn_mapping *mapping) {
-    if (mapping->fd >= 0) {
-        (void)set_file_lock(mapping, F_UNLCK);
-    }
-    pthread_mutex_unlock(&mapping->mutex);
 }
 
 static int allocate_on_disk(int fd, uint64_t offset, uint64_t size) {
@@ -178,6 +132,7 @@ void sn_mapping_truncate(sn_mapping *mapping, uint64_t size) {
 }
 
 void sn_mapping_close(sn_mapping *mapping) {
+    sn_lock_forget(mapping);
     (void)remap(mapping, 0);
     free(mapping->path);
     mapping->path = NULL;

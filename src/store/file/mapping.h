@@ -18,11 +18,13 @@ typedef struct sn_mapping {
     uint64_t followed_at;
     uint32_t timeout_ms;
     pthread_mutex_t mutex;
+    uint64_t yielded_at; /* when it last looked for starved processes */
+    struct sn_mapping *next_guarded;
     uint8_t *bytes; /* valid under the lock, and moved by a resize */
     uint64_t size;
 } sn_mapping;
 
-/* Remembers where the open file is, so that a lock can tell when it no longer is. */
+/* Call once the file is open and has its name, so that a lock can tell when it no longer has. */
 seen_status sn_mapping_name(sn_mapping *mapping, const char *path);
 
 /* Also follows any change that another process made to the file's size. */
