@@ -2,8 +2,6 @@
 import random
 import signal
 
-import pytest
-
 from support import keys
 from support.command import EXACT, hashes
 from support.process import wait_until
@@ -76,7 +74,6 @@ class Crawl:
                              status=None).lines
 
 
-@pytest.mark.threaded
 def test_every_item_is_done_and_none_by_two_at_once(
         seen, address, place, name, tmp_path):
     items = hashes(ITEMS)

@@ -9,8 +9,6 @@ from support import keys
 from support.command import EXACT, finish, hashes, read_until, saved, send
 from support.process import wait_until
 
-pytestmark = pytest.mark.threaded
-
 
 def shell(script):
     """The line is $1."""
@@ -18,7 +16,7 @@ def shell(script):
 
 
 # Prints its own id, a child's, and that of a child in another session.
-FAMILY = "sleep 99 & a=$!; setsid sleep 99 & echo $$ $a $!; wait"
+FAMILY = r'sleep 99 & setsid sh -c "echo $$ $! \$\$; exec sleep 99" & wait'
 # Runs until the test makes a file with the line's name.
 GATED = shell('echo "$1"; until [ -e "$1" ]; do sleep 0.02; done')
 
@@ -189,6 +187,7 @@ def test_it_ends_when_the_reader_of_its_jobs_has_gone(seen):
     assert b"cannot write to standard output" in child.stderr.read()
 
 
+@pytest.mark.threaded
 @pytest.mark.parametrize("store, number", [
     ("file", signal.SIGINT), ("redis", signal.SIGTERM),
     ("cluster", signal.SIGHUP)])
@@ -241,6 +240,7 @@ def test_a_success_is_recorded_once_the_store_is_back(seen, proxy, name):
     seen("check", proxy.url(name), input="a\n")
 
 
+@pytest.mark.threaded
 @pytest.mark.parametrize("policy, status, jobs", [
     ("fail", 4, []), ("seen", 3, []), ("new", 3, ["b"])])
 def test_a_success_that_cannot_be_recorded_is_saved(seen, proxy, name, policy,
@@ -265,6 +265,7 @@ def test_a_claim_whose_reply_is_lost_still_gets_its_job(seen, proxy, name):
     assert finish(child)[:2] == (0, ["b"])
 
 
+@pytest.mark.threaded
 def test_a_signal_does_not_wait_for_a_frozen_store(seen, proxy, name):
     child = seen.start("run", proxy.url(name), "--create", "--timeout", "1h",
                        "--lease", "300ms", *shell(FAMILY))

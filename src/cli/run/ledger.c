@@ -32,6 +32,9 @@ bool ledger_init(ledger *self, const settings *given) {
 }
 
 void ledger_free(ledger *self) {
+    for (size_t slot = 0; self->tasks != NULL && slot < self->settings->jobs; slot++) {
+        free(self->tasks[slot].text);
+    }
     free(self->tasks);
     free(self->request.keys);
     free(self->request.answers);
@@ -91,9 +94,7 @@ static void close_task(ledger *self, task *work, bool store_heard) {
         self->counts.unfinished++;
         ledger_set_aside(self, work->text, work->line_size);
     }
-    free(work->text);
-    work->text = NULL;
-    work->state = TASK_FREE;
+    work->state = TASK_FREE; /* its text stays: a call that was abandoned may still read it */
     self->busy--;
 }
 
@@ -257,6 +258,7 @@ static void start_task(ledger *self, const char *line, size_t size, seen_item ke
     if (self->busy++ == 0) {
         schedule_renewal(self, asked_ms);
     }
+    free(self->tasks[slot].text);
     self->tasks[slot] = work;
     crew_start(&self->crew, slot, without_line_end(line, size));
 }
