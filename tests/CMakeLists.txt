@@ -22,6 +22,9 @@ foreach(folder unit library lifetime)
   endforeach()
 endforeach()
 
+target_link_options(library_test_out_of_memory PRIVATE
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup)
+
 add_executable(driver driver/driver.c)
 target_include_directories(driver PRIVATE ../src ${XXHASH_INCLUDE_DIR})
 target_link_libraries(driver PRIVATE seen_static)

@@ -172,7 +172,7 @@ seen_status sn_redis_create(sn_store *store, const sn_root *root, bool staged) {
     sn_marks_key(redis, redis->id, &key);
     sn_failure failure = {0};
     sn_failure_keep(&failure, place_root_and_marks(redis, &key));
-    if (failure.status != SEEN_OK && failure.status != SEEN_ERR_UNAVAILABLE) {
+    if (failure.status == SEEN_ERR_EXISTS) { /* after any other failure the root may be there */
         (void)sn_key_delete(redis, &key);
     }
     return sn_failure_restore(&failure);
