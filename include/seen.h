@@ -74,12 +74,11 @@ typedef struct seen_options {
     uint32_t flags;
 
     /* Stored at creation. One that is set must match an existing filter, and so must SEEN_GROW. */
-    uint64_t capacity; /* 1 to 10^12 items, or items per window; default 10^6, growing */
-    double error_rate; /* 0.5 to 10^-9; default 0.0001 */
-    uint64_t
-        window_ms;     /* an item is new again after 1 to 1.5 windows; 1 s or more; default never */
-    uint64_t max_size; /* the bytes that growth may reach; default no bound */
-    uint32_t type;     /* a seen_type */
+    uint64_t capacity;  /* 1 to 10^12 items, or items per window; default 10^6, growing */
+    double error_rate;  /* 0.5 to 10^-9; default 0.0001 */
+    uint64_t window_ms; /* 1 s or more; an item is new again after 1 to 1.5 windows */
+    uint64_t max_size;  /* the bytes that growth may reach; default no bound */
+    uint32_t type;      /* a seen_type */
 
     /* For this handle alone. */
     uint32_t timeout_ms;    /* the longest wait for a lock, or for a server's next answer; 10 s */
@@ -110,15 +109,14 @@ enum {
     SEEN_SKIPPED = 0, /* the call failed before it changed this item: ask again */
     SEEN_NEW = 1,     /* not met before; from an add or a claim, it is yours alone */
     SEEN_OLD = 2,     /* met before, or a false positive */
-    SEEN_INVALID = 3, /* not of the filter's type; the call itself still succeeds */
-    SEEN_UNKNOWN =
-        4,         /* a reply was lost: it may be recorded, and SEEN_OLD may then be your own add */
-    SEEN_BUSY = 5, /* leases: not yours, because another holds it or it is cooling down */
-    SEEN_YOURS = 6 /* leases: it was yours, and is now extended or released */
+    SEEN_INVALID = 3, /* no infohash, or for the Java layout no UTF-8; the call still succeeds */
+    SEEN_UNKNOWN = 4, /* a reply was lost: a later SEEN_OLD may be this very add */
+    SEEN_BUSY = 5,    /* leases: not yours, because another holds it or it is cooling down */
+    SEEN_YOURS = 6    /* leases: it was yours, and is now extended or released */
 };
 
 /* Records the items, answering as if one by one. Also ends their leases.
- * Large batches are much faster on Redis; a call needs up to 48 bytes an item while it runs. */
+ * Large batches are much faster on Redis; a call needs about 48 bytes an item while it runs. */
 SEEN_API seen_status seen_add(seen_filter *filter, const seen_item *items, size_t count,
                               seen_answer *answers);
 
@@ -235,9 +233,8 @@ typedef int (*seen_progress_fn)(void *context, uint64_t done, uint64_t total);
 SEEN_API seen_status seen_copy(seen_filter *from, const char *to, const seen_options *options,
                                int overwrite, seen_progress_fn progress, void *context);
 
-/* Adds all of `from` to `into`, which workers may be writing. Their parameters must be equal. A
- * merge that would overfill a layer is SEEN_ERR_FULL, and changes nothing, unless `force` is set.
- */
+/* Adds all of `from` to `into`, which workers may be writing. Their parameters must be equal. One
+ * that would overfill a layer is SEEN_ERR_FULL, and changes nothing, unless `force` is set. */
 SEEN_API seen_status seen_merge(seen_filter *from, seen_filter *into, int force,
                                 seen_progress_fn progress, void *context);
 

@@ -179,3 +179,13 @@ def test_a_reader_who_cannot_learn_the_time_uses_its_own(fleet):
     windowed(server.url()).add(["kept"])
     reader = Handle().open(server.url(auth="reader:pw"), read_only=True)
     assert reader.check(["kept", "other"]) == OLD + NEW
+
+
+def test_a_slow_reply_to_time_is_not_taken_for_skew(server, proxy, name):
+    proxy.corrupt(lambda reply: time.sleep(0.6) or reply, on="TIME")
+    punctual = Handle().create(server.url(name), 1000, window_ms=1000)
+    delayed = Handle().open(proxy.url(name))
+    delayed.check(["item"])
+    punctual.add(["item"])
+    assert delayed.add(["other"]) == NEW
+    assert delayed.check(["other"]) == OLD

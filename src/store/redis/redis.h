@@ -224,7 +224,7 @@ const char *sn_redis_path(sn_store *store, bool ask);
 seen_status sn_redis_advise(sn_store *store, const sn_reporter *reporter);
 seen_status sn_redis_proxy_cannot(const sn_redis *redis, const char *feature);
 
-/* ---- visit.c and leases.c ---- */
+/* ---- batch/ and leases.c ---- */
 
 seen_status sn_redis_visit(sn_store *store, sn_visit *visit);
 seen_status sn_redis_lease(sn_store *store, const sn_lease_request *request);

@@ -1,7 +1,7 @@
 /* The plain way: GETRANGE each block, then BITFIELD the missing bits. The old bits that BITFIELD
  * returns name the winner: whoever sets an item's last clear bit. */
 #include "core/kernel.h"
-#include "store/redis/sheet.h"
+#include "store/redis/batch/sheet.h"
 
 static void encode_look(sn_job *job, sn_writer *writer) {
     const sn_task *task = (sn_task *)job;

@@ -1,6 +1,6 @@
 /* A batch sorted by shard, and the three ways to put it to a server. */
-#ifndef SEEN_STORE_REDIS_SHEET_H
-#define SEEN_STORE_REDIS_SHEET_H
+#ifndef SEEN_STORE_REDIS_BATCH_SHEET_H
+#define SEEN_STORE_REDIS_BATCH_SHEET_H
 
 #include "store/redis/redis.h"
 

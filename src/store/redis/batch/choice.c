@@ -1,5 +1,5 @@
 /* Which way a group takes. */
-#include "store/redis/sheet.h"
+#include "store/redis/batch/sheet.h"
 #include "util/system.h"
 
 /* Bytes on the wire. The plain way also costs more server time for each than the bulk way does, so

@@ -2,7 +2,7 @@
  * delta into it in one transaction, and replays the items on the fetched bytes to find the winners.
  */
 #include "core/kernel.h"
-#include "store/redis/sheet.h"
+#include "store/redis/batch/sheet.h"
 
 static void run_kernel(const sn_task *task, uint8_t *blocks, bool add) {
     sn_bitmap bitmap = {.geometry = task->shard.layer->geometry};

@@ -1,6 +1,6 @@
 /* The module's way: hashes go to the server, where the kernel runs. */
 #include "core/module_wire.h"
-#include "store/redis/sheet.h"
+#include "store/redis/batch/sheet.h"
 
 static void encode(sn_task *task, sn_writer *writer, bool add) {
     const sn_shard_job *shard = &task->shard;

@@ -1,4 +1,4 @@
-#include "store/redis/sheet.h"
+#include "store/redis/batch/sheet.h"
 
 #include <stdlib.h>
 
