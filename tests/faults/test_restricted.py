@@ -1,4 +1,6 @@
 """Servers that allow few commands: an ACL user, and twemproxy."""
+import itertools
+
 import pytest
 
 from support import keys
@@ -6,6 +8,7 @@ from support.library import (NEW, OLD, Detail, Handle, Severity, Status,
                              assert_works, fails, items)
 from support.stores import MINIMAL_USER
 
+LOGIN = "crawler:pw"
 CAPACITY = 2_000_000
 
 
@@ -25,20 +28,54 @@ def assert_whole_life(address, servers, **options):
     assert not any(server.call("DBSIZE") for server in servers)
 
 
-def test_the_minimal_user_on_one_server(fleet):
+def assert_leases_and_windows(seen, url):
+    """`url` makes the address of a name."""
+    address = url("jobs")
+    seen("create", address, "--window", "1h", "--capacity", 1000)
+    for owner, claimed in (("one", ["a", "b"]), ("one", ["a", "b"]), ("two", [])):
+        assert seen("claim", address, "--owner", owner, input=["a", "b"]).lines == claimed
+    seen("release", address, "--owner", "one", input=["a"])
+    seen("add", address, input=["b"])
+    assert seen("claim", address, input=["a", "b"]).lines == ["a"]
+    assert seen("list", url(None)).lines == ["jobs"]
+    seen("drop", "--yes", address)
+
+
+def refused(servers):
+    entries = (dict(zip(entry[::2], entry[1::2]))
+               for server in servers for entry in server.call("ACL", "LOG", 128))
+    return {entry[b"object"].decode() for entry in entries}
+
+
+def test_the_minimal_user_on_one_server(fleet, seen):
     server = fleet.server(MINIMAL_USER)
     fleet.replica(server)
-    assert_whole_life(server.url(auth="crawler:pw"), [server], wait_replicas=1)
+    assert_whole_life(server.url(auth=LOGIN), [server], wait_replicas=1)
+    assert_leases_and_windows(seen, lambda name: server.url(name, auth=LOGIN, db=1))
+    assert refused([server]) == {"info"}
 
 
-def test_the_minimal_user_on_a_cluster(fleet):
+def test_the_minimal_user_on_a_cluster(fleet, seen):
     cluster = fleet.cluster(MINIMAL_USER)
-    assert_whole_life(cluster.url(auth="crawler:pw"), cluster.nodes)
+    assert_whole_life(cluster.url(auth=LOGIN), cluster.nodes)
+    assert_leases_and_windows(seen, lambda name: cluster.url(name, auth=LOGIN))
+    worker = Handle().create(cluster.url(auth=LOGIN, query="path=bulk"), 1000)
+    shard = keys.shards(cluster, "default")[0]
+    target = next(node for node in cluster.nodes if node is not cluster.owner(shard))
+    stages = itertools.count()
+    cluster.move_slot(shard, target, lambda: assert_works(worker, next(stages)))
+    assert refused(cluster.nodes) == {"info"}
+
+
+def test_a_user_who_may_not_ask_for_the_slots_or_the_time(fleet, seen):
+    cluster = fleet.cluster(f"{MINIMAL_USER} -cluster +exists -time +pttl")
+    assert_whole_life(cluster.url(auth=LOGIN), cluster.nodes)
+    assert_leases_and_windows(seen, lambda name: cluster.url(name, auth=LOGIN))
 
 
 def test_the_minimal_user_under_sentinel(fleet):
     group = fleet.sentinel(MINIMAL_USER)
-    assert_whole_life(group.url(auth="crawler:pw"), group.masters())
+    assert_whole_life(group.url(auth=LOGIN), group.masters())
 
 
 def test_a_server_without_config_scripts_or_modules(fleet):

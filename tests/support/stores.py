@@ -1,14 +1,14 @@
 """The values of the `store` fixture that lead to Redis, and server options."""
 import collections
+import re
 
 import pytest
 
-from support import keys
-from support.process import BUILD
+from support.process import BUILD, ROOT
 
 LOAD_MODULE = f'loadmodule "{BUILD}/seen-module.so"'
-MINIMAL_USER = ("user crawler on >pw +@read +@write +@transaction "
-                f"+@connection +wait +time -@dangerous {keys.ACL_PATTERN}")
+MINIMAL_USER = re.search(r"(?m)^ +(user crawler .*)$",
+                         (ROOT / "docs" / "addresses.md").read_text())[1].replace("PASSWORD", "pw")
 
 Store = collections.namedtuple("Store", "fixture query")
 REDIS_STORES = {
