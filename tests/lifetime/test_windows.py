@@ -135,6 +135,16 @@ def test_a_slow_clock_finds_its_layer_deleted(address):
     assert slow.add(["second", "third"]) == OLD + NEW
 
 
+@on_every_store
+def test_a_worker_who_missed_the_turn_is_no_second_winner(address):
+    slow = windowed(address).at(START - 1)
+    slow.add(["before"])
+    fast = Handle().open(address).at(START)
+    assert fast.add(["before", "after"]) == OLD + NEW
+    assert slow.add(["after", "last"]) == OLD + NEW
+    assert fast.add(["last"]) == OLD
+
+
 def test_skew_is_tolerated_up_to_its_bound(address):
     fast = windowed(address)
     slow, slower = Handle().open(address), Handle().open(address)
