@@ -39,6 +39,7 @@ endif()
 
 add_subdirectory(src)
 if(SEEN_PROGRAMS)
+  add_subdirectory(src/serve)
   add_subdirectory(src/cli)
   add_subdirectory(src/module)
   add_subdirectory(examples)

@@ -17,3 +17,8 @@ foreach(source ${sources})
 endforeach()
 
 target_sources(fuzz_module_call PRIVATE ../src/module/call.c)
+
+file(GLOB serve_sources ../src/serve/protocol/*.c ../src/serve/commands/*.c)
+target_sources(fuzz_serve_request PRIVATE ${serve_sources} ../src/serve/filters/job.c)
+target_include_directories(fuzz_serve_request PRIVATE ../src/serve ../src/serve/include)
+target_link_libraries(fuzz_serve_request PRIVATE OpenSSL::Crypto)

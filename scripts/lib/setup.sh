@@ -30,6 +30,10 @@ python3-pytest-xdist    module  xdist
 python3-pytest-timeout  module  pytest_timeout
 python3-redis           module  redis
 python3-xxhash          module  xxhash
+python3-scrapy          module  scrapy
+redis-tools             program redis-cli
+nodejs                  program node
+node-redis              node    redis
 END
     bench) cat <<'END' ;;
 libhiredis-dev          header  hiredis/hiredis.h
@@ -68,6 +72,7 @@ is_present() {
     header) cc -E -include "$name" -x c /dev/null ;;
     module) "$PYTHON" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))' \
         "$name" ;;
+    node) NODE_PATH=/usr/share/nodejs:${NODE_PATH:-} node -e 'require(process.argv[1])' "$name" ;;
     runtime) compgen -G "$(clang -print-resource-dir)/lib/*/libclang_rt.$name*" ;;
     esac
 } >/dev/null 2>&1

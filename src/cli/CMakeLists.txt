@@ -2,5 +2,5 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 
 add_executable(seen ${sources})
 target_include_directories(seen PRIVATE .)
-target_link_libraries(seen PRIVATE seen_static Threads::Threads m)
+target_link_libraries(seen PRIVATE seen_serve seen_static Threads::Threads m)
 set_target_properties(seen PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

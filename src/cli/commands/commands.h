@@ -23,6 +23,7 @@ extern const command create_command, clear_command, drop_command;
 extern const command plan_command, info_command, doctor_command;
 extern const command claim_command, release_command, run_command;
 extern const command copy_command, merge_command, list_command;
+extern const command serve_command;
 
 extern const command *const command_table[];
 extern const size_t command_count;

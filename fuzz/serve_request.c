@@ -1,0 +1,92 @@
+/* A conversation gets the same replies however its bytes are cut up, and they are whole RESP.
+ * The input's first byte chooses the pieces and the settings. A stand-in answers for the store. */
+#include "fuzz.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "commands/session.h"
+
+/* The answers depend on each item alone, so not on which requests share a job. */
+static void answer(job *task) {
+    const seen_item *items = task->items.data;
+    seen_answer *answers = task->answers.data;
+    assert(task->items.size == task->answers.size * sizeof *items);
+    for (size_t i = 0; i < task->answers.size; i++) {
+        const uint8_t *bytes = items[i].data;
+        answers[i] = items[i].size > 0 ? bytes[items[i].size - 1] % (SEEN_YOURS + 1) : SEEN_NEW;
+    }
+    const uint8_t *key = task->order.key.data;
+    outcome_fail(&task->outcome, task->order.key.size > 0 ? key[0] % 4 : SEEN_OK, "ERR stand-in");
+}
+
+/* Each piece moves the input to memory of its exact size, where ASan sees any stale pointer. */
+static void receive(input *received, const uint8_t *data, size_t size) {
+    size_t kept = received->bytes.size - received->used;
+    buffer moved = {.data = malloc(kept + size), .size = kept + size, .capacity = kept + size};
+    assert(moved.data != NULL);
+    if (kept > 0) {
+        memcpy(moved.data, (char *)received->bytes.data + received->used, kept);
+    }
+    memcpy((char *)moved.data + kept, data, size);
+    buffer_free(&received->bytes);
+    *received = (input){.bytes = moved};
+}
+
+static buffer converse(const serve_config *config, const uint8_t *data, size_t size, size_t piece) {
+    statistics counts = {0};
+    session talk = {.config = config, .authenticated = config->password == NULL};
+    talk.statistics = &counts;
+    session_need need = NEED_INPUT;
+    for (size_t at = 0; at < size && need == NEED_INPUT; at += piece) {
+        session_trim(&talk);
+        receive(&talk.received, data + at, size - at < piece ? size - at : piece);
+        while ((need = session_advance(&talk, SIZE_MAX)) == NEED_JOB) {
+            answer(&talk.job);
+            session_conclude(&talk);
+        }
+    }
+    buffer said = {0};
+    buffer_swap(&said, &talk.out.bytes);
+    session_free(&talk);
+    return said;
+}
+
+static void check_framing(const char *at, size_t size) {
+    const char *end = at + size;
+    long owed = 0;
+    while (at < end) {
+        const char *line_end = memchr(at, '\n', (size_t)(end - at));
+        assert(line_end != NULL && memchr(at, '\r', (size_t)(end - at)) == line_end - 1);
+        assert(*at != '\0' && strchr("+-:$*%#_", *at) != NULL);
+        char type = *at;
+        long number = strchr("$*%", type) != NULL ? strtol(at + 1, NULL, 10) : 0;
+        at = line_end + 1;
+        owed -= owed > 0;
+        if (type == '$' && number >= 0) {
+            assert(end - at >= number + 2 && memcmp(at + number, "\r\n", 2) == 0);
+            at += number + 2;
+        } else if (type != '$') {
+            owed += type == '%' ? 2 * number : number;
+        }
+    }
+    assert(owed == 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size < 2) {
+        return 0;
+    }
+    serve_config config = {.password = (data[0] & 0x80) != 0 ? "p" : NULL,
+                           .max_request = (data[0] & 0x40) != 0 ? 100 : 1 << 20,
+                           .allow_drop = (data[0] & 0x20) != 0};
+    buffer whole = converse(&config, data + 1, size - 1, size);
+    buffer pieced = converse(&config, data + 1, size - 1, (data[0] & 0x1f) + 1U);
+    assert(word_equals((seen_item){whole.data, whole.size}, (seen_item){pieced.data, pieced.size}));
+    if (whole.size > 0) {
+        check_framing(whole.data, whole.size);
+    }
+    buffer_free(&whole);
+    buffer_free(&pieced);
+    return 0;
+}

@@ -1,0 +1,39 @@
+/* The filters in use: a queue of jobs for each, and a bounded set of handles and of threads. */
+#ifndef SEEN_SERVE_FILTERS_FILTERS_H
+#define SEEN_SERVE_FILTERS_FILTERS_H
+
+#include "filters/worker.h"
+
+enum {
+    MAX_WORKERS = 64,
+    MAX_OPEN_FILTERS = 256
+};
+
+typedef TAILQ_HEAD(entry_list, filter_entry) entry_list;
+
+typedef struct filters {
+    const serve_config *config;
+    uv_loop_t *loop;
+    void *by_name;      /* a tsearch tree of entries */
+    entry_list ready;   /* those that wait for a worker */
+    entry_list resting; /* those with a handle that no call is using, least recently used first */
+    size_t resting_count;
+
+    worker workers[MAX_WORKERS];
+    size_t worker_count;
+    worker *idle[MAX_WORKERS];
+    size_t idle_count;
+
+    uint64_t calls;
+    uint64_t items;
+} filters;
+
+bool filters_start(filters *self, const serve_config *config, uv_loop_t *loop);
+
+/* Queues the job, whose `done` runs later. On false it has failed already, and has its outcome. */
+bool filters_submit(filters *self, job *task);
+
+/* Only once every job is done. */
+void filters_stop(filters *self);
+
+#endif

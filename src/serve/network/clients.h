@@ -1,0 +1,25 @@
+/* The connections: their reads and writes, their memory and their deadlines. */
+#ifndef SEEN_SERVE_NETWORK_CLIENTS_H
+#define SEEN_SERVE_NETWORK_CLIENTS_H
+
+#include "commands/session.h"
+#include "filters/filters.h"
+
+typedef struct clients {
+    const serve_config *config;
+    filters *filters;
+    TAILQ_HEAD(, client) all; /* oldest first */
+    statistics statistics;
+    size_t memory; /* of all their buffers */
+    bool stopping;
+} clients;
+
+void clients_accept(clients *self, uv_stream_t *listener);
+
+/* Call a few times a second: drops those past a deadline, and frees the buffers of the idle. */
+void clients_sweep(clients *self);
+
+/* Has each finish its job, send its replies, and close. */
+void clients_stop(clients *self);
+
+#endif

@@ -1,0 +1,162 @@
+/* The listener, the signals, and the event loop's start and end. */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "network/clients.h"
+#include "network/endpoint.h"
+#include "serve.h"
+
+enum {
+    BACKLOG = 4096,
+    SWEEP_MS = 250,
+    STORE_DESCRIPTORS = 16 * MAX_OPEN_FILTERS /* in a Cluster, a filter has one for each master */
+};
+
+static const int stop_signals[] = {SIGINT, SIGTERM};
+
+enum {
+    SIGNAL_COUNT = sizeof stop_signals / sizeof *stop_signals
+};
+
+typedef struct server {
+    serve_config config;
+    uv_loop_t loop;
+    uv_tcp_t listener;
+    uv_timer_t sweeper;
+    uv_signal_t signals[SIGNAL_COUNT];
+    clients clients;
+    filters filters;
+} server;
+
+static void on_connection(uv_stream_t *listener, int error) {
+    server *self = listener->loop->data;
+    if (error == 0) {
+        clients_accept(&self->clients, listener);
+    }
+}
+
+/* Once the server is stopping, this timer and the calls under way keep the loop running. */
+static void on_sweep(uv_timer_t *sweeper) {
+    server *self = sweeper->loop->data;
+    clients_sweep(&self->clients);
+    if (self->clients.stopping && TAILQ_EMPTY(&self->clients.all)) {
+        uv_timer_stop(sweeper);
+    }
+}
+
+static void on_signal(uv_signal_t *watcher, int number) {
+    (void)number;
+    server *self = watcher->loop->data;
+    if (!self->clients.stopping) {
+        uv_close((uv_handle_t *)&self->listener, NULL);
+        clients_stop(&self->clients);
+        uv_timer_start(&self->sweeper, on_sweep, 0, SWEEP_MS / 10);
+    }
+}
+
+/* Clients must never use up the descriptors that the filters need. */
+static void fit_descriptors(serve_config *config) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) {
+        return;
+    }
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+    }
+    uint64_t half = limit.rlim_cur / 2;
+    uint64_t room = limit.rlim_cur - (half < STORE_DESCRIPTORS ? half : STORE_DESCRIPTORS);
+    if (room < config->max_clients) {
+        config->max_clients = room;
+        config->log("taking at most %" PRIu64 " clients: raise 'ulimit -n' for more", room);
+    }
+}
+
+static seen_status choose_address(const serve_config *config, struct sockaddr_storage *address) {
+    const char *problem = endpoint_resolve(config->listen, address);
+    if (problem == NULL && config->password == NULL && !endpoint_is_loopback(address)) {
+        problem = "other hosts could connect, so give clients a password with --auth-file";
+    }
+    if (problem != NULL) {
+        config->log("bad --listen '%s': %s", config->listen, problem);
+    }
+    return problem == NULL ? SEEN_OK : SEEN_ERR_ARGUMENT;
+}
+
+static int start_listening(server *self, struct sockaddr_storage *address) {
+    int size = sizeof *address;
+    int error = uv_tcp_init(&self->loop, &self->listener);
+    if (error == 0) {
+        error = uv_tcp_bind(&self->listener, (struct sockaddr *)address, 0);
+    }
+    if (error == 0) {
+        error = uv_listen((uv_stream_t *)&self->listener, BACKLOG, on_connection);
+    }
+    return error != 0 ? error
+                      : uv_tcp_getsockname(&self->listener, (struct sockaddr *)address, &size);
+}
+
+static void start_watching(server *self) {
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+    for (size_t i = 0; i < SIGNAL_COUNT; i++) {
+        uv_signal_init(&self->loop, &self->signals[i]);
+        uv_signal_start(&self->signals[i], on_signal, stop_signals[i]);
+        uv_unref((uv_handle_t *)&self->signals[i]);
+    }
+    uv_timer_init(&self->loop, &self->sweeper);
+    uv_timer_start(&self->sweeper, on_sweep, SWEEP_MS, SWEEP_MS);
+}
+
+static seen_status run(server *self, struct sockaddr_storage *address) {
+    const serve_config *config = &self->config;
+    if (!filters_start(&self->filters, config, &self->loop)) {
+        config->log("cannot start a thread");
+        return SEEN_ERR_IO;
+    }
+    self->clients = (clients){.config = config, .filters = &self->filters};
+    TAILQ_INIT(&self->clients.all);
+    int error = start_listening(self, address);
+    if (error == 0) {
+        char text[ENDPOINT_SIZE];
+        endpoint_format(address, text);
+        start_watching(self);
+        config->log("listening on %s", text);
+        uv_run(&self->loop, UV_RUN_DEFAULT);
+    } else {
+        config->log("cannot listen on %s: %s", config->listen, uv_strerror(error));
+    }
+    filters_stop(&self->filters);
+    return error == 0 ? SEEN_OK : SEEN_ERR_IO;
+}
+
+static void close_handle(uv_handle_t *handle, void *unused) {
+    (void)unused;
+    if (!uv_is_closing(handle)) {
+        uv_close(handle, NULL);
+    }
+}
+
+seen_status serve(const serve_config *config) {
+    struct sockaddr_storage address = {0};
+    seen_status status = choose_address(config, &address);
+    if (status != SEEN_OK) {
+        return status;
+    }
+    server *self = calloc(1, sizeof *self);
+    int error = self != NULL ? uv_loop_init(&self->loop) : UV_ENOMEM;
+    if (error != 0) {
+        config->log("cannot start the server: %s", uv_strerror(error));
+        free(self);
+        return SEEN_ERR_IO;
+    }
+    self->loop.data = self;
+    self->config = *config;
+    fit_descriptors(&self->config);
+    status = run(self, &address);
+    uv_walk(&self->loop, close_handle, NULL);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&self->loop);
+    free(self);
+    return status;
+}

@@ -1,0 +1,235 @@
+#include "protocol/request.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MAX_DIGITS = 12,
+    SMALLEST_WORD = sizeof "$0\r\n\r\n" - 1,
+    MAX_NUMBER = 64
+};
+
+static const char too_large[] = "the request is too large";
+
+static parse_result refuse(request *self, const char *problem) {
+    self->problem = problem;
+    return PARSE_BAD;
+}
+
+/* Reads the digits and CRLF at `*at`, and moves past them. */
+static inline parse_result read_length(const char *input, size_t size, size_t *at,
+                                       uint64_t *length) {
+    size_t next = *at;
+    uint64_t value = 0;
+    for (; next < size && input[next] >= '0' && input[next] <= '9'; next++) {
+        if (next - *at == MAX_DIGITS) {
+            return PARSE_BAD;
+        }
+        value = value * 10 + (uint64_t)(input[next] - '0');
+    }
+    if (next < size && (next == *at || input[next] != '\r')) {
+        return PARSE_BAD;
+    }
+    if (next + 2 > size) {
+        return PARSE_PARTIAL;
+    }
+    *at = next + 2;
+    *length = value;
+    return input[next + 1] == '\n' ? PARSE_WHOLE : PARSE_BAD;
+}
+
+static inline parse_result read_word(request *self, const char *input, size_t size, size_t limit,
+                                     size_t *at, seen_item *word) {
+    if (*at == size) {
+        return PARSE_PARTIAL;
+    }
+    if (input[*at] != '$') {
+        return refuse(self, "expected '$'");
+    }
+    size_t start = *at + 1;
+    uint64_t length = 0;
+    parse_result result = read_length(input, size, &start, &length);
+    if (result != PARSE_WHOLE) {
+        return result == PARSE_BAD ? refuse(self, "invalid bulk length") : result;
+    }
+    uint64_t end = start + length + 2;
+    if (end > size) {
+        return end > limit ? refuse(self, too_large) : PARSE_PARTIAL;
+    }
+    if (memcmp(input + end - 2, "\r\n", 2) != 0) {
+        return refuse(self, "expected CRLF after a bulk string");
+    }
+    *word = (seen_item){input + start, (size_t)length};
+    *at = (size_t)end;
+    return PARSE_WHOLE;
+}
+
+/* Goes on from `checked`, and keeps the words only if `words` is given. */
+static parse_result read_words(request *self, const char *input, size_t size, size_t limit,
+                               seen_item *words) {
+    size_t at = self->checked;
+    size_t left = self->words_left;
+    parse_result result = PARSE_WHOLE;
+    for (seen_item unkept; left > 0; left--) {
+        result = read_word(self, input, size, limit, &at, words != NULL ? words++ : &unkept);
+        if (result != PARSE_WHOLE) {
+            break;
+        }
+    }
+    self->checked = at;
+    self->words_left = left;
+    return result;
+}
+
+/* A request that comes whole is read once. One that comes in pieces is checked piece by piece and
+ * then read, so its cost is linear, and its header alone cannot make us allocate. */
+static parse_result parse_array(request *self, const char *input, size_t size, size_t limit) {
+    parse_result result = read_words(self, input, size, limit, NULL);
+    if (result != PARSE_WHOLE) {
+        return result;
+    }
+    size_t at = 1;
+    uint64_t count = 0;
+    result = read_length(input, size, &at, &count);
+    if (result == PARSE_BAD || count > MAX_WORDS) {
+        return refuse(self, "invalid multibulk length");
+    }
+    if (result == PARSE_PARTIAL) {
+        return result;
+    }
+    seen_item *words = NULL;
+    if (count <= (size - at) / SMALLEST_WORD) {
+        words = buffer_extend(&self->storage, (size_t)count * sizeof *words);
+    }
+    self->checked = at;
+    self->words_left = (size_t)count;
+    return read_words(self, input, size, limit, words);
+}
+
+/* Reads what follows a backslash between double quotes. */
+static char unescape(char **at, const char *end) {
+    static const char letters[] = "nrtba";
+    static const char meanings[] = "\n\r\t\b\a";
+    char *next = *at;
+    if (*next == 'x' && end - next > 2 && isxdigit((unsigned char)next[1]) &&
+        isxdigit((unsigned char)next[2])) {
+        *at += 3;
+        return (char)strtol((char[]){next[1], next[2], '\0'}, NULL, 16);
+    }
+    const char *letter = memchr(letters, *next, sizeof letters - 1);
+    *at += 1;
+    return *(letter != NULL ? &meanings[letter - letters] : next);
+}
+
+/* Quoting is Redis's: a quote may open anywhere in a word, and must close at its end. */
+static bool read_inline_word(char **at, const char *end, seen_item *word) {
+    char *start = *at;
+    char *out = start;
+    char quote = 0;
+    bool closed = false;
+    while (*at < end && (quote != 0 || !isspace((unsigned char)**at))) {
+        char c = *(*at)++;
+        bool escapes = c == '\\' && *at < end && (quote == '"' || (quote != 0 && **at == quote));
+        if (closed) {
+            return false;
+        }
+        if (escapes) {
+            *out++ = unescape(at, end);
+        } else if (quote == 0 && (c == '"' || c == '\'')) {
+            quote = c;
+        } else if (quote != 0 && c == quote) {
+            quote = 0;
+            closed = true;
+        } else {
+            *out++ = c;
+        }
+    }
+    *word = (seen_item){start, (size_t)(out - start)};
+    return quote == 0;
+}
+
+static parse_result parse_inline(request *self, char *input, size_t size) {
+    size = size < MAX_INLINE ? size : MAX_INLINE;
+    char *end = memchr(input + self->checked, '\n', size - self->checked);
+    if (end == NULL) {
+        self->checked = size;
+        return size == MAX_INLINE ? refuse(self, "too big inline request") : PARSE_PARTIAL;
+    }
+    for (char *at = input; at < end;) {
+        seen_item word;
+        if (isspace((unsigned char)*at)) {
+            at++;
+        } else if (read_inline_word(&at, end, &word)) {
+            buffer_append(&self->storage, &word, sizeof word);
+        } else {
+            return refuse(self, "unbalanced quotes in request");
+        }
+    }
+    self->checked = (size_t)(end + 1 - input);
+    return PARSE_WHOLE;
+}
+
+parse_result request_parse(request *self, char *input, size_t size, size_t limit) {
+    if (self->problem != NULL) {
+        return PARSE_BAD;
+    }
+    if (size == 0) {
+        return PARSE_PARTIAL;
+    }
+    size = size < limit ? size : limit;
+    self->storage.size = 0;
+    parse_result result =
+        input[0] == '*' ? parse_array(self, input, size, limit) : parse_inline(self, input, size);
+    if (self->storage.failed) {
+        return refuse(self, "out of memory");
+    }
+    if (result == PARSE_WHOLE) {
+        self->words = self->storage.data;
+        self->count = self->storage.size / sizeof *self->words;
+        self->size = self->checked;
+        self->checked = 0;
+    }
+    return result == PARSE_PARTIAL && size == limit ? refuse(self, too_large) : result;
+}
+
+bool word_is(seen_item word, const char *name) {
+    return word.size == strlen(name) && strncasecmp(word.data, name, word.size) == 0;
+}
+
+bool word_equals(seen_item a, seen_item b) {
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static bool terminate_number(seen_item word, char text[MAX_NUMBER]) {
+    if (word.size == 0 || word.size >= MAX_NUMBER) {
+        return false;
+    }
+    memcpy(text, word.data, word.size);
+    text[word.size] = '\0';
+    errno = 0;
+    return !isspace((unsigned char)text[0]);
+}
+
+bool word_to_integer(seen_item word, int64_t *number) {
+    char text[MAX_NUMBER];
+    char *end = NULL;
+    if (!terminate_number(word, text)) {
+        return false;
+    }
+    *number = strtoll(text, &end, 10);
+    return errno == 0 && end == text + word.size;
+}
+
+bool word_to_real(seen_item word, double *number) {
+    char text[MAX_NUMBER];
+    char *end = NULL;
+    if (!terminate_number(word, text)) {
+        return false;
+    }
+    *number = strtod(text, &end);
+    return !isnan(*number) && end == text + word.size;
+}
