@@ -1,0 +1,28 @@
+"""Fixtures for the tests of `seen serve`."""
+from functools import partial
+
+import pytest
+from serving import Served
+
+
+@pytest.fixture
+def serve(seen):
+    """Starts a server: `serve(where, *options)`."""
+    return partial(Served, seen)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "filters"
+
+
+@pytest.fixture
+def where(place, folder, address):
+    """The folder, Redis or Cluster to serve. Use keys that start with `name`."""
+    return place.url() if place else folder
+
+
+@pytest.fixture
+def shared(place, folder, name, address):
+    """The address by which others know the key `name`."""
+    return address if place else folder / f"{name}.seen"
