@@ -34,6 +34,27 @@ def test_max_size_is_for_the_copy(seen):
     assert [info(seen, each)["max_size"] for each in "fg"] == [2**23, 2**30]
 
 
+def test_a_dash_is_not_taken_for_a_file(seen, tmp_path):
+    seen("create", "f", "--capacity", "10")
+    assert "pipe" in seen("copy", "f", "-", status=2).err
+    assert os.listdir(tmp_path) == ["f"]
+
+
+@pytest.mark.parametrize("words, write", [
+    (["copy", "--overwrite", "f"], "SETRANGE"),
+    (["merge", "f", "--into"], "BITFIELD")])
+def test_an_outage_under_way_is_waited_out(seen, proxy, name, words, write):
+    seen("add", "f", "--capacity", "1k", input="a\n")
+    seen("create", proxy.url(name), "--capacity", "1k")
+    proxy.cut("before", on=write, stay_down=True)
+    child = seen.start(*words, proxy.url(name), "--timeout", "300ms",
+                       "--retry-for", "1m")
+    read_until(child.stderr, "waiting up to")
+    proxy.heal()
+    assert finish(child)[0] == 0
+    seen("check", proxy.url(name), input="a\n")
+
+
 def test_a_missing_or_truncated_source_makes_no_copy(seen, tmp_path):
     assert "no filter" in seen("copy", "f", "g", status=4).err
     seen("add", "f", input="a\n")

@@ -1,4 +1,6 @@
 /* copy and merge: whole filters, from one store to another. */
+#include <string.h>
+
 #include "args/options.h"
 #include "base/clock.h"
 #include "base/signals.h"
@@ -11,6 +13,7 @@ typedef struct transfer {
     const settings *settings;
     const char *if_stopped; /* what an early end leaves behind */
     progress progress;
+    outage outage;
 } transfer;
 
 static int note_progress(void *context, uint64_t done, uint64_t total) {
@@ -40,7 +43,7 @@ static bool begin(transfer *self) {
 
 static exit_status finish(transfer *self, seen_status status, const char *deed, const char *to) {
     signals_leave_call();
-    if (status == SEEN_ERR_CANCELLED) {
+    if (status != SEEN_OK && signals_stop() != 0) {
         say_stopped(self);
         signals_die(signals_stop());
     }
@@ -61,8 +64,11 @@ static exit_status copy_from(const store *origin) {
     if (!begin(&self)) {
         return EXIT_FAILED;
     }
-    seen_status status =
-        seen_copy(origin->filter, to, &given->filter, given->overwrite, note_progress, &self);
+    seen_status status = SEEN_OK;
+    do {
+        status =
+            seen_copy(origin->filter, to, &given->filter, given->overwrite, note_progress, &self);
+    } while (outage_should_retry(&self.outage, given, status));
     exit_status result = finish(&self, status, "copied to", to);
     if (status == SEEN_ERR_EXISTS && !given->overwrite) {
         say("to replace a filter, add --overwrite");
@@ -77,8 +83,10 @@ static exit_status merge_stores(const store *origin, store *target) {
     if (!begin(&self)) {
         return EXIT_FAILED;
     }
-    seen_status status =
-        seen_merge(origin->filter, target->filter, given->force, note_progress, &self);
+    seen_status status = SEEN_OK;
+    do {
+        status = seen_merge(origin->filter, target->filter, given->force, note_progress, &self);
+    } while (outage_should_retry(&self.outage, given, status));
     exit_status result = finish(&self, status, "merged into", target->address);
     if (status == SEEN_ERR_FULL && !given->force) {
         say("--force merges past a layer's capacity, at a higher error rate");
@@ -109,6 +117,10 @@ static exit_status with_origin(const settings *given, exit_status (*use)(const s
 }
 
 static exit_status run_copy(const settings *given) {
+    if (strcmp(given->operands[0], "-") == 0 || strcmp(given->operands[1], "-") == 0) {
+        say("a filter cannot pass through a pipe: name a file, or write ./- for one of that name");
+        return EXIT_USAGE;
+    }
     return with_origin(given, copy_from);
 }
 
