@@ -1,6 +1,10 @@
 """run: its jobs, their leases, and every way that it can end."""
+import fcntl
 import os
+import pty
 import signal
+import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -110,6 +114,27 @@ def test_seen_lines_are_skipped_in_batches(seen, server, proxy, name):
     assert proxy.round_trips < 100
 
 
+def test_repeats_of_a_held_line_are_skipped_in_batches(seen, server, proxy,
+                                                       name):
+    seen("claim", server.url(name), "--create", input="held\n")
+    result = seen("run", proxy.url(name), "--", "echo",
+                  input=["held"] * 600 + ["free"])
+    assert result.lines == ["free"] and "600 skipped" in result.err
+    assert proxy.round_trips < 100
+
+
+def test_a_job_that_prompts_on_the_terminal_fails_and_does_not_hang(seen):
+    keyboard, device = pty.openpty()
+    child = seen.start(
+        "run", "f", *shell("read answer </dev/tty"), start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(device, termios.TIOCSCTTY, 0))
+    send(child, "a")
+    status, _, error = finish(child)
+    os.close(keyboard)
+    os.close(device)
+    assert status == 3 and "0 done, 1 failed" in error
+
+
 def test_a_repeat_in_any_spelling_is_skipped_while_it_runs(seen, tmp_path):
     first, second = hashes(2)
     child = seen.start("run", "f", "--type", "infohash", "-j", "3", *GATED)
@@ -164,7 +189,8 @@ def test_a_job_past_its_time_limit_fails_however_it_takes_it(seen, trap):
 
 
 @pytest.mark.parametrize("program, cause", [
-    ("no-such-program", "No such file"), ("/dev/null", "Permission denied")])
+    ("no-such-program", "No such file"), ("/dev/null", "Permission denied"),
+    ("echo {}", "No such file or directory\nseen: no shell reads")])
 def test_a_command_that_cannot_start_is_one_error(seen, program, cause):
     lines = hashes(50)
     error = seen("run", "f", "-j", "8", "--cooldown", "1h", "--", program,
@@ -202,6 +228,22 @@ def test_a_signal_releases_and_leaves_no_process(seen, address, number):
     assert "0 done, 0 failed, 0 skipped, 2 unfinished" in error
     assert sorted(saved(error, "unfinished")) == [*"abc"]
     assert free(seen, address, *"abc") == [*"abc"]
+
+
+@pytest.mark.threaded
+def test_a_job_that_got_the_signal_too_earns_no_cooldown(seen, proxy, name):
+    child = seen.start("run", proxy.url(name), "--create", "--lease", "900ms",
+                       "--cooldown", "1h", *shell("echo $$; exec sleep 99"))
+    send(child, "a")
+    job, = started(child)
+
+    def shut_down():
+        child.terminate()
+        os.kill(int(job), signal.SIGTERM)
+        time.sleep(0.2)  # for both to land while `run` waits for this reply
+    proxy.intercept(shut_down, on="WATCH")
+    assert child.wait(30) == -signal.SIGTERM
+    assert b"0 failed, 0 skipped, 1 unfinished" in child.stderr.read()
 
 
 def test_no_process_outlives_a_kill_of_its_whole_group(seen):
@@ -251,6 +293,15 @@ def test_a_success_that_cannot_be_recorded_is_saved(seen, proxy, name, policy,
     *outcome, error = finish(child)
     assert outcome == [status, jobs]
     assert saved(error, "unrecorded") == ["a", *jobs]
+
+
+@pytest.mark.threaded
+def test_a_long_outage_does_not_flood_the_log(seen):
+    error = seen("run", f"unix://{seen.folder}/gone", "--timeout", "50ms",
+                 "--on-error", "new", "--", "true", input=hashes(20),
+                 status=3).err
+    assert error.count("done but not recorded") == 2
+    assert "saved 1 line " in error and "saved 19 lines " in error
 
 
 def test_a_claim_whose_reply_is_lost_still_gets_its_job(seen, proxy, name):

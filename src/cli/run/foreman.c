@@ -182,7 +182,9 @@ static void kill_everything(foreman *self) {
     }
 }
 
-/* Signals meant for the command pass us by, and its input is not for us or the jobs. */
+/* Signals meant for the command pass us by, and its input is not for us or the jobs. Nor is its
+ * terminal: a job that prompted there from the background would be suspended, and hold its lease
+ * for ever. */
 static bool settle_in(foreman *self) {
     sigset_t blocked;
     sigfillset(&blocked);
@@ -192,7 +194,7 @@ static bool settle_in(foreman *self) {
     sigaddset(&blocked, SIGCHLD);
     self->child_signals = signalfd(-1, &blocked, SFD_CLOEXEC);
     self->posts = calloc(self->terms->slots, sizeof *self->posts);
-    setpgid(0, 0);
+    setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_NAME, "seen-jobs");
     close(STDIN_FILENO);

@@ -7,10 +7,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/signals.h"
 #include "run/requests.h"
 
 enum {
-    RENEWALS_PER_LEASE = 3
+    RENEWALS_PER_LEASE = 3,
+    REMINDER_MS = 60000
 };
 
 bool ledger_init(ledger *self, const settings *given) {
@@ -118,21 +120,35 @@ static void give_up(ledger *self, const char *deed, int error) {
 }
 
 /* A cause that would fail every job ends the run instead. */
-static task_state judge_failure(ledger *self, const task *work, const job_report *report) {
+static task_state judge_no_start(ledger *self, const task *work, int error) {
     const char *program = self->settings->operands[1];
-    if (report->end != JOB_NOT_STARTED) {
-        if (poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, 0) <= 0) {
-            self->counts.timed_out += report->end == JOB_TIMED_OUT;
-            return TASK_FAILED;
-        }
-        give_up(self, "write to standard output", EPIPE);
-    } else if (report->error == E2BIG || has_placeholder(program)) {
-        say("%s, so no job for '%s'", strerror(report->error), name_of(work).text);
+    bool quoted_whole = error == ENOENT && strchr(program, ' ') != NULL;
+    if (error == E2BIG || (has_placeholder(program) && !quoted_whole)) {
+        say("%s, so no job for '%s'", strerror(error), name_of(work).text);
         return TASK_FAILED;
-    } else {
-        give_up(self, phrase_of("run '%s'", shown(program).text).text, report->error);
+    }
+    bool told = self->cannot_go_on;
+    give_up(self, phrase_of("run '%s'", shown(program).text).text, error);
+    if (quoted_whole && !told) {
+        say("no shell reads the command, so give its words as separate arguments");
     }
     return TASK_UNFINISHED;
+}
+
+/* A line earns no cooldown where the fault is not its own. */
+static task_state judge_failure(ledger *self, const task *work, const job_report *report) {
+    if (report->end == JOB_NOT_STARTED) {
+        return judge_no_start(self, work, report->error);
+    }
+    if (report->end == JOB_FAILED && signals_stop() != 0) {
+        return TASK_UNFINISHED; /* a service manager or a shutdown signals the jobs too */
+    }
+    if (poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, 0) > 0) {
+        give_up(self, "write to standard output", EPIPE);
+        return TASK_UNFINISHED;
+    }
+    self->counts.timed_out += report->end == JOB_TIMED_OUT;
+    return TASK_FAILED;
 }
 
 /* Returns whether any job had ended. */
@@ -193,6 +209,14 @@ static void renew(ledger *self) {
     }
 }
 
+/* Through a long outage, every job that succeeds adds one. */
+static void mention_unrecorded(ledger *self) {
+    if (self->unrecorded.unreported > 0 && clock_ms() >= self->remind_at_ms) {
+        rescue_report(&self->unrecorded);
+        self->remind_at_ms = clock_ms() + REMINDER_MS;
+    }
+}
+
 void ledger_tend(ledger *self) {
     bool ended = take_reports(self);
     if (note_lost_crew(self) || ended) {
@@ -200,7 +224,7 @@ void ledger_tend(ledger *self) {
         settle(self, TASK_DONE, request_confirmation());
         settle(self, TASK_FAILED, request_release(&self->settings->cooldown_ms));
         settle(self, TASK_UNFINISHED, request_release(&at_once));
-        rescue_report(&self->unrecorded);
+        mention_unrecorded(self);
         store_refresh(&self->asker.store);
     }
     if (self->busy > 0 && clock_ms() >= self->renew_at_ms) {
@@ -230,8 +254,8 @@ static bool has_task_for(const ledger *self, const task *wanted, seen_item key) 
 }
 
 /* The store calls a lease ours both for a repeat of a running line and after a lost reply, so it is
- * the tasks that tell whether to start. */
-static void start_task(ledger *self, const char *line, size_t size, seen_item key,
+ * the tasks that tell whether to start. False for such a repeat. */
+static bool start_task(ledger *self, const char *line, size_t size, seen_item key,
                        uint64_t asked_ms) {
     task work = {.state = TASK_RUNNING,
                  .line_size = size,
@@ -241,14 +265,13 @@ static void start_task(ledger *self, const char *line, size_t size, seen_item ke
         (void)seen_parse_infohash(key.data, key.size, work.infohash);
     }
     if (has_task_for(self, &work, key)) {
-        self->counts.skipped++;
-        return;
+        return false;
     }
     work.text = malloc(size + key.size);
     if (work.text == NULL) {
         give_up(self, "start a job", ENOMEM);
         ledger_set_aside(self, line, size);
-        return;
+        return true;
     }
     memcpy(mempcpy(work.text, line, size), key.data, key.size);
     size_t slot = 0;
@@ -261,6 +284,7 @@ static void start_task(ledger *self, const char *line, size_t size, seen_item ke
     free(self->tasks[slot].text);
     self->tasks[slot] = work;
     crew_start(&self->crew, slot, without_line_end(line, size));
+    return true;
 }
 
 size_t ledger_claim(ledger *self, const batch *lines, size_t count) {
@@ -273,12 +297,14 @@ size_t ledger_claim(ledger *self, const batch *lines, size_t count) {
     size_t seen = 0;
     for (size_t i = 0; i < count; i++) {
         row line = lines->rows[self->subjects[i]];
+        const seen_item *key = &lines->keys[self->subjects[i]];
         seen_answer answer = self->request.answers[i];
+        bool ours = answer == SEEN_NEW || answer == SEEN_YOURS;
         if (is_unanswered(answer)) {
             ledger_set_aside(self, lines->text + line.offset, line.size);
-        } else if (answer == SEEN_NEW || answer == SEEN_YOURS) {
-            start_task(self, lines->text + line.offset, line.size, self->request.keys[i], asked_ms);
-        } else {
+        } else if (!ours ||
+                   !start_task(self, lines->text + line.offset, line.size, *key, asked_ms)) {
+            refusals_note(&self->refused, key);
             self->counts.skipped++;
             seen += answer == SEEN_OLD;
         }

@@ -6,6 +6,7 @@
 #include "pipeline/asker.h"
 #include "pipeline/rescue.h"
 #include "run/crew.h"
+#include "run/refusals.h"
 
 enum {
     INFOHASH_SIZE = 20
@@ -47,7 +48,9 @@ typedef struct ledger {
     size_t busy;
     batch request;    /* only keys and answers, with room for one for each slot */
     size_t *subjects; /* the slot, or the row, that each of those keys is from */
+    refusals refused; /* keys of the batch in hand; the caller forgets them as time passes */
     uint64_t renew_at_ms;
+    uint64_t remind_at_ms; /* of the lines that are done and unrecorded */
     run_counts counts;
     rescue unrecorded;
     rescue unfinished;

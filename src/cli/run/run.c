@@ -42,6 +42,7 @@ static bool await_input(void *context, int fd) {
 static void await_fewer_jobs(runner *self, size_t limit) {
     ledger_tend(&self->ledger);
     while (self->ledger.busy >= limit && !is_cut_short(self)) {
+        refusals_forget(&self->ledger.refused);
         ledger_wait(&self->ledger, -1);
         ledger_tend(&self->ledger);
     }
@@ -74,7 +75,8 @@ static bool find_candidate(runner *self) {
         const char *fault = why_no_argument(self, self->lines.rows[self->next]);
         if (fault != NULL) {
             reject_line(&self->rejects, batch_position(&self->lines, self->next), fault);
-        } else if (answer == SEEN_OLD) {
+        } else if (answer == SEEN_OLD ||
+                   refusals_include(&self->ledger.refused, &self->lines.keys[self->next])) {
             self->ledger.counts.skipped++;
         } else {
             return true;
@@ -106,6 +108,7 @@ static void work_through_batch(runner *self) {
             stale = 0;
         }
     }
+    refusals_forget(&self->ledger.refused);
 }
 
 static void set_row_aside(runner *self, size_t index) {
