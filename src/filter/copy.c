@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "filter/transfer.h"
 #include "util/error.h"
@@ -54,14 +55,25 @@ static seen_status check_destination(seen_filter *to, bool overwrite) {
     return status == SEEN_ERR_NOT_FOUND ? SEEN_OK : status;
 }
 
+/* A file that cp made has the same id, and is another filter. */
+static bool is_same_filter(const seen_filter *a, const seen_filter *b) {
+    if (a->root.id != b->root.id || a->address.kind != b->address.kind) {
+        return false;
+    }
+    struct stat first;
+    struct stat second;
+    return a->address.kind != SN_ADDRESS_FILE ||
+           (stat(a->address.file, &first) == 0 && stat(b->address.file, &second) == 0 &&
+            first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
 static seen_status copy(sn_transfer *t, seen_options *options, bool overwrite) {
     seen_filter *to = t->to;
     uint64_t max_size = options->max_size;
     options->max_size = 0;
     SN_TRY(sn_match_options(t->from, options));
     SN_TRY(check_destination(to, overwrite));
-    if (to->root.id == t->from->root.id &&
-        strcmp(to->address.display, t->from->address.display) == 0 && max_size == 0) {
+    if (is_same_filter(t->from, to) && max_size == 0) {
         return sn_fail(SEEN_ERR_ARGUMENT, "cannot copy %s onto itself", to->address.display);
     }
     SN_TRY(sn_transfer_begin(t, 1));

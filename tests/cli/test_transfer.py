@@ -42,6 +42,7 @@ def test_a_dash_is_not_taken_for_a_file(seen, tmp_path):
 
 @pytest.mark.parametrize("words, write", [
     (["copy", "--overwrite", "f"], "SETRANGE"),
+    (["merge", "f", "--into"], "BITOP"),
     (["merge", "f", "--into"], "BITFIELD")])
 def test_an_outage_under_way_is_waited_out(seen, proxy, name, words, write):
     seen("add", "f", "--capacity", "1k", input="a\n")
@@ -135,3 +136,28 @@ def test_list_covers_a_cluster(seen, cluster, name):
         seen("create", cluster.url(each), "--capacity", "10")
     listed = seen("list", cluster.url()).lines
     assert [each for each in listed if each.startswith(name)] == names
+
+
+def test_a_filter_is_not_copied_onto_itself_under_another_name(seen, tmp_path):
+    seen("add", "f", input="a\n")
+    (tmp_path / "link").symlink_to("f")
+    for other in ("./f", "link"):
+        assert "itself" in seen("copy", "f", other, "--overwrite", status=2).err
+    (tmp_path / "twin").write_bytes((tmp_path / "f").read_bytes())
+    seen("copy", "twin", "f", "--overwrite")
+
+
+def test_overwriting_keeps_the_files_mode(seen, tmp_path):
+    seen("create", "f", "--capacity", "10")
+    seen("create", "backup", "--capacity", "10")
+    (tmp_path / "f").chmod(0o660)
+    seen("copy", "backup", "f", "--overwrite")
+    assert (tmp_path / "f").stat().st_mode & 0o777 == 0o660
+
+
+def test_list_leaves_out_a_key_that_only_looks_like_a_filter(seen, server, name):
+    seen("create", server.url(name), "--capacity", "10")
+    server.call("SET", keys.parameters(name + "x"), "someone else's")
+    names = seen("list", server.url(name).split("#")[0]).lines
+    server.call("DEL", keys.parameters(name + "x"))
+    assert name in names and name + "x" not in names

@@ -2,6 +2,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support import keys
 from support.library import (NEW, OLD, SHORT_MS, Handle, Status, assert_works, fails, having,
                              items)
@@ -46,7 +48,8 @@ def test_a_write_after_a_restart_sets_the_bits_that_the_look_found_set(fleet):
     assert worker.check(batch) == OLD * len(batch)
 
 
-def test_a_shard_repaired_after_a_write_left_a_stub_is_kept(proxy, server, name):
+@pytest.mark.parametrize("before", ["WATCH", "DEL"])
+def test_a_shard_repaired_after_a_write_left_a_stub_is_kept(proxy, server, name, before):
     doctor = Handle().create(server.url(name), 100)
     worker = Handle().open(proxy.url(name, "path=plain"))
     [shard] = keys.shards(server, name)
@@ -54,7 +57,7 @@ def test_a_shard_repaired_after_a_write_left_a_stub_is_kept(proxy, server, name)
 
     def lose_the_shard():
         server.call("DEL", shard)
-        proxy.intercept(lambda: repairs.extend(doctor.doctor(repair=True)))
+        proxy.intercept(lambda: repairs.extend(doctor.doctor(repair=True)), on=before)
     proxy.intercept(lose_the_shard, on="BITFIELD")
     with fails(Status.LOST, naming="shard"):
         worker.add(["one"])

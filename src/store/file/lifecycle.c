@@ -147,6 +147,14 @@ static seen_status give_name(sn_file_store *file, bool overwrite) {
     if (fsync(file->mapping.fd) != 0) {
         return sn_fail_errno(errno, "write", file->mapping.name);
     }
+    /* The workers of the filter that it replaces must be able to open this one. */
+    struct stat old;
+    if (overwrite && stat(path, &old) == 0) {
+        if (fchown(file->mapping.fd, old.st_uid, old.st_gid) != 0) {
+            (void)!fchown(file->mapping.fd, (uid_t)-1, old.st_gid);
+        }
+        (void)fchmod(file->mapping.fd, old.st_mode & 0777);
+    }
     int failed = 0;
     if (overwrite && file->temporary_path == NULL) {
         SN_TRY(choose_temporary_path(file, path));

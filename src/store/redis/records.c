@@ -63,37 +63,6 @@ seen_status sn_key_delete(sn_redis *redis, const sn_key *key) {
     return finish_call(status, reply, SN_INTEGER);
 }
 
-typedef struct stub_job {
-    sn_job job;
-    const sn_key *key;
-    uint64_t mark_at;
-    bool whatever_mark;
-} stub_job;
-
-static void encode_stub(sn_job *job, sn_writer *writer) {
-    const stub_job *stub = (stub_job *)job;
-    sn_write(writer, job->stage == 0 ? "GETRANGE %s %u %u" : "DEL %s", stub->key->text,
-             stub->mark_at, stub->mark_at + 6);
-}
-
-static seen_status decode_stub(sn_job *job, const sn_reply *reply) {
-    if (job->stage == 0 && reply->type == SN_STRING && reply->size == 7) {
-        job->stage += ((stub_job *)job)->whatever_mark || sn_get((uint8_t *)reply->text, 7) == 0;
-    }
-    return SEEN_OK;
-}
-
-/* A failover or a repair may have put the real key back, so it looks again on the same connection.
- */
-void sn_remove_stub(sn_redis *redis, const sn_key *key, size_t mark_at, bool whatever_mark) {
-    static const sn_job_ops operations = {encode_stub, decode_stub};
-    stub_job stub = {{.ops = &operations, .slot = key->slot}, key, mark_at, whatever_mark};
-    sn_failure loss = {0};
-    sn_failure_keep(&loss, SEEN_ERR_LOST);
-    (void)sn_client_try(redis->client, (sn_jobs){&stub.job, &stub.job});
-    (void)sn_failure_restore(&loss);
-}
-
 void sn_root_check_start(sn_redis *redis, sn_root_check *check, sn_jobs *jobs) {
     sn_root_key(redis, redis->binding, &check->root.key);
     sn_marks_key(redis, redis->id, &check->marks.key);

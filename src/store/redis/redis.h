@@ -102,8 +102,6 @@ seen_status sn_record_read(sn_redis *redis, sn_record *record);
 seen_status sn_record_write(sn_redis *redis, const sn_key *key, const uint8_t *bytes, size_t size,
                             bool replace);
 seen_status sn_key_delete(sn_redis *redis, const sn_key *key);
-/* Deletes a key that a write made anew, which has zeros at `mark_at`. Keeps the last error. */
-void sn_remove_stub(sn_redis *redis, const sn_key *key, size_t mark_at, bool whatever_mark);
 
 /* The root and the marks, read to learn that the filter is still there. */
 typedef struct sn_root_check {
@@ -129,8 +127,10 @@ seen_status sn_redis_destroy(sn_store *store);
 /* A second copy of the root, in another slot, which shows that a missing root was lost. */
 seen_status sn_redis_write_anchor(sn_redis *redis);
 
-/* ---- scan.c ---- */
+/* ---- stubs.c and scan.c ---- */
 
+/* Deletes a key that a write made anew, which has zeros at `mark_at`. Keeps the last error. */
+void sn_remove_stub(sn_redis *redis, const sn_key *key, size_t mark_at, bool whatever_mark);
 /* Deletes the keys that match, on every master. */
 seen_status sn_redis_delete_matching(sn_redis *redis, const char *pattern);
 

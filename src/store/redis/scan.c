@@ -70,9 +70,20 @@ typedef struct names {
     size_t count;
 } names;
 
+static seen_status holds_root(sn_redis *redis, const sn_reply *key, bool *is_root) {
+    sn_record record = {.key = {.slot = sn_key_slot(key->text, key->size), .size = key->size}};
+    if (key->size >= sizeof record.key.text) {
+        return SEEN_OK;
+    }
+    memcpy(record.key.text, key->text, key->size);
+    SN_TRY(sn_record_read(redis, &record));
+    sn_root root;
+    *is_root = sn_root_decode(record.bytes, record.size, &root) != SN_FOREIGN;
+    return SEEN_OK;
+}
+
 static seen_status collect_page(sn_redis *redis, const sn_reply *keys, size_t count,
                                 void *context) {
-    (void)redis;
     names *found = context;
     char **all = realloc(found->all, (found->count + count) * sizeof *all);
     if (all == NULL) {
@@ -80,7 +91,9 @@ static seen_status collect_page(sn_redis *redis, const sn_reply *keys, size_t co
     }
     found->all = all;
     for (size_t i = 0; i < count; i++) {
-        const char *name = sn_name_in_key(keys[i].text);
+        bool is_root = false;
+        SN_TRY(holds_root(redis, &keys[i], &is_root));
+        const char *name = is_root ? sn_name_in_key(keys[i].text) : NULL;
         if (name != NULL) {
             all[found->count] = strdup(name);
             if (all[found->count++] == NULL) {

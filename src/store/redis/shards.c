@@ -2,9 +2,9 @@
 #include "store/redis/redis.h"
 #include "util/system.h"
 
-/* A server's query buffer may be as small as 1 MiB. */
 enum {
-    PIECE_SIZE = 512 << 10
+    PIECE_SIZE = 512 << 10, /* a server's query buffer may be as small as 1 MiB */
+    MERGE_ATTEMPTS = 8      /* the slot may be moving */
 };
 
 typedef struct content_job {
@@ -12,6 +12,7 @@ typedef struct content_job {
     const uint8_t *source;
     uint8_t *target;
     uint64_t count;
+    bool forbidden;
 } content_job;
 
 static seen_status run(content_job *job) {
@@ -98,6 +99,7 @@ static void encode_merge(sn_job *job, sn_writer *writer) {
 static seen_status decode_merge(sn_job *job, const sn_reply *replies) {
     const sn_reply *header = NULL;
     SN_TRY(sn_shard_take_or((sn_shard_job *)job, replies, &header));
+    ((content_job *)job)->forbidden = job->refused;
     return job->refused ? SEEN_OK : sn_shard_take_header((sn_shard_job *)job, header);
 }
 
@@ -115,9 +117,7 @@ seen_status sn_redis_merge_shard(sn_store *store, const sn_layer *layer, uint32_
                                  const uint8_t *blocks, uint64_t added) {
     static const sn_job_ops merge_ops = {encode_merge, decode_merge};
     static const sn_job_ops count_ops = {encode_count, decode_count};
-    enum {
-        ATTEMPTS = 8
-    }; /* its slot may be moving */
+
     sn_redis *redis = sn_redis_of(store);
     if (store->address->proxy) {
         return sn_redis_proxy_cannot(redis, "a merge (MULTI and BITOP)");
@@ -125,11 +125,15 @@ seen_status sn_redis_merge_shard(sn_store *store, const sn_layer *layer, uint32_
     sn_probe_load(redis);
     content_job job = {.source = blocks, .count = added};
     for (int attempt = 0; !job.shard.job.done; attempt++) {
-        if (attempt == ATTEMPTS) {
-            return sn_fail(
-                SEEN_ERR_UNSUPPORTED,
-                "cannot merge into %s: Redis refuses MULTI or BITOP, or is short of memory",
-                store->address->display);
+        if (attempt == MERGE_ATTEMPTS) {
+            return job.forbidden ? sn_fail(SEEN_ERR_UNSUPPORTED,
+                                           "cannot merge into %s: Redis refuses MULTI or BITOP, or "
+                                           "is short of memory",
+                                           store->address->display)
+                                 : sn_fail(SEEN_ERR_UNAVAILABLE,
+                                           "cannot merge into %s: a shard is moving, or its "
+                                           "connection keeps breaking",
+                                           store->address->display);
         }
         sn_sleep_us(attempt > 0 ? (uint64_t)4000 << attempt : 0);
         sn_shard_job_init(&job.shard, &merge_ops, redis, layer, shard);
