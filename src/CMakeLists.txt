@@ -17,7 +17,10 @@ foreach(library seen_shared seen_static)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE OpenSSL::SSL Threads::Threads m)
 endforeach()
+
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(seen_shared PROPERTIES VERSION ${PROJECT_VERSION}
-                      SOVERSION ${PROJECT_VERSION_MAJOR})
+                      SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+target_link_options(seen_shared PRIVATE "LINKER:--version-script=${exports}")
 add_library(seen::seen ALIAS seen_shared)
 add_library(seen::static ALIAS seen_static)

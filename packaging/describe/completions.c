@@ -1,0 +1,143 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "describe.h"
+
+static bool names_a_file(const option_spec *spec) {
+    const char *placeholder = spec->value->placeholder;
+    return strcmp(placeholder, "FILE") == 0 || strcmp(placeholder, "ADDRESS") == 0;
+}
+
+static bool names_a_folder(const option_spec *spec) {
+    return strcmp(spec->value->placeholder, "DIR") == 0;
+}
+
+static bool accepts(const option_spec *spec, const char *text) {
+    settings scratch = default_settings();
+    return spec->value->parse(text, (char *)&scratch + spec->offset);
+}
+
+/* An option's choices are the plain words in "expected ..." that it accepts. */
+static void write_choices(const option_spec *spec) {
+    if (accepts(spec, "?")) {
+        return;
+    }
+    phrase expected = phrase_of("%s", spec->value->expected);
+    char *rest = expected.text;
+    for (const char *word; (word = strsep(&rest, " ,")) != NULL;) {
+        if (*word >= 'a' && *word <= 'z' && accepts(spec, word)) {
+            printf("%s ", word);
+        }
+    }
+}
+
+static void write_bash_options(const command *chosen) {
+    printf("    %s) echo '", chosen != NULL ? chosen->name : "*");
+    for (size_t i = 0; i < option_count; i++) {
+        if (takes(chosen, &option_table[i])) {
+            printf("--%s ", option_table[i].name);
+        }
+    }
+    printf("' ;;\n");
+}
+
+static void write_bash_value(const option_spec *spec) {
+    printf("    --%s", spec->name);
+    if (spec->letter != 0) {
+        printf(" | -%c", spec->letter);
+    }
+    printf(") echo '");
+    if (names_a_file(spec) || names_a_folder(spec)) {
+        printf("%s", names_a_file(spec) ? "FILE" : "DIR");
+    } else {
+        write_choices(spec);
+    }
+    printf("' ;;\n");
+}
+
+void write_bash_tables(void) {
+    printf("# Completion of seen for bash.\n\n_seen_commands() {\n    echo '");
+    for (size_t i = 0; i < command_count; i++) {
+        printf("%s ", command_table[i]->name);
+    }
+    printf("'\n}\n\n_seen_options() {\n    case $1 in\n");
+    for (size_t i = 0; i < command_count; i++) {
+        write_bash_options(command_table[i]);
+    }
+    write_bash_options(NULL);
+    printf("    esac\n}\n\n_seen_values() {\n    case $1 in\n");
+    for (size_t i = 0; i < option_count; i++) {
+        if (option_table[i].value->placeholder != NULL) {
+            write_bash_value(&option_table[i]);
+        }
+    }
+    printf("    *) return 1 ;;\n    esac\n}\n\n");
+}
+
+/* For a description inside single quotes. */
+static void write_zsh_text(const char *text) {
+    for (; *text != '\0'; text++) {
+        if (*text == '\'') {
+            printf("'\\''");
+        } else {
+            printf("%s%c", strchr("[]:\\", *text) != NULL ? "\\" : "", *text);
+        }
+    }
+}
+
+static void write_zsh_value(const option_spec *spec) {
+    putchar(':');
+    write_zsh_text(spec->value->expected);
+    if (names_a_file(spec) || names_a_folder(spec)) {
+        printf(":_files%s", names_a_folder(spec) ? " -/" : "");
+    } else {
+        printf(":(");
+        write_choices(spec);
+        putchar(')');
+    }
+}
+
+static void write_zsh_option(const option_spec *spec) {
+    bool has_value = spec->value->placeholder != NULL;
+    phrase name = phrase_of("--%s%s", spec->name, has_value ? "=" : "");
+    if (spec->letter != 0) {
+        printf("        '(-%c --%s)'{-%c%s,%s}'[", spec->letter, spec->name, spec->letter,
+               has_value ? "+" : "", name.text);
+    } else {
+        printf("        '%s[", name.text);
+    }
+    write_zsh_text(spec->help);
+    putchar(']');
+    if (has_value) {
+        write_zsh_value(spec);
+    }
+    printf("'\n");
+}
+
+static void write_zsh_arguments(const command *chosen) {
+    printf("    %s) reply=(\n", chosen != NULL ? chosen->name : "*");
+    for (size_t i = 0; i < option_count; i++) {
+        if (takes(chosen, &option_table[i])) {
+            write_zsh_option(&option_table[i]);
+        }
+    }
+    if (chosen != NULL && chosen->max_operands > 0) {
+        printf("        '*:file:_files'\n");
+    }
+    printf("    ) ;;\n");
+}
+
+void write_zsh_tables(void) {
+    printf("#compdef seen\n\n_seen_commands() {\n    reply=(\n");
+    for (size_t i = 0; i < command_count; i++) {
+        printf("        '%s:", command_table[i]->name);
+        write_zsh_text(command_table[i]->summary);
+        printf("'\n");
+    }
+    printf("    )\n}\n\n_seen_arguments() {\n    case $1 in\n");
+    for (size_t i = 0; i < command_count; i++) {
+        write_zsh_arguments(command_table[i]);
+    }
+    write_zsh_arguments(NULL);
+    printf("    esac\n}\n\n");
+}

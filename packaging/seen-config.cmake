@@ -1,0 +1,20 @@
+# Defines seen::seen, the shared library. Where OpenSSL's development files are, it also defines
+# seen::static; find_package(seen REQUIRED COMPONENTS static) insists on that.
+include("${CMAKE_CURRENT_LIST_DIR}/seen-shared.cmake")
+
+find_package(OpenSSL QUIET)
+find_package(Threads QUIET)
+if(TARGET OpenSSL::SSL AND TARGET Threads::Threads)
+  include("${CMAKE_CURRENT_LIST_DIR}/seen-static.cmake")
+endif()
+
+foreach(seen_component IN LISTS seen_FIND_COMPONENTS)
+  if(TARGET seen::${seen_component})
+    set(seen_${seen_component}_FOUND TRUE)
+  elseif(seen_FIND_REQUIRED_${seen_component})
+    set(seen_FOUND FALSE)
+    set(seen_NOT_FOUND_MESSAGE "There is no seen::${seen_component}. The one component is \
+'static', which needs OpenSSL's development files (Debian: libssl-dev).")
+  endif()
+endforeach()
+unset(seen_component)
