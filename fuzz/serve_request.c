@@ -80,8 +80,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     serve_config config = {.password = (data[0] & 0x80) != 0 ? "p" : NULL,
                            .max_request = (data[0] & 0x40) != 0 ? 100 : 1 << 20,
                            .allow_drop = (data[0] & 0x20) != 0};
-    buffer whole = converse(&config, data + 1, size - 1, size);
-    buffer pieced = converse(&config, data + 1, size - 1, (data[0] & 0x1f) + 1U);
+    buffer sent = {0};
+    buffer_append(&sent, data + 1, size - 1);
+    buffer_append(&sent, "\n", 1); /* a seed is a line without its end */
+    buffer whole = converse(&config, sent.data, size, size);
+    buffer pieced = converse(&config, sent.data, size, (data[0] & 0x1f) + 1U);
+    buffer_free(&sent);
     assert(word_equals((seen_item){whole.data, whole.size}, (seen_item){pieced.data, pieced.size}));
     if (whole.size > 0) {
         check_framing(whole.data, whole.size);

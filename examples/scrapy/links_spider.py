@@ -1,3 +1,5 @@
+# Scrapy comes without type hints.
+# mypy: allow-subclassing-any, disable-error-code="import"
 """Follows the links within one site, and yields each page that no earlier run has fetched.
 
     seen serve filters/ &

@@ -1,3 +1,5 @@
+# Scrapy and redis-py come without type hints.
+# mypy: allow-subclassing-any, disable-error-code="import"
 """A Scrapy duplicate filter that spiders on many hosts share, through `seen serve`.
 
 In settings.py:

@@ -12,6 +12,7 @@ enum {
     MAX_UNSENT = 32 << 20,
     MEMORY_BUDGET = 512 << 20,
     SMALL_SHARE = 32 << 10,
+    LARGE_SHARE = 4 << 20, /* what a busy client may keep between requests */
 
     IDLE_MS = 1000,
     LINGER_MS = 500,
@@ -155,17 +156,31 @@ static bool is_short_of_memory(const client *self) {
     return self->all->memory > MEMORY_BUDGET && self->all->memory / 4 > largest_request;
 }
 
+/* Frees the buffers that hold nothing. */
+static void trim(client *self) {
+    session_trim(&self->session);
+    if (self->sending.size == 0) {
+        buffer_free(&self->sending);
+    }
+    account(self);
+}
+
 /* Moves the partial request to the front. A buffer that reads keep filling grows. */
 static void make_room(client *self) {
     input *received = &self->session.received;
     buffer *bytes = &received->bytes;
-    bool was_full = bytes->data != NULL && bytes->size == bytes->capacity;
+    if (bytes->data == NULL) {
+        return;
+    }
+    bool was_full = bytes->size == bytes->capacity;
     if (received->used > 0) {
         bytes->size -= received->used;
         memmove(bytes->data, (char *)bytes->data + received->used, bytes->size);
         received->used = 0;
     }
-    if (was_full && bytes->capacity < LARGEST_READ && !is_short_of_memory(self)) {
+    if (self->memory > LARGE_SHARE || self->all->memory > MEMORY_BUDGET / 2) {
+        trim(self);
+    } else if (was_full && bytes->capacity < LARGEST_READ) {
         buffer_reserve(bytes, 2 * bytes->capacity - bytes->size);
     }
     size_t unfinished = bytes->size + self->session.transaction.queued.bytes.size;
@@ -299,11 +314,7 @@ static void sweep(client *self) {
     if (is_overdue(self)) {
         drop(self);
     } else if (self->need == NEED_INPUT && now(self) - self->active_at >= IDLE_MS) {
-        session_trim(&self->session);
-        if (self->sending.size == 0) {
-            buffer_free(&self->sending);
-        }
-        account(self);
+        trim(self);
     }
 }
 
