@@ -2,7 +2,8 @@
  *
  *   args/      the options, their parsing, and --help
  *   commands/  one file for each family of commands
- *   pipeline/  lines in, batches through the filter, lines out
+ *   input/     files as people save them, cut into batches of keys
+ *   pipeline/  batches through the filter, and lines out
  *   run/       lines in, a job for each, under a lease
  *   base/      what all of those share
  */

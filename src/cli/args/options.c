@@ -27,12 +27,16 @@ static bool set_null(const char *text, void *line_end) {
     return true;
 }
 
+static bool set_field(const char *text, void *target) {
+    return set_text(text, target) && text[strspn(text, "0")] != '\0';
+}
+
 static bool set_delimiter(const char *text, void *target) {
     if (strcmp(text, "\\t") == 0 || strcmp(text, "tab") == 0) {
         text = "\t";
     }
     *(char *)target = *text;
-    return strlen(text) == 1 && *text != '\n';
+    return strlen(text) == 1 && strchr("\n\r\"", *text) == NULL;
 }
 
 static bool set_capacity(const char *text, void *target) {
@@ -118,7 +122,7 @@ static const value_kind as_duration = {"DURATION", set_duration, "a duration, su
 static const value_kind as_timeout = {"DURATION", set_timeout, "1ms to 1d, such as 500ms or 30s"};
 static const value_kind as_policy = {"POLICY", set_policy, "fail, seen or new"};
 static const value_kind as_null = {NULL, set_null, NULL};
-static const value_kind as_field = {"N|NAME", set_text, "a column's number, or a name"};
+static const value_kind as_field = {"N|NAME", set_field, "a column's number, from 1, or its name"};
 static const value_kind as_delimiter = {"C", set_delimiter, "one character, or \\t for a tab"};
 static const value_kind as_address = {"ADDRESS", set_text, "a filter's path or URL"};
 static const value_kind as_url = {"URL", set_text, "a URL"};
@@ -151,8 +155,7 @@ const option_spec option_table[] = {
     {"no-create", 0, OPTIONS_SERVE, &as_switch, AT(no_create), "let no client create a filter"},
     {"max-clients", 0, OPTIONS_SERVE, &as_positive, AT(max_clients), "the most clients at once"},
     {"max-request", 0, OPTIONS_SERVE, &as_size, AT(max_request), "the largest request to accept"},
-    {"field", 0, OPTIONS_INPUT, &as_field, AT(field),
-     "the key is this column or named field of a line"},
+    {"field", 0, OPTIONS_INPUT, &as_field, AT(field), "the key is this column of a CSV or TSV row"},
     {"delimiter", 0, OPTIONS_INPUT, &as_delimiter, AT(delimiter), "the character between columns"},
     {"null", '0', OPTIONS_INPUT, &as_null, AT(line_end), "lines end with NUL, in and out"},
     {"from", 0, OPTIONS_IMPORT, &as_url, AT(from), "read the items from this key in Redis"},

@@ -129,6 +129,10 @@ static bool suits_command(const parser *self, const command *chosen) {
         }
     }
     const settings *given = self->given;
+    if (given->delimiter != 0 && given->field == NULL) {
+        say("--delimiter needs --field, to say which column is the key");
+        return false;
+    }
     if (given->operand_count < chosen->min_operands) {
         say("missing operand: the form is 'seen %s %s'", chosen->name, chosen->operands);
         return false;

@@ -1,6 +1,7 @@
 #include "base/store.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/units.h"
 
@@ -39,11 +40,21 @@ seen_status store_open(store *self) {
     return status;
 }
 
+static bool is_dangling_link(const char *address) {
+    struct stat file;
+    return !address_is_remote(address) && lstat(address, &file) == 0 && stat(address, &file) != 0;
+}
+
 exit_status store_report_open(store *self, seen_status status) {
     if (status != SEEN_OK) {
         exit_status result = say_failure(status);
         if (status == SEEN_ERR_NOT_FOUND && self->takes_create_option && !self->settings->create) {
             say("if it is meant to be new, run 'seen create' first, or add --create");
+        }
+        if (status == SEEN_ERR_NOT_FOUND && is_dangling_link(self->address)) {
+            say("%s is a symbolic link to a file that is missing; restore that file, or remove the "
+                "link",
+                shown(self->address).text);
         }
         return result;
     }
@@ -56,6 +67,25 @@ exit_status store_report_open(store *self, seen_status status) {
 
 exit_status store_require(store *self) {
     return store_report_open(self, store_open(self));
+}
+
+void announce_fallback(const settings *given) {
+    const char *address = given->filter.fallback;
+    if (address == NULL || given->quiet) {
+        return;
+    }
+    seen_options options = {
+        .size = sizeof options, .flags = SEEN_READ_ONLY, .timeout_ms = given->filter.timeout_ms};
+    seen_info info = {.size = sizeof info};
+    seen_filter *old = NULL;
+    if (seen_open(address, &options, &old) == SEEN_OK &&
+        seen_inspect(old, SEEN_DETAIL_FILL, &info, NULL, NULL) == SEEN_OK) {
+        say("falling back on %s, whose present error rate is %s", shown(address).text,
+            format_rate(info.current_error_rate).text);
+    } else {
+        say("cannot measure the fallback's error rate: %s", seen_last_error());
+    }
+    seen_close(old);
 }
 
 void store_refresh(store *self) {

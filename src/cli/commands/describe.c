@@ -97,7 +97,7 @@ static void print_info(const char *address, const seen_info *info, const layer_l
         phrase usage = phrase_of("%s%.0f%% of %s, %s%s", usage_bar(layer).text,
                                  100 * share_used(layer), format_count(layer->capacity).text,
                                  format_size(layer->bytes).text, expiry(layer).text);
-        print_row(phrase_of("layer %zu", i + 1).text, usage.text);
+        print_row(phrase_of("layer %zu", i).text, usage.text);
     }
 }
 

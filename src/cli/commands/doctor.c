@@ -35,7 +35,6 @@ static void examine(const store *patient, seen_status status, report *findings) 
     }
     if (status != SEEN_OK) {
         print_finding(findings, SEEN_BROKEN, "filter", seen_last_error());
-        say_failure(status);
     }
 }
 

@@ -1,6 +1,7 @@
 /* dedup, add and check: the commands that put lines through a filter. */
 #include "args/options.h"
 #include "commands/commands.h"
+#include "pipeline/import.h"
 #include "pipeline/pipeline.h"
 
 static exit_status run_dedup(const settings *given) {
@@ -10,7 +11,7 @@ static exit_status run_dedup(const settings *given) {
 
 static exit_status run_add(const settings *given) {
     line_job job = {.ask = ask_add, .records = true};
-    return pipeline_run(given, &job);
+    return (given->from != NULL ? import_run : pipeline_run)(given, &job);
 }
 
 static exit_status run_check(const settings *given) {
@@ -48,7 +49,8 @@ const command add_command = {
     .description = "Records lines, and prints nothing. With no FILE, or for -, reads standard\n"
                    "input. A missing filter file is created.\n",
     .examples = "  seen add crawl.seen --type infohash fetched.txt\n"
-                "  zcat history.gz | seen add 'redis://host#crawl' --create --capacity 1G\n",
+                "  zcat history.gz | seen add 'redis://host#crawl' --create --capacity 1G\n"
+                "  seen add crawl.seen --from 'redis://old-host#fetched'\n",
 };
 
 const command check_command = {

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/signals.h"
-#include "pipeline/rejects.h"
+#include "input/hashes.h"
 
 enum {
     GRACE_MS = 1000,
@@ -27,13 +27,21 @@ static bool may_guess(const asker *self, seen_status status) {
            signals_stop() == 0;
 }
 
+static exit_status report_open(asker *self, seen_status status) {
+    exit_status result = store_report_open(&self->store, status);
+    if (result == EXIT_DONE) {
+        announce_fallback(self->store.settings);
+    }
+    return result;
+}
+
 exit_status asker_start(asker *self) {
     seen_status status = store_open(&self->store);
     if (may_guess(self, status)) {
         guesser_note_outage(&self->guesser, &self->store, 0);
         return EXIT_DONE;
     }
-    return store_report_open(&self->store, status);
+    return report_open(self, status);
 }
 
 static seen_status call(asker *self, const seen_item *keys, size_t count, seen_answer *answers) {
@@ -51,15 +59,18 @@ static seen_status open_late(asker *self) {
     seen_status status = store_try_open(&self->store);
     signals_leave_call();
     if (status == SEEN_OK) {
-        store_report_open(&self->store, status);
+        report_open(self, status);
     }
     return status;
 }
 
 static seen_status ask_first(asker *self, batch *lines) {
-    seen_status status = self->store.filter == NULL ? open_late(self) : SEEN_OK;
-    if (self->store.info.type == SEEN_TYPE_INFOHASH) {
-        spoil_raw_infohashes(lines);
+    seen_status status = SEEN_OK;
+    if (self->store.filter == NULL) {
+        status = open_late(self);
+        if (self->store.info.type == SEEN_TYPE_INFOHASH) {
+            spoil_raw_infohashes(lines, 0); /* the reader may not have known the type */
+        }
     }
     if (status != SEEN_OK) {
         memset(lines->answers, SEEN_SKIPPED, lines->count);

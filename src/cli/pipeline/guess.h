@@ -3,7 +3,7 @@
 #define SEEN_CLI_PIPELINE_GUESS_H
 
 #include "base/store.h"
-#include "pipeline/batch.h"
+#include "input/batch.h"
 #include "pipeline/probe.h"
 
 /* Start it zeroed. */

@@ -2,7 +2,7 @@
 #ifndef SEEN_CLI_PIPELINE_JOB_H
 #define SEEN_CLI_PIPELINE_JOB_H
 
-#include "pipeline/batch.h"
+#include "input/batch.h"
 #include "pipeline/progress.h"
 
 typedef struct line_job {

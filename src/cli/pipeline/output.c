@@ -12,7 +12,7 @@
 
 #include "base/message.h"
 #include "base/signals.h"
-#include "pipeline/batch.h"
+#include "input/batch.h"
 #include "pipeline/write.h"
 
 enum {
@@ -21,10 +21,10 @@ enum {
     DYING_READER_MS = 100       /* Ctrl-C reaches the reader too, but perhaps a little later */
 };
 
-bool output_init(output *self, char line_end, rescue *undelivered) {
+bool output_init(output *self, char line_end, const table *rows, rescue *undelivered) {
     struct stat file = {0};
     fstat(STDOUT_FILENO, &file);
-    *self = (output){.rescue = undelivered, .line_end = line_end};
+    *self = (output){.rescue = undelivered, .line_end = line_end, .table = rows};
     self->has_reader = S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) || isatty(STDOUT_FILENO);
     self->pending = malloc(PENDING_CAPACITY);
     if (undelivered != NULL && S_ISFIFO(file.st_mode)) {
@@ -45,10 +45,15 @@ void output_free(output *self) {
     free(self->sent);
 }
 
+/* A row that spans lines is never cut in two either. */
+static size_t whole_size(const output *self, const char *text, size_t size) {
+    return self->table->has_tall_rows ? whole_rows_size(text, size, self->table->layout.form)
+                                      : whole_lines_size(text, size, self->line_end);
+}
+
 /* The start of the line that holds the last `size` bytes sent. */
 static size_t start_of_last(const output *self, size_t size) {
-    return whole_lines_size(self->sent, self->sent_size - MIN(size, self->sent_size),
-                            self->line_end);
+    return whole_size(self, self->sent, self->sent_size - MIN(size, self->sent_size));
 }
 
 static void remember(output *self, const char *text, size_t size) {
@@ -98,7 +103,10 @@ static size_t next_piece(const output *self, const char *text, size_t size) {
     if (!self->has_reader || size <= PIPE_BUF) {
         return size;
     }
-    size_t piece = whole_lines_size(text, PIPE_BUF, self->line_end);
+    size_t piece = whole_size(self, text, PIPE_BUF);
+    if (piece == 0 && self->table->has_tall_rows) {
+        return survey_row((seen_item){text, size}, self->table->layout.form, 0).size;
+    }
     return piece > 0 ? piece
                      : (size_t)((const char *)memchr(text, self->line_end, size) + 1 - text);
 }
@@ -108,6 +116,10 @@ static void deliver(output *self, const char *text, size_t size) {
         write_result result = {.error = EINTR};
         if (!self->has_reader || signals_stop() == 0) {
             result = write_lines(STDOUT_FILENO, text, next_piece(self, text, size), self->line_end);
+        }
+        if (result.error != 0) {
+            size_t cut = result.whole - whole_size(self, text, result.whole);
+            result = (write_result){result.error, result.whole - cut, result.torn + cut};
         }
         remember(self, text, result.whole);
         text += result.whole;
@@ -125,6 +137,16 @@ static void deliver(output *self, const char *text, size_t size) {
 void output_flush(output *self) {
     deliver(self, self->pending, self->pending_size);
     self->pending_size = 0;
+}
+
+/* A heading is no line to rescue: each rescue file has its own. */
+void output_heading(output *self) {
+    const heading *now = &self->table->heading;
+    if (now->edition != self->edition && self->error == 0) {
+        self->error =
+            write_lines(STDOUT_FILENO, now->row.text, now->row.size, self->line_end).error;
+        self->edition = now->edition;
+    }
 }
 
 void output_put(void *context, const char *text, size_t size) {

@@ -7,8 +7,10 @@
 typedef struct output {
     rescue *rescue; /* NULL if the lines can be had again */
     char line_end;
-    bool has_reader; /* a pipe, socket or terminal, whose other end may stall or go away */
-    int error;       /* the errno that ended delivery, or 0 */
+    const table *table; /* where the rows come from */
+    unsigned edition;   /* of the last heading printed */
+    bool has_reader;    /* a pipe, socket or terminal, whose other end may stall or go away */
+    int error;          /* the errno that ended delivery, or 0 */
 
     char *pending; /* short runs of lines, gathered for one write */
     size_t pending_size;
@@ -18,8 +20,11 @@ typedef struct output {
     size_t sent_size;
 } output;
 
-bool output_init(output *self, char line_end, rescue *undelivered);
+bool output_init(output *self, char line_end, const table *rows, rescue *undelivered);
 void output_free(output *self);
+
+/* Prints the table's heading, if it is new. */
+void output_heading(output *self);
 
 /* Takes whole lines. This is a text_fn, whose context is the output. */
 void output_put(void *context, const char *text, size_t size);

@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "base/signals.h"
+#include "input/reader.h"
 #include "pipeline/asker.h"
 #include "pipeline/output.h"
 #include "pipeline/progress.h"
-#include "pipeline/reader.h"
 
 typedef struct pipeline {
     const settings *settings;
@@ -22,6 +22,7 @@ typedef struct pipeline {
     progress progress;
     rescue undelivered;
     rescue unanswered;
+    rescue skipped;
     answer_set answers_met;
     bool store_failed;
 } pipeline;
@@ -36,6 +37,18 @@ static bool must_save_unasked(const pipeline *self) {
     return !self->reader.input.regular &&
            (self->store_failed || (self->job->records && is_cut_short(self) &&
                                    (self->output.error != EPIPE || signals_stop() != 0)));
+}
+
+/* Lines that are surely not recorded are kept apart from those that may be: each kind has its own
+ * remedy. */
+static rescue *rescue_of_skipped(pipeline *self) {
+    return self->job->records && !self->job->leases ? &self->skipped : &self->unanswered;
+}
+
+static void print_heading(pipeline *self) {
+    if (self->job->prints != 0) {
+        output_heading(&self->output);
+    }
 }
 
 static void say_where_it_stopped(const pipeline *self) {
@@ -56,10 +69,11 @@ static void wind_up(pipeline *self) {
     }
     if (must_save_unasked(self)) {
         seen_item rest = reader_leftover(&self->reader, &self->lines);
-        rescue_save(&self->unanswered, rest.data, rest.size);
+        rescue_save(rescue_of_skipped(self), rest.data, rest.size);
     }
     rescue_close(&self->undelivered);
     rescue_close(&self->unanswered);
+    rescue_close(&self->skipped);
     if (is_cut_short(self)) {
         say_where_it_stopped(self);
     }
@@ -81,17 +95,21 @@ static void put_batch_through(pipeline *self) {
     self->store_failed = !asker_ask(&self->asker, &self->lines);
     answer_set present = progress_count(&self->progress, &self->lines);
     self->answers_met |= present;
+    print_heading(self);
     if ((present & self->job->prints) != 0) {
         batch_each_run(&self->lines, self->job->prints, output_put, &self->output);
         output_flush(&self->output);
     }
     if ((present & ANSWER_BIT(SEEN_INVALID)) != 0) {
-        reject_invalid_lines(&self->rejects, &self->lines);
+        reject_invalid_lines(&self->rejects, &self->lines, self->asker.store.info.type);
     }
     if ((present & UNANSWERED) != 0) {
-        batch_each_run(&self->lines, UNANSWERED, rescue_save, &self->unanswered);
+        batch_each_run(&self->lines, ANSWER_BIT(SEEN_UNKNOWN), rescue_save, &self->unanswered);
+        batch_each_run(&self->lines, ANSWER_BIT(SEEN_SKIPPED), rescue_save,
+                       rescue_of_skipped(self));
         if (!is_cut_short(self)) {
             rescue_report(&self->unanswered);
+            rescue_report(&self->skipped);
         }
     }
     store_refresh(&self->asker.store);
@@ -103,7 +121,7 @@ static void put_input_through(pipeline *self) {
         if (signals_stop() == 0) {
             put_batch_through(self);
         } else if (must_save_unasked(self)) {
-            batch_each_run(&self->lines, ANY_ANSWER, rescue_save, &self->unanswered);
+            batch_each_run(&self->lines, ANY_ANSWER, rescue_save, rescue_of_skipped(self));
         } else {
             reader_take_back(&self->reader, &self->lines);
         }
@@ -140,7 +158,8 @@ static exit_status prepare(pipeline *self) {
         return EXIT_FAILED;
     }
     bool once = job_prints_once(self->job);
-    if (!output_init(&self->output, given->line_end, once ? &self->undelivered : NULL)) {
+    if (!output_init(&self->output, given->line_end, &self->reader.table,
+                     once ? &self->undelivered : NULL)) {
         return EXIT_FAILED;
     }
     bool exposed = once && self->output.has_reader && !given->bulk;
@@ -162,6 +181,9 @@ static exit_status run(pipeline *self) {
     }
     self->progress = progress_start(self->settings, self->job->prints != 0);
     put_input_through(self);
+    if (!is_cut_short(self)) {
+        print_heading(self); /* of a table with no rows */
+    }
     wind_up(self);
     return outcome(self);
 }
@@ -183,7 +205,7 @@ exit_status pipeline_run(const settings *given, const line_job *job) {
     pipeline self = {
         .settings = given,
         .job = job,
-        .reader = {.rejects = &self.rejects, .line_end = given->line_end},
+        .reader = reader_for(given, &self.asker.store.info, &self.rejects),
         .asker = {.store = store_for_job(given, job),
                   .job = job,
                   .abandon = abandon_batch,
@@ -192,11 +214,14 @@ exit_status pipeline_run(const settings *given, const line_job *job) {
                                   job->leases ? "claimed but not delivered"
                                               : "recorded as new but not delivered"),
         .unanswered = rescue_for(given, "unanswered", meaning_of_unanswered(job)),
+        .skipped = rescue_for(given, "skipped", "not recorded (feed them again)"),
     };
+    self.undelivered.heading = self.unanswered.heading = self.skipped.heading =
+        &self.reader.table.heading;
     exit_status result = run(&self);
     probe_exit_if_running(&self.asker.guesser.probe, (int)result);
     store_close(&self.asker.store);
-    source_close(&self.reader.input);
+    reader_close(&self.reader);
     batch_free(&self.lines);
     output_free(&self.output);
     return result;

@@ -25,7 +25,7 @@ static bool can_draw(const settings *given) {
 
 progress progress_start(const settings *given, bool prints) {
     bool watched = !given->quiet && isatty(STDERR_FILENO);
-    bool typed = given->operand_count == 1 && isatty(STDIN_FILENO);
+    bool typed = given->operand_count == 1 && given->from == NULL && isatty(STDIN_FILENO);
     /* A line that redraws itself would garble data on the same screen. */
     bool draws = can_draw(given) && !typed && !(prints && isatty(STDOUT_FILENO));
     uint64_t now = clock_ms();
@@ -78,6 +78,16 @@ void progress_draw(progress *self, const source *input) {
                              format_count(self->answers.fresh).text,
                              format_count(total * 1000 / (clock_ms() - self->began_ms)).text)
                        .text);
+}
+
+void progress_draw_scan(progress *self, uint64_t members_read) {
+    if (progress_is_due(self)) {
+        say_in_passing(phrase_of("seen: %s read, %s recorded, %s new",
+                                 format_counted(members_read, "member").text,
+                                 format_count(total_of(&self->answers)).text,
+                                 format_count(self->answers.fresh).text)
+                           .text);
+    }
 }
 
 static phrase sum_up_sightings(const tally *answers) {

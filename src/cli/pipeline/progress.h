@@ -3,8 +3,8 @@
 #define SEEN_CLI_PIPELINE_PROGRESS_H
 
 #include "base/settings.h"
-#include "pipeline/batch.h"
-#include "pipeline/source.h"
+#include "input/batch.h"
+#include "input/source.h"
 
 typedef struct tally {
     uint64_t fresh;
@@ -32,6 +32,7 @@ answer_set progress_count(progress *self, const batch *lines);
 bool progress_is_due(progress *self);
 
 void progress_draw(progress *self, const source *input);
+void progress_draw_scan(progress *self, uint64_t members_read);
 void progress_finish(const progress *self, tally_fn sum_up, uint64_t rejected);
 
 #endif

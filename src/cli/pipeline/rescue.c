@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "base/units.h"
+#include "input/batch.h"
+#include "input/signature.h"
 #include "pipeline/write.h"
 
 bool rescue_can_save(const settings *given) {
@@ -37,24 +39,36 @@ static bool create_in_next_folder(rescue *self) {
     return self->fd >= 0;
 }
 
-static uint64_t count_lines(const char *text, size_t size, char line_end) {
-    uint64_t count = 0;
-    for (size_t i = 0; i < size; i++) {
-        count += text[i] == line_end;
+/* What must come before `text` for the same options to read it back as it is. */
+static int write_preface(rescue *self, const char *text, size_t size) {
+    char line_end = self->settings->line_end;
+    self->edition = self->heading != NULL ? self->heading->edition : 0;
+    if (self->edition > 0) {
+        return write_lines(self->fd, self->heading->row.text, self->heading->row.size, line_end)
+            .error;
     }
-    return count;
+    bool misleads = line_end == '\n' && signature_of(text, size, line_end) != NULL;
+    return misleads ? write_lines(self->fd, UTF8_BOM, strlen(UTF8_BOM), line_end).error : 0;
 }
 
 void rescue_save(void *context, const char *text, size_t size) {
     rescue *self = context;
     char line_end = self->settings->line_end;
-    while (size > 0 && create_in_next_folder(self)) {
-        write_result result = write_lines(self->fd, text, size, line_end);
-        self->unreported += count_lines(text, result.whole, line_end);
+    if (size > 0 && self->fd >= 0 && self->heading != NULL &&
+        self->heading->edition != self->edition) {
+        rescue_close(self); /* rows under another header need a file of their own */
+        self->next_folder--;
+    }
+    for (bool fresh = self->fd<0; size> 0 && create_in_next_folder(self); fresh = true) {
+        write_result result = {.error = fresh ? write_preface(self, text, size) : 0};
+        if (result.error == 0) {
+            result = write_lines(self->fd, text, size, line_end);
+        }
+        self->unreported += count_bytes(text, result.whole, line_end);
         text += result.whole;
         size -= result.whole;
         if (result.error != 0) {
-            if (lseek(self->fd, 0, SEEK_CUR) == 0) {
+            if (fresh && result.whole == 0) {
                 unlink(self->path);
             }
             rescue_close(self);

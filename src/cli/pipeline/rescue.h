@@ -6,11 +6,14 @@
 #include <limits.h>
 
 #include "base/settings.h"
+#include "input/table.h"
 
 typedef struct rescue {
     const settings *settings;
-    const char *kind;    /* a word for the file's name */
-    const char *meaning; /* what such lines are, for the message */
+    const char *kind;       /* a word for the file's name */
+    const char *meaning;    /* what such lines are, for the message */
+    const heading *heading; /* if set, each file starts with it, so that --field can read it */
+    unsigned edition;       /* of the heading in this file */
     int fd;
     size_t next_folder;
     char path[PATH_MAX];

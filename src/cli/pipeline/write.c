@@ -2,16 +2,11 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/signals.h"
-
-size_t whole_lines_size(const char *text, size_t size, char line_end) {
-    const char *last = memrchr(text, line_end, size);
-    return last != NULL ? (size_t)(last + 1 - text) : 0;
-}
+#include "input/batch.h"
 
 /* Only if nothing follows those bytes: others may be appending too. */
 static bool take_back(int fd, size_t size) {

@@ -13,7 +13,4 @@ typedef struct write_result {
 /* A regular file that fills up is cut back to its last whole line. */
 write_result write_lines(int fd, const char *text, size_t size, char line_end);
 
-/* The size of the whole lines that `text` starts with. */
-size_t whole_lines_size(const char *text, size_t size, char line_end);
-
 #endif

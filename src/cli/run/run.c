@@ -8,7 +8,7 @@
 #include "base/signals.h"
 #include "base/units.h"
 #include "commands/commands.h"
-#include "pipeline/reader.h"
+#include "input/reader.h"
 #include "run/ledger.h"
 
 enum {
@@ -74,7 +74,7 @@ static bool find_candidate(runner *self) {
         }
         const char *fault = why_no_argument(self, self->lines.rows[self->next]);
         if (fault != NULL) {
-            reject_line(&self->rejects, batch_position(&self->lines, self->next), fault);
+            reject_row(&self->rejects, &self->lines, self->next, fault);
         } else if (answer == SEEN_OLD ||
                    refusals_include(&self->ledger.refused, &self->lines.keys[self->next])) {
             self->ledger.counts.skipped++;
@@ -98,7 +98,7 @@ static size_t fill_slots(runner *self) {
 
 static void work_through_batch(runner *self) {
     check_rest(self);
-    reject_invalid_lines(&self->rejects, &self->lines);
+    reject_invalid_lines(&self->rejects, &self->lines, self->ledger.asker.store.info.type);
     size_t stale = 0;
     while (!is_cut_short(self) && find_candidate(self)) {
         await_fewer_jobs(self, self->settings->jobs);
@@ -193,6 +193,7 @@ static exit_status prepare(runner *self) {
         !batch_init(&self->lines, batch_policy_for(false, false, given->memory))) {
         return EXIT_FAILED;
     }
+    self->ledger.unrecorded.heading = self->ledger.unfinished.heading = &self->reader.table.heading;
     self->reader.input.await = await_input;
     self->reader.input.await_context = self;
     self->ledger.input_is_lasting = self->reader.input.regular;
@@ -218,7 +219,7 @@ static exit_status work(runner *self) {
 
 static exit_status run_jobs(const settings *given) {
     runner self = {.settings = given,
-                   .reader = {.rejects = &self.rejects, .line_end = given->line_end}};
+                   .reader = reader_for(given, &self.ledger.asker.store.info, &self.rejects)};
     exit_status result = prepare(&self);
     if (result == EXIT_DONE) {
         result = work(&self);
@@ -226,7 +227,7 @@ static exit_status run_jobs(const settings *given) {
     crew_dismiss(&self.ledger.crew, true);
     probe_exit_if_running(&self.ledger.asker.guesser.probe, (int)result);
     store_close(&self.ledger.asker.store);
-    source_close(&self.reader.input);
+    reader_close(&self.reader);
     batch_free(&self.lines);
     ledger_free(&self.ledger);
     return result;

@@ -1,4 +1,4 @@
-#include "pipeline/source.h"
+#include "input/source.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/signals.h"
+#include "input/signature.h"
 
 static bool is_standard_input(const char *path) {
     return strcmp(path, "-") == 0;
@@ -40,11 +41,24 @@ static bool is_standard_output(const struct stat *file) {
            output.st_dev == file->st_dev && output.st_ino == file->st_ino;
 }
 
+/* For a regular file. Any other is found out when its turn comes. */
+static bool is_refused(const char *path, char line_end) {
+    char start[SIGNATURE_SAMPLE];
+    int fd = is_standard_input(path) ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return false;
+    }
+    ssize_t got = pread(fd, start, sizeof start, 0);
+    close(fd);
+    return got > 0 && signature_refuses(signature_of(start, (size_t)got, line_end), path);
+}
+
 exit_status source_init(source *self, char *const *paths, size_t path_count, bool prints) {
     static char *const standard_input[] = {"-"};
     *self = (source){.paths = path_count > 0 ? paths : standard_input,
                      .path_count = path_count > 0 ? path_count : 1,
                      .fd = -1,
+                     .line_end = self->line_end,
                      .regular = true};
     for (size_t i = 0; i < self->path_count; i++) {
         struct stat file = {0};
@@ -56,6 +70,9 @@ exit_status source_init(source *self, char *const *paths, size_t path_count, boo
         if (prints && is_standard_output(&file)) {
             say("%s is both an input and the output", name_of(self->paths[i]));
             return EXIT_USAGE;
+        }
+        if (S_ISREG(file.st_mode) && is_refused(self->paths[i], self->line_end)) {
+            return EXIT_FAILED;
         }
         self->regular = self->regular && S_ISREG(file.st_mode);
         self->size += (uint64_t)file.st_size;
@@ -74,6 +91,7 @@ bool source_open_next(source *self) {
     const char *path = *self->paths++;
     self->path_count--;
     self->name = name_of(path);
+    self->done_before = self->done;
     self->fd = is_standard_input(path) ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
     if (self->fd < 0) {
         say_unreadable(self->name, errno);

@@ -1,6 +1,6 @@
 /* The bytes of the input files, one file after another. */
-#ifndef SEEN_CLI_PIPELINE_SOURCE_H
-#define SEEN_CLI_PIPELINE_SOURCE_H
+#ifndef SEEN_CLI_INPUT_SOURCE_H
+#define SEEN_CLI_INPUT_SOURCE_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,6 +16,8 @@ typedef struct source {
     bool regular;     /* every input is a regular file: it can be read again, and `size` is known */
     uint64_t size;
     uint64_t done;
+    uint64_t done_before; /* the current file */
+    char line_end;
 
     /* If set, does the waiting before each read, for a command that has other work meanwhile.
      * Returns true once `fd` is readable, or false to end the input as failed. */
@@ -23,7 +25,8 @@ typedef struct source {
     void *await_context;
 } source;
 
-/* Checks that every file can be read. With no paths, the input is standard input. */
+/* Set `line_end` first. Checks that every file can be read. With no paths, the input is standard
+ * input. */
 exit_status source_init(source *self, char *const *paths, size_t path_count, bool prints);
 void source_close(source *self);
 

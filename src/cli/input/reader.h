@@ -1,23 +1,35 @@
-/* Cuts the input into lines, in place, and the lines into batches. */
-#ifndef SEEN_CLI_PIPELINE_READER_H
-#define SEEN_CLI_PIPELINE_READER_H
+/* Cuts the input into lines, in place, finds their keys, and gathers them into batches. */
+#ifndef SEEN_CLI_INPUT_READER_H
+#define SEEN_CLI_INPUT_READER_H
 
-#include "pipeline/batch.h"
-#include "pipeline/rejects.h"
-#include "pipeline/source.h"
+#include "input/batch.h"
+#include "input/decoder.h"
+#include "input/rejects.h"
+#include "input/source.h"
+#include "input/table.h"
 
 /* Offsets are into the batch's text: start <= searched <= end. */
 typedef struct reader {
-    source input;
+    const settings *settings;
+    const seen_info *filter; /* for its type, which may come to be known late */
     rejects *rejects;
-    char line_end;
+    source input;
+    decoder decoder;
+    table table;
     size_t start;    /* of the first line that is in no batch yet */
     size_t searched; /* up to here, that line has not ended */
     size_t end;      /* of what was read */
     position next;   /* of that line */
+    bool marked;     /* the batch has a stretch for this file */
+    bool in_body;    /* this file's first infohash has come */
     bool skipping;   /* that line is too long, and has been rejected */
+    bool deferring;  /* that line must start a batch */
     bool failed;     /* by an error that has been told, or by a signal */
 } reader;
+
+/* Follow it with source_init on `input`. */
+reader reader_for(const settings *given, const seen_info *filter, rejects *bad_lines);
+void reader_close(reader *self);
 
 /* Waits for a line, and fills `lines` with what has arrived. False when no line is left. */
 bool reader_next(reader *self, batch *lines);

@@ -1,4 +1,4 @@
-#include "pipeline/batch.h"
+#include "input/batch.h"
 
 #include <errno.h>
 #include <string.h>
@@ -17,6 +17,20 @@ enum {
     PLENTIFUL_US_PER_LINE = 5, /* input that comes faster outruns Redis in small batches */
     LONGEST_LULL_US = 50000
 };
+
+size_t whole_lines_size(const char *text, size_t size, char line_end) {
+    const char *last = memrchr(text, line_end, size);
+    return last != NULL ? (size_t)(last + 1 - text) : 0;
+}
+
+size_t count_bytes(const char *text, size_t size, char wanted) {
+    const char *end = text + size;
+    size_t count = 0;
+    for (; (text = memchr(text, wanted, (size_t)(end - text))) != NULL; text++) {
+        count++;
+    }
+    return count;
+}
 
 batch_policy batch_policy_for(bool remote, bool exposed, uint64_t memory) {
     if (exposed) {
@@ -68,7 +82,19 @@ bool batch_init(batch *self, batch_policy policy) {
     return true;
 }
 
+char *batch_spare_room(batch *self) {
+    if (self->spare == NULL) {
+        self->spare = reserve(text_capacity(self), false);
+    }
+    if (self->spare == NULL) {
+        say("cannot reserve memory for keys: %s", strerror(errno));
+        return NULL;
+    }
+    return self->spare + self->spare_size;
+}
+
 void batch_free(batch *self) {
+    release(self->spare, text_capacity(self));
     release(self->text, text_capacity(self));
     release(self->rows, self->policy.max_lines * sizeof(row));
     release(self->keys, self->policy.max_lines * sizeof(seen_item));
@@ -123,10 +149,13 @@ uint64_t batch_patience_us(const batch *self, uint64_t age_us) {
 
 position batch_position(const batch *self, size_t index) {
     const stretch *within = &self->stretches[self->stretch_count - 1];
-    while (within->first > index) {
+    size_t offset = self->rows[index].offset;
+    while (within->offset > offset) {
         within--;
     }
-    return (position){within->start.file, within->start.line + (index - within->first)};
+    size_t above =
+        count_bytes(self->text + within->offset, offset - within->offset, self->line_end);
+    return (position){within->start.file, within->start.line + above};
 }
 
 void batch_each_run(const batch *self, answer_set wanted, text_fn take, void *context) {

@@ -1,6 +1,6 @@
 /* The lines that go to the filter in one call, and the policy on how many those are. */
-#ifndef SEEN_CLI_PIPELINE_BATCH_H
-#define SEEN_CLI_PIPELINE_BATCH_H
+#ifndef SEEN_CLI_INPUT_BATCH_H
+#define SEEN_CLI_INPUT_BATCH_H
 
 #include <stdbool.h>
 
@@ -41,20 +41,28 @@ static inline seen_item without_line_end(const char *line, size_t size) {
     return (seen_item){line, size - 1 - crlf};
 }
 
+/* The size of the whole lines that `text` starts with. */
+size_t whole_lines_size(const char *text, size_t size, char line_end);
+
+size_t count_bytes(const char *text, size_t size, char wanted);
+
 typedef struct position {
     const char *file;
     uint64_t line;
 } position;
 
-/* From row `first` on, rows are consecutive lines of one file. */
+/* From `offset` on, the text is consecutive lines of one file. */
 typedef struct stretch {
-    size_t first;
+    size_t offset;
     position start;
 } stretch;
 
 typedef struct batch {
     batch_policy policy;
     char *text; /* the reader's buffer: rows and keys point into it */
+    char line_end;
+    char *spare; /* for the keys that differ from their text; NULL until one does */
+    size_t spare_size;
     row *rows;
     seen_item *keys;
     seen_answer *answers;
@@ -74,6 +82,10 @@ bool batch_has_room(batch *self, size_t text_size, uint64_t unread);
 /* How long a batch that began `age_us` ago may wait for more input. */
 uint64_t batch_patience_us(const batch *self, uint64_t age_us);
 
+/* Where the next key that differs from its text may go. NULL after an error that it has told. */
+char *batch_spare_room(batch *self);
+
+/* It counts lines, so it is only for messages. */
 position batch_position(const batch *self, size_t index);
 
 /* Passes on the rows whose answer is in `wanted`, in order, neighbours joined. */

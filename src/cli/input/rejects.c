@@ -1,0 +1,94 @@
+#include "input/rejects.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "input/hashes.h"
+
+enum {
+    SHOWN_AT_FIRST = 10,
+    THEN_ONE_EVERY_MS = 60000 /* a worker runs for months, and its log should show a bad feed */
+};
+
+/* Counts a bad line, and says whether to show it. */
+static bool count_reject(rejects *self) {
+    uint64_t now = clock_ms();
+    if (++self->count > SHOWN_AT_FIRST && now - self->last_shown_ms < THEN_ONE_EVERY_MS) {
+        self->hidden++;
+        return false;
+    }
+    self->last_shown_ms = now;
+    return true;
+}
+
+void reject_line(rejects *self, position where, const char *reason) {
+    if (count_reject(self)) {
+        say_at(where.file, where.line, reason);
+    }
+}
+
+void reject_row(rejects *self, const batch *lines, size_t index, const char *reason) {
+    if (count_reject(self)) {
+        position where = batch_position(lines, index);
+        say_at(where.file, where.line, reason);
+    }
+}
+
+const char *why_refused(seen_item key, uint32_t type) {
+    uint8_t infohash[RAW_INFOHASH_SIZE];
+    if (type != SEEN_TYPE_INFOHASH) {
+        return "not UTF-8, which the Java layout needs";
+    }
+    return seen_parse_infohash(key.data, key.size, infohash) != SEEN_OK
+               ? seen_last_error()
+               : "not an item of this filter's type";
+}
+
+/* The cause, if it lies in how the file was saved; else NULL. */
+static const char *fault_of_form(seen_item key) {
+    static const struct {
+        char sign;
+        const char *cause;
+    } faults[] = {
+        {'\0', "not an infohash: it holds NUL bytes, as UTF-16 does; for NUL-ended items use -0"},
+        {'\r', "not an infohash: it holds a CR, so the file mixes line ends"},
+        {'\t', "not an infohash: for tab-separated columns use --field"},
+        {',', "not an infohash: for comma-separated columns use --field"},
+        {';', "not an infohash: for semicolon-separated columns use --field"},
+        {' ', "not an infohash: for space-separated columns use --field with --delimiter ' '"},
+    };
+    bool is_link =
+        key.size > strlen("magnet:") && strncasecmp(key.data, "magnet:", strlen("magnet:")) == 0;
+    for (size_t i = 0; !is_link && i < sizeof faults / sizeof *faults; i++) {
+        if (memchr(key.data, faults[i].sign, key.size) != NULL &&
+            (faults[i].sign == '\0' || holds_hash(key))) {
+            return faults[i].cause;
+        }
+    }
+    return NULL;
+}
+
+static const char *why_invalid(const batch *lines, size_t index, uint32_t type) {
+    seen_item key = lines->keys[index];
+    if (key.size == 0 && lines->rows[index].size > RAW_INFOHASH_SIZE) {
+        key.size = RAW_INFOHASH_SIZE; /* it was spoiled */
+    }
+    const char *cause = type == SEEN_TYPE_INFOHASH ? fault_of_form(key) : NULL;
+    return cause != NULL ? cause : why_refused(key, type);
+}
+
+void reject_invalid_lines(rejects *self, const batch *lines, uint32_t type) {
+    for (size_t i = 0; i < lines->count; i++) {
+        if (lines->answers[i] == SEEN_INVALID) {
+            reject_row(self, lines, i, why_invalid(lines, i, type));
+        }
+    }
+}
+
+void rejects_report(const rejects *self) {
+    if (self->hidden > 0) {
+        say("rejected %s (%s not shown)", format_counted(self->count, "line").text,
+            format_count(self->hidden).text);
+    }
+}

@@ -1,0 +1,11 @@
+/* add --from: the members of a Redis key take the place of lines. */
+#ifndef SEEN_CLI_PIPELINE_IMPORT_H
+#define SEEN_CLI_PIPELINE_IMPORT_H
+
+#include "base/message.h"
+#include "base/settings.h"
+#include "pipeline/job.h"
+
+exit_status import_run(const settings *given, const line_job *job);
+
+#endif
