@@ -161,7 +161,7 @@ def test_a_signal_saves_what_was_taken_from_a_pipe_but_not_recorded(seen):
     _, printed, error = finish(child)
     assert printed + saved(error) == lines
     assert seen("check", "-v", "f", input=lines).lines == saved(
-        error, "unanswered")
+        error, "skipped")
 
 
 def test_a_signal_while_waiting_for_input(seen):

@@ -40,15 +40,31 @@ seen_status store_open(store *self) {
     return status;
 }
 
+static seen_status open_fallback(const settings *given, seen_filter **old) {
+    seen_options options = {
+        .size = sizeof options, .flags = SEEN_READ_ONLY, .timeout_ms = given->filter.timeout_ms};
+    return seen_open(given->filter.fallback, &options, old);
+}
+
 static bool is_dangling_link(const char *address) {
     struct stat file;
     return !address_is_remote(address) && lstat(address, &file) == 0 && stat(address, &file) != 0;
 }
 
+/* Creating the filter would not cure that. */
+static bool fallback_is_missing(const store *self) {
+    seen_filter *old = NULL;
+    bool missing =
+        self->options.fallback != NULL && open_fallback(self->settings, &old) == SEEN_ERR_NOT_FOUND;
+    seen_close(old);
+    return missing;
+}
+
 exit_status store_report_open(store *self, seen_status status) {
     if (status != SEEN_OK) {
         exit_status result = say_failure(status);
-        if (status == SEEN_ERR_NOT_FOUND && self->takes_create_option && !self->settings->create) {
+        if (status == SEEN_ERR_NOT_FOUND && self->takes_create_option && !self->settings->create &&
+            !fallback_is_missing(self)) {
             say("if it is meant to be new, run 'seen create' first, or add --create");
         }
         if (status == SEEN_ERR_NOT_FOUND && is_dangling_link(self->address)) {
@@ -74,11 +90,9 @@ void announce_fallback(const settings *given) {
     if (address == NULL || given->quiet) {
         return;
     }
-    seen_options options = {
-        .size = sizeof options, .flags = SEEN_READ_ONLY, .timeout_ms = given->filter.timeout_ms};
     seen_info info = {.size = sizeof info};
     seen_filter *old = NULL;
-    if (seen_open(address, &options, &old) == SEEN_OK &&
+    if (open_fallback(given, &old) == SEEN_OK &&
         seen_inspect(old, SEEN_DETAIL_FILL, &info, NULL, NULL) == SEEN_OK) {
         say("falling back on %s, whose present error rate is %s", shown(address).text,
             format_rate(info.current_error_rate).text);

@@ -91,8 +91,8 @@ static bool is_lone_cr(const char *text, size_t at, size_t size) {
     return text[at] == '\r' && (at + 1 == size || text[at + 1] != '\n');
 }
 
-/* The commoner end wins, among the first that arrive. A CR file may have LF within a cell, and an
- * LF file a stray CR. */
+/* A CR file may have an LF within a cell, and an LF file stray CRs. So CR wins only if it is the
+ * commoner among the first ends to arrive, and those do not close with an LF. */
 static line_style style_of(const char *text, size_t size) {
     size_t lone_crs = 0;
     size_t lfs = 0;
@@ -103,7 +103,7 @@ static line_style style_of(const char *text, size_t size) {
     if (lone_crs + lfs == 0) {
         return LINES_UNKNOWN;
     }
-    return lone_crs > lfs ? LINES_CR : LINES_LF;
+    return lone_crs > lfs && text[size - 1] != '\n' ? LINES_CR : LINES_LF;
 }
 
 /* A CR that came last ends its line at once. If an LF follows after all, that one is dropped. */

@@ -34,19 +34,31 @@ void layout_free(layout *self) {
     self->header = (kept_row){0};
 }
 
-/* A header may be written as a comment. */
+static bool is_word_break(char c) {
+    return c == ' ' || c == '_' || c == '-' || c == '#'; /* a header may be written as a comment */
+}
+
+/* Loosely, "Info Hash" is info_hash. */
 static bool is_named(seen_item text, const char *name, bool exactly) {
-    const char *start = text.data;
-    size_t size = text.size;
-    while (!exactly && size > 0 && (*start == ' ' || *start == '#')) {
-        start++;
-        size--;
+    const char *at = text.data;
+    const char *end = at + text.size;
+    if (exactly) {
+        return text.size == strlen(name) && memcmp(at, name, text.size) == 0;
     }
-    while (!exactly && size > 0 && start[size - 1] == ' ') {
-        size--;
+    for (bool any = false;; any = true) {
+        while (at < end && is_word_break(*at)) {
+            at++;
+        }
+        while (is_word_break(*name)) {
+            name++;
+        }
+        if (at == end || *name == '\0') {
+            return any && at == end && *name == '\0';
+        }
+        if (strncasecmp(at++, name++, 1) != 0) {
+            return false;
+        }
     }
-    return size == strlen(name) &&
-           (exactly ? memcmp(start, name, size) : strncasecmp(start, name, size)) == 0;
 }
 
 static void find_name(reading *way, seen_item lines, const char *name, bool exactly) {

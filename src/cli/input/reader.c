@@ -1,5 +1,6 @@
 #include "input/reader.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -78,6 +79,7 @@ static void split_lines(reader *self, batch *lines) {
     const char *const end = text + self->end;
     const char *line = text + self->start;
     const char line_end = self->input.line_end;
+    const int carriage_return = line_end == '\n' ? '\r' : INT_MAX;
     const size_t max_lines = lines->policy.max_lines;
     row *const rows = lines->rows;
     seen_item *const keys = lines->keys;
@@ -88,7 +90,10 @@ static void split_lines(reader *self, batch *lines) {
             break;
         }
         rows[count] = (row){(uint32_t)(line - text), (uint32_t)(found + 1 - line)};
-        keys[count] = (seen_item){line, key_size(line, found)};
+        keys[count] = (seen_item){line, (size_t)(found - line)};
+        if (found > line && found[-1] == carriage_return) {
+            keys[count].size--;
+        }
         line = found + 1;
     }
     self->next.line += count - lines->count;

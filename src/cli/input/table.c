@@ -60,6 +60,10 @@ static row_kind judge_row(layout *shape, const row_survey *survey, bool hashes) 
     if (survey->wanted.text.size == 0) {
         return refuse(shape, phrase_of("column %zu is empty", shape->column + 1));
     }
+    if (hashes && !holds_hash(survey->wanted.text)) {
+        return refuse(shape, phrase_of("column %zu holds no infohash%s", shape->column + 1,
+                                       shape->settled ? "" : "; check --field"));
+    }
     /* Text may have slipped into the wrong column, where a hash would give itself away. */
     if (!hashes && shape->width > 0 && survey->filled > shape->width) {
         return refuse(

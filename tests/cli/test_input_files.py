@@ -1,0 +1,162 @@
+"""Files as people save them: encodings, line ends and untidy hash lists."""
+import bz2
+import codecs
+import gzip
+import lzma
+
+import pytest
+
+from support.command import (EXACT, finish, hashes, read_until, saved, send,
+                             wait_until_taken)
+from support.process import as_bytes
+
+WORDS = ["café", " padded ", "磁力链接", "clef 𝄞", "#not a comment", '"quoted"']
+HASHES = ("--type", "infohash")
+ENCODINGS = {"utf-8": b"", "utf-8-sig": b"", "utf-16-le": codecs.BOM_UTF16_LE,
+             "utf-16-be": codecs.BOM_UTF16_BE, "utf-32": b""}
+
+
+def save(lines, encoding="utf-8", end="\n", final=True):
+    text = end.join(lines) + end * final
+    return ENCODINGS[encoding] + text.encode(encoding)
+
+
+def test_every_way_to_save_a_file_gives_the_same_items(seen, tmp_path):
+    forms = [(encoding, end, final) for encoding in ENCODINGS
+             for end in ("\n", "\r\n", "\r") for final in (True, False)]
+    items = []
+    for number, form in enumerate(forms):
+        lines = [f"{word}{number}" for word in WORDS]
+        (tmp_path / str(number)).write_bytes(save(lines, *form))
+        items += lines
+    files = map(str, range(len(forms)))
+    assert seen("dedup", "f", *EXACT, *files).lines == items
+    assert seen("check", "f", input=items).lines == items
+
+
+@pytest.mark.parametrize("encoding, end", [
+    ("utf-8-sig", "\n"), ("utf-8", "\r"), ("utf-8", "\r\n"),
+    ("utf-16-le", "\r\n"), ("utf-16-be", "\r"), ("utf-32", "\n")])
+def test_a_line_sent_byte_by_byte_is_answered_once_whole(seen, encoding, end):
+    child = seen.start("dedup", ":memory:")
+    sent = 0
+    for count, word in enumerate(WORDS[2:4], 1):
+        data = save(WORDS[2:2 + count], encoding, end)
+        for byte in data[sent:]:
+            child.stdin.write(bytes([byte]))
+            child.stdin.flush()
+            wait_until_taken(child)
+        sent = len(data)
+        assert read_until(child.stdout, "\n") == word + "\n"
+    assert finish(child) == (0, [], "")
+
+
+@pytest.mark.parametrize("start", ["B", "BZh", "PK", "a"])
+def test_a_line_that_starts_like_a_signature_does_not_wait(seen, start):
+    child = seen.start("dedup", ":memory:")
+    send(child, start)
+    assert read_until(child.stdout, "\n") == start + "\n"
+    assert seen("dedup", ":memory:", input=start).lines == [start]
+
+
+@pytest.mark.parametrize("store", ["memory", "redis"])
+def test_long_untidy_files_across_reads_and_batches(seen, address, tmp_path):
+    items = hashes(30000)
+    untidy = ["info_hash"] + [
+        line for item in items for line in (f' "{item}"', "", "# 𝄞")]
+    (tmp_path / "a").write_bytes(save(untidy + ["bad"], "utf-16-le", "\r\n"))
+    (tmp_path / "b").write_bytes(save(untidy + ["bad"], "utf-8-sig", "\r"))
+    result = seen("dedup", "-q", "--create", "--bulk", *EXACT, *HASHES,
+                  address, "a", "b", status=3)
+    assert result.lines == items
+    assert [line.split()[0] for line in result.err.splitlines()] == [
+        "a:90002:", "b:90002:"]
+
+
+def test_a_stray_cr_stays_in_its_item(seen):
+    for data in (b"a\rb\nc\n\xef\xbb\xbfc\n\xff\n", b"1%\r2%\rdone\n"):
+        assert seen("dedup", ":memory:", input=data).stdout == data
+
+
+def test_an_untidy_hash_list_is_printed_clean(seen):
+    items = hashes(7)
+    magnet = f"magnet:?dn=No #1&amp;xt=urn:btih:{items[6]}"
+    result = seen("dedup", ":memory:", *HASHES, input=[
+        "# from the tracker", "", "Hash", "----", items[0], "#" + "x" * 39,
+        f"  {items[1]}\t", f"'{items[2]}',", f"“{items[3]}”\u00a0", " \t",
+        f"{items[4]}  # a film", f"\ufeff{items[5]}", f'"{magnet}"', items[6]])
+    assert (result.lines, result.err) == (items[:6] + [magnet], "")
+
+
+@pytest.mark.parametrize("line, cause", [
+    (hashes(1)[0][:39], "wrong length"),
+    (f'"{hashes(1)[0][:20]}"', "wrong length"),
+    ("magnet:?dn=hash", "no xt="),
+    (f"{hashes(1)[0]},film", "use --field"),
+    (f"{hashes(1)[0]} 10.0.0.1:6881", "--delimiter ' '")])
+def test_a_bad_first_line_is_not_taken_for_a_header(seen, line, cause):
+    error = seen("add", ":memory:", *HASHES, input=[line], status=3).err
+    assert error.startswith("stdin:1: ") and cause in error
+
+
+@pytest.mark.parametrize("data, advice", [
+    (gzip.compress(b"a\n"), "gzip; use: zcat FILE | seen"),
+    (bz2.compress(b"a\n"), "bzcat"), (lzma.compress(b"a\n"), "xzcat"),
+    (b"\x28\xb5\x2f\xfd\x04", "zstdcat"), (b"PK\3\4\x14", "unzip -p"),
+    ("line\n".encode("utf-16-le"), "iconv -f UTF-16LE")], ids=range(6))
+def test_what_is_not_text_is_named(seen, tmp_path, data, advice):
+    (tmp_path / "good").write_text("a\n")
+    (tmp_path / "packed").write_bytes(data)
+    assert advice in seen("add", "f", "good", "packed", status=4).err
+    assert not (tmp_path / "f").exists()
+    result = seen("dedup", ":memory:", input=data, status=4)
+    assert advice in result.err and not result.out
+
+
+@pytest.mark.parametrize("tail", [b"b", b"\0\xd8b\0\n\0"])
+def test_broken_utf16_stops_after_the_sound_lines(seen, tail):
+    result = seen("dedup", ":memory:", status=4,
+                  input=save(["a", "b"], "utf-16-le", final=False) + tail)
+    assert result.lines == ["a"]
+    assert "not valid UTF-16LE from byte 8" in result.err
+
+
+def test_nul_separated_items_are_kept_byte_for_byte(seen):
+    items = [b"\xff\xfea", b"a\r", b"a", b"a\nb\r\n", b"", b"\xef\xbb\xbfa"]
+    data = b"\0".join(items)
+    assert seen("dedup", "-0", ":memory:",
+                input=data + b"\0" + data).stdout == data + b"\0"
+
+
+def test_run_gives_its_jobs_clean_items(seen):
+    items = hashes(2)
+    data = save(["hash", f'"{items[0]}"', "", items[1]], "utf-16-le", "\r")
+    assert seen("run", ":memory:", *HASHES, "--", "echo",
+                input=data).lines == items
+
+
+def test_saved_lines_are_read_back_as_they_were(seen, tmp_path):
+    items = [b"\xff\xfea", b"b"]
+    with open("/dev/full", "wb") as full:
+        seen("dedup", "f", input=codecs.BOM_UTF8 + as_bytes(items),
+             stdout=full, status=4)
+    rescued, = tmp_path.glob("seen-undelivered-*")
+    assert seen("check", "f", rescued).stdout == as_bytes(items)
+
+
+def test_lines_that_are_surely_not_recorded_are_saved_as_such(seen, fleet):
+    server = fleet.server()
+    child = seen.start("dedup", server.url(), "--create")
+    send(child, "first")
+    read_until(child.stdout, "first\n")
+    server.call("FLUSHALL")
+    send(child, "a", "b")
+    status, _, error = finish(child)
+    assert (status, saved(error, "skipped")) == (4, ["a", "b"])
+    assert "not recorded (feed them again)" in error
+    assert "unknown" not in error
+
+
+def test_a_dangling_link_is_named(seen, tmp_path):
+    (tmp_path / "link").symlink_to("gone")
+    assert "symbolic link" in seen("dedup", "link", status=4).err
