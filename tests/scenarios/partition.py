@@ -85,7 +85,7 @@ class Worker:
         return self.output.read_text().splitlines()
 
     def unknown(self):
-        return saved(self.log.read_text(), "unanswered")
+        return saved(self.log.read_text(), "(?:unanswered|skipped)")
 
     def wait_for_progress(self):
         goal = self.output.stat().st_size + 20_000

@@ -59,7 +59,8 @@ class Worker:
 
     def unknown(self):
         log = self.log.read_text()
-        return map(int, saved(log, "unanswered") + re.findall(r"^unknown (\d+)$", log, re.M))
+        lines = saved(log, "(?:unanswered|skipped)")
+        return map(int, lines + re.findall(r"^unknown (\d+)$", log, re.M))
 
     def resident_bytes(self):
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]

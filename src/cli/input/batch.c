@@ -45,7 +45,7 @@ batch_policy batch_policy_for(bool remote, bool exposed, uint64_t memory) {
 }
 
 static size_t text_capacity(const batch *self) {
-    return self->policy.budget + MAX_LINE_SIZE + (size_t)3 * READ_SIZE;
+    return self->policy.budget + MAX_LINE_SIZE + (size_t)2 * MAX_DECODED_SIZE;
 }
 
 /* Address space, which becomes memory only where it is used. */

@@ -8,7 +8,8 @@
 
 enum {
     MAX_LINE_SIZE = 16 << 20,
-    READ_SIZE = 256 << 10, /* text stays in the L2 cache from read() to write() */
+    READ_SIZE = 256 << 10,                /* text stays in the L2 cache from read() to write() */
+    MAX_DECODED_SIZE = READ_SIZE / 2 * 3, /* of one read: UTF-8 may be that much longer */
     MAX_STRETCHES = 4096
 };
 

@@ -8,7 +8,6 @@
 #include "input/batch.h"
 
 enum {
-    RAW_SIZE = READ_SIZE / 2, /* UTF-8 is at most half as long again */
     STYLE_SAMPLE = 4096
 };
 
@@ -24,7 +23,7 @@ void decoder_reset(decoder *self) {
 static ssize_t convert(decoder *self, char *text) {
     char *in = self->raw;
     char *out = text;
-    size_t room = READ_SIZE;
+    size_t room = MAX_DECODED_SIZE;
     self->broken =
         iconv(self->converter, &in, &self->raw_size, &out, &room) == SIZE_MAX && errno != EINVAL;
     memmove(self->raw, in, self->raw_size);
@@ -33,7 +32,7 @@ static ssize_t convert(decoder *self, char *text) {
 
 static ssize_t read_encoded(decoder *self, source *input, char *text) {
     if (!self->broken) {
-        ssize_t got = source_read(input, self->raw + self->raw_size, RAW_SIZE - self->raw_size);
+        ssize_t got = source_read(input, self->raw + self->raw_size, READ_SIZE - self->raw_size);
         if (got > 0) {
             self->raw_size += (size_t)got;
             return convert(self, text);
@@ -48,7 +47,7 @@ static ssize_t read_encoded(decoder *self, source *input, char *text) {
 }
 
 static ssize_t start_converting(decoder *self, const signature *mark, char *text, size_t size) {
-    self->raw = malloc(RAW_SIZE);
+    self->raw = malloc(READ_SIZE);
     self->converter = iconv_open("UTF-8", mark->encoding);
     self->encoding = (intptr_t)self->converter != -1 ? mark->encoding : NULL;
     if (self->raw == NULL || self->encoding == NULL) {
@@ -62,7 +61,7 @@ static ssize_t start_converting(decoder *self, const signature *mark, char *text
 
 static ssize_t read_start(decoder *self, source *input, char *text) {
     memcpy(text, self->start, self->start_size);
-    ssize_t got = source_read(input, text + self->start_size, RAW_SIZE - self->start_size);
+    ssize_t got = source_read(input, text + self->start_size, READ_SIZE - self->start_size);
     if (got < 0) {
         return -1;
     }

@@ -30,8 +30,8 @@ typedef struct decoder {
     bool after_cr; /* the last read ended with a CR that was taken for a line end */
 } decoder;
 
-/* Reads once at most, and gives up to READ_SIZE bytes, perhaps none. Returns -1 as source_read
- * does. The file has ended when `input` has closed it. */
+/* Reads once at most, and gives up to MAX_DECODED_SIZE bytes, perhaps none. Returns -1 as
+ * source_read does. The file has ended when `input` has closed it. */
 ssize_t decoder_read(decoder *self, source *input, char *text);
 
 /* Frees it, and makes it ready for another file. */
