@@ -11,7 +11,7 @@ target_include_directories(test_support PUBLIC . ../src ${XXHASH_INCLUDE_DIR} ${
 target_compile_definitions(test_support PUBLIC SEEN_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test_support PUBLIC seen_static ${CMOCKA_LIBRARY} Threads::Threads m)
 
-foreach(folder unit library lifetime)
+foreach(folder unit library lifetime release)
   file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
   foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)
@@ -28,3 +28,7 @@ target_link_options(library_test_out_of_memory PRIVATE
 add_executable(driver driver/driver.c)
 target_include_directories(driver PRIVATE ../src ${XXHASH_INCLUDE_DIR})
 target_link_libraries(driver PRIVATE seen_static)
+
+# test_install.py builds this as a user would. Here it only gets the warnings and the lint.
+add_library(release_consumer OBJECT release/consumer/main.c)
+target_link_libraries(release_consumer PRIVATE seen_static)

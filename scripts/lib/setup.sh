@@ -24,6 +24,9 @@ END
 libcmocka-dev           header  cmocka.h
 nutcracker              program nutcracker
 openssl                 program openssl
+g++                     program c++
+pkgconf                 program pkg-config
+zsh                     program zsh
 util-linux              program setpriv
 python3-pytest          module  pytest
 python3-pytest-xdist    module  xdist
@@ -38,6 +41,11 @@ END
     bench) cat <<'END' ;;
 libhiredis-dev          header  hiredis/hiredis.h
 libbloom-dev            header  bloom.h
+END
+    cross) cat <<'END' ;;
+gcc-aarch64-linux-gnu   program aarch64-linux-gnu-gcc
+libc6-dev-arm64-cross   file    /usr/aarch64-linux-gnu/lib/libc.a
+qemu-user               program qemu-aarch64
 END
     clang) cat <<'END' ;;
 clang                   program clang
@@ -69,6 +77,7 @@ is_present() {
     local kind=$1 name=$2
     case $kind in
     program) command -v "$name" ;;
+    file) [[ -e $name ]] ;;
     header) cc -E -include "$name" -x c /dev/null ;;
     module) "$PYTHON" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))' \
         "$name" ;;
