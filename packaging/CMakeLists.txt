@@ -10,6 +10,7 @@ foreach(kind shared static)
   install(EXPORT seen-${kind} NAMESPACE seen:: DESTINATION ${package_dir})
 endforeach()
 install(FILES ../include/seen.h TYPE INCLUDE)
+install(DIRECTORY ../docs/ TYPE DOC)
 install(FILES ../LICENSE TYPE DOC RENAME copyright)
 
 write_basic_package_version_file(seen-config-version.cmake COMPATIBILITY SameMajorVersion)

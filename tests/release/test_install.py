@@ -78,7 +78,8 @@ def test_the_command_works_through_the_installed_module(prefix, fleet):
 @pytest.fixture
 def options(seen):
     """Each command's options, as its help gives them."""
-    commands = re.findall(r"(?m)^  (\w+) ", seen("--help").out.split("Commands:")[1].split("\n\n")[0])
+    table = re.search(r"(?s)Commands:(.*?)\n\n", seen("--help").out)[1]
+    commands = re.findall(r"(?m)^  (\w+) ", table)
     assert "dedup" in commands
     return {command: re.findall(r"(?m)^  (?:-\w,|   ) (--[\w-]+)", seen(command, "--help").out)
             for command in commands}
