@@ -18,11 +18,13 @@ from pathlib import Path
 
 import pytest
 
+import served_client
 import threaded_client
 import upheaval
 from support import keys
 from support.command import info
-from support.process import BUILD, Command
+from support.process import BUILD, Command, wait_until
+from support.servers import HOST, free_port
 from support.topologies import Cluster
 from traffic import Stream, Worker, as_lines
 
@@ -62,6 +64,7 @@ class Soak:
         self.memory = collections.defaultdict(list)
         self.descriptors = collections.defaultdict(list)
         self._start_fixed()
+        self._start_served()
         self._start_others()
         self.workers = [worker for stream in self.streams for worker in stream.workers()]
 
@@ -98,6 +101,18 @@ class Soak:
         fixed.loaders.append(
             self._worker(fixed, fixed.note_wins, "dedup", "--bulk", *DURABLY, path="bulk"))
         self._follow(fixed, "check", "--absent", *PATIENTLY)
+
+    def _start_served(self):
+        port = free_port()
+        # Its listener and its client count as one more thread's sockets.
+        self.front = Worker("serve", [
+            self.seen.path, "serve", self.cluster.nodes[1].url(), "--listen", f"{HOST}:{port}",
+            "--no-create", *DURABLY], self.folder, on_output=None, threads=2)
+        wait_until(lambda: f"{HOST}:{port}" in self.front.log.read_text(), "serve to listen")
+        script = shutil.copy(served_client.__file__, self.folder)
+        self.fixed.racers.append(Worker(
+            "fixed-served", [sys.executable, script, port, self.fixed.name],
+            self.folder, self.fixed.note_wins))
 
     def _start_others(self):
         self.growing = self._stream("growing", 30, 10, "--capacity", 1000, "--grow")
@@ -140,7 +155,7 @@ class Soak:
 
     def _sample(self):
         self.memory["servers"].append(self._server_bytes())
-        for worker in self.workers:
+        for worker in (*self.workers, self.front):
             self.memory[worker.name].append(worker.resident_bytes())
             self.descriptors[worker].append(worker.descriptors())
 
@@ -172,9 +187,11 @@ class Soak:
                 stop.set()
                 feeding.result()
         self.cpu_seconds = sum(cpu_seconds(each.process.pid) for each in (
-            *self.workers, *self.cluster.nodes)) + time.process_time()
+            *self.workers, self.front, *self.cluster.nodes)) + time.process_time()
         for worker in self.workers:
             worker.finish()
+        self.front.process.terminate()
+        self.front.finish()
 
     def absent(self, stream, numbers, path="auto"):
         result = self.seen("check", "--absent", self.url(stream, path), input=as_lines(numbers),

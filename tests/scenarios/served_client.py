@@ -1,0 +1,38 @@
+"""A `dedup` for the soak, through `seen serve` on loopback: served_client.py PORT KEY.
+
+It prints the new lines, and reports each unknown one on standard error as "unknown LINE".
+"""
+import itertools
+import os
+import sys
+
+import redis
+
+BATCH = 50
+
+
+def dedup(client, key, lines):
+    while lines:
+        try:
+            answers = client.execute_command("BF.MADD", key, *map(bytes.rstrip, lines))
+        except redis.ResponseError as error:
+            answers = [error] * len(lines)
+        skipped = []
+        for line, answer in zip(lines, answers, strict=True):
+            if answer == 1:
+                os.write(1, line)
+            elif str(answer).endswith("(outcome unknown)"):
+                os.write(2, b"unknown " + line)
+            elif answer != 0:
+                skipped.append(line)
+        lines = skipped
+
+
+def main(port, key):
+    client = redis.Redis("127.0.0.1", int(port))
+    while lines := list(itertools.islice(sys.stdin.buffer, BATCH)):
+        dedup(client, key, lines)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
