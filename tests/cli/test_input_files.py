@@ -155,8 +155,3 @@ def test_lines_that_are_surely_not_recorded_are_saved_as_such(seen, fleet):
     assert (status, saved(error, "skipped")) == (4, ["a", "b"])
     assert "not recorded (feed them again)" in error
     assert "unknown" not in error
-
-
-def test_a_dangling_link_is_named(seen, tmp_path):
-    (tmp_path / "link").symlink_to("gone")
-    assert "symbolic link" in seen("dedup", "link", status=4).err

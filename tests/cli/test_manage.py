@@ -109,3 +109,16 @@ def test_doctor_on_a_file_and_on_nothing(seen):
     assert doctor(seen, "f", status=4)["status"] == "broken"
     seen("create", "f")
     assert "shards" in seen("doctor", "f").out
+
+
+def test_a_dangling_link_is_named(seen, tmp_path):
+    (tmp_path / "link").symlink_to("gone")
+    assert "symbolic link" in seen("dedup", "link", status=4).err
+
+
+def test_layers_count_from_zero_and_doctor_names_a_fault_once(seen, tmp_path):
+    seen("create", "f")
+    assert "layer 0" in seen("info", "f").out
+    (tmp_path / "junk").write_text("not a filter\n" * 999)
+    result = seen("doctor", "junk", status=4)
+    assert len(result.lines) == 1 and not result.err
