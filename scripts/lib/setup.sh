@@ -37,6 +37,8 @@ python3-scrapy          module  scrapy
 redis-tools             program redis-cli
 nodejs                  program node
 node-redis              node    redis
+mariadb-server-core     program mariadbd
+mariadb-client-core     program mariadb
 END
     bench) cat <<'END' ;;
 libhiredis-dev          header  hiredis/hiredis.h
