@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
+set(parent_version "${CMAKE_PROJECT_VERSION}")
 project(seen VERSION 1.0.0 LANGUAGES C
         DESCRIPTION "A Bloom filter that many machines share through Redis")
 
@@ -17,6 +18,11 @@ endif()
 
 # Another project gets the library alone: no options, programs or install rules.
 if(NOT CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  if(parent_version STREQUAL "") # project() has just given it ours
+    foreach(part "" _MAJOR _MINOR _PATCH _TWEAK)
+      unset(CMAKE_PROJECT_VERSION${part} CACHE)
+    endforeach()
+  endif()
   add_subdirectory(src EXCLUDE_FROM_ALL)
   return()
 endif()

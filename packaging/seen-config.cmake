@@ -1,11 +1,14 @@
 # Defines seen::seen, the shared library. Where OpenSSL's development files are, it also defines
 # seen::static; find_package(seen REQUIRED COMPONENTS static) insists on that.
-include("${CMAKE_CURRENT_LIST_DIR}/seen-shared.cmake")
+
+# Found through /lib, a link to /usr/lib, the header would be looked for in /include.
+get_filename_component(seen_folder "${CMAKE_CURRENT_LIST_DIR}" REALPATH)
+include("${seen_folder}/seen-shared.cmake")
 
 find_package(OpenSSL QUIET)
 find_package(Threads QUIET)
 if(TARGET OpenSSL::SSL AND TARGET Threads::Threads)
-  include("${CMAKE_CURRENT_LIST_DIR}/seen-static.cmake")
+  include("${seen_folder}/seen-static.cmake")
 endif()
 
 foreach(seen_component IN LISTS seen_FIND_COMPONENTS)
@@ -18,3 +21,4 @@ foreach(seen_component IN LISTS seen_FIND_COMPONENTS)
   endif()
 endforeach()
 unset(seen_component)
+unset(seen_folder)

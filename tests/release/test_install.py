@@ -48,7 +48,10 @@ def configure(folder, *options):
 
 
 def test_find_package_gives_both_libraries(prefix, tmp_path):
-    configure(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    """Even through a link to the libraries' folder, as /lib is to /usr/lib."""
+    [libraries] = prefix.glob("lib*")
+    (tmp_path / libraries.name).symlink_to(libraries)
+    configure(tmp_path, f"-DCMAKE_PREFIX_PATH={tmp_path}")
     run(["cmake", "--build", tmp_path])
     assert_runs(tmp_path / "with_shared", shared=True)
     assert_runs(tmp_path / "with_static", shared=False)
@@ -63,7 +66,7 @@ def test_a_parent_project_gets_the_library_and_nothing_else(tmp_path):
         if unit["file"] == str(CONSUMER / "main.c"):
             assert not re.search(r" -([WDOf]|std)", unit["command"])
     cache = (tmp_path / "CMakeCache.txt").read_text()
-    assert re.findall(r"(?m)^(?:SEEN_|CPACK_)\w+", cache) == ["SEEN_SOURCE"]
+    assert re.findall(r"(?m)^(?:SEEN_|CPACK_|CMAKE_PROJECT_VERSION)\w*", cache) == ["SEEN_SOURCE"]
     assert "CMAKE_BUILD_TYPE:STRING=\n" in cache
     run(["cmake", "--install", tmp_path, "--prefix", tmp_path / "prefix"])
     assert not (tmp_path / "prefix").exists()
