@@ -18,7 +18,9 @@ endforeach()
 
 target_sources(fuzz_module_call PRIVATE ../src/module/call.c)
 
-file(GLOB serve_sources ../src/serve/protocol/*.c ../src/serve/commands/*.c)
-target_sources(fuzz_serve_request PRIVATE ${serve_sources} ../src/serve/filters/job.c)
-target_include_directories(fuzz_serve_request PRIVATE ../src/serve ../src/serve/include)
-target_link_libraries(fuzz_serve_request PRIVATE OpenSSL::Crypto)
+if(NOT TARGET seen_serve)
+  add_subdirectory(../src/serve serve)
+endif()
+target_compile_options(seen_serve PRIVATE -fsanitize=fuzzer-no-link)
+target_include_directories(fuzz_serve_request PRIVATE ../src/serve)
+target_link_libraries(fuzz_serve_request PRIVATE seen_serve)
