@@ -67,13 +67,9 @@ static exit_status check_fallback(const settings *given) {
     store older = store_to_look_at(given, given->filter.fallback);
     older.options.password = NULL; /* it is the store's */
     seen_status status = store_open(&older);
-    if (status == SEEN_OK) {
-        status = seen_inspect(older.filter, SEEN_DETAIL_FILL, &older.info, NULL, NULL);
-    }
     exit_status result = status == SEEN_OK ? EXIT_DONE : say_failure(status);
-    if (status == SEEN_OK && !given->quiet) {
-        say("the fallback %s has a present error rate of %s", shown(older.address).text,
-            format_rate(older.info.current_error_rate).text);
+    if (status == SEEN_OK) {
+        announce_fallback(given);
     }
     store_close(&older);
     return result;
