@@ -177,6 +177,7 @@ typedef struct seen_info {
     double current_error_rate;
     uint64_t expires_ms; /* one layer of a windowed filter: the Unix time when it is forgotten */
     const char *path; /* "file", "memory", "plain", "bulk", "module", "mixed" or "java"; static */
+    uint64_t id; /* differs once the filter is replaced; 0 for a plan, and for the Java layout */
 } seen_info;
 
 /* Describes one live layer, oldest first. Its capacity and error rate are the layer's own. */

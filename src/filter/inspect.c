@@ -53,6 +53,7 @@ static seen_info describe_root(const sn_root *root) {
                        .window_ms = root->window_ms,
                        .max_size = root->max_size,
                        .type = root->type,
+                       .id = root->id,
                        .path = ""};
 }
 

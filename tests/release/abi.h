@@ -26,7 +26,7 @@ PIN(sizeof(seen_item), 16);
 FIELD(seen_item, data, 0, 8);
 FIELD(seen_item, size, 8, 8);
 
-PIN(sizeof(seen_info), 104);
+PIN(sizeof(seen_info), 112);
 FIELD(seen_info, size, 0, 4);
 FIELD(seen_info, flags, 4, 4);
 FIELD(seen_info, capacity, 8, 8);
@@ -42,6 +42,7 @@ FIELD(seen_info, fill, 72, 8);
 FIELD(seen_info, current_error_rate, 80, 8);
 FIELD(seen_info, expires_ms, 88, 8);
 FIELD(seen_info, path, 96, 8);
+FIELD(seen_info, id, 104, 8);
 #endif
 
 PIN(sizeof(seen_answer), 1);
