@@ -1,0 +1,293 @@
+"""The README and the manual are true: their examples run, and their links and options exist."""
+import json
+import re
+import shutil
+
+import pytest
+
+from support import pages
+from support.command import hashes, info, read_until
+from support.process import BUILD, ROOT, as_bytes, run, start
+from support.servers import HOST, free_port
+from support.stores import MINIMAL_USER
+
+# The blocks that this file leaves alone, by page and opening words, with what covers each.
+ELSEWHERE = {
+    ("README.md", "scripts/demo"): ".ci/run",
+    ("README.zh-CN.md", "scripts/demo"): ".ci/run",
+    ("docs/addresses.md", "user crawler"): "tests/faults/test_restricted.py",
+    ("docs/format.md", "place, bits ="): "tests/guarantees/test_format.py",
+    ("docs/install.md", "find_package("): "tests/release/test_install.py",
+    ("docs/install.md", "include(FetchContent)"): "tests/release/test_install.py",
+    ("docs/migration.md", "mysql "): "tests/migration/test_import.py",
+}
+NOT_RUN = {
+    ("docs/architecture.md", "cli, serve"): "a diagram",
+    ("docs/command.md", "seen COMMAND"): "a synopsis",
+    ("docs/install.md", "sudo apt-get install cmake"): "it changes the system",
+    ("docs/install.md", "sudo apt-get install dpkg-dev"): "it changes the system",
+    ("docs/install.md", "sudo cmake --install"): "it changes the system",
+}
+TIMED_PAGE = "docs/benchmarks.md"
+RUN_HERE = []
+
+# What the examples' imaginary programs do. The sniffers hear more the second time.
+SNIFFER = 'printf "%s\\n" "$(<heard.txt)"; [[ ! -e later.txt ]] || echo "$(<later.txt)" >heard.txt'
+FETCHER = 'if (($#)); then echo "$1"; else while read -r x; do echo "$x"; done; fi >>fetched.txt'
+STAND_INS = {
+    "dht-sniffer": SNIFFER, "sniffer": SNIFFER, "fetch-metadata": FETCHER, "fetch": FETCHER,
+    "fetch-all": 'mapfile -t x <"$1"; echo "${x[0]}" >good.txt; echo "${x[1]}" >bad.txt',
+}
+
+A, B, C, D = hashes(4)
+
+
+def example(*places):
+    """Gives the test the `code` of each (page, opening words), and counts that block as run."""
+    RUN_HERE.extend(places)
+    return pytest.mark.parametrize("code", places, indirect=True, ids=lambda place: place[0])
+
+
+@pytest.fixture
+def code(request):
+    return pages.block(*request.param)
+
+
+def localise(code, endpoint, serve_port):
+    """Points an example at the test's own servers, and refuses one that leads anywhere else."""
+    code = re.sub(r"(redis://(?::password@)?)host(?![\w.:,@-])", rf"\g<1>{endpoint}", code)
+    code = code.replace("redis-cli -p 6390 ", f"redis-cli -p {serve_port} ")
+    code = re.sub(r"(?m)^seen serve ", f"seen serve --listen {HOST}:{serve_port} ", code)
+    rest = re.sub(rf"redis://(:password@)?{re.escape(endpoint)}(?=[#?'\s])"
+                  rf"|redis-cli -p {serve_port} (?!-)|serve --listen {HOST}:{serve_port} ",
+                  "", code)
+    assert not re.search(r"://|redis-cli|seen serve|--listen", rest), f"a host is left in:\n{code}"
+    return code
+
+
+class Shell:
+    """Runs examples in a folder, with nothing on PATH but seen, redis-cli and the stand-ins."""
+
+    def __init__(self, folder, server):
+        self.folder, self.server, self.serve_port = folder, server, free_port()
+        programs = folder / "bin"
+        programs.mkdir()
+        (programs / "seen").symlink_to(BUILD / "seen")
+        (programs / "redis-cli").symlink_to(shutil.which("redis-cli"))
+        for program, script in STAND_INS.items():
+            (programs / program).write_text(f"#!{shutil.which('bash')}\n{script}\n")
+            (programs / program).chmod(0o755)
+
+    def argv(self, code):
+        return ["env", f"PATH={self.folder / 'bin'}", shutil.which("bash"), "-euo", "pipefail",
+                "-c", localise(code, self.server.endpoint, self.serve_port)]
+
+    def __call__(self, code):
+        return run(self.argv(code), cwd=self.folder)
+
+    def write(self, file, *lines):
+        (self.folder / file).write_bytes(as_bytes(lines))
+
+    def read(self, file):
+        return (self.folder / file).read_text().splitlines()
+
+
+@pytest.fixture
+def shell(tmp_path, fleet):
+    return Shell(tmp_path, fleet.server())
+
+
+@pytest.fixture
+def crawl(shell):
+    """What 'redis://host#crawl' stands for."""
+    return shell.server.url("crawl")
+
+
+@pytest.mark.parametrize("line", [
+    "seen info redis://other", "seen info redis://host.example", "seen info redis://host:6379",
+    "seen info redis://host,host2", "seen info rediss://host", "seen info unix:///socket",
+    "redis-cli PING", "redis-cli -p 6390 -h other PING", "seen serve f --listen other:1"])
+def test_an_example_with_a_host_left_over_is_refused(line):
+    with pytest.raises(AssertionError, match="a host is left"):
+        localise(line + "\n", f"{HOST}:1", 2)
+
+
+@example(("README.md", "seen create"), ("README.zh-CN.md", "seen create"))
+def test_the_readme_fetches_each_torrent_once(code, shell):
+    shell.write("heard.txt", A, B, A.upper())
+    shell.write("later.txt", f"magnet:?xt=urn:btih:{B}", C, C)
+    shell.write("urls.txt", "/a", "/b", "/a")
+    shell(code)
+    assert shell.read("fetched.txt") == [A, B, C]
+    assert shell.read("new-urls.txt") == ["/a", "/b"]
+
+
+@pytest.mark.unsanitized
+@example(("docs/api.md", "#include"))
+def test_the_c_example_prints_each_item_once(code, tmp_path):
+    run(["cc", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include", "-x", "c", "-", f"-L{BUILD}",
+         f"-Wl,-rpath,{BUILD}", "-lseen", "-o", tmp_path / "example"], input=code)
+    assert run([tmp_path / "example"], cwd=tmp_path).lines == ["a", "b"]
+    assert run([tmp_path / "example"], cwd=tmp_path).lines == []
+
+
+@example(("docs/command.md", "seen claim"))
+def test_claimed_lines_are_recorded_or_cool_down(code, shell, seen):
+    shell.write("heard.txt", A, B, A)
+    shell(code)
+    assert shell.read("mine.txt") == [A, B]
+    assert seen("check", "crawl.seen", input=[A, B]).lines == [A]
+    assert seen("claim", "crawl.seen", "--owner", "w1", input=[A, B, C]).lines == [C]
+
+
+@example(("docs/command.md", "dht-sniffer | seen run"))
+def test_run_starts_one_job_for_each_unseen_line(code, shell, seen, crawl):
+    seen("add", "--create", crawl, input=[A])
+    shell.write("heard.txt", A, B, C, B)
+    assert "2 done, 0 failed, 2 skipped" in shell(code).err
+    assert sorted(shell.read("fetched.txt")) == sorted([B, C])
+
+
+@example(("docs/growth.md", "seen create crawl.seen"))
+def test_a_growing_filter_gets_its_bound(code, shell, seen):
+    shell(code)
+    made = info(seen, "crawl.seen")
+    assert (made["capacity"], made["grows"], made["max_size"]) == (10**7, True, 2 * 10**9)
+
+
+@example(("docs/growth.md", "seen create 'redis"))
+def test_a_windowed_filter_gets_its_window(code, shell, seen, crawl):
+    shell(code)
+    assert info(seen, crawl)["window_ms"] == 30 * 86400 * 1000
+
+
+@example(("docs/growth.md", "seen copy"))
+def test_a_file_goes_to_redis_and_back(code, shell, seen):
+    seen("add", "crawl.seen", input=[A])
+    shell(code)
+    assert seen("check", "backup.seen", input=[A, B]).lines == [A]
+
+
+@example(("docs/growth.md", "seen merge"))
+def test_a_merge_gives_the_union(code, shell, seen, crawl):
+    seen("add", "--create", crawl, input=[A])
+    seen("add", "laptop.seen", input=[B])
+    shell(code)
+    assert seen("check", crawl, input=[A, B, C]).lines == [A, B]
+
+
+@example(("docs/input.md", "seen dedup"))
+def test_a_column_is_the_key(code, shell):
+    shell.write("export.csv", "name,info_hash", f"one,{A}", f"again,{A}")
+    shell.write("heard.txt", f"{A} peer:1", f"{B} peer:2", f"{B} peer:3")
+    assert shell(code).lines == [f"{B} peer:2"]
+    assert shell.read("new-rows.csv") == ["name,info_hash", f"one,{A}"]
+
+
+JAVA_STEPS = ("OLD=", 'sniffer | seen dedup "$OLD"', "seen create")
+RUN_HERE.extend(("docs/migration.md", opening) for opening in JAVA_STEPS)
+
+
+def test_leaving_the_java_filter_fetches_nothing_twice(fleet, tmp_path, seen):
+    shell = Shell(tmp_path, fleet.server(password="password"))
+    shell.server.call("SETBIT", "redis:bloom:filter", 0, 1)
+    shell.write("heard.txt", A, B, A)
+    shell.write("later.txt", B, C, D, C)
+    code = "".join(pages.block("docs/migration.md", opening) for opening in JAVA_STEPS)
+    # A thousandth of the page's capacity, which would take gigabytes.
+    assert "error rate" in shell(code.replace("--capacity 1G", "--capacity 1M")).out
+    assert shell.read("fetched.txt") == [A, B, C, D]
+    new = shell.server.url("crawl", auth=":password")
+    assert seen("check", new, input=[A, B, C, D]).lines == [C, D]
+
+
+@example(("docs/migration.md", "seen add"))
+def test_a_redis_hash_is_imported(code, shell, seen):
+    shell.server.call("HSET", "fetched", A, 1, B.upper(), 1)
+    shell(code)
+    assert seen("check", "crawl.seen", input=[A, B, C]).lines == [A, B]
+
+
+@example(("docs/operations.md", "maxmemory-policy"))
+def test_doctor_is_content_with_the_advised_settings(code, fleet, seen):
+    address = fleet.server(*code.splitlines()).url()
+    seen("create", address)
+    findings = json.loads(seen("doctor", "--json", address).out)["findings"]
+    severities = {each["topic"]: each["severity"] for each in findings}
+    assert (severities["eviction"], severities["persistence"]) == ("fine", "fine")
+
+
+RUN_HERE.append(("docs/paths.md", "+seen."))
+
+
+@example(("docs/paths.md", "loadmodule"))
+def test_the_module_loads_and_its_rules_allow_it(code, fleet, seen):
+    server = fleet.server(code.replace("/path/to", str(BUILD)))
+    server.call("ACL", "SETUSER", *MINIMAL_USER.split()[1:])
+    address = server.url(query="path=module", auth="crawler:pw")
+    seen("create", address, status=4)
+    server.call("ACL", "SETUSER", "crawler", *pages.block("docs/paths.md", "+seen.").split())
+    assert seen("dedup", "--create", address, input=[A, A]).lines == [A]
+    assert seen("check", address, input=[A, B]).lines == [A]
+    stats = server.info("commandstats")
+    assert stats["cmdstat_seen.add"]["calls"] and stats["cmdstat_seen.check"]["calls"]
+
+
+@example(("docs/serve.md", "seen serve"))
+def test_serve_shares_its_filters_with_the_command(code, shell):
+    background, rest = code.split("&", 1)
+    _, *commands = rest.splitlines()
+    server = start(shell.argv(background), cwd=shell.folder)
+    read_until(server.stderr, f"{HOST}:{shell.serve_port}")
+    for line in commands:
+        assert shell(line).out.split() == line.split("#")[1].split()
+
+
+@pytest.mark.parametrize("page", sorted(set(pages.PAGES) - {TIMED_PAGE}))
+def test_every_example_is_accounted_for(page):
+    known = [pages.block(*place) for place in (*RUN_HERE, *ELSEWHERE, *NOT_RUN) if place[0] == page]
+    assert sorted(pages.blocks(page)) == sorted(known)
+
+
+def test_what_covers_the_other_examples_exists():
+    assert [file for file in ELSEWHERE.values() if not (ROOT / file).exists()] == []
+
+
+@pytest.mark.parametrize("page", pages.PAGES)
+def test_every_relative_link_resolves(page):
+    for link in pages.links(page):
+        if "://" not in link:
+            path, _, anchor = link.partition("#")
+            target = (ROOT / page).parent / path if path else ROOT / page
+            assert target.exists(), link
+            assert not anchor or anchor in pages.anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    assert {page for page in pages.PAGES if page.startswith("docs/")} <= set(
+        pages.links("README.md"))
+
+
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-[a-zA-Z0])(?![\w-])", text))
+
+
+# The options of cmake, cpack, pkg-config, mysql, redis-cli, sh and ulimit that the pages show.
+FOREIGN_OPTIONS = set("""-S -B --build --install --prefix --cflags --libs --batch --raw --quick
+                         --skip-column-names -e -p -c -n""".split())
+
+
+def test_the_help_and_the_manual_have_the_same_commands_and_options(seen):
+    table = re.search(r"(?s)Commands:(.*?)\n\n", seen("--help").out)[1]
+    commands = re.findall(r"(?m)^  (\w+) ", table)
+    reference = pages.read("docs/command.md")
+    assert set(re.findall(r"(?m)^\| `(\w+)", reference.split("| Exit status")[0])) == set(commands)
+    offered = set()
+    for command in commands:
+        rows = re.findall(r"(?m)^  (?:-\w,|   ) --[\w-]+", seen(command, "--help").out)
+        options = options_in("\n".join(rows))
+        page = reference + pages.read("docs/serve.md") * (command == "serve")
+        assert options - options_in(page) == set(), command
+        offered |= options
+    for page in set(pages.PAGES) - {TIMED_PAGE}:
+        assert options_in(pages.read(page)) - FOREIGN_OPTIONS - offered == set(), page
