@@ -1,9 +1,9 @@
 """Shared servers with the module."""
 import pytest
 
-pytest.register_assert_rewrite("ways")
+pytest.register_assert_rewrite("paths")
 
-from ways import LOAD, LOAD_VERBATIM, forget_calls  # noqa: E402
+from paths import LOAD, LOAD_VERBATIM, forget_calls  # noqa: E402
 
 
 @pytest.fixture(scope="session")

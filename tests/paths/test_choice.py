@@ -8,8 +8,8 @@ from support.command import info
 from support.library import (NEW, OLD, UNKNOWN, Handle, Status, assert_works,
                              fails, items)
 from support.process import wait_until
-from ways import (LOAD, MODULE, PATHS, calls, fast_paths, forget_calls,
-                  major_version, module_command, temporary_keys)
+from paths import (LOAD, MODULE, PATHS, calls, fast_paths, forget_calls,
+                   major_version, module_command, temporary_keys)
 
 LARGE = items(5000, "large")
 _prefixes = itertools.count()

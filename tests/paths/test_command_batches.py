@@ -6,7 +6,7 @@ import pytest
 from support.command import EXACT, finish, peak_memory, send
 from support.library import OLD, Handle, items
 from support.process import as_bytes, wait_until
-from ways import fast_paths, forget_calls
+from paths import fast_paths, forget_calls
 
 MIB = 1 << 20
 

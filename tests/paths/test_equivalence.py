@@ -7,7 +7,7 @@ import pytest
 
 from support import keys
 from support.library import NEW, OLD, Handle, having, items
-from ways import COUNT, PATHS, fast_paths, forget_calls
+from paths import COUNT, PATHS, fast_paths, forget_calls
 
 MAGIC = b"SEENBITS"
 

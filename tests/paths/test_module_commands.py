@@ -6,7 +6,7 @@ import redis
 
 from support import keys
 from support.library import Handle
-from ways import COUNT, MODULE, module_command
+from paths import COUNT, MODULE, module_command
 
 COMMANDS = ("SEEN.ADD", "SEEN.CHECK")
 MOST_HASHES = 4096

@@ -5,7 +5,7 @@ from support import keys
 from support.library import (NEW, OLD, UNKNOWN, Handle, Status, assert_loud,
                              having, items)
 from support.process import wait_until
-from ways import fast_paths, temporary_keys
+from paths import fast_paths, temporary_keys
 
 BATCH = items(400)
 LAST_COMMAND = {"bulk": "EXEC", "module": "SEEN.ADD"}

@@ -6,7 +6,7 @@ import pytest
 from support import keys
 from support.library import NEW, OLD, SHORT_MS, Handle, Status, fails, items
 from support.process import wait_until
-from ways import LOAD, LOAD_VERBATIM, PATHS, calls, fast_paths, values
+from paths import LOAD, LOAD_VERBATIM, PATHS, calls, fast_paths, values
 
 AOF = ("appendonly yes", "appendfsync no")
 BATCH = items(200)

@@ -1,6 +1,5 @@
-/* The bulk way: whole shards travel, and the kernel runs here. A write fetches the shard and ORs a
- * delta into it in one transaction, and replays the items on the fetched bytes to find the winners.
- */
+/* The bulk path: whole shards travel, and the kernel runs here. A write fetches the shard and ORs a
+ * delta into it in one transaction, and finds the winners by a replay on the fetched bytes. */
 #include "core/kernel.h"
 #include "store/redis/batch/sheet.h"
 
@@ -63,5 +62,6 @@ static void prepare_write(sn_task *task) {
     sn_shard_job_replicates(&task->shard, size);
 }
 
-const sn_way sn_bulk_way = {.look = {{encode_look, decode_look}, UINT32_MAX, prepare_look},
-                            .write = {{encode_write, decode_write}, UINT32_MAX, prepare_write}};
+const sn_path_ops sn_bulk_path = {
+    .look = {{encode_look, decode_look}, UINT32_MAX, prepare_look},
+    .write = {{encode_write, decode_write}, UINT32_MAX, prepare_write}};

@@ -1,12 +1,11 @@
-/* Which way a group takes. */
+/* Which path a group takes. */
 #include "store/redis/batch/sheet.h"
 #include "util/system.h"
 
-/* Bytes on the wire. The plain way also costs more server time for each than the bulk way does, so
- * when a whole shard is fewer bytes, it is less time too. */
+/* Bytes on the wire. The plain path also costs more server time for each than the bulk path does,
+ * so when a whole shard is fewer bytes, it is less time too. */
 enum {
     LOOK_FRAMING = 90,
-    BYTES_PER_BIT = 42,
     BULK_FRAMING = 600
 };
 
@@ -21,30 +20,30 @@ static bool bulk_is_cheaper(const sn_redis *redis, const sn_layer *layer, size_t
     uint64_t look = looked ? 0 : geometry->block_size + LOOK_FRAMING;
     uint64_t new_share = looked ? 256 : redis->new_share;
     /* About a quarter of a new item's bits are set already, over a filter's life. */
-    uint64_t set = write ? new_share * geometry->lanes * BYTES_PER_BIT * 3 / 4 / 256 : 0;
+    uint64_t set = write ? new_share * geometry->lanes * SN_BYTES_PER_BIT * 3 / 4 / 256 : 0;
     return count * (look + set) > sn_shard_size(geometry) * (write ? 2 : 1) + BULK_FRAMING;
 }
 
-const sn_way *sn_choose_way(sn_redis *redis, const sn_layer *layer, uint32_t shard, size_t count,
-                            bool write, bool looked) {
+const sn_path_ops *sn_choose_path(sn_redis *redis, const sn_layer *layer, uint32_t shard,
+                                  size_t count, bool write, bool looked) {
     sn_path path = redis->store.address->path;
     const sn_traits *traits = sn_traits_at(redis, sn_shard_slot(redis->id, layer, shard));
     if (path == SN_PATH_MODULE || (path == SN_PATH_AUTO && traits->module)) {
-        return &sn_module_way;
+        return &sn_module_path;
     }
     if (path == SN_PATH_PLAIN ||
         (path == SN_PATH_AUTO && !bulk_is_cheaper(redis, layer, count, write, looked))) {
-        return &sn_plain_way;
+        return &sn_plain_path;
     }
     sn_probe_load(redis);
     bool offered = !write || (traits->transactions && sn_steady_ms() >= traits->bulk_refused_until);
-    return offered && (path == SN_PATH_BULK || !traits->short_of_memory) ? &sn_bulk_way
-                                                                         : &sn_plain_way;
+    return offered && (path == SN_PATH_BULK || !traits->short_of_memory) ? &sn_bulk_path
+                                                                         : &sn_plain_path;
 }
 
-void sn_way_refused(sn_redis *redis, const sn_task *task) {
+void sn_path_refused(sn_redis *redis, const sn_task *task) {
     sn_traits *traits = sn_traits_at(redis, task->shard.job.slot);
-    if (task->group->way == &sn_module_way) {
+    if (task->group->path == &sn_module_path) {
         traits->module = false;
         traits->module_refused_until = sn_steady_ms() + REFUSAL_MS;
     } else if (task->shard.job.doubt) {

@@ -7,10 +7,10 @@ static seen_status plan_looks(sn_visitor *v, sn_sheet *sheet) {
     for (size_t g = 0; g < sheet->group_count; g++) {
         sn_group *group = &sheet->groups[g];
         if (!group->looked && group->count > 0 &&
-            !(to_write && sn_writes_blind(visit, sn_group_way(v, sheet, group, true)))) {
-            group->way = sn_group_way(v, sheet, group, false);
+            !(to_write && sn_writes_blind(visit, sn_group_path(v, sheet, group, true)))) {
+            group->path = sn_group_path(v, sheet, group, false);
             group->looked = true;
-            SN_TRY(sn_add_tasks(v, sheet, group, &group->way->look));
+            SN_TRY(sn_add_tasks(v, sheet, group, &group->path->look));
         }
     }
     return SEEN_OK;

@@ -1,4 +1,4 @@
-/* The module's way: hashes go to the server, where the kernel runs. */
+/* The module path: hashes go to the server, where the kernel runs. */
 #include "core/module_wire.h"
 #include "store/redis/batch/sheet.h"
 
@@ -38,7 +38,7 @@ static void encode_write(sn_job *job, sn_writer *writer) {
 
 static seen_status decode(sn_job *job, const sn_reply *reply) {
     sn_task *task = (sn_task *)job;
-    /* The module is gone or forbidden, or the shard is lost. The plain way will tell which. */
+    /* The module is gone or forbidden, or the shard is lost. The plain path will tell which. */
     job->refused = reply->type == SN_ERROR;
     if (job->refused) {
         return SEEN_OK;
@@ -80,5 +80,6 @@ static void prepare_write(sn_task *task) {
                             task->count * (task->shard.layer->geometry.block_size + 80));
 }
 
-const sn_way sn_module_way = {.look = {{encode_look, decode}, SN_WIRE_MAX_HASHES, prepare_look},
-                              .write = {{encode_write, decode}, SN_WIRE_MAX_HASHES, prepare_write}};
+const sn_path_ops sn_module_path = {
+    .look = {{encode_look, decode}, SN_WIRE_MAX_HASHES, prepare_look},
+    .write = {{encode_write, decode}, SN_WIRE_MAX_HASHES, prepare_write}};

@@ -1,4 +1,4 @@
-/* The plain way: GETRANGE each block, then BITFIELD the missing bits. The old bits that BITFIELD
+/* The plain path: GETRANGE each block, then BITFIELD the missing bits. The old bits that BITFIELD
  * returns name the winner: whoever sets an item's last clear bit. */
 #include "core/kernel.h"
 #include "store/redis/batch/sheet.h"
@@ -99,12 +99,12 @@ static seen_status decode_write(sn_job *job, const sn_reply *reply) {
 }
 
 static void prepare_write(sn_task *task) {
-    task->shard.job.weight = task->count * task->shard.layer->geometry.lanes * 42;
+    task->shard.job.weight = task->count * task->shard.layer->geometry.lanes * SN_BYTES_PER_BIT;
     sn_shard_job_replicates(&task->shard, task->shard.job.weight);
     /* Nearly all of them win, so counting them here saves a round trip. */
     task->charged = task->group->reserved ? 0 : task->count;
 }
 
 /* The server regrows a BITFIELD's list for each field, so long ones cost more an item. */
-const sn_way sn_plain_way = {.look = {{encode_look, decode_look}, 256, prepare_look},
-                             .write = {{encode_write, decode_write}, 16, prepare_write}};
+const sn_path_ops sn_plain_path = {.look = {{encode_look, decode_look}, 256, prepare_look},
+                                   .write = {{encode_write, decode_write}, 16, prepare_write}};

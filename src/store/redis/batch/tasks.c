@@ -55,7 +55,7 @@ seen_status sn_run_tasks(sn_visitor *v, seen_status (*run)(sn_client *, sn_jobs)
         const sn_task *task = &v->tasks[i];
         sn_shard_remove_stub(&task->shard);
         if (task->shard.job.refused) {
-            sn_way_refused(v->redis, task);
+            sn_path_refused(v->redis, task);
             task->group->refused = true;
         } else if (task->shard.job.done) {
             task->group->counted = true;
@@ -67,16 +67,16 @@ seen_status sn_run_tasks(sn_visitor *v, seen_status (*run)(sn_client *, sn_jobs)
     return status == SEEN_OK && checking ? sn_root_check_finish(v->redis, &check, &marks) : status;
 }
 
-const sn_way *sn_group_way(const sn_visitor *v, const sn_sheet *sheet, const sn_group *group,
-                           bool write) {
-    return group->refused ? &sn_plain_way
-                          : sn_choose_way(v->redis, sheet->layer, group->shard, group->count, write,
-                                          group->looked);
+const sn_path_ops *sn_group_path(const sn_visitor *v, const sn_sheet *sheet, const sn_group *group,
+                                 bool write) {
+    return group->refused ? &sn_plain_path
+                          : sn_choose_path(v->redis, sheet->layer, group->shard, group->count,
+                                           write, group->looked);
 }
 
-bool sn_writes_blind(const sn_visit *visit, const sn_way *way) {
-    if (way == &sn_module_way) {
+bool sn_writes_blind(const sn_visit *visit, const sn_path_ops *path) {
+    if (path == &sn_module_path) {
         return visit->layer_count == 1 || visit->count > SN_FEW;
     }
-    return way == &sn_bulk_way && !visit->bounded;
+    return path == &sn_bulk_path && !visit->bounded;
 }

@@ -34,10 +34,10 @@ seen_status sn_add_tasks(sn_visitor *v, sn_sheet *sheet, sn_group *group, const 
 /* Runs the tasks, and notes in their groups what the shards' headers said. */
 seen_status sn_run_tasks(sn_visitor *v, seen_status (*run)(sn_client *, sn_jobs));
 
-const sn_way *sn_group_way(const sn_visitor *v, const sn_sheet *sheet, const sn_group *group,
-                           bool write);
+const sn_path_ops *sn_group_path(const sn_visitor *v, const sn_sheet *sheet, const sn_group *group,
+                                 bool write);
 /* Whether a write needs no look first. The module minds the quota and the seal by itself. */
-bool sn_writes_blind(const sn_visit *visit, const sn_way *way);
+bool sn_writes_blind(const sn_visit *visit, const sn_path_ops *path);
 
 /* ---- look.c and write.c ---- */
 

@@ -39,7 +39,7 @@ static seen_status reserve(sn_visitor *v, sn_sheet *sheet) {
     v->task_count = 0;
     for (size_t g = 0; g < sheet->group_count; g++) {
         sn_group *group = &sheet->groups[g];
-        if (group->count == 0 || group->way == &sn_module_way || group->reserved) {
+        if (group->count == 0 || group->path == &sn_module_path || group->reserved) {
             continue;
         }
         uint64_t room = quota - sn_min(quota, group->stored);
@@ -85,7 +85,7 @@ static void compact(const sn_visitor *v, sn_sheet *sheet, sn_group *group) {
             sheet->hashes[kept] = sheet->hashes[i];
             sheet->origins[kept] = sheet->origins[i];
             sheet->absent[kept] = 1;
-            sheet->lanes[kept++] = group->looked && group->way == &sn_plain_way
+            sheet->lanes[kept++] = group->looked && group->path == &sn_plain_path
                                        ? sheet->lanes[i]
                                        : sn_all_lanes(sheet->layer);
         }
@@ -128,9 +128,9 @@ static seen_status write_once(sn_visitor *v, sn_sheet *sheet, bool *again) {
             compact(v, sheet, group);
         }
         group->count = group->sealed ? 0 : group->count;
-        group->way = sn_group_way(v, sheet, group, true);
+        group->path = sn_group_path(v, sheet, group, true);
         /* What the server offers may have changed since the looks were planned. */
-        if (group->count > 0 && !group->looked && !sn_writes_blind(v->visit, group->way)) {
+        if (group->count > 0 && !group->looked && !sn_writes_blind(v->visit, group->path)) {
             group->refused = *again = true;
         }
     }
@@ -142,7 +142,7 @@ static seen_status write_once(sn_visitor *v, sn_sheet *sheet, bool *again) {
     }
     v->task_count = 0;
     for (size_t g = 0; g < sheet->group_count; g++) {
-        SN_TRY(sn_add_tasks(v, sheet, &sheet->groups[g], &sheet->groups[g].way->write));
+        SN_TRY(sn_add_tasks(v, sheet, &sheet->groups[g], &sheet->groups[g].path->write));
     }
     seen_status status = sn_run_tasks(v, sn_client_run);
     for (size_t t = 0; t < v->task_count; t++) {
@@ -150,7 +150,7 @@ static seen_status write_once(sn_visitor *v, sn_sheet *sheet, bool *again) {
     }
     for (size_t g = 0; g < sheet->group_count; g++) {
         sn_group *group = &sheet->groups[g];
-        if (group->refused && group->way != &sn_plain_way) {
+        if (group->refused && group->path != &sn_plain_path) {
             group->looked = false;
             compact(v, sheet, group);
             *again = true;
