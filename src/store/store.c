@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 #include "util/error.h"
 
@@ -54,9 +53,8 @@ void sn_report(const sn_reporter *reporter, seen_severity severity, const char *
     char message[SN_MESSAGE_SIZE] = "";
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
+    sn_format_message(message, format, arguments);
     va_end(arguments);
-    sn_make_printable(message);
     if (reporter->report != NULL) {
         reporter->report(reporter->context, severity, topic, message);
     }

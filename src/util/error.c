@@ -1,7 +1,6 @@
 #include "util/error.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -11,7 +10,7 @@ const char *seen_last_error(void) {
     return last_message;
 }
 
-void sn_make_printable(char *message) {
+static void make_printable(char *message) {
     for (unsigned char *c = (unsigned char *)message; *c != '\0'; c++) {
         if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f) { /* a C1 control, in UTF-8 */
             c[0] = c[1] = '?';
@@ -21,13 +20,17 @@ void sn_make_printable(char *message) {
     }
 }
 
+void sn_format_message(char message[SN_MESSAGE_SIZE], const char *format, va_list arguments) {
+    (void)vsnprintf(message, SN_MESSAGE_SIZE, format, arguments);
+    make_printable(message);
+}
+
 void sn_set_message(const char *format, ...) {
     char message[SN_MESSAGE_SIZE] = "";
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
+    sn_format_message(message, format, arguments);
     va_end(arguments);
-    sn_make_printable(message);
     memcpy(last_message, message, sizeof message);
 }
 

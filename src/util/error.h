@@ -2,14 +2,17 @@
 #ifndef SEEN_UTIL_ERROR_H
 #define SEEN_UTIL_ERROR_H
 
+#include <stdarg.h>
+
 #include "seen.h"
 
 enum {
     SN_MESSAGE_SIZE = 512
 };
 
-/* Replaces control characters with '?'. */
-void sn_make_printable(char *message);
+/* Formats, and replaces control characters with '?'. */
+void sn_format_message(char message[SN_MESSAGE_SIZE], const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
 
 /* The arguments may include seen_last_error(). */
 void sn_set_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
