@@ -1,5 +1,4 @@
 /* What a filter holds, and what one would cost. */
-#include <math.h>
 #include <stdlib.h>
 
 #include "core/bytes.h"

@@ -1,5 +1,4 @@
 /* The small keys: the root, the marks and each layer's record. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "store/redis/redis.h"
@@ -27,14 +26,14 @@ static seen_status decode_read(sn_job *job, const sn_reply *reply) {
     return SEEN_OK;
 }
 
-sn_job *sn_record_job(sn_record *record) {
+static sn_job *read_job(sn_record *record) {
     static const sn_job_ops operations = {encode_read, decode_read};
     record->job = (sn_job){.ops = &operations, .slot = record->key.slot};
     return &record->job;
 }
 
 seen_status sn_record_read(sn_redis *redis, sn_record *record) {
-    sn_job *job = sn_record_job(record);
+    sn_job *job = read_job(record);
     return sn_client_run(redis->client, (sn_jobs){job, job});
 }
 
@@ -66,8 +65,8 @@ seen_status sn_key_delete(sn_redis *redis, const sn_key *key) {
 void sn_root_check_start(sn_redis *redis, sn_root_check *check, sn_jobs *jobs) {
     sn_root_key(redis, redis->binding, &check->root.key);
     sn_marks_key(redis, redis->id, &check->marks.key);
-    sn_jobs_push(jobs, sn_record_job(&check->marks));
-    sn_jobs_push(jobs, sn_record_job(&check->root));
+    sn_jobs_push(jobs, read_job(&check->marks));
+    sn_jobs_push(jobs, read_job(&check->root));
 }
 
 static seen_status metadata_lost(const sn_redis *redis, const sn_key *key) {
@@ -146,7 +145,7 @@ seen_status sn_redis_read_layers_of(sn_redis *redis, uint64_t id, uint64_t first
     sn_jobs jobs = {0};
     for (size_t i = 0; i < count; i++) {
         sn_layer_key(redis, id, first + i, &records[i].key);
-        sn_jobs_push(&jobs, sn_record_job(&records[i]));
+        sn_jobs_push(&jobs, read_job(&records[i]));
     }
     seen_status status = sn_client_run(redis->client, jobs);
     for (size_t i = 0; i < count && status == SEEN_OK; i++) {

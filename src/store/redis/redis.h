@@ -97,7 +97,6 @@ typedef struct sn_record {
 } sn_record;
 
 /* The key is set by the caller. */
-sn_job *sn_record_job(sn_record *record);
 seen_status sn_record_read(sn_redis *redis, sn_record *record);
 seen_status sn_record_write(sn_redis *redis, const sn_key *key, const uint8_t *bytes, size_t size,
                             bool replace);
@@ -156,8 +155,6 @@ void sn_shard_job_replicates(sn_shard_job *job, size_t bytes);
 seen_status sn_shard_lost(const sn_shard_job *job, const char *problem);
 /* NULL, or what a stamp says is wrong. */
 const char *sn_stamp_problem(const sn_shard_job *job, uint64_t stamp);
-/* Fails unless `stamp` is this shard's, and notes the seal. */
-seen_status sn_shard_take_stamp(sn_shard_job *job, uint64_t stamp);
 /* As sn_reply_expect, but a key of another type is a lost shard. */
 seen_status sn_shard_expect(const sn_shard_job *job, const sn_reply *reply, sn_reply_type type);
 /* The reply to a GET: the shard's blocks. */

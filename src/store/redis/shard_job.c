@@ -1,7 +1,6 @@
 /* The commands and checks that all jobs on a shard share. Any write makes a missing key anew, full
  * of zeros, and a read of one gives zeros. So each job reads the stamp with its write, or after its
  * reads, and trusts nothing that came with a wrong one. */
-#include <stdlib.h>
 
 #include "store/redis/redis.h"
 
@@ -37,7 +36,8 @@ const char *sn_stamp_problem(const sn_shard_job *job, uint64_t stamp) {
     return sn_stamp_matches(stamp, 0) ? "is missing" : "was replaced";
 }
 
-seen_status sn_shard_take_stamp(sn_shard_job *job, uint64_t stamp) {
+/* Fails unless `stamp` is this shard's, and notes the seal. */
+static seen_status take_stamp(sn_shard_job *job, uint64_t stamp) {
     const char *problem = sn_stamp_problem(job, stamp);
     job->stub = job->job.durable && sn_stamp_matches(stamp, 0);
     job->sealed = sn_stamp_sealed(stamp);
@@ -59,7 +59,7 @@ seen_status sn_shard_expect(const sn_shard_job *job, const sn_reply *reply, sn_r
 /* `fields` start at the stamp. */
 static seen_status take_fields(sn_shard_job *job, const char *fields, size_t size) {
     const uint8_t *bytes = (const uint8_t *)fields;
-    SN_TRY(sn_shard_take_stamp(job, size >= 16 ? sn_get(bytes, 8) : 0));
+    SN_TRY(take_stamp(job, size >= 16 ? sn_get(bytes, 8) : 0));
     job->count = size >= 16 ? sn_get(bytes + SN_COUNT_AT - SN_STAMP_AT, 8) : 0;
     return SEEN_OK;
 }
@@ -107,7 +107,7 @@ seen_status sn_shard_take_counted(sn_shard_job *job, const sn_reply *reply, size
     SN_TRY(sn_shard_expect(job, reply, SN_ARRAY));
     SN_TRY(sn_reply_expect_integers(reply, 2 + more));
     job->count = (uint64_t)reply[2].integer;
-    return sn_shard_take_stamp(job, (uint64_t)reply[1].integer);
+    return take_stamp(job, (uint64_t)reply[1].integer);
 }
 
 static void delta_key(const sn_shard_job *job, sn_key *key) {
