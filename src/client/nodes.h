@@ -54,8 +54,7 @@ seen_status sn_topology_update(sn_client *client, uint64_t deadline);
 /* Reads a MOVED or ASK that came from `origin`. */
 seen_status sn_topology_redirect(sn_client *client, const sn_endpoint *origin,
                                  const sn_reply *error, uint16_t *node);
-/* How long one server may take to connect, so that a silent one leaves time to find its successor.
- */
+/* How long one server may take to connect: a silent one must leave time to find the next. */
 uint64_t sn_connect_deadline(const sn_client *client, uint64_t deadline);
 
 #endif

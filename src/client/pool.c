@@ -96,8 +96,7 @@ static bool same_endpoint(const sn_endpoint *a, const sn_endpoint *b) {
     return a->port == b->port && strcmp(a->host, b->host) == 0;
 }
 
-/* Over months, servers come and go; once the table is full, a new one takes a former one's place.
- */
+/* Servers come and go, so once the table is full, a new one takes a former one's place. */
 static seen_status vacant_node(sn_client *client, size_t *node) {
     if (client->node_count < SN_MAX_NODES) {
         sn_node *nodes = realloc(client->nodes, (client->node_count + 1) * sizeof *nodes);

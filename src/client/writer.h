@@ -7,8 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Zeroed, it is empty. After an allocation fails it drops all that is written, and stays `failed`.
- */
+/* Zeroed, it is empty. After a failed allocation it drops all writes, and stays `failed`. */
 typedef struct sn_writer {
     char *bytes;
     size_t size;

@@ -43,8 +43,7 @@ struct seen_filter {
 
 /* ---- options.c ---- */
 
-/* Copies the caller's struct, whatever its version, checks it and fills in the handle's defaults.
- */
+/* Copies the caller's struct, of any version, checks it and fills in the handle's defaults. */
 seen_status sn_read_options(const seen_options *given, seen_options *options);
 /* The root that these options create, but for its id. */
 seen_status sn_root_from_options(const seen_options *options, sn_root *root);

@@ -62,8 +62,7 @@ static seen_status weigh_union(sn_transfer *t, const sn_layer *from, const sn_la
     *gained = after == source_bits ? from_count - sn_min(from_count, to_count)
                                    : sn_min(from_count, (uint64_t)(gain + 0.5));
     t->held += to_count;
-    /* A growing layer's count passes its quota when workers race, or one dies with room reserved.
-     */
+    /* A growing layer's count passes its quota if workers race, or die with room reserved. */
     bool only_copied = t->from->root.grows && after == source_bits;
     uint64_t room = sn_shard_quota(to) - sn_min(sn_shard_quota(to), to_count);
     t->gained += only_copied ? sn_min(*gained, room) : *gained;

@@ -1,3 +1,4 @@
+/* Packs the items of a batch that need another request, and puts their answers back. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -62,8 +62,7 @@ typedef struct sn_store sn_store;
 typedef struct sn_store_ops {
     void (*close)(sn_store *store);
 
-    /* Finds the filter and binds the store to it. SEEN_ERR_NOT_FOUND if there is no trace of one.
-     */
+    /* Finds the filter and binds the store to it. SEEN_ERR_NOT_FOUND if there is no trace. */
     seen_status (*open)(sn_store *store, sn_root *root);
     /* Stores a root with no layers and binds to it, or fails with SEEN_ERR_EXISTS. A `staged`
      * filter is not at the address until it is published. */

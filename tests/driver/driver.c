@@ -248,8 +248,8 @@ static seen_status serve(char *line) {
 }
 
 int main(void) {
-    /* A file size limit then acts as a full disk. SIGPIPE stays fatal: the library must avoid it.
-     */
+    /* A file size limit then acts as a full disk.
+     * SIGPIPE stays fatal: the library must avoid it. */
     (void)signal(SIGXFSZ, SIG_IGN);
     char *line = NULL;
     size_t room = 0;

@@ -1,8 +1,7 @@
 /* Leases in Redis: a key for each, which holds its owner and expires with it.
  *
  * SET NX takes one. Changing one must not touch a lease that has passed to another, which with no
- * scripts needs WATCH and MULTI; so that a batch can be one transaction, all share the root's slot.
- */
+ * scripts needs WATCH and MULTI; all share the root's slot, so a batch is one transaction. */
 #include <stdlib.h>
 
 #include "store/redis/redis.h"

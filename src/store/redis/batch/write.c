@@ -1,8 +1,8 @@
 /* The rest of an add: room in each shard, the writes, and the counts. */
 #include "store/redis/batch/visitor.h"
 
-/* A write this small against a shard's room need not reserve: so many can race before it overfills.
- */
+/* A write of this small a share of a shard's room need not reserve: it takes that many racing
+ * writes to overfill it. */
 enum {
     RACERS = 64
 };
