@@ -12,12 +12,12 @@ def programs(folder):
 
 
 @pytest.mark.parametrize("program", programs("unit"))
-def test_unit(program, tmp_path):
+def test_the_unit_program_passes(program, tmp_path):
     run([program], cwd=tmp_path)
 
 
 @pytest.mark.parametrize("store", ["memory", "file", "redis", "cluster"])
 @pytest.mark.parametrize("program", programs("library"))
-def test_library(program, address, tmp_path):
+def test_the_library_program_passes(program, address, tmp_path):
     """The program makes and drops its filters at `address`."""
     run([program, address], cwd=tmp_path)

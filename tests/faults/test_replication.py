@@ -58,7 +58,7 @@ def test_a_repeat_of_an_unreplicated_add_is_not_acknowledged(pair):
     assert not {NEW, OLD} & set(caught.value.answers)
 
 
-def test_fewer_replicas_than_asked_for(pair):
+def test_an_add_fails_with_fewer_replicas_than_asked_for(pair):
     with fails(Status.UNAVAILABLE, naming="replica"):
         Handle().open(pair[0].url(), wait_replicas=2,
                       timeout_ms=SHORT_MS).add(BATCH)

@@ -47,7 +47,7 @@ def refused(servers):
     return {entry[b"object"].decode() for entry in entries}
 
 
-def test_the_minimal_user_on_one_server(fleet, seen):
+def test_the_minimal_user_suffices_on_one_server(fleet, seen):
     server = fleet.server(MINIMAL_USER)
     fleet.replica(server)
     assert_whole_life(server.url(auth=LOGIN), [server], wait_replicas=1)
@@ -55,7 +55,7 @@ def test_the_minimal_user_on_one_server(fleet, seen):
     assert refused([server]) == {"info"}
 
 
-def test_the_minimal_user_on_a_cluster(fleet, seen):
+def test_the_minimal_user_suffices_on_a_cluster(fleet, seen):
     cluster = fleet.cluster(MINIMAL_USER)
     assert_whole_life(cluster.url(auth=LOGIN), cluster.nodes)
     assert_leases_and_windows(seen, lambda name: cluster.url(name, auth=LOGIN))
@@ -73,12 +73,12 @@ def test_a_user_who_may_not_ask_for_the_slots_or_the_time(fleet, seen):
     assert_leases_and_windows(seen, lambda name: cluster.url(name, auth=LOGIN))
 
 
-def test_the_minimal_user_under_sentinel(fleet):
+def test_the_minimal_user_suffices_under_sentinel(fleet):
     group = fleet.sentinel(MINIMAL_USER)
     assert_whole_life(group.url(auth=LOGIN), group.masters())
 
 
-def test_a_server_without_config_scripts_or_modules(fleet):
+def test_no_config_script_or_module_command_is_needed(fleet):
     server = fleet.server(*(f'rename-command {command} ""' for command in (
         "CONFIG", "EVAL", "EVALSHA", "SCRIPT", "MODULE", "CLUSTER")))
     assert_whole_life(server.url(), [server])
@@ -99,7 +99,7 @@ def twemproxy(fleet):
     return fleet.nutcracker(*backends), backends
 
 
-def test_through_twemproxy(twemproxy):
+def test_a_filter_works_through_twemproxy(twemproxy):
     front, backends = twemproxy
     assert_whole_life(front.url(query="proxy=yes"), backends)
 

@@ -32,7 +32,7 @@ def assert_recovered(worker):
     assert worker.add(KNOWN + FRESH) == OLD * 100 + NEW * 100
 
 
-def test_a_frozen_server(worker, own):
+def test_a_frozen_server_is_unavailable_until_it_thaws(worker, own):
     own.freeze()
     assert_refused(worker, Status.UNAVAILABLE, naming=own.endpoint)
     own.thaw()
@@ -67,7 +67,7 @@ def test_loading_is_waited_out_within_the_deadline(worker, own):
     assert_recovered(patient)
 
 
-def test_out_of_memory(worker, own):
+def test_a_server_out_of_memory_refuses_adds_but_checks(worker, own):
     own.call("CONFIG", "SET", "maxmemory", 1)
     assert_refused(worker, Status.FULL, naming="memory")
     assert worker.check(KNOWN + FRESH) == OLD * 100 + NEW * 100
@@ -75,14 +75,14 @@ def test_out_of_memory(worker, own):
     assert_recovered(worker)
 
 
-def test_a_master_turned_replica(worker, own):
+def test_a_master_turned_replica_is_unavailable(worker, own):
     own.call("REPLICAOF", HOST, free_port())
     assert_refused(worker, Status.UNAVAILABLE, naming="READONLY|replica")
     own.call("REPLICAOF", "NO", "ONE")
     assert_recovered(worker)
 
 
-def test_too_few_replicas_to_write(worker, own):
+def test_a_master_short_of_replicas_is_unavailable(worker, own):
     own.call("CONFIG", "SET", "min-replicas-to-write", 1)
     assert_refused(worker, Status.UNAVAILABLE, naming="replicas")
     own.call("CONFIG", "SET", "min-replicas-to-write", 0)

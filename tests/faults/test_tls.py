@@ -12,7 +12,7 @@ def secure(shared_fleet, certificates):
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
-def test_a_custom_authority(secure, certificates, name, host):
+def test_a_custom_authority_is_trusted(secure, certificates, name, host):
     assert_works(Handle().create(make_url(
         "rediss", f"{host}:{secure.port}", name, f"cacert={certificates.ca}")))
 
@@ -34,7 +34,7 @@ def test_a_certificate_for_another_name_is_refused(fleet, tmp_path):
     assert_works(Handle().create(server.url(query=f"{trust}&sni=other.test")))
 
 
-def test_a_client_certificate(fleet, certificates):
+def test_a_client_certificate_is_sent_when_given(fleet, certificates):
     server = fleet.server("tls-auth-clients yes", tls=certificates)
     trust = f"cacert={certificates.ca}"
     with fails(Status.DENIED, naming="certificate"):

@@ -19,7 +19,7 @@ def read_back(address, place, name):
     return lambda: reference.read_file(Path(address).read_bytes())
 
 
-def test_the_vectors_on_the_page():
+def test_the_vectors_on_the_page_are_right():
     page = (ROOT / "docs" / "format.md").read_text()
     rows = re.findall(r"^\| (.+) \| `(\w{32})` \| (\d+) \| (\d+) \| (.+) \|$",
                       page, re.MULTILINE)

@@ -36,7 +36,7 @@ def test_the_password_option_comes_before_the_environment(locked, name):
 @pytest.mark.parametrize("env", [
     {"SEEN_PASSWORD": PASSWORD, "REDISCLI_AUTH": "wrong"},
     {"REDISCLI_AUTH": PASSWORD}], ids=["own", "redis-cli"])
-def test_a_password_in_the_environment(locked, name, env):
+def test_a_password_is_read_from_the_environment(locked, name, env):
     assert_works(Handle(env=env).create(locked.url(name)))
 
 
@@ -68,7 +68,7 @@ def test_a_unix_socket_and_a_host_name_reach_one_filter(server, name):
     assert Handle().open(by_name).add(["a"]) == OLD
 
 
-def test_ipv6(fleet):
+def test_an_ipv6_address_works(fleet):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:

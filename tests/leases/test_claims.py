@@ -22,7 +22,7 @@ def wait_to_win(handle, item, not_before):
 
 
 @on_every_store
-def test_claim_release_and_confirm(address, place, name):
+def test_a_claim_excludes_others_until_a_release_or_an_add(address, place, name):
     mine, theirs = two(address)
     mine.add(["seen"])
     assert mine.claim(["seen", "a", "b", "c"]) == OLD + NEW * 3
@@ -94,7 +94,7 @@ def test_spellings_of_an_infohash_share_a_lease(address):
     assert mine.release(["no hash", "AB" * 20]) == INVALID + YOURS
 
 
-def test_bad_arguments():
+def test_a_duration_out_of_range_is_refused():
     handle = Handle().create(":memory:")
     for call, duration in ((handle.claim, 0), (handle.claim, 2 ** 63),
                            (handle.release, 2 ** 63)):

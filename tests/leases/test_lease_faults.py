@@ -77,7 +77,7 @@ def test_a_release_that_fails_half_way_says_what_it_did(handle, rival, proxy):
     assert rival.claim(batch) == NEW * 2 + BUSY * 2
 
 
-def test_leases_while_their_slot_moves(fleet):
+def test_leases_hold_while_their_slot_moves(fleet):
     cluster = fleet.cluster()
     mine, theirs = (Handle().create(cluster.url()) for _ in range(2))
     held, stages = items(6, "held"), []

@@ -108,7 +108,7 @@ static void finish_and_drop(seen_status status) {
     assert_int_equal(drop_filter(NULL), 0);
 }
 
-static void creating(void **state) {
+static void creation_survives_any_failed_allocation(void **state) {
     (void)state;
     size_t descriptors = count_descriptors();
     seen_close(create_filter(copy_address, 100, EXACT));
@@ -160,7 +160,7 @@ static seen_status inspect(void) {
     return status == SEEN_OK ? seen_doctor(filter, 1, NULL, NULL) : status;
 }
 
-static void using_items(void **state) {
+static void calls_on_items_survive_any_failed_allocation(void **state) {
     (void)state;
     seen_options options = growing();
     assert_ok(seen_open(test_address, &options, &filter));
@@ -203,7 +203,7 @@ static void put_back(seen_status status) {
     assert_ok(copy());
 }
 
-static void using_whole_filters(void **state) {
+static void calls_on_whole_filters_survive_any_failed_allocation(void **state) {
     (void)state;
     filter = create_filter(test_address, 1000, EXACT);
     other = create_filter(":memory:", 1000, EXACT);
@@ -224,7 +224,9 @@ int main(int argc, char **argv) {
     take_address(argc, argv);
     (void)snprintf(copy_address, sizeof copy_address, "%s%s", test_address,
                    address_is_shared() ? "-copy" : "");
-    const struct CMUnitTest tests[] = {filter_test(creating), filter_test(using_items),
-                                       filter_test(using_whole_filters)};
+    const struct CMUnitTest tests[] = {
+        filter_test(creation_survives_any_failed_allocation),
+        filter_test(calls_on_items_survive_any_failed_allocation),
+        filter_test(calls_on_whole_filters_survive_any_failed_allocation)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

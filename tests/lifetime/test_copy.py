@@ -140,7 +140,7 @@ def test_drop_clears_up_after_a_killed_copy(source, address, place, name):
     assert_no_trace(address, place, name)
 
 
-def test_overwriting(source, address, place, name, tmp_path):
+def test_only_a_finished_overwrite_replaces_a_filter(source, address, place, name, tmp_path):
     old = Handle().create(address)
     old.add(["old"])
     with fails(Status.EXISTS):

@@ -49,14 +49,14 @@ def test_no_capacity_means_growth(tmp_path):
 
 
 @on_every_store
-def test_repeats_in_a_batch_that_spans_steps(address):
+def test_repeats_are_old_in_a_batch_that_spans_steps(address):
     batch = [item for item in items(6000) for _ in range(2)]
     assert growing(address).add(batch + batch[:100]) == (
         (NEW + OLD) * 6000 + OLD * 100)
 
 
 @on_every_store
-def test_handles_that_have_not_heard_of_new_layers(address):
+def test_stale_handles_find_the_new_layers(address):
     ahead = growing(address)
     checker, adder, single = (Handle().open(address) for _ in range(3))
     batch = items(6000)

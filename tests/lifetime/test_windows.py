@@ -39,8 +39,8 @@ def server_ms(server):
     return seconds * 1000 + microseconds // 1000
 
 
-def test_a_real_two_second_window(fleet, server, cluster, module_server,
-                                  module_cluster, name, tmp_path):
+def test_a_window_passes_by_the_real_clock(
+        fleet, server, cluster, module_server, module_cluster, name, tmp_path):
     """All stores share one wait. Each answer is judged by when it was asked,
     so a busy machine cannot fail it."""
     places = server, cluster, module_server, module_cluster
@@ -84,7 +84,7 @@ def test_the_error_rate_holds_over_bursts(address):
     pytest.param([0.5, 0.5, 0, 0.5], 6, 100, id="half a window at a time"),
     pytest.param([1], 2, 33, id="a whole window at once"),
 ])
-def test_the_cost_of_uneven_traffic(shares, layers, bits):
+def test_uneven_traffic_takes_bounded_room(shares, layers, bits):
     capacity = 200_000
     handle = windowed(":memory:", capacity, error_rate=1e-4)
     for number, share in enumerate(shares):
@@ -109,7 +109,7 @@ def test_room_stays_bounded_over_many_windows(address, place, name):
 
 
 @on_every_store
-def test_long_idleness(address, place, name):
+def test_all_items_expire_over_long_idleness(address, place, name):
     handle = windowed(address).at(START)
     sleeper, reader = (Handle().open(address).at(START) for _ in range(2))
     for each in (handle, sleeper, reader):

@@ -68,7 +68,7 @@ def test_a_sealed_shard_takes_nothing(loaded, shard):
     assert loaded.call("GET", "s") == sealed
 
 
-def test_bad_arguments(loaded, shard):
+def test_malformed_requests_are_refused(loaded, shard):
     good = request(shard, [1])
     for arguments in ((), ("s",), ("s", good, "more")):
         assert_refused(loaded, "wrong number", *arguments)
@@ -93,7 +93,7 @@ def test_other_values_are_left_as_they_are(loaded, shard, command):
     assert loaded.call("OBJECT", "ENCODING", "s") == encoding
 
 
-def test_damaged_headers(loaded, shard):
+def test_a_damaged_header_is_no_shard(loaded, shard):
     patches = [(0, b"X"), (8, b"\2"), (9, b"\0"), (9, b"\x21"), (9, b"\xff"),
                (10, b"\0\0"), (10, b"\0\x60"), (10, b"\x80\0"),
                (12, bytes(4)), (12, b"\xff" * 4), (16, bytes(7))]
@@ -112,7 +112,7 @@ def test_an_add_is_a_change_to_those_who_watch(loaded, shard):
             watcher.ping().execute()
 
 
-def test_load_options(fleet):
+def test_the_module_loads_only_with_known_options(fleet):
     server = fleet.server(*module_command())
     for bad in ("verbatim", "replicate", "replicate other", "other plain",
                 "replicate plain more", "replicate verbatim\0"):

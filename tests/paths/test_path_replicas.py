@@ -62,7 +62,7 @@ def test_verbatim_replication_matches_with_the_module(fleet):
 
 
 @pytest.mark.parametrize("path", PATHS)
-def test_wait_replicas(fleet, path):
+def test_every_path_waits_for_replicas(fleet, path):
     master = fleet.server(LOAD)
     replica = fleet.replica(master)
     address = master.url(query=f"path={path}")

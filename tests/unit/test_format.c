@@ -26,7 +26,7 @@ static void assert_record(const uint8_t *bytes, const char *expected) {
     assert_int_equal(sn_get(bytes + 56, 8), sn_checksum(expected, 56));
 }
 
-static void test_root_layout(void **state) {
+static void a_root_is_laid_out_as_documented(void **state) {
     (void)state;
     uint8_t bytes[SN_ROOT_SIZE];
     sn_root decoded;
@@ -42,7 +42,7 @@ static void test_root_layout(void **state) {
                          "\0\0\0\0\x40\0\0\0");
 }
 
-static void test_layer_layout(void **state) {
+static void a_layer_is_laid_out_as_documented(void **state) {
     (void)state;
     uint8_t bytes[SN_LAYER_RECORD_SIZE];
     sn_layer decoded;
@@ -59,7 +59,7 @@ static void test_layer_layout(void **state) {
                          "\0\x80\x0a\2\0\0\0\0");
 }
 
-static void test_shard_header_layout(void **state) {
+static void a_shard_header_is_laid_out_as_documented(void **state) {
     (void)state;
     uint8_t expected[SN_HEADER_SIZE] = "SEENBITS\1\x0a\0\x80\0\0\x37\xff";
     sn_put(expected + 16, 7, sn_checksum("\1\2\3\4\5\6\7\10\0\0\0\0\0\0\0\7\0\0\0\3", 20) | 1);
@@ -77,7 +77,7 @@ static void test_shard_header_layout(void **state) {
     assert_false(sn_header_decode(bytes, size, &geometry));
 }
 
-static void test_stamp_names_one_shard_sealed_or_not(void **state) {
+static void stamp_names_one_shard_sealed_or_not(void **state) {
     (void)state;
     uint64_t stamp = sn_shard_stamp(1, 2, 3);
     assert_false(sn_stamp_sealed(stamp));
@@ -88,7 +88,7 @@ static void test_stamp_names_one_shard_sealed_or_not(void **state) {
     assert_false(sn_stamp_matches(sn_shard_stamp(1, 2, 0), stamp));
 }
 
-static void test_any_flipped_bit_is_noticed(void **state) {
+static void any_flipped_bit_is_noticed(void **state) {
     (void)state;
     for (size_t bit = 0; bit < 8 * SN_ROOT_SIZE; bit++) {
         uint8_t bytes[SN_ROOT_SIZE];
@@ -101,7 +101,7 @@ static void test_any_flipped_bit_is_noticed(void **state) {
     }
 }
 
-static void test_foreign_newer_and_truncated_roots_differ(void **state) {
+static void foreign_newer_and_truncated_roots_differ(void **state) {
     (void)state;
     uint8_t bytes[SN_ROOT_SIZE + 1] = {0};
     sn_root decoded;
@@ -115,7 +115,7 @@ static void test_foreign_newer_and_truncated_roots_differ(void **state) {
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_NEWER);
 }
 
-static void test_roots_out_of_range_are_damaged(void **state) {
+static void roots_out_of_range_are_damaged(void **state) {
     (void)state;
     sn_root bad[] = {root, root, root, root, root, root, root, root, root};
     bad[0].capacity = 0;
@@ -134,7 +134,7 @@ static void test_roots_out_of_range_are_damaged(void **state) {
     }
 }
 
-static void test_impossible_geometries_are_refused(void **state) {
+static void impossible_geometries_are_refused(void **state) {
     (void)state;
     static const sn_geometry bad[] = {{0, 1, 64, 1}, {SN_MAX_SHARDS + 1, 1, 64, 1},
                                       {1, 0, 64, 1}, {1, 65537, 64, 1},
@@ -164,7 +164,7 @@ static bool marks_decode(sn_marks marks) {
 }
 
 /* Each is made, sealed, retired, swept and leased. */
-static void test_marks_must_be_in_order(void **state) {
+static void marks_must_be_in_order(void **state) {
     (void)state;
     assert_true(marks_decode((sn_marks){{0, 0, 0, 0, 0}}));
     assert_true(marks_decode((sn_marks){{9, 8, 5, 4, 1}}));
@@ -179,15 +179,15 @@ static void test_marks_must_be_in_order(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_root_layout),
-        cmocka_unit_test(test_layer_layout),
-        cmocka_unit_test(test_shard_header_layout),
-        cmocka_unit_test(test_stamp_names_one_shard_sealed_or_not),
-        cmocka_unit_test(test_any_flipped_bit_is_noticed),
-        cmocka_unit_test(test_foreign_newer_and_truncated_roots_differ),
-        cmocka_unit_test(test_roots_out_of_range_are_damaged),
-        cmocka_unit_test(test_impossible_geometries_are_refused),
-        cmocka_unit_test(test_marks_must_be_in_order),
+        cmocka_unit_test(a_root_is_laid_out_as_documented),
+        cmocka_unit_test(a_layer_is_laid_out_as_documented),
+        cmocka_unit_test(a_shard_header_is_laid_out_as_documented),
+        cmocka_unit_test(stamp_names_one_shard_sealed_or_not),
+        cmocka_unit_test(any_flipped_bit_is_noticed),
+        cmocka_unit_test(foreign_newer_and_truncated_roots_differ),
+        cmocka_unit_test(roots_out_of_range_are_damaged),
+        cmocka_unit_test(impossible_geometries_are_refused),
+        cmocka_unit_test(marks_must_be_in_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

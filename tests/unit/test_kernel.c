@@ -23,7 +23,7 @@ static bool bit_at(const uint8_t *bytes, size_t bit) {
 }
 
 /* From docs/format.md. */
-static void test_published_vectors(void **state) {
+static void the_published_vectors_hold(void **state) {
     (void)state;
     static const sn_geometry geometry = {145, 14335, 128, 10};
     static const struct {
@@ -61,7 +61,7 @@ static void test_published_vectors(void **state) {
     }
 }
 
-static void test_lane_factors_are_as_derived(void **state) {
+static void lane_factors_are_as_derived(void **state) {
     (void)state;
     for (int row = 0; row < 2; row++) {
         for (int lane = 0; lane < SN_MAX_LANES; lane++) {
@@ -71,7 +71,7 @@ static void test_lane_factors_are_as_derived(void **state) {
     }
 }
 
-static void test_extreme_places_stay_inside(void **state) {
+static void extreme_places_stay_inside(void **state) {
     (void)state;
     sn_geometry largest = {SN_MAX_SHARDS, SN_MAX_SHARD / SN_MIN_BLOCK, SN_MIN_BLOCK, 1};
     sn_hash last = {UINT64_MAX, 0};
@@ -146,13 +146,13 @@ static void compare_every_shape(sn_kernel_fn *kernel) {
     }
 }
 
-static void test_portable_kernel_matches_the_reference(void **state) {
+static void portable_kernel_matches_the_reference(void **state) {
     (void)state;
     compare_every_shape(sn_kernel_portable);
 }
 
 /* AVX2, where the CPU has it. */
-static void test_fastest_kernel_matches_the_reference(void **state) {
+static void fastest_kernel_matches_the_reference(void **state) {
     (void)state;
 #if defined(__x86_64__)
     assert_int_equal(sn_kernel_avx2() != NULL, __builtin_cpu_supports("avx2") != 0);
@@ -162,11 +162,11 @@ static void test_fastest_kernel_matches_the_reference(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_published_vectors),
-        cmocka_unit_test(test_lane_factors_are_as_derived),
-        cmocka_unit_test(test_extreme_places_stay_inside),
-        cmocka_unit_test(test_portable_kernel_matches_the_reference),
-        cmocka_unit_test(test_fastest_kernel_matches_the_reference),
+        cmocka_unit_test(the_published_vectors_hold),
+        cmocka_unit_test(lane_factors_are_as_derived),
+        cmocka_unit_test(extreme_places_stay_inside),
+        cmocka_unit_test(portable_kernel_matches_the_reference),
+        cmocka_unit_test(fastest_kernel_matches_the_reference),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,7 +78,7 @@ static void feed_rest(void) {
     assert_sample(parser.replies, 0, 11);
 }
 
-static void test_any_split_gives_the_same_replies(void **state) {
+static void any_split_gives_the_same_replies(void **state) {
     (void)state;
     for (size_t first = 0; first < SAMPLE_SIZE; first++) {
         for (size_t second = first; second < SAMPLE_SIZE; second++) {
@@ -95,14 +95,14 @@ static void test_any_split_gives_the_same_replies(void **state) {
     feed_rest();
 }
 
-static void test_later_replies_are_left_untouched(void **state) {
+static void later_replies_are_left_untouched(void **state) {
     (void)state;
     assert_string_equal(parse("+one\r\n+two\r\n")->text, "one");
     assert_int_equal(parser.consumed, 6);
     assert_memory_equal(received + 6, "+two\r\n", 6);
 }
 
-static void test_a_copy_has_all_elements_and_outlives_the_buffer(void **state) {
+static void a_copy_has_all_elements_and_outlives_the_buffer(void **state) {
     (void)state;
     sn_parser_start(&parser, SAMPLE_REPLIES);
     feed_rest();
@@ -124,7 +124,7 @@ static void assert_malformed(const char *bytes, size_t size, size_t step) {
     }
 }
 
-static void test_malformed_replies_are_refused(void **state) {
+static void malformed_replies_are_refused(void **state) {
     (void)state;
     static const char *const cases[] = {
         // clang-format off
@@ -141,7 +141,7 @@ static void test_malformed_replies_are_refused(void **state) {
     }
 }
 
-static void test_endless_lines_and_numbers_are_refused(void **state) {
+static void endless_lines_and_numbers_are_refused(void **state) {
     (void)state;
     static char endless[100000];
     memset(endless, '0', sizeof endless);
@@ -151,7 +151,7 @@ static void test_endless_lines_and_numbers_are_refused(void **state) {
     }
 }
 
-static void test_deep_nesting_needs_no_stack(void **state) {
+static void deep_nesting_needs_no_stack(void **state) {
     (void)state;
     enum {
         DEPTH = 200000
@@ -165,7 +165,7 @@ static void test_deep_nesting_needs_no_stack(void **state) {
     assert_int_equal(reply[DEPTH - 1].integer, 7);
 }
 
-static void test_errors_match_by_their_first_word(void **state) {
+static void errors_match_by_their_first_word(void **state) {
     (void)state;
     assert_true(sn_reply_is_error(parse("-BUSY running\r\n"), "BUSY"));
     assert_true(sn_reply_is_error(parse("-BUSY\r\n"), "BUSY"));
@@ -178,7 +178,7 @@ static void test_errors_match_by_their_first_word(void **state) {
     assert_non_null(strstr(seen_last_error(), "ERR ?[2J%s"));
 }
 
-static void test_replies_of_the_wrong_shape_are_refused(void **state) {
+static void replies_of_the_wrong_shape_are_refused(void **state) {
     (void)state;
     assert_int_equal(sn_reply_expect_integers(parse("*2\r\n:1\r\n:2\r\n"), 2), SEEN_OK);
     static const char *const cases[] = {":1\r\n", "*1\r\n:1\r\n", "*2\r\n:1\r\n$-1\r\n",
@@ -199,14 +199,14 @@ static void test_replies_of_the_wrong_shape_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_any_split_gives_the_same_replies),
-        cmocka_unit_test(test_later_replies_are_left_untouched),
-        cmocka_unit_test(test_a_copy_has_all_elements_and_outlives_the_buffer),
-        cmocka_unit_test(test_malformed_replies_are_refused),
-        cmocka_unit_test(test_endless_lines_and_numbers_are_refused),
-        cmocka_unit_test(test_deep_nesting_needs_no_stack),
-        cmocka_unit_test(test_errors_match_by_their_first_word),
-        cmocka_unit_test(test_replies_of_the_wrong_shape_are_refused),
+        cmocka_unit_test(any_split_gives_the_same_replies),
+        cmocka_unit_test(later_replies_are_left_untouched),
+        cmocka_unit_test(a_copy_has_all_elements_and_outlives_the_buffer),
+        cmocka_unit_test(malformed_replies_are_refused),
+        cmocka_unit_test(endless_lines_and_numbers_are_refused),
+        cmocka_unit_test(deep_nesting_needs_no_stack),
+        cmocka_unit_test(errors_match_by_their_first_word),
+        cmocka_unit_test(replies_of_the_wrong_shape_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, release);
 }

@@ -28,7 +28,7 @@ static size_t run_random(const sn_bitmap *bitmap, size_t count, bool add, uint64
 }
 
 /* Each load gives 4,000 false positives or more, so 10% is over four standard deviations. */
-static void test_model_matches_a_simulation(void **state) {
+static void model_matches_a_simulation(void **state) {
     (void)state;
     enum {
         PROBES = 400000
@@ -58,7 +58,7 @@ static void test_model_matches_a_simulation(void **state) {
     }
 }
 
-static void test_empty_and_saturated_layers_have_finite_estimates(void **state) {
+static void empty_and_saturated_layers_have_finite_estimates(void **state) {
     (void)state;
     sn_geometry geometry = {1, 4, 64, 8};
     assert_near(sn_error_rate(&geometry, 0), 0, 0);
@@ -77,7 +77,7 @@ static void check_size(uint64_t capacity, double rate) {
     }
 }
 
-static void test_every_size_holds_its_rate_near_the_optimum(void **state) {
+static void every_size_holds_its_rate_near_the_optimum(void **state) {
     (void)state;
     uint64_t seed = 2;
     for (size_t r = 0; r < COUNT_OF(rates); r++) {
@@ -105,7 +105,7 @@ static double total_rate(const sn_root *root) {
     return total;
 }
 
-static void test_error_shares_sum_below_one(void **state) {
+static void error_shares_sum_below_one(void **state) {
     (void)state;
     static const double extremes[] = {SN_MAX_ERROR_RATE, 1e-4, SN_MIN_ERROR_RATE};
     for (size_t r = 0; r < COUNT_OF(extremes); r++) {
@@ -116,7 +116,7 @@ static void test_error_shares_sum_below_one(void **state) {
     }
 }
 
-static void test_a_shrunk_layer_fits_and_keeps_its_rate(void **state) {
+static void a_shrunk_layer_fits_and_keeps_its_rate(void **state) {
     (void)state;
     sn_root root = {.capacity = 1000000, .error_rate = 1e-4, .grows = true};
     sn_layer layer = sn_plan_layer(&root, 0, 1);
@@ -138,7 +138,7 @@ static void check_lifetime(const sn_root *root, uint64_t now) {
     assert_true(sn_generation_expiry(root, generation - SN_LIVE_GENERATIONS) <= now);
 }
 
-static void test_an_item_lasts_one_to_one_and_a_half_windows(void **state) {
+static void an_item_lasts_one_to_one_and_a_half_windows(void **state) {
     (void)state;
     uint64_t seed = 3;
     for (size_t w = 0; w < COUNT_OF(windows); w++) {
@@ -153,7 +153,7 @@ static void test_an_item_lasts_one_to_one_and_a_half_windows(void **state) {
     }
 }
 
-static void test_without_a_window_nothing_expires(void **state) {
+static void without_a_window_nothing_expires(void **state) {
     (void)state;
     sn_root root = {0};
     assert_int_equal(sn_generation_at(&root, UINT64_MAX), 0);
@@ -162,13 +162,13 @@ static void test_without_a_window_nothing_expires(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_model_matches_a_simulation),
-        cmocka_unit_test(test_empty_and_saturated_layers_have_finite_estimates),
-        cmocka_unit_test(test_every_size_holds_its_rate_near_the_optimum),
-        cmocka_unit_test(test_error_shares_sum_below_one),
-        cmocka_unit_test(test_a_shrunk_layer_fits_and_keeps_its_rate),
-        cmocka_unit_test(test_an_item_lasts_one_to_one_and_a_half_windows),
-        cmocka_unit_test(test_without_a_window_nothing_expires),
+        cmocka_unit_test(model_matches_a_simulation),
+        cmocka_unit_test(empty_and_saturated_layers_have_finite_estimates),
+        cmocka_unit_test(every_size_holds_its_rate_near_the_optimum),
+        cmocka_unit_test(error_shares_sum_below_one),
+        cmocka_unit_test(a_shrunk_layer_fits_and_keeps_its_rate),
+        cmocka_unit_test(an_item_lasts_one_to_one_and_a_half_windows),
+        cmocka_unit_test(without_a_window_nothing_expires),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,14 +23,14 @@ static uint16_t slot_of(const char *key) {
 }
 
 /* As CLUSTER KEYSLOT answers. */
-static void test_known_slots(void **state) {
+static void known_keys_get_their_slots(void **state) {
     (void)state;
     assert_int_equal(slot_of(""), 0);
     assert_int_equal(slot_of("123456789"), 12739);
     assert_int_equal(slot_of("foo"), 12182);
 }
 
-static void test_any_bytes_match_the_reference(void **state) {
+static void any_bytes_match_the_reference(void **state) {
     (void)state;
     uint64_t seed = 1;
     for (size_t size = 0; size <= 200; size++) {
@@ -43,7 +43,7 @@ static void test_any_bytes_match_the_reference(void **state) {
     }
 }
 
-static void test_only_the_first_braces_are_a_tag(void **state) {
+static void only_the_first_braces_are_a_tag(void **state) {
     (void)state;
     static const char *const cases[][2] = {{"a{b}c", "b"},  {"{b}{c}", "b"},    {"{{b}}", "{b"},
                                            {"}a{b}", "b"},  {"{}{b}", "{}{b}"}, {"a{b", "a{b"},
@@ -55,7 +55,7 @@ static void test_only_the_first_braces_are_a_tag(void **state) {
 }
 
 /* Tags are part of the stored format. */
-static void test_each_slot_has_its_smallest_tag(void **state) {
+static void each_slot_has_its_smallest_tag(void **state) {
     (void)state;
     bool met[SN_SLOTS] = {0};
     for (unsigned tag = 0, found = 0; found < SN_SLOTS; tag++) {
@@ -71,10 +71,10 @@ static void test_each_slot_has_its_smallest_tag(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_known_slots),
-        cmocka_unit_test(test_any_bytes_match_the_reference),
-        cmocka_unit_test(test_only_the_first_braces_are_a_tag),
-        cmocka_unit_test(test_each_slot_has_its_smallest_tag),
+        cmocka_unit_test(known_keys_get_their_slots),
+        cmocka_unit_test(any_bytes_match_the_reference),
+        cmocka_unit_test(only_the_first_braces_are_a_tag),
+        cmocka_unit_test(each_slot_has_its_smallest_tag),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
