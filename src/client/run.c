@@ -8,61 +8,61 @@
 #include "util/system.h"
 
 enum {
-    MAX_LANES = 64, /* in one round; the jobs for further servers wait for the next */
+    MAX_CHANNELS = 64, /* in one round; the jobs for further servers wait for the next */
     FREE_REDIRECTS = 4,
     FIRST_PAUSE_MS = 2,
     MAX_PAUSE_MS = 250,
     TRY_TIMEOUT_MS = 500
 };
 
-static size_t deal_jobs(sn_run *run, sn_lane *lanes) {
+static size_t deal_jobs(sn_run *run, sn_channel *channels) {
     size_t count = 0;
     sn_jobs jobs = run->retries;
     run->retries = (sn_jobs){0};
     for (sn_job *job; (job = sn_jobs_pop(&jobs)) != NULL;) {
         uint16_t node = job->to_node ? job->slot : sn_client_node_of(run->client, job->slot);
         node = job->ask != 0 ? job->ask - 1 : node;
-        size_t lane = 0;
-        while (lane < count && lanes[lane].node != node) {
-            lane++;
+        size_t channel = 0;
+        while (channel < count && channels[channel].node != node) {
+            channel++;
         }
-        if (lane == count && count < MAX_LANES) {
-            lanes[count++] = (sn_lane){.run = run, .node = node};
+        if (channel == count && count < MAX_CHANNELS) {
+            channels[count++] = (sn_channel){.run = run, .node = node};
         }
-        sn_jobs_push(lane < count ? &lanes[lane].queued : &run->retries, job);
+        sn_jobs_push(channel < count ? &channels[channel].queued : &run->retries, job);
     }
     return count;
 }
 
 /* Every link is opened before anything is sent, so no reply waits on a slow connect. */
-static void open_lanes(sn_run *run, sn_lane *lanes, size_t count) {
+static void open_channels(sn_run *run, sn_channel *channels, size_t count) {
     for (size_t i = 0; i < count; i++) {
         seen_status status =
-            sn_node_borrow(run->client, lanes[i].node,
-                           sn_connect_deadline(run->client, run->deadline), &lanes[i].link);
+            sn_node_borrow(run->client, channels[i].node,
+                           sn_connect_deadline(run->client, run->deadline), &channels[i].link);
         if (status != SEEN_OK) {
-            sn_lane_fail(&lanes[i], status);
+            sn_channel_fail(&channels[i], status);
         }
     }
     /* Work that is sent must have time to be answered, or its outcome is unknown for nothing. */
     uint64_t deadline = sn_max(run->deadline, sn_steady_ms() + run->timeout_ms / 8);
     for (size_t i = 0; i < count; i++) {
-        lanes[i].deadline = deadline;
+        channels[i].deadline = deadline;
     }
 }
 
-/* Returns false once no lane awaits a reply. */
-static bool pump(sn_lane *lanes, size_t count) {
-    struct pollfd watches[MAX_LANES];
+/* Returns false once no channel awaits a reply. */
+static bool pump(sn_channel *channels, size_t count) {
+    struct pollfd watches[MAX_CHANNELS];
     uint64_t soonest = UINT64_MAX;
     for (size_t i = 0; i < count; i++) {
-        sn_lane *lane = &lanes[i];
-        sn_lane_send(lane);
+        sn_channel *channel = &channels[i];
+        sn_channel_send(channel);
         watches[i] = (struct pollfd){.fd = -1};
-        if (sn_lane_busy(lane)) {
-            watches[i].fd = lane->link->fd;
-            watches[i].events = sn_link_unsent(lane->link) > 0 ? POLLIN | POLLOUT : POLLIN;
-            soonest = sn_min(soonest, sn_link_pending(lane->link) ? 0 : lane->deadline);
+        if (sn_channel_busy(channel)) {
+            watches[i].fd = channel->link->fd;
+            watches[i].events = sn_link_unsent(channel->link) > 0 ? POLLIN | POLLOUT : POLLIN;
+            soonest = sn_min(soonest, sn_link_pending(channel->link) ? 0 : channel->deadline);
         }
     }
     if (soonest == UINT64_MAX) {
@@ -70,13 +70,14 @@ static bool pump(sn_lane *lanes, size_t count) {
     }
     bool failed = poll(watches, count, sn_ms_until(soonest)) < 0 && errno != EINTR;
     for (size_t i = 0; i < count; i++) {
-        sn_lane *lane = &lanes[i];
-        if (sn_lane_busy(lane) &&
-            ((watches[i].revents & ~POLLOUT) || sn_link_pending(lane->link))) {
-            sn_lane_receive(lane);
+        sn_channel *channel = &channels[i];
+        if (sn_channel_busy(channel) &&
+            ((watches[i].revents & ~POLLOUT) || sn_link_pending(channel->link))) {
+            sn_channel_receive(channel);
         }
-        if (sn_lane_busy(lane) && (failed || sn_ms_until(lane->deadline) == 0)) {
-            sn_lane_fail(lane, sn_fail(SEEN_ERR_UNAVAILABLE, "timed out waiting for a reply"));
+        if (sn_channel_busy(channel) && (failed || sn_ms_until(channel->deadline) == 0)) {
+            sn_channel_fail(channel,
+                            sn_fail(SEEN_ERR_UNAVAILABLE, "timed out waiting for a reply"));
         }
     }
     return true;
@@ -88,13 +89,13 @@ static void run_round(sn_run *run) {
         sn_failure_keep(status == SEEN_ERR_UNAVAILABLE ? &run->setback : &run->fatal, status);
         return;
     }
-    sn_lane lanes[MAX_LANES];
-    size_t count = deal_jobs(run, lanes);
-    open_lanes(run, lanes, count);
-    while (pump(lanes, count)) {
+    sn_channel channels[MAX_CHANNELS];
+    size_t count = deal_jobs(run, channels);
+    open_channels(run, channels, count);
+    while (pump(channels, count)) {
     }
     for (size_t i = 0; i < count; i++) {
-        sn_lane_finish(&lanes[i]);
+        sn_channel_finish(&channels[i]);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Inside the client: one run of jobs. It goes in rounds, and in each a lane carries the jobs for
+/* Inside the client: one run of jobs. It goes in rounds, and in each a channel carries the jobs for
  * one server. Jobs that are redirected or fail in passing wait for the next round. */
 #ifndef SEEN_CLIENT_RUN_H
 #define SEEN_CLIENT_RUN_H
@@ -16,7 +16,7 @@ typedef struct sn_run {
     sn_failure setback; /* why this round left jobs to retry, other than redirects */
 } sn_run;
 
-typedef struct sn_lane {
+typedef struct sn_channel {
     sn_run *run;
     uint16_t node;
     sn_link *link; /* NULL once it has failed */
@@ -29,7 +29,7 @@ typedef struct sn_lane {
     bool owes_wait;      /* a durable job was sent since the last WAIT */
     uint8_t replicas;
     bool waiting; /* a WAIT follows the sent jobs */
-} sn_lane;
+} sn_channel;
 
 static inline sn_job *sn_jobs_pop(sn_jobs *jobs) {
     sn_job *job = jobs->first;
@@ -40,12 +40,12 @@ static inline sn_job *sn_jobs_pop(sn_jobs *jobs) {
 }
 
 /* Encodes and sends what it can. */
-void sn_lane_send(sn_lane *lane);
+void sn_channel_send(sn_channel *channel);
 /* Receives and decodes what it can. */
-void sn_lane_receive(sn_lane *lane);
-bool sn_lane_busy(const sn_lane *lane);
+void sn_channel_receive(sn_channel *channel);
+bool sn_channel_busy(const sn_channel *channel);
 /* Gives up the link, for the reason in the last error. */
-void sn_lane_fail(sn_lane *lane, seen_status status);
-void sn_lane_finish(sn_lane *lane);
+void sn_channel_fail(sn_channel *channel, seen_status status);
+void sn_channel_finish(sn_channel *channel);
 
 #endif
