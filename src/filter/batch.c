@@ -108,7 +108,7 @@ seen_status sn_run_batch(seen_filter *filter, const seen_item *items, size_t cou
     if (count > 0) {
         memset(answers, SEEN_SKIPPED, count);
     }
-    SN_TRY((call->works_on_java ? sn_filter_usable : sn_filter_ready)(filter, call->writes));
+    SN_TRY((call->works_on_java ? sn_filter_ready_or_java : sn_filter_ready)(filter, call->writes));
     if (count == 0) {
         return SEEN_OK;
     }

@@ -58,7 +58,7 @@ seen_status sn_filter_new(const char *address, const seen_options *options, seen
 /* Every public call on a handle starts here. */
 seen_status sn_filter_ready(const seen_filter *filter, bool write);
 /* The same for the few calls that the Java layout has too. */
-seen_status sn_filter_usable(const seen_filter *filter, bool write);
+seen_status sn_filter_ready_or_java(const seen_filter *filter, bool write);
 
 /* ---- chain.c ---- */
 

@@ -83,11 +83,11 @@ seen_status sn_filter_new(const char *address, const seen_options *options, seen
 }
 
 seen_status sn_filter_ready(const seen_filter *filter, bool write) {
-    SN_TRY(sn_filter_usable(filter, write));
+    SN_TRY(sn_filter_ready_or_java(filter, write));
     return filter->java != NULL ? refuse_java(&filter->address) : SEEN_OK;
 }
 
-seen_status sn_filter_usable(const seen_filter *filter, bool write) {
+seen_status sn_filter_ready_or_java(const seen_filter *filter, bool write) {
     if (filter == NULL) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the filter is NULL");
     }

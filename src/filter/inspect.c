@@ -121,7 +121,7 @@ static seen_status inspect_java(sn_java *java, bool measure, seen_info *info,
 seen_status seen_inspect(seen_filter *filter, seen_detail detail, seen_info *info,
                          seen_layer_fn each_layer, void *context) {
     SN_TRY(check_info(info));
-    SN_TRY(sn_filter_usable(filter, false));
+    SN_TRY(sn_filter_ready_or_java(filter, false));
     if ((unsigned)detail > SEEN_DETAIL_FILL) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the detail is not a seen_detail");
     }
