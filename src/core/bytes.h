@@ -1,4 +1,4 @@
-/* Integers in a fixed byte order, at any alignment. */
+/* Unsigned integers: in a fixed byte order at any alignment, and the arithmetic that C lacks. */
 #ifndef SEEN_CORE_BYTES_H
 #define SEEN_CORE_BYTES_H
 
