@@ -90,6 +90,9 @@ def test_bad_values_are_refused_before_anything_is_made(
     ("run f", "missing operand"),
     ("run f -j 0 -- true", "bad --jobs"),
     ("run f grep -q x", "put -- before the command"),
+    ("run f echo -n {}", "put -- before the command"),
+    ("run -- echo {}", "the address goes before --"),
+    ("run f list.txt -- true", "reads standard input"),
     ("info ftp://host", "ftp"),
 ])
 def test_wrong_usage(seen, arguments, cause):

@@ -15,6 +15,7 @@ typedef struct parser {
     char letters[2 * MAX_OPTIONS + 3];
     bool used[MAX_OPTIONS];
     size_t operands_before_option; /* before the last one, the command's name included */
+    size_t operands_before_dashes; /* likewise; 0 if there is no -- */
     settings *given;
 } parser;
 
@@ -66,6 +67,21 @@ static bool take_option(parser *self, int code, const char *word) {
     return false;
 }
 
+static const command *find_command(const char *name) {
+    for (size_t i = 0; i < command_count; i++) {
+        if (strcmp(name, command_table[i]->name) == 0) {
+            return command_table[i];
+        }
+    }
+    return NULL;
+}
+
+static void say_where_dashes_go(const command *chosen) {
+    if (chosen != NULL && chosen->ends_with_command) {
+        say("put -- before the command, and the options of %s before that", chosen->name);
+    }
+}
+
 static bool take_arguments(parser *self, int argc, char **argv) {
     settings *given = self->given;
     given->operands = argv; /* each operand moves down, over words that getopt has passed */
@@ -73,11 +89,13 @@ static bool take_arguments(parser *self, int argc, char **argv) {
         const char *word = argv[optind];
         int code = getopt_long(argc, argv, self->letters, self->names, NULL);
         if (code == -1) {
+            self->operands_before_dashes = word != NULL ? given->operand_count : 0;
             break;
         }
         if (code == OPERAND) {
             given->operands[given->operand_count++] = optarg;
         } else if (!take_option(self, code, word)) {
+            say_where_dashes_go(given->operand_count > 2 ? find_command(given->operands[0]) : NULL);
             return false;
         }
     }
@@ -107,19 +125,30 @@ static bool choose_command(settings *given, const command **chosen) {
         }
         return given->help || given->version;
     }
-    for (size_t i = 0; i < command_count; i++) {
-        if (strcmp(name, command_table[i]->name) == 0) {
-            *chosen = command_table[i];
-            return true;
-        }
+    *chosen = find_command(name);
+    if (*chosen == NULL) {
+        say("unknown command '%s'", shown(name).text);
     }
-    say("unknown command '%s'", shown(name).text);
+    return *chosen != NULL;
+}
+
+/* Otherwise a word of the command would be taken for the address or an option, or the reverse. */
+static bool keeps_command_apart(const parser *self, const command *chosen) {
+    if (self->operands_before_dashes == 1) {
+        say("the address goes before --: the form is 'seen %s %s'", chosen->name, chosen->operands);
+    } else if (self->operands_before_dashes > 2) {
+        say("%s reads standard input, and takes only the address and options before --",
+            chosen->name);
+    } else if (self->operands_before_option > 2) {
+        say_where_dashes_go(chosen);
+    } else {
+        return true;
+    }
     return false;
 }
 
 static bool suits_command(const parser *self, const command *chosen) {
-    if (chosen->ends_with_command && self->operands_before_option > 2) {
-        say("put -- before the command, and the options of %s before that", chosen->name);
+    if (chosen->ends_with_command && !keeps_command_apart(self, chosen)) {
         return false;
     }
     for (size_t i = 0; i < option_count; i++) {
