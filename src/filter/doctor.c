@@ -62,6 +62,10 @@ static seen_status examine_layer(examination *e, const sn_layer *layer, bool sea
 }
 
 static void report_shards(const examination *e) {
+    if (e->lost == 0 && e->shards == 1) {
+        sn_report(&e->reporter, SEEN_FINE, "shards", "its one shard is sound");
+        return;
+    }
     if (e->lost == 0) {
         sn_report(&e->reporter, SEEN_FINE, "shards", "all %" PRIu64 " shards are sound", e->shards);
         return;

@@ -107,8 +107,8 @@ def test_doctor_finds_and_repairs_a_lost_shard(seen, address, server, name):
 
 def test_doctor_on_a_file_and_on_nothing(seen):
     assert doctor(seen, "f", status=4)["status"] == "broken"
-    seen("create", "f")
-    assert "shards" in seen("doctor", "f").out
+    seen("create", "f", "--capacity", 100)
+    assert "its one shard is sound" in seen("doctor", "f").out
 
 
 def test_a_dangling_link_is_named(seen, tmp_path):
