@@ -74,6 +74,16 @@ def test_each_file_has_its_own_header(seen, tmp_path, server, name):
     seen("drop", "-y", server.url(name))
 
 
+@pytest.mark.parametrize("lines, printed", [
+    (["URL", "", "id,url", "1,a", "2,a"], ["id,url", "1,a"]),
+    (["URL;;", "id;url;n", "1;a;", "2;a;"], ["id;url;n", "1;a;"]),
+    (["url", "a,1", "url", "a,2", "a,1"], ["url", "a,1", "a,2"]),
+    (["Report", "url"], ["url"])])
+def test_a_title_may_be_the_columns_name(seen, lines, printed):
+    assert seen("dedup", ":memory:", "--field", "url",
+                input=lines).lines == printed
+
+
 def test_the_header_is_printed_over_no_rows_too(seen):
     assert seen("dedup", ":memory:", "--field", "k",
                 input="k,v").lines == ["k,v"]

@@ -78,6 +78,12 @@ def test_a_stray_cr_stays_in_its_item(seen):
         assert seen("dedup", ":memory:", input=data).stdout == data
 
 
+def test_a_cr_file_may_close_with_an_lf(seen):
+    for last in ("\n", "\r\n"):
+        data = save(WORDS * 2, end="\r", final=False) + last.encode()
+        assert seen("dedup", ":memory:", input=data).lines == WORDS
+
+
 def test_an_untidy_hash_list_is_printed_clean(seen):
     items = hashes(7)
     magnet = f"magnet:?dn=No #1&amp;xt=urn:btih:{items[6]}"
@@ -103,7 +109,9 @@ def test_a_bad_first_line_is_not_taken_for_a_header(seen, line, cause):
     (gzip.compress(b"a\n"), "gzip; use: zcat FILE | seen"),
     (bz2.compress(b"a\n"), "bzcat"), (lzma.compress(b"a\n"), "xzcat"),
     (b"\x28\xb5\x2f\xfd\x04", "zstdcat"), (b"PK\3\4\x14", "unzip -p"),
-    ("line\n".encode("utf-16-le"), "iconv -f UTF-16LE")], ids=range(6))
+    ("line\n".encode("utf-16-le"), "iconv -f UTF-16LE"),
+    ("1\r\n2\r\n".encode("utf-16-le"), "iconv -f UTF-16LE"),
+    ("\nline\n".encode("utf-16-be"), "iconv -f UTF-16BE")], ids=range(8))
 def test_what_is_not_text_is_named(seen, tmp_path, data, advice):
     (tmp_path / "good").write_text("a\n")
     (tmp_path / "packed").write_bytes(data)

@@ -8,7 +8,8 @@
 #include "input/batch.h"
 
 enum {
-    STYLE_SAMPLE = 4096
+    STYLE_SAMPLE = 4096,
+    CLEAR_LEAD = 3
 };
 
 void decoder_reset(decoder *self) {
@@ -91,7 +92,8 @@ static bool is_lone_cr(const char *text, size_t at, size_t size) {
 }
 
 /* A CR file may have an LF within a cell, and an LF file stray CRs. So CR wins only if it is the
- * commoner among the first ends to arrive, and those do not close with an LF. */
+ * commoner among the first ends to arrive, and by a clear lead if those close with an LF, as an
+ * editor may leave them. */
 static line_style style_of(const char *text, size_t size) {
     size_t lone_crs = 0;
     size_t lfs = 0;
@@ -102,7 +104,8 @@ static line_style style_of(const char *text, size_t size) {
     if (lone_crs + lfs == 0) {
         return LINES_UNKNOWN;
     }
-    return lone_crs > lfs && text[size - 1] != '\n' ? LINES_CR : LINES_LF;
+    size_t lead = text[size - 1] == '\n' ? CLEAR_LEAD : 1;
+    return lone_crs >= lfs + lead ? LINES_CR : LINES_LF;
 }
 
 /* A CR that came last ends its line at once. If an LF follows after all, that one is dropped. */

@@ -162,6 +162,10 @@ static layout_verdict pass_over(layout *self, seen_item lines, const reading *wa
 }
 
 static layout_verdict study_by_name(layout *self, seen_item lines, const reading *way) {
+    if (self->tentative && (way->matches == 0 || way->survey.filled == 1)) {
+        self->settled = true;
+        return LAYOUT_ROW;
+    }
     if (way->matches == 0) {
         return pass_over(self, lines, way);
     }
@@ -172,7 +176,8 @@ static layout_verdict study_by_name(layout *self, seen_item lines, const reading
     if (!keep_as_header(self, lines, &way->survey)) {
         return fail(self, phrase_of("out of memory"));
     }
-    self->settled = true;
+    self->tentative = way->survey.filled == 1;
+    self->settled = !self->tentative;
     self->column = way->column;
     self->width = way->survey.cells;
     self->form.delimiter = way->form.delimiter;
@@ -238,7 +243,7 @@ layout_verdict layout_study(layout *self, seen_item lines, bool hashes, bool may
 }
 
 bool layout_finish(layout *self) {
-    if (self->settled || self->lines_above == 0) {
+    if (self->settled || self->tentative || self->lines_above == 0) {
         return true;
     }
     seen_item widest = {self->header.text, self->header.size};

@@ -19,6 +19,7 @@ typedef struct layout {
     dialect form;
     bool has_delimiter;
     bool settled;    /* the rows have begun */
+    bool tentative;  /* the header has only the name, so it may be a title */
     size_t width;    /* of the header, or 0 */
     kept_row header; /* until then, the widest line so far */
     size_t lines_above;

@@ -1,5 +1,6 @@
 #include "input/signature.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/message.h"
@@ -33,8 +34,7 @@ static bool agrees_so_far(const signature *known, const char *start, size_t size
         return false;
     }
     for (size_t i = 0; i < MIN(size, known->size); i++) {
-        bool ends_line = start[i] == line_end || start[i] == '\r';
-        if (ends_line ||
+        if ((line_end == '\0' && start[i] == '\0') ||
             (known->magic[i] == '?' ? start[i] == '\0' : known->magic[i] != start[i])) {
             return false;
         }
@@ -52,6 +52,9 @@ const signature *signature_of(const char *start, size_t size, char line_end) {
 }
 
 bool signature_is_open(const char *start, size_t size, char line_end) {
+    if (memchr(start, line_end, size) != NULL || memchr(start, '\r', size) != NULL) {
+        return false; /* a whole line never waits */
+    }
     for (size_t i = 0; i < sizeof signatures / sizeof *signatures; i++) {
         if (agrees_so_far(&signatures[i], start, size, line_end)) {
             return size < signatures[i].size;
