@@ -109,6 +109,10 @@ exit_status import_run(const settings *given, const line_job *job) {
         say("--from goes with no FILE, --field, -0 or --on-error");
         return EXIT_USAGE;
     }
+    if (given->filter.fallback != NULL) {
+        say("--from goes without --fallback, which would leave out all that the old filter knows");
+        return EXIT_USAGE;
+    }
     const char *address = given->operands[0];
     importer self = {.asker = {.store = store_for_worker(given, address), .job = job},
                      .origin = shown(given->from),
