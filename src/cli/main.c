@@ -43,7 +43,9 @@ static exit_status run(int argc, char **argv) {
         print_help(chosen);
         return EXIT_DONE;
     }
-    return load_password(&given) ? chosen->run(&given) : EXIT_FAILED;
+    password room;
+    return load_password(given.password_file, &room, &given.filter.password) ? chosen->run(&given)
+                                                                             : EXIT_FAILED;
 }
 
 int main(int argc, char **argv) {

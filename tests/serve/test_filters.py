@@ -134,6 +134,8 @@ def test_a_java_key(serve, server, name, seen):
     assert served.bf.madd(key, "before", "after", "after") == [0, 1, 0]
     assert seen("check", server.url(key, layout), input=["after"]).lines == ["after"]
     assert served.bf.info(key).size == 65536 // 8
+    with refused("not UTF-8"):
+        served.bf.add(key, b"\xff")
 
     server.call("DEL", key)
     server.call("SETBIT", key, 5, 1)  # as a Java worker would, straight after the loss
@@ -153,6 +155,20 @@ def test_a_fallback_counts_even_before_the_filter_exists(serve, folder, seen, tm
     for words in (["BF.ADD", "k", "old"], ["EXISTS", "k"], ["BF.EXISTS", "other", "old"]):
         with refused("old.seen"):
             served.call(*words)
+
+
+def test_what_a_fallback_cannot_hold_is_absent(serve, folder, seen):
+    seen("create", "old.seen", "--type", "infohash", "--capacity", 100)
+    assert serve(folder, "--fallback", "old.seen").bf.exists("k", "text") == 0
+
+
+def test_a_file_put_back_from_a_backup_is_taken_up(serve, folder):
+    served = serve(folder, "--capacity", 100)
+    served.bf.add("k", "x")
+    backup = (folder / "k.seen").read_bytes()
+    (folder / "k.seen").unlink()
+    (folder / "k.seen").write_bytes(backup)
+    assert served.bf.madd("k", "x", "y") == [0, 1]
 
 
 def test_the_store_and_the_clients_have_separate_passwords(serve, fleet, tmp_path):

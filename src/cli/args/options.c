@@ -152,7 +152,7 @@ const option_spec option_table[] = {
     {"auth-file", 0, OPTIONS_SERVE, &as_file, AT(auth_file),
      "clients must give the password in this file"},
     {"allow-drop", 0, OPTIONS_SERVE, &as_switch, AT(allow_drop), "let clients delete filters"},
-    {"no-create", 0, OPTIONS_SERVE, &as_switch, AT(no_create), "let no client create a filter"},
+    {"no-create", 0, OPTIONS_SERVE, &as_switch, AT(no_create), "only BF.RESERVE creates a filter"},
     {"max-clients", 0, OPTIONS_SERVE, &as_positive, AT(max_clients), "the most clients at once"},
     {"max-request", 0, OPTIONS_SERVE, &as_size, AT(max_request), "the largest request to accept"},
     {"field", 0, OPTIONS_INPUT, &as_field, AT(field), "the key is this column of a CSV or TSV row"},

@@ -6,26 +6,28 @@
 
 #include "base/message.h"
 
-bool load_password(settings *given) {
-    static char password[16384]; /* cloud providers' tokens run to kilobytes */
-    if (given->password_file == NULL) {
+bool load_password(const char *path, password *room, const char **found) {
+    if (path == NULL) {
         return true;
     }
-    FILE *file = fopen(given->password_file, "re");
-    bool readable = file != NULL && (fgets(password, sizeof password, file) != NULL || feof(file));
+    room->text[0] = '\0';
+    FILE *file = fopen(path, "re");
+    bool readable =
+        file != NULL && (fgets(room->text, sizeof room->text, file) != NULL || feof(file));
     int error = errno;
     if (file != NULL) {
         (void)fclose(file);
     }
-    size_t size = strcspn(password, "\r\n");
     if (!readable) {
-        say("cannot read the password file %s: %s", given->password_file, strerror(error));
-    } else if (size == 0 || size == sizeof password - 1) {
-        say("the first line of the password file %s is %s", given->password_file,
-            size == 0 ? "empty" : "too long");
-    } else {
-        password[size] = '\0';
-        given->filter.password = password;
+        say("cannot read the password file %s: %s", path, strerror(error));
+        return false;
     }
-    return given->filter.password != NULL;
+    size_t size = strcspn(room->text, "\r\n");
+    if (size == 0 || size == sizeof room->text - 1) {
+        say("the first line of the password file %s is %s", path, size == 0 ? "empty" : "too long");
+        return false;
+    }
+    room->text[size] = '\0';
+    *found = room->text;
+    return true;
 }

@@ -85,21 +85,23 @@ exit_status store_require(store *self) {
     return store_report_open(self, store_open(self));
 }
 
-void announce_fallback(const settings *given) {
+seen_status announce_fallback(const settings *given) {
     const char *address = given->filter.fallback;
-    if (address == NULL || given->quiet) {
-        return;
+    if (address == NULL) {
+        return SEEN_OK;
     }
     seen_info info = {.size = sizeof info};
     seen_filter *old = NULL;
-    if (open_fallback(given, &old) == SEEN_OK &&
-        seen_inspect(old, SEEN_DETAIL_FILL, &info, NULL, NULL) == SEEN_OK) {
+    seen_status status = open_fallback(given, &old);
+    if (status == SEEN_OK && !given->quiet) {
+        status = seen_inspect(old, SEEN_DETAIL_FILL, &info, NULL, NULL);
+    }
+    if (status == SEEN_OK && !given->quiet) {
         say("falling back on %s, whose present error rate is %s", shown(address).text,
             format_rate(info.current_error_rate).text);
-    } else {
-        say("cannot measure the fallback's error rate: %s", seen_last_error());
     }
     seen_close(old);
+    return status;
 }
 
 void store_refresh(store *self) {

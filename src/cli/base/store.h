@@ -40,8 +40,8 @@ exit_status store_report_open(store *self, seen_status status);
 /* Both of those. */
 exit_status store_require(store *self);
 
-/* Gives the present error rate of --fallback's filter, if there is one. */
-void announce_fallback(const settings *given);
+/* Opens --fallback's filter, if there is one, and gives its present error rate unless quiet. */
+seen_status announce_fallback(const settings *given);
 
 /* Updates `info` at no cost, and warns once if the filter has passed its capacity. */
 void store_refresh(store *self);

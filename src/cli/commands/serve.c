@@ -60,19 +60,13 @@ static exit_status check_parameters(const settings *given) {
     return status == SEEN_OK ? EXIT_DONE : say_failure(status);
 }
 
-static exit_status check_fallback(const settings *given) {
-    if (given->filter.fallback == NULL) {
-        return EXIT_DONE;
-    }
-    store older = store_to_look_at(given, given->filter.fallback);
-    older.options.password = NULL; /* it is the store's */
-    seen_status status = store_open(&older);
-    exit_status result = status == SEEN_OK ? EXIT_DONE : say_failure(status);
-    if (status == SEEN_OK) {
-        announce_fallback(given);
-    }
-    store_close(&older);
-    return result;
+static exit_status require_fallback(const settings *given) {
+    outage wait = {0};
+    seen_status status = SEEN_OK;
+    do {
+        status = announce_fallback(given);
+    } while (outage_should_retry(&wait, given, status));
+    return status == SEEN_OK ? EXIT_DONE : say_failure(status);
 }
 
 static exit_status find_folder(const settings *given, const char *folder, char path[PATH_MAX]) {
@@ -96,7 +90,7 @@ static exit_status serve_store(const settings *given, const char *clients_passwo
     char folder[PATH_MAX];
     exit_status result = check_parameters(given);
     result = result != EXIT_DONE ? result : check_store(given, address);
-    result = result != EXIT_DONE ? result : check_fallback(given);
+    result = result != EXIT_DONE ? result : require_fallback(given);
     if (result == EXIT_DONE && !address_is_remote(address)) {
         result = find_folder(given, address, folder);
         address = folder;
@@ -122,15 +116,11 @@ static exit_status serve_store(const settings *given, const char *clients_passwo
 }
 
 static exit_status run_serve(const settings *given) {
-    /* load_password has one buffer, which holds the store's password now. */
-    char *store_password = given->filter.password != NULL ? strdup(given->filter.password) : NULL;
-    settings own = *given;
-    own.filter.password = store_password;
-    settings clients = {.password_file = given->auth_file};
-    exit_status result =
-        load_password(&clients) ? serve_store(&own, clients.filter.password) : EXIT_FAILED;
-    free(store_password);
-    return result;
+    password room;
+    const char *clients_password = NULL;
+    return load_password(given->auth_file, &room, &clients_password)
+               ? serve_store(given, clients_password)
+               : EXIT_FAILED;
 }
 
 const command serve_command = {

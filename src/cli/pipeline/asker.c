@@ -29,8 +29,9 @@ static bool may_guess(const asker *self, seen_status status) {
 
 static exit_status report_open(asker *self, seen_status status) {
     exit_status result = store_report_open(&self->store, status);
-    if (result == EXIT_DONE) {
-        announce_fallback(self->store.settings);
+    const settings *given = self->store.settings;
+    if (result == EXIT_DONE && !given->quiet && announce_fallback(given) != SEEN_OK) {
+        say("cannot measure the fallback's error rate: %s", seen_last_error());
     }
     return result;
 }

@@ -3,6 +3,7 @@
 
 #include "commands/commands.h"
 #include "commands/parameters.h"
+#include "filters/keys.h"
 
 enum {
     /* A pipeline's job stops gathering here, so that other clients get their turn. */
@@ -46,7 +47,8 @@ static void reply_answers(session *self, const seen_answer *answers, size_t coun
             reply_unsettled(self, answers[i] == SEEN_UNKNOWN, error);
             error = strlen(error) < 40 ? error : "ERR as above";
         } else if (answers[i] == SEEN_INVALID) {
-            reply_error(&self->out, "ERR not an infohash");
+            reply_error(&self->out, "ERR not %s",
+                        store_is_java(self->config->store) ? "UTF-8" : "an infohash");
         } else if (action == VERB_CLAIM) {
             reply_status(&self->out, claim_word(answers[i]));
         } else {

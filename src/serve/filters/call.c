@@ -235,7 +235,9 @@ static seen_status use_filter(batch *self) {
 /* A filter that does not exist yet knows what its fallback knows. */
 static seen_status check_missing(batch *self) {
     if (has_fallback(self)) {
-        return ask_fallback(self, self->count);
+        seen_status status = ask_fallback(self, self->count);
+        replace_answers(self, SEEN_INVALID, SEEN_NEW); /* what it cannot hold, it has not seen */
+        return status;
     }
     replace_answers(self, SEEN_SKIPPED, SEEN_NEW);
     return SEEN_OK;
@@ -256,10 +258,25 @@ static seen_status drop(batch *self) {
     return status;
 }
 
-/* Any other loss keeps its handle: a new one could not tell that a Java key has shrunk, or that a
- * server went back to an old snapshot. */
-static bool is_replaced(const char *loss) {
-    return strstr(loss, " replaced by ") != NULL || strstr(loss, " or replaced ") != NULL;
+/* A lost file is always opened anew: one put back from a backup has the same id. A loss in Redis
+ * keeps its handle until another filter stands there, since a new one could not tell that a Java
+ * key has shrunk, or that a server went back to an old snapshot. */
+static bool is_replaced(const batch *self) {
+    const call *work = self->call;
+    const char *fallback = work->config->options.fallback;
+    if (store_is_folder(work->config->store)) {
+        seen_info info = {.size = sizeof info};
+        return fallback == NULL || strstr(fallback, "://") == NULL ||
+               seen_inspect(work->handle, SEEN_DETAIL_COUNTS, &info, NULL, NULL) == SEEN_ERR_LOST;
+    }
+    seen_options options = opening_options(work->config);
+    options.fallback = NULL;
+    seen_filter *present = NULL;
+    uint64_t id = cached_info(work->handle).id; /* a Java key has none */
+    bool replaced = id != 0 && seen_open(self->address, &options, &present) == SEEN_OK &&
+                    cached_info(present).id != id;
+    seen_close(present);
+    return replaced;
 }
 
 static seen_status run_batch(batch *self) {
@@ -268,7 +285,7 @@ static seen_status run_batch(batch *self) {
     }
     bool was_open = self->call->handle != NULL;
     seen_status status = use_filter(self);
-    if (was_open && status == SEEN_ERR_LOST && is_replaced(self->call->outcome.error)) {
+    if (was_open && status == SEEN_ERR_LOST && is_replaced(self)) {
         close_filter(self->call);
         /* Asking again must not cost anyone a win. */
         if (!any_answer(self, SEEN_NEW) && !any_answer(self, SEEN_YOURS) &&
