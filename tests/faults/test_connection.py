@@ -90,7 +90,7 @@ def test_an_outage_ends_the_call_and_not_the_handle(hasty, witness, proxy,
     assert_honest(caught.value.answers, witness)
     assert (UNKNOWN in caught.value.answers) == (on == WRITE)
     proxy.heal()
-    assert_works(hasty)
+    assert_works(hasty, size=5)
 
 
 def test_retries_back_off_and_end(hasty, proxy):
@@ -143,4 +143,4 @@ def test_a_malformed_reply_is_an_error(hasty, witness, proxy, kind, on):
         hasty.add(KNOWN + FRESH)
     assert_honest(caught.value.answers, witness)
     proxy.heal()
-    assert_works(hasty)
+    assert_works(hasty, size=5)

@@ -97,3 +97,11 @@ def test_a_line_that_is_no_java_string_is_rejected(seen, java):
                   input=as_bytes([b"caf\xe9", "café"]))
     assert result.lines == ["café"]
     assert result.err.startswith("stdin:1: not UTF-8")
+
+
+def test_a_forgotten_layout_does_not_start_afresh(seen, java, server):
+    seen("add", "--create", java.address, input=["history"])
+    forgetful = java.address.replace("?layout=java", "")
+    assert "layout=java" in seen("dedup", "--create", forgetful, input=["history"], status=4).err
+    seen("drop", "--yes", forgetful, status=4)
+    assert server.call("EXISTS", java.key)

@@ -182,9 +182,9 @@ class Handle:
         return [Finding(Severity(int(row[0])), *row[1:]) for row in rows]
 
 
-def assert_works(handle, prefix="probe"):
+def assert_works(handle, prefix="probe", size=200):
     """Unused items are new once, and old from then on."""
-    batch = items(200, prefix)
+    batch = items(size, prefix)
     assert handle.check(batch) == NEW * len(batch)
     assert handle.add(batch) == NEW * len(batch)
     assert handle.add(batch) == OLD * len(batch)

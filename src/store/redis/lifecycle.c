@@ -37,6 +37,31 @@ static seen_status check_forced_module(sn_redis *redis) {
     return SEEN_OK;
 }
 
+/* A worker that forgot layout=java must not start afresh beside its history. The Java class's key
+ * is large from its first item on. */
+static seen_status explain_missing(sn_redis *redis) {
+    enum {
+        LARGE = 1 << 20
+    };
+    const sn_address *address = redis->store.address;
+    if (address->credentials.user != NULL) { /* an ACL would log a look outside our keys */
+        return sn_store_missing(&redis->store);
+    }
+    sn_reply *length;
+    SN_TRY(sn_client_call(redis->client,
+                          (sn_job){.slot = sn_key_slot(address->name, strlen(address->name))},
+                          &length, "STRLEN %s", address->name));
+    redis->store.foreign = length->type == SN_INTEGER && length->integer >= LARGE;
+    free(length);
+    if (redis->store.foreign) {
+        return sn_fail(SEEN_ERR_FORMAT,
+                       "%s is not a seen filter, but a large string has that name: add "
+                       "?layout=java if it is a Java filter, or choose another name",
+                       address->display);
+    }
+    return sn_store_missing(&redis->store);
+}
+
 seen_status sn_redis_open(sn_store *store, sn_root *root) {
     sn_redis *redis = sn_redis_of(store);
     sn_record record;
@@ -47,7 +72,7 @@ seen_status sn_redis_open(sn_store *store, sn_root *root) {
         sn_record anchor;
         SN_TRY(read_anchor(redis, &anchor));
         if (!anchor.found) {
-            return sn_store_missing(store);
+            return explain_missing(redis);
         }
         redis->found = true;
         /* A creator may have written both since our first look. */
