@@ -27,6 +27,9 @@ extern "C" {
 #define SEEN_API
 #endif
 
+/* The library's version, such as "1.0.0". */
+SEEN_API const char *seen_version(void);
+
 /* ---- Errors ---- */
 
 typedef enum seen_status {
@@ -49,9 +52,6 @@ typedef enum seen_status {
 /* Why this thread's last failed call failed: one line, free of passwords and control characters.
  * It stays valid until the thread's next call. */
 SEEN_API const char *seen_last_error(void);
-
-/* The library's version, such as "1.0.0". */
-SEEN_API const char *seen_version(void);
 
 /* ---- Opening ---- */
 
@@ -176,7 +176,9 @@ typedef struct seen_info {
     double fill;    /* the share of bits that are set */
     double current_error_rate;
     uint64_t expires_ms; /* one layer of a windowed filter: the Unix time when it is forgotten */
-    const char *path; /* "file", "memory", "plain", "bulk", "module", "mixed" or "java"; static */
+    /* How batches reach the bits: "file", "memory", "plain", "bulk", "module", "mixed" or "java".
+     */
+    const char *path; /* static */
     uint64_t id; /* differs once the filter is replaced; 0 for a plan, and for the Java layout */
 } seen_info;
 
@@ -210,6 +212,13 @@ typedef void (*seen_name_fn)(void *context, const char *name);
 SEEN_API seen_status seen_list(const char *address, const seen_options *options,
                                seen_name_fn each_name, void *context);
 
+/* Reads the fields of a Redis hash, or the members of a set or sorted set, a page at a time and
+ * without blocking its server: the way to import one. The key is the URL's fragment. An item may
+ * come twice. A nonzero return from `each_page` cancels. */
+typedef int (*seen_page_fn)(void *context, const seen_item *items, size_t count);
+SEEN_API seen_status seen_scan(const char *address, const seen_options *options,
+                               seen_page_fn each_page, void *context);
+
 /* ---- Whole filters ---- */
 
 /* Forgets every item, while workers carry on. The guarantees cover adds begun after it returns. */
@@ -217,13 +226,6 @@ SEEN_API seen_status seen_clear(seen_filter *filter);
 
 /* Deletes the filter, or what is left of it. Never deletes a file or key that is not a filter's. */
 SEEN_API seen_status seen_drop(const char *address, const seen_options *options);
-
-/* Reads the fields of a Redis hash, or the members of a set or sorted set, a page at a time and
- * without blocking its server: the way to import one. The key is the URL's fragment. An item may
- * come twice. A nonzero return from `each_page` cancels. */
-typedef int (*seen_page_fn)(void *context, const seen_item *items, size_t count);
-SEEN_API seen_status seen_scan(const char *address, const seen_options *options,
-                               seen_page_fn each_page, void *context);
 
 /* Reports long work, and may be NULL. `total` is 0 if unknown. A nonzero return cancels. */
 typedef int (*seen_progress_fn)(void *context, uint64_t done, uint64_t total);

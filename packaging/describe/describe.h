@@ -2,8 +2,8 @@
 #ifndef SEEN_PACKAGING_DESCRIBE_H
 #define SEEN_PACKAGING_DESCRIBE_H
 
+#include "args/command.h"
 #include "args/options.h"
-#include "commands/commands.h"
 
 /* Reads the output of `seen --help` from standard input. */
 void write_man_page(void);

@@ -16,7 +16,7 @@ void sn_client_free(sn_client *client) {
     if (client == NULL) {
         return;
     }
-    for (size_t node = 0; node < client->node_count; node++) {
+    for (size_t node = 0; client->nodes != NULL && node < client->node_count; node++) {
         close_all(client->nodes[node].idle);
     }
     free(client->nodes);

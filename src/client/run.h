@@ -18,15 +18,15 @@ typedef struct sn_run {
 
 typedef struct sn_channel {
     sn_run *run;
-    uint16_t node;
     sn_link *link; /* NULL once it has failed */
-    bool spoiled;  /* the link must not be used after this round */
     uint64_t deadline;
     sn_jobs queued;
     sn_jobs sent;
     sn_jobs unconfirmed; /* answered, but not yet known to be on replicas */
     uint64_t weight;     /* of the sent jobs */
-    bool owes_wait;      /* a durable job was sent since the last WAIT */
+    uint16_t node;
+    bool spoiled;   /* the link must not be used after this round */
+    bool owes_wait; /* a durable job was sent since the last WAIT */
     uint8_t replicas;
     bool waiting; /* a WAIT follows the sent jobs */
 } sn_channel;

@@ -81,7 +81,7 @@ static seen_status read_slot_range(sn_client *client, const sn_endpoint *origin,
         return sn_reply_malformed();
     }
     const sn_reply *host = &range[4];
-    uint16_t node;
+    uint16_t node = 0;
     seen_status status = find_node(client, origin, host->type == SN_STRING ? host->text : "",
                                    host->size, range[5].integer, &node);
     if (status == SEEN_OK) {
@@ -140,7 +140,7 @@ static seen_status ask_sentinel(sn_client *client, sn_link *link, uint64_t deadl
     if (reply->size != 2 || reply[1].type != SN_STRING || reply[2].type != SN_STRING) {
         return sn_reply_malformed();
     }
-    uint16_t master;
+    uint16_t master = 0;
     SN_TRY(find_node(client, &link->endpoint, reply[1].text, reply[1].size,
                      strtol(reply[2].text, NULL, 10), &master));
     assign(client, 0, SN_SLOTS - 1, master);

@@ -5,7 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { SN_INFOHASH_SIZE = 20 };
+enum {
+    SN_INFOHASH_SIZE = 20
+};
 
 /* Returns NULL, or a static reason why `text` is no infohash. Raw bytes are not a spelling. */
 const char *sn_infohash_parse(const char *text, size_t size, uint8_t infohash[SN_INFOHASH_SIZE]);

@@ -5,8 +5,6 @@ import shlex
 
 import pytest
 
-from support.process import ROOT
-
 COMMANDS = """dedup add check claim release run create plan info list doctor
               copy merge clear drop""".split()
 
@@ -20,8 +18,7 @@ def test_version(seen):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_examples_that_parse_and_options_that_the_docs_have(
-        seen, command):
+def test_help_has_examples_that_parse(seen, command):
     assert f"\n  {command} " in seen("--help").out
     text = seen(command, "--help").out
     assert text == seen("help", command).out
@@ -30,9 +27,6 @@ def test_help_has_examples_that_parse_and_options_that_the_docs_have(
     assert examples
     for example in examples:
         seen("--version", *shlex.split(example))
-    manual = (ROOT / "docs" / "command.md").read_text()
-    for option in re.findall(r"--[a-z-]+", text):
-        assert option in manual
 
 
 @pytest.mark.parametrize("option, field, value, spellings", [

@@ -2,7 +2,7 @@
 #ifndef SEEN_CLI_ARGS_PARSE_H
 #define SEEN_CLI_ARGS_PARSE_H
 
-#include "commands/commands.h"
+#include "args/command.h"
 
 /* Says what is wrong, and returns false, on wrong usage. Operands are gathered inside `argv`.
  * `*chosen` is NULL only with --help or --version. */

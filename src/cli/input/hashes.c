@@ -96,8 +96,7 @@ static inline bool has_bare_ends(const signed char *key) {
     return key[0] >= '0' && key[HEX_DIGITS - 1] >= '0';
 }
 
-/* The index of the first key from `index` on that is not plainly 40 digits. This is the hot loop.
- */
+/* The index of the first key from `index` on that is not plainly 40 digits: the hot loop. */
 static size_t skip_plain_hashes(const batch *lines, size_t index) {
     const seen_item *key = lines->keys + index;
     const seen_item *const end = lines->keys + lines->count;

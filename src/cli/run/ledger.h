@@ -1,5 +1,4 @@
-/* The lines whose jobs are under way, and their leases: kept alive, and then confirmed or released.
- */
+/* The lines whose jobs are under way, and their leases: kept alive, then confirmed or released. */
 #ifndef SEEN_CLI_RUN_LEDGER_H
 #define SEEN_CLI_RUN_LEDGER_H
 

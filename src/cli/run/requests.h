@@ -4,8 +4,7 @@
 
 #include "pipeline/job.h"
 
-/* Only a claim is ever guessed, so each line is guessed once, and no success passes for recorded.
- */
+/* Only a claim is guessed, so each line is guessed once, and no success passes for recorded. */
 line_job request_check(void);
 line_job request_claim(const uint64_t *lease_ms);
 line_job request_renewal(const uint64_t *lease_ms);
