@@ -116,7 +116,8 @@ enum {
 };
 
 /* Records the items, answering as if one by one. Also ends their leases.
- * Large batches are much faster on Redis; a call needs about 48 bytes an item while it runs. */
+ * Large batches are much faster on Redis; one needs about 48 bytes an item, which the
+ * handle keeps until a much smaller one. */
 SEEN_API seen_status seen_add(seen_filter *filter, const seen_item *items, size_t count,
                               seen_answer *answers);
 

@@ -30,8 +30,8 @@ class Scale:
 
 
 FULL = Scale(capacity=10**8, large_capacity=10**9, lines=10**7,
-             run_items=2 * 10**6, run_seconds=1, cell_seconds=0.08,
-             window_seconds=8, repeats=5)
+             run_items=10**6, run_seconds=0.25, cell_seconds=0.08,
+             window_seconds=8, repeats=15)
 QUICK = Scale(capacity=2 * 10**6, large_capacity=10**7, lines=2 * 10**5,
               run_items=10**5, run_seconds=0.1, cell_seconds=0.005,
               window_seconds=2, repeats=1)

@@ -7,10 +7,6 @@
 #include "util/error.h"
 #include "util/system.h"
 
-enum {
-    ON_STACK = 64
-};
-
 typedef struct workspace {
     sn_hash *hashes;
     uint32_t *origins;
@@ -40,23 +36,17 @@ static seen_status run_items(seen_filter *filter, const seen_item *items, size_t
         return sn_java_visit(filter->java, items, count, call->writes, answers);
     }
     size_t piece = sn_min(count, filter->store->batch_limit);
-    sn_hash few_hashes[ON_STACK];
-    uint32_t few_origins[ON_STACK];
-    workspace space = {few_hashes, few_origins};
-    sn_hash *allocated = NULL;
-    if (piece > ON_STACK) {
-        allocated = sn_scratch_take(&filter->scratch, piece, sizeof(sn_hash) + sizeof(uint32_t));
-        if (allocated == NULL) {
-            return sn_out_of_memory();
-        }
-        space = (workspace){allocated, (uint32_t *)(allocated + piece)};
+    sn_hash *hashes = sn_scratch_take(&filter->scratch, piece, sizeof(sn_hash) + sizeof(uint32_t));
+    if (hashes == NULL) {
+        return sn_out_of_memory();
     }
+    workspace space = {hashes, (uint32_t *)(hashes + piece)};
     seen_status status = SEEN_OK;
     for (size_t done = 0; done < count && status == SEEN_OK; done += piece) {
         status = run_piece(filter, items + done, sn_min(piece, count - done), answers + done, space,
                            call);
     }
-    sn_scratch_give(&filter->scratch, allocated);
+    sn_scratch_give(&filter->scratch, hashes);
     return status;
 }
 

@@ -6,7 +6,7 @@
 #include "util/system.h"
 
 enum {
-    LARGEST_KEPT = 2 << 20
+    ALWAYS_KEPT = 2 << 20
 };
 
 typedef struct sn_scratch_block {
@@ -19,13 +19,16 @@ void *sn_scratch_take(sn_scratch *scratch, size_t count, size_t size) {
         return NULL;
     }
     block *taken = atomic_exchange(&scratch->spare, NULL);
-    if (taken == NULL || taken->size < count * size) {
+    size_t needed = count * size;
+    if (taken == NULL || taken->size < needed ||
+        (taken->size > ALWAYS_KEPT && taken->size / 4 > needed)) {
         free(taken);
-        taken = sn_allocate(1, sizeof *taken + count * size);
+        needed += needed / 8; /* the next batch may be a little larger */
+        taken = sn_allocate(1, sizeof *taken + needed);
         if (taken == NULL) {
             return NULL;
         }
-        taken->size = count * size;
+        taken->size = needed;
     }
     return taken->memory;
 }
@@ -33,7 +36,7 @@ void *sn_scratch_take(sn_scratch *scratch, size_t count, size_t size) {
 void sn_scratch_give(sn_scratch *scratch, void *memory) {
     if (memory != NULL) {
         block *given = (block *)((char *)memory - offsetof(block, memory));
-        free(given->size <= LARGEST_KEPT ? atomic_exchange(&scratch->spare, given) : given);
+        free(atomic_exchange(&scratch->spare, given));
     }
 }
 

@@ -1,5 +1,6 @@
 /* Working memory that one batch hands to the next. malloc would give it back to the system each
- * time, and faulting it in again costs a quarter of the client's work. Threads may share one. */
+ * time, and faulting it in again costs a quarter of the client's work. A much smaller batch frees
+ * it. Threads may share one. */
 #ifndef SEEN_UTIL_SCRATCH_H
 #define SEEN_UTIL_SCRATCH_H
 
