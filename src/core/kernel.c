@@ -34,13 +34,9 @@ size_t sn_kernel_portable(const sn_bitmap *bitmap, const sn_hash *hashes, size_t
     const sn_bitmap local = *bitmap; /* so that writes to blocks cannot alias it */
     uint32_t width = sn_lane_width(&local.geometry);
     size_t total = 0;
-    for (size_t i = 0; i < sn_min(count, SN_PREFETCH_DISTANCE); i++) {
-        sn_prefetch(&local, hashes[i]);
-    }
+
     for (size_t i = 0; i < count; i++) {
-        if (i + SN_PREFETCH_DISTANCE < count) {
-            sn_prefetch(&local, hashes[i + SN_PREFETCH_DISTANCE]);
-        }
+        sn_prefetch(&local, hashes, i, count);
         sn_hash hash = hashes[i];
         uint8_t *block = sn_block_of(&local, hash);
         bool is_absent = missing_lanes(block, hash, local.geometry.lanes, width) != 0;

@@ -42,16 +42,25 @@ static inline uint8_t *sn_block_of(const sn_bitmap *bitmap, sn_hash hash) {
            sn_block_offset(&bitmap->geometry, hash);
 }
 
-/* How many items ahead the kernels ask for blocks. Memory, not arithmetic, bounds them. */
+/* The kernels ask for blocks 16 items ahead, 8 at a time. A prefetch stalls on its page walk, and
+ * walks overlap only when they are close together: one at a time was 20% slower on a large file. */
 enum {
-    SN_PREFETCH_DISTANCE = 16
+    SN_PREFETCH_DISTANCE = 16,
+    SN_PREFETCH_BURST = 8
 };
 
-static inline __attribute__((always_inline)) void sn_prefetch(const sn_bitmap *bitmap,
-                                                              sn_hash hash) {
-    const uint8_t *block = sn_block_of(bitmap, hash);
-    for (uint32_t line = 0; line < bitmap->geometry.block_size; line += 64) {
-        __builtin_prefetch(block + line);
+/* Call it before each item. */
+static inline __attribute__((always_inline)) void
+sn_prefetch(const sn_bitmap *bitmap, const sn_hash *hashes, size_t item, size_t count) {
+    if (item % SN_PREFETCH_BURST != 0) {
+        return;
+    }
+    size_t end = item + SN_PREFETCH_DISTANCE + SN_PREFETCH_BURST;
+    for (size_t i = item == 0 ? 0 : item + SN_PREFETCH_DISTANCE; i < end && i < count; i++) {
+        const uint8_t *block = sn_block_of(bitmap, hashes[i]);
+        for (uint32_t line = 0; line < bitmap->geometry.block_size; line += 64) {
+            __builtin_prefetch(block + line);
+        }
     }
 }
 

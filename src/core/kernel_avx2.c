@@ -59,17 +59,13 @@ static AVX2 INLINE size_t run_vectors(const sn_bitmap *shared, const sn_hash *ha
                                       bool add, uint8_t *absent, uint32_t vectors) {
     sn_bitmap bitmap = *shared; /* so that writes to blocks cannot alias it */
     bitmap.geometry.block_size = vectors * 32;
-    for (size_t i = 0; i < sn_min(count, SN_PREFETCH_DISTANCE); i++) {
-        sn_prefetch(&bitmap, hashes[i]);
-    }
+
     word_lanes table[MAX_VECTORS][2];
     prepare(&bitmap.geometry, table);
     __m256i width = _mm256_set1_epi32((int)sn_lane_width(&bitmap.geometry));
     size_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        if (i + SN_PREFETCH_DISTANCE < count) {
-            sn_prefetch(&bitmap, hashes[i + SN_PREFETCH_DISTANCE]);
-        }
+        sn_prefetch(&bitmap, hashes, i, count);
         uint8_t *block = sn_block_of(&bitmap, hashes[i]);
         __m256i low = _mm256_set1_epi32((int)hashes[i].bits);
         __m256i high = _mm256_set1_epi32((int)(hashes[i].bits >> 32));
