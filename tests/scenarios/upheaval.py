@@ -1,6 +1,8 @@
 """What the soak does to its Cluster. Each step leaves it whole, with a replica for each master."""
 import random
 
+import redis
+
 from support.process import wait_until
 
 
@@ -10,8 +12,11 @@ def slot_map(node):
 
 
 def is_settled(cluster):
-    masters = cluster.masters()
-    maps = [slot_map(node) for node in cluster.nodes]
+    try:
+        masters = cluster.masters()
+        maps = [slot_map(node) for node in cluster.nodes]
+    except redis.BusyLoadingError:  # a replica is catching up
+        return False
     return (all(each == maps[0] for each in maps)
             and {port for _, _, port in maps[0]} == {master.port for master in masters}
             and all(node.info("replication").get("master_link_status") == "up"

@@ -80,7 +80,7 @@ static seen_status decode_make(sn_job *job, const sn_reply *reply) {
 static const sn_job_ops make_ops = {encode_make, decode_make};
 
 static seen_status check_all_made(sn_store *store, const sn_layer *layer) {
-    sn_shard_state *states = calloc(layer->geometry.shards, sizeof *states);
+    sn_shard_state *states = calloc(sn_max(layer->geometry.shards, 1), sizeof *states);
     if (states == NULL) {
         return sn_out_of_memory();
     }
