@@ -196,4 +196,5 @@ class Nutcracker(Daemon):
 
     def argv(self):
         program = shutil.which("nutcracker") or "/usr/sbin/nutcracker"
-        return [program, "-c", "pool.yml", "-a", HOST, "-s", self.stats_port]
+        # By default it logs where only root may write.
+        return [program, "-c", "pool.yml", "-o", "proxy.log", "-a", HOST, "-s", self.stats_port]
