@@ -4,6 +4,7 @@ $SEEN_BUILD names the build folder (default: build/), and $SEEN_SERVER the
 Redis or Valkey server (default: redis-server).
 """
 import os
+import signal
 import uuid
 
 import pytest
@@ -124,3 +125,11 @@ def address(store, place, name, tmp_path):
             place.owner(key).call("DEL", key)
     else:
         yield ":memory:" if store == "memory" else str(tmp_path / name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signals_reach_children():
+    """A run in the background or under nohup ignores these, and so would each child."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
