@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.16)
 set(parent_version "${CMAKE_PROJECT_VERSION}")
-project(seen VERSION 1.0.0 LANGUAGES C
+project(seen VERSION 1.1.0 LANGUAGES C
         DESCRIPTION "A Bloom filter that many machines share through Redis")
 
 set(CMAKE_C_STANDARD 11)
@@ -11,6 +11,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
 
 find_package(Threads REQUIRED)
 find_package(OpenSSL 1.1.1 REQUIRED)
+find_package(SQLite3 3.24 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT XXHASH_INCLUDE_DIR)
   message(FATAL_ERROR "xxhash.h is missing: install xxHash 0.8 or later (Debian: libxxhash-dev)")
@@ -28,12 +29,19 @@ if(NOT CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
 endif()
 
 include(cmake/options.cmake)
+include(cmake/libraries.cmake)
 add_subdirectory(src)
 if(SEEN_PROGRAMS)
   add_subdirectory(src/serve)
   add_subdirectory(src/cli)
   add_subdirectory(src/module)
   add_subdirectory(examples)
+endif()
+if(SEEN_PYTHON OR SEEN_TESTS)
+  add_subdirectory(bindings/python)
+endif()
+if(SEEN_JAVA OR SEEN_TESTS)
+  add_subdirectory(bindings/java)
 endif()
 add_subdirectory(packaging)
 if(SEEN_TESTS)

@@ -1,2 +1,2 @@
-add_executable(crawler crawler.c)
-target_link_libraries(crawler PRIVATE seen::seen)
+add_executable(worker c/worker.c)
+target_link_libraries(worker PRIVATE seen::seen)

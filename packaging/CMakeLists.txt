@@ -24,6 +24,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/seen.pc DESTINATION ${CMAKE_INSTALL_LI
 
 if(SEEN_PROGRAMS)
   install(TARGETS seen)
+  install(FILES alerts.yml DESTINATION ${CMAKE_INSTALL_DATADIR}/seen)
   # Redis refuses a module with no execute bit, and on Debian CMake gives libraries none.
   install(TARGETS seen_module LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/seen
           PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE

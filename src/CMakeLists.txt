@@ -1,12 +1,16 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-     util/*.c core/*.c address/*.c client/*.c store/*.c legacy/*.c filter/*.c)
+     util/*.c core/*.c address/*.c client/*.c place/*.c store/*.c set/*.c queue/*.c api/*.c)
 
 add_library(seen_objects OBJECT ${sources})
 target_include_directories(seen_objects PRIVATE . ../include ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(seen_objects PRIVATE SEEN_VERSION="${PROJECT_VERSION}")
 # Sizing must round alike on every CPU, or equal parameters would give filters that cannot merge.
 target_compile_options(seen_objects PRIVATE -ffp-contract=off)
-target_link_libraries(seen_objects PRIVATE OpenSSL::SSL)
+# Calls run on their callers' threads, and seen.h asks for a small stack.
+if(NOT SEEN_SANITIZE)
+  target_compile_options(seen_objects PRIVATE -Wframe-larger-than=81920)
+endif()
+target_link_libraries(seen_objects PRIVATE OpenSSL::SSL SQLite::SQLite3)
 
 add_library(seen_shared SHARED $<TARGET_OBJECTS:seen_objects>)
 add_library(seen_static STATIC $<TARGET_OBJECTS:seen_objects>)
@@ -15,7 +19,7 @@ foreach(library seen_shared seen_static)
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                         ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(${library} PRIVATE OpenSSL::SSL Threads::Threads m)
+  target_link_libraries(${library} PRIVATE OpenSSL::SSL SQLite::SQLite3 Threads::Threads m)
 endforeach()
 
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)

@@ -13,10 +13,11 @@ set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/layout.cmake)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION utils)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "redis-server, libssl-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "redis-server, libssl-dev, libsqlite3-dev")
 # CPack could write this, but would take the module for a library with no soname.
 set(shlibs ${CMAKE_CURRENT_BINARY_DIR}/shlibs)
 file(WRITE ${shlibs} "libseen ${PROJECT_VERSION_MAJOR} seen (>= ${PROJECT_VERSION})\n")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/triggers ${shlibs})
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_LIST_DIR}/triggers
+    ${CMAKE_CURRENT_LIST_DIR}/postinst ${shlibs})
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)

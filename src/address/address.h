@@ -26,6 +26,13 @@ typedef enum sn_path {
     SN_PATH_MODULE
 } sn_path;
 
+/* ?layout=: whose way of storing a filter it is. */
+typedef enum sn_layout {
+    SN_LAYOUT_NATIVE,
+    SN_LAYOUT_JAVA,
+    SN_LAYOUT_REDISBLOOM
+} sn_layout;
+
 typedef struct sn_endpoint {
     char host[256]; /* a name, an IP address without brackets, or a Unix socket's path */
     uint16_t port;  /* 0 for a Unix socket */
@@ -40,7 +47,6 @@ typedef struct sn_credentials {
 typedef struct sn_address {
     sn_address_kind kind;
     char *display; /* for messages: the path, or the URL without credentials and options */
-    char *file;
 
     sn_endpoint endpoints[SN_MAX_ENDPOINTS]; /* servers, or sentinels */
     size_t endpoint_count;
@@ -61,18 +67,10 @@ typedef struct sn_address {
     char *key;         /* the same as `cert` if only that was given */
     char *server_name; /* ?sni=: the name to send and verify, in place of each host's */
 
-    bool java; /* ?layout=java, with ?bits= and ?seeds= */
-    uint64_t java_bits;
+    sn_layout layout;
+    uint64_t java_bits; /* ?bits= and ?seeds= */
     int32_t java_seeds[SN_MAX_JAVA_SEEDS];
     size_t java_seed_count;
 } sn_address;
-
-/* A URL with no password takes `password`, else $SEEN_PASSWORD, else $REDISCLI_AUTH; sentinels with
- * none take $SEEN_SENTINEL_PASSWORD. On failure there is nothing to free.
- *
- * A raw '@' belongs only before the host: anywhere else it could end an unescaped password, so it
- * is refused. The first '#' always starts the name, even inside a sentinel_password. */
-seen_status sn_address_parse(const char *text, const char *password, sn_address *address);
-void sn_address_free(sn_address *address);
 
 #endif

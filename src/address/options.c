@@ -45,7 +45,7 @@ static const struct {
     [CERT] = {"cert", "a PEM file's path", NEEDS_TLS},
     [KEY] = {"key", "a PEM file's path", NEEDS_TLS},
     [SNI] = {"sni", "a host's name", NEEDS_TLS},
-    [LAYOUT] = {"layout", "java", NOTHING},
+    [LAYOUT] = {"layout", "java or redisbloom", NOTHING},
     [BITS] = {"bits", "a power of two up to 2147483648", NEEDS_JAVA},
     [SEEDS] = {"seeds", "up to 32 integers of 32 bits, with commas between", NEEDS_JAVA},
 };
@@ -129,8 +129,8 @@ static bool apply(option which, char **text, sn_address *address) {
     case SNI:
         return keep(text, &address->server_name);
     case LAYOUT:
-        address->java = sn_span_is(value, "java");
-        return address->java;
+        address->layout = sn_span_is(value, "java") ? SN_LAYOUT_JAVA : SN_LAYOUT_REDISBLOOM;
+        return sn_span_is(value, "java") || sn_span_is(value, "redisbloom");
     case BITS:
         return read_bits(value, address);
     case SEEDS:
@@ -200,7 +200,7 @@ static const char *unmet(need needs, const sn_address *address) {
     if (needs == NEEDS_TLS && !address->tls) {
         return "TLS: use rediss:// or rediss+sentinel://";
     }
-    return needs == NEEDS_JAVA && !address->java ? "layout=java" : NULL;
+    return needs == NEEDS_JAVA && address->layout != SN_LAYOUT_JAVA ? "layout=java" : NULL;
 }
 
 static const char *clash(const sn_address *address) {
@@ -208,8 +208,11 @@ static const char *clash(const sn_address *address) {
     if (address->key != NULL && address->cert == NULL) {
         return "the option 'key' needs 'cert'";
     }
-    if (address->java && beyond_plain) {
+    if (address->layout == SN_LAYOUT_JAVA && beyond_plain) {
         return "layout=java cannot use path=bulk or path=module";
+    }
+    if (address->layout == SN_LAYOUT_REDISBLOOM && (beyond_plain || address->proxy)) {
+        return "layout=redisbloom cannot use path=bulk, path=module or proxy=yes";
     }
     if (address->proxy && beyond_plain) {
         return "proxy=yes cannot carry path=bulk or path=module";
@@ -235,10 +238,10 @@ static seen_status check_fit(const bool *given, const sn_address *address) {
 }
 
 static seen_status fill_defaults(const bool *given, sn_address *address) {
-    if (address->java && !given[BITS]) {
+    if (address->layout == SN_LAYOUT_JAVA && !given[BITS]) {
         address->java_bits = default_java_bits;
     }
-    if (address->java && !given[SEEDS]) {
+    if (address->layout == SN_LAYOUT_JAVA && !given[SEEDS]) {
         (void)read_seeds(sn_span_of(default_java_seeds), address);
     }
     if (address->cert != NULL && address->key == NULL) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/percent.h"
 #include "util/error.h"
 
 sn_span sn_span_of(const char *text) {
@@ -53,35 +54,17 @@ bool sn_span_number(sn_span span, uint32_t max, uint32_t *number) {
     return span.size > 0;
 }
 
-/* The byte that the escape at `offset` stands for, or -1. */
-static int escaped_byte(sn_span span, size_t offset) {
-    if (span.size - offset < 3) {
-        return -1;
-    }
-    char digits[] = {span.at[offset + 1], span.at[offset + 2], '\0'};
-    if (!isxdigit((unsigned char)digits[0]) || !isxdigit((unsigned char)digits[1])) {
-        return -1;
-    }
-    return (int)strtol(digits, NULL, 16);
-}
-
 seen_status sn_span_decode(sn_span span, const char *what, char **decoded) {
     char *text = calloc(span.size + 1, 1);
     if (text == NULL) {
         return sn_out_of_memory();
     }
-    for (size_t from = 0, to = 0; from < span.size; from++, to++) {
-        int byte = (unsigned char)span.at[from];
-        if (byte == '%') {
-            byte = escaped_byte(span, from);
-            from += 2;
-        }
-        if (byte <= 0) {
-            free(text);
-            return sn_fail(SEEN_ERR_ARGUMENT, "%s in the address has %s", what,
-                           byte == 0 ? "a NUL byte" : "a '%' that is no escape: write it as %25");
-        }
-        text[to] = (char)byte;
+    bool stray = false;
+    size_t size = sn_percent_decode(span.at, span.size, text, span.size, &stray);
+    if (stray || strlen(text) < size) {
+        free(text);
+        return sn_fail(SEEN_ERR_ARGUMENT, "%s in the address has %s", what,
+                       stray ? "a '%' that is no escape: write it as %25" : "a NUL byte");
     }
     *decoded = text;
     return SEEN_OK;

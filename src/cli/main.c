@@ -4,7 +4,7 @@
  *   commands/  one file for each family of commands
  *   input/     files as people save them, cut into batches of keys
  *   pipeline/  batches through the filter, and lines out
- *   run/       lines in, a job for each, under a lease
+ *   run/       a job for each line of the input or the queue, under a lease
  *   base/      what all of those share
  */
 #include <errno.h>
@@ -16,6 +16,8 @@
 #include "args/help.h"
 #include "args/parse.h"
 #include "args/password.h"
+#include "base/fault.h"
+#include "base/suspend.h"
 
 /* Were a standard descriptor closed, the filter's file could get its number, and our output with
  * it. The stand-in is open the wrong way round, so that using it still fails. */
@@ -52,6 +54,8 @@ int main(int argc, char **argv) {
     if (!occupy_standard_descriptors()) {
         return EXIT_FAILED;
     }
+    fault_watch();
+    suspend_watch();
     exit_status status = run(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         say("cannot write to standard output: %s", strerror(errno));

@@ -1,12 +1,18 @@
-/* The jobs in flight on one connection, and what each kind of reply means for them. */
+/* The exchanges in flight on one connection, and what each kind of reply means for them. */
 #include "client/run.h"
 #include "core/bytes.h"
+#include "util/events.h"
 #include "util/system.h"
 
 enum {
     /* Send as soon as this much is encoded, so that the server works while we encode the rest. */
     FLUSH_SIZE = 16 << 10,
-    MAX_WEIGHT = 8 << 20,
+    /* A server may close a connection whose replies pile up. Two exchanges as heavy as a shard keep
+     * it busy. Lighter writes have replies a tenth their size, and a cut would leave them in doubt.
+     */
+    HEAVY = 256 << 10,
+    MAX_WRITE_WEIGHT = 2 << 20,
+    MIN_WINDOW = 8 << 10,
     /* By default a replica is dropped when 256 MiB wait for it, or 64 MiB for a minute. */
     PACE_SIZE = 16 << 20
 };
@@ -15,10 +21,28 @@ bool sn_channel_busy(const sn_channel *channel) {
     return channel->link != NULL && (channel->sent.first != NULL || channel->waiting);
 }
 
-static void retry(sn_channel *channel, sn_job *job) {
-    job->stage = 0;
-    job->refused = false;
-    sn_jobs_push(&channel->run->retries, job);
+static void retry(sn_channel *channel, sn_exchange *exchange, sn_event why) {
+    sn_note(why, 1);
+    exchange->stage = 0;
+    exchange->refused = false;
+    sn_exchanges_push(&channel->run->retries, exchange);
+}
+
+static _Thread_local struct {
+    bool set;
+    bool broken;
+    uint32_t moves;
+} pin;
+
+void sn_client_pin(uint32_t moves) {
+    pin.set = true;
+    pin.broken = false;
+    pin.moves = moves;
+}
+
+bool sn_client_unpin(void) {
+    pin.set = false;
+    return pin.broken;
 }
 
 static void note_setback(sn_channel *channel, seen_status status) {
@@ -32,27 +56,31 @@ static void note_setback(sn_channel *channel, seen_status status) {
 }
 
 static void retry_unconfirmed(sn_channel *channel) {
-    for (sn_job *job; (job = sn_jobs_pop(&channel->unconfirmed)) != NULL;) {
-        job->doubt = true;
-        retry(channel, job);
+    for (sn_exchange *exchange; (exchange = sn_exchanges_pop(&channel->unconfirmed)) != NULL;) {
+        exchange->doubt = true;
+        retry(channel, exchange, SN_RETRY);
     }
 }
 
 void sn_channel_fail(sn_channel *channel, seen_status status) {
     note_setback(channel, status);
+    if (channel->weight > MIN_WINDOW) {
+        channel->run->window =
+            (uint32_t)sn_max(sn_min(channel->run->window, channel->weight) / 8, MIN_WINDOW);
+    }
     retry_unconfirmed(channel);
-    for (sn_job *job; (job = sn_jobs_pop(&channel->sent)) != NULL;) {
-        job->doubt |= channel->link->total_sent >= job->effective_at;
-        job->ask = 0;
-        if (job->spans_keys) {
-            job->refused = true;
+    for (sn_exchange *exchange; (exchange = sn_exchanges_pop(&channel->sent)) != NULL;) {
+        exchange->doubt |= channel->link->total_sent >= exchange->effective_at;
+        exchange->ask = 0;
+        if (exchange->spans_keys) {
+            exchange->refused = exchange->cut = true;
         } else {
-            retry(channel, job);
+            retry(channel, exchange, SN_RETRY);
         }
     }
-    for (sn_job *job; (job = sn_jobs_pop(&channel->queued)) != NULL;) {
-        job->ask = 0;
-        retry(channel, job);
+    for (sn_exchange *exchange; (exchange = sn_exchanges_pop(&channel->queued)) != NULL;) {
+        exchange->ask = 0;
+        retry(channel, exchange, SN_RETRY);
     }
     if (channel->link != NULL) {
         sn_link_close(channel->link);
@@ -68,34 +96,41 @@ void sn_channel_finish(sn_channel *channel) {
     }
 }
 
-static bool must_confirm(const sn_channel *channel, const sn_job *job) {
-    return job->durable && channel->run->client->wait_replicas > 0;
+static bool must_confirm(const sn_channel *channel, const sn_exchange *exchange) {
+    return exchange->durable && channel->run->client->wait_replicas > 0;
 }
 
 static void encode_next(sn_channel *channel) {
     sn_link *link = channel->link;
     sn_writer *out = &link->out;
-    sn_job *job = sn_jobs_pop(&channel->queued);
+    sn_exchange *exchange = sn_exchanges_pop(&channel->queued);
     uint64_t start = link->total_sent + sn_link_unsent(link);
-    out->asking = job->ask != 0;
+    out->asking = exchange->ask != 0;
     out->commands = out->askings = 0;
-    job->ops->encode(job, out);
+    exchange->contact = link->contact;
+    exchange->ops->encode(exchange, out);
     out->asking = false;
-    job->commands = out->commands;
-    job->askings = out->askings;
-    /* Jobs with several keys are one command or one transaction, which runs only when whole. */
-    job->effective_at = job->spans_keys ? link->total_sent + sn_link_unsent(link) : start + 1;
-    sn_jobs_push(&channel->sent, job);
-    channel->weight += job->weight;
-    channel->owes_wait |= must_confirm(channel, job);
-    channel->replicas = (uint8_t)sn_max(channel->replicas, job->replicas);
-    link->unpaced += job->replicas > 0 ? job->replicated : 0;
+    exchange->commands = out->commands;
+    exchange->askings = out->askings;
+    /* Exchanges with several keys are one command or one transaction, which runs only when whole.
+     */
+    exchange->effective_at =
+        exchange->spans_keys ? link->total_sent + sn_link_unsent(link) : start + 1;
+    sn_exchanges_push(&channel->sent, exchange);
+    channel->weight += exchange->weight;
+    channel->owes_wait |= must_confirm(channel, exchange);
+    channel->replicas = (uint8_t)sn_max(channel->replicas, exchange->replicas);
+    link->unpaced += exchange->replicas > 0 ? exchange->replicated : 0;
 }
 
 static void encode_wait(sn_channel *channel) {
     const sn_run *run = channel->run;
     bool pacing = channel->link->unpaced >= PACE_SIZE;
-    uint64_t replicas = sn_max(pacing ? channel->replicas : 0, run->client->wait_replicas);
+    channel->wanted = run->client->wait_replicas;
+    if (channel->wanted == SN_ALL_REPLICAS) {
+        channel->wanted = (uint32_t)sn_max(run->client->replicas[channel->node], 1);
+    }
+    uint64_t replicas = sn_max(pacing ? channel->replicas : 0, channel->wanted);
     uint64_t wait_ms = run->timeout_ms / 2;
     if (!run->first_round) {
         wait_ms = sn_min(wait_ms, (uint64_t)sn_ms_until(run->deadline) * 3 / 4);
@@ -110,12 +145,23 @@ static bool has_more(const sn_channel *channel) {
     return channel->queued.first != NULL && channel->run->fatal.status == SEEN_OK;
 }
 
+static bool has_room(const sn_channel *channel) {
+    const sn_exchange *next = channel->queued.first;
+    uint64_t window = next->weight >= HEAVY ? 2 * (uint64_t)next->weight : channel->run->window;
+    return channel->weight <
+           (next->weight < HEAVY && next->durable ? sn_min(window, MAX_WRITE_WEIGHT) : window);
+}
+
 static bool encode_some(sn_channel *channel) {
     bool encoded = false;
     while (!channel->waiting && sn_link_unsent(channel->link) < FLUSH_SIZE) {
         if (channel->link->unpaced >= PACE_SIZE || (channel->owes_wait && !has_more(channel))) {
             encode_wait(channel);
-        } else if (has_more(channel) && channel->weight < MAX_WEIGHT) {
+        } else if (has_more(channel) && pin.set && pin.moves != channel->run->client->moves) {
+            pin.broken = true;
+            sn_failure_keep(&channel->run->fatal,
+                            sn_fail(SEEN_ERR_UNAVAILABLE, "the servers keep changing"));
+        } else if (has_more(channel) && has_room(channel)) {
             encode_next(channel);
         } else {
             break;
@@ -138,12 +184,12 @@ void sn_channel_send(sn_channel *channel) {
     }
 }
 
-static void drop_asking_replies(const sn_job *job, sn_reply *replies, size_t count) {
+static void drop_asking_replies(const sn_exchange *exchange, sn_reply *replies, size_t count) {
     sn_reply *to = replies;
     const sn_reply *from = replies;
-    for (uint32_t i = 0; i < job->askings; i++) {
+    for (uint32_t i = 0; i < exchange->askings; i++) {
         from = sn_reply_next(from);
-        const sn_reply *end = i + 1 < job->askings ? sn_reply_next(from) : replies + count;
+        const sn_reply *end = i + 1 < exchange->askings ? sn_reply_next(from) : replies + count;
         memmove(to, from, (size_t)(end - from) * sizeof *from);
         to += end - from;
         from = end;
@@ -154,21 +200,20 @@ static bool is_redirect(const sn_reply *reply) {
     return sn_reply_is_error(reply, "MOVED") || sn_reply_is_error(reply, "ASK");
 }
 
-/* twemproxy answers for a server that it lost, which may have run the command. */
+/* A proxy answers for a server that it lost: twemproxy with ERR, and Envoy with no code at all. */
 static bool is_proxy_failure(const sn_channel *channel, const sn_reply *reply) {
-    return channel->run->client->address->proxy && sn_reply_is_error(reply, "ERR") &&
-           strstr(reply->text, "unknown command") == NULL && strstr(reply->text, "offset") == NULL;
+    return channel->run->client->address->proxy && sn_reply_leaves_doubt(reply);
 }
 
 /* The first error that the client answers for, if any. */
-static const sn_reply *find_obstacle(const sn_channel *channel, const sn_job *job,
+static const sn_reply *find_obstacle(const sn_channel *channel, const sn_exchange *exchange,
                                      const sn_reply *replies, bool *partly_ran) {
     const sn_reply *obstacle = NULL;
     bool any_ran = false;
     const sn_reply *reply = replies;
-    for (uint32_t i = 0; i < job->commands; i++) {
+    for (uint32_t i = 0; i < exchange->commands; i++) {
         reply = i > 0 ? sn_reply_next(reply) : reply;
-        any_ran |= reply->type != SN_ERROR;
+        any_ran |= reply->type != SN_ERROR && (i > 0 || !exchange->reads_first);
         if (obstacle == NULL && reply->type == SN_ERROR &&
             (is_redirect(reply) || sn_reply_is_passing(reply) ||
              is_proxy_failure(channel, reply))) {
@@ -176,78 +221,98 @@ static const sn_reply *find_obstacle(const sn_channel *channel, const sn_job *jo
         }
     }
     /* An error aborts a transaction, unless it was MULTI that failed. */
-    *partly_ran = any_ran && (!job->spans_keys || replies->type == SN_ERROR);
+    *partly_ran = any_ran && (!exchange->spans_keys || replies->type == SN_ERROR);
     return obstacle;
 }
 
-static seen_status step_around(sn_channel *channel, sn_job *job, const sn_reply *obstacle) {
+static seen_status step_around(sn_channel *channel, sn_exchange *exchange,
+                               const sn_reply *obstacle) {
     bool asked = sn_reply_is_error(obstacle, "ASK");
-    job->ask = 0;
-    if (job->spans_keys && (asked || sn_reply_is_error(obstacle, "TRYAGAIN"))) {
-        job->refused = true;
+    exchange->ask = 0;
+    if (exchange->spans_keys && (asked || sn_reply_is_error(obstacle, "TRYAGAIN"))) {
+        exchange->refused = true;
         return SEEN_OK;
     }
     if (is_redirect(obstacle)) {
         uint16_t node;
         SN_TRY(
             sn_topology_redirect(channel->run->client, &channel->link->endpoint, obstacle, &node));
-        job->ask = asked ? node + 1 : 0;
+        exchange->ask = asked ? node + 1 : 0;
     } else {
-        job->doubt |= is_proxy_failure(channel, obstacle);
         /* The name may lead to the new master by now. */
         channel->spoiled |= sn_reply_is_error(obstacle, "READONLY");
-        note_setback(channel, sn_fail(SEEN_ERR_UNAVAILABLE, "%.200s", obstacle->text));
+        channel->run->put_off = true;
+        const char *hint = sn_reply_is_error(obstacle, "ERR Invalid argument")
+                               ? " (from twemproxy, this may mean that Redis is out of memory)"
+                               : "";
+        note_setback(channel, sn_fail(SEEN_ERR_UNAVAILABLE, "%.200s%s", obstacle->text, hint));
     }
-    retry(channel, job);
+    retry(channel, exchange, is_redirect(obstacle) ? SN_REDIRECT : SN_RETRY);
     return SEEN_OK;
 }
 
-static void complete(sn_channel *channel, sn_job *job) {
-    job->done = true;
+static void complete(sn_channel *channel, sn_exchange *exchange) {
+    exchange->done = true;
     channel->run->deadline = channel->deadline;
+    if (channel->run->client->fail_fast && !exchange->to_node) {
+        channel->run->client->down_until[channel->node] = 0;
+    }
 }
 
-/* On failure the job is still the first that was sent. */
+/* On failure the exchange is still the first that was sent. */
 static seen_status take_replies(sn_channel *channel, sn_reply *replies) {
-    sn_job *job = sn_jobs_pop(&channel->sent);
-    sn_job *next = job->next;
-    drop_asking_replies(job, replies, channel->link->parser.count);
+    sn_exchange *exchange = sn_exchanges_pop(&channel->sent);
+    sn_exchange *next = exchange->next;
+    drop_asking_replies(exchange, replies, channel->link->parser.count);
     bool partly_ran;
-    const sn_reply *obstacle = find_obstacle(channel, job, replies, &partly_ran);
-    uint8_t stage = job->stage;
-    job->doubt |= obstacle != NULL && partly_ran;
-    seen_status status =
-        obstacle != NULL ? step_around(channel, job, obstacle) : job->ops->decode(job, replies);
+    const sn_reply *obstacle = find_obstacle(channel, exchange, replies, &partly_ran);
+    uint8_t stage = exchange->stage;
+    exchange->doubt |= obstacle != NULL && partly_ran;
+    for (size_t i = 0, count = channel->link->parser.count - exchange->askings; i < count; i++) {
+        exchange->doubt |= replies[i].type == SN_ERROR && sn_reply_leaves_doubt(&replies[i]);
+    }
+    seen_status status = obstacle != NULL ? step_around(channel, exchange, obstacle)
+                                          : exchange->ops->decode(exchange, replies);
     if (status == SEEN_ERR_UNAVAILABLE) {
-        job->next = next;
-        channel->sent.first = job;
+        exchange->next = next;
+        channel->sent.first = exchange;
         return status;
     }
-    channel->weight -= job->weight;
+    channel->weight -= exchange->weight;
     if (status != SEEN_OK) {
         sn_failure_keep(&channel->run->fatal, status);
         channel->spoiled = true; /* it may be inside a transaction */
-    } else if (obstacle != NULL || job->refused) {
+    } else if (obstacle != NULL || exchange->refused) {
         return SEEN_OK;
-    } else if (job->stage != stage) {
-        sn_jobs_push(&channel->queued, job);
-    } else if (must_confirm(channel, job)) {
-        sn_jobs_push(&channel->unconfirmed, job);
+    } else if (exchange->stage != stage) {
+        sn_exchanges_push(&channel->queued, exchange);
+    } else if (must_confirm(channel, exchange)) {
+        sn_exchanges_push(&channel->unconfirmed, exchange);
     } else {
-        complete(channel, job);
+        complete(channel, exchange);
     }
     return SEEN_OK;
 }
 
+/* Unless it is forbidden or missing, WAIT fails because this master has just been demoted. */
+static seen_status explain_failed_wait(const sn_reply *reply) {
+    seen_status status = sn_reply_expect(reply, SN_INTEGER);
+    if (status != SEEN_ERR_IO || sn_reply_is_error(reply, "UNBLOCKED") ||
+        sn_reply_is_error(reply, "ERR WAIT cannot be used")) {
+        return status == SEEN_ERR_DENIED ? status : SEEN_ERR_UNAVAILABLE;
+    }
+    return sn_fail(SEEN_ERR_UNSUPPORTED, "it cannot wait for replicas: %.200s", reply->text);
+}
+
 static void take_wait_reply(sn_channel *channel, const sn_reply *reply) {
-    uint32_t wanted = channel->run->client->wait_replicas;
+    uint32_t wanted = channel->wanted;
     channel->waiting = false;
     if (channel->unconfirmed.first == NULL) {
         return; /* it was only for pace */
     }
     if (reply->type == SN_INTEGER && reply->integer >= wanted) {
-        for (sn_job *job; (job = sn_jobs_pop(&channel->unconfirmed)) != NULL;) {
-            complete(channel, job);
+        for (sn_exchange *exchange; (exchange = sn_exchanges_pop(&channel->unconfirmed)) != NULL;) {
+            complete(channel, exchange);
         }
         return;
     }
@@ -255,9 +320,7 @@ static void take_wait_reply(sn_channel *channel, const sn_reply *reply) {
         note_setback(channel, sn_fail(SEEN_ERR_UNAVAILABLE, "only %d of %u replicas acknowledged",
                                       (int)reply->integer, wanted));
     } else {
-        /* Unless it is forbidden, WAIT fails because this master has just been demoted. */
-        bool denied = sn_reply_expect(reply, SN_INTEGER) == SEEN_ERR_DENIED;
-        note_setback(channel, denied ? SEEN_ERR_DENIED : SEEN_ERR_UNAVAILABLE);
+        note_setback(channel, explain_failed_wait(reply));
         channel->spoiled = true;
     }
     retry_unconfirmed(channel);
@@ -267,15 +330,16 @@ static seen_status receive(sn_channel *channel) {
     SN_TRY(sn_link_receive(channel->link));
     uint64_t deadline = sn_steady_ms() + channel->run->timeout_ms;
     while (sn_channel_busy(channel)) {
-        const sn_job *job = channel->sent.first;
+        const sn_exchange *exchange = channel->sent.first;
         sn_reply *replies;
-        SN_TRY(sn_link_replies(channel->link, job != NULL ? job->commands + job->askings : 1,
+        SN_TRY(sn_link_replies(channel->link,
+                               exchange != NULL ? exchange->commands + exchange->askings : 1,
                                &replies));
         if (replies == NULL) {
             break;
         }
         channel->deadline = deadline;
-        if (job != NULL) {
+        if (exchange != NULL) {
             SN_TRY(take_replies(channel, replies));
         } else {
             take_wait_reply(channel, replies);

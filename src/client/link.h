@@ -2,13 +2,13 @@
 #ifndef SEEN_CLIENT_LINK_H
 #define SEEN_CLIENT_LINK_H
 
-#include "client/reply.h"
+#include "client/client.h"
 #include "client/tls.h"
-#include "client/writer.h"
 
 typedef struct sn_link {
     struct sn_link *next; /* in the pool */
     sn_endpoint endpoint;
+    sn_contact contact; /* as of its last borrowing */
     int fd;
     sn_tls_session *tls;
 

@@ -1,8 +1,10 @@
 /* The client's servers and connections. */
+#include "client/pool.h"
+
 #include <stdlib.h>
 
-#include "client/nodes.h"
 #include "util/error.h"
+#include "util/system.h"
 
 static void close_all(sn_link *link) {
     while (link != NULL) {
@@ -25,15 +27,16 @@ void sn_client_free(sn_client *client) {
     free(client);
 }
 
-seen_status sn_client_new(const sn_address *address, uint32_t timeout_ms, uint32_t wait_replicas,
+seen_status sn_client_new(const sn_address *address, const seen_options *options,
                           sn_client **client) {
     sn_client *fresh = calloc(1, sizeof *fresh);
     if (fresh == NULL) {
         return sn_out_of_memory();
     }
     fresh->address = address;
-    fresh->timeout_ms = timeout_ms;
-    fresh->wait_replicas = wait_replicas;
+    fresh->timeout_ms = options->timeout_ms;
+    fresh->wait_replicas = (uint32_t)options->wait_replicas;
+    fresh->fail_fast = options->flags & SEEN_FAIL_FAST;
     pthread_mutex_init(&fresh->mutex, NULL);
     fresh->nodes = calloc(address->endpoint_count, sizeof *fresh->nodes);
     seen_status status = fresh->nodes != NULL ? SEEN_OK : sn_out_of_memory();
@@ -55,34 +58,23 @@ uint16_t sn_client_node_of(const sn_client *client, uint16_t slot) {
     return atomic_load_explicit(&client->owners[slot], memory_order_relaxed);
 }
 
+uint32_t sn_client_replicas(const sn_client *client, uint16_t node) {
+    return client->replicas[node];
+}
+
+uint32_t sn_client_moves(const sn_client *client) {
+    return atomic_load(&client->moves);
+}
+
 bool sn_client_is_cluster(const sn_client *client) {
     return atomic_load(&client->cluster);
 }
 
-uint64_t sn_client_epoch(const sn_client *client) {
-    return atomic_load(&client->epoch);
-}
-
-static void find_owners(const sn_client *client, bool owns[SN_MAX_NODES]) {
+void sn_find_owners(const sn_client *client, bool owns[SN_MAX_NODES]) {
     memset(owns, 0, SN_MAX_NODES * sizeof *owns);
     for (int slot = 0; slot < (sn_client_is_cluster(client) ? SN_SLOTS : 1); slot++) {
         owns[sn_client_node_of(client, (uint16_t)slot)] = true;
     }
-}
-
-seen_status sn_client_masters(sn_client *client, uint16_t nodes[SN_MAX_NODES], size_t *count) {
-    if (!atomic_load(&client->discovered)) {
-        SN_TRY(sn_client_run(client, (sn_jobs){0}));
-    }
-    bool owns[SN_MAX_NODES];
-    find_owners(client, owns);
-    *count = 0;
-    for (int node = 0; node < SN_MAX_NODES; node++) {
-        if (owns[node]) {
-            nodes[(*count)++] = (uint16_t)node;
-        }
-    }
-    return SEEN_OK;
 }
 
 sn_endpoint_name sn_client_node_name(sn_client *client, uint16_t node) {
@@ -96,26 +88,30 @@ static bool same_endpoint(const sn_endpoint *a, const sn_endpoint *b) {
     return a->port == b->port && strcmp(a->host, b->host) == 0;
 }
 
-/* Servers come and go, so once the table is full, a new one takes a former one's place. */
+/* A new server takes the number of one that has left. An exchange on its way there still holds the
+ * number, so one that was named within the time-out has not left. */
 static seen_status vacant_node(sn_client *client, size_t *node) {
-    if (client->node_count < SN_MAX_NODES) {
-        sn_node *nodes = realloc(client->nodes, (client->node_count + 1) * sizeof *nodes);
-        if (nodes == NULL) {
-            return sn_out_of_memory();
-        }
-        client->nodes = nodes;
-        *node = client->node_count++;
-        return SEEN_OK;
-    }
     bool owns[SN_MAX_NODES];
-    find_owners(client, owns);
-    for (*node = client->address->endpoint_count; *node < SN_MAX_NODES; ++*node) {
-        if (!owns[*node]) {
-            close_all(client->nodes[*node].idle);
+    sn_find_owners(client, owns);
+    for (*node = client->address->endpoint_count; *node < client->node_count; ++*node) {
+        sn_node *former = &client->nodes[*node];
+        if (!owns[*node] && sn_steady_ms() > former->named_at + 2 * (uint64_t)client->timeout_ms) {
+            close_all(former->idle);
+            former->idle = NULL;
+            client->down_until[*node] = 0;
             return SEEN_OK;
         }
     }
-    return sn_fail(SEEN_ERR_UNSUPPORTED, "the Cluster has more than %d masters", SN_MAX_NODES);
+    if (client->node_count == SN_MAX_NODES) {
+        return sn_fail(SEEN_ERR_UNSUPPORTED, "the Cluster has more than %d masters", SN_MAX_NODES);
+    }
+    sn_node *nodes = realloc(client->nodes, (client->node_count + 1) * sizeof *nodes);
+    if (nodes == NULL) {
+        return sn_out_of_memory();
+    }
+    client->nodes = nodes;
+    nodes[client->node_count++] = (sn_node){0};
+    return SEEN_OK;
 }
 
 seen_status sn_node_find(sn_client *client, const sn_endpoint *endpoint, uint16_t *node) {
@@ -124,12 +120,10 @@ seen_status sn_node_find(sn_client *client, const sn_endpoint *endpoint, uint16_
     while (index < client->node_count && !same_endpoint(&client->nodes[index].endpoint, endpoint)) {
         index++;
     }
-    seen_status status = SEEN_OK;
-    if (index == client->node_count) {
-        status = vacant_node(client, &index);
-        if (status == SEEN_OK) {
-            client->nodes[index] = (sn_node){.endpoint = *endpoint};
-        }
+    seen_status status = index < client->node_count ? SEEN_OK : vacant_node(client, &index);
+    if (status == SEEN_OK) {
+        client->nodes[index].endpoint = *endpoint;
+        client->nodes[index].named_at = sn_steady_ms();
     }
     pthread_mutex_unlock(&client->mutex);
     *node = (uint16_t)index;
@@ -138,7 +132,7 @@ seen_status sn_node_find(sn_client *client, const sn_endpoint *endpoint, uint16_
 
 void sn_nodes_prune(sn_client *client) {
     bool owns[SN_MAX_NODES];
-    find_owners(client, owns);
+    sn_find_owners(client, owns);
     pthread_mutex_lock(&client->mutex);
     for (size_t node = client->address->endpoint_count; node < client->node_count; node++) {
         if (!owns[node]) {
@@ -222,6 +216,7 @@ seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, 
         *link = client->nodes[node].idle;
         if (*link != NULL) {
             client->nodes[node].idle = (*link)->next;
+            (*link)->contact.epoch = client->nodes[node].epoch;
         } else {
             endpoint = client->nodes[node].endpoint;
         }
@@ -236,7 +231,11 @@ seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, 
         sn_link_close(*link);
     }
     SN_TRY(sn_blame(&endpoint, sn_link_open(&endpoint, client->tls, deadline, link)));
-    atomic_fetch_add(&client->epoch, 1);
+    pthread_mutex_lock(&client->mutex);
+    uint32_t epoch = ++client->nodes[node].epoch;
+    pthread_mutex_unlock(&client->mutex);
+    client->moves += epoch > 1;
+    (*link)->contact = (sn_contact){.node = node, .opened_in = epoch, .epoch = epoch};
     seen_status status = greet(client, node, *link, deadline);
     if (status != SEEN_OK) {
         sn_link_close(*link);
@@ -249,8 +248,13 @@ void sn_node_return(sn_client *client, uint16_t node, sn_link *link) {
     sn_link_trim(link);
     pthread_mutex_lock(&client->mutex);
     if (same_endpoint(&client->nodes[node].endpoint, &link->endpoint)) {
-        link->next = client->nodes[node].idle;
-        client->nodes[node].idle = link;
+        /* The oldest is lent first, as it vouches for the most: see sn_same_server. */
+        sn_link **next = &client->nodes[node].idle;
+        while (*next != NULL && (*next)->contact.opened_in < link->contact.opened_in) {
+            next = &(*next)->next;
+        }
+        link->next = *next;
+        *next = link;
     } else {
         sn_link_close(link);
     }

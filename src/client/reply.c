@@ -36,16 +36,45 @@ bool sn_reply_is_error(const sn_reply *reply, const char *word) {
            (reply->text[length] == ' ' || reply->text[length] == '\0');
 }
 
-bool sn_reply_is_passing(const sn_reply *reply) {
-    static const char *const starts[] = {
-        "LOADING",  "BUSY",        "MASTERDOWN", "NOREPLICAS",
-        "TRYAGAIN", "CLUSTERDOWN", "READONLY",   "ERR max number of clients"};
-    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++) {
-        if (sn_reply_is_error(reply, starts[i])) {
-            return true;
-        }
+/* EXEC gives the reason why it was refused after its own code. */
+static bool is_one_of(const sn_reply *reply, const char *const *starts) {
+    static const char because[] = "EXECABORT Transaction discarded because of: ";
+    sn_reply cause = *reply;
+    if (reply->type == SN_ERROR && strncmp(reply->text, because, sizeof because - 1) == 0) {
+        cause.text += sizeof because - 1;
     }
-    return false;
+    while (*starts != NULL && !sn_reply_is_error(&cause, *starts)) {
+        starts++;
+    }
+    return *starts != NULL;
+}
+
+bool sn_reply_is_passing(const sn_reply *reply) {
+    static const char *const starts[] = {"LOADING",    "BUSY",     "MASTERDOWN",
+                                         "NOREPLICAS", "TRYAGAIN", "CLUSTERDOWN",
+                                         "READONLY",   "MISCONF",  "ERR max number of clients",
+                                         NULL};
+    return is_one_of(reply, starts);
+}
+
+bool sn_reply_leaves_doubt(const sn_reply *reply) {
+    static const char *const before_execution[] = {"MOVED",
+                                                   "ASK",
+                                                   "OOM",
+                                                   "NOPERM",
+                                                   "NOAUTH",
+                                                   "DENIED",
+                                                   "WRONGTYPE",
+                                                   "CROSSSLOT",
+                                                   "NOSHARD",
+                                                   "NOSCRIPT",
+                                                   "ERR unknown command",
+                                                   "ERR wrong number",
+                                                   "ERR bit offset",
+                                                   "ERR string exceeds",
+                                                   NULL};
+    return reply->type == SN_ERROR && !sn_reply_is_error(reply, "EXECABORT") &&
+           !sn_reply_is_passing(reply) && !is_one_of(reply, before_execution);
 }
 
 seen_status sn_reply_malformed(void) {
@@ -66,11 +95,18 @@ seen_status sn_reply_expect(const sn_reply *reply, sn_reply_type type) {
         return sn_fail(SEEN_ERR_DENIED,
                        "Redis needs a password: put it in the address, or in SEEN_PASSWORD");
     }
-    if (sn_reply_is_error(reply, "OOM")) {
+    if (is_one_of(reply, (const char *[]){"OOM", NULL})) {
         return sn_fail(SEEN_ERR_FULL, "Redis is out of memory: %.200s", reply->text);
     }
     bool denied = sn_reply_is_error(reply, "NOPERM") || sn_reply_is_error(reply, "DENIED");
     return sn_fail(denied ? SEEN_ERR_DENIED : SEEN_ERR_IO, "Redis refused: %.200s", reply->text);
+}
+
+seen_status sn_reply_check_range(const sn_reply *reply) {
+    return reply->type != SN_NIL
+               ? SEEN_OK
+               : sn_fail(SEEN_ERR_UNSUPPORTED, "the server cannot hold a filter: its GETRANGE "
+                                               "differs from Redis's, as Kvrocks's does");
 }
 
 seen_status sn_reply_expect_integers(const sn_reply *reply, size_t count) {

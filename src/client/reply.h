@@ -35,6 +35,9 @@ bool sn_reply_is_error(const sn_reply *reply, const char *word);
 /* Whether it is an error that comes before the command runs, and may pass by waiting. */
 bool sn_reply_is_passing(const sn_reply *reply);
 
+/* Whether it is an error that may have come after the command ran, as any unknown one may. */
+bool sn_reply_leaves_doubt(const sn_reply *reply);
+
 /* SEEN_OK if it has this type. Otherwise the server's error, or sn_reply_malformed. */
 seen_status sn_reply_expect(const sn_reply *reply, sn_reply_type type);
 /* An array of exactly `count` integers. */
@@ -44,6 +47,9 @@ seen_status sn_reply_expect_page(const sn_reply *reply, uint64_t *cursor, const 
                                  size_t *count);
 /* SEEN_ERR_UNAVAILABLE: a new connection may do better. */
 seen_status sn_reply_malformed(void);
+
+/* For GETRANGE, to which only Kvrocks says nil. Nor can it so read a key that BITFIELD made. */
+seen_status sn_reply_check_range(const sn_reply *reply);
 
 /* A copy in one block, for the caller to free. NULL if out of memory. */
 sn_reply *sn_reply_copy(const sn_reply *reply);

@@ -1,4 +1,4 @@
-/* Rounds of jobs, until all are done or the time is up. */
+/* Rounds of exchanges, until all are done or the time is up. */
 #include "client/run.h"
 
 #include <errno.h>
@@ -8,28 +8,89 @@
 #include "util/system.h"
 
 enum {
-    MAX_CHANNELS = 64, /* in one round; the jobs for further servers wait for the next */
+    MAX_CHANNELS = 64, /* in one round; the exchanges for further servers wait for the next */
     FREE_REDIRECTS = 4,
     FIRST_PAUSE_MS = 2,
     MAX_PAUSE_MS = 250,
-    TRY_TIMEOUT_MS = 500
+    TRY_TIMEOUT_MS = 500,
+    FIRST_WINDOW = 8 << 20,
+    /* A server that is down is tried at most so often, and for at most a fifth of the time. */
+    MIN_REST_MS = 250,
+    REST_FACTOR = 4
 };
 
-static size_t deal_jobs(sn_run *run, sn_channel *channels) {
+static uint16_t node_for(const sn_run *run, const sn_exchange *exchange) {
+    if (exchange->ask != 0) {
+        return exchange->ask - 1;
+    }
+    return exchange->to_node ? exchange->slot : sn_client_node_of(run->client, exchange->slot);
+}
+
+static uint32_t try_timeout(const sn_client *client) {
+    return (uint32_t)sn_min(client->timeout_ms / 4 + 1, TRY_TIMEOUT_MS);
+}
+
+/* Any reply will do. A silent server must not be sent work, which would be in doubt. */
+static bool answers_briefly(sn_client *client, uint16_t node) {
+    uint64_t deadline = sn_steady_ms() + try_timeout(client);
+    sn_link *link;
+    sn_reply *reply;
+    if (sn_node_borrow(client, node, deadline, &link) != SEEN_OK) {
+        return false;
+    }
+    if (sn_link_call(link, deadline, &reply, "PING") != SEEN_OK) {
+        sn_link_close(link);
+        return false;
+    }
+    sn_node_return(client, node, link);
+    return true;
+}
+
+static bool is_worth_trying(sn_client *client, uint16_t node, const sn_exchange *exchange) {
+    uint64_t until = atomic_load_explicit(&client->down_until[node], memory_order_relaxed);
+    if (until == 0) {
+        return true;
+    }
+    uint64_t now = sn_steady_ms();
+    if (exchange->to_node || now < until ||
+        !atomic_compare_exchange_strong(&client->down_until[node], &until,
+                                        now + client->timeout_ms)) {
+        return false;
+    }
+    bool answered = answers_briefly(client, node);
+    uint64_t after = sn_steady_ms();
+    client->down_until[node] = after + sn_max(MIN_REST_MS, REST_FACTOR * (after - now));
+    client->suspect = true; /* another may have taken its place */
+    return answered;
+}
+
+static seen_status give_up(sn_run *run) {
+    for (sn_exchange *left = run->retries.first; left != NULL && run->client->fail_fast;
+         left = left->next) {
+        run->client->down_until[node_for(run, left)] = sn_steady_ms() + MIN_REST_MS;
+    }
+    return sn_failure_restore(&run->setback);
+}
+
+static size_t deal_exchanges(sn_run *run, sn_channel *channels) {
     size_t count = 0;
-    sn_jobs jobs = run->retries;
-    run->retries = (sn_jobs){0};
-    for (sn_job *job; (job = sn_jobs_pop(&jobs)) != NULL;) {
-        uint16_t node = job->to_node ? job->slot : sn_client_node_of(run->client, job->slot);
-        node = job->ask != 0 ? job->ask - 1 : node;
+    sn_exchanges exchanges = run->retries;
+    run->retries = (sn_exchanges){0};
+    for (sn_exchange *exchange; (exchange = sn_exchanges_pop(&exchanges)) != NULL;) {
+        uint16_t node = node_for(run, exchange);
         size_t channel = 0;
         while (channel < count && channels[channel].node != node) {
             channel++;
         }
+        if (channel == count && !is_worth_trying(run->client, node, exchange)) {
+            run->skipped = true;
+            run->skipped_node = node;
+            continue;
+        }
         if (channel == count && count < MAX_CHANNELS) {
             channels[count++] = (sn_channel){.run = run, .node = node};
         }
-        sn_jobs_push(channel < count ? &channels[channel].queued : &run->retries, job);
+        sn_exchanges_push(channel < count ? &channels[channel].queued : &run->retries, exchange);
     }
     return count;
 }
@@ -44,8 +105,11 @@ static void open_channels(sn_run *run, sn_channel *channels, size_t count) {
             sn_channel_fail(&channels[i], status);
         }
     }
-    /* Work that is sent must have time to be answered, or its outcome is unknown for nothing. */
-    uint64_t deadline = sn_max(run->deadline, sn_steady_ms() + run->timeout_ms / 8);
+    /* Work that is sent must have time to be answered, or its outcome is unknown for nothing.
+     * After a passing error that is the whole time-out, as the server has not been silent. */
+    uint64_t least_ms = run->put_off ? run->timeout_ms : run->timeout_ms / 8;
+    uint64_t deadline = sn_max(run->deadline, sn_steady_ms() + least_ms);
+    run->put_off = false;
     for (size_t i = 0; i < count; i++) {
         channels[i].deadline = deadline;
     }
@@ -90,7 +154,7 @@ static void run_round(sn_run *run) {
         return;
     }
     sn_channel channels[MAX_CHANNELS];
-    size_t count = deal_jobs(run, channels);
+    size_t count = deal_exchanges(run, channels);
     open_channels(run, channels, count);
     while (pump(channels, count)) {
     }
@@ -99,12 +163,16 @@ static void run_round(sn_run *run) {
     }
 }
 
-static seen_status run_jobs(sn_client *client, sn_jobs jobs, uint32_t timeout_ms, bool persist) {
+static seen_status run_exchanges(sn_client *client, sn_exchanges exchanges, uint32_t timeout_ms,
+                                 bool persist) {
     sn_run run; /* not zeroed, as the failures are large */
     run.client = client;
     run.timeout_ms = timeout_ms;
     run.deadline = sn_steady_ms() + timeout_ms;
-    run.retries = jobs;
+    run.retries = exchanges;
+    run.window = FIRST_WINDOW;
+    run.skipped = false;
+    run.put_off = false;
     run.fatal.status = SEEN_OK;
     sn_failure cause;
     cause.status = SEEN_OK;
@@ -123,14 +191,18 @@ static seen_status run_jobs(sn_client *client, sn_jobs jobs, uint32_t timeout_ms
         }
         bool set_back = run.setback.status != SEEN_OK;
         if (run.retries.first == NULL && atomic_load(&client->discovered)) {
-            /* Jobs that were refused by a silent server must not get the time-out afresh. */
-            return sn_ms_until(run.deadline) == 0 ? sn_failure_restore(&run.setback) : SEEN_OK;
+            /* Exchanges that were refused by a silent server must not get the time-out afresh. */
+            SN_TRY(sn_ms_until(run.deadline) == 0 ? sn_failure_restore(&run.setback) : SEEN_OK);
+            return run.skipped ? sn_fail(SEEN_ERR_UNAVAILABLE, "%s is still down",
+                                         sn_client_node_name(client, run.skipped_node).text)
+                               : SEEN_OK;
         }
         uint64_t left = (uint64_t)sn_ms_until(run.deadline);
         bool pause = set_back || round >= FREE_REDIRECTS;
         /* Work sent with no time left would have an unknown outcome for nothing. */
         if (left <= (pause ? pause_ms + timeout_ms / 16 : 0) || (set_back && !persist)) {
-            return set_back ? sn_failure_restore(&run.setback)
+            run.retries = persist ? run.retries : (sn_exchanges){0}; /* a try proves little */
+            return set_back ? give_up(&run)
                             : sn_fail(SEEN_ERR_UNAVAILABLE, "the Cluster keeps redirecting");
         }
         if (pause) {
@@ -141,11 +213,10 @@ static seen_status run_jobs(sn_client *client, sn_jobs jobs, uint32_t timeout_ms
     }
 }
 
-seen_status sn_client_run(sn_client *client, sn_jobs jobs) {
-    return run_jobs(client, jobs, client->timeout_ms, true);
+seen_status sn_client_run(sn_client *client, sn_exchanges exchanges) {
+    return run_exchanges(client, exchanges, client->timeout_ms, true);
 }
 
-seen_status sn_client_try(sn_client *client, sn_jobs jobs) {
-    return run_jobs(client, jobs, (uint32_t)sn_min(client->timeout_ms / 4 + 1, TRY_TIMEOUT_MS),
-                    false);
+seen_status sn_client_try(sn_client *client, sn_exchanges exchanges) {
+    return run_exchanges(client, exchanges, try_timeout(client), false);
 }

@@ -16,6 +16,7 @@
 
 #include "core/bytes.h"
 #include "util/error.h"
+#include "util/latch.h"
 #include "util/system.h"
 
 sn_endpoint_name sn_name_endpoint(const sn_endpoint *endpoint) {
@@ -45,6 +46,7 @@ typedef struct lookup {
     sn_endpoint endpoint;
     struct addrinfo *found;
     int error;
+    sn_latch running;
     atomic_bool one_left;
 } lookup;
 
@@ -55,54 +57,55 @@ static int resolve_now(const sn_endpoint *endpoint, int flags, struct addrinfo *
     return getaddrinfo(endpoint->host, port, &hints, found);
 }
 
-static void leave_lookup(lookup *job) {
-    if (atomic_exchange(&job->one_left, true)) {
-        if (job->found != NULL) {
-            freeaddrinfo(job->found);
+static void leave_lookup(lookup *self) {
+    if (atomic_exchange(&self->one_left, true)) {
+        if (self->found != NULL) {
+            freeaddrinfo(self->found);
         }
-        free(job);
+        free(self);
     }
 }
 
 static void *run_lookup(void *argument) {
-    lookup *job = argument;
-    job->error = resolve_now(&job->endpoint, 0, &job->found);
-    leave_lookup(job);
+    lookup *self = argument;
+    self->error = resolve_now(&self->endpoint, 0, &self->found);
+    sn_latch_give(&self->running);
+    leave_lookup(self);
     return NULL;
 }
 
 static seen_status resolve_name(const sn_endpoint *endpoint, uint64_t deadline,
                                 struct addrinfo **found) {
-    lookup *job = calloc(1, sizeof *job);
-    if (job == NULL) {
+    lookup *self = calloc(1, sizeof *self);
+    if (self == NULL) {
         return sn_out_of_memory();
     }
-    job->endpoint = *endpoint;
+    *self = (lookup){.endpoint = *endpoint, .running = SN_LATCH(true)};
     /* The thread must not take the program's signals. */
     sigset_t all;
     sigset_t before;
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, run_lookup, job);
+    int error = pthread_create(&thread, NULL, run_lookup, self);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error != 0) {
-        free(job);
+        free(self);
         return sn_fail(SEEN_ERR_MEMORY, "cannot start a thread to look up the host name");
     }
-    struct timespec until = sn_timespec_in((uint64_t)sn_ms_until(deadline));
+    bool answered = sn_latch_take(&self->running, (uint32_t)sn_ms_until(deadline));
+    (void)(answered ? pthread_join(thread, NULL) : pthread_detach(thread));
     seen_status status = SEEN_OK;
-    if (pthread_timedjoin_np(thread, NULL, &until) != 0) {
-        pthread_detach(thread);
+    if (!answered) {
         status = sn_fail(SEEN_ERR_UNAVAILABLE, "timed out looking up the host name");
-    } else if (job->error != 0) {
-        status = sn_fail(job->error == EAI_MEMORY ? SEEN_ERR_MEMORY : SEEN_ERR_UNAVAILABLE,
-                         "cannot look up the host name: %s", gai_strerror(job->error));
+    } else if (self->error != 0) {
+        status = sn_fail(self->error == EAI_MEMORY ? SEEN_ERR_MEMORY : SEEN_ERR_UNAVAILABLE,
+                         "cannot look up the host name: %s", gai_strerror(self->error));
     } else {
-        *found = job->found;
-        job->found = NULL;
+        *found = self->found;
+        self->found = NULL;
     }
-    leave_lookup(job);
+    leave_lookup(self);
     return status;
 }
 

@@ -6,6 +6,7 @@
 #include <openssl/x509v3.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -146,9 +147,16 @@ static seen_status explain(const SSL *session, int result) {
 static bool expect_name(SSL *session, const char *name) {
     X509_VERIFY_PARAM *check = SSL_get0_param(session);
     X509_VERIFY_PARAM_set_hostflags(check, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    return X509_VERIFY_PARAM_set1_ip_asc(check, name) == 1 ||
-           (X509_VERIFY_PARAM_set1_host(check, name, 0) == 1 &&
-            SSL_set_tlsext_host_name(session, name) == 1);
+    if (X509_VERIFY_PARAM_set1_ip_asc(check, name) == 1) {
+        return true;
+    }
+    /* A final dot is for the resolver alone. An empty name would turn the check off. */
+    size_t size = strlen(name);
+    char *bare = strndup(name, size - (size > 1 && name[size - 1] == '.'));
+    bool set = bare != NULL && X509_VERIFY_PARAM_set1_host(check, bare, 0) == 1 &&
+               SSL_set_tlsext_host_name(session, bare) == 1;
+    free(bare);
+    return set;
 }
 
 seen_status sn_tls_start(const sn_tls *tls, int *fd, const char *host, uint64_t deadline,

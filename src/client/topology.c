@@ -1,8 +1,8 @@
-/* Who has each slot: one server, a Sentinel's master, or the masters of a Cluster. */
-#include <stdio.h>
+#include "client/topology.h"
+
 #include <stdlib.h>
 
-#include "client/nodes.h"
+#include "client/replicas.h"
 #include "core/bytes.h"
 #include "util/error.h"
 #include "util/system.h"
@@ -11,6 +11,7 @@ enum {
     /* After a failover that Sentinel was told to make, the old master goes on taking writes, and
      * loses them. So Sentinel is asked this often even when all seems well. */
     SENTINEL_PERIOD_MS = 250,
+    REPLICAS_PERIOD_MS = 1000, /* to hear of a new one, when waiting for all */
     MIN_PERIOD_MS = 20,
     ROUTINE_WAIT_MS = 500
 };
@@ -22,12 +23,12 @@ uint64_t sn_connect_deadline(const sn_client *client, uint64_t deadline) {
 }
 
 static void assign(sn_client *client, int64_t first, int64_t last, uint16_t node) {
+    bool moved = false;
     for (int64_t slot = first; slot <= last; slot++) {
-        if (sn_client_node_of(client, (uint16_t)slot) != node) {
-            atomic_fetch_add(&client->epoch, 1);
-            atomic_store(&client->owners[slot], node);
-        }
+        moved |= atomic_load_explicit(&client->owners[slot], memory_order_relaxed) != node;
+        atomic_store_explicit(&client->owners[slot], node, memory_order_release);
     }
+    client->moves += moved;
 }
 
 /* An empty host is the one that was asked, and "?" is one that the Cluster does not know. */
@@ -73,7 +74,7 @@ seen_status sn_topology_redirect(sn_client *client, const sn_endpoint *origin,
 }
 
 static seen_status read_slot_range(sn_client *client, const sn_endpoint *origin,
-                                   const sn_reply *range) {
+                                   const sn_reply *range, int64_t *assigned) {
     if (range->type != SN_ARRAY || range->size < 3 || range[1].type != SN_INTEGER ||
         range[2].type != SN_INTEGER || range[1].integer < 0 || range[2].integer >= SN_SLOTS ||
         range[3].type != SN_ARRAY || range[3].size < 2 ||
@@ -86,8 +87,10 @@ static seen_status read_slot_range(sn_client *client, const sn_endpoint *origin,
                                    host->size, range[5].integer, &node);
     if (status == SEEN_OK) {
         assign(client, range[1].integer, range[2].integer, node);
+        client->replicas[node] = (uint8_t)sn_min(range->size - 3, UINT8_MAX);
+        *assigned += range[2].integer - range[1].integer + 1;
     }
-    /* A master with no address is only a problem for the jobs that need it. */
+    /* A master with no address is only a problem for the exchanges that need it. */
     return status == SEEN_ERR_UNAVAILABLE ? SEEN_OK : status;
 }
 
@@ -113,16 +116,28 @@ static seen_status ask_server(sn_client *client, uint16_t node, sn_link *link, u
         atomic_store(&client->standalone, standalone);
         atomic_store(&client->hidden, !standalone);
         assign(client, 0, SN_SLOTS - 1, node);
-        return SEEN_OK;
+        return sn_count_replicas_of_server(client, link, deadline);
     }
     SN_TRY(sn_reply_expect(reply, SN_ARRAY));
+    if (reply->size == 0) {
+        return sn_fail(SEEN_ERR_UNAVAILABLE, "it knows no slots: it has not joined a Cluster");
+    }
     atomic_store(&client->cluster, true);
-    atomic_store(&client->hidden, false);
+    int64_t assigned = 0;
     const sn_reply *range = reply + 1;
     for (uint32_t i = 0; i < reply->size; i++, range = sn_reply_next(range)) {
-        SN_TRY(read_slot_range(client, &link->endpoint, range));
+        SN_TRY(read_slot_range(client, &link->endpoint, range, &assigned));
     }
+    atomic_store(&client->hidden, assigned < SN_SLOTS);
     return SEEN_OK;
+}
+
+/* Only to hear of a missing password now. */
+static seen_status ask_proxy(sn_client *client, uint16_t node, sn_link *link, uint64_t deadline) {
+    sn_reply *reply;
+    SN_TRY(sn_link_call(link, deadline, &reply, "PING"));
+    assign(client, 0, SN_SLOTS - 1, node);
+    return sn_reply_is_error(reply, "NOAUTH") ? sn_reply_expect(reply, SN_STATUS) : SEEN_OK;
 }
 
 static seen_status ask_sentinel(sn_client *client, sn_link *link, uint64_t deadline) {
@@ -143,8 +158,15 @@ static seen_status ask_sentinel(sn_client *client, sn_link *link, uint64_t deadl
     uint16_t master = 0;
     SN_TRY(find_node(client, &link->endpoint, reply[1].text, reply[1].size,
                      strtol(reply[2].text, NULL, 10), &master));
-    assign(client, 0, SN_SLOTS - 1, master);
-    return SEEN_OK;
+    sn_reply *named = sn_reply_copy(reply);
+    seen_status status = named != NULL
+                             ? sn_count_replicas_by_sentinel(client, link, deadline, named, master)
+                             : sn_out_of_memory();
+    free(named);
+    if (status == SEEN_OK) {
+        assign(client, 0, SN_SLOTS - 1, master);
+    }
+    return status;
 }
 
 static seen_status ask_node(sn_client *client, uint16_t node, uint64_t deadline) {
@@ -154,7 +176,7 @@ static seen_status ask_node(sn_client *client, uint16_t node, uint64_t deadline)
     if (client->address->sentinel_master != NULL) {
         status = ask_sentinel(client, link, deadline);
     } else if (client->address->proxy) {
-        assign(client, 0, SN_SLOTS - 1, node);
+        status = ask_proxy(client, node, link, deadline);
     } else {
         status = ask_server(client, node, link, deadline);
     }
@@ -167,22 +189,46 @@ static seen_status ask_node(sn_client *client, uint16_t node, uint64_t deadline)
     return SEEN_OK;
 }
 
+/* Lists those to ask, and returns how many of them take turns: a Cluster's masters, or else the
+ * address's own. The others of the address come last, since they may have left the Cluster. */
+static size_t list_informants(const sn_client *client, uint16_t *nodes, size_t *count) {
+    bool owns[SN_MAX_NODES] = {0};
+    if (sn_client_is_cluster(client)) {
+        sn_find_owners(client, owns);
+    }
+    *count = 0;
+    for (int node = 0; node < SN_MAX_NODES; node++) {
+        if (owns[node] && client->down_until[node] == 0) {
+            nodes[(*count)++] = (uint16_t)node;
+        }
+    }
+    size_t masters = *count;
+    for (size_t node = 0; node < client->address->endpoint_count; node++) {
+        if (!owns[node]) {
+            nodes[(*count)++] = (uint16_t)node;
+        }
+    }
+    /* A lone master that is cut off would repeat old news for ever, and silent ones would use up
+     * the time before the others' turn. */
+    return masters > 1 && !client->unanswered ? masters : *count;
+}
+
 static seen_status ask_around(sn_client *client, bool suspect, uint64_t deadline) {
-    pthread_mutex_lock(&client->mutex);
-    size_t count = client->address->sentinel_master != NULL ? client->address->endpoint_count
-                                                            : client->node_count;
-    pthread_mutex_unlock(&client->mutex);
+    uint16_t nodes[SN_MAX_NODES];
+    size_t count;
+    size_t in_turn = list_informants(client, nodes, &count);
     /* An informant that is cut off may repeat old news, so trouble moves on to the next. */
     size_t first = atomic_load(&client->informant) + (size_t)suspect;
     sn_failure refusal = {0};
     seen_status status = SEEN_ERR_UNAVAILABLE;
     for (size_t i = 0; i < count && status != SEEN_OK && (i == 0 || sn_ms_until(deadline) > 0);
          i++) {
-        uint16_t node = (uint16_t)((first + i) % count);
-        status = ask_node(client, node, sn_connect_deadline(client, deadline));
-        atomic_store(&client->informant, node + (status != SEEN_OK && !suspect));
+        size_t turn = i < in_turn ? (first + i) % in_turn : i;
+        status = ask_node(client, nodes[turn], sn_connect_deadline(client, deadline));
+        atomic_store(&client->informant, (uint32_t)turn + (status != SEEN_OK && !suspect));
         sn_failure_keep(&refusal, status == SEEN_ERR_UNAVAILABLE ? SEEN_OK : status);
     }
+    client->unanswered = status != SEEN_OK;
     return status != SEEN_OK && refusal.status != SEEN_OK ? sn_failure_restore(&refusal) : status;
 }
 
@@ -194,13 +240,15 @@ seen_status sn_topology_update(sn_client *client, uint64_t deadline) {
         return SEEN_OK;
     }
     bool suspect = atomic_load(&client->suspect);
-    if (atomic_load(&client->standalone) ||
-        (!suspect && client->address->sentinel_master == NULL)) {
+    bool sentinel = client->address->sentinel_master != NULL;
+    if (client->wait_replicas != SN_ALL_REPLICAS &&
+        (atomic_load(&client->standalone) || (!suspect && !sentinel))) {
         return SEEN_OK;
     }
+    uint64_t period = sentinel ? SENTINEL_PERIOD_MS : REPLICAS_PERIOD_MS;
     uint64_t now = sn_steady_ms();
     uint64_t asked_at = atomic_load(&client->asked_at);
-    if (now < asked_at + (suspect ? MIN_PERIOD_MS : SENTINEL_PERIOD_MS) ||
+    if (now < asked_at + (suspect ? MIN_PERIOD_MS : period) ||
         !atomic_compare_exchange_strong(&client->asked_at, &asked_at, now)) {
         return SEEN_OK;
     }
@@ -214,41 +262,4 @@ seen_status sn_topology_update(sn_client *client, uint64_t deadline) {
                  after + (status != SEEN_OK && !suspect ? 8 * (after - now) : 0));
     sn_nodes_prune(client);
     return SEEN_OK;
-}
-
-typedef struct slot_probe {
-    sn_job job;
-    const char *prefix;
-} slot_probe;
-
-static void encode_probe(sn_job *job, sn_writer *writer) {
-    char key[64];
-    (void)snprintf(key, sizeof key, "%s{%u}", ((slot_probe *)job)->prefix, sn_slot_tag(job->slot));
-    sn_write(writer, "EXISTS %s", key);
-}
-
-static seen_status decode_probe(sn_job *job, const sn_reply *reply) {
-    (void)job;
-    (void)reply;
-    return SEEN_OK;
-}
-
-seen_status sn_client_learn_every_slot(sn_client *client, const char *prefix) {
-    static const sn_job_ops operations = {encode_probe, decode_probe};
-    SN_TRY(sn_client_run(client, (sn_jobs){0}));
-    if (!atomic_load(&client->hidden)) {
-        return SEEN_OK;
-    }
-    slot_probe *probes = calloc(SN_SLOTS, sizeof *probes);
-    if (probes == NULL) {
-        return sn_out_of_memory();
-    }
-    sn_jobs jobs = {0};
-    for (int slot = 0; slot < SN_SLOTS; slot++) {
-        probes[slot] = (slot_probe){{.ops = &operations, .slot = (uint16_t)slot}, prefix};
-        sn_jobs_push(&jobs, &probes[slot].job);
-    }
-    seen_status status = sn_client_run(client, jobs);
-    free(probes);
-    return status;
 }

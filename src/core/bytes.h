@@ -19,6 +19,18 @@ static inline void sn_put(uint8_t *bytes, size_t size, uint64_t value) {
     memcpy(bytes, (uint8_t *)&value + 8 - size, size);
 }
 
+static inline uint64_t sn_bits_of_double(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, 8);
+    return bits;
+}
+
+static inline double sn_double_of_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, 8);
+    return value;
+}
+
 static inline uint64_t sn_min(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }

@@ -5,23 +5,13 @@
 static const uint8_t root_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'R', 'O', 'O', 'T'};
 static const uint8_t marks_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'M', 'A', 'R', 'K'};
 static const uint8_t layer_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'L', 'A', 'Y', 'R'};
-static const uint8_t shard_magic[] = {'S', 'E', 'E', 'N', 'B', 'I', 'T', 'S', SN_FORMAT_VERSION};
+static const uint8_t shard_magic[] = {'S', 'E', 'E', 'N', 'B', 'I', 'T', 'S', 1};
 
 enum {
-    CHECKSUM_AT = 56
+    CHECKSUM_AT = 56,
+    GROWS = 1, /* a root's flags */
+    MIRRORED = 2
 };
-
-static uint64_t bits_of_double(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, 8);
-    return bits;
-}
-
-static double double_of_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, 8);
-    return value;
-}
 
 static void add_checksum(uint8_t *record) {
     sn_put(record + CHECKSUM_AT, 8, sn_checksum(record, CHECKSUM_AT));
@@ -34,12 +24,13 @@ static bool checksum_holds(const uint8_t *record) {
 void sn_root_encode(const sn_root *root, uint8_t bytes[SN_ROOT_SIZE]) {
     memset(bytes, 0, SN_ROOT_SIZE);
     memcpy(bytes, root_magic, sizeof root_magic);
-    sn_put(bytes + 8, 2, SN_FORMAT_VERSION);
+    sn_put(bytes + 8, 2, root->gentle || root->mirrored ? 2 : 1);
     bytes[10] = (uint8_t)root->type;
-    bytes[11] = root->grows;
+    bytes[11] = (root->grows ? GROWS : 0) | (root->mirrored ? MIRRORED : 0);
+    sn_put(bytes + 12, 4, root->expansion);
     sn_put(bytes + 16, 8, root->id);
     sn_put(bytes + 24, 8, root->capacity);
-    sn_put(bytes + 32, 8, bits_of_double(root->error_rate));
+    sn_put(bytes + 32, 8, sn_bits_of_double(root->error_rate));
     sn_put(bytes + 40, 8, root->window_ms);
     sn_put(bytes + 48, 8, root->max_size);
     add_checksum(bytes);
@@ -49,8 +40,9 @@ static bool root_valid(const sn_root *root) {
     bool window_valid =
         root->window_ms == 0 || (root->grows && root->window_ms >= SN_MIN_WINDOW_MS &&
                                  root->window_ms <= SN_MAX_DURATION_MS);
-    return window_valid && root->capacity >= 1 && root->capacity <= SN_MAX_CAPACITY &&
-           root->error_rate >= SN_MIN_ERROR_RATE && root->error_rate <= SN_MAX_ERROR_RATE &&
+    return window_valid && root->expansion <= (root->gentle ? SEEN_MAX_EXPANSION : 0) &&
+           root->capacity >= 1 && root->capacity <= SEEN_MAX_CAPACITY &&
+           root->error_rate >= SEEN_MIN_ERROR_RATE && root->error_rate <= SEEN_MAX_ERROR_RATE &&
            (root->type == SEEN_TYPE_TEXT || root->type == SEEN_TYPE_INFOHASH);
 }
 
@@ -61,15 +53,21 @@ sn_decoded sn_root_decode(const uint8_t *bytes, size_t size, sn_root *root) {
     if (size >= 10 && sn_get(bytes + 8, 2) > SN_FORMAT_VERSION) {
         return SN_NEWER;
     }
-    if (size != SN_ROOT_SIZE || !checksum_holds(bytes) ||
-        sn_get(bytes + 8, 2) != SN_FORMAT_VERSION || bytes[11] > 1 || sn_get(bytes + 12, 4) != 0) {
+    if (size != SN_ROOT_SIZE || !checksum_holds(bytes) || sn_get(bytes + 8, 2) == 0) {
         return SN_DAMAGED;
     }
+    bool first_version = sn_get(bytes + 8, 2) == 1;
+    if ((bytes[11] & ~(first_version ? GROWS : GROWS | MIRRORED)) != 0) {
+        return first_version ? SN_DAMAGED : SN_NEWER;
+    }
     *root = (sn_root){.type = (seen_type)bytes[10],
-                      .grows = bytes[11] != 0,
+                      .grows = bytes[11] & GROWS,
+                      .mirrored = bytes[11] & MIRRORED,
+                      .gentle = (bytes[11] & GROWS) && !first_version,
+                      .expansion = (uint32_t)sn_get(bytes + 12, 4),
                       .id = sn_get(bytes + 16, 8),
                       .capacity = sn_get(bytes + 24, 8),
-                      .error_rate = double_of_bits(sn_get(bytes + 32, 8)),
+                      .error_rate = sn_double_of_bits(sn_get(bytes + 32, 8)),
                       .window_ms = sn_get(bytes + 40, 8),
                       .max_size = sn_get(bytes + 48, 8)};
     return root_valid(root) ? SN_DECODED : SN_DAMAGED;
@@ -81,17 +79,20 @@ void sn_marks_encode(uint8_t bytes[SN_MARKS_SIZE]) {
 }
 
 bool sn_marks_decode(const uint8_t *bytes, size_t size, sn_marks *marks) {
-    if (size != SN_MARKS_SIZE || memcmp(bytes, marks_magic, sizeof marks_magic) != 0) {
+    if (size < SN_MARKS_SIZE || size > sn_mark_offset(SN_CLEARED) || size % 8 != 0 ||
+        memcmp(bytes, marks_magic, sizeof marks_magic) != 0) {
         return false;
     }
-    for (int mark = 0; mark < SN_MARK_COUNT; mark++) {
-        marks->at[mark] = sn_get(bytes + sn_mark_offset((sn_mark)mark), 8);
+    for (int mark = 0; mark < SN_CLEARED; mark++) {
+        size_t offset = sn_mark_offset((sn_mark)mark);
+        marks->at[mark] = offset < size ? sn_get(bytes + offset, 8) : 0;
     }
     const uint64_t *at = marks->at;
     uint64_t last = at[SN_MADE] > 0 ? at[SN_MADE] - 1 : 0;
     return at[SN_MADE] < (uint64_t)1 << 62 && at[SN_SEALED] <= last &&
            at[SN_RETIRED] <= at[SN_SEALED] && at[SN_SWEPT] <= at[SN_RETIRED] &&
-           at[SN_MADE] - at[SN_SWEPT] <= SN_MAX_LAYERS && at[SN_LEASED] <= 1;
+           at[SN_MADE] - at[SN_SWEPT] <= SN_MAX_LAYERS && at[SN_LEASED] <= 1 &&
+           at[SN_LOG_MADE] < (uint64_t)1 << 62 && at[SN_LOG_START] < sn_max(at[SN_LOG_MADE], 1);
 }
 
 void sn_layer_encode(const sn_layer *layer, uint8_t bytes[SN_LAYER_RECORD_SIZE]) {
@@ -100,7 +101,7 @@ void sn_layer_encode(const sn_layer *layer, uint8_t bytes[SN_LAYER_RECORD_SIZE])
     sn_put(bytes + 8, 8, layer->number);
     sn_put(bytes + 16, 8, layer->generation);
     sn_put(bytes + 24, 8, layer->capacity);
-    sn_put(bytes + 32, 8, bits_of_double(layer->error_rate));
+    sn_put(bytes + 32, 8, sn_bits_of_double(layer->error_rate));
     sn_put(bytes + 40, 4, layer->geometry.shards);
     sn_put(bytes + 44, 4, layer->geometry.blocks);
     sn_put(bytes + 48, 2, layer->geometry.block_size);
@@ -117,15 +118,15 @@ bool sn_layer_decode(const uint8_t *bytes, size_t size, sn_layer *layer) {
     *layer = (sn_layer){.number = sn_get(bytes + 8, 8),
                         .generation = sn_get(bytes + 16, 8),
                         .capacity = sn_get(bytes + 24, 8),
-                        .error_rate = double_of_bits(sn_get(bytes + 32, 8)),
+                        .error_rate = sn_double_of_bits(sn_get(bytes + 32, 8)),
                         .geometry = {.shards = (uint32_t)sn_get(bytes + 40, 4),
                                      .blocks = (uint32_t)sn_get(bytes + 44, 4),
                                      .block_size = (uint32_t)sn_get(bytes + 48, 2),
                                      .lanes = bytes[50]},
                         .level = bytes[51]};
     return sn_geometry_valid(&layer->geometry) && layer->level <= SN_MAX_LEVEL &&
-           layer->capacity >= 1 && layer->capacity <= SN_MAX_CAPACITY && layer->error_rate > 0 &&
-           layer->error_rate <= SN_MAX_ERROR_RATE;
+           layer->capacity >= 1 && layer->capacity <= SEEN_MAX_CAPACITY && layer->error_rate > 0 &&
+           layer->error_rate <= SEEN_MAX_ERROR_RATE;
 }
 
 uint64_t sn_shard_stamp(uint64_t id, uint64_t layer, uint32_t shard) {

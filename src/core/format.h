@@ -4,14 +4,11 @@
 
 #include "core/geometry.h"
 
-#define SN_MAX_CAPACITY UINT64_C(1000000000000)
-#define SN_MIN_ERROR_RATE 1e-9
-#define SN_MAX_ERROR_RATE 0.5
 #define SN_MIN_WINDOW_MS UINT64_C(1000)
 #define SN_MAX_DURATION_MS (UINT64_C(100) * 366 * 24 * 3600 * 1000)
 
 enum {
-    SN_FORMAT_VERSION = 1,
+    SN_FORMAT_VERSION = 2, /* the newest; a root has the oldest that can express it */
     SN_ROOT_SIZE = 64,
     SN_LAYER_RECORD_SIZE = 64,
     SN_MAGIC_SIZE = 8,
@@ -28,6 +25,9 @@ typedef struct sn_root {
     uint64_t max_size;
     seen_type type;
     bool grows;
+    bool mirrored;      /* its layers are a checkpoint, and a log has the rest */
+    bool gentle;        /* it grows by the schedule of version 2 */
+    uint32_t expansion; /* in that, 0 or how many times the last layer's items the next takes */
 } sn_root;
 
 /* A filter is a chain of layers, numbered from 0, of which only the last takes new items. Marks
@@ -38,11 +38,18 @@ typedef enum sn_mark {
     SN_RETIRED, /* layers below this have expired */
     SN_SWEPT,   /* layers below this are deleted */
     SN_LEASED,  /* 1 once an item has been claimed */
-    SN_MARK_COUNT
+    SN_MARK_COUNT,
+    /* A mirrored filter's marks go on with these. Its log is the segments from START up to MADE. */
+    SN_LOG_MADE = SN_MARK_COUNT,
+    SN_LOG_START,
+    /* Rises to an odd number as a clear or a repair begins, and to an even one as it ends. It is
+     * stored apart, where the first release does not look. */
+    SN_CLEARED
 } sn_mark;
 
 typedef struct sn_marks {
-    uint64_t at[SN_MARK_COUNT];
+    uint64_t at[SN_CLEARED + 1];
+    uint64_t basis; /* not stored: tells the store that read them which servers it had then */
 } sn_marks;
 
 enum {
@@ -56,7 +63,7 @@ static inline size_t sn_mark_offset(sn_mark mark) {
 typedef struct sn_layer {
     uint64_t number;
     uint64_t generation; /* the slice of time whose items it holds; 0 without a window */
-    uint32_t level;      /* how often its generation had grown before */
+    uint32_t level;      /* how often its generation had grown before, up to SN_MAX_LEVEL */
     uint64_t capacity;
     double error_rate;
     sn_geometry geometry;

@@ -25,8 +25,7 @@ static bool read_infohash(const seen_item *item, uint8_t key[SN_INFOHASH_SIZE]) 
 
 /* Parses a run of items and then hashes it: reading bytes just written would stall on each. */
 __attribute__((flatten)) static size_t hash_infohashes(const seen_item *items, size_t count,
-                                                       sn_hash *hashes, uint32_t *origins,
-                                                       seen_answer *answers) {
+                                                       sn_hash *hashes, seen_answer *answers) {
     enum {
         RUN = 64
     };
@@ -37,7 +36,6 @@ __attribute__((flatten)) static size_t hash_infohashes(const seen_item *items, s
         for (; i < count && parsed < RUN; i++) {
             bool ok = read_infohash(&items[i], keys[parsed]);
             answers[i] = ok ? SEEN_SKIPPED : SEEN_INVALID;
-            origins[valid + parsed] = (uint32_t)i;
             parsed += ok;
         }
         for (size_t key = 0; key < parsed; key++) {
@@ -48,16 +46,15 @@ __attribute__((flatten)) static size_t hash_infohashes(const seen_item *items, s
 }
 
 size_t sn_hash_items(seen_type type, const seen_item *items, size_t count, sn_hash *hashes,
-                     uint32_t *origins, seen_answer *answers) {
+                     seen_answer *answers) {
     if (type == SEEN_TYPE_INFOHASH) {
-        return hash_infohashes(items, count, hashes, origins, answers);
+        return hash_infohashes(items, count, hashes, answers);
     }
     size_t valid = 0;
     for (size_t i = 0; i < count; i++) {
         const void *data = items[i].size == 0 ? "" : items[i].data;
         answers[i] = data != NULL ? SEEN_SKIPPED : SEEN_INVALID;
         if (data != NULL) {
-            origins[valid] = (uint32_t)i;
             hashes[valid++] = split(XXH3_128bits(data, items[i].size));
         }
     }

@@ -11,10 +11,10 @@ typedef struct sn_hash {
     uint64_t bits;  /* chooses the bits in the block */
 } sn_hash;
 
-/* Hashes the valid items into `hashes`, with no gaps, and returns how many there are. `origins`
- * gets the index of each; `answers` gets SEEN_INVALID or SEEN_SKIPPED. */
+/* Hashes the valid items into `hashes`, with no gaps, and returns how many there are.
+ * `answers` gets SEEN_INVALID or SEEN_SKIPPED. */
 size_t sn_hash_items(seen_type type, const seen_item *items, size_t count, sn_hash *hashes,
-                     uint32_t *origins, seen_answer *answers);
+                     seen_answer *answers);
 
 uint64_t sn_checksum(const void *data, size_t size);
 

@@ -7,10 +7,14 @@
 #include <emmintrin.h>
 #endif
 
+#include "core/percent.h"
+
 enum {
     BASE32_DIGITS = 32,
     V1_DIGITS = 40,
     V2_DIGITS = 64,
+    V1_BASE64_DIGITS = 27, /* each of these is then padded with one '=' */
+    V2_BASE64_DIGITS = 43,
     NOT_A_DIGIT = 0x100,
     MAX_URN = 96 /* more than any that we take, so a longer one can be cut and still refused */
 };
@@ -94,6 +98,35 @@ static bool decode_base32(const char *text, uint8_t *infohash) {
     return true;
 }
 
+/* In either alphabet. Unpadded, it must have both cases, or a word or cut hex digits would pass. */
+static bool decode_base64(cursor text, uint8_t *infohash) {
+    static const char alphabet[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_";
+    bool padded = text.left > 0 && text.at[text.left - 1] == '=';
+    size_t digits = text.left - padded;
+    if (digits != V1_BASE64_DIGITS && (digits != V2_BASE64_DIGITS || !padded)) {
+        return false;
+    }
+    uint32_t bits = 0;
+    unsigned held = 0;
+    unsigned cases = 0;
+    for (size_t i = 0, made = 0; i < digits; i++) {
+        const char *found = memchr(alphabet, text.at[i], sizeof alphabet - 1);
+        if (found == NULL) {
+            return false;
+        }
+        unsigned digit = (unsigned)(found - alphabet);
+        cases |= 1U << digit / 26;
+        bits = bits << 6 | (digit < 64 ? digit : digit - 2);
+        held += 6;
+        if (held >= 8 && made < SN_INFOHASH_SIZE) {
+            held -= 8;
+            infohash[made++] = (uint8_t)(bits >> held);
+        }
+    }
+    return (bits & 3) == 0 && (padded || (cases & 3) == 3);
+}
+
 /* The DHT carries a v2 hash as its first 20 bytes. */
 static bool decode_v2(cursor hash, uint8_t *infohash) {
     return hash.left == V2_DIGITS && decode_hex_portable(hash.at, infohash) &&
@@ -145,19 +178,6 @@ static const char *parse_btmh(cursor hash, uint8_t *infohash) {
     return decode_v2(hash, infohash) ? NULL : "btmh needs 64 hex digits after 1220";
 }
 
-static cursor unescape(cursor text, char buffer[MAX_URN]) {
-    size_t size = 0;
-    for (size_t i = 0; i < text.left && size < MAX_URN; i++) {
-        char c = text.at[i];
-        if (c == '%' && text.left - i > 2 && all_hex(text.at + i + 1, 2)) {
-            c = (char)(hex_digit(text.at[i + 1]) << 4 | hex_digit(text.at[i + 2]));
-            i += 2;
-        }
-        buffer[size++] = c;
-    }
-    return (cursor){buffer, size};
-}
-
 /* What a link has said so far about its hash of one version. */
 typedef struct topic {
     bool named;
@@ -185,7 +205,8 @@ static void read_parameter(cursor parameter, topic *v1, topic *v2) {
     }
     char buffer[MAX_URN];
     uint8_t infohash[SN_INFOHASH_SIZE];
-    cursor urn = unescape(take_until(&parameter, '#'), buffer);
+    cursor value = take_until(&parameter, '#');
+    cursor urn = {buffer, sn_percent_decode(value.at, value.left, buffer, sizeof buffer, NULL)};
     if (skip(&urn, "urn:btih:")) {
         note_topic(v1, parse_btih(urn, infohash), infohash);
     } else if (skip(&urn, "urn:btmh:")) {
@@ -193,11 +214,34 @@ static void read_parameter(cursor parameter, topic *v1, topic *v2) {
     }
 }
 
-static const char *parse_magnet(cursor query, uint8_t *infohash) {
+/* Steps to the query. Some programs write slashes after the colon. */
+static bool skip_scheme(cursor *link) {
+    if (!skip(link, "magnet") || !(skip(link, ":") || skip(link, "%3a"))) {
+        return false;
+    }
+    while (skip(link, "/") || skip(link, "%2f")) {
+    }
+    return skip(link, "?") || skip(link, "%3f");
+}
+
+/* Of a link that was percent-encoded whole, as within another URL. */
+static void read_encoded_parameters(cursor query, topic *v1, topic *v2) {
+    while (query.left > 0) {
+        const char *end = memmem(query.at, query.left, "%26", 3);
+        size_t size = end != NULL ? (size_t)(end - query.at) : query.left;
+        char buffer[2 * MAX_URN];
+        cursor decoded = {buffer, sn_percent_decode(query.at, size, buffer, sizeof buffer, NULL)};
+        read_parameter(decoded, v1, v2);
+        query = (cursor){query.at + size, query.left - size};
+        skip(&query, "%26");
+    }
+}
+
+static const char *parse_magnet(cursor query, bool encoded, uint8_t *infohash) {
     topic v1 = {0};
     topic v2 = {0};
     while (query.left > 0) {
-        read_parameter(take_until(&query, '&'), &v1, &v2);
+        (encoded ? read_encoded_parameters : read_parameter)(take_until(&query, '&'), &v1, &v2);
     }
     const topic *key = v1.named ? &v1 : &v2; /* a hybrid torrent goes by its v1 hash */
     memcpy(infohash, key->infohash, SN_INFOHASH_SIZE);
@@ -223,10 +267,24 @@ static const char *why_not_a_hash(cursor text) {
     return "not an infohash or a magnet link";
 }
 
+/* As PostgreSQL, MySQL and SQLite print bytes. Base64 may start with "0x" too. */
+static cursor without_hex_prefix(cursor text) {
+    cursor digits = text;
+    if (skip(&digits, "x'") && digits.left > 0 && digits.at[digits.left - 1] == '\'') {
+        return (cursor){digits.at, digits.left - 1};
+    }
+    digits = text;
+    bool prefixed = skip(&digits, "\\x") || skip(&digits, "\\\\x") ||
+                    (skip(&digits, "0x") && all_hex(digits.at, digits.left));
+    return prefixed ? digits : text;
+}
+
 /* Kept out of line, so that the common spelling needs no stack frame. */
 __attribute__((noinline)) static const char *parse_other(cursor text, uint8_t *infohash) {
-    if (skip(&text, "magnet:?")) {
-        return parse_magnet(text, infohash);
+    cursor query = text;
+    if (skip_scheme(&query)) {
+        return parse_magnet(query, query.at[-1] != '?' || text.at[strlen("magnet")] != ':',
+                            infohash);
     }
     if (skip(&text, "urn:btih:")) {
         return parse_btih(text, infohash);
@@ -234,7 +292,11 @@ __attribute__((noinline)) static const char *parse_other(cursor text, uint8_t *i
     if (skip(&text, "urn:btmh:")) {
         return parse_btmh(text, infohash);
     }
-    return decode_v1(text, infohash) || decode_v2(text, infohash) ? NULL : why_not_a_hash(text);
+    cursor digits = without_hex_prefix(text);
+    bool decoded = digits.left < text.left
+                       ? digits.left == V1_DIGITS && decode_hex(digits.at, infohash)
+                       : decode_v1(text, infohash) || decode_base64(text, infohash);
+    return decoded || decode_v2(digits, infohash) ? NULL : why_not_a_hash(digits);
 }
 
 const char *sn_infohash_parse(const char *text, size_t size, uint8_t infohash[SN_INFOHASH_SIZE]) {

@@ -50,12 +50,6 @@ size_t sn_kernel_portable(const sn_bitmap *bitmap, const sn_hash *hashes, size_t
     return total;
 }
 
-size_t sn_kernel_run(const sn_bitmap *bitmap, const sn_hash *hashes, size_t count, bool add,
-                     uint8_t *absent) {
-    sn_kernel_fn *avx2 = sn_kernel_avx2();
-    return (avx2 != NULL ? avx2 : sn_kernel_portable)(bitmap, hashes, count, add, absent);
-}
-
 uint64_t sn_count_bits(const uint8_t *bytes, size_t size) {
     uint64_t total = 0;
     for (size_t at = 0; at + 8 <= size; at += 8) {

@@ -20,6 +20,10 @@ sn_kernel_fn sn_kernel_run; /* the fastest that this CPU has */
 sn_kernel_fn sn_kernel_portable;
 sn_kernel_fn *sn_kernel_avx2(void); /* NULL where the CPU has no AVX2 */
 
+/* A check for hashes of which most are absent. It reads the rest of a block only for those that its
+ * first lanes do not rule out. */
+void sn_kernel_sift(const sn_bitmap *bitmap, const sn_hash *hashes, size_t count, uint8_t *absent);
+
 extern const uint32_t sn_lane_factors[2][SN_MAX_LANES];
 
 /* The bit that `hash` sets in one lane, counted as Redis does from the start of its block. Each
@@ -43,9 +47,12 @@ static inline uint8_t *sn_block_of(const sn_bitmap *bitmap, sn_hash hash) {
 }
 
 /* The kernels ask for blocks 16 items ahead, 8 at a time. A prefetch stalls on its page walk, and
- * walks overlap only when they are close together: one at a time was 20% slower on a large file. */
+ * walks overlap only when they are close together: one at a time was 20% slower on a large file.
+ * They first ask the second-level cache, from further ahead, which has room for more misses at a
+ * time. That alone will not do, as an AMD EPYC at times ignores it. */
 enum {
     SN_PREFETCH_DISTANCE = 16,
+    SN_PREFETCH_FURTHER = 32,
     SN_PREFETCH_BURST = 8
 };
 
@@ -58,8 +65,12 @@ sn_prefetch(const sn_bitmap *bitmap, const sn_hash *hashes, size_t item, size_t 
     size_t end = item + SN_PREFETCH_DISTANCE + SN_PREFETCH_BURST;
     for (size_t i = item == 0 ? 0 : item + SN_PREFETCH_DISTANCE; i < end && i < count; i++) {
         const uint8_t *block = sn_block_of(bitmap, hashes[i]);
+        const uint8_t *later = i + SN_PREFETCH_FURTHER < count
+                                   ? sn_block_of(bitmap, hashes[i + SN_PREFETCH_FURTHER])
+                                   : block;
         for (uint32_t line = 0; line < bitmap->geometry.block_size; line += 64) {
             __builtin_prefetch(block + line);
+            __builtin_prefetch(later + line, 0, 1);
         }
     }
 }

@@ -9,6 +9,7 @@ enum {
     SN_WIRE_VERSION = 1,
     SN_WIRE_HASH_SIZE = 16,
     SN_WIRE_MAX_HASHES = 4096, /* in one call, which so holds the server for a few ms at most */
+    SN_WIRE_MAX_SHARDS = 256,
 
     /* The request: the stamp that the shard must have, the count at which to stop adding, and the
      * hashes. */

@@ -1,25 +1,30 @@
 #include "core/schedule.h"
 
+#include <math.h>
+
 #include "core/bytes.h"
 #include "core/sizing.h"
 
 /* Racing workers may overfill a layer by an item each, which must stay a small part of it. */
 enum {
-    SMALLEST_GROWING_LAYER = 1024
+    SMALLEST_GROWING_LAYER = 1024,
+    SMALLEST_STEP = 400
 };
-/* Each layer costs a lookup, so small ones quadruple; large ones double, to spare memory. */
+/* Version 1: each layer costs a lookup, so small ones quadruple; large ones double, to spare
+ * memory. */
 enum {
     QUADRUPLE_BELOW = 32000000
 };
 /* Each level's share of the error rate against the one before: half a bit more an item. */
 static const double tightening = 0.8;
 
-uint64_t sn_generation_capacity(const sn_root *root) {
+/* The items that one generation gets when they come evenly. */
+static uint64_t generation_capacity(const sn_root *root) {
     return root->window_ms != 0 ? root->capacity * 2 / 5 : root->capacity;
 }
 
 static uint64_t level_capacity(const sn_root *root, uint32_t level) {
-    uint64_t capacity = sn_max(sn_generation_capacity(root), SMALLEST_GROWING_LAYER);
+    uint64_t capacity = sn_max(generation_capacity(root), SMALLEST_GROWING_LAYER);
     if (level == 0 || root->window_ms != 0) {
         /* A layer is full when its fullest shard is, which must not come before the capacity. */
         capacity += capacity / 16;
@@ -29,10 +34,10 @@ static uint64_t level_capacity(const sn_root *root, uint32_t level) {
         capacity += capacity / 2;
         level--;
     }
-    for (uint32_t i = 0; i < level && capacity < SN_MAX_CAPACITY; i++) {
+    for (uint32_t i = 0; i < level && capacity < SEEN_MAX_CAPACITY; i++) {
         capacity *= capacity < QUADRUPLE_BELOW ? 4 : 2;
     }
-    return sn_min(capacity, SN_MAX_CAPACITY);
+    return sn_min(capacity, SEEN_MAX_CAPACITY);
 }
 
 static double level_share(const sn_root *root, uint32_t level) {
@@ -65,7 +70,65 @@ sn_layer sn_plan_layer(const sn_root *root, uint64_t generation, uint32_t level)
     return layer;
 }
 
-bool sn_shrink_layer(sn_layer *layer, uint64_t bytes) {
+double sn_generation_error_rate(const sn_root *root) {
+    return root->error_rate / (root->window_ms != 0 ? SN_LIVE_GENERATIONS : 1);
+}
+
+/* What the layers of one generation come to. */
+typedef struct totals {
+    uint32_t next_level;
+    uint64_t capacity;
+    uint64_t last_capacity;
+    double error_rate;
+    double least_error_rate;
+} totals;
+
+static totals sum_up(const sn_layer *layers, size_t count, uint64_t generation) {
+    totals sum = {.least_error_rate = 1};
+    for (const sn_layer *layer = layers; layer < layers + count; layer++) {
+        if (layer->generation == generation) {
+            sum.next_level = (uint32_t)sn_max(sum.next_level, layer->level + 1);
+            sum.capacity += layer->capacity;
+            sum.last_capacity = layer->capacity;
+            sum.error_rate += layer->error_rate;
+            sum.least_error_rate = fmin(sum.least_error_rate, layer->error_rate);
+        }
+    }
+    return sum;
+}
+
+static uint64_t step_capacity(const sn_root *root, const totals *before) {
+    if (root->expansion != 0) {
+        return before->last_capacity * root->expansion;
+    }
+    /* Four generations are live, so each must make do with few layers. */
+    if (root->window_ms != 0) {
+        return before->capacity + (before->next_level == 1 ? before->capacity / 2 : 0);
+    }
+    /* Small layers take more bits an item, which smaller steps make up for. */
+    uint64_t step = before->capacity < 30000     ? before->capacity / 3
+                    : before->capacity < 1000000 ? before->capacity * 2 / 5
+                                                 : before->capacity / 2;
+    return sn_max(step, SMALLEST_STEP);
+}
+
+/* Version 2 goes by the layers that are there, and so can continue any chain. A layer takes a part
+ * of the error rate that is left, of which a forced merge may have left none. */
+static sn_layer plan_step(const sn_root *root, const totals *before, uint64_t generation) {
+    double left =
+        fmax(sn_generation_error_rate(root) - before->error_rate, before->least_error_rate);
+    sn_layer layer = {.generation = generation,
+                      .level = (uint32_t)sn_min(before->next_level, SN_MAX_LEVEL),
+                      .capacity = sn_min(step_capacity(root, before), SEEN_MAX_CAPACITY),
+                      .error_rate = left * (root->window_ms != 0 ? 0.2 : 0.1)};
+    layer.geometry = root->expansion != 0
+                         ? sn_size_layer(layer.capacity, layer.error_rate)
+                         : sn_size_compact_layer(&layer.capacity, layer.error_rate);
+    return layer;
+}
+
+/* Cuts the layer's capacity until it takes at most `bytes`. False if too little would be left. */
+static bool shrink_layer(sn_layer *layer, uint64_t bytes) {
     uint64_t least = sn_max(layer->capacity / 32, SMALLEST_GROWING_LAYER);
     while (sn_layer_size(&layer->geometry) > bytes) {
         layer->capacity -= layer->capacity / 8;
@@ -75,6 +138,24 @@ bool sn_shrink_layer(sn_layer *layer, uint64_t bytes) {
         layer->geometry = sn_size_layer(layer->capacity, layer->error_rate);
     }
     return true;
+}
+
+bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, uint64_t generation,
+                   uint64_t live_bytes, sn_layer *next) {
+    totals before = sum_up(layers, count, generation);
+    *next = root->gentle && before.next_level > 0
+                ? plan_step(root, &before, generation)
+                : sn_plan_layer(root, generation, before.next_level);
+    return next->level <= SN_MAX_LEVEL &&
+           (root->max_size == 0 ||
+            (live_bytes < root->max_size && shrink_layer(next, root->max_size - live_bytes)));
+}
+
+uint64_t sn_layer_yield(const sn_layer *layer) {
+    double shards = layer->geometry.shards;
+    double deviations = 0.8 * sqrt(2 * log(shards)); /* near the greatest of so many */
+    return layer->capacity - (uint64_t)fmin(deviations * sqrt((double)layer->capacity * shards),
+                                            (double)layer->capacity / 2);
 }
 
 /* A generation takes items for 0.4 windows and is kept for 1.05 more. So an item is remembered for

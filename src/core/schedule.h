@@ -8,15 +8,21 @@ enum {
     SN_LIVE_GENERATIONS = 4
 };
 
-/* The items that one generation gets when they come evenly. */
-uint64_t sn_generation_capacity(const sn_root *root);
-
-/* The layer for one level of one generation, with no number yet. Its error rate is a share of the
+/* The layer for one level of one generation by the schedule of version 1, whose level 0 is every
+ * filter's. It has no number yet. Its error rate is a share of the
  * filter's, such that the shares of all layers that can be live at once sum to less than 1. */
 sn_layer sn_plan_layer(const sn_root *root, uint64_t generation, uint32_t level);
 
-/* Cuts the layer's capacity until it takes at most `bytes`. False if too little would be left. */
-bool sn_shrink_layer(sn_layer *layer, uint64_t bytes);
+/* The share of the error rate that one generation's layers may have between them. */
+double sn_generation_error_rate(const sn_root *root);
+
+/* The layer that follows `layers` in `generation`, cut to fit the max size beside `live_bytes`.
+ * False if there is no room for one. */
+bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, uint64_t generation,
+                   uint64_t live_bytes, sn_layer *next);
+
+/* About how many items a layer of a growing filter has when its fullest shard is full. */
+uint64_t sn_layer_yield(const sn_layer *layer);
 
 /* Times are Unix times in milliseconds. With no window all is generation 0, which never expires. */
 uint64_t sn_generation_at(const sn_root *root, uint64_t now);

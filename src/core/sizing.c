@@ -7,12 +7,17 @@
 /* A shape may cost this much over the classic optimum. Smaller blocks and fewer lanes are faster:
  * at 1e-4 this admits 128 bytes and 10 lanes, and rounding stays within a total of 15%. */
 static const double shape_allowance = 1.11;
+/* Layers that a filter grows by are worth more lanes. Small ones, which lose more to rounding and
+ * stay in the CPU's cache, are worth larger blocks too. */
+static const double compact_allowance = 1.09;
+static const double small_allowance = 1.05;
 /* Aim a little under the rate, so that a measurement does not exceed it half of the time. */
 static const double rate_margin = 0.98;
 /* A filter of few blocks strays from the expected rate; allow this many standard deviations. */
 static const double deviations = 4;
 
 enum {
+    SMALL_LAYER = 400000,
     SINGLE_SHARD_LIMIT = 64 << 10,
     SMALLEST_SHARD_CLASS = 32 << 10,
     SPREAD = 12, /* the fewest shards of a larger layer, so that it spreads over a Cluster */
@@ -62,8 +67,8 @@ double sn_classic_bits(double error_rate) {
     return -log(error_rate) / (M_LN2 * M_LN2);
 }
 
-static sn_geometry choose_shape(double error_rate) {
-    double bits_per_item = shape_allowance * sn_classic_bits(error_rate);
+static sn_geometry choose_shape(double error_rate, double allowance) {
+    double bits_per_item = allowance * sn_classic_bits(error_rate);
     sn_geometry shape = {0};
     for (shape.block_size = SN_MIN_BLOCK; shape.block_size <= SN_MAX_BLOCK; shape.block_size *= 2) {
         for (shape.lanes = 1; shape.lanes <= SN_MAX_LANES; shape.lanes++) {
@@ -121,14 +126,29 @@ static void cut_into_shards(sn_geometry *geometry, uint64_t blocks) {
     }
 }
 
-sn_geometry sn_size_layer(uint64_t capacity, double error_rate) {
-    sn_geometry geometry = choose_shape(error_rate);
+static sn_geometry size_within(uint64_t capacity, double error_rate, double allowance) {
+    sn_geometry geometry = choose_shape(error_rate, allowance);
     uint64_t blocks = blocks_needed(&geometry, capacity, error_rate);
     if (blocks * geometry.block_size <= SINGLE_SHARD_LIMIT) {
         geometry.shards = 1;
         geometry.blocks = (uint32_t)blocks;
     } else {
         cut_into_shards(&geometry, blocks);
+    }
+    return geometry;
+}
+
+sn_geometry sn_size_layer(uint64_t capacity, double error_rate) {
+    return size_within(capacity, error_rate, shape_allowance);
+}
+
+sn_geometry sn_size_compact_layer(uint64_t *capacity, double error_rate) {
+    sn_geometry geometry = size_within(
+        *capacity, error_rate, *capacity < SMALL_LAYER ? small_allowance : compact_allowance);
+    uint64_t blocks = (uint64_t)geometry.shards * geometry.blocks;
+    for (uint64_t more = *capacity / 8; more > *capacity / 4096; more /= 2) {
+        bool holds = is_enough(&geometry, blocks, *capacity + more, rate_margin * error_rate);
+        *capacity = sn_min(*capacity + (holds ? more : 0), SEEN_MAX_CAPACITY);
     }
     return geometry;
 }
@@ -154,6 +174,21 @@ double sn_items_from_bits(const sn_geometry *geometry, uint64_t set_bits) {
 
 double sn_fill_from_items(const sn_geometry *geometry, double items) {
     return -expm1(-items / bits_in_each_lane(geometry));
+}
+
+double sn_items_from_count(const sn_geometry *geometry, uint64_t count) {
+    enum {
+        STEPS = 16
+    };
+    if (sn_error_rate(geometry, (double)count) < 0.01) {
+        return (double)count;
+    }
+    double step = (double)count / STEPS;
+    double items = 0;
+    for (int i = 0; i < STEPS; i++) {
+        items += step / fmax(1 - sn_error_rate(geometry, items + step / 2), 0.01);
+    }
+    return items;
 }
 
 uint64_t sn_count_at_capacity(const sn_geometry *geometry, uint64_t capacity) {

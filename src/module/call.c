@@ -2,13 +2,43 @@
 
 #include "core/format.h"
 
-const char *sn_module_parse(sn_module_call *call, const uint8_t *request, size_t size) {
+static const char *count_hashes(size_t size, size_t *total) {
     if (size < SN_WIRE_HASHES_AT || (size - SN_WIRE_HASHES_AT) % SN_WIRE_HASH_SIZE != 0) {
         return "ERR the request must be 16 bytes, and 16 more for each hash";
     }
-    size_t count = (size - SN_WIRE_HASHES_AT) / SN_WIRE_HASH_SIZE;
-    if (count > SN_WIRE_MAX_HASHES) {
-        return "ERR too many hashes: the limit is 4096";
+    *total += (size - SN_WIRE_HASHES_AT) / SN_WIRE_HASH_SIZE;
+    return *total > SN_WIRE_MAX_HASHES ? "ERR too many hashes: the limit is 4096" : NULL;
+}
+
+static const char *read_header(const uint8_t *shard, size_t size, uint64_t stamp,
+                               sn_geometry *geometry) {
+    return sn_header_decode(shard, size, geometry) &&
+                   sn_stamp_matches(sn_get(shard + SN_STAMP_AT, 8), stamp)
+               ? NULL
+               : "NOSHARD the key does not hold that shard";
+}
+
+const char *sn_module_foresee(const uint8_t *request, size_t request_size, const uint8_t *shard,
+                              size_t size, size_t *total) {
+    size_t before = *total;
+    sn_geometry geometry;
+    const char *error = count_hashes(request_size, total);
+    error = error != NULL ? error : read_header(shard, size, sn_get(request, 8), &geometry);
+    for (size_t i = 0; error == NULL && i < *total - before && i < SN_PREFETCH_BURST; i++) {
+        sn_hash hash = sn_wire_get_hash(request + SN_WIRE_HASHES_AT + i * SN_WIRE_HASH_SIZE);
+        const uint8_t *block = shard + SN_HEADER_SIZE + sn_block_offset(&geometry, hash);
+        for (uint32_t line = 0; line < geometry.block_size; line += 64) {
+            __builtin_prefetch(block + line, 0, 2);
+        }
+    }
+    return error;
+}
+
+const char *sn_module_parse(sn_module_call *call, const uint8_t *request, size_t size) {
+    size_t count = 0;
+    const char *error = count_hashes(size, &count);
+    if (error != NULL) {
+        return error;
     }
     call->count = count;
     call->stamp = sn_get(request, 8);
@@ -32,9 +62,9 @@ static void write_reply(sn_module_call *call, const uint8_t *shard) {
 
 const char *sn_module_apply(sn_module_call *call, uint8_t *shard, size_t size, bool add) {
     sn_bitmap *bitmap = &call->bitmap;
-    if (!sn_header_decode(shard, size, &bitmap->geometry) ||
-        !sn_stamp_matches(sn_get(shard + SN_STAMP_AT, 8), call->stamp)) {
-        return "NOSHARD the key does not hold that shard";
+    const char *error = read_header(shard, size, call->stamp, &bitmap->geometry);
+    if (error != NULL) {
+        return error;
     }
     bitmap->blocks = shard + SN_HEADER_SIZE;
     bitmap->stride = 0;

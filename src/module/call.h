@@ -24,4 +24,9 @@ typedef struct sn_module_call {
 const char *sn_module_parse(sn_module_call *call, const uint8_t *request, size_t size);
 const char *sn_module_apply(sn_module_call *call, uint8_t *shard, size_t size, bool add);
 
+/* What those two would say, with nothing changed. It adds the request's hashes to `total`, and
+ * starts to fetch their blocks, so that the shards of one command wait for memory together. */
+const char *sn_module_foresee(const uint8_t *request, size_t request_size, const uint8_t *shard,
+                              size_t size, size_t *total);
+
 #endif

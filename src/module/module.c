@@ -24,7 +24,7 @@ static void replicate_range(server_context *context, server_string *key, const u
 }
 
 /* As plain commands, which a replica or an AOF understands without the module. They never come to
- * more than the shard, which bounds the time of a call. */
+ * more than the shard. */
 static void replicate_effect(server_context *context, server_string *key, const uint8_t *shard) {
     const sn_geometry *geometry = &call.bitmap.geometry;
     if (call.changed * (geometry->block_size + SETRANGE_FRAMING) >= sn_shard_size(geometry)) {
@@ -49,36 +49,68 @@ static bool may_be_shard(server_key *key) {
     return size >= SN_HEADER_SIZE + SN_MIN_BLOCK && size <= SN_HEADER_SIZE + SN_MAX_SHARD;
 }
 
-static const char *apply_to_key(server_context *context, server_string *name, bool add) {
+/* One key of a command, and its request. */
+typedef struct part {
+    server_string *name;
+    server_string *argument;
+    server_key *key;
+    uint8_t *shard;
+    size_t size;
+    const uint8_t *request;
+    size_t request_size;
+} part;
+
+static part open_part(server_context *context, server_string **arguments, bool add) {
     int mode = add ? SERVER_READ | SERVER_WRITE : SERVER_READ;
-    server_key *key = server.OpenKey(context, name, mode);
-    size_t size = 0;
-    uint8_t *shard = may_be_shard(key) ? (uint8_t *)server.StringDMA(key, &size, mode) : NULL;
-    const char *error = sn_module_apply(&call, shard, shard != NULL ? size : 0, add);
-    if (error == NULL && call.changed > 0 && replicate_verbatim) {
-        server.ReplicateVerbatim(context);
-    } else if (error == NULL && call.changed > 0) {
-        replicate_effect(context, name, shard);
-    }
-    if (key != NULL) {
-        server.CloseKey(key);
-    }
-    return error;
+    part self = {.name = arguments[0], .argument = arguments[1]};
+    self.request = (const uint8_t *)server.StringPtrLen(self.argument, &self.request_size);
+    self.key = server.OpenKey(context, self.name, mode);
+    self.shard =
+        may_be_shard(self.key) ? (uint8_t *)server.StringDMA(self.key, &self.size, mode) : NULL;
+    self.size = self.shard != NULL ? self.size : 0;
+    return self;
 }
 
-static int run(server_context *context, server_string **arguments, int count, bool add) {
-    if (count != 3) {
+/* Verbatim too, a replica gets one shard in a command, as any version of the module takes it. */
+static void apply_part(server_context *context, const part *self, bool add) {
+    (void)sn_module_parse(&call, self->request, self->request_size);
+    (void)sn_module_apply(&call, self->shard, self->size, add);
+    if (call.changed > 0 && replicate_verbatim) {
+        server.Replicate(context, "SEEN.ADD", "ss", self->name, self->argument);
+    } else if (call.changed > 0) {
+        replicate_effect(context, self->name, self->shard);
+    }
+}
+
+/* It changes nothing unless every part is sound. */
+static int run(server_context *context, server_string **arguments, int words, bool add) {
+    static part parts[SN_WIRE_MAX_SHARDS];
+    static uint8_t reply[SN_WIRE_MAX_SHARDS * (SN_WIRE_BITMAP_AT + 1) + SN_WIRE_MAX_HASHES / 8];
+    size_t count = (size_t)words / 2;
+    if (words % 2 == 0 || count == 0 || count > SN_WIRE_MAX_SHARDS) {
         return server.WrongArity(context);
     }
-    size_t size;
-    const char *request = server.StringPtrLen(arguments[2], &size);
-    const char *error = sn_module_parse(&call, (const uint8_t *)request, size);
-    if (error == NULL) {
-        error = apply_to_key(context, arguments[1], add);
+    const char *error = NULL;
+    size_t opened = 0;
+    for (size_t hashes = 0; opened < count && error == NULL; opened++) {
+        part *each = &parts[opened];
+        *each = open_part(context, arguments + 1 + 2 * opened, add);
+        error =
+            sn_module_foresee(each->request, each->request_size, each->shard, each->size, &hashes);
     }
-    return error != NULL ? server.ReplyWithError(context, error)
-                         : server.ReplyWithStringBuffer(context, (const char *)call.reply,
-                                                        sn_wire_reply_size(call.count));
+    uint8_t *end = reply;
+    for (const part *each = parts; each < parts + opened; each++) {
+        if (error == NULL) {
+            apply_part(context, each, add);
+            end = mempcpy(end, call.reply, sn_wire_reply_size(call.count));
+        }
+        if (each->key != NULL) {
+            server.CloseKey(each->key);
+        }
+    }
+    return error != NULL
+               ? server.ReplyWithError(context, error)
+               : server.ReplyWithStringBuffer(context, (const char *)reply, (size_t)(end - reply));
 }
 
 static int add_command(server_context *context, server_string **arguments, int count) {
@@ -96,13 +128,26 @@ static int version_command(server_context *context, server_string **arguments, i
 }
 
 /* The context starts with the function that looks up all the others. */
-static bool find_functions(server_context *context) {
+static bool find_function(server_context *context, const char *name, void *function) {
     int (*find)(const char *name, void *function);
     memcpy(&find, context, sizeof find);
+    return find(name, function) == SERVER_OK;
+}
+
+static bool find_functions(server_context *context) {
     int failures = 0;
-#define FIND(name, ...) failures |= find("RedisModule_" #name, &server.name);
+#define FIND(name, ...) failures |= !find_function(context, "RedisModule_" #name, &server.name);
     SERVER_FUNCTIONS(FIND)
     return failures == 0;
+}
+
+/* The server turns off diskless loading and atomic slot migration unless every module allows them.
+ * This one keeps nothing between calls. Redis may give Valkey's bit another meaning. */
+static void set_options(server_context *context) {
+    void *unused;
+    bool is_valkey = find_function(context, "ValkeyModule_SetModuleOptions", &unused);
+    server.SetModuleOptions(context, SERVER_OPTION_ASYNC_LOAD |
+                                         (is_valkey ? VALKEY_OPTION_SLOT_MIGRATION : 0));
 }
 
 static bool is_word(const server_string *argument, const char *word) {
@@ -123,6 +168,7 @@ int RedisModule_OnLoad(server_context *context, server_string **arguments, int c
         return SERVER_FAILED;
     }
     server.SetModuleAttribs(context, "seen", SN_WIRE_VERSION, SERVER_INTERFACE_VERSION);
+    set_options(context);
     bool has_option = count == 2 && is_word(arguments[0], "replicate");
     replicate_verbatim = has_option && is_word(arguments[1], "verbatim");
     if (count != 0 && !replicate_verbatim && !(has_option && is_word(arguments[1], "plain"))) {
@@ -136,8 +182,8 @@ int RedisModule_OnLoad(server_context *context, server_string **arguments, int c
         return SERVER_FAILED;
     }
     /* An add needs no memory, so it is not refused when there is none. */
-    return server.CreateCommand(context, "seen.add", add_command, "write", 1, 1, 1) |
-           server.CreateCommand(context, "seen.check", check_command, "readonly", 1, 1, 1) |
+    return server.CreateCommand(context, "seen.add", add_command, "write", 1, -2, 2) |
+           server.CreateCommand(context, "seen.check", check_command, "readonly", 1, -2, 2) |
            server.CreateCommand(context, "seen.version", version_command, "readonly fast", 0, 0, 0);
 }
 

@@ -16,7 +16,9 @@ enum {
     SERVER_VERSION_8 = 0x080000,
     SERVER_READ = 1,
     SERVER_WRITE = 2,
-    SERVER_STRING_KEY = 1
+    SERVER_STRING_KEY = 1,
+    SERVER_OPTION_ASYNC_LOAD = 1 << 2,
+    VALKEY_OPTION_SLOT_MIGRATION = 1 << 5
 };
 
 typedef int server_command(server_context *context, server_string **arguments, int count);
@@ -24,6 +26,7 @@ typedef int server_command(server_context *context, server_string **arguments, i
 /* The server's name for each function, without its prefix, then its type. */
 #define SERVER_FUNCTIONS(X)                                                                        \
     X(SetModuleAttribs, void, server_context *, const char *, int, int)                            \
+    X(SetModuleOptions, void, server_context *, int)                                               \
     X(IsModuleNameBusy, int, const char *)                                                         \
     X(CreateCommand, int, server_context *, const char *, server_command *, const char *, int,     \
       int, int)                                                                                    \
@@ -40,7 +43,6 @@ typedef int server_command(server_context *context, server_string **arguments, i
     X(FreeCallReply, void, server_reply *)                                                         \
     X(Call, server_reply *, server_context *, const char *, const char *, ...)                     \
     X(Replicate, int, server_context *, const char *, const char *, ...)                           \
-    X(ReplicateVerbatim, int, server_context *)                                                    \
     X(ReplyWithError, int, server_context *, const char *)                                         \
     X(ReplyWithLongLong, int, server_context *, long long)                                         \
     X(ReplyWithStringBuffer, int, server_context *, const char *, size_t)

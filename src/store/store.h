@@ -1,10 +1,10 @@
-/* What the filter layer needs of a place that keeps bits. A store knows records, shards and
+/* What the native layout needs of whatever keeps its bits. A store knows records, shards and
  * leases; when to add or retire a layer is not its concern. Threads may share one. */
 #ifndef SEEN_STORE_STORE_H
 #define SEEN_STORE_STORE_H
 
-#include "address/address.h"
 #include "core/format.h"
+#include "place/advice.h"
 
 /* An answer inside the library only: the item set bits in a layer that had been sealed meanwhile,
  * so it must contend in the next. */
@@ -12,9 +12,16 @@ enum {
     SN_LATE = 0x80
 };
 
+/* Why the store may have gone back. Neither proves that it has. */
+typedef enum sn_omen {
+    SN_NO_OMEN,
+    SN_COUNT_FELL, /* as it also does when a writer corrects it */
+    SN_NEW_SERVER  /* or only a new connection */
+} sn_omen;
+
 /* One pass of a batch over the live layers. Items that an older layer has are SEEN_OLD; the rest
  * are looked up in, or added to, the last. An add leaves SEEN_SKIPPED where it found no room. */
-typedef struct sn_visit {
+typedef struct sn_pass {
     const sn_layer *layers;
     size_t layer_count;
     bool add;
@@ -25,10 +32,11 @@ typedef struct sn_visit {
     seen_answer *answers; /* SEEN_SKIPPED on entry */
     bool stale;           /* the last layer has a successor */
     bool full;            /* an item found its shard at the quota */
+    sn_omen omen;
     /* How many shards of the last layer had their counts read, and the sum of those. */
     uint64_t counted_shards;
     uint64_t counted_items;
-} sn_visit;
+} sn_pass;
 
 typedef struct sn_shard_state {
     const char *problem; /* NULL, or what is wrong, such as "is missing" */
@@ -51,11 +59,6 @@ typedef struct sn_lease_request {
     size_t count;
     seen_answer *answers; /* SEEN_SKIPPED on entry */
 } sn_lease_request;
-
-typedef struct sn_reporter {
-    seen_finding_fn report;
-    void *context;
-} sn_reporter;
 
 typedef struct sn_store sn_store;
 
@@ -85,7 +88,7 @@ typedef struct sn_store_ops {
     seen_status (*seal_layer)(sn_store *store, const sn_layer *layer);
     seen_status (*remove_layer)(sn_store *store, const sn_layer *layer);
 
-    seen_status (*visit)(sn_store *store, sn_visit *visit);
+    seen_status (*pass)(sn_store *store, sn_pass *pass);
     seen_status (*lease)(sn_store *store, const sn_lease_request *request);
 
     /* Fills one state for each shard. A lost shard is a state, not a failure. */
@@ -105,27 +108,42 @@ typedef struct sn_store_ops {
 
     /* The Unix time that all users of the store share, in milliseconds. */
     seen_status (*now)(sn_store *store, uint64_t *now);
-    /* seen_info's `path`. With `ask`, it may ask the servers. */
-    const char *(*path)(sn_store *store, bool ask);
-    /* Reports the settings that could lose data. */
-    seen_status (*advise)(sn_store *store, const sn_reporter *reporter);
+
+    /* These may be NULL. What a pass would answer for one item, if that is quick to tell and would
+     * change nothing; otherwise SEEN_SKIPPED. */
+    seen_answer (*peek)(sn_store *store, sn_hash hash, bool add);
+    /* Reports on, and repairs, what it keeps beside the shards. */
+    seen_status (*examine)(sn_store *store, bool repair, const sn_reporter *reporter);
+    const struct sn_log_ops *log;
 } sn_store_ops;
 
 struct sn_store {
     const sn_store_ops *ops;
-    const sn_address *address; /* outlives the store */
-    size_t batch_limit;        /* the most items in one visit or lease request */
-    bool foreign;              /* `open` found something that is not ours to delete */
+    const sn_location *location;  /* outlives the store */
+    size_t batch_limit;           /* the most items in one pass or lease request */
+    uint32_t staleness_ms;        /* how long a handle may answer without asking the store */
+    bool foreign;                 /* `open` found something that is not ours to delete */
+    _Atomic uint64_t lease_bytes; /* at most about so many, as of the last marks */
+    _Atomic uint64_t cleared;     /* SN_CLEARED, as it was last read */
+    _Atomic uint64_t counts[256]; /* some shards' last counts, each beside a tag for its shard */
 };
 
-/* These do no I/O. `options` has its defaults filled in. */
-seen_status sn_file_store_new(const sn_address *address, const seen_options *options,
-                              sn_store **store);
-seen_status sn_redis_store_new(const sn_address *address, const seen_options *options,
-                               sn_store **store);
+/* Brackets changes that follow from `marks`, and would damage a store that has been rolled back
+ * since they were read. If it may have been, those fail unsent, and unpinning returns true. */
+static inline void sn_store_pin(const sn_marks *marks) {
+    sn_client_pin((uint32_t)marks->basis);
+}
 
-/* The names of the filters on a Redis store's server. */
-seen_status sn_redis_list(sn_store *store, seen_name_fn each_name, void *context);
+static inline bool sn_store_unpin(void) {
+    return sn_client_unpin();
+}
+
+/* Notes a shard's count before and after a pass, and gives that its omen. */
+void sn_store_note_count(sn_store *store, sn_pass *pass, const sn_layer *layer, uint32_t shard,
+                         uint64_t before, uint64_t after);
+
+/* Returns once every handle will heed what has been done to the store. */
+void sn_store_wait_for_handles(const sn_store *store);
 
 /* ---- Wording that the stores share ---- */
 
@@ -135,10 +153,8 @@ seen_status sn_store_lost_shard(const sn_store *store, const sn_layer *layer, ui
                                 const char *problem);
 seen_status sn_store_damaged(const sn_store *store, const char *what);
 seen_status sn_store_missing(const sn_store *store);
+seen_status sn_store_lags(const sn_store *store);
 seen_status sn_store_exists(const sn_store *store);
 seen_status sn_store_replaced(const sn_store *store);
-
-void sn_report(const sn_reporter *reporter, seen_severity severity, const char *topic,
-               const char *format, ...) __attribute__((format(printf, 4, 5)));
 
 #endif

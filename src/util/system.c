@@ -1,10 +1,13 @@
 #include "util/system.h"
 
 #include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "util/error.h"
 
@@ -22,14 +25,20 @@ uint64_t sn_steady_ms(void) {
     return read_clock(CLOCK_BOOTTIME);
 }
 
+uint64_t sn_steady_ns(void) {
+    struct timespec now = {0};
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 uint64_t sn_unix_ms(void) {
     return read_clock(CLOCK_REALTIME);
 }
 
-struct timespec sn_timespec_in(uint64_t milliseconds) {
-    uint64_t then = sn_unix_ms() + milliseconds;
-    return (struct timespec){.tv_sec = (time_t)(then / 1000),
-                             .tv_nsec = (long)(then % 1000) * 1000000};
+uint64_t sn_unix_us(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
 void sn_sleep_us(uint64_t microseconds) {
@@ -37,6 +46,26 @@ void sn_sleep_us(uint64_t microseconds) {
                             .tv_nsec = (long)(microseconds % 1000000) * 1000};
     while (nanosleep(&left, &left) != 0 && errno == EINTR) {
     }
+}
+
+static atomic_int process_id;
+
+static void note_process_id(void) {
+    process_id = getpid();
+}
+
+static void watch_forks(void) {
+    if (pthread_atfork(NULL, NULL, note_process_id) == 0) {
+        note_process_id();
+    }
+}
+
+int sn_process_id(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (process_id == 0) {
+        pthread_once(&once, watch_forks);
+    }
+    return process_id != 0 ? process_id : getpid();
 }
 
 seen_status sn_random(uint64_t *value) {

@@ -1,17 +1,20 @@
-/* Clocks, waiting, randomness and large allocations. */
+/* Clocks, waiting, the process's id, randomness and large allocations. */
 #ifndef SEEN_UTIL_SYSTEM_H
 #define SEEN_UTIL_SYSTEM_H
-
-#include <time.h>
 
 #include "seen.h"
 
 /* For deadlines. It goes on counting while the machine is suspended. */
 uint64_t sn_steady_ms(void);
+/* For short spans. It stops while the machine is suspended. */
+uint64_t sn_steady_ns(void);
+
 uint64_t sn_unix_ms(void);
-/* The moment so far ahead, as pthread's timed waits take it. */
-struct timespec sn_timespec_in(uint64_t milliseconds);
+uint64_t sn_unix_us(void);
 void sn_sleep_us(uint64_t microseconds);
+
+/* getpid, without a system call. A child learns its own from a fork handler. */
+int sn_process_id(void);
 
 seen_status sn_random(uint64_t *value);
 

@@ -17,7 +17,7 @@ enum {
     OPTIONS_YES = 1 << 8,
     OPTIONS_CONNECT = 1 << 9,
     OPTIONS_REPLICAS = 1 << 10,
-    OPTIONS_REPAIR = 1 << 11,
+    OPTIONS_DOCTOR = 1 << 11,
     OPTIONS_GUESS = 1 << 12,
     OPTIONS_INPUT = 1 << 13,
     OPTIONS_FALLBACK = 1 << 14,
@@ -29,6 +29,12 @@ enum {
     OPTIONS_COOLDOWN = 1 << 20,
     OPTIONS_RUN = 1 << 21,
     OPTIONS_SERVE = 1 << 22,
+    OPTIONS_PLAN = 1 << 23,
+    OPTIONS_PROMOTE = 1 << 24,
+    OPTIONS_OFFER = 1 << 25,
+    OPTIONS_GIVEN_UP = 1 << 26,
+    OPTIONS_WITH_QUEUE = 1 << 27,    /* only with --queue */
+    OPTIONS_WITHOUT_QUEUE = 1 << 28, /* a mark, which no command takes: never with --queue */
 };
 
 enum {

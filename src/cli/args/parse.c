@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "args/options.h"
+#include "args/suggestion.h"
 
 enum {
     OPERAND = 1,          /* getopt's code for one */
@@ -46,11 +47,20 @@ static const option_spec *find_option(int code, const char *word) {
     return NULL;
 }
 
+static void say_unknown_option(const char *word) {
+    phrase typed = phrase_of("%.*s", (int)strcspn(word + 2, "="), word + 2);
+    suggestion nearest = {.typed = typed.text};
+    for (size_t i = 0; i < option_count; i++) {
+        suggestion_consider(&nearest, option_table[i].name);
+    }
+    say("unknown option --%s%s", typed.text, suggestion_text(&nearest, "--").text);
+}
+
 static bool take_option(parser *self, int code, const char *word) {
     bool refused = code == '?' || code == ':';
     const option_spec *spec = find_option(refused ? optopt : code, word);
     if (spec == NULL && word[1] == '-') {
-        say("unknown option %.*s", (int)strcspn(word, "="), word);
+        say_unknown_option(word);
     } else if (spec == NULL) {
         say("unknown option -%c", optopt);
     } else if (code == ':') {
@@ -58,7 +68,9 @@ static bool take_option(parser *self, int code, const char *word) {
     } else if (code == '?') {
         say("--%s takes no value", spec->name);
     } else if (!spec->value->parse(optarg, (char *)self->given + spec->offset)) {
-        say("bad --%s '%s': expected %s", spec->name, shown(optarg).text, spec->value->expected);
+        const char *limit = seen_last_error();
+        say("bad --%s '%s': expected %s%s%s", spec->name, shown(optarg).text, spec->value->expected,
+            *limit != '\0' ? "; " : "", limit);
     } else {
         self->used[spec - option_table] = true;
         self->operands_before_option = self->given->operand_count;
@@ -127,7 +139,11 @@ static bool choose_command(settings *given, const command **chosen) {
     }
     *chosen = find_command(name);
     if (*chosen == NULL) {
-        say("unknown command '%s'", shown(name).text);
+        suggestion nearest = {.typed = name};
+        for (size_t i = 0; i < command_count; i++) {
+            suggestion_consider(&nearest, command_table[i]->name);
+        }
+        say("unknown command '%s'%s", shown(name).text, suggestion_text(&nearest, "").text);
     }
     return *chosen != NULL;
 }
@@ -147,19 +163,54 @@ static bool keeps_command_apart(const parser *self, const command *chosen) {
     return false;
 }
 
+static bool suits_option(const option_spec *spec, const command *chosen, const settings *given) {
+    if ((spec->group & chosen->option_groups) == 0) {
+        say("%s does not take --%s", chosen->name, spec->name);
+    } else if ((spec->group & OPTIONS_WITH_QUEUE) != 0 && !given->queue) {
+        say("--%s needs --queue", spec->name);
+    } else if ((spec->group & OPTIONS_WITHOUT_QUEUE) != 0 && given->queue &&
+               (chosen->option_groups & OPTIONS_WITH_QUEUE) != 0) {
+        say("--%s is for lines from standard input, and --queue reads none", spec->name);
+    } else {
+        return true;
+    }
+    return false;
+}
+
+static bool input_options_agree(const settings *given) {
+    const char *of_columns = given->quote != QUOTE_UNSTATED ? "--quote" : NULL;
+    of_columns = given->delimiter != 0 ? "--delimiter" : of_columns;
+    if (given->json && (of_columns != NULL || given->split)) {
+        say("%s is for columns, and --json reads none", given->split ? "--split" : of_columns);
+    } else if (given->json && given->fields.count == 0) {
+        say("--json needs --field, to say which member is the key");
+    } else if (of_columns != NULL && given->fields.count == 0 && !given->split) {
+        say("%s needs %s", of_columns,
+            given->queue ? "--split, since the queue has the keys already"
+                         : "--field, to say which column is the key");
+    } else if (given->fields.count > 1 && given->filter.type == SEEN_TYPE_INFOHASH) {
+        say("an infohash is one value, so give one --field");
+    } else {
+        return true;
+    }
+    return false;
+}
+
 static bool suits_command(const parser *self, const command *chosen) {
     if (chosen->ends_with_command && !keeps_command_apart(self, chosen)) {
         return false;
     }
     for (size_t i = 0; i < option_count; i++) {
-        if (self->used[i] && (option_table[i].group & chosen->option_groups) == 0) {
-            say("%s does not take --%s", chosen->name, option_table[i].name);
+        if (self->used[i] && !suits_option(&option_table[i], chosen, self->given)) {
             return false;
         }
     }
     const settings *given = self->given;
-    if (given->delimiter != 0 && given->field == NULL) {
-        say("--delimiter needs --field, to say which column is the key");
+    if ((chosen->option_groups & OPTIONS_INPUT) != 0 && !input_options_agree(given)) {
+        return false;
+    }
+    if ((given->filter.flags & SEEN_PROMOTE) != 0 && given->filter.fallback == NULL) {
+        say("--promote needs --fallback, to say where the items come from");
         return false;
     }
     if (given->operand_count < chosen->min_operands) {
@@ -185,6 +236,11 @@ bool parse_command_line(int argc, char **argv, const command **chosen, settings 
     if (*chosen != NULL && !given->help && !given->version && !suits_command(&self, *chosen)) {
         say("try 'seen %s --help'", (*chosen)->name);
         return false;
+    }
+    /* A failover leaves the writes under way unknown, which must not end a worker that rode it out.
+     */
+    if (given->filter.wait_replicas == SEEN_ALL_REPLICAS && given->retry_for_ms == 0) {
+        given->retry_for_ms = 1000;
     }
     return true;
 }

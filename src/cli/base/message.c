@@ -46,23 +46,9 @@ phrase printable(const char *text) {
 }
 
 phrase shown(const char *argument) {
-    const char *slashes = strstr(argument, ":/");
-    if (slashes == NULL) {
-        return printable(argument);
-    }
-    const char *host = slashes + 1 + strspn(slashes + 1, "/");
-    int scheme_size = (int)(host - argument);
-    const char *at = strrchr(host, '@');
-    const char *secret = strstr(host, "password=");
-    if (at != NULL && secret != NULL && secret < at) {
-        host = "..."; /* there is no telling where that password ends */
-    } else if (at != NULL) {
-        host = at + 1;
-    }
-    const char *name = secret == NULL ? strrchr(host, '#') : NULL;
-    return printable(phrase_of("%.*s%.*s%s", scheme_size, argument, (int)strcspn(host, "?#"), host,
-                               name != NULL ? name : "")
-                         .text);
+    phrase result;
+    seen_show_address(argument, result.text, sizeof result.text);
+    return printable(result.text);
 }
 
 static const char *erase_passing_line(void) {

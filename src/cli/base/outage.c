@@ -8,10 +8,16 @@ enum {
     PAUSE_MS = 100 /* the library backs off within each call */
 };
 
-bool outage_should_retry(outage *self, const settings *given, seen_status status) {
-    if (status == SEEN_OK && self->ongoing) {
+void outage_end(outage *self) {
+    if (self->ongoing) {
         say("the store is back after %.1f s", (double)(clock_ms() - self->began_ms) / 1000);
         self->ongoing = false;
+    }
+}
+
+bool outage_can_wait(outage *self, const settings *given, seen_status status) {
+    if (status == SEEN_OK) {
+        outage_end(self);
     }
     if (status != SEEN_ERR_UNAVAILABLE || signals_stop() != 0) {
         return false;
@@ -23,7 +29,11 @@ bool outage_should_retry(outage *self, const settings *given, seen_status status
                 format_duration(given->retry_for_ms).text);
         }
     }
-    if (clock_ms() - self->began_ms >= given->retry_for_ms) {
+    return clock_ms() - self->began_ms < given->retry_for_ms;
+}
+
+bool outage_should_retry(outage *self, const settings *given, seen_status status) {
+    if (!outage_can_wait(self, given, status)) {
         return false;
     }
     clock_pause(PAUSE_MS);

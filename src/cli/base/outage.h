@@ -14,4 +14,10 @@ typedef struct outage {
  * that call should be made again. Says when a wait begins, and when an outage ends. */
 bool outage_should_retry(outage *self, const settings *given, seen_status status);
 
+/* The same without the pause, for a caller that has other work to do. */
+bool outage_can_wait(outage *self, const settings *given, seen_status status);
+
+/* Says that the store is back, if it was away. */
+void outage_end(outage *self);
+
 #endif

@@ -6,20 +6,47 @@
 
 #include "seen.h"
 
+enum {
+    MAX_JOBS = 10000,
+    MAX_FIELDS = 16
+};
+
+/* Each is a column's number, its name, or a path into JSON, as typed. */
+typedef struct field_list {
+    const char *names[MAX_FIELDS];
+    size_t count; /* 0 if the key is the whole line */
+} field_list;
+
+/* Either may be NULL. */
+typedef struct listen_addresses {
+    const char *endpoint;
+    const char *socket;
+} listen_addresses;
+
+typedef enum quote_style {
+    QUOTE_UNSTATED, /* as double, but a row that could be read otherwise is reported */
+    QUOTE_DOUBLE,
+    QUOTE_BACKSLASH,
+    QUOTE_NONE
+} quote_style;
+
 typedef struct settings {
     char **operands; /* those after the command's name */
     size_t operand_count;
 
     seen_options filter;
+    uint64_t items; /* for a plan; 0 if not given */
     bool create;
     const char *password_file;
     uint64_t retry_for_ms;
     seen_answer on_error; /* what to guess in an outage; SEEN_SKIPPED to fail */
 
     char line_end;
-    const char *field; /* a column's number or a name, as typed; NULL for the whole line */
-    char delimiter;    /* 0 if none was given */
-    const char *from;  /* where add reads items instead of files */
+    field_list fields;
+    char delimiter; /* 0 if none was given */
+    quote_style quote;
+    bool trim;
+    const char *from; /* where add reads items instead of files */
     uint64_t memory;
     const char *save_dir;
     bool bulk;
@@ -31,13 +58,22 @@ typedef struct settings {
     bool overwrite;
     bool force;
 
+    bool split;
+    bool queue;
+    bool drain;
+    bool given_up;
+
     const char *owner;
     uint64_t lease_ms;
     uint64_t cooldown_ms;
     uint64_t jobs;
     uint64_t job_timeout_ms; /* 0 for no limit */
+    uint64_t attempts;
+    uint64_t backoff_ms; /* 0 if not given, and so is max_waiting */
+    uint64_t max_waiting;
 
-    const char *listen;
+    listen_addresses listen;
+    const char *metrics;
     const char *auth_file;
     uint64_t max_clients; /* 0 if not given, and so is max_request */
     uint64_t max_request;
@@ -46,6 +82,7 @@ typedef struct settings {
 
     bool json;
     bool repair;
+    bool strict;
     bool yes;
     bool help;
     bool version;

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/message.h"
+#include "base/suspend.h"
 
 enum {
     NUDGE_SIGNAL = SIGURG, /* ignored by default, so a stray one harms nothing */
@@ -17,6 +18,7 @@ enum {
 
 static sigset_t watched;
 static pthread_t main_thread;
+static atomic_bool is_watching;
 static atomic_int stop_signal;
 
 static struct {
@@ -46,7 +48,7 @@ static void *watch(void *unused) {
     if (sigwait(&watched, &number) != 0) {
         return unused;
     }
-    stop_signal = number;
+    atomic_compare_exchange_strong(&stop_signal, &(int){0}, number);
     uint64_t stopped_at = clock_ms();
     bool repeated = false;
     for (;;) {
@@ -79,6 +81,7 @@ bool signals_watch(void) {
         return false;
     }
     pthread_detach(watcher);
+    is_watching = true;
     return true;
 }
 
@@ -86,7 +89,7 @@ int signals_stop(void) {
     return stop_signal;
 }
 
-void signals_enter_call(void (*abandon)(void *context), void *context, uint64_t grace_ms) {
+static void set_call(void (*abandon)(void *context), void *context, uint64_t grace_ms) {
     pthread_mutex_lock(&call.lock);
     call.abandon = abandon;
     call.context = context;
@@ -94,11 +97,32 @@ void signals_enter_call(void (*abandon)(void *context), void *context, uint64_t 
     pthread_mutex_unlock(&call.lock);
 }
 
+void signals_enter_call(void (*abandon)(void *context), void *context, uint64_t grace_ms) {
+    suspend_defer();
+    set_call(abandon, context, grace_ms);
+}
+
 void signals_leave_call(void) {
-    signals_enter_call(NULL, NULL, 0);
+    set_call(NULL, NULL, 0);
+    suspend_allow();
+}
+
+void signals_stop_for_fault(void) {
+    stop_signal = SIGBUS;
+    while (is_watching) {
+        hurry_main_thread(0, true);
+        if (pthread_equal(pthread_self(), main_thread)) {
+            break;
+        }
+        clock_pause(NUDGE_EVERY_NS / 1000000);
+    }
+    signals_die(SIGBUS);
 }
 
 void signals_die(int number) {
+    if (number == SIGBUS) {
+        _exit(EXIT_FAILED);
+    }
     sigset_t only;
     sigemptyset(&only);
     sigaddset(&only, number);

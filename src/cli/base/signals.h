@@ -16,11 +16,16 @@ bool signals_watch(void);
 int signals_stop(void);
 
 /* A library call cannot be interrupted. If one between these two outlasts a signal by `grace_ms`,
- * or meets a second signal, `abandon` runs on the watching thread and the process ends. */
+ * or meets a second signal, `abandon` runs, perhaps on another thread, and the process ends.
+ * Ctrl-Z waits for such a call. */
 void signals_enter_call(void (*abandon)(void *context), void *context, uint64_t grace_ms);
 void signals_leave_call(void);
 
-/* Ends the process as that signal does by default, so that a calling shell stops too. */
+/* For a thread that cannot go on. It counts as a SIGBUS to stop, which gives a call no grace. */
+_Noreturn void signals_stop_for_fault(void);
+
+/* Ends the process as that signal does by default, so that a calling shell stops too. For SIGBUS,
+ * it exits as after any other failure of the store. */
 _Noreturn void signals_die(int number);
 
 #endif

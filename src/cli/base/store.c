@@ -1,13 +1,13 @@
 #include "base/store.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
+#include "base/suspend.h"
 #include "base/units.h"
-
-bool address_is_remote(const char *address) {
-    return strstr(address, "://") != NULL;
-}
 
 store store_at(const settings *given, const char *address, uint32_t flags) {
     store self = {.settings = given, .address = address, .options = given->filter};
@@ -18,14 +18,37 @@ store store_at(const settings *given, const char *address, uint32_t flags) {
 }
 
 store store_for_worker(const settings *given, const char *address) {
-    bool remote = address_is_remote(address);
-    store self = store_at(given, address, given->create || !remote ? SEEN_CREATE : 0);
-    self.takes_create_option = remote;
+    store self = store_at(given, address, given->create ? SEEN_CREATE : 0);
+    self.for_worker = true;
     return self;
 }
 
+seen_status store_connect(store *self) {
+    if (self->place != NULL) {
+        return SEEN_OK;
+    }
+    self->place_info.size = sizeof self->place_info;
+    seen_options options = self->options;
+    const settings *given = self->settings;
+    bool outlasts_outages =
+        given->on_error != SEEN_SKIPPED || (given->queue && given->retry_for_ms > 0);
+    options.flags |= outlasts_outages ? SEEN_FAIL_FAST : 0;
+    seen_status status = seen_connect(self->address, &options, &self->place);
+    if (status == SEEN_OK) {
+        status = seen_describe(self->place, SEEN_DETAIL_CACHED, &self->place_info);
+    }
+    self->options.flags |= self->for_worker && !store_is(self, SEEN_PLACE_REDIS) ? SEEN_CREATE : 0;
+    return status;
+}
+
 seen_status store_try_open(store *self) {
-    seen_status status = seen_open(self->address, &self->options, &self->filter);
+    seen_status status = store_connect(self);
+    if (status == SEEN_OK && self->fallback == NULL) {
+        status = seen_open_fallback(self->place, NULL, 0, &self->fallback);
+    }
+    if (status == SEEN_OK) {
+        status = seen_open_in(self->place, NULL, 0, &self->options, &self->filter);
+    }
     if (status == SEEN_OK) {
         status = seen_inspect(self->filter, SEEN_DETAIL_CACHED, &self->info, NULL, NULL);
     }
@@ -35,49 +58,56 @@ seen_status store_try_open(store *self) {
 seen_status store_open(store *self) {
     seen_status status = SEEN_OK;
     do {
-        status = store_try_open(self);
+        status = UNSUSPENDED(store_try_open(self));
     } while (outage_should_retry(&self->outage, self->settings, status));
     return status;
 }
 
-static seen_status open_fallback(const settings *given, seen_filter **old) {
-    seen_options options = {
-        .size = sizeof options, .flags = SEEN_READ_ONLY, .timeout_ms = given->filter.timeout_ms};
-    return seen_open(given->filter.fallback, &options, old);
+void store_warn_of_replicas(store *self) {
+    (void)seen_describe(self->place, SEEN_DETAIL_COUNTS, &self->place_info);
+    uint64_t wanted = self->options.wait_replicas;
+    if (wanted > 0 && wanted < self->place_info.replicas) {
+        say("warning: a master has %" PRIu32
+            " replicas, and a failover can lose adds that only %" PRIu64
+            " confirmed; --wait-replicas all prevents that",
+            self->place_info.replicas, wanted);
+    }
 }
 
-static bool is_dangling_link(const char *address) {
-    struct stat file;
-    return !address_is_remote(address) && lstat(address, &file) == 0 && stat(address, &file) != 0;
-}
-
-/* Creating the filter would not cure that. */
-static bool fallback_is_missing(const store *self) {
-    seen_filter *old = NULL;
-    bool missing =
-        self->options.fallback != NULL && open_fallback(self->settings, &old) == SEEN_ERR_NOT_FOUND;
-    seen_close(old);
-    return missing;
+/* With anew, the list of lines is itself the state. */
+static void say_how_to_use_a_list(const store *self) {
+    char start[64];
+    int fd = open(self->address, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t got = fd >= 0 ? pread(fd, start, sizeof start, 0) : -1;
+    if (got >= 0 && memchr(start, '\0', (size_t)got) == NULL) {
+        phrase list = shown(self->address);
+        say("the filter comes first: 'seen add list.seen %s' records a list's lines, and then "
+            "'seen dedup list.seen >> %s' appends what is new",
+            list.text, list.text);
+    }
+    if (fd >= 0) {
+        close(fd);
+    }
 }
 
 exit_status store_report_open(store *self, seen_status status) {
     if (status != SEEN_OK) {
         exit_status result = say_failure(status);
-        if (status == SEEN_ERR_NOT_FOUND && self->takes_create_option && !self->settings->create &&
-            !fallback_is_missing(self)) {
+        bool fallback_failed = self->options.fallback != NULL && self->fallback == NULL;
+        if (status == SEEN_ERR_NOT_FOUND && self->for_worker && !fallback_failed &&
+            (self->options.flags & SEEN_CREATE) == 0) {
             say("if it is meant to be new, run 'seen create' first, or add --create");
-        }
-        if (status == SEEN_ERR_NOT_FOUND && is_dangling_link(self->address)) {
-            say("%s is a symbolic link to a file that is missing; restore that file, or remove the "
-                "link",
-                shown(self->address).text);
+        } else if (status == SEEN_ERR_FORMAT && self->for_worker && !fallback_failed &&
+                   !store_is(self, SEEN_PLACE_REDIS)) {
+            say_how_to_use_a_list(self);
         }
         return result;
     }
-    bool lasts = strcmp(self->address, ":memory:") != 0;
+    bool lasts = !store_is(self, SEEN_PLACE_MEMORY);
     if ((self->info.flags & SEEN_INFO_CREATED) != 0 && lasts && !self->settings->quiet) {
         say("created %s: %s", shown(self->address).text, describe_filter(&self->info).text);
     }
+    store_warn_of_replicas(self);
     return EXIT_DONE;
 }
 
@@ -85,46 +115,90 @@ exit_status store_require(store *self) {
     return store_report_open(self, store_open(self));
 }
 
-seen_status announce_fallback(const settings *given) {
-    const char *address = given->filter.fallback;
-    if (address == NULL) {
+seen_status store_announce_fallback(const store *self) {
+    if (self->options.fallback == NULL || self->settings->quiet) {
+        return SEEN_OK;
+    }
+    phrase where = shown(self->options.fallback);
+    if (self->fallback == NULL) {
+        say("falling back, for each key, on the filter of that name at %s", where.text);
         return SEEN_OK;
     }
     seen_info info = {.size = sizeof info};
-    seen_filter *old = NULL;
-    seen_status status = open_fallback(given, &old);
-    if (status == SEEN_OK && !given->quiet) {
-        status = seen_inspect(old, SEEN_DETAIL_FILL, &info, NULL, NULL);
+    seen_status status =
+        UNSUSPENDED(seen_inspect(self->fallback, SEEN_DETAIL_FILL, &info, NULL, NULL));
+    if (status == SEEN_OK && isnan(info.current_error_rate)) {
+        say("falling back on %s, which holds %s", where.text,
+            format_counted(info.items, "item").text);
+    } else if (status == SEEN_OK) {
+        say("falling back on %s, whose present error rate is %s", where.text,
+            present_rate(&info).text);
     }
-    if (status == SEEN_OK && !given->quiet) {
-        say("falling back on %s, whose present error rate is %s", shown(address).text,
-            format_rate(info.current_error_rate).text);
-    }
-    seen_close(old);
     return status;
 }
 
+/* A window's generations come and go, so only a size that this run has not met is news. */
+static bool has_grown(store *self, uint32_t layers_before) {
+    bool is_largest = self->info.bytes > self->most_bytes;
+    self->most_bytes = is_largest ? self->info.bytes : self->most_bytes;
+    return self->info.layers > layers_before && (is_largest || self->info.window_ms == 0);
+}
+
+void store_sum_up_fallback(const store *self, uint64_t known, const char *how) {
+    uint64_t promoted = self->info.promoted;
+    if ((self->options.flags & SEEN_PROMOTE) != 0 && known > 0) {
+        say("%s of the %s %s (%.3g%%) came only from the fallback", format_count(promoted).text,
+            format_count(known).text, how, 100 * (double)promoted / (double)known);
+    }
+}
+
 void store_refresh(store *self) {
-    if (self->filter == NULL || self->warned_of_capacity ||
+    uint64_t rollbacks = self->info.rollbacks;
+    uint32_t layers = self->info.layers;
+    if (self->filter == NULL ||
         seen_inspect(self->filter, SEEN_DETAIL_CACHED, &self->info, NULL, NULL) != SEEN_OK) {
         return;
     }
-    if ((self->info.flags & SEEN_INFO_OVER_CAPACITY) != 0) {
+    if (has_grown(self, layers) && !self->settings->quiet) {
+        say("%s has grown to %s, %s", shown(self->address).text,
+            format_counted(self->info.layers, "layer").text, format_size(self->info.bytes).text);
+    }
+    if (self->info.rollbacks > rollbacks) {
+        say("warning: %s was rolled back, as to an older snapshot or a replica that lagged; %s",
+            shown(self->address).text,
+            store_is_mirrored(self) && (self->options.flags & SEEN_READ_ONLY) == 0
+                ? "this worker has put back what it knew, but others may have won those items "
+                  "meanwhile"
+                : "the items that it forgot are new again");
+    }
+    if ((self->info.flags & SEEN_INFO_OVER_CAPACITY) != 0 && !self->warned_of_capacity) {
         say("warning: %s is over its capacity of %s, so new items pass for seen more often than "
-            "its error rate of %g; 'seen info' gives the present rate",
+            "its error rate of %g; 'seen info' gives %sthe present rate",
             shown(self->address).text, format_counted(self->info.capacity, "item").text,
-            self->info.error_rate);
+            self->info.error_rate, rate_is_lower_bound(&self->info) ? "a lower bound on " : "");
         self->warned_of_capacity = true;
     }
 }
 
 void store_close(store *self) {
     seen_close(self->filter);
-    self->filter = NULL;
+    seen_close(self->fallback);
+    seen_disconnect(self->place);
+    self->filter = self->fallback = NULL;
+    self->place = NULL;
 }
 
 const char *type_name(uint32_t type) {
     return type == SEEN_TYPE_INFOHASH ? "infohash" : "text";
+}
+
+bool rate_is_lower_bound(const seen_info *info) {
+    return strcmp(info->path, "java") == 0;
+}
+
+phrase present_rate(const seen_info *info) {
+    return phrase_of("%s%s", rate_is_lower_bound(info) ? "at least " : "",
+                     format_rate(info->current_error_rate).text);
 }
 
 phrase describe_filter(const seen_info *info) {
@@ -132,8 +206,9 @@ phrase describe_filter(const seen_info *info) {
     if (info->window_ms != 0) {
         window = phrase_of(" per %s", format_duration(info->window_ms).text);
     }
-    return phrase_of("%s, capacity %s%s%s, error rate %s, %s", type_name(info->type),
+    return phrase_of("%s, capacity %s%s%s, error rate %s, %s%s", type_name(info->type),
                      format_count(info->capacity).text, window.text,
                      (info->flags & SEEN_INFO_GROWS) != 0 ? " and growing" : "",
-                     format_rate(info->error_rate).text, format_size(info->bytes).text);
+                     format_rate(info->error_rate).text, format_size(info->bytes).text,
+                     (info->flags & SEEN_INFO_MIRRORED) != 0 ? ", mirrored in each worker" : "");
 }

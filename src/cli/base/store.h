@@ -13,14 +13,16 @@ typedef struct store {
     const settings *settings;
     const char *address;
     seen_options options;
-    seen_filter *filter; /* NULL until it is open */
-    seen_info info;      /* as of the last store_refresh */
+    seen_place *place; /* NULL until it is connected */
+    seen_place_info place_info;
+    seen_filter *fallback; /* NULL until it is open, or if there is none */
+    seen_filter *filter;   /* NULL until it is open */
+    seen_info info;        /* as of the last store_refresh */
+    uint64_t most_bytes;   /* that a store_refresh has found */
     outage outage;
-    bool takes_create_option;
+    bool for_worker;
     bool warned_of_capacity;
 } store;
-
-bool address_is_remote(const char *address);
 
 /* Prepares to open `address` with the command line's options, and `flags` besides. */
 store store_at(const settings *given, const char *address, uint32_t flags);
@@ -28,11 +30,25 @@ store store_at(const settings *given, const char *address, uint32_t flags);
 /* The same for a worker, which creates a missing file, but a filter in Redis only with --create. */
 store store_for_worker(const settings *given, const char *address);
 
+/* Checks the address, with no I/O. Opening does so too. */
+seen_status store_connect(store *self);
+
+static inline bool store_is(const store *self, uint32_t place_flag) {
+    return (self->place_info.flags & place_flag) != 0;
+}
+
 /* Makes one attempt to open the filter, and says nothing. */
 seen_status store_try_open(store *self);
 
 /* Keeps trying for as long as --retry-for says. */
 seen_status store_open(store *self);
+
+static inline bool store_is_mirrored(const store *self) {
+    return (self->info.flags & SEEN_INFO_MIRRORED) != 0;
+}
+
+/* Once the place has answered: warns if --wait-replicas would not cover a failover. */
+void store_warn_of_replicas(store *self);
 
 /* Reports the outcome of store_open: a failure, or the creation of a filter. */
 exit_status store_report_open(store *self, seen_status status);
@@ -40,15 +56,24 @@ exit_status store_report_open(store *self, seen_status status);
 /* Both of those. */
 exit_status store_require(store *self);
 
-/* Opens --fallback's filter, if there is one, and gives its present error rate unless quiet. */
-seen_status announce_fallback(const settings *given);
+/* Names --fallback's filter, if there is one, with its present error rate, unless quiet. */
+seen_status store_announce_fallback(const store *self);
 
-/* Updates `info` at no cost, and warns once if the filter has passed its capacity. */
+/* With --promote: what share of the `known` lines, which the summary calls `how`, came only from
+ * the fallback. */
+void store_sum_up_fallback(const store *self, uint64_t known, const char *how);
+
+/* Updates `info` at no cost, tells of growth, and warns of each rollback, and once if the filter
+ * has passed its capacity. */
 void store_refresh(store *self);
 
 void store_close(store *self);
 
 const char *type_name(uint32_t type);
+
+/* The Java class's hashes are alike for items that are alike, which its fill does not show. */
+bool rate_is_lower_bound(const seen_info *info);
+phrase present_rate(const seen_info *info);
 
 /* The parameters, on one line. */
 phrase describe_filter(const seen_info *info);

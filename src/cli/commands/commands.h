@@ -6,8 +6,9 @@
 
 extern const command dedup_command, add_command, check_command;
 extern const command create_command, clear_command, drop_command;
-extern const command plan_command, info_command, doctor_command;
+extern const command plan_command, info_command, doctor_command, metrics_command;
 extern const command claim_command, release_command, run_command;
+extern const command offer_command, queue_command;
 extern const command copy_command, merge_command, list_command;
 extern const command serve_command;
 

@@ -8,6 +8,7 @@
 #include "args/options.h"
 #include "base/json.h"
 #include "base/store.h"
+#include "base/suspend.h"
 #include "base/units.h"
 #include "commands/commands.h"
 
@@ -33,7 +34,7 @@ static void keep_layer(void *context, const seen_info *layer) {
 }
 
 static double bits_per_item(const seen_info *info) {
-    return 8 * (double)info->bytes / (double)info->capacity;
+    return 8 * (double)info->bytes / (double)info->items;
 }
 
 static double share_used(const seen_info *info) {
@@ -50,15 +51,35 @@ static void print_parameters(const seen_info *info) {
                                     info->window_ms != 0 ? " per window" : "",
                                     (info->flags & SEEN_INFO_GROWS) != 0 ? "growing" : "fixed")
                               .text);
-    print_row("error rate", format_rate(info->error_rate).text);
+    if (info->expansion != 0) {
+        print_row("expansion", format_count(info->expansion).text);
+    }
+    print_row("error rate",
+              isnan(info->error_rate) ? "unknown" : format_rate(info->error_rate).text);
     if (info->window_ms != 0) {
         print_row("window", format_duration(info->window_ms).text);
     }
     print_row("size", phrase_of("%s in %s", format_size(info->bytes).text,
                                 format_counted(info->shards, "shard").text)
                           .text);
+    if ((info->flags & SEEN_INFO_MIRRORED) != 0) {
+        print_row("mirrored",
+                  phrase_of("each worker takes %s of memory", format_size(info->bytes).text).text);
+        print_row("log", phrase_of("%s more in Redis", format_size(info->log_bytes).text).text);
+    }
     if (info->max_size != 0) {
         print_row("max size", format_size(info->max_size).text);
+    }
+}
+
+static void print_next_step(const seen_info *info) {
+    phrase when = format_counted(info->next_step_items, "item");
+    if (info->next_step_bytes != 0) {
+        print_row("next step", phrase_of("%s more, at about %s",
+                                         format_size(info->next_step_bytes).text, when.text)
+                                   .text);
+    } else if (info->next_step_items != 0) {
+        print_row("next step", phrase_of("none: it is full at about %s", when.text).text);
     }
 }
 
@@ -90,8 +111,11 @@ static void print_info(const char *address, const seen_info *info, const layer_l
     print_row(
         "items",
         phrase_of("%s%s", format_count(info->items).text, over ? ", over capacity" : "").text);
-    print_row("fill", phrase_of("%.1f%% of the bits are set", 100 * info->fill).text);
-    print_row("present error rate", format_rate(info->current_error_rate).text);
+    if (!isnan(info->fill)) {
+        print_row("fill", phrase_of("%.1f%% of the bits are set", 100 * info->fill).text);
+        print_row("present error rate", present_rate(info).text);
+    }
+    print_next_step(info);
     for (size_t i = 0; i < list->count; i++) {
         const seen_info *layer = &list->layers[i];
         phrase usage = phrase_of("%s%.0f%% of %s, %s%s", usage_bar(layer).text,
@@ -114,12 +138,22 @@ static void write_parameters(json *out, const seen_info *info) {
     json_bool(out, "grows", (info->flags & SEEN_INFO_GROWS) != 0);
     json_integer_or_null(out, "window_ms", info->window_ms);
     json_integer_or_null(out, "max_size", info->max_size);
+    bool mirrored = (info->flags & SEEN_INFO_MIRRORED) != 0;
+    json_bool(out, "mirrored", mirrored);
+    json_integer_or_null(out, "worker_bytes", mirrored ? info->bytes : 0);
+    json_integer_or_null(out, "log_bytes", info->log_bytes);
+    json_integer_or_null(out, "expansion", info->expansion);
+    json_integer_or_null(out, "next_step_items", info->next_step_items);
+    json_integer_or_null(out, "next_step_bytes", info->next_step_bytes);
 }
 
 static void write_contents(json *out, const seen_info *info) {
     json_integer(out, "items", info->items);
     json_real(out, "fill", info->fill);
     json_real(out, "current_error_rate", info->current_error_rate);
+    if (rate_is_lower_bound(info)) {
+        json_bool(out, "current_error_rate_is_lower_bound", true);
+    }
 }
 
 static void write_info(const char *address, const seen_info *info, const layer_list *list) {
@@ -146,7 +180,8 @@ static exit_status inspect(const store *source) {
     seen_info info = {.size = sizeof info};
     layer_list list = {0};
     exit_status result = EXIT_DONE;
-    seen_status status = seen_inspect(source->filter, SEEN_DETAIL_FILL, &info, keep_layer, &list);
+    seen_status status =
+        UNSUSPENDED(seen_inspect(source->filter, SEEN_DETAIL_FILL, &info, keep_layer, &list));
     if (status != SEEN_OK) {
         result = say_failure(status);
     } else if (list.incomplete) {
@@ -173,7 +208,8 @@ static exit_status run_info(const settings *given) {
 
 static exit_status run_plan(const settings *given) {
     seen_info info = {.size = sizeof info};
-    seen_status status = seen_plan(&given->filter, &info);
+    seen_status status = given->items != 0 ? seen_plan_items(&given->filter, given->items, &info)
+                                           : seen_plan(&given->filter, &info);
     if (status != SEEN_OK) {
         return say_failure(status);
     }
@@ -182,10 +218,20 @@ static exit_status run_plan(const settings *given) {
         json_open(&out, NULL, '{');
         write_parameters(&out, &info);
         json_real(&out, "bits_per_item", bits_per_item(&info));
+        if (given->items != 0) {
+            write_contents(&out, &info);
+        }
         json_close(&out, '}');
     } else {
         print_parameters(&info);
         print_row("bits per item", phrase_of("%.1f", bits_per_item(&info)).text);
+        if (given->items != 0) {
+            print_row("items", phrase_of("%s in %s", format_count(info.items).text,
+                                         format_counted(info.layers, "layer").text)
+                                   .text);
+            print_row("present error rate", format_rate(info.current_error_rate).text);
+            print_next_step(&info);
+        }
     }
     return EXIT_DONE;
 }
@@ -193,11 +239,13 @@ static exit_status run_plan(const settings *given) {
 const command plan_command = {
     .name = "plan",
     .operands = "",
-    .option_groups = OPTIONS_PARAMETERS | OPTIONS_JSON,
+    .option_groups = OPTIONS_PLAN | OPTIONS_PARAMETERS | OPTIONS_JSON,
     .run = run_plan,
     .summary = "show what a filter would cost, and create nothing",
-    .description = "Shows what a filter would cost at its capacity, and creates nothing.\n",
+    .description =
+        "Shows what a filter would cost at its capacity, or after --items, and creates\nnothing.\n",
     .examples = "  seen plan --capacity 100M\n"
+                "  seen plan --items 25M\n"
                 "  seen plan --capacity 1e9 --error-rate 0.1% --json\n",
 };
 

@@ -4,6 +4,7 @@
 #include "args/options.h"
 #include "base/json.h"
 #include "base/store.h"
+#include "base/suspend.h"
 #include "commands/commands.h"
 
 static const char *const severity_names[] = {"fine", "risk", "broken"};
@@ -31,7 +32,8 @@ static void print_finding(void *context, seen_severity severity, const char *top
 /* A filter that cannot be opened or examined is a finding too, so that --json always gives JSON. */
 static void examine(const store *patient, seen_status status, report *findings) {
     if (status == SEEN_OK) {
-        status = seen_doctor(patient->filter, patient->settings->repair, print_finding, findings);
+        status = UNSUSPENDED(
+            seen_doctor(patient->filter, patient->settings->repair, print_finding, findings));
     }
     if (status != SEEN_OK) {
         print_finding(findings, SEEN_BROKEN, "filter", seen_last_error());
@@ -58,7 +60,7 @@ static exit_status run_doctor(const settings *given) {
         json_close(&out, '}');
     }
     store_close(&patient);
-    return findings.worst == SEEN_BROKEN ? EXIT_FAILED : EXIT_DONE;
+    return findings.worst >= (given->strict ? SEEN_RISK : SEEN_BROKEN) ? EXIT_FAILED : EXIT_DONE;
 }
 
 const command doctor_command = {
@@ -66,11 +68,12 @@ const command doctor_command = {
     .operands = "ADDRESS",
     .min_operands = 1,
     .max_operands = 1,
-    .option_groups = OPTIONS_CONNECT | OPTIONS_JSON | OPTIONS_REPAIR,
+    .option_groups = OPTIONS_CONNECT | OPTIONS_JSON | OPTIONS_DOCTOR,
     .run = run_doctor,
     .summary = "check every shard, and the settings that could lose data",
     .description = "Checks every shard, and the server settings that could lose data, and says\n"
-                   "what to change. The status is 4 if the filter is broken; risks leave it 0.\n",
+                   "what to change. The status is 4 if the filter is broken, or with --strict if\n"
+                   "there is a risk.\n",
     .examples = "  seen doctor 'redis://host#crawl'\n"
                 "  seen doctor --repair 'redis://host#crawl'\n",
 };

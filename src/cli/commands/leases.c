@@ -17,23 +17,21 @@ typedef struct lease_terms {
     uint64_t refused; /* lines that were not the owner's to release */
 } lease_terms;
 
-static seen_status claim_batch(void *context, seen_filter *filter, const seen_item *items,
-                               size_t count, seen_answer *answers) {
+static seen_status claim_batch(void *context, seen_filter *filter, const batch *lines) {
     lease_terms *terms = context;
     /* With no --owner each batch has its own. Else every repeat would extend its line's lease, and
      * a line that keeps coming would never be tried again. */
     phrase nameless = phrase_of("%" PRIx64 "-%" PRIu64, terms->nonce, terms->batches++);
     const char *owner = terms->owner != NULL ? terms->owner : nameless.text;
-    return seen_claim(filter, items, count, owner, terms->duration_ms, answers);
+    return seen_claim(filter, lines->keys, lines->count, owner, terms->duration_ms, lines->answers);
 }
 
-static seen_status release_batch(void *context, seen_filter *filter, const seen_item *items,
-                                 size_t count, seen_answer *answers) {
+static seen_status release_batch(void *context, seen_filter *filter, const batch *lines) {
     lease_terms *terms = context;
-    seen_status status =
-        seen_release(filter, items, count, terms->owner, terms->duration_ms, answers);
-    for (size_t i = 0; i < count; i++) {
-        terms->refused += answers[i] == SEEN_BUSY;
+    seen_status status = seen_release(filter, lines->keys, lines->count, terms->owner,
+                                      terms->duration_ms, lines->answers);
+    for (size_t i = 0; i < lines->count; i++) {
+        terms->refused += lines->answers[i] == SEEN_BUSY;
     }
     return status;
 }
@@ -55,13 +53,13 @@ static exit_status run_claim(const settings *given) {
         say("cannot get random bytes: %s", strerror(errno));
         return EXIT_FAILED;
     }
-    line_job job = {.ask = claim_batch,
-                    .context = &terms,
-                    .records = true,
-                    .leases = true,
-                    .prints = ANSWER_BIT(SEEN_NEW),
-                    .sum_up = sum_up_claims};
-    return pipeline_run(given, &job);
+    line_action action = {.ask = claim_batch,
+                          .context = &terms,
+                          .records = true,
+                          .leases = true,
+                          .prints = ANSWER_BIT(SEEN_NEW),
+                          .sum_up = sum_up_claims};
+    return pipeline_run(given, &action);
 }
 
 static exit_status run_release(const settings *given) {
@@ -70,13 +68,14 @@ static exit_status run_release(const settings *given) {
         return EXIT_USAGE;
     }
     lease_terms terms = {.owner = given->owner, .duration_ms = given->cooldown_ms};
-    line_job job = {.ask = release_batch,
-                    .context = &terms,
-                    .records = true,
-                    .leases = true,
-                    .never_creates = true,
-                    .sum_up = sum_up_releases};
-    exit_status result = pipeline_run(given, &job);
+    line_action action = {.ask = release_batch,
+                          .context = &terms,
+                          .records = true,
+                          .leases = true,
+                          .never_creates = true,
+                          .never_looks = true,
+                          .sum_up = sum_up_releases};
+    exit_status result = pipeline_run(given, &action);
     if (terms.refused > 0 && !given->quiet) {
         say("left %s that '%s' does not hold", format_counted(terms.refused, "line").text,
             given->owner);
@@ -89,8 +88,8 @@ const command claim_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
-    .option_groups =
-        OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_OWNER | OPTIONS_LEASE,
+    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_OWNER |
+                     OPTIONS_LEASE | OPTIONS_PROMOTE,
     .run = run_claim,
     .summary = "lease the unseen lines that no one holds, and print them",
     .description = "Leases the unseen lines that no one else holds, and prints them. Confirm each\n"

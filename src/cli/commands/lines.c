@@ -5,19 +5,19 @@
 #include "pipeline/pipeline.h"
 
 static exit_status run_dedup(const settings *given) {
-    line_job job = {.ask = ask_add, .records = true, .prints = ANSWER_BIT(SEEN_NEW)};
-    return pipeline_run(given, &job);
+    line_action action = {.ask = ask_add, .records = true, .prints = ANSWER_BIT(SEEN_NEW)};
+    return pipeline_run(given, &action);
 }
 
 static exit_status run_add(const settings *given) {
-    line_job job = {.ask = ask_add, .records = true};
-    return (given->from != NULL ? import_run : pipeline_run)(given, &job);
+    line_action action = {.ask = ask_add, .records = true};
+    return (given->from != NULL ? import_run : pipeline_run)(given, &action);
 }
 
 static exit_status run_check(const settings *given) {
     answer_set wanted = ANSWER_BIT(given->absent ? SEEN_NEW : SEEN_OLD);
-    line_job job = {.ask = ask_check, .prints = given->quiet ? 0 : wanted, .seeks = wanted};
-    return pipeline_run(given, &job);
+    line_action action = {.ask = ask_check, .prints = given->quiet ? 0 : wanted, .seeks = wanted};
+    return pipeline_run(given, &action);
 }
 
 const command dedup_command = {
@@ -25,7 +25,8 @@ const command dedup_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
-    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_BULK,
+    .option_groups =
+        OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_BULK | OPTIONS_PROMOTE,
     .run = run_dedup,
     .summary = "print the lines never seen before, and record them",
     .description =
@@ -43,7 +44,8 @@ const command add_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
-    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_IMPORT,
+    .option_groups =
+        OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_IMPORT | OPTIONS_PROMOTE,
     .run = run_add,
     .summary = "record lines, and print nothing",
     .description = "Records lines, and prints nothing. With no FILE, or for -, reads standard\n"

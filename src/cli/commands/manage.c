@@ -5,7 +5,16 @@
 
 #include "args/options.h"
 #include "base/store.h"
+#include "base/suspend.h"
 #include "commands/commands.h"
+
+static void warn_of_eviction(void *context, seen_severity severity, const char *topic,
+                             const char *message) {
+    (void)context;
+    if (severity != SEEN_FINE && strcmp(topic, "eviction") == 0) {
+        say("warning: %s", message);
+    }
+}
 
 static exit_status run_create(const settings *given) {
     store target = store_at(given, given->operands[0], SEEN_CREATE);
@@ -13,6 +22,9 @@ static exit_status run_create(const settings *given) {
     if (result == EXIT_DONE && (target.info.flags & SEEN_INFO_CREATED) == 0 && !given->quiet) {
         say("%s exists already: %s", shown(target.address).text,
             describe_filter(&target.info).text);
+    }
+    if (result == EXIT_DONE && store_is(&target, SEEN_PLACE_REDIS)) {
+        (void)seen_doctor(target.filter, false, warn_of_eviction, NULL);
     }
     store_close(&target);
     return result;
@@ -52,7 +64,7 @@ static exit_status run_clear(const settings *given) {
     exit_status result = store_require(&target);
     if (result == EXIT_DONE) {
         result = confirmed(given, "clear")
-                     ? report_change(given, seen_clear(target.filter), "cleared")
+                     ? report_change(given, UNSUSPENDED(seen_clear(target.filter)), "cleared")
                      : EXIT_USAGE;
     }
     store_close(&target);
@@ -66,7 +78,7 @@ static exit_status run_drop(const settings *given) {
     outage wait = {0};
     seen_status status = SEEN_OK;
     do {
-        status = seen_drop(given->operands[0], &given->filter);
+        status = UNSUSPENDED(seen_drop(given->operands[0], &given->filter));
     } while (outage_should_retry(&wait, given, status));
     return report_change(given, status, "dropped");
 }

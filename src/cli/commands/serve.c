@@ -3,16 +3,19 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "args/options.h"
 #include "args/password.h"
+#include "base/fault.h"
 #include "base/store.h"
+#include "base/suspend.h"
 #include "base/units.h"
 #include "commands/commands.h"
+#include "pipeline/mirror.h"
+#include "pipeline/rescue.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:6390"
 
@@ -21,55 +24,20 @@ enum {
     DEFAULT_MAX_REQUEST = 32 * MIB
 };
 
-/* Prepares to open whatever filter is at `address`, only to look. */
-static store store_to_look_at(const settings *given, const char *address) {
-    store self = store_at(given, address, 0);
-    self.options = (seen_options){.size = sizeof self.options,
-                                  .flags = SEEN_READ_ONLY,
-                                  .timeout_ms = given->filter.timeout_ms,
-                                  .password = given->filter.password};
-    return self;
-}
-
-/* A mistyped URL, a wrong password or a dead server should show now, not at the first request. */
-static exit_status check_store(const settings *given, const char *address) {
-    bool remote = address_is_remote(address);
-    if (strcmp(address, ":memory:") == 0 || (remote && strchr(address, '#') != NULL)) {
-        say("serve takes a folder, or a Redis URL with no #name: each key names a filter there");
-        return EXIT_USAGE;
+/* A wrong password, a dead server or a missing fallback should show now, not at the first request.
+ */
+static seen_status reach(store *target) {
+    seen_status status = seen_describe(target->place, SEEN_DETAIL_COUNTS, &target->place_info);
+    if (status == SEEN_OK && target->fallback == NULL) {
+        status = UNSUSPENDED(seen_open_fallback(target->place, NULL, 0, &target->fallback));
     }
-    char *any_filter = NULL;
-    if (asprintf(&any_filter, remote ? "%s#default" : "%s", address) < 0) {
-        say("out of memory");
-        return EXIT_FAILED;
-    }
-    store probe = store_to_look_at(given, any_filter);
-    seen_status status = store_open(&probe);
-    /* An ACL may allow only the names that clients will use. */
-    bool refused = status == SEEN_ERR_DENIED && strstr(seen_last_error(), "NOPERM") == NULL;
-    bool unusable = status == SEEN_ERR_ARGUMENT || status == SEEN_ERR_UNAVAILABLE || refused;
-    exit_status result = unusable ? say_failure(status) : EXIT_DONE;
-    store_close(&probe);
-    free(any_filter);
-    return result;
+    return status == SEEN_OK ? store_announce_fallback(target) : status;
 }
 
-static exit_status check_parameters(const settings *given) {
-    seen_info planned = {.size = sizeof planned};
-    seen_status status = seen_plan(&given->filter, &planned);
-    return status == SEEN_OK ? EXIT_DONE : say_failure(status);
-}
-
-static exit_status require_fallback(const settings *given) {
-    outage wait = {0};
-    seen_status status = SEEN_OK;
-    do {
-        status = announce_fallback(given);
-    } while (outage_should_retry(&wait, given, status));
-    return status == SEEN_OK ? EXIT_DONE : say_failure(status);
-}
-
-static exit_status find_folder(const settings *given, const char *folder, char path[PATH_MAX]) {
+/* Moves to the folder's real `path`, so that a link changed later cannot split the filters. */
+static exit_status enter_folder(store *target, char path[PATH_MAX]) {
+    const settings *given = target->settings;
+    const char *folder = target->address;
     if (!given->no_create && mkdir(folder, 0777) == 0 && !given->quiet) {
         say("created the folder %s", folder);
     }
@@ -82,31 +50,76 @@ static exit_status find_folder(const settings *given, const char *folder, char p
         say("%s is not a folder: serve keeps the key K in FOLDER/K.seen", folder);
         return EXIT_USAGE;
     }
-    return EXIT_DONE;
+    store_close(target);
+    target->address = path;
+    seen_status status = store_connect(target);
+    status =
+        status == SEEN_OK ? seen_open_fallback(target->place, NULL, 0, &target->fallback) : status;
+    return status == SEEN_OK ? EXIT_DONE : say_failure(status);
 }
 
-static exit_status serve_store(const settings *given, const char *clients_password) {
-    const char *address = given->operands[0];
-    char folder[PATH_MAX];
-    exit_status result = check_parameters(given);
-    result = result != EXIT_DONE ? result : check_store(given, address);
-    result = result != EXIT_DONE ? result : require_fallback(given);
-    if (result == EXIT_DONE && !address_is_remote(address)) {
-        result = find_folder(given, address, folder);
-        address = folder;
+static exit_status prepare(store *target, char folder[PATH_MAX]) {
+    const settings *given = target->settings;
+    seen_status status = seen_plan(&given->filter, &target->info);
+    status = status == SEEN_OK ? store_connect(target) : status;
+    if (status != SEEN_OK) {
+        return say_failure(status);
     }
-    if (result != EXIT_DONE) {
-        return result;
+    if (store_is(target, SEEN_PLACE_MEMORY | SEEN_PLACE_NAMED)) {
+        say("serve takes a folder, or a Redis URL with no #name: each key names a filter there");
+        return EXIT_USAGE;
     }
+    if ((given->filter.flags & SEEN_MIRRORED) != 0 &&
+        (!store_is(target, SEEN_PLACE_REDIS) || store_is(target, SEEN_PLACE_FOREIGN))) {
+        say("--mirrored needs a Redis URL with no layout: only seen's own filters in Redis can be "
+            "mirrored");
+        return EXIT_USAGE;
+    }
+    do {
+        status = reach(target);
+    } while (outage_should_retry(&target->outage, given, status));
+    if (status != SEEN_OK) {
+        return say_failure(status);
+    }
+    store_warn_of_replicas(target);
+    return store_is(target, SEEN_PLACE_REDIS) ? EXIT_DONE : enter_folder(target, folder);
+}
+
+static void enter_call(bool alone) {
+    suspend_defer();
+    fault_tolerate(alone);
+}
+
+static bool leave_call(void) {
+    suspend_allow();
+    return !fault_happened();
+}
+
+static void save_mirror(const void *given, seen_filter *filter, const char *key) {
+    mirror_save_lost(given, filter, phrase_of("the mirror of %s", key).text);
+}
+
+static exit_status serve_place(const store *target, const char *clients_password) {
+    const settings *given = target->settings;
     seen_status status = serve(&(serve_config){
-        .store = address,
+        .place = target->place,
+        .place_info = target->place_info,
         .options = given->filter,
         .allow_drop = given->allow_drop,
         .no_create = given->no_create,
-        .listen = given->listen != NULL ? given->listen : DEFAULT_LISTEN,
+        .listen = given->listen.endpoint != NULL || given->listen.socket != NULL
+                      ? given->listen.endpoint
+                      : DEFAULT_LISTEN,
+        .socket = given->listen.socket,
+        .metrics = given->metrics,
+        .address = target->address,
         .password = clients_password,
         .max_clients = given->max_clients != 0 ? given->max_clients : DEFAULT_MAX_CLIENTS,
         .max_request = given->max_request != 0 ? given->max_request : DEFAULT_MAX_REQUEST,
+        .enter_call = enter_call,
+        .leave_call = leave_call,
+        .save_mirror = save_mirror,
+        .context = given,
         .log = say,
         .quiet = given->quiet});
     if (status == SEEN_OK) {
@@ -116,11 +129,22 @@ static exit_status serve_store(const settings *given, const char *clients_passwo
 }
 
 static exit_status run_serve(const settings *given) {
+    if (!rescue_can_save(given)) {
+        return EXIT_USAGE;
+    }
     password room;
     const char *clients_password = NULL;
-    return load_password(given->auth_file, &room, &clients_password)
-               ? serve_store(given, clients_password)
-               : EXIT_FAILED;
+    if (!load_password(given->auth_file, &room, &clients_password)) {
+        return EXIT_FAILED;
+    }
+    store target = store_at(given, given->operands[0], 0);
+    char folder[PATH_MAX];
+    exit_status result = prepare(&target, folder);
+    seen_close(target.fallback); /* or it would hold a replaced one's file for good */
+    target.fallback = NULL;
+    result = result == EXIT_DONE ? serve_place(&target, clients_password) : result;
+    store_close(&target);
+    return result;
 }
 
 const command serve_command = {
@@ -129,7 +153,7 @@ const command serve_command = {
     .min_operands = 1,
     .max_operands = 1,
     .option_groups = OPTIONS_SERVE | OPTIONS_PARAMETERS | OPTIONS_FALLBACK | OPTIONS_CONNECT |
-                     OPTIONS_REPLICAS | OPTIONS_QUIET,
+                     OPTIONS_REPLICAS | OPTIONS_QUIET | OPTIONS_PROMOTE,
     .run = run_serve,
     .summary = "speak RedisBloom's BF.* commands, for any language",
     .description =
@@ -141,5 +165,7 @@ const command serve_command = {
         "--auth-file. It takes 10,000 clients and requests of 32 MiB by default.\n",
     .examples = "  seen serve filters/\n"
                 "  seen serve redis://host --listen 0.0.0.0:6390 --auth-file password.txt\n"
-                "  seen serve 'redis://host?layout=java'\n",
+                "  seen serve redis://host --listen /run/seen/seen.sock --metrics 9390\n"
+                "  seen serve 'redis://host?layout=java'\n"
+                "  seen serve redis://host --fallback 'redis://host?layout=redisbloom' --promote\n",
 };

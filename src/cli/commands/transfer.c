@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/signals.h"
 #include "base/store.h"
+#include "base/suspend.h"
 #include "base/units.h"
 #include "commands/commands.h"
 #include "pipeline/progress.h"
@@ -23,6 +24,7 @@ static int note_progress(void *context, uint64_t done, uint64_t total) {
                                  format_size(done).text, format_size(total).text)
                            .text);
     }
+    suspend_if_asked(); /* no lock is held between shards */
     return signals_stop();
 }
 
@@ -39,6 +41,11 @@ static bool begin(transfer *self) {
     signals_enter_call(say_stopped, self, UINT64_MAX);
     self->progress = progress_start(self->settings, false);
     return true;
+}
+
+static bool should_retry(transfer *self, seen_status status) {
+    suspend_if_asked();
+    return outage_should_retry(&self->outage, self->settings, status);
 }
 
 static exit_status finish(transfer *self, seen_status status, const char *deed, const char *to) {
@@ -66,9 +73,12 @@ static exit_status copy_from(const store *origin) {
     }
     seen_status status = SEEN_OK;
     do {
-        status =
-            seen_copy(origin->filter, to, &given->filter, given->overwrite, note_progress, &self);
-    } while (outage_should_retry(&self.outage, given, status));
+        status = seen_load(origin->filter, note_progress, &self);
+        if (status == SEEN_OK) {
+            status = seen_copy(origin->filter, to, &given->filter, given->overwrite, note_progress,
+                               &self);
+        }
+    } while (should_retry(&self, status));
     exit_status result = finish(&self, status, "copied to", to);
     if (status == SEEN_ERR_EXISTS && !given->overwrite) {
         say("to replace a filter, add --overwrite");
@@ -85,8 +95,12 @@ static exit_status merge_stores(const store *origin, store *target) {
     }
     seen_status status = SEEN_OK;
     do {
-        status = seen_merge(origin->filter, target->filter, given->force, note_progress, &self);
-    } while (outage_should_retry(&self.outage, given, status));
+        status = seen_load(origin->filter, note_progress, &self);
+        status = status == SEEN_OK ? seen_load(target->filter, note_progress, &self) : status;
+        if (status == SEEN_OK) {
+            status = seen_merge(origin->filter, target->filter, given->force, note_progress, &self);
+        }
+    } while (should_retry(&self, status));
     exit_status result = finish(&self, status, "merged into", target->address);
     if (status == SEEN_ERR_FULL && !given->force) {
         say("--force merges past a layer's capacity, at a higher error rate");
@@ -107,7 +121,8 @@ static exit_status merge_from(const store *origin) {
 
 static exit_status with_origin(const settings *given, exit_status (*use)(const store *origin)) {
     store origin = store_at(given, given->operands[0], SEEN_READ_ONLY);
-    origin.options.max_size = 0; /* that is for the destination */
+    origin.options.max_size = 0; /* those are for the destination */
+    origin.options.flags &= ~(uint32_t)SEEN_MIRRORED;
     exit_status result = store_require(&origin);
     if (result == EXIT_DONE) {
         result = use(&origin);
@@ -140,8 +155,9 @@ const command copy_command = {
     .option_groups = OPTIONS_COPY | OPTIONS_CONNECT | OPTIONS_QUIET,
     .run = run_copy,
     .summary = "back up, restore or move a filter, between any two stores",
-    .description = "Copies a filter, while workers carry on. The copy holds all that was recorded\n"
-                   "before it began, and opens only once it is whole and verified.\n",
+    .description =
+        "Copies a filter and its queue, while workers carry on. The copy holds all that\n"
+        "was recorded before it began, and opens only once it is whole and verified.\n",
     .examples = "  seen copy 'redis://host#crawl' backup.seen\n"
                 "  seen copy backup.seen 'redis://host#crawl' --overwrite\n"
                 "  seen copy crawl.seen roomier.seen --max-size 8GiB\n",

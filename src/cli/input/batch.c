@@ -4,12 +4,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 
 #include "base/units.h"
+#include "input/bytes/stream.h"
 
 enum {
     EXPOSED_LINES = 2048, /* the most that are recorded ahead of delivery */
-    CACHED_LINES = 8192,
     ARRAY_BYTES = sizeof(row) + sizeof(seen_item) + sizeof(seen_answer), /* for each line */
     LIBRARY_BYTES = 48,                                                  /* for each line */
     RESERVED_BYTES = (48 + 24) << 20, /* the library's buffers; code, huge pages and a last read */
@@ -18,26 +19,29 @@ enum {
     LONGEST_LULL_US = 50000
 };
 
-size_t whole_lines_size(const char *text, size_t size, char line_end) {
-    const char *last = memrchr(text, line_end, size);
-    return last != NULL ? (size_t)(last + 1 - text) : 0;
+static bool is_limited(int resource) {
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
-size_t count_bytes(const char *text, size_t size, char wanted) {
-    const char *end = text + size;
-    size_t count = 0;
-    for (; (text = memchr(text, wanted, (size_t)(end - text))) != NULL; text++) {
-        count++;
+/* A ulimit counts what is only reserved, too: room for the longest line and key, threads' stacks,
+ * and three times the budget, since lines may be long or short. */
+static uint64_t memory_allowed(void) {
+    uint64_t spare = seen_spare_memory();
+    if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA)) {
+        return spare / 4 * 3;
     }
-    return count;
+    uint64_t fixed = RESERVED_BYTES + (uint64_t)3 * MAX_LINE_SIZE;
+    return spare > fixed ? RESERVED_BYTES + (spare - fixed) / 3 : 0;
 }
 
 batch_policy batch_policy_for(bool remote, bool exposed, uint64_t memory) {
     if (exposed) {
         return (batch_policy){.max_lines = EXPOSED_LINES};
     }
-    if (!remote || memory < RESERVED_BYTES + MIB) {
-        return (batch_policy){.max_lines = CACHED_LINES};
+    memory = remote ? MIN(memory, memory_allowed()) : 0;
+    if (memory < RESERVED_BYTES + MIB) {
+        return (batch_policy){.max_lines = SMALL_BATCH_LINES};
     }
     /* Redis can take millions of items at the cost of moving its shards. Offsets have 32 bits. */
     uint64_t budget = MIN(memory - RESERVED_BYTES, 3 * GIB);
@@ -45,7 +49,7 @@ batch_policy batch_policy_for(bool remote, bool exposed, uint64_t memory) {
 }
 
 static size_t text_capacity(const batch *self) {
-    return self->policy.budget + MAX_LINE_SIZE + (size_t)2 * MAX_DECODED_SIZE;
+    return self->policy.budget + MAX_LINE_SIZE + (size_t)2 * MAX_TEXT_SIZE;
 }
 
 /* Address space, which becomes memory only where it is used. */
@@ -82,15 +86,19 @@ bool batch_init(batch *self, batch_policy policy) {
     return true;
 }
 
-char *batch_spare_room(batch *self) {
+bool batch_can_spare(const batch *self, size_t size) {
+    return self->spare_size + size <= text_capacity(self);
+}
+
+char *batch_take_spare(batch *self, size_t size) {
     if (self->spare == NULL) {
         self->spare = reserve(text_capacity(self), false);
     }
     if (self->spare == NULL) {
-        say("cannot reserve memory for keys: %s", strerror(errno));
         return NULL;
     }
-    return self->spare + self->spare_size;
+    self->spare_size += size;
+    return self->spare + self->spare_size - size;
 }
 
 void batch_free(batch *self) {
@@ -145,6 +153,15 @@ bool batch_has_room(batch *self, size_t text_size, uint64_t unread) {
 uint64_t batch_patience_us(const batch *self, uint64_t age_us) {
     uint64_t earned = (uint64_t)self->count * PLENTIFUL_US_PER_LINE;
     return earned > age_us ? MIN(earned - age_us, LONGEST_LULL_US) : 0;
+}
+
+batch batch_part(const batch *self, size_t first, size_t most) {
+    batch part = *self;
+    part.rows += first;
+    part.keys += first;
+    part.answers += first;
+    part.count = MIN(self->count - first, most);
+    return part;
 }
 
 position batch_position(const batch *self, size_t index) {

@@ -4,13 +4,11 @@
 
 #include <stdbool.h>
 
-#include "seen.h"
+#include "input/lines.h"
 
 enum {
-    MAX_LINE_SIZE = 16 << 20,
-    READ_SIZE = 256 << 10,                /* text stays in the L2 cache from read() to write() */
-    MAX_DECODED_SIZE = READ_SIZE / 2 * 3, /* of one read: UTF-8 may be that much longer */
-    MAX_STRETCHES = 4096
+    MAX_STRETCHES = 4096,
+    SMALL_BATCH_LINES = 8192
 };
 
 typedef unsigned answer_set;
@@ -35,17 +33,6 @@ typedef struct row {
     uint32_t offset;
     uint32_t size;
 } row;
-
-/* A line's end may be CRLF. */
-static inline seen_item without_line_end(const char *line, size_t size) {
-    bool crlf = size > 1 && line[size - 1] == '\n' && line[size - 2] == '\r';
-    return (seen_item){line, size - 1 - crlf};
-}
-
-/* The size of the whole lines that `text` starts with. */
-size_t whole_lines_size(const char *text, size_t size, char line_end);
-
-size_t count_bytes(const char *text, size_t size, char wanted);
 
 typedef struct position {
     const char *file;
@@ -74,6 +61,11 @@ typedef struct batch {
     size_t most_lines;
 } batch;
 
+/* A row's text, without its line end. */
+static inline seen_item batch_line(const batch *self, size_t index) {
+    return without_line_end(self->text + self->rows[index].offset, self->rows[index].size);
+}
+
 bool batch_init(batch *self, batch_policy policy);
 void batch_free(batch *self);
 
@@ -83,8 +75,15 @@ bool batch_has_room(batch *self, size_t text_size, uint64_t unread);
 /* How long a batch that began `age_us` ago may wait for more input. */
 uint64_t batch_patience_us(const batch *self, uint64_t age_us);
 
-/* Where the next key that differs from its text may go. NULL after an error that it has told. */
-char *batch_spare_room(batch *self);
+/* Whether keys that differ from their text may take `size` more bytes. An empty batch has room for
+ * MAX_LINE_SIZE. */
+bool batch_can_spare(const batch *self, size_t size);
+
+/* Takes that room. NULL when out of memory. */
+char *batch_take_spare(batch *self, size_t size);
+
+/* A view of at most `most` rows from `first` on, which is not to be freed. */
+batch batch_part(const batch *self, size_t first, size_t most);
 
 /* It counts lines, so it is only for messages. */
 position batch_position(const batch *self, size_t index);

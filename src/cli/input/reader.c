@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "input/hashes.h"
+#include "input/keys/keys.h"
 
 enum {
     TALLEST_ROW = 1 << 20 /* bytes within which a quote must close */
@@ -14,12 +14,13 @@ reader reader_for(const settings *given, const seen_info *filter, rejects *bad_l
     return (reader){.settings = given,
                     .filter = filter,
                     .rejects = bad_lines,
-                    .input = {.fd = -1, .line_end = given->line_end}};
+                    .input.files = {.fd = -1, .line_end = given->line_end}};
 }
 
 void reader_close(reader *self) {
-    source_close(&self->input);
-    decoder_reset(&self->decoder);
+    stream_close(&self->input);
+    json_lines_free(self->json);
+    record_free(&self->record);
     table_free(&self->table);
 }
 
@@ -54,7 +55,7 @@ static inline size_t key_size(const char *line, const char *line_end) {
 static bool settle_first_line(reader *self, const char *text) {
     for (;;) {
         const char *found =
-            memchr(text + self->searched, self->input.line_end, self->end - self->searched);
+            memchr(text + self->searched, self->settings->line_end, self->end - self->searched);
         if (found == NULL) {
             if (self->skipping || self->end - self->start > MAX_LINE_SIZE + 1) {
                 reject_long_line(self);
@@ -78,7 +79,7 @@ static void split_lines(reader *self, batch *lines) {
     const char *const text = lines->text;
     const char *const end = text + self->end;
     const char *line = text + self->start;
-    const char line_end = self->input.line_end;
+    const char line_end = self->settings->line_end;
     const int carriage_return = line_end == '\n' ? '\r' : INT_MAX;
     const size_t max_lines = lines->policy.max_lines;
     row *const rows = lines->rows;
@@ -101,51 +102,73 @@ static void split_lines(reader *self, batch *lines) {
     lines->count = count;
 }
 
-static void fail_in_table(reader *self) {
-    say_at(self->next.file, self->next.line, self->table.layout.fault.text);
+static void fail_at_record(reader *self) {
+    say_at(self->next.file, self->next.line, self->record.fault.text);
     self->failed = true;
 }
 
-static void add_row(reader *self, batch *lines, const table_row *found) {
-    seen_item key = found->key.text;
-    if (found->key.escaped) {
-        char *room = batch_spare_room(lines);
-        if (room == NULL) {
-            self->failed = true;
-            return;
-        }
-        key = cell_unescaped(found->key, room);
-        lines->spare_size += key.size;
-    }
-    lines->rows[lines->count] = (row){(uint32_t)self->start, (uint32_t)found->size};
-    lines->keys[lines->count++] = key;
+static record_kind read_json(reader *self, seen_item lines) {
+    self->record.size = first_line_size(lines, self->settings->line_end);
+    return json_read_line(&self->json, &self->settings->fields,
+                          without_line_end(lines.data, self->record.size), &self->record);
 }
 
-/* Returns false if it stopped at a row that it cannot take yet. */
-static bool split_rows(reader *self, batch *lines, bool hashes) {
-    table_query query = {.lines = reader_leftover(self, lines), .hashes = hashes};
-    while (query.lines.size > 0 && lines->count < lines->policy.max_lines) {
-        query.may_wait = self->input.fd >= 0 && self->end - self->start < TALLEST_ROW;
-        query.batch_started = lines->count > 0;
-        table_row found = table_read_row(&self->table, &query);
-        if (found.kind == ROW_KEYED) {
-            add_row(self, lines, &found);
-        } else if (found.kind == ROW_BAD) {
-            reject_line(self->rejects, self->next, self->table.layout.fault.text);
-        } else if (found.kind == ROW_FATAL) {
-            fail_in_table(self);
+/* A row sees no further than its limit, however much has been read. */
+static record_kind read_row(reader *self, seen_item lines, bool hashes, bool batch_started) {
+    char line_end = self->settings->line_end;
+    if (lines.size > TALLEST_ROW) {
+        size_t within = whole_lines_size(lines.data, TALLEST_ROW, line_end);
+        lines.size = within > 0 ? within : first_line_size(lines, line_end);
+    }
+    table_query query = {.lines = lines,
+                         .line = self->next.line,
+                         .hashes = hashes,
+                         .may_wait =
+                             stream_is_open(&self->input) && self->end - self->start < TALLEST_ROW,
+                         .batch_started = batch_started};
+    return table_read_row(&self->table, &query, &self->record);
+}
+
+/* Returns false if it stopped at a record that it cannot take yet. */
+static bool split_records(reader *self, batch *lines, bool hashes) {
+    const settings *given = self->settings;
+    record *found = &self->record;
+    seen_item rest = reader_leftover(self, lines);
+    while (rest.size > 0 && lines->count < lines->policy.max_lines) {
+        record_kind kind =
+            given->json ? read_json(self, rest) : read_row(self, rest, hashes, lines->count > 0);
+        if (kind == RECORD_FOUND) {
+            kind = add_record(lines, self->start, found, given, hashes);
         }
-        self->deferring = found.kind == ROW_DEFERRED;
-        if (self->failed || self->deferring || found.kind == ROW_UNFINISHED) {
+        if (kind == RECORD_BAD) {
+            reject_line(self->rejects, self->next, found->fault.text);
+        } else if (kind == RECORD_FATAL) {
+            fail_at_record(self);
+        }
+        self->deferring = kind == RECORD_DEFERRED;
+        if (self->failed || self->deferring || kind == RECORD_UNFINISHED) {
             return false;
         }
-        size_t height = count_bytes(query.lines.data, found.size, self->input.line_end);
+        size_t height = given->json ? 1 : count_bytes(rest.data, found->size, given->line_end);
         self->table.has_tall_rows |= height > 1;
         self->next.line += height;
-        self->searched = self->start += found.size;
-        query.lines = (seen_item){lines->text + self->start, query.lines.size - found.size};
+        self->searched = self->start += found->size;
+        rest = (seen_item){lines->text + self->start, rest.size - found->size};
     }
     return true;
+}
+
+static void key_whole_lines(reader *self, batch *lines, size_t first, bool hashes) {
+    if (hashes && self->settings->line_end == '\n') {
+        tidy_hash_list(lines, first, &self->in_body, self->rejects);
+        return;
+    }
+    if (self->settings->trim) {
+        trim_keys(lines, first);
+    }
+    if (hashes) {
+        reject_hidden_faults(lines, first, self->rejects);
+    }
 }
 
 /* Takes all that is whole, or as much as the batch holds. */
@@ -155,21 +178,17 @@ static void take_lines(reader *self, batch *lines) {
     while (more && lines->count < lines->policy.max_lines && settle_first_line(self, lines->text) &&
            mark_position(self, lines)) {
         size_t first = lines->count;
-        if (self->settings->field != NULL) {
-            more = split_rows(self, lines, hashes);
+        if (self->settings->fields.count > 0) {
+            more = split_records(self, lines, hashes);
         } else {
             split_lines(self, lines);
-        }
-        if (hashes && self->settings->field == NULL && self->input.line_end == '\n') {
-            tidy_hash_list(lines, first, &self->in_body);
-        } else if (hashes) {
-            spoil_raw_infohashes(lines, first);
+            key_whole_lines(self, lines, first, hashes);
         }
     }
-    bool file_is_done = self->input.fd < 0 && self->start == self->end && !self->failed;
-    if (file_is_done && self->settings->field != NULL && !table_finish_file(&self->table)) {
+    bool file_is_done = !stream_is_open(&self->input) && self->start == self->end && !self->failed;
+    if (file_is_done && !table_finish_file(&self->table, &self->record)) {
         self->next.line = 1;
-        fail_in_table(self);
+        fail_at_record(self);
     }
 }
 
@@ -183,47 +202,48 @@ static void move_to_front(reader *self, char *text) {
 }
 
 static bool open_next_file(reader *self) {
-    if (!source_open_next(&self->input)) {
+    if (!stream_open_next(&self->input)) {
         return false;
     }
-    self->next = (position){self->input.name, 1};
+    self->next = (position){self->input.files.name, 1};
     self->marked = false;
     self->in_body = false;
-    decoder_reset(&self->decoder);
-    if (self->settings->field != NULL) {
-        table_start_file(&self->table, self->settings);
-    }
+    table_start_file(&self->table, self->settings, self->next.file, self->rejects);
     return true;
 }
 
 /* Takes one step through the input: opens a file, or reads from it. */
 static bool advance(reader *self, char *text) {
-    if (self->input.fd < 0) {
+    if (!stream_is_open(&self->input)) {
         return open_next_file(self);
     }
-    ssize_t got = decoder_read(&self->decoder, &self->input, text + self->end);
+    if (table_has_doubt(&self->table) && !stream_is_ready(&self->input, PAUSE_US)) {
+        table_warn(&self->table, self->next.line);
+    }
+    ssize_t got = stream_read(&self->input, text + self->end);
     if (got < 0) {
         return false;
     }
     self->end += (size_t)got;
     bool line_is_open =
-        self->end > self->start ? text[self->end - 1] != self->input.line_end : self->skipping;
-    if (self->input.fd < 0 && line_is_open) {
-        text[self->end++] = self->input.line_end; /* the file's last line had none */
+        self->end > self->start ? text[self->end - 1] != self->settings->line_end : self->skipping;
+    if (!stream_is_open(&self->input) && line_is_open) {
+        text[self->end++] = self->settings->line_end; /* the file's last line had none */
     }
     return true;
 }
 
 static bool should_gather_more(const reader *self, batch *lines, uint64_t began_us) {
     return !self->deferring &&
-           batch_has_room(lines, self->end + lines->spare_size, source_unread(&self->input)) &&
-           source_is_ready(&self->input, batch_patience_us(lines, clock_us() - began_us));
+           batch_has_room(lines, self->end + lines->spare_size,
+                          source_unread(&self->input.files)) &&
+           stream_is_ready(&self->input, batch_patience_us(lines, clock_us() - began_us));
 }
 
 bool reader_next(reader *self, batch *lines) {
     lines->count = 0;
     lines->spare_size = 0;
-    lines->line_end = self->input.line_end;
+    lines->line_end = self->settings->line_end;
     if (lines->policy.budget > 0) {
         move_to_front(self, lines->text);
     }
@@ -231,7 +251,8 @@ bool reader_next(reader *self, batch *lines) {
     while (!self->failed) {
         began_us = lines->count == 0 ? clock_us() : began_us;
         take_lines(self, lines);
-        bool finished = self->failed || (self->input.fd < 0 && self->input.path_count == 0);
+        bool finished =
+            self->failed || (!stream_is_open(&self->input) && self->input.files.path_count == 0);
         if (finished || (lines->count > 0 && !should_gather_more(self, lines, began_us))) {
             break;
         }
@@ -251,5 +272,5 @@ void reader_take_back(reader *self, const batch *lines) {
 seen_item reader_leftover(const reader *self, const batch *lines) {
     const char *start = lines->text + self->start;
     return (seen_item){start,
-                       whole_lines_size(start, self->end - self->start, self->input.line_end)};
+                       whole_lines_size(start, self->end - self->start, self->settings->line_end)};
 }

@@ -1,21 +1,26 @@
-/* Cuts the input into lines, in place, finds their keys, and gathers them into batches. */
+/* Takes the input through its stages, and gathers it into batches.
+ *
+ *   bytes/    files, unpacked and decoded to text
+ *   records/  with --field: rows of CSV, or lines of JSON. Otherwise a record is a line, cut here.
+ *   keys/     what the filter is asked */
 #ifndef SEEN_CLI_INPUT_READER_H
 #define SEEN_CLI_INPUT_READER_H
 
 #include "input/batch.h"
-#include "input/decoder.h"
+#include "input/bytes/stream.h"
+#include "input/records/json.h"
+#include "input/records/table.h"
 #include "input/rejects.h"
-#include "input/source.h"
-#include "input/table.h"
 
 /* Offsets are into the batch's text: start <= searched <= end. */
 typedef struct reader {
     const settings *settings;
     const seen_info *filter; /* for its type, which may come to be known late */
     rejects *rejects;
-    source input;
-    decoder decoder;
+    stream input;
     table table;
+    json_lines *json;
+    record record;
     size_t start;    /* of the first line that is in no batch yet */
     size_t searched; /* up to here, that line has not ended */
     size_t end;      /* of what was read */
@@ -27,7 +32,7 @@ typedef struct reader {
     bool failed;     /* by an error that has been told, or by a signal */
 } reader;
 
-/* Follow it with source_init on `input`. */
+/* Follow it with source_init on `input.files`. */
 reader reader_for(const settings *given, const seen_info *filter, rejects *bad_lines);
 void reader_close(reader *self);
 

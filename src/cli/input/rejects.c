@@ -4,7 +4,8 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "input/hashes.h"
+#include "input/keys/hashes.h"
+#include "input/records/json.h"
 
 enum {
     SHOWN_AT_FIRST = 10,
@@ -36,13 +37,10 @@ void reject_row(rejects *self, const batch *lines, size_t index, const char *rea
 }
 
 const char *why_refused(seen_item key, uint32_t type) {
-    uint8_t infohash[RAW_INFOHASH_SIZE];
     if (type != SEEN_TYPE_INFOHASH) {
         return "not UTF-8, which the Java layout needs";
     }
-    return seen_parse_infohash(key.data, key.size, infohash) != SEEN_OK
-               ? seen_last_error()
-               : "not an item of this filter's type";
+    return is_infohash(key) ? "not an item of this filter's type" : seen_last_error();
 }
 
 /* The cause, if it lies in how the file was saved; else NULL. */
@@ -54,12 +52,20 @@ static const char *fault_of_form(seen_item key) {
         {'\0', "not an infohash: it holds NUL bytes, as UTF-16 does; for NUL-ended items use -0"},
         {'\r', "not an infohash: it holds a CR, so the file mixes line ends"},
         {'\t', "not an infohash: for tab-separated columns use --field"},
+        {'|', "not an infohash: for columns parted by bars use --field"},
         {',', "not an infohash: for comma-separated columns use --field"},
         {';', "not an infohash: for semicolon-separated columns use --field"},
         {' ', "not an infohash: for space-separated columns use --field with --delimiter ' '"},
     };
+    if (is_json_object(key)) {
+        return "not an infohash: for JSON Lines use --json with --field";
+    }
     bool is_link =
         key.size > strlen("magnet:") && strncasecmp(key.data, "magnet:", strlen("magnet:")) == 0;
+    if (is_link &&
+        memmem((const char *)key.data + 1, key.size - 1, "magnet:?", strlen("magnet:?")) != NULL) {
+        return TWO_TORRENTS;
+    }
     for (size_t i = 0; !is_link && i < sizeof faults / sizeof *faults; i++) {
         if (memchr(key.data, faults[i].sign, key.size) != NULL &&
             (faults[i].sign == '\0' || holds_hash(key))) {
@@ -71,8 +77,8 @@ static const char *fault_of_form(seen_item key) {
 
 static const char *why_invalid(const batch *lines, size_t index, uint32_t type) {
     seen_item key = lines->keys[index];
-    if (key.size == 0 && lines->rows[index].size > RAW_INFOHASH_SIZE) {
-        key.size = RAW_INFOHASH_SIZE; /* it was spoiled */
+    if (key.size == 0 && type == SEEN_TYPE_INFOHASH) { /* as when the asker has spoiled it */
+        return "not one infohash or magnet link";
     }
     const char *cause = type == SEEN_TYPE_INFOHASH ? fault_of_form(key) : NULL;
     return cause != NULL ? cause : why_refused(key, type);
@@ -80,13 +86,25 @@ static const char *why_invalid(const batch *lines, size_t index, uint32_t type) 
 
 void reject_invalid_lines(rejects *self, const batch *lines, uint32_t type) {
     for (size_t i = 0; i < lines->count; i++) {
-        if (lines->answers[i] == SEEN_INVALID) {
+        if (lines->answers[i] != SEEN_INVALID) {
+            continue;
+        }
+        if (self->of_payloads && batch_line(lines, i).size > SEEN_MAX_PAYLOAD) {
+            self->too_long++;
+            reject_row(self, lines, i,
+                       phrase_of("the line is longer than the %s bytes that a queue takes",
+                                 format_count(SEEN_MAX_PAYLOAD).text)
+                           .text);
+        } else {
             reject_row(self, lines, i, why_invalid(lines, i, type));
         }
     }
 }
 
 void rejects_report(const rejects *self) {
+    if (self->too_long > 0) {
+        say("left out %s too long to queue", format_counted(self->too_long, "line").text);
+    }
     if (self->hidden > 0) {
         say("rejected %s (%s not shown)", format_counted(self->count, "line").text,
             format_count(self->hidden).text);

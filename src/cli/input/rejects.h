@@ -8,6 +8,8 @@ typedef struct rejects {
     uint64_t count;
     uint64_t hidden;
     uint64_t last_shown_ms;
+    bool of_payloads; /* the lines are offered, so their size has a bound */
+    uint64_t too_long;
 } rejects;
 
 void reject_line(rejects *self, position where, const char *reason);

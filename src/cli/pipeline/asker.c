@@ -6,7 +6,8 @@
 
 #include "base/clock.h"
 #include "base/signals.h"
-#include "input/hashes.h"
+#include "input/keys/hashes.h"
+#include "pipeline/mirror.h"
 
 enum {
     GRACE_MS = 1000,
@@ -17,6 +18,7 @@ enum {
 
 /* Room to gather the unanswered lines of a batch. */
 typedef struct retry {
+    row *rows;
     seen_item *keys;
     seen_answer *answers;
     size_t capacity;
@@ -29,8 +31,7 @@ static bool may_guess(const asker *self, seen_status status) {
 
 static exit_status report_open(asker *self, seen_status status) {
     exit_status result = store_report_open(&self->store, status);
-    const settings *given = self->store.settings;
-    if (result == EXIT_DONE && !given->quiet && announce_fallback(given) != SEEN_OK) {
+    if (result == EXIT_DONE && store_announce_fallback(&self->store) != SEEN_OK) {
         say("cannot measure the fallback's error rate: %s", seen_last_error());
     }
     return result;
@@ -45,11 +46,10 @@ exit_status asker_start(asker *self) {
     return report_open(self, status);
 }
 
-static seen_status call(asker *self, const seen_item *keys, size_t count, seen_answer *answers) {
+static seen_status call(asker *self, const batch *lines) {
     signals_enter_call(self->abandon, self->context,
-                       GRACE_MS + self->more_grace_ms + count / LINES_PER_MS_OF_GRACE);
-    seen_status status =
-        self->job->ask(self->job->context, self->store.filter, keys, count, answers);
+                       GRACE_MS + self->more_grace_ms + lines->count / LINES_PER_MS_OF_GRACE);
+    seen_status status = self->action->ask(self->action->context, self->store.filter, lines);
     signals_leave_call();
     return status;
 }
@@ -65,26 +65,51 @@ static seen_status open_late(asker *self) {
     return status;
 }
 
+/* The reader did not know the type. An empty key is refused. */
+static void spoil_hidden_faults(batch *lines) {
+    for (size_t i = 0; i < lines->count; i++) {
+        lines->keys[i].size = hidden_fault(lines->keys[i]) != NULL ? 0 : lines->keys[i].size;
+    }
+}
+
+/* For the bad lines that the library did not get to see. */
+static void find_invalid_infohashes(batch *lines) {
+    for (size_t i = 0; i < lines->count; i++) {
+        if (lines->answers[i] == SEEN_SKIPPED && !is_infohash(lines->keys[i])) {
+            lines->answers[i] = SEEN_INVALID;
+        }
+    }
+}
+
 static seen_status ask_first(asker *self, batch *lines) {
     seen_status status = SEEN_OK;
     if (self->store.filter == NULL) {
         status = open_late(self);
         if (self->store.info.type == SEEN_TYPE_INFOHASH) {
-            spoil_raw_infohashes(lines, 0); /* the reader may not have known the type */
+            spoil_hidden_faults(lines);
         }
+    }
+    if (status == SEEN_OK && !self->loaded && !self->action->never_looks) {
+        signals_enter_call(self->abandon, self->context, GRACE_MS);
+        status = mirror_load(&self->store);
+        signals_leave_call();
+        self->loaded = status == SEEN_OK;
     }
     if (status != SEEN_OK) {
         memset(lines->answers, SEEN_SKIPPED, lines->count);
         return status;
     }
-    return call(self, lines->keys, lines->count, lines->answers);
+    return call(self, lines);
 }
 
 /* After a lost reply, "old" may be our own add, and "held" our own claim. That matters only if new
  * lines are printed. */
-static seen_answer combine(const line_job *job, seen_answer before, seen_answer now) {
-    bool may_be_ours = job->leases ? now == SEEN_YOURS || now == SEEN_BUSY : now == SEEN_OLD;
-    if (before == SEEN_UNKNOWN && may_be_ours && job_prints_once(job)) {
+static seen_answer combine(const asker *self, seen_answer before, seen_answer now) {
+    const line_action *action = self->action;
+    bool settled = (self->store.info.flags & SEEN_INFO_SETTLES) != 0;
+    bool may_be_ours =
+        action->leases ? now == SEEN_YOURS || now == SEEN_BUSY : now == SEEN_OLD && !settled;
+    if (before == SEEN_UNKNOWN && may_be_ours && action_prints_once(action)) {
         return IN_DOUBT;
     }
     return now == SEEN_SKIPPED ? before : now;
@@ -96,13 +121,20 @@ static seen_status ask_slice(asker *self, batch *lines, const retry *room, size_
     size_t count = 0;
     for (; *next < lines->count && count < room->capacity; ++*next) {
         if (is_unanswered(lines->answers[*next])) {
+            room->rows[count] = lines->rows != NULL ? lines->rows[*next] : (row){0};
             room->keys[count++] = lines->keys[*next];
         }
     }
-    seen_status status = count > 0 ? call(self, room->keys, count, room->answers) : SEEN_OK;
+    batch slice = {.text = lines->text,
+                   .rows = room->rows,
+                   .keys = room->keys,
+                   .answers = room->answers,
+                   .count = count};
+    seen_status status = count > 0 ? call(self, &slice) : SEEN_OK;
+    store_refresh(&self->store);
     for (size_t i = first, asked = 0; asked < count; i++) {
         if (is_unanswered(lines->answers[i])) {
-            lines->answers[i] = combine(self->job, lines->answers[i], room->answers[asked++]);
+            lines->answers[i] = combine(self, lines->answers[i], room->answers[asked++]);
         }
     }
     return status;
@@ -113,10 +145,11 @@ static seen_status wait_outage_out(asker *self, batch *lines, seen_status status
     if (!outage_should_retry(&target->outage, target->settings, status)) {
         return status;
     }
-    retry room = {.capacity = MIN(lines->count, RETRY_LINES)};
+    retry room = {.capacity = MIN(lines->count + 1, RETRY_LINES)};
+    room.rows = malloc(room.capacity * sizeof *room.rows);
     room.keys = malloc(room.capacity * sizeof *room.keys);
     room.answers = malloc(room.capacity);
-    bool again = room.keys != NULL && room.answers != NULL;
+    bool again = room.rows != NULL && room.keys != NULL && room.answers != NULL;
     if (!again) {
         say("out of memory, so cannot wait after all");
     }
@@ -127,12 +160,41 @@ static seen_status wait_outage_out(asker *self, batch *lines, seen_status status
         }
         again = outage_should_retry(&target->outage, target->settings, status);
     }
+    free(room.rows);
     free(room.keys);
     free(room.answers);
     for (size_t i = 0; i < lines->count; i++) {
         lines->answers[i] = lines->answers[i] == IN_DOUBT ? SEEN_UNKNOWN : lines->answers[i];
     }
     return status;
+}
+
+static void report_failure(asker *self, seen_status status) {
+    say_failure(status);
+    if (status == SEEN_ERR_LOST) {
+        mirror_save(&self->store);
+    }
+}
+
+bool asker_try(asker *self, batch *lines) {
+    seen_status status = ask_first(self, lines);
+    self->faltered = self->faltered || status != SEEN_OK;
+    if (status != SEEN_OK && !outage_can_wait(&self->store.outage, self->store.settings, status)) {
+        report_failure(self, status);
+        return false;
+    }
+    return true;
+}
+
+void asker_try_quietly(asker *self, batch *lines) {
+    (void)ask_first(self, lines);
+}
+
+void asker_review(asker *self) {
+    if (!self->faltered) {
+        outage_end(&self->store.outage);
+    }
+    self->faltered = false;
 }
 
 /* Returns false, having said why, for a failure that no guess may cover. */
@@ -144,7 +206,7 @@ static bool ask_store(asker *self, batch *lines) {
     } else if (may_guess(self, status)) {
         guesser_note_outage(&self->guesser, &self->store, clock_ms() - began_ms);
     } else {
-        say_failure(status);
+        report_failure(self, status);
         return false;
     }
     return true;
@@ -161,7 +223,7 @@ bool asker_ask(asker *self, batch *lines) {
         find_invalid_infohashes(lines);
     }
     seen_answer guess = self->store.settings->on_error;
-    if (carry_on && guess != SEEN_SKIPPED && !self->job->never_guessed) {
+    if (carry_on && guess != SEEN_SKIPPED && !self->action->never_guessed) {
         guesser_fill_in(&self->guesser, guess, lines);
     }
     return carry_on;

@@ -3,16 +3,18 @@
 #define SEEN_CLI_PIPELINE_ASKER_H
 
 #include "base/store.h"
+#include "pipeline/action.h"
 #include "pipeline/guess.h"
-#include "pipeline/job.h"
 
 typedef struct asker {
     store store;
-    const line_job *job;
+    const line_action *action;
     void (*abandon)(void *context); /* as for signals_enter_call */
     void *context;
     uint64_t more_grace_ms; /* for calls that are made some time after a signal */
     guesser guesser;
+    bool loaded;   /* the mirror, if it has one */
+    bool faltered; /* a try has failed since the last asker_review */
 } asker;
 
 /* Opens the filter, unless it is unavailable and the policy is to guess. */
@@ -21,5 +23,16 @@ exit_status asker_start(asker *self);
 /* Fills in every answer; some may stay unanswered. False if the command must stop, and then it has
  * said why. */
 bool asker_ask(asker *self, batch *lines);
+
+/* Asks only once, for a caller with other work to do between tries. An outage is no reason to stop
+ * while --retry-for lasts. It never guesses. */
+bool asker_try(asker *self, batch *lines);
+
+/* The same, once a failure has been told. */
+void asker_try_quietly(asker *self, batch *lines);
+
+/* One try that succeeds may have missed the master that is down. So an outage ends here, once every
+ * try since the last review has succeeded. */
+void asker_review(asker *self);
 
 #endif

@@ -14,16 +14,21 @@ static const char *guess_name(seen_answer guess) {
 
 void guesser_note_outage(guesser *self, const store *target, uint64_t cost_ms) {
     uint64_t now = clock_ms();
+    /* In a Cluster the other masters still answer, and the library skips those that are down. */
+    bool partial = target->place_info.masters > 1;
     if (self->active) {
-        /* The probe got through and we did not, as when replicas are missing. */
-        self->next_try_ms = now + REST_FACTOR * cost_ms;
+        /* A probe got through and we did not, as when replicas are missing. */
+        bool timed_out = !partial || cost_ms >= target->place_info.timeout_ms / 2;
+        self->next_try_ms = timed_out ? now + REST_FACTOR * cost_ms : 0;
     } else {
         say("%s; lines count as %s until it is back", seen_last_error(),
             guess_name(target->settings->on_error));
         self->active = true;
         self->last_told_ms = now;
     }
-    probe_start(&self->probe, target->address, &target->options);
+    if (!partial) {
+        probe_start(&self->probe, target->address, &target->options);
+    }
 }
 
 bool guesser_store_is_down(guesser *self) {

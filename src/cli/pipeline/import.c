@@ -103,10 +103,10 @@ static void scan(importer *self, const settings *given) {
     }
 }
 
-exit_status import_run(const settings *given, const line_job *job) {
-    if (given->operand_count > 1 || given->field != NULL || given->line_end != '\n' ||
-        given->on_error != SEEN_SKIPPED) {
-        say("--from goes with no FILE, --field, -0 or --on-error");
+exit_status import_run(const settings *given, const line_action *action) {
+    if (given->operand_count > 1 || given->fields.count > 0 || given->trim ||
+        given->line_end != '\n' || given->on_error != SEEN_SKIPPED) {
+        say("--from goes with no FILE, --field, --trim, -0 or --on-error");
         return EXIT_USAGE;
     }
     if (given->filter.fallback != NULL) {
@@ -114,12 +114,16 @@ exit_status import_run(const settings *given, const line_job *job) {
         return EXIT_USAGE;
     }
     const char *address = given->operands[0];
-    importer self = {.asker = {.store = store_for_worker(given, address), .job = job},
+    importer self = {.asker = {.store = store_for_worker(given, address), .action = action},
                      .origin = shown(given->from),
                      .progress = progress_start(given, false),
                      .failure = EXIT_FAILED};
-    if (batch_init(&self.members,
-                   batch_policy_for(address_is_remote(address), false, given->memory))) {
+    seen_status status = store_connect(&self.asker.store);
+    if (status != SEEN_OK) {
+        return say_failure(status);
+    }
+    if (batch_init(&self.members, batch_policy_for(store_is(&self.asker.store, SEEN_PLACE_REDIS),
+                                                   false, given->memory))) {
         self.failure = EXIT_DONE;
         scan(&self, given);
     }
@@ -132,5 +136,6 @@ exit_status import_run(const settings *given, const line_job *job) {
     }
     store_close(&self.asker.store);
     batch_free(&self.members);
-    return self.failure == EXIT_DONE && self.rejects.count > 0 ? EXIT_IMPERFECT : self.failure;
+    bool flawed = self.rejects.count > 0 || self.asker.store.info.rollbacks > 0;
+    return self.failure == EXIT_DONE && flawed ? EXIT_IMPERFECT : self.failure;
 }

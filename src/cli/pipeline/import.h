@@ -4,8 +4,8 @@
 
 #include "base/message.h"
 #include "base/settings.h"
-#include "pipeline/job.h"
+#include "pipeline/action.h"
 
-exit_status import_run(const settings *given, const line_job *job);
+exit_status import_run(const settings *given, const line_action *action);
 
 #endif

@@ -1,7 +1,7 @@
 #include "pipeline/output.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +12,14 @@
 
 #include "base/message.h"
 #include "base/signals.h"
-#include "input/batch.h"
+#include "input/lines.h"
 #include "pipeline/write.h"
 
 enum {
     PENDING_CAPACITY = 128 << 10,
     WORTH_OWN_WRITE = 32 << 10, /* a longer run is written from where it lies */
-    DYING_READER_MS = 100       /* Ctrl-C reaches the reader too, but perhaps a little later */
+    LEAST_SENT_CAPACITY = 32 << 10,
+    DYING_READER_MS = 100 /* Ctrl-C reaches the reader too, but perhaps a little later */
 };
 
 bool output_init(output *self, char line_end, const table *rows, rescue *undelivered) {
@@ -27,13 +28,8 @@ bool output_init(output *self, char line_end, const table *rows, rescue *undeliv
     *self = (output){.rescue = undelivered, .line_end = line_end, .table = rows};
     self->has_reader = S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) || isatty(STDOUT_FILENO);
     self->pending = malloc(PENDING_CAPACITY);
-    if (undelivered != NULL && S_ISFIFO(file.st_mode)) {
-        int pipe_size = fcntl(STDOUT_FILENO, F_GETPIPE_SZ);
-        self->pipe_size = (size_t)MAX(pipe_size, 0);
-        /* remember() leaves two pipefuls and a line, and then adds a line. */
-        self->sent = malloc(2 * (self->pipe_size + MAX_LINE_SIZE + PIPE_BUF));
-    }
-    if (self->pending == NULL || (self->pipe_size > 0 && self->sent == NULL)) {
+    self->keeps_sent = undelivered != NULL && S_ISFIFO(file.st_mode);
+    if (self->pending == NULL) {
         say("out of memory");
         return false;
     }
@@ -56,24 +52,41 @@ static size_t start_of_last(const output *self, size_t size) {
     return whole_size(self, self->sent, self->sent_size - MIN(size, self->sent_size));
 }
 
-static void remember(output *self, const char *text, size_t size) {
-    if (self->pipe_size == 0) {
-        return;
+/* Keeps only what the pipe still holds. Its size is no guide: the reader may change that. */
+static bool make_room(output *self, size_t size) {
+    if (!self->keeps_sent || self->sent_size + size <= self->sent_capacity) {
+        return true;
     }
-    if (self->sent_size > 2 * self->pipe_size) {
-        size_t stale = start_of_last(self, self->pipe_size);
+    int unread = 0;
+    if (self->sent_size > 0 && ioctl(STDOUT_FILENO, FIONREAD, &unread) == 0) {
+        size_t stale = start_of_last(self, (size_t)unread);
         self->sent_size -= stale;
         memmove(self->sent, self->sent + stale, self->sent_size);
     }
-    memcpy(self->sent + self->sent_size, text, size);
-    self->sent_size += size;
+    size_t capacity = MAX(2 * self->sent_size + size, LEAST_SENT_CAPACITY);
+    if (capacity > self->sent_capacity || capacity < self->sent_capacity / 4) {
+        char *sent = realloc(self->sent, capacity);
+        if (sent == NULL) {
+            return false;
+        }
+        self->sent = sent;
+        self->sent_capacity = capacity;
+    }
+    return true;
+}
+
+static void remember(output *self, const char *text, size_t size) {
+    if (self->keeps_sent && size > 0) {
+        memcpy(self->sent + self->sent_size, text, size);
+        self->sent_size += size;
+    }
 }
 
 /* The bytes that lie in a pipe that no one will read again. */
 static size_t stranded_in_pipe(const output *self) {
     int unread = 0;
     struct pollfd pipe = {.fd = STDOUT_FILENO};
-    if (self->pipe_size == 0 || ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0 || unread == 0) {
+    if (self->sent_size == 0 || ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0 || unread == 0) {
         return 0;
     }
     int waits = signals_stop() != 0 ? DYING_READER_MS / 10 : 0;
@@ -92,9 +105,8 @@ static bool rescue_stranded(output *self, size_t torn) {
         size_t start = start_of_last(self, stranded - torn);
         rescue_save(self->rescue, self->sent + start, self->sent_size - start);
     }
-    bool rescued = stranded > torn && self->sent_size > 0;
-    self->pipe_size = 0;
-    return rescued;
+    self->sent_size = 0;
+    return stranded > torn;
 }
 
 /* A pipe takes up to PIPE_BUF bytes whole or not at all. So a signal tears no line, and neither
@@ -107,15 +119,17 @@ static size_t next_piece(const output *self, const char *text, size_t size) {
     if (piece == 0 && self->table->has_tall_rows) {
         return survey_row((seen_item){text, size}, self->table->layout.form, 0).size;
     }
-    return piece > 0 ? piece
-                     : (size_t)((const char *)memchr(text, self->line_end, size) + 1 - text);
+    return piece > 0 ? piece : first_line_size((seen_item){text, size}, self->line_end);
 }
 
 static void deliver(output *self, const char *text, size_t size) {
     while (size > 0 && self->error == 0) {
         write_result result = {.error = EINTR};
         if (!self->has_reader || signals_stop() == 0) {
-            result = write_lines(STDOUT_FILENO, text, next_piece(self, text, size), self->line_end);
+            size_t piece = next_piece(self, text, size);
+            result = make_room(self, piece)
+                         ? write_lines(STDOUT_FILENO, text, piece, self->line_end)
+                         : (write_result){.error = ENOMEM};
         }
         if (result.error != 0) {
             size_t cut = result.whole - whole_size(self, text, result.whole);

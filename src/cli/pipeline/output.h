@@ -15,9 +15,10 @@ typedef struct output {
     char *pending; /* short runs of lines, gathered for one write */
     size_t pending_size;
 
-    size_t pipe_size; /* 0 unless `sent` is kept */
-    char *sent;       /* the last lines written, which may still be in the pipe */
+    bool keeps_sent;
+    char *sent; /* the last lines written, which may still be in the pipe */
     size_t sent_size;
+    size_t sent_capacity;
 } output;
 
 bool output_init(output *self, char line_end, const table *rows, rescue *undelivered);

@@ -4,9 +4,9 @@
 
 #include "base/message.h"
 #include "base/settings.h"
-#include "pipeline/job.h"
+#include "pipeline/action.h"
 
 /* The operands are ADDRESS [FILE...]. After a signal it ends the process by that signal. */
-exit_status pipeline_run(const settings *given, const line_job *job);
+exit_status pipeline_run(const settings *given, const line_action *action);
 
 #endif

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/suspend.h"
 
 enum {
     PAUSE_MS = 100
@@ -22,7 +23,7 @@ static seen_status reach_every_shard(const probe *self) {
 }
 
 static void *keep_trying(void *self) {
-    while (reach_every_shard(self) == SEEN_ERR_UNAVAILABLE) {
+    while (UNSUSPENDED(reach_every_shard(self)) == SEEN_ERR_UNAVAILABLE) {
         clock_pause(PAUSE_MS);
     }
     return NULL;
@@ -36,6 +37,7 @@ void probe_start(probe *self, const char *address, const seen_options *options) 
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);                     /* if blocked, it kills with no message */
     pthread_sigmask(SIG_SETMASK, &all, &before); /* the thread inherits the mask */
     self->running = pthread_create(&self->thread, NULL, keep_trying, self) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);

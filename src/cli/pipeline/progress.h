@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 #include "input/batch.h"
-#include "input/source.h"
+#include "input/bytes/source.h"
 
 typedef struct tally {
     uint64_t fresh;

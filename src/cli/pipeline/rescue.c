@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "input/batch.h"
-#include "input/signature.h"
+#include "input/bytes/signature.h"
+#include "input/lines.h"
 #include "pipeline/write.h"
 
 bool rescue_can_save(const settings *given) {
@@ -25,12 +25,16 @@ rescue rescue_for(const settings *given, const char *kind, const char *meaning) 
     return (rescue){.settings = given, .kind = kind, .meaning = meaning, .fd = -1};
 }
 
+bool rescue_folder(const settings *given, size_t index, char path[PATH_MAX]) {
+    const char *names[RESCUE_FOLDERS] = {given->save_dir, ".", getenv("TMPDIR"), "/var/tmp",
+                                         "/tmp"};
+    return names[index] != NULL && realpath(names[index], path) != NULL;
+}
+
 static bool create_in_next_folder(rescue *self) {
-    const char *folders[] = {self->settings->save_dir, ".", getenv("TMPDIR"), "/var/tmp", "/tmp"};
-    while (self->fd < 0 && self->next_folder < sizeof folders / sizeof *folders) {
-        const char *name = folders[self->next_folder++];
+    while (self->fd < 0 && self->next_folder < RESCUE_FOLDERS) {
         char folder[PATH_MAX];
-        if (name != NULL && realpath(name, folder) != NULL &&
+        if (rescue_folder(self->settings, self->next_folder++, folder) &&
             snprintf(self->path, sizeof self->path, "%s/seen-%s-XXXXXX.txt", folder, self->kind) <
                 (int)sizeof self->path) {
             self->fd = mkostemps(self->path, sizeof ".txt" - 1, O_CLOEXEC);

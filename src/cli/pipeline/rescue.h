@@ -6,7 +6,11 @@
 #include <limits.h>
 
 #include "base/settings.h"
-#include "input/table.h"
+#include "input/records/table.h"
+
+enum {
+    RESCUE_FOLDERS = 5
+};
 
 typedef struct rescue {
     const settings *settings;
@@ -22,6 +26,9 @@ typedef struct rescue {
 
 /* Checks --save-dir, and says what is wrong with it. */
 bool rescue_can_save(const settings *given);
+
+/* The full path of the `index`th of those folders. False if there is no such folder. */
+bool rescue_folder(const settings *given, size_t index, char path[PATH_MAX]);
 
 rescue rescue_for(const settings *given, const char *kind, const char *meaning);
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/signals.h"
-#include "input/batch.h"
+#include "input/lines.h"
 
 /* Only if nothing follows those bytes: others may be appending too. */
 static bool take_back(int fd, size_t size) {

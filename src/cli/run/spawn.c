@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
+
+#include "run/split.h"
 
 #define PLACEHOLDER "{}"
 
@@ -35,27 +38,61 @@ static char *fill_in(const char *word, const char *line) {
     return result;
 }
 
+/* A key that no variable can hold is left out, and its job still runs. */
+static bool set_variables(const job_input *input) {
+    char attempt[sizeof "4294967295"];
+    (void)snprintf(attempt, sizeof attempt, "%" PRIu32, input->attempt);
+    bool fits = strlen(input->key.data) == input->key.size &&
+                strlen("SEEN_KEY=") + input->key.size <= MAX_ARGUMENT_SIZE;
+    return (fits ? setenv("SEEN_KEY", input->key.data, 1) : unsetenv("SEEN_KEY")) == 0 &&
+           setenv("SEEN_ATTEMPT", attempt, 1) == 0;
+}
+
+static size_t count_words(char *const *words) {
+    size_t count = 0;
+    while (words[count] != NULL) {
+        count++;
+    }
+    return count;
+}
+
 /* Returns only on failure, with errno set. The caller then exits, which frees the arguments. */
-static void execute(const job_template *form, const char *line) {
+static void execute(const job_template *form, const job_input *input) {
+    static char *whole[2];
+    static char **cells;
     static char **arguments;
-    arguments = calloc(form->word_count + 2, sizeof *arguments);
+    whole[0] = (char *)input->line.data;
+    cells = form->split ? split_row(input->line, input->key, form->delimiter, form->quote) : whole;
+    if (cells == NULL || !set_variables(input)) {
+        return;
+    }
+    size_t cell_count = count_words(cells);
+    arguments = calloc((form->word_count + 1) * (cell_count + 1), sizeof *arguments);
     if (arguments == NULL) {
         return;
     }
+    char **next = arguments;
     bool placed = false;
     for (size_t i = 0; i < form->word_count; i++) {
         placed = placed || has_placeholder(form->words[i]);
-        arguments[i] = fill_in(form->words[i], line);
-        if (arguments[i] == NULL) {
+        if (strcmp(form->words[i], PLACEHOLDER) == 0) {
+            next = mempcpy(next, cells, cell_count * sizeof *cells);
+        } else if ((*next++ = fill_in(form->words[i], input->line.data)) == NULL) {
             return;
         }
     }
-    arguments[form->word_count] = placed ? NULL : (char *)line;
+    if (!placed) {
+        memcpy(next, cells, cell_count * sizeof *cells);
+    }
     execvp(arguments[0], arguments);
 }
 
 /* Not posix_spawn, which cannot tie a child's life to its parent's. */
-pid_t spawn_job(const job_template *form, const char *line, const sigset_t *mask) {
+pid_t spawn_job(const job_template *form, const job_input *input, const sigset_t *mask) {
+    if (strlen(input->line.data) != input->line.size) {
+        errno = EILSEQ;
+        return -1;
+    }
     int complaint[2]; /* carries an errno, or closes when the program starts */
     if (pipe2(complaint, O_CLOEXEC) != 0) {
         return -1;
@@ -65,7 +102,7 @@ pid_t spawn_job(const job_template *form, const char *line, const sigset_t *mask
         setpgid(0, 0);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         sigprocmask(SIG_SETMASK, mask, NULL);
-        execute(form, line);
+        execute(form, input);
         int cause = errno;
         _exit(write(complaint[1], &cause, sizeof cause) > 0 ? 127 : 126);
     }

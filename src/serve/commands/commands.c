@@ -13,8 +13,16 @@ static const command table[] = {
     {"bf.card", 2, READS, run_card, NULL},
     {"seen.claim", -5, WRITES, run_claim, NULL},
     {"seen.release", -5, WRITES, run_release, NULL},
+    {"seen.offer", -5, WRITES, run_offer, NULL},
+    {"seen.take", 6, WRITES, run_take, NULL},
+    {"seen.extend", -5, WRITES, run_extend, NULL},
+    {"seen.done", -3, WRITES, run_done, NULL},
+    {"seen.fail", -6, WRITES, run_fail, NULL},
+    {"seen.queue", 2, READS, run_queue, NULL},
     {"exists", -2, READS | ALL_KEYS, run_exists, NULL},
     {"del", -2, WRITES | ALL_KEYS, run_del, NULL},
+    {"flushdb", -1, 0, run_flush, NULL},
+    {"flushall", -1, 0, run_flush, NULL},
     {"multi", 1, NEVER_QUEUED, run_multi, NULL},
     {"exec", 1, NEVER_QUEUED, run_exec, NULL},
     {"discard", 1, NEVER_QUEUED, run_discard, NULL},
@@ -45,10 +53,6 @@ const command *find_command(seen_item name) {
 
 bool has_arity(const command *chosen, size_t count) {
     return chosen->arity < 0 ? count >= (size_t)-chosen->arity : count == (size_t)chosen->arity;
-}
-
-void reply_wrong_arity(session *self, const char *name) {
-    reply_error(&self->out, "ERR wrong number of arguments for '%s' command", name);
 }
 
 /* Name, arity, flags, first key, last key, step, and four lists that are empty here. */

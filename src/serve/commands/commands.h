@@ -4,7 +4,7 @@
 
 #include "commands/session.h"
 
-/* Replies, or sets up the session's job. `words` starts with the command's name. */
+/* Replies, or sets up the session's task. `words` starts with the command's name. */
 typedef void handler(session *self, const seen_item *words, size_t count);
 
 enum {
@@ -21,19 +21,19 @@ typedef struct command {
     int arity; /* words, with the name; negative for at least that many */
     unsigned flags;
     handler *run;
-    /* For a command that may join the job of the requests before it: whether this one can. */
+    /* For a command that may join the task of the requests before it: whether this one can. */
     bool (*joins)(const session *self, const seen_item *words, size_t count);
 } command;
 
 const command *find_command(seen_item name);
 bool has_arity(const command *chosen, size_t count);
-void reply_wrong_arity(session *self, const char *name);
 
 handler run_hello, run_auth, run_ping, run_echo, run_select, run_client, run_info, run_quit,
     run_reset;
 handler run_multi, run_exec, run_discard;
 handler run_add, run_madd, run_bf_exists, run_mexists, run_insert, run_claim, run_release;
-handler run_reserve, run_bf_info, run_card, run_exists, run_del;
+handler run_offer, run_take, run_extend, run_done, run_fail, run_queue;
+handler run_reserve, run_bf_info, run_card, run_exists, run_del, run_flush;
 
 bool add_joins(const session *self, const seen_item *words, size_t count);
 bool check_joins(const session *self, const seen_item *words, size_t count);

@@ -5,6 +5,7 @@
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "commands/commands.h"
 
@@ -124,7 +125,7 @@ void run_ping(session *self, const seen_item *words, size_t count) {
     } else if (count == 2) {
         reply_word(&self->out, words[1]);
     } else {
-        reply_wrong_arity(self, "ping");
+        reply_wrong_arity(&self->out, "ping");
     }
 }
 
@@ -170,17 +171,25 @@ void run_info(session *self, const seen_item *words, size_t count) {
     (void)count;
     const statistics *counts = self->statistics;
     char text[1024];
-    (void)snprintf(text, sizeof text,
-                   "# Server\r\nredis_version:" REDIS_VERSION "\r\nredis_mode:standalone\r\n"
-                   "seen_version:%s\r\n\r\n"
-                   "# Clients\r\nconnected_clients:%" PRIu64 "\r\nmaxclients:%" PRIu64 "\r\n\r\n"
-                   "# Persistence\r\nloading:0\r\n\r\n"
-                   "# Replication\r\nrole:master\r\n\r\n"
-                   "# Stats\r\ntotal_connections_received:%" PRIu64
-                   "\r\ntotal_commands_processed:%" PRIu64 "\r\nopen_filters:%" PRIu64
-                   "\r\nstore_calls:%" PRIu64 "\r\nstore_items:%" PRIu64 "\r\n",
-                   seen_version(), counts->clients, self->config->max_clients, counts->connections,
-                   counts->commands, counts->open_filters, counts->calls, counts->items);
+    (void)snprintf(
+        text, sizeof text,
+        "# Server\r\nredis_version:" REDIS_VERSION "\r\nredis_mode:standalone\r\n"
+        "seen_version:%s\r\narch_bits:%zu\r\nprocess_id:%d\r\n\r\n"
+        "# Clients\r\nconnected_clients:%" PRIu64 "\r\nmaxclients:%" PRIu64 "\r\n\r\n"
+        "# Persistence\r\nloading:0\r\n\r\n"
+        "# Memory\r\nmaxmemory_policy:noeviction\r\n\r\n"
+        "# Replication\r\nrole:master\r\nconnected_slaves:0\r\n\r\n"
+        "# Cluster\r\ncluster_enabled:0\r\n\r\n"
+        "# Stats\r\ntotal_connections_received:%" PRIu64 "\r\ntotal_commands_processed:%" PRIu64
+        "\r\nopen_filters:%" PRIu64 "\r\nstore_calls:%" PRIu64 "\r\nstore_items:%" PRIu64 "\r\n",
+        seen_version(), 8 * sizeof(void *), getpid(), counts->clients, self->config->max_clients,
+        counts->connections, counts->commands, counts->open_filters, counts->calls, counts->items);
+    if ((self->config->options.flags & SEEN_PROMOTE) != 0) {
+        size_t size = strlen(text);
+        (void)snprintf(text + size, sizeof text - size,
+                       "repeats:%" PRIu64 "\r\nfallback_repeats:%" PRIu64 "\r\n", counts->repeats,
+                       counts->fallback_repeats);
+    }
     reply_text(&self->out, text);
 }
 

@@ -1,102 +1,18 @@
 /* The commands that answer for each item: adds, checks and leases. */
 #include <string.h>
 
+#include "commands/answers.h"
 #include "commands/commands.h"
 #include "commands/parameters.h"
-#include "filters/keys.h"
 
 enum {
-    /* A pipeline's job stops gathering here, so that other clients get their turn. */
-    FULL_JOB = 1 << 14
+    /* A pipeline's task stops gathering here, so that other clients get their turn. */
+    FULL_TASK = 1 << 14
 };
 
-/* One request's share of a job. */
-typedef struct part {
-    size_t count;
-    bool is_array;
-} part;
-
-static bool is_settled(seen_answer answer) {
-    return answer != SEEN_SKIPPED && answer != SEEN_UNKNOWN;
-}
-
-static const char *claim_word(seen_answer answer) {
-    switch (answer) {
-    case SEEN_NEW:
-        return "claimed";
-    case SEEN_YOURS:
-        return "extended";
-    case SEEN_OLD:
-        return "seen";
-    default:
-        return "busy";
-    }
-}
-
-static void reply_unsettled(session *self, bool unknown, const char *error) {
-    reply_error(&self->out, "%s%s", error, unknown ? " (outcome unknown)" : "");
-}
-
-/* An item that was won is told even if the call then failed, or no one would ever have it. */
-static void reply_answers(session *self, const seen_answer *answers, size_t count) {
-    verb action = self->job.order.verb;
-    seen_answer yes = action == VERB_ADD ? SEEN_NEW : SEEN_OLD;
-    const char *error = self->job.outcome.error;
-    for (size_t i = 0; i < count; i++) {
-        if (!is_settled(answers[i])) {
-            reply_unsettled(self, answers[i] == SEEN_UNKNOWN, error);
-            error = strlen(error) < 40 ? error : "ERR as above";
-        } else if (answers[i] == SEEN_INVALID) {
-            reply_error(&self->out, "ERR not %s",
-                        store_is_java(self->config->store) ? "UTF-8" : "an infohash");
-        } else if (action == VERB_CLAIM) {
-            reply_status(&self->out, claim_word(answers[i]));
-        } else {
-            reply_boolean(&self->out, answers[i] == (action == VERB_RELEASE ? SEEN_YOURS : yes));
-        }
-    }
-}
-
-static void reply_part(session *self, part share, const seen_answer *answers) {
-    size_t first_settled = 0;
-    while (first_settled < share.count && !is_settled(answers[first_settled])) {
-        first_settled++;
-    }
-    if (first_settled == share.count) {
-        reply_unsettled(self, memchr(answers, SEEN_UNKNOWN, share.count) != NULL,
-                        self->job.outcome.error);
-        return;
-    }
-    if (share.is_array) {
-        reply_array(&self->out, share.count);
-    }
-    reply_answers(self, answers, share.count);
-}
-
-static bool conclude_items(session *self) {
-    const part *parts = self->parts.data;
-    const seen_answer *answers = self->job.answers.data;
-    for (size_t i = 0; i < self->parts.size / sizeof *parts; i++) {
-        reply_part(self, parts[i], answers);
-        answers += parts[i].count;
-    }
-    return true;
-}
-
-static void gather(session *self, order asked, const seen_item *items, part share) {
-    self->job.order = asked;
-    self->conclude = conclude_items;
-    buffer_append(&self->job.items, items, share.count * sizeof *items);
-    buffer_append(&self->parts, &share, sizeof share);
-    seen_answer *answers = buffer_extend(&self->job.answers, share.count);
-    if (answers != NULL) {
-        memset(answers, SEEN_SKIPPED, share.count);
-    }
-}
-
 static bool joins(const session *self, verb action, seen_item key, size_t count) {
-    return self->job.answers.size + count <= FULL_JOB &&
-           orders_merge(&self->job.order, &(order){.verb = action, .key = key});
+    return self->task.answers.size + count <= FULL_TASK &&
+           orders_merge(&self->task.order, &(order){.verb = action, .key = key});
 }
 
 bool add_joins(const session *self, const seen_item *words, size_t count) {
@@ -130,7 +46,7 @@ void run_insert(session *self, const seen_item *words, size_t count) {
     if (error != NULL) {
         reply_error(&self->out, "%s", error);
     } else if (first == count) {
-        reply_wrong_arity(self, "bf.insert");
+        reply_wrong_arity(&self->out, "bf.insert");
     } else {
         gather(self, asked, words + first, (part){count - first, true});
     }

@@ -2,6 +2,9 @@
 
 #include "protocol/request.h"
 
+#define QUOTED(value) #value
+#define TEXT_OF(macro) QUOTED(macro)
+
 /* Each reader returns BF.RESERVE's error; BF.INSERT has one wording for each parameter. */
 
 static const char *read_error_rate(seen_item word, order *asked) {
@@ -12,8 +15,10 @@ static const char *read_error_rate(seen_item word, order *asked) {
     if (rate <= 0 || rate >= 1) {
         return "ERR error rate must be in the range (0.000000, 1.000000)";
     }
-    asked->error_rate = rate < 0.5 ? rate : 0.5;
-    return rate < 1e-9 ? "ERR error rate must be at least 1e-9" : NULL;
+    asked->error_rate = rate < SEEN_MAX_ERROR_RATE ? rate : SEEN_MAX_ERROR_RATE;
+    return rate < SEEN_MIN_ERROR_RATE
+               ? "ERR error rate must be at least " TEXT_OF(SEEN_MIN_ERROR_RATE)
+               : NULL;
 }
 
 static const char *read_capacity(seen_item word, order *asked) {
@@ -22,20 +27,21 @@ static const char *read_capacity(seen_item word, order *asked) {
         return "ERR bad capacity";
     }
     asked->capacity = (uint64_t)capacity;
-    return capacity < 1 || capacity > 1000000000000
-               ? "ERR capacity must be in the range [1, 1000000000000]"
+    return capacity < 1 || capacity > SEEN_MAX_CAPACITY
+               ? "ERR capacity must be in the range [1, " TEXT_OF(SEEN_MAX_CAPACITY) "]"
                : NULL;
 }
 
-/* The filter's own schedule decides how it grows, so only 0, for not at all, has an effect. */
 static const char *read_expansion(seen_item word, order *asked) {
     int64_t expansion = 0;
     if (!word_to_integer(word, &expansion)) {
         return "ERR bad expansion";
     }
     asked->fixed |= expansion == 0;
-    return expansion < 0 || expansion > 32768 ? "ERR expansion must be in the range [0, 32768]"
-                                              : NULL;
+    asked->expansion = (uint64_t)expansion;
+    return expansion < 0 || expansion > SEEN_MAX_EXPANSION
+               ? "ERR expansion must be in the range [0, " TEXT_OF(SEEN_MAX_EXPANSION) "]"
+               : NULL;
 }
 
 const char *read_reserve_parameters(const seen_item *words, size_t count, order *asked) {

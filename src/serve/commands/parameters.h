@@ -2,7 +2,7 @@
 #ifndef SEEN_SERVE_COMMANDS_PARAMETERS_H
 #define SEEN_SERVE_COMMANDS_PARAMETERS_H
 
-#include "filters/job.h"
+#include "filters/task.h"
 
 const char *read_reserve_parameters(const seen_item *words, size_t count, order *asked);
 

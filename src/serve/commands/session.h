@@ -1,8 +1,8 @@
-/* One client's conversation: bytes in, replies and jobs out. It knows nothing of sockets. */
+/* One client's conversation: bytes in, replies and tasks out. It knows nothing of sockets. */
 #ifndef SEEN_SERVE_COMMANDS_SESSION_H
 #define SEEN_SERVE_COMMANDS_SESSION_H
 
-#include "filters/job.h"
+#include "filters/task.h"
 #include "protocol/reply.h"
 #include "protocol/request.h"
 #include "serve.h"
@@ -15,6 +15,8 @@ typedef struct statistics {
     uint64_t open_filters;
     uint64_t calls;
     uint64_t items;
+    uint64_t repeats;
+    uint64_t fallback_repeats;
 } statistics;
 
 /* Bytes that hold requests, and how many of them are dealt with. */
@@ -35,12 +37,12 @@ typedef struct session {
     input received;
     replies out;
     request request;
-    bool request_waits; /* for the job before it */
+    bool request_waits; /* for the task before it */
 
-    /* A job stands for a run of requests that one call can answer. */
-    job job;
+    /* A task stands for a run of requests that one call can answer. */
+    task task;
     buffer parts; /* one for each of those */
-    /* Replies for the finished job and returns true, or sets up another. NULL without a job. */
+    /* Replies for the finished task and returns true, or sets up another. NULL without a task. */
     bool (*conclude)(struct session *self);
     size_t wanted_field; /* BF.INFO */
     buffer keys;         /* EXISTS and DEL: those not yet asked about, last first */
@@ -55,22 +57,14 @@ typedef struct session {
     } transaction;
 } session;
 
-typedef enum session_need {
-    NEED_INPUT,
-    NEED_JOB,    /* run `job`, leave `received` where it is, and then call session_conclude */
-    NEED_OUTPUT, /* send what is in `out` */
-    NEED_NOTHING
-} session_need;
-
-/* Takes requests until it needs something, or `out` holds `output_limit` bytes. */
-session_need session_advance(session *self, size_t output_limit);
-
-void session_conclude(session *self);
+static inline bool is_executing(const session *self) {
+    return self->transaction.running.used < self->transaction.running.bytes.size;
+}
 
 /* The memory that its buffers hold. */
 size_t session_memory(const session *self);
 
-/* Frees the buffers that hold nothing. Not while it has a job. */
+/* Frees the buffers that hold nothing. Not while it has a task. */
 void session_trim(session *self);
 
 void session_free(session *self);

@@ -1,24 +1,53 @@
-/* Carries out a batch of jobs on one filter. This is all that runs off the event loop. */
+/* Tasks for one filter that are carried out together. */
 #ifndef SEEN_SERVE_FILTERS_CALL_H
 #define SEEN_SERVE_FILTERS_CALL_H
 
-#include "filters/job.h"
+#include "filters/task.h"
 #include "serve.h"
 
 typedef struct call {
     const serve_config *config;
-    const char *name;
-    job_list jobs;        /* whose orders merge */
+    task_list tasks;      /* whose orders merge */
     seen_filter *evicted; /* another filter's handle, to be closed here, or NULL */
 
     /* The call updates these. */
     seen_filter *handle; /* or NULL */
+    uint64_t allowance;  /* the handle's, for add_within_capacity */
     bool existed;        /* this server has met the filter, so its absence is a loss */
+    bool mirror_saved;   /* since the filter was lost */
     bool created;
+    bool rolled_back;
+    uint64_t mirror_bytes; /* 0 unless it is mirrored */
+    seen_info grown;       /* zero unless it has gained a layer */
+    uint64_t repeats;
+    uint64_t fallback_repeats; /* of those; known only with SEEN_PROMOTE */
     outcome outcome;
 } call;
 
-/* Fills in each job's answers. */
-void call_run(call *self);
+/* A call, with its tasks' items joined. */
+typedef struct batch {
+    call *call;
+    const order *order;
+    const seen_item *items;
+    const seen_task *details;
+    seen_answer *answers;
+    size_t count;
+    taken *taken;
+    buffer *names;
+    seen_info before; /* the handle's, as the call began or opened it */
+} batch;
+
+/* Words the library's last failure as a reply. */
+seen_status note_status(batch *self, seen_status status);
+
+bool place_is(const call *self, uint32_t flag);
+
+seen_info cached_info(seen_filter *handle);
+
+void replace_answers(batch *self, seen_answer from, seen_answer to);
+
+size_t count_answers(const batch *self, seen_answer answer);
+
+bool any_answer(const batch *self, seen_answer answer);
 
 #endif

@@ -1,52 +1,62 @@
 #include "filters/filters.h"
 
+#include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "filters/keys.h"
+#include "protocol/names.h"
 
 enum {
-    FULL_BATCH = 1 << 16,
-    DEFAULT_TIMEOUT_MS = 10000
+    FULL_BATCH = 1 << 16
 };
 
 /* An entry outlives its handle, so that a filter which is gone when reopened is known as lost. */
 typedef struct filter_entry {
-    char *name;
+    seen_item key; /* its bytes follow the entry */
     filters *all;
     seen_filter *handle; /* NULL while it is closed, or a call has it */
+    uint64_t allowance;
+    uint64_t mirror_bytes;
     bool existed;
+    bool mirror_saved;
     bool active; /* ready, or in a call */
     seen_status last_logged;
-    job_list jobs;
+    uint64_t logged_bytes;
+    task_list tasks;
     TAILQ_ENTRY(filter_entry) ready_link;
     TAILQ_ENTRY(filter_entry) resting_link;
 } filter_entry;
 
 static int compare_entries(const void *a, const void *b) {
-    return strcmp(((const filter_entry *)a)->name, ((const filter_entry *)b)->name);
+    seen_item one = ((const filter_entry *)a)->key;
+    seen_item other = ((const filter_entry *)b)->key;
+    return one.size != other.size ? (int)one.size - (int)other.size
+                                  : memcmp(one.data, other.data, one.size);
 }
 
 static void free_entry(void *context) {
     filter_entry *filter = context;
     seen_close(filter->handle);
-    free(filter->name);
     free(filter);
 }
 
-static filter_entry *find_entry(filters *self, char *name) {
-    filter_entry **found = tfind(&(filter_entry){.name = name}, &self->by_name, compare_entries);
+static filter_entry *find_entry(filters *self, seen_item key) {
+    filter_entry **found = tfind(&(filter_entry){.key = key}, &self->by_name, compare_entries);
     if (found != NULL) {
         return *found;
     }
-    filter_entry *fresh = malloc(sizeof *fresh);
+    filter_entry *fresh = malloc(sizeof *fresh + key.size);
     if (fresh == NULL) {
         return NULL;
     }
-    *fresh = (filter_entry){.name = strdup(name), .all = self};
-    TAILQ_INIT(&fresh->jobs);
-    if (fresh->name == NULL || tsearch(fresh, &self->by_name, compare_entries) == NULL) {
+    *fresh = (filter_entry){.key = {memcpy(fresh + 1, key.data, key.size), key.size}, .all = self};
+    TAILQ_INIT(&fresh->tasks);
+    uv_mutex_lock(&self->mutex);
+    found = tsearch(fresh, &self->by_name, compare_entries);
+    uv_mutex_unlock(&self->mutex);
+    if (found == NULL) {
         free_entry(fresh);
         return NULL;
     }
@@ -71,33 +81,46 @@ static void keep_handle(filters *self, filter_entry *filter, seen_filter *handle
     }
 }
 
-/* No two jobs are one client's, so taking some out of turn breaks no order. */
-static size_t take_batch(filter_entry *filter, job_list *batch) {
-    job *first = TAILQ_FIRST(&filter->jobs);
+/* No two tasks are one client's, so taking some out of turn breaks no order. */
+static size_t take_batch(filter_entry *filter, task_list *tasks) {
+    task *first = TAILQ_FIRST(&filter->tasks);
     size_t items = 0;
-    TAILQ_INIT(batch);
-    for (job *each = first, *next = NULL; each != NULL && items < FULL_BATCH; each = next) {
+    TAILQ_INIT(tasks);
+    for (task *each = first, *next = NULL; each != NULL && items < FULL_BATCH; each = next) {
         next = TAILQ_NEXT(each, link);
         if (each == first || orders_merge(&first->order, &each->order)) {
-            TAILQ_REMOVE(&filter->jobs, each, link);
-            TAILQ_INSERT_TAIL(batch, each, link);
+            TAILQ_REMOVE(&filter->tasks, each, link);
+            TAILQ_INSERT_TAIL(tasks, each, link);
             items += each->answers.size;
         }
     }
     return items;
 }
 
+/* A mirror takes long to load again, so of the half that have rested longest, the one with the
+ * smallest goes. */
+static filter_entry *choose_to_close(filters *self) {
+    filter_entry *chosen = TAILQ_FIRST(&self->resting);
+    filter_entry *each = chosen;
+    for (size_t i = 1; i < self->resting_count / 2 && chosen->mirror_bytes > 0; i++) {
+        each = TAILQ_NEXT(each, resting_link);
+        chosen = each->mirror_bytes < chosen->mirror_bytes ? each : chosen;
+    }
+    return chosen;
+}
+
 static void start_call(filters *self, filter_entry *filter, worker *thread) {
     call *work = &thread->call;
     *work = (call){.config = self->config,
-                   .name = filter->name,
                    .handle = take_handle(self, filter),
-                   .existed = filter->existed};
+                   .allowance = filter->allowance,
+                   .existed = filter->existed,
+                   .mirror_saved = filter->mirror_saved};
     size_t calls_under_way = self->worker_count - self->idle_count;
     if (self->resting_count + calls_under_way > MAX_OPEN_FILTERS) {
-        work->evicted = take_handle(self, TAILQ_FIRST(&self->resting));
+        work->evicted = take_handle(self, choose_to_close(self));
     }
-    self->items += take_batch(filter, &work->jobs);
+    self->items += take_batch(filter, &work->tasks);
     self->calls++;
     thread->context = filter;
     worker_run(thread);
@@ -123,32 +146,47 @@ static void start_calls(filters *self) {
     }
 }
 
+/* A window's generations come and go, so only a size that it has not logged is news. */
+static void log_growth(const serve_config *config, filter_entry *filter, const seen_info *grown) {
+    if (grown->bytes > (grown->window_ms != 0 ? filter->logged_bytes : 0) && !config->quiet) {
+        config->log("%s has grown to %" PRIu32 " layers, %" PRIu64 " bytes",
+                    name_of_key(filter->key).text, grown->layers, grown->bytes);
+        filter->logged_bytes = grown->bytes;
+    }
+}
+
 /* A failure that goes on is logged once. */
 static void log_call(const serve_config *config, filter_entry *filter, const call *work) {
     seen_status status = work->outcome.status;
     if (work->created && !config->quiet) {
-        config->log("created the filter %s", filter->name);
+        config->log("created the filter %s", name_of_key(filter->key).text);
+    }
+    log_growth(config, filter, &work->grown);
+    if (work->rolled_back) {
+        config->log("%s was rolled back; %s", name_of_key(filter->key).text,
+                    work->mirror_bytes > 0 ? "this server has put back what it knew, but others "
+                                             "may have won those items meanwhile"
+                                           : "the items that it forgot are new again");
     }
     if (status == SEEN_ERR_NOT_FOUND || status == SEEN_ERR_EXISTS || status == SEEN_ERR_ARGUMENT ||
         status == filter->last_logged || !filter->existed) {
         return;
     }
     if (status != SEEN_OK) {
-        config->log("%s: %s", filter->name, strchr(work->outcome.error, ' ') + 1);
+        config->log("%s: %s", name_of_key(filter->key).text, strchr(work->outcome.error, ' ') + 1);
     } else if (filter->last_logged == SEEN_ERR_FULL) {
         return; /* a full filter still answers for its repeats */
     }
     filter->last_logged = status;
 }
 
-/* In an outage, the jobs in a queue would otherwise each wait out a time-out in turn. */
-static void give_up_overdue(filters *self, filter_entry *filter, job_list *failed) {
-    uint64_t timeout_ms = self->config->options.timeout_ms;
-    timeout_ms = timeout_ms != 0 ? timeout_ms : DEFAULT_TIMEOUT_MS;
-    for (job *oldest = TAILQ_FIRST(&filter->jobs);
+/* In an outage, the tasks in a queue would otherwise each wait out a time-out in turn. */
+static void give_up_overdue(filters *self, filter_entry *filter, task_list *failed) {
+    uint64_t timeout_ms = self->config->place_info.timeout_ms;
+    for (task *oldest = TAILQ_FIRST(&filter->tasks);
          oldest != NULL && uv_now(self->loop) - oldest->queued_at >= timeout_ms;
-         oldest = TAILQ_FIRST(&filter->jobs)) {
-        TAILQ_REMOVE(&filter->jobs, oldest, link);
+         oldest = TAILQ_FIRST(&filter->tasks)) {
+        TAILQ_REMOVE(&filter->tasks, oldest, link);
         TAILQ_INSERT_TAIL(failed, oldest, link);
     }
 }
@@ -157,24 +195,35 @@ static void on_call_done(worker *thread) {
     filter_entry *filter = thread->context;
     filters *self = filter->all;
     call *work = &thread->call;
-    filter->existed = work->existed;
+    filter->allowance = work->allowance;
+    if (filter->existed != work->existed) {
+        uv_mutex_lock(&self->mutex);
+        filter->existed = work->existed;
+        uv_mutex_unlock(&self->mutex);
+    }
+    filter->mirror_saved = work->mirror_saved;
+    filter->mirror_bytes = work->mirror_bytes;
+    self->repeats += work->repeats;
+    self->fallback_repeats += work->fallback_repeats;
     keep_handle(self, filter, work->handle);
     log_call(self->config, filter, work);
     if (work->outcome.status == SEEN_ERR_UNAVAILABLE) {
-        give_up_overdue(self, filter, &work->jobs);
+        give_up_overdue(self, filter, &work->tasks);
     }
-    /* The filter stays active meanwhile, so these clients' next jobs make one batch. */
-    for (job *each = TAILQ_FIRST(&work->jobs), *next = NULL; each != NULL; each = next) {
+    /* The filter stays active meanwhile, so these clients' next tasks make one batch. */
+    for (task *each = TAILQ_FIRST(&work->tasks), *next = NULL; each != NULL; each = next) {
         next = TAILQ_NEXT(each, link);
         each->outcome = work->outcome;
         each->done(each->context);
     }
     self->idle[self->idle_count++] = thread;
-    filter->active = !TAILQ_EMPTY(&filter->jobs);
+    filter->active = !TAILQ_EMPTY(&filter->tasks);
     if (filter->active) {
         TAILQ_INSERT_TAIL(&self->ready, filter, ready_link);
     } else if (!filter->existed) {
+        uv_mutex_lock(&self->mutex);
         tdelete(filter, &self->by_name, compare_entries);
+        uv_mutex_unlock(&self->mutex);
         free_entry(filter);
     }
     start_calls(self);
@@ -185,21 +234,36 @@ bool filters_start(filters *self, const serve_config *config, uv_loop_t *loop) {
     self->loop = loop;
     TAILQ_INIT(&self->ready);
     TAILQ_INIT(&self->resting);
-    return add_worker(self);
+    return uv_mutex_init(&self->mutex) == 0 && add_worker(self);
 }
 
-bool filters_submit(filters *self, job *task) {
-    char name[NAME_SIZE];
-    if (key_name(self->config->store, task->order.key, name, &task->outcome) != SEEN_OK) {
+static void name_if_met(const void *node, VISIT when, void *names) {
+    const filter_entry *filter = *(filter_entry *const *)node;
+    if ((when == postorder || when == leaf) && filter->existed) {
+        names_append(names, &filter->key, 1);
+    }
+}
+
+void filters_name_met(filters *self, buffer *names) {
+    uv_mutex_lock(&self->mutex);
+    twalk_r(self->by_name, name_if_met, names);
+    uv_mutex_unlock(&self->mutex);
+}
+
+bool filters_submit(filters *self, task *work) {
+    if (work->order.verb == VERB_LIST) {
+        work->order.key = (seen_item){"", 0};
+        filters_name_met(self, &work->names); /* as a lost one is in no listing */
+    } else if (check_key(self->config, work->order.key, &work->outcome) != SEEN_OK) {
         return false;
     }
-    filter_entry *filter = find_entry(self, name);
+    filter_entry *filter = find_entry(self, work->order.key);
     if (filter == NULL) {
-        outcome_fail(&task->outcome, SEEN_ERR_MEMORY, "ERR out of memory");
+        outcome_fail(&work->outcome, SEEN_ERR_MEMORY, "ERR out of memory");
         return false;
     }
-    task->queued_at = uv_now(self->loop);
-    TAILQ_INSERT_TAIL(&filter->jobs, task, link);
+    work->queued_at = uv_now(self->loop);
+    TAILQ_INSERT_TAIL(&filter->tasks, work, link);
     if (!filter->active) {
         filter->active = true;
         TAILQ_INSERT_TAIL(&self->ready, filter, ready_link);
@@ -213,4 +277,5 @@ void filters_stop(filters *self) {
         worker_stop(&self->workers[i]);
     }
     tdestroy(self->by_name, free_entry);
+    uv_mutex_destroy(&self->mutex);
 }

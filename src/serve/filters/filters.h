@@ -1,4 +1,4 @@
-/* The filters in use: a queue of jobs for each, and a bounded set of handles and of threads. */
+/* The filters in use: a queue of tasks for each, and a bounded set of handles and of threads. */
 #ifndef SEEN_SERVE_FILTERS_FILTERS_H
 #define SEEN_SERVE_FILTERS_FILTERS_H
 
@@ -18,6 +18,7 @@ typedef struct filters {
     entry_list ready;   /* those that wait for a worker */
     entry_list resting; /* those with a handle that no call is using, least recently used first */
     size_t resting_count;
+    uv_mutex_t mutex; /* held to change the tree or an `existed`, and by filters_name_met */
 
     worker workers[MAX_WORKERS];
     size_t worker_count;
@@ -26,14 +27,19 @@ typedef struct filters {
 
     uint64_t calls;
     uint64_t items;
+    uint64_t repeats;
+    uint64_t fallback_repeats;
 } filters;
 
 bool filters_start(filters *self, const serve_config *config, uv_loop_t *loop);
 
-/* Queues the job, whose `done` runs later. On false it has failed already, and has its outcome. */
-bool filters_submit(filters *self, job *task);
+/* Queues the task, whose `done` runs later. On false it has failed already, and has its outcome. */
+bool filters_submit(filters *self, task *work);
 
-/* Only once every job is done. */
+/* Appends the names of the filters that it has met and not dropped. Any thread may call it. */
+void filters_name_met(filters *self, buffer *names);
+
+/* Only once every task is done. */
 void filters_stop(filters *self);
 
 #endif

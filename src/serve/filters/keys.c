@@ -5,48 +5,48 @@
 #include <string.h>
 
 enum {
-    MAX_FILE_NAME = 220 /* leaves room, in 255 bytes, for the suffixes of a temporary file */
+    /* The bounds of seen_open_in. Clients may match on the replies, so they are worded here. */
+    MAX_FILE_NAME = 220,
+    MAX_REDIS_NAME = 200
 };
 
-bool store_is_folder(const char *store) {
-    return store[0] == '/';
-}
-
-bool store_is_java(const char *store) {
-    return !store_is_folder(store) &&
-           (strstr(store, "?layout=java") != NULL || strstr(store, "&layout=java") != NULL);
-}
-
-/* A dot at the start would hide the file. */
-static bool is_safe(unsigned char byte, bool first) {
+static bool is_plain(unsigned char byte, bool first) {
     return isalnum(byte) || byte == '_' || byte == '-' || byte == ':' || (byte == '.' && !first);
 }
 
-seen_status key_name(const char *store, seen_item key, char name[NAME_SIZE], outcome *failure) {
+key_name name_of_key(seen_item key) {
+    key_name name = {""};
+    const unsigned char *bytes = key.data;
+    char *end = name.text;
+    for (size_t i = 0; i < key.size; i++) {
+        end += snprintf(end, sizeof "%00", is_plain(bytes[i], i == 0) ? "%c" : "%%%02X", bytes[i]);
+    }
+    return name;
+}
+
+static seen_status check_redis_name(seen_item key, outcome *failure) {
+    if (memchr(key.data, '\0', key.size) != NULL) {
+        return outcome_fail(failure, SEEN_ERR_ARGUMENT,
+                            "ERR the filter's name in the address has a NUL byte");
+    }
+    return key.size <= MAX_REDIS_NAME
+               ? SEEN_OK
+               : outcome_fail(failure, SEEN_ERR_ARGUMENT,
+                              "ERR the filter's name is longer than %d bytes", MAX_REDIS_NAME);
+}
+
+seen_status check_key(const serve_config *config, seen_item key, outcome *failure) {
     if (key.size == 0 || key.size > MAX_KEY) {
         return outcome_fail(failure, SEEN_ERR_ARGUMENT, "ERR a key must have 1 to %d bytes",
                             MAX_KEY);
     }
-    const unsigned char *bytes = key.data;
-    char *end = name;
-    for (size_t i = 0; i < key.size; i++) {
-        if (is_safe(bytes[i], i == 0)) {
-            *end++ = (char)bytes[i];
-        } else {
-            end += snprintf(end, sizeof "%00", "%%%02X", bytes[i]);
-        }
+    if ((config->place_info.flags & SEEN_PLACE_REDIS) != 0) {
+        return check_redis_name(key, failure);
     }
-    *end = '\0';
-    if (store_is_folder(store) && end - name > MAX_FILE_NAME) {
+    if (3 * key.size > MAX_FILE_NAME && strlen(name_of_key(key).text) > MAX_FILE_NAME) {
         return outcome_fail(failure, SEEN_ERR_ARGUMENT,
                             "ERR the key is too long for a file's name: at most %d bytes, escaped",
                             MAX_FILE_NAME);
     }
     return SEEN_OK;
-}
-
-char *key_address(const char *store, const char *name) {
-    char *address = NULL;
-    int size = asprintf(&address, store_is_folder(store) ? "%s/%s.seen" : "%s#%s", store, name);
-    return size < 0 ? NULL : address;
 }

@@ -1,21 +1,17 @@
-/* From a client's key to a filter's address. */
+/* What a client's key may be, and how the log spells it. */
 #ifndef SEEN_SERVE_FILTERS_KEYS_H
 #define SEEN_SERVE_FILTERS_KEYS_H
 
-#include "filters/job.h"
+#include "filters/task.h"
+#include "serve.h"
 
-enum {
-    MAX_KEY = 1024,
-    NAME_SIZE = 3 * MAX_KEY + 1
-};
+typedef struct key_name {
+    char text[3 * MAX_KEY + 1];
+} key_name;
 
-bool store_is_folder(const char *store);
-bool store_is_java(const char *store);
+/* Escaped as in the name of its file, or in its URL. The key must have passed check_key. */
+key_name name_of_key(seen_item key);
 
-/* Percent-escapes `key`, so that no two keys share a name and none leaves the folder. */
-seen_status key_name(const char *store, seen_item key, char name[NAME_SIZE], outcome *failure);
-
-/* The caller frees it. NULL if memory ran out. */
-char *key_address(const char *store, const char *name);
+seen_status check_key(const serve_config *config, seen_item key, outcome *failure);
 
 #endif

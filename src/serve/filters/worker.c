@@ -1,9 +1,34 @@
 #include "filters/worker.h"
 
+#include <string.h>
+
+#include "filters/perform.h"
+
+/* The next call opens the file anew. */
+static void write_off(call *spoiled) {
+    task *each = NULL;
+    TAILQ_FOREACH(each, &spoiled->tasks, link) {
+        each->taken.count = 0; /* they may be seen ones; their leases run out */
+        if (each->answers.size > 0) {
+            memset(each->answers.data, each->order.verb == VERB_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN,
+                   each->answers.size);
+        }
+    }
+    seen_close(spoiled->handle);
+    spoiled->handle = NULL;
+    spoiled->rolled_back = false;
+    outcome_fail(&spoiled->outcome, SEEN_ERR_LOST,
+                 "ERR the file was cut short or overwritten while in use, or its disk failed");
+}
+
 static void work(void *context) {
     worker *self = context;
     for (uv_sem_wait(&self->wake); !self->leaving; uv_sem_wait(&self->wake)) {
-        call_run(&self->call);
+        self->call.config->enter_call(false);
+        perform_call(&self->call);
+        if (!self->call.config->leave_call()) {
+            write_off(&self->call);
+        }
         atomic_store(&self->finished, true);
         uv_async_send(&self->report);
     }

@@ -23,7 +23,11 @@ enum {
 };
 
 typedef struct client {
-    uv_tcp_t socket;
+    union {
+        uv_stream_t stream;
+        uv_tcp_t tcp;
+        uv_pipe_t pipe;
+    } socket;
     clients *all;
     TAILQ_ENTRY(client) link;
     session session;
@@ -39,7 +43,7 @@ typedef struct client {
 
     bool reading;
     bool input_ended;
-    bool in_job;
+    bool in_task;
     bool lingering; /* all is sent; a close with input unread would reset it away */
     bool closed;
 } client;
@@ -47,7 +51,7 @@ typedef struct client {
 static void advance(client *self);
 
 static uv_stream_t *stream_of(client *self) {
-    return (uv_stream_t *)&self->socket;
+    return &self->socket.stream;
 }
 
 static bool is_closing(client *self) {
@@ -55,7 +59,7 @@ static bool is_closing(client *self) {
 }
 
 static uint64_t now(const client *self) {
-    return uv_now(self->socket.loop);
+    return uv_now(self->socket.stream.loop);
 }
 
 static void account(client *self) {
@@ -66,7 +70,7 @@ static void account(client *self) {
 
 /* A worker may still be reading the buffers of a closed connection. */
 static void free_if_unused(client *self) {
-    if (self->closed && !self->in_job) {
+    if (self->closed && !self->in_task) {
         self->all->memory -= self->memory;
         session_free(&self->session);
         buffer_free(&self->sending);
@@ -190,9 +194,15 @@ static void make_room(client *self) {
     }
 }
 
-static void on_job_done(void *context) {
+static void on_task_done(void *context) {
     client *self = context;
-    self->in_job = false;
+    task *finished = &self->session.task;
+    /* Entries that were taken for a client that has gone would each lose an attempt. */
+    self->in_task = (is_closing(self) || self->input_ended) && task_turn_back(finished) &&
+                    filters_submit(self->all->filters, finished);
+    if (self->in_task) {
+        return;
+    }
     if (is_closing(self)) {
         free_if_unused(self);
     } else {
@@ -208,14 +218,16 @@ static void run_session(client *self) {
     counts->open_filters = open->resting_count;
     counts->calls = open->calls;
     counts->items = open->items;
+    counts->repeats = open->repeats;
+    counts->fallback_repeats = open->fallback_repeats;
     bool trusted = talk->authenticated && !is_short_of_memory(self);
-    while (!self->in_job) {
+    while (!self->in_task) {
         self->need = session_advance(talk, trusted ? MAX_UNSENT : SMALL_SHARE);
-        if (self->need != NEED_JOB) {
+        if (self->need != NEED_TASK) {
             break;
         }
-        self->in_job = filters_submit(self->all->filters, &talk->job);
-        if (!self->in_job) {
+        self->in_task = filters_submit(self->all->filters, &talk->task);
+        if (!self->in_task) {
             session_conclude(talk);
         }
     }
@@ -229,7 +241,7 @@ static void run_session(client *self) {
 /* Does all that can be done now. Every event on a connection ends here. */
 static void advance(client *self) {
     self->active_at = now(self);
-    if (!self->in_job && self->need != NEED_NOTHING) {
+    if (!self->in_task && self->need != NEED_NOTHING) {
         run_session(self);
     }
     account(self);
@@ -267,15 +279,17 @@ void clients_accept(clients *self, uv_stream_t *listener) {
         return;
     }
     bool has_place = self->statistics.clients < self->config->max_clients || evict_stranger(self);
-    (void)uv_tcp_init(listener->loop, &fresh->socket);
-    fresh->socket.data = fresh;
+    bool is_tcp = listener->type == UV_TCP;
+    (void)(is_tcp ? uv_tcp_init(listener->loop, &fresh->socket.tcp)
+                  : uv_pipe_init(listener->loop, &fresh->socket.pipe, 0));
+    fresh->socket.stream.data = fresh;
     fresh->all = self;
     fresh->connected_at = now(fresh);
     fresh->session = (session){.config = self->config,
                                .statistics = &self->statistics,
                                .id = ++self->statistics.connections,
                                .authenticated = self->config->password == NULL,
-                               .job = {.done = on_job_done, .context = fresh}};
+                               .task = {.done = on_task_done, .context = fresh}};
     TAILQ_INSERT_TAIL(&self->all, fresh, link);
     self->statistics.clients++;
     if (uv_accept(listener, stream_of(fresh)) != 0) {
@@ -285,8 +299,10 @@ void clients_accept(clients *self, uv_stream_t *listener) {
         uv_try_write(stream_of(fresh), &(uv_buf_t){.base = refusal, .len = strlen(refusal)}, 1);
         drop(fresh);
     } else {
-        uv_tcp_nodelay(&fresh->socket, 1);
-        uv_tcp_keepalive(&fresh->socket, 1, KEEPALIVE_S);
+        if (is_tcp) {
+            uv_tcp_nodelay(&fresh->socket.tcp, 1);
+            uv_tcp_keepalive(&fresh->socket.tcp, 1, KEEPALIVE_S);
+        }
         advance(fresh);
     }
 }
@@ -328,7 +344,7 @@ static void stop(client *self) {
 void clients_sweep(clients *self) {
     for (client *each = TAILQ_FIRST(&self->all), *next = NULL; each != NULL; each = next) {
         next = TAILQ_NEXT(each, link);
-        if (!each->in_job) {
+        if (!each->in_task) {
             sweep(each);
         }
     }

@@ -2,7 +2,7 @@
 #ifndef SEEN_SERVE_NETWORK_CLIENTS_H
 #define SEEN_SERVE_NETWORK_CLIENTS_H
 
-#include "commands/session.h"
+#include "commands/dispatch.h"
 #include "filters/filters.h"
 
 typedef struct clients {
@@ -19,7 +19,7 @@ void clients_accept(clients *self, uv_stream_t *listener);
 /* Call a few times a second: drops those past a deadline, and frees the buffers of the idle. */
 void clients_sweep(clients *self);
 
-/* Has each finish its job, send its replies, and close. */
+/* Has each finish its task, send its replies, and close. */
 void clients_stop(clients *self);
 
 #endif

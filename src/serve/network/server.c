@@ -1,17 +1,17 @@
-/* The listener, the signals, and the event loop's start and end. */
+/* The signals, and the event loop's start and end. */
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "metrics/http.h"
 #include "network/clients.h"
-#include "network/endpoint.h"
+#include "network/listeners.h"
 #include "serve.h"
 
 enum {
-    BACKLOG = 4096,
     SWEEP_MS = 250,
-    STORE_DESCRIPTORS = 16 * MAX_OPEN_FILTERS /* in a Cluster, a filter has one for each master */
+    STORE_DESCRIPTORS = 64 * MAX_WORKERS /* in a Cluster, a call has one for each master */
 };
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -23,7 +23,7 @@ enum {
 typedef struct server {
     serve_config config;
     uv_loop_t loop;
-    uv_tcp_t listener;
+    listeners listeners;
     uv_timer_t sweeper;
     uv_signal_t signals[SIGNAL_COUNT];
     clients clients;
@@ -50,7 +50,7 @@ static void on_signal(uv_signal_t *watcher, int number) {
     (void)number;
     server *self = watcher->loop->data;
     if (!self->clients.stopping) {
-        uv_close((uv_handle_t *)&self->listener, NULL);
+        listeners_close(&self->listeners);
         clients_stop(&self->clients);
         uv_timer_start(&self->sweeper, on_sweep, 0, SWEEP_MS / 10);
     }
@@ -73,30 +73,6 @@ static void fit_descriptors(serve_config *config) {
     }
 }
 
-static seen_status choose_address(const serve_config *config, struct sockaddr_storage *address) {
-    const char *problem = endpoint_resolve(config->listen, address);
-    if (problem == NULL && config->password == NULL && !endpoint_is_loopback(address)) {
-        problem = "other hosts could connect, so give clients a password with --auth-file";
-    }
-    if (problem != NULL) {
-        config->log("bad --listen '%s': %s", config->listen, problem);
-    }
-    return problem == NULL ? SEEN_OK : SEEN_ERR_ARGUMENT;
-}
-
-static int start_listening(server *self, struct sockaddr_storage *address) {
-    int size = sizeof *address;
-    int error = uv_tcp_init(&self->loop, &self->listener);
-    if (error == 0) {
-        error = uv_tcp_bind(&self->listener, (struct sockaddr *)address, 0);
-    }
-    if (error == 0) {
-        error = uv_listen((uv_stream_t *)&self->listener, BACKLOG, on_connection);
-    }
-    return error != 0 ? error
-                      : uv_tcp_getsockname(&self->listener, (struct sockaddr *)address, &size);
-}
-
 static void start_watching(server *self) {
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
     for (size_t i = 0; i < SIGNAL_COUNT; i++) {
@@ -108,7 +84,7 @@ static void start_watching(server *self) {
     uv_timer_start(&self->sweeper, on_sweep, SWEEP_MS, SWEEP_MS);
 }
 
-static seen_status run(server *self, struct sockaddr_storage *address) {
+static seen_status run(server *self) {
     const serve_config *config = &self->config;
     if (!filters_start(&self->filters, config, &self->loop)) {
         config->log("cannot start a thread");
@@ -116,18 +92,19 @@ static seen_status run(server *self, struct sockaddr_storage *address) {
     }
     self->clients = (clients){.config = config, .filters = &self->filters};
     TAILQ_INIT(&self->clients.all);
-    int error = start_listening(self, address);
-    if (error == 0) {
-        char text[ENDPOINT_SIZE];
-        endpoint_format(address, text);
-        start_watching(self);
-        config->log("listening on %s", text);
-        uv_run(&self->loop, UV_RUN_DEFAULT);
-    } else {
-        config->log("cannot listen on %s: %s", config->listen, uv_strerror(error));
+    start_watching(self);
+    http_server *monitor = NULL;
+    seen_status status =
+        config->metrics != NULL ? http_start(config, &self->filters, &monitor) : SEEN_OK;
+    if (status == SEEN_OK) {
+        status = listeners_start(&self->listeners, config, &self->loop, on_connection);
     }
+    if (status == SEEN_OK) {
+        uv_run(&self->loop, UV_RUN_DEFAULT);
+    }
+    http_stop(monitor);
     filters_stop(&self->filters);
-    return error == 0 ? SEEN_OK : SEEN_ERR_IO;
+    return status;
 }
 
 static void close_handle(uv_handle_t *handle, void *unused) {
@@ -138,11 +115,6 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 seen_status serve(const serve_config *config) {
-    struct sockaddr_storage address = {0};
-    seen_status status = choose_address(config, &address);
-    if (status != SEEN_OK) {
-        return status;
-    }
     server *self = calloc(1, sizeof *self);
     int error = self != NULL ? uv_loop_init(&self->loop) : UV_ENOMEM;
     if (error != 0) {
@@ -153,7 +125,7 @@ seen_status serve(const serve_config *config) {
     self->loop.data = self;
     self->config = *config;
     fit_descriptors(&self->config);
-    status = run(self, &address);
+    seen_status status = run(self);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);

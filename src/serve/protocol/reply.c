@@ -71,6 +71,10 @@ void reply_error(replies *out, const char *format, ...) {
     put_line(out, "-", message);
 }
 
+void reply_wrong_arity(replies *out, const char *command) {
+    reply_error(out, "ERR wrong number of arguments for '%s' command", command);
+}
+
 void reply_array(replies *out, size_t count) {
     put_number(out, "*", (int64_t)count);
 }

@@ -19,6 +19,7 @@ void reply_text(replies *out, const char *text);
 
 /* The message starts with its code. Control characters in it become spaces. */
 void reply_error(replies *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void reply_wrong_arity(replies *out, const char *command);
 
 /* Headers, which their elements must follow. */
 void reply_array(replies *out, size_t count);

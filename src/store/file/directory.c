@@ -1,9 +1,9 @@
-/* Where each layer lies in the file, and the room between them. */
+#include "store/file/directory.h"
+
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#include "store/file/file.h"
 #include "util/error.h"
 
 enum {
@@ -50,6 +50,8 @@ seen_status sn_file_marks(const sn_file_store *file, sn_marks *marks) {
     if (!sn_marks_decode(file->mapping.bytes + SN_FILE_MARKS_AT, SN_MARKS_SIZE, marks)) {
         return sn_store_damaged(&file->store, "its marks do not decode");
     }
+    marks->basis = 0;
+    marks->at[SN_CLEARED] = sn_get(file->mapping.bytes + SN_FILE_CLEARED_AT, 8);
     return SEEN_OK;
 }
 
@@ -120,6 +122,16 @@ seen_status sn_file_bitmap(const sn_file_store *file, const sn_layer *layer, sn_
         return sn_store_replaced(&file->store);
     }
     return status == SEEN_ERR_NOT_FOUND ? SEEN_ERR_LOST : status;
+}
+
+sn_extent sn_file_lease_extent(const sn_file_store *file) {
+    uint64_t word = sn_get(file->mapping.bytes + SN_FILE_LEASES_AT, 8);
+    uint64_t order = word % SN_FILE_ALIGNMENT;
+    if (word == 0) {
+        return (sn_extent){0};
+    }
+    return (sn_extent){word - order,
+                       order > SN_MAX_LEASE_ORDER ? UINT64_MAX : sn_lease_table_size(order)};
 }
 
 /* The extents in use, in the file's order. */

@@ -1,17 +1,20 @@
 /* The file store's table of operations, and the short ones. */
 #include "store/file/file.h"
 
-#include <linux/magic.h>
 #include <stdlib.h>
-#include <sys/vfs.h>
 
+#include "store/file/directory.h"
+#include "store/file/leases.h"
+#include "store/file/lifecycle.h"
+#include "store/file/pass.h"
+#include "store/file/peek.h"
+#include "store/file/shards.h"
 #include "util/error.h"
 #include "util/system.h"
 
 static void close_store(sn_store *store) {
     sn_file_store *file = sn_file_of(store);
     sn_file_detach(file);
-    pthread_mutex_destroy(&file->mapping.mutex);
     free(file->tallies);
     free(file);
 }
@@ -19,13 +22,16 @@ static void close_store(sn_store *store) {
 static seen_status read_marks(sn_store *store, sn_marks *marks) {
     sn_file_store *file = sn_file_of(store);
     SN_TRY(sn_file_enter(file, false));
+    store->lease_bytes = sn_file_lease_extent(file).size;
     return sn_file_leave(file, sn_file_marks(file, marks));
 }
 
 static seen_status raise_mark(sn_store *store, sn_mark mark, uint64_t value) {
     sn_file_store *file = sn_file_of(store);
     SN_TRY(sn_file_enter(file, true));
-    uint8_t *word = file->mapping.bytes + SN_FILE_MARKS_AT + sn_mark_offset(mark);
+    uint8_t *word =
+        file->mapping.bytes +
+        (mark == SN_CLEARED ? SN_FILE_CLEARED_AT : SN_FILE_MARKS_AT + sn_mark_offset(mark));
     sn_file_commit(word, sn_max(sn_get(word, 8), value));
     return sn_file_leave(file, SEEN_OK);
 }
@@ -41,7 +47,7 @@ static seen_status read_layers(sn_store *store, uint64_t first, size_t count, sn
     return sn_file_leave(file, status);
 }
 
-/* A visit reads the marks under the lock, so no stale writer can reach an old layer. */
+/* A pass reads the marks under the lock, so no stale writer can reach an old layer. */
 static seen_status seal_layer(sn_store *store, const sn_layer *layer) {
     (void)store;
     (void)layer;
@@ -51,32 +57,6 @@ static seen_status seal_layer(sn_store *store, const sn_layer *layer) {
 static seen_status now(sn_store *store, uint64_t *time) {
     (void)store;
     *time = sn_unix_ms();
-    return SEEN_OK;
-}
-
-static const char *path(sn_store *store, bool ask) {
-    (void)ask;
-    return store->address->kind == SN_ADDRESS_MEMORY ? "memory" : "file";
-}
-
-static seen_status advise(sn_store *store, const sn_reporter *reporter) {
-    struct statfs disk = {.f_type = TMPFS_MAGIC};
-    (void)fstatfs(sn_file_of(store)->mapping.fd, &disk);
-    switch ((uint32_t)disk.f_type) {
-    case TMPFS_MAGIC:
-    case RAMFS_MAGIC:
-        sn_report(reporter, SEEN_RISK, "persistence",
-                  "it is in memory, and a restart loses it: keep it on a disk, or copy it to one");
-        break;
-    case NFS_SUPER_MAGIC:
-    case SMB_SUPER_MAGIC:
-        sn_report(reporter, SEEN_RISK, "persistence",
-                  "it is on a network file system: use it from one host only, or move it to Redis");
-        break;
-    default:
-        sn_report(reporter, SEEN_FINE, "persistence",
-                  "it is on a disk; a power cut loses what the system had not yet written back");
-    }
     return SEEN_OK;
 }
 
@@ -92,7 +72,7 @@ static const sn_store_ops operations = {.close = close_store,
                                         .make_layer = sn_file_make_layer,
                                         .seal_layer = seal_layer,
                                         .remove_layer = sn_file_remove_layer,
-                                        .visit = sn_file_visit,
+                                        .pass = sn_file_pass,
                                         .lease = sn_file_lease,
                                         .survey = sn_file_survey,
                                         .read_shard = sn_file_read_shard,
@@ -100,25 +80,22 @@ static const sn_store_ops operations = {.close = close_store,
                                         .merge_shard = sn_file_merge_shard,
                                         .repair_shard = sn_file_repair_shard,
                                         .now = now,
-                                        .path = path,
-                                        .advise = advise};
+                                        .peek = sn_file_peek,
+                                        .examine = sn_file_examine};
 
-seen_status sn_file_store_new(const sn_address *address, const seen_options *options,
-                              sn_store **store) {
-    if (options->wait_replicas != 0) {
-        return sn_fail(SEEN_ERR_ARGUMENT, "%s has no replicas to wait for: only Redis does",
-                       address->display);
-    }
+seen_status sn_file_store_new(const sn_location *location, bool writable, sn_store **store) {
     sn_file_store *file = calloc(1, sizeof *file);
     if (file == NULL) {
         return sn_out_of_memory();
     }
-    file->store = (sn_store){.ops = &operations, .address = address, .batch_limit = SN_FILE_BATCH};
-    file->mapping = (sn_mapping){.name = address->display,
+    file->store =
+        (sn_store){.ops = &operations, .location = location, .batch_limit = SN_FILE_BATCH};
+    file->mapping = (sn_mapping){.name = location->display,
                                  .fd = -1,
-                                 .writable = !(options->flags & SEEN_READ_ONLY),
-                                 .timeout_ms = options->timeout_ms,
-                                 .mutex = PTHREAD_MUTEX_INITIALIZER};
+                                 .writable = writable,
+                                 .lock = {.name = location->display,
+                                          .timeout_ms = location->place->timeout_ms,
+                                          .threads = SN_LATCH(false)}};
     *store = &file->store;
     return SEEN_OK;
 }

@@ -1,5 +1,6 @@
-/* Leases in a file: an open-addressed table, rebuilt elsewhere when it is too full or too empty. */
-#include "store/file/file.h"
+#include "store/file/leases.h"
+
+#include "store/file/directory.h"
 #include "util/error.h"
 #include "util/system.h"
 
@@ -7,8 +8,7 @@
 enum {
     USED_AT = 0,
     LIVE_AT = 8,
-    LATEST_AT = 16,
-    HEAD_SIZE = 24
+    LATEST_AT = 16
 };
 
 /* Words of an entry. An expiry of 0 marks an unused one, and is always written last. */
@@ -17,14 +17,12 @@ enum {
     BITS_AT = 8,
     OWNER_AT = 16,
     HOLDER_AT = 24,
-    EXPIRY_AT = 32,
-    ENTRY_SIZE = 40
+    EXPIRY_AT = 32
 };
 
 enum {
     ENDED = 1, /* an expiry long past */
-    MIN_ORDER = 8,
-    MAX_ORDER = 31
+    MIN_ORDER = 8
 };
 
 typedef struct table {
@@ -32,26 +30,13 @@ typedef struct table {
     uint64_t entries;
 } table;
 
-static uint64_t table_size(uint64_t order) {
-    return HEAD_SIZE + ((uint64_t)ENTRY_SIZE << order);
-}
-
-sn_extent sn_file_lease_extent(const sn_file_store *file) {
-    uint64_t word = sn_get(file->mapping.bytes + SN_FILE_LEASES_AT, 8);
-    uint64_t order = word % SN_FILE_ALIGNMENT;
-    if (word == 0) {
-        return (sn_extent){0};
-    }
-    return (sn_extent){word - order, order > MAX_ORDER ? UINT64_MAX : table_size(order)};
-}
-
 static table table_at(const sn_file_store *file, sn_extent extent) {
     return (table){file->mapping.bytes + extent.offset,
-                   extent.size == 0 ? 0 : (extent.size - HEAD_SIZE) / ENTRY_SIZE};
+                   extent.size == 0 ? 0 : (extent.size - SN_LEASE_HEAD_SIZE) / SN_LEASE_SIZE};
 }
 
 static uint8_t *entry_at(table t, uint64_t index) {
-    return t.head + HEAD_SIZE + index * ENTRY_SIZE;
+    return t.head + SN_LEASE_HEAD_SIZE + index * SN_LEASE_SIZE;
 }
 
 static uint64_t expiry_of(const uint8_t *entry) {
@@ -108,10 +93,10 @@ static seen_status rebuild(sn_file_store *file, size_t incoming, uint64_t now) {
         return SEEN_OK;
     }
     uint64_t order = MIN_ORDER;
-    while (order < MAX_ORDER && (uint64_t)1 << order < 3 * needed) {
+    while (order < SN_MAX_LEASE_ORDER && (uint64_t)1 << order < 3 * needed) {
         order++;
     }
-    sn_extent extent = {.size = table_size(order)};
+    sn_extent extent = {.size = sn_lease_table_size(order)};
     SN_TRY(sn_file_allocate(file, extent.size, &extent.offset));
     old = table_at(file, old_extent);
     table fresh = table_at(file, extent);

@@ -1,5 +1,5 @@
-/* Opening, creating, publishing and deleting the file. A new one gets its name only once its
- * directory is written, so a killed creator leaves nothing, or a filter that anyone can finish. */
+#include "store/file/lifecycle.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,7 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/file/file.h"
+#include "store/file/checksum.h"
+#include "store/file/directory.h"
 #include "util/error.h"
 
 void sn_file_detach(sn_file_store *file) {
@@ -21,22 +22,6 @@ void sn_file_detach(sn_file_store *file) {
         file->temporary_path = NULL;
     }
     file->staged = false;
-}
-
-/* Of all but the root, which has its own, and the checksum's field. Never 0. */
-static uint64_t checksum_of(const sn_mapping *mapping) {
-    return (sn_checksum(mapping->bytes + SN_FILE_MARKS_AT, SN_MARKS_SIZE) ^
-            sn_checksum(mapping->bytes + SN_FILE_LEASES_AT, mapping->size - SN_FILE_LEASES_AT)) |
-           1;
-}
-
-static seen_status verify(sn_file_store *file) {
-    SN_TRY(sn_file_check_extents(file));
-    uint64_t checksum = sn_get(file->mapping.bytes + SN_FILE_CHECKSUM_AT, 8);
-    if (checksum != 0 && checksum != checksum_of(&file->mapping)) {
-        return sn_store_damaged(&file->store, "this copy does not match its checksum");
-    }
-    return SEEN_OK;
 }
 
 static seen_status read_root(sn_file_store *file, sn_root *root) {
@@ -60,29 +45,42 @@ static seen_status read_root(sn_file_store *file, sn_root *root) {
     return sn_store_decode_root(&file->store, file->root, (size_t)size, root);
 }
 
+static seen_status explain_missing(const sn_store *store) {
+    struct stat link;
+    if (lstat(store->location->name, &link) == 0 && S_ISLNK(link.st_mode)) {
+        return sn_fail(SEEN_ERR_NOT_FOUND,
+                       "there is no filter at %s: it is a symbolic link to a file that is missing; "
+                       "restore that file, or remove the link",
+                       store->location->display);
+    }
+    return sn_store_missing(store);
+}
+
 seen_status sn_file_open(sn_store *store, sn_root *root) {
     sn_file_store *file = sn_file_of(store);
     sn_file_detach(file);
-    if (store->address->kind == SN_ADDRESS_MEMORY) {
+    if (store->location->place->address.kind == SN_ADDRESS_MEMORY) {
         return sn_store_missing(store);
     }
     /* O_NONBLOCK, or a FIFO named by mistake would hang. */
     int flags = O_CLOEXEC | O_NONBLOCK | O_NOCTTY | (file->mapping.writable ? O_RDWR : O_RDONLY);
-    file->mapping.fd = open(store->address->file, flags);
+    file->mapping.fd = open(store->location->name, flags);
     if (file->mapping.fd < 0) {
-        return errno == ENOENT ? sn_store_missing(store)
+        return errno == ENOENT ? explain_missing(store)
                                : sn_fail_errno(errno, "open", file->mapping.name);
     }
     SN_TRY(read_root(file, root));
     file->id = root->id;
-    SN_TRY(sn_mapping_name(&file->mapping, store->address->file));
+    file->has_window = root->window_ms != 0;
+    SN_TRY(sn_mapping_name(&file->mapping, store->location->name));
     SN_TRY(sn_file_enter(file, false));
-    return sn_file_leave(file, verify(file));
+    seen_status status = sn_file_check_extents(file);
+    return sn_file_leave(file, status == SEEN_OK ? sn_file_verify_on_opening(file) : status);
 }
 
 /* Follows links, so that they go on pointing at the filter. */
 static seen_status resolve(const sn_file_store *file, char path[PATH_MAX]) {
-    const char *given = file->store.address->file;
+    const char *given = file->store.location->name;
     if (realpath(given, path) == NULL && snprintf(path, PATH_MAX, "%s", given) >= PATH_MAX) {
         return sn_fail_errno(ENAMETOOLONG, "use", file->mapping.name);
     }
@@ -177,9 +175,10 @@ static seen_status give_name(sn_file_store *file, bool overwrite) {
 
 seen_status sn_file_create(sn_store *store, const sn_root *root, bool staged) {
     sn_file_store *file = sn_file_of(store);
-    bool on_disk = store->address->kind == SN_ADDRESS_FILE;
+    bool on_disk = store->location->place->address.kind == SN_ADDRESS_FILE;
     sn_file_detach(file);
     file->id = root->id;
+    file->has_window = root->window_ms != 0;
     file->staged = true;
     if (on_disk) {
         SN_TRY(open_nameless(file));
@@ -192,16 +191,18 @@ seen_status sn_file_create(sn_store *store, const sn_root *root, bool staged) {
         return SEEN_OK;
     }
     SN_TRY(give_name(file, false));
-    return sn_mapping_name(&file->mapping, store->address->file);
+    return sn_mapping_name(&file->mapping, store->location->name);
 }
 
 seen_status sn_file_publish(sn_store *store, bool overwrite) {
     sn_file_store *file = sn_file_of(store);
-    if (store->address->kind == SN_ADDRESS_MEMORY) {
+    if (store->location->place->address.kind == SN_ADDRESS_MEMORY) {
         return SEEN_OK;
     }
-    sn_file_commit(file->mapping.bytes + SN_FILE_CHECKSUM_AT, checksum_of(&file->mapping));
-    return give_name(file, overwrite);
+    sn_file_commit(file->mapping.bytes + SN_FILE_CHECKSUM_AT, sn_file_checksum(&file->mapping));
+    SN_TRY(give_name(file, overwrite));
+    sn_file_mark_verified(&file->mapping);
+    return SEEN_OK;
 }
 
 seen_status sn_file_destroy(sn_store *store) {

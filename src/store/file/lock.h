@@ -1,15 +1,19 @@
-/* A mapping's lock: a mutex among threads, and then a file lock among processes. */
+/* A lock among threads, and then among the processes that have a file open. */
 #ifndef SEEN_STORE_FILE_LOCK_H
 #define SEEN_STORE_FILE_LOCK_H
 
-#include "store/file/mapping.h"
+#include "seen.h"
+#include "util/latch.h"
 
-/* sn_mapping_unlock gives it back. */
-seen_status sn_lock_take(sn_mapping *mapping, bool exclusive);
+typedef struct sn_lock {
+    const char *name; /* for messages */
+    uint32_t timeout_ms;
+    sn_latch threads;
+    uint64_t yielded_at; /* when it last looked for starved processes */
+} sn_lock;
 
-/* A forked child would share the file lock, and keep it after its parent was killed. So from the
- * first of these calls to the second, a child starts with the file closed. */
-void sn_lock_guard_from_forks(sn_mapping *mapping);
-void sn_lock_forget(sn_mapping *mapping);
+/* `fd` is -1 where there is no file. */
+seen_status sn_lock_take(sn_lock *lock, int fd, bool exclusive);
+void sn_lock_give(sn_lock *lock, int fd);
 
 #endif

@@ -9,9 +9,65 @@
 #include <unistd.h>
 
 #include "core/bytes.h"
-#include "store/file/lock.h"
 #include "util/error.h"
 #include "util/system.h"
+
+/* A forked child would share the file lock, and keep it after its parent was killed. So a child
+ * starts with these files closed. */
+static pthread_mutex_t guarded_mutex = PTHREAD_MUTEX_INITIALIZER;
+static sn_mapping *guarded;
+
+static void hold_list(void) {
+    pthread_mutex_lock(&guarded_mutex);
+}
+
+static void release_list(void) {
+    pthread_mutex_unlock(&guarded_mutex);
+}
+
+static void close_in_child(void) {
+    for (; guarded != NULL; guarded = guarded->next_guarded) {
+        (void)close(guarded->fd);
+        guarded->fd = -1;
+        guarded->bytes = NULL; /* it is not inherited */
+        guarded->size = 0;
+    }
+    release_list();
+}
+
+static void watch_forks(void) {
+    (void)pthread_atfork(hold_list, release_list, close_in_child);
+}
+
+static void guard_from_forks(sn_mapping *mapping) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    hold_list();
+    mapping->next_guarded = guarded;
+    guarded = mapping;
+    release_list();
+}
+
+static void stop_guarding(sn_mapping *mapping) {
+    hold_list();
+    sn_mapping **link = &guarded;
+    while (*link != NULL && *link != mapping) {
+        link = &(*link)->next_guarded;
+    }
+    if (*link != NULL) {
+        *link = mapping->next_guarded;
+    }
+    release_list();
+}
+
+static void *move_pages(const sn_mapping *mapping, uint64_t size) {
+#ifdef __SANITIZE_THREAD__ /* which forgets an address's last user at mmap, but not at mremap */
+    void *room = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return mremap(mapping->bytes, mapping->size, size, MREMAP_MAYMOVE | MREMAP_FIXED, room);
+#else
+    return mremap(mapping->bytes, mapping->size, size, MREMAP_MAYMOVE);
+#endif
+}
 
 static seen_status remap(sn_mapping *mapping, uint64_t size) {
     if (size == mapping->size) {
@@ -24,7 +80,7 @@ static seen_status remap(sn_mapping *mapping, uint64_t size) {
     if (size == 0) {
         (void)munmap(mapping->bytes, mapping->size);
     } else if (mapping->bytes != NULL) {
-        bytes = mremap(mapping->bytes, mapping->size, size, MREMAP_MAYMOVE);
+        bytes = move_pages(mapping, size);
     } else {
         bytes = mmap(NULL, size, PROT_READ | (mapping->writable ? PROT_WRITE : 0),
                      mapping->fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, mapping->fd, 0);
@@ -64,7 +120,7 @@ static void check_path(sn_mapping *mapping, const struct stat *file) {
 }
 
 seen_status sn_mapping_name(sn_mapping *mapping, const char *path) {
-    sn_lock_guard_from_forks(mapping);
+    guard_from_forks(mapping);
     mapping->path = realpath(path, NULL);
     return mapping->path == NULL && errno == ENOMEM ? sn_out_of_memory() : SEEN_OK;
 }
@@ -80,8 +136,12 @@ static seen_status follow_file(sn_mapping *mapping) {
     return remap(mapping, (uint64_t)file.st_size);
 }
 
+void sn_mapping_unlock(sn_mapping *mapping) {
+    sn_lock_give(&mapping->lock, mapping->fd);
+}
+
 seen_status sn_mapping_lock(sn_mapping *mapping, bool exclusive) {
-    SN_TRY(sn_lock_take(mapping, exclusive));
+    SN_TRY(sn_lock_take(&mapping->lock, mapping->fd, exclusive));
     seen_status status = mapping->fd >= 0 ? follow_file(mapping) : SEEN_OK;
     if (status != SEEN_OK) {
         sn_mapping_unlock(mapping);
@@ -132,7 +192,7 @@ void sn_mapping_truncate(sn_mapping *mapping, uint64_t size) {
 }
 
 void sn_mapping_close(sn_mapping *mapping) {
-    sn_lock_forget(mapping);
+    stop_guarding(mapping);
     (void)remap(mapping, 0);
     free(mapping->path);
     mapping->path = NULL;

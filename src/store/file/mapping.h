@@ -2,11 +2,9 @@
 #ifndef SEEN_STORE_FILE_MAPPING_H
 #define SEEN_STORE_FILE_MAPPING_H
 
-#include <pthread.h>
-#include <stdbool.h>
 #include <time.h>
 
-#include "seen.h"
+#include "store/file/lock.h"
 
 typedef struct sn_mapping {
     const char *name; /* for messages */
@@ -16,9 +14,7 @@ typedef struct sn_mapping {
     bool displaced;             /* as of the last lock, the path no longer leads to this file */
     struct timespec changed_at; /* the file's ctime when the path was last followed */
     uint64_t followed_at;
-    uint32_t timeout_ms;
-    pthread_mutex_t mutex;
-    uint64_t yielded_at; /* when it last looked for starved processes */
+    sn_lock lock;
     struct sn_mapping *next_guarded;
     uint8_t *bytes; /* valid under the lock, and moved by a resize */
     uint64_t size;

@@ -1,5 +1,7 @@
-/* Whole shards in a file: surveying, copying, merging and repairing. */
-#include "store/file/file.h"
+#include "store/file/shards.h"
+
+#include "store/file/checksum.h"
+#include "store/file/directory.h"
 #include "util/error.h"
 
 const char *sn_file_shard_problem(const sn_file_store *file, const sn_layer *layer,
@@ -35,8 +37,17 @@ static seen_status enter_sound_shard(sn_file_store *file, const sn_layer *layer,
     return SEEN_OK;
 }
 
+seen_status sn_file_examine(sn_store *store, bool repair, const sn_reporter *reporter) {
+    (void)repair;
+    (void)reporter;
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, false));
+    return sn_file_leave(file, sn_file_verify(file));
+}
+
 seen_status sn_file_survey(sn_store *store, const sn_layer *layer, bool count_bits,
                            sn_shard_state *states) {
+    SN_TRY(count_bits ? sn_file_examine(store, false, NULL) : SEEN_OK);
     /* A lock for each shard, so that workers never wait long. */
     for (uint32_t shard = 0; shard < layer->geometry.shards; shard++) {
         uint8_t *header;
@@ -56,6 +67,7 @@ seen_status sn_file_survey(sn_store *store, const sn_layer *layer, bool count_bi
 seen_status sn_file_read_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
                                uint8_t *blocks, uint64_t *count) {
     uint8_t *header;
+    SN_TRY(sn_file_examine(store, false, NULL));
     SN_TRY(enter_sound_shard(sn_file_of(store), layer, shard, false, &header));
     memcpy(blocks, header + SN_HEADER_SIZE, sn_blocks_size(&layer->geometry));
     *count = sn_get(header + SN_COUNT_AT, 8);

@@ -1,7 +1,8 @@
-/* The clock of the root's server, which all workers share for windows. */
+#include "store/redis/clock.h"
+
 #include <stdlib.h>
 
-#include "store/redis/redis.h"
+#include "store/redis/records.h"
 #include "util/system.h"
 
 enum {
@@ -14,7 +15,7 @@ enum {
 /* Each of these leaves `time` at 0 if the server will not tell. */
 static seen_status ask_time(sn_redis *redis, const sn_key *key, uint64_t *time) {
     sn_reply *reply;
-    SN_TRY(sn_client_call(redis->client, (sn_job){.slot = key->slot}, &reply, "TIME"));
+    SN_TRY(sn_client_call(redis->client, &(sn_exchange){.slot = key->slot}, &reply, "TIME"));
     if (reply->type == SN_ARRAY && reply->size == 2 && reply[1].type == SN_STRING &&
         reply[2].type == SN_STRING) {
         *time = strtoull(reply[1].text, NULL, 10) * 1000 + strtoull(reply[2].text, NULL, 10) / 1000;
@@ -26,11 +27,12 @@ static seen_status ask_time(sn_redis *redis, const sn_key *key, uint64_t *time) 
 /* Where TIME is not to be had, the time left on a key with a known expiry tells it as well. */
 static seen_status infer_time(sn_redis *redis, const sn_key *key, uint64_t *time) {
     const uint64_t far_future = UINT64_C(1) << 44;
-    const sn_job job = {.slot = key->slot};
+    sn_exchange exchange = {.slot = key->slot};
     sn_reply *reply;
-    SN_TRY(sn_client_call(redis->client, job, &reply, "SET %s 1 PXAT %u", key->text, far_future));
+    SN_TRY(sn_client_call(redis->client, &exchange, &reply, "SET %s 1 PXAT %u", key->text,
+                          far_future));
     free(reply);
-    SN_TRY(sn_client_call(redis->client, job, &reply, "PTTL %s", key->text));
+    SN_TRY(sn_client_call(redis->client, &exchange, &reply, "PTTL %s", key->text));
     if (reply->type == SN_INTEGER && reply->integer > 0) { /* another worker may have deleted it */
         *time = far_future - (uint64_t)reply->integer;
     }
@@ -41,7 +43,7 @@ static seen_status infer_time(sn_redis *redis, const sn_key *key, uint64_t *time
 static seen_status read_offset(sn_redis *redis, int64_t *offset) {
     sn_key key;
     sn_key_beside_root(redis, &key, ":clock");
-    bool infer = redis->store.address->proxy;
+    bool infer = redis->place->address.proxy;
     bool known = false;
     for (int reading = 0; reading < READINGS + infer; reading++) {
         uint64_t time = 0;

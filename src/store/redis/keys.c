@@ -1,48 +1,6 @@
-/* The names of a filter's keys, and their slots. */
-#include <stdlib.h>
-
-#include "store/redis/redis.h"
+#include "store/redis/keys.h"
 
 static const char hex_digits[] = "0123456789abcdef";
-
-/* Anything else could act as a hash tag, a SCAN pattern or one of our separators. */
-static bool is_plain(unsigned char c) {
-    return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' ||
-           c == '_' || c == '.' || c >= 0x80;
-}
-
-void sn_escape_name(const char *name, char *escaped) {
-    for (const unsigned char *c = (const unsigned char *)name; *c != '\0'; c++) {
-        if (is_plain(*c)) {
-            *escaped++ = (char)*c;
-        } else {
-            *escaped++ = '%';
-            *escaped++ = hex_digits[*c >> 4];
-            *escaped++ = hex_digits[*c & 15];
-        }
-    }
-    *escaped = '\0';
-}
-
-const char *sn_name_in_key(char *key) {
-    if (strncmp(key, "seen:{", 6) != 0) {
-        return NULL;
-    }
-    char *to = key;
-    const char *from = key + 6;
-    while (*from != '}') {
-        if (*from == '%' && strspn(from + 1, hex_digits) >= 2) {
-            *to++ = (char)strtol((char[]){from[1], from[2], '\0'}, NULL, 16);
-            from += 3;
-        } else if (is_plain((unsigned char)*from)) {
-            *to++ = *from++;
-        } else {
-            return NULL;
-        }
-    }
-    *to = '\0';
-    return from[1] == '\0' && key[0] != '\0' ? key : NULL;
-}
 
 /* Keys are built by hand, as printf would show in the profile of a batch. */
 static char *start_key(const sn_redis *redis, sn_key *key, bool beside_root) {
@@ -94,6 +52,22 @@ void sn_marks_key(const sn_redis *redis, uint64_t id, sn_key *key) {
 
 void sn_layer_key(const sn_redis *redis, uint64_t id, uint64_t number, sn_key *key) {
     end_key(key, sn_decimal(stpcpy(start_own_key(redis, id, key, true), "layer:"), number));
+}
+
+void sn_hints_key(const sn_redis *redis, uint64_t id, sn_key *key) {
+    end_key(key, stpcpy(start_own_key(redis, id, key, true), "hints"));
+}
+
+void sn_segment_key(const sn_redis *redis, uint64_t id, uint64_t segment, sn_key *key) {
+    end_key(key, sn_decimal(stpcpy(start_own_key(redis, id, key, true), "log:"), segment));
+}
+
+void sn_queue_key(const sn_redis *redis, uint64_t id, sn_key *key) {
+    end_key(key, stpcpy(start_own_key(redis, id, key, true), "queue"));
+}
+
+void sn_folds_key(const sn_redis *redis, sn_key *key) {
+    end_key(key, stpcpy(start_own_key(redis, redis->id, key, true), "folds"));
 }
 
 void sn_lease_key(const sn_redis *redis, sn_hash hash, sn_key *key) {

@@ -1,178 +1,126 @@
-/* The rest of an add: room in each shard, the writes, and the counts. */
-#include "store/redis/batch/visitor.h"
+#include "store/redis/batch/write.h"
 
-/* A write of this small a share of a shard's room need not reserve: it takes that many racing
- * writes to overfill it. */
-enum {
-    RACERS = 64
-};
+#include "store/redis/batch/counts.h"
+#include "store/redis/batch/read.h"
+#include "store/redis/records.h"
 
-/* ---- The count ---- */
-
-static void encode_change(sn_job *job, sn_writer *writer) {
-    sn_task *task = (sn_task *)job;
-    sn_key key;
-    sn_shard_job_key(&task->shard, &key);
-    sn_write_count_change(writer, &key, job->doubt ? 0 : task->change, 0);
-}
-
-static seen_status decode_change(sn_job *job, const sn_reply *reply) {
-    sn_shard_job *shard = (sn_shard_job *)job;
-    seen_status status = sn_shard_take_counted(shard, reply, 0);
-    shard->stub = status == SEEN_ERR_LOST && reply->type == SN_ARRAY && reply[1].integer == 0;
-    return status;
-}
-
-static seen_status add_change(sn_visitor *v, sn_sheet *sheet, sn_group *group, int64_t change) {
-    static const sn_job_ops operations = {encode_change, decode_change};
-    sn_task *task = sn_add_task(v, sheet, group, &operations);
-    if (task == NULL) {
-        return sn_out_of_memory();
-    }
-    task->change = change;
-    return SEEN_OK;
-}
-
-/* Cuts each group to its shard's room. The items that are cut are left for the next visit. */
-static seen_status reserve(sn_visitor *v, sn_sheet *sheet) {
-    uint64_t quota = sn_shard_quota(sheet->layer);
-    v->task_count = 0;
-    for (size_t g = 0; g < sheet->group_count; g++) {
-        sn_group *group = &sheet->groups[g];
-        if (group->count == 0 || group->path == &sn_module_path || group->reserved) {
-            continue;
-        }
-        uint64_t room = quota - sn_min(quota, group->stored);
-        v->visit->full |= room == 0;
-        group->count = (uint32_t)sn_min(group->count, room);
-        if (group->count > 1 && (uint64_t)group->count * RACERS > room) {
-            SN_TRY(add_change(v, sheet, group, group->count));
-        }
-    }
-    seen_status status = sn_run_tasks(v, sn_client_run);
-    for (size_t t = 0; t < v->task_count; t++) {
-        sn_group *group = v->tasks[t].group;
-        if (v->tasks[t].shard.job.done) {
-            group->reserved = true;
-            group->owed -= group->count;
-            uint64_t excess = group->stored - sn_min(group->stored, quota);
-            group->count -= (uint32_t)sn_min(group->count, excess);
-        }
-    }
-    return status;
-}
-
-/* A count that stays a little off costs no answer, so a failure here is not the batch's. */
-static void settle(sn_visitor *v, sn_sheet *sheet, bool in_trouble) {
-    v->task_count = 0;
-    for (size_t g = 0; g < sheet->group_count; g++) {
-        if (sheet->groups[g].owed != 0) {
-            (void)add_change(v, sheet, &sheet->groups[g], sheet->groups[g].owed);
-        }
-    }
-    (void)sn_run_tasks(v, in_trouble ? sn_client_try : sn_client_run);
-}
-
-/* ---- Writing ---- */
-
-/* Keeps the items that still need an answer, and, after a look, only the absent ones. */
-static void compact(const sn_visitor *v, sn_sheet *sheet, sn_group *group) {
+/* Cuts the group to the items that have no certain answer, and that no read found present. */
+static void keep_absent(const sn_batch *batch, sn_grouped *items, sn_group *group) {
     uint32_t kept = group->first;
     for (uint32_t i = group->first; i < group->first + group->count; i++) {
-        seen_answer answer = v->visit->answers[sheet->origins[i]];
+        seen_answer answer = batch->pass->answers[items->origins[i]];
         if ((answer == SEEN_SKIPPED || answer == SEEN_UNKNOWN) &&
-            (!group->looked || sheet->absent[i])) {
-            sheet->hashes[kept] = sheet->hashes[i];
-            sheet->origins[kept] = sheet->origins[i];
-            sheet->absent[kept] = 1;
-            sheet->lanes[kept++] = group->looked && group->path == &sn_plain_path
-                                       ? sheet->lanes[i]
-                                       : sn_all_lanes(sheet->layer);
+            (!group->read || items->absent[i])) {
+            items->hashes[kept] = items->hashes[i];
+            items->origins[kept] = items->origins[i];
+            items->lanes[kept++] = items->lanes[i];
         }
     }
     group->count = kept - group->first;
 }
 
-static void commit_write(sn_visitor *v, const sn_task *task) {
-    const sn_job *job = &task->shard.job;
-    const sn_sheet *sheet = task->sheet;
-    seen_answer *answers = v->visit->answers;
-    for (uint32_t i = 0; job->doubt && i < task->count; i++) {
-        answers[sheet->origins[task->first + i]] = SEEN_UNKNOWN;
+static void prepare_group(const sn_batch *batch, sn_grouped *items, sn_group *group) {
+    if (group->sealed) {
+        group->count = 0;
+    } else if (group->read || batch->pass->layer_count > 1) {
+        keep_absent(batch, items, group);
     }
-    if (!job->done) {
-        return;
+    if (group->read) { /* with fewer items, another path may be cheaper */
+        group->path = sn_choose_path(batch->redis, items->layer, group, true);
     }
-    const uint8_t *absent = sheet->absent + task->first;
-    const uint32_t *origins = sheet->origins + task->first;
-    const seen_answer winner = task->shard.sealed ? SN_LATE : SEEN_NEW;
+}
+
+/* Returns how many items won. Those past `written` were only checked, as the shard was full or
+ * sealed. */
+static uint32_t take_answers(const sn_batch *batch, const sn_slice *slice) {
+    const uint8_t *absent = slice->items->absent + slice->first;
+    const uint32_t *origins = slice->items->origins + slice->first;
+    seen_answer *answers = batch->pass->answers;
+    const seen_answer winner = slice->shard.sealed ? SN_LATE : SEEN_NEW;
     uint32_t won = 0;
-    for (uint32_t i = 0, written = task->written; i < written; i++) {
+    for (uint32_t i = 0, written = slice->written; i < written; i++) {
         won += absent[i];
         answers[origins[i]] = absent[i] ? winner : sn_present(answers[origins[i]]);
     }
-    for (uint32_t i = task->written; i < task->count; i++) {
-        v->visit->full |= absent[i] && !task->shard.sealed;
+    for (uint32_t i = slice->written; i < slice->count; i++) {
+        batch->pass->full |= absent[i] && !slice->shard.sealed;
         answers[origins[i]] = absent[i] ? answers[origins[i]] : sn_present(answers[origins[i]]);
     }
-    /* Items that an attempt in doubt may have added keep their reservation. */
-    task->group->owed +=
-        (job->doubt && task->group->reserved ? task->count : won) - (int64_t)task->charged;
-    v->won += won;
+    return won;
 }
 
-static seen_status write_once(sn_visitor *v, sn_sheet *sheet, bool *again) {
-    for (size_t g = 0; g < sheet->group_count; g++) {
-        sn_group *group = &sheet->groups[g];
-        if (group->looked || v->visit->layer_count > 1) {
-            compact(v, sheet, group);
-        }
-        group->count = group->sealed ? 0 : group->count;
-        group->path = sn_group_path(v, sheet, group, true);
-        /* What the server offers may have changed since the looks were planned. */
-        if (group->count > 0 && !group->looked && !sn_writes_blind(v->visit, group->path)) {
-            group->refused = *again = true;
-        }
+/* After a rollback, others may make the layer again over what was written to its missing shards.
+ * One that was retired, as by a clear, is never read again. */
+static bool stubs_may_be_adopted(sn_batch *batch, const sn_layer *layer) {
+    bool any = false;
+    for (size_t i = 0; i < batch->slice_count; i++) {
+        any |= batch->slices[i].shard.stub;
     }
-    if (*again) {
-        return SEEN_OK;
+    if (!any || sn_client_moves(batch->redis->client) == batch->moves) {
+        return false;
     }
-    if (v->visit->bounded) {
-        SN_TRY(reserve(v, sheet));
+    sn_failure loss = {0};
+    sn_failure_keep(&loss, SEEN_ERR_LOST);
+    sn_marks marks;
+    bool retired = sn_redis_read_marks(&batch->redis->store, &marks) == SEEN_OK &&
+                   layer->number < marks.at[SN_RETIRED];
+    (void)sn_failure_restore(&loss);
+    return !retired;
+}
+
+static void take_outcome(sn_batch *batch, const sn_slice *slice, bool stubs_adopted) {
+    const sn_exchange *exchange = &slice->shard.exchange;
+    bool adopted = slice->shard.stub && stubs_adopted;
+    for (uint32_t i = 0; (exchange->doubt || adopted) && i < slice->count; i++) {
+        batch->pass->answers[slice->items->origins[slice->first + i]] = SEEN_UNKNOWN;
     }
-    v->task_count = 0;
-    for (size_t g = 0; g < sheet->group_count; g++) {
-        SN_TRY(sn_add_tasks(v, sheet, &sheet->groups[g], &sheet->groups[g].path->write));
+    if (exchange->done) {
+        uint32_t won = take_answers(batch, slice);
+        /* Items that an attempt in doubt may have added keep their reservation. */
+        uint32_t added = exchange->doubt && slice->group->reserved ? slice->count : won;
+        slice->group->owed += (int64_t)added - slice->charged;
+        batch->won += won;
     }
-    seen_status status = sn_run_tasks(v, sn_client_run);
-    for (size_t t = 0; t < v->task_count; t++) {
-        commit_write(v, &v->tasks[t]);
+}
+
+static seen_status write_groups(sn_batch *batch, sn_grouped *items) {
+    for (size_t g = 0; g < items->group_count; g++) {
+        prepare_group(batch, items, &items->groups[g]);
     }
-    for (size_t g = 0; g < sheet->group_count; g++) {
-        sn_group *group = &sheet->groups[g];
-        if (group->refused && group->path != &sn_plain_path) {
-            group->looked = false;
-            compact(v, sheet, group);
-            *again = true;
-        } else {
-            group->count = 0;
-        }
+    SN_TRY(batch->pass->bounded ? sn_reserve_room(batch, items) : SEEN_OK);
+    batch->slice_count = 0;
+    for (size_t g = 0; g < items->group_count; g++) {
+        SN_TRY(sn_add_slices(batch, items, &items->groups[g], &items->groups[g].path->write));
+    }
+    seen_status status = sn_run_slices(batch, sn_client_run);
+    bool stubs_adopted = stubs_may_be_adopted(batch, items->layer);
+    for (size_t i = 0; i < batch->slice_count; i++) {
+        take_outcome(batch, &batch->slices[i], stubs_adopted);
     }
     return status;
 }
 
-seen_status sn_write_absent(sn_visitor *v, sn_sheet *sheet) {
+/* The groups whose path was refused start again, on the plain one. */
+static seen_status rewrite_refused(sn_batch *batch, sn_grouped *items) {
+    bool any = false;
+    for (size_t g = 0; g < items->group_count; g++) {
+        sn_group *group = &items->groups[g];
+        any |= group->unfinished;
+        group->count = group->unfinished ? group->count : 0;
+        group->read = false;
+        keep_absent(batch, items, group);
+    }
+    if (!any) {
+        return SEEN_OK;
+    }
+    SN_TRY(sn_read_present(batch, items, 1));
+    return write_groups(batch, items);
+}
+
+seen_status sn_write_absent(sn_batch *batch, sn_grouped *items) {
+    seen_status status = write_groups(batch, items);
     sn_failure failure = {0};
-    for (bool again = true; again && failure.status == SEEN_OK;) {
-        again = false;
-        sn_failure_keep(&failure, write_once(v, sheet, &again));
-        if (again && failure.status == SEEN_OK) {
-            sn_failure_keep(&failure, sn_look(v, sheet, 1));
-        }
-    }
-    settle(v, sheet, failure.status != SEEN_OK);
-    if (v->visit->count >= SN_LARGE_BATCH && failure.status == SEEN_OK) {
-        v->redis->new_share = (uint32_t)(v->won * 256 / v->visit->count);
-    }
+    sn_failure_keep(&failure, status == SEEN_OK ? rewrite_refused(batch, items) : status);
+    sn_settle_counts(batch, items, failure.status != SEEN_OK || batch->outage.status != SEEN_OK);
     return sn_failure_restore(&failure);
 }

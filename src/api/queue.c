@@ -1,0 +1,150 @@
+/* The public calls on a filter's queue. */
+#include <inttypes.h>
+
+#include "api/handles.h"
+#include "api/structs.h"
+#include "core/bytes.h"
+#include "core/format.h"
+#include "place/probes.h"
+#include "queue/whole.h"
+#include "util/error.h"
+
+static seen_status queue_ready(const seen_filter *filter, bool write) {
+    SN_TRY(sn_filter_ready(filter, write));
+    return filter->queue.shelf != NULL ? SEEN_OK : sn_foreign_cannot(&filter->location);
+}
+
+static seen_status read_terms(const seen_terms *given, seen_terms *terms) {
+    SN_TRY(sn_receive_struct(given, terms, sizeof *terms, "terms", "seen_terms"));
+    if (terms->attempts > SEEN_MAX_ATTEMPTS) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the attempts must be at most %d", SEEN_MAX_ATTEMPTS);
+    }
+    if (terms->backoff_ms > SN_MAX_DURATION_MS || terms->lease_ms > SN_MAX_DURATION_MS) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "a back-off or a lease must last at most 100 years");
+    }
+    terms->attempts = terms->attempts != 0 ? terms->attempts : 5;
+    terms->backoff_ms = terms->backoff_ms != 0 ? terms->backoff_ms : 60000;
+    terms->lease_ms = terms->lease_ms != 0 ? terms->lease_ms : 300000;
+    terms->max_waiting = terms->max_waiting != 0 ? terms->max_waiting : 1000000;
+    return SEEN_OK;
+}
+
+static seen_status begin(seen_filter *filter, const void *elements, size_t count,
+                         seen_answer *answers, const seen_terms *given, seen_terms *terms) {
+    if (count > 0 && (elements == NULL || answers == NULL)) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the items, the tasks or the answers are NULL");
+    }
+    if (count > 0) {
+        memset(answers, SEEN_SKIPPED, count);
+    }
+    SN_TRY(read_terms(given, terms));
+    return queue_ready(filter, true);
+}
+
+static seen_status conclude(seen_filter *filter, seen_status status, const seen_answer *answers,
+                            size_t count) {
+    SN_TRY(sn_question_absence(&filter->place->shared, status));
+    return count > 0 && memchr(answers, SEEN_UNKNOWN, count) != NULL
+               ? sn_fail(SEEN_ERR_UNAVAILABLE, "a reply from %s was lost", filter->location.display)
+               : SEEN_OK;
+}
+
+static seen_status offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
+                         size_t count, const seen_terms *terms, seen_answer *answers) {
+    seen_status status = SEEN_OK;
+    for (size_t done = 0; done < count && status == SEEN_OK; done += SN_SHELF_BATCH) {
+        status = sn_queue_offer(&filter->queue, items + done, payloads + done,
+                                sn_min(count - done, SN_SHELF_BATCH), terms, answers + done);
+    }
+    SN_TRY(conclude(filter, status, answers, count));
+    size_t refused = 0;
+    for (size_t i = 0; i < count; i++) {
+        refused += answers[i] == SEEN_SKIPPED;
+    }
+    return refused == 0 ? SEEN_OK
+                        : sn_fail(SEEN_ERR_FULL,
+                                  "the queue of %s is full, at its bound of %" PRIu64
+                                  " entries: %zu were not queued",
+                                  filter->location.display, terms->max_waiting, refused);
+}
+
+seen_status seen_offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
+                       size_t count, const seen_terms *terms, seen_answer *answers) {
+    seen_terms own;
+    SN_TRY(begin(filter, items, count, answers, terms, &own));
+    sn_timing timing = sn_call_begin(count);
+    seen_status status =
+        offer(filter, items, payloads != NULL ? payloads : items, count, &own, answers);
+    return sn_call_end(&filter->account.tally, timing, status, SEEN_VERB_OFFER, answers, count);
+}
+
+seen_status seen_take(seen_filter *filter, size_t most, const seen_terms *terms, seen_task **tasks,
+                      size_t *count) {
+    if (tasks == NULL || count == NULL) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the pointer for the tasks, or for their count, is NULL");
+    }
+    *tasks = NULL;
+    *count = 0;
+    seen_terms own;
+    SN_TRY(begin(filter, NULL, 0, NULL, terms, &own));
+    sn_timing timing = sn_call_begin(most);
+    seen_status status =
+        most > 0 ? sn_queue_take(&filter->queue, sn_min(most, SN_SHELF_BATCH), &own, tasks, count)
+                 : SEEN_OK;
+    filter->account.tally.tasks_taken += *count;
+    return sn_call_end(&filter->account.tally, timing, conclude(filter, status, NULL, 0), 0, NULL,
+                       0);
+}
+
+static seen_status end(seen_filter *filter, seen_verb verb, const seen_task *tasks, size_t count,
+                       const seen_terms *terms, seen_answer *answers) {
+    seen_terms own;
+    static const sn_queue_verb changes[] = {[SEEN_VERB_EXTEND] = SN_EXTEND,
+                                            [SEEN_VERB_FAIL] = SN_FAIL,
+                                            [SEEN_VERB_PUT_BACK] = SN_PUT_BACK,
+                                            [SEEN_VERB_DONE] = SN_REMOVE};
+    SN_TRY(begin(filter, tasks, count, answers, terms, &own));
+    sn_timing timing = sn_call_begin(count);
+    seen_status status = SEEN_OK;
+    for (size_t done = 0; done < count && status == SEEN_OK; done += SN_SHELF_BATCH) {
+        status = sn_queue_end(&filter->queue, changes[verb], tasks + done,
+                              sn_min(count - done, SN_SHELF_BATCH), &own, answers + done);
+    }
+    status = conclude(filter, status, answers, count);
+    return sn_call_end(&filter->account.tally, timing, status, verb, answers, count);
+}
+
+seen_status seen_extend(seen_filter *filter, const seen_task *tasks, size_t count,
+                        const seen_terms *terms, seen_answer *answers) {
+    return end(filter, SEEN_VERB_EXTEND, tasks, count, terms, answers);
+}
+
+seen_status seen_fail(seen_filter *filter, const seen_task *tasks, size_t count,
+                      const seen_terms *terms, seen_answer *answers) {
+    return end(filter, SEEN_VERB_FAIL, tasks, count, terms, answers);
+}
+
+seen_status seen_put_back(seen_filter *filter, const seen_task *tasks, size_t count,
+                          seen_answer *answers) {
+    return end(filter, SEEN_VERB_PUT_BACK, tasks, count, NULL, answers);
+}
+
+seen_status seen_done(seen_filter *filter, const seen_task *tasks, size_t count,
+                      seen_answer *answers) {
+    return end(filter, SEEN_VERB_DONE, tasks, count, NULL, answers);
+}
+
+seen_status seen_inspect_queue(seen_filter *filter, seen_queue_info *info, seen_page_fn each_page,
+                               void *context) {
+    SN_TRY(sn_check_struct(info, "info", "seen_queue_info"));
+    SN_TRY(queue_ready(filter, false));
+    seen_queue_info ours = {0};
+    SN_TRY(sn_queue_inspect(filter->queue.shelf, &ours, each_page, context));
+    if (ours.waiting + ours.delayed + ours.running + ours.given_up + ours.unrecorded == 0) {
+        /* The queue of a filter that is lost must not pass for an empty one. */
+        SN_TRY(filter->set->ops->describe(filter->set, SEEN_DETAIL_COUNTS, &(seen_info){0}, NULL,
+                                          NULL));
+    }
+    sn_deliver_struct(info, &ours, sizeof ours);
+    return SEEN_OK;
+}

@@ -1,0 +1,138 @@
+/* offer and queue: filling the retry queue, and looking at it. `run --queue` empties it. */
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "args/options.h"
+#include "base/json.h"
+#include "base/store.h"
+#include "base/suspend.h"
+#include "base/units.h"
+#include "commands/commands.h"
+#include "pipeline/pipeline.h"
+
+static seen_status offer_batch(void *terms, seen_filter *filter, const batch *lines) {
+    static seen_item payloads[SMALL_BATCH_LINES];
+    for (size_t i = 0; i < lines->count; i++) {
+        payloads[i] = batch_line(lines, i);
+    }
+    return seen_offer(filter, lines->keys, payloads, lines->count, terms, lines->answers);
+}
+
+static phrase sum_up_offers(const tally *answers) {
+    return phrase_of("%s queued, %s in the queue already, %s seen before",
+                     format_count(answers->fresh).text, format_count(answers->busy).text,
+                     format_count(answers->old).text);
+}
+
+static exit_status run_offer(const settings *given) {
+    seen_terms terms = {.size = sizeof terms, .max_waiting = given->max_waiting};
+    /* --on-error new promises to miss no line. None can be queued in an outage, so it is saved. */
+    line_action action = {.ask = offer_batch,
+                          .context = &terms,
+                          .records = true,
+                          .queues = true,
+                          .never_guessed = given->on_error == SEEN_NEW,
+                          .sum_up = sum_up_offers};
+    return pipeline_run(given, &action);
+}
+
+/* main finds a failure to write. */
+static int print_lines(void *line_end, const seen_item *lines, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        (void)fwrite(lines[i].data, 1, lines[i].size, stdout);
+        putchar(*(const char *)line_end);
+    }
+    return 0;
+}
+
+static void print_json(const seen_queue_info *info) {
+    json out = {0};
+    json_open(&out, NULL, '{');
+    json_integer(&out, "waiting", info->waiting);
+    json_integer(&out, "delayed", info->delayed);
+    json_integer(&out, "running", info->running);
+    json_integer(&out, "given_up", info->given_up);
+    json_integer(&out, "unrecorded", info->unrecorded);
+    json_integer_or_null(&out, "oldest_due_ms", info->waiting > 0 ? MAX(info->oldest_ms, 1) : 0);
+    json_close(&out, '}');
+}
+
+static void print_text(const seen_queue_info *info) {
+    printf("waiting     %s\n", format_count(info->waiting).text);
+    printf("delayed     %s\n", format_count(info->delayed).text);
+    printf("running     %s\n", format_count(info->running).text);
+    printf("given up    %s\n", format_count(info->given_up).text);
+    if (info->unrecorded > 0) {
+        printf("unrecorded  %s\n", format_count(info->unrecorded).text);
+    }
+    if (info->waiting > 0) {
+        printf("oldest due  %s ago\n", format_duration(info->oldest_ms / 1000 * 1000).text);
+    }
+}
+
+static exit_status show_queue(store *target) {
+    const settings *given = target->settings;
+    char line_end = given->line_end;
+    seen_page_fn each_page = given->given_up ? print_lines : NULL;
+    seen_queue_info info = {.size = sizeof info};
+    seen_status status = SEEN_OK;
+    do {
+        status = UNSUSPENDED(seen_inspect_queue(target->filter, &info, each_page, &line_end));
+    } while (outage_should_retry(&target->outage, given, status));
+    if (status != SEEN_OK) {
+        return say_failure(status);
+    }
+    if (!given->given_up) {
+        (given->json ? print_json : print_text)(&info);
+    }
+    return EXIT_DONE;
+}
+
+static exit_status run_queue(const settings *given) {
+    if (given->given_up && given->json) {
+        say("--given-up prints lines and --json counts, so give only one of them");
+        return EXIT_USAGE;
+    }
+    if (!given->given_up && given->line_end != '\n') {
+        say("--null needs --given-up, which prints the lines");
+        return EXIT_USAGE;
+    }
+    store target = store_at(given, given->operands[0], SEEN_READ_ONLY);
+    exit_status result = store_require(&target);
+    if (result == EXIT_DONE) {
+        result = show_queue(&target);
+    }
+    store_close(&target);
+    return result;
+}
+
+const command offer_command = {
+    .name = "offer",
+    .operands = "ADDRESS [FILE...]",
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .option_groups =
+        OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_OFFER | OPTIONS_PROMOTE,
+    .run = run_offer,
+    .summary = "queue the unseen lines, for 'run --queue' to try and retry",
+    .description =
+        "Queues the unseen lines, of up to 4 KiB each, for 'seen run --queue'. A key has\n"
+        "one entry however often it comes, which keeps its last four distinct lines.\n"
+        "With no FILE, or for -, reads standard input. A missing filter file is created.\n",
+    .examples = "  seen offer pages.seen urls.txt\n"
+                "  dht-sniffer | seen offer 'redis://host#crawl' --field 1 --delimiter ' '\n",
+};
+
+const command queue_command = {
+    .name = "queue",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = OPTIONS_CONNECT | OPTIONS_JSON | OPTIONS_GIVEN_UP,
+    .run = run_queue,
+    .summary = "count what is waiting, delayed, running and given up",
+    .description = "Counts the entries of a filter's queue that are waiting, delayed, running and\n"
+                   "given up, and shows how long the oldest has been due.\n",
+    .examples = "  seen queue 'redis://host#crawl' --json\n"
+                "  seen queue pages.seen --given-up | seen offer pages.seen\n",
+};

@@ -1,0 +1,56 @@
+/* Inside the client: the servers that it knows, their idle connections, and who has each slot. */
+#ifndef SEEN_CLIENT_POOL_H
+#define SEEN_CLIENT_POOL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "client/client.h"
+#include "client/link.h"
+
+typedef struct sn_node {
+    sn_endpoint endpoint;
+    sn_link *idle;
+    uint32_t epoch;
+    uint64_t named_at; /* by a server, as the holder of a slot or the target of a redirect */
+} sn_node;
+
+struct sn_client {
+    const sn_address *address;
+    uint32_t timeout_ms;
+    uint32_t wait_replicas;
+    bool fail_fast;
+    sn_tls *tls;
+
+    pthread_mutex_t mutex; /* for the nodes; never held across I/O */
+    sn_node *nodes;        /* the address's own come first */
+    size_t node_count;
+
+    /* A stale owner costs only a redirect, so these need no lock. */
+    _Atomic uint16_t owners[SN_SLOTS];
+    _Atomic uint8_t replicas[SN_MAX_NODES];
+    _Atomic uint64_t down_until[SN_MAX_NODES]; /* with fail_fast, its next try; 0 while it is up */
+    _Atomic uint32_t moves;
+    atomic_bool discovered;
+    atomic_bool unanswered; /* no one told the topology when it was last asked for */
+    atomic_bool cluster;
+    atomic_bool standalone;     /* one server for good: there is nothing more to find out */
+    atomic_bool hidden;         /* some slots' masters were not named, so only redirects tell */
+    atomic_bool suspect;        /* something failed or moved, so ask again */
+    _Atomic uint64_t asked_at;  /* when the topology was last asked for */
+    _Atomic uint32_t informant; /* whose turn it is to be asked */
+};
+
+/* Which nodes hold a slot. */
+void sn_find_owners(const sn_client *client, bool owns[SN_MAX_NODES]);
+seen_status sn_node_find(sn_client *client, const sn_endpoint *endpoint, uint16_t *node);
+/* A connection that is ready for commands. Failures name the server. */
+seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, sn_link **link);
+/* Only for a link that awaits no reply; close any other. */
+void sn_node_return(sn_client *client, uint16_t node, sn_link *link);
+/* Closes the idle connections to servers that hold no slot any more. */
+void sn_nodes_prune(sn_client *client);
+/* Puts the server's name before the last error. */
+seen_status sn_blame(const sn_endpoint *endpoint, seen_status status);
+
+#endif

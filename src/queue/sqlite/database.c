@@ -1,0 +1,271 @@
+#include "queue/sqlite/database.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/bytes.h"
+#include "util/error.h"
+#include "util/system.h"
+
+#define INFIX ".queue-"
+
+/* The triggers keep a count, as count(*) reads every row. */
+static const char schema[] =
+    "CREATE TABLE IF NOT EXISTS entries (hash BLOB PRIMARY KEY, kind INTEGER, time INTEGER, bytes "
+    "BLOB) WITHOUT ROWID;"
+    "CREATE INDEX IF NOT EXISTS by_time ON entries (kind, time);"
+    "CREATE TABLE IF NOT EXISTS given_up (id INTEGER PRIMARY KEY, hash BLOB, time INTEGER, bytes "
+    "BLOB);"
+    "CREATE TABLE IF NOT EXISTS totals (entries INTEGER, given_up INTEGER);"
+    "INSERT INTO totals SELECT 0, 0 WHERE NOT EXISTS (SELECT 1 FROM totals);"
+    "CREATE TRIGGER IF NOT EXISTS gain AFTER INSERT ON entries BEGIN UPDATE totals SET entries = "
+    "entries + 1; END;"
+    "CREATE TRIGGER IF NOT EXISTS loss AFTER DELETE ON entries BEGIN UPDATE totals SET entries = "
+    "entries - 1; END;"
+    "CREATE TRIGGER IF NOT EXISTS trim AFTER INSERT ON given_up BEGIN DELETE FROM given_up WHERE "
+    "id <= new.id - 10000; END;";
+
+_Static_assert(SN_LISTED_GIVEN_UP == 10000 && SN_ROW_PARKED == 2 && SN_ROW_GIVEN_UP == 3,
+               "see the SQL");
+
+#define ROWS "SELECT hash, kind, time, bytes FROM entries WHERE "
+
+static const char *const texts[SN_STATEMENTS] = {
+    [SN_SQL_FIND] = (ROWS "hash = ?1"),
+    [SN_SQL_FIRST] = (ROWS "kind = ?2 AND time <= ?3 ORDER BY time LIMIT 1"),
+    [SN_SQL_ALL] = (ROWS "kind = ?2 OR kind = ?2 + 1"),
+    [SN_SQL_PUT] = ("INSERT INTO entries VALUES (?1, ?2, ?3, ?4) ON CONFLICT (hash) DO UPDATE SET "
+                    "kind = ?2, time = ?3, bytes = ?4"),
+    [SN_SQL_DELETE] = "DELETE FROM entries WHERE hash = ?1",
+    [SN_SQL_COUNT] = "SELECT count(*), total(time <= ?3), min(time) FROM entries WHERE kind = ?2",
+    [SN_SQL_TOTALS] = "SELECT entries, given_up FROM totals",
+    [SN_SQL_TALLY] = "UPDATE totals SET given_up = given_up + ?3",
+    [SN_SQL_GIVE_UP] = "INSERT INTO given_up VALUES (NULL, ?1, ?3, ?4)",
+    [SN_SQL_GIVEN_UP] = "SELECT hash, 3, time, bytes FROM given_up"};
+
+static seen_status check(const sn_database *database, int code) {
+    static const seen_status statuses[] = {
+        [SQLITE_BUSY] = SEEN_ERR_UNAVAILABLE, [SQLITE_FULL] = SEEN_ERR_FULL,
+        [SQLITE_NOMEM] = SEEN_ERR_MEMORY,     [SQLITE_PERM] = SEEN_ERR_DENIED,
+        [SQLITE_READONLY] = SEEN_ERR_DENIED,  [SQLITE_CANTOPEN] = SEEN_ERR_DENIED,
+        [SQLITE_CORRUPT] = SEEN_ERR_FORMAT,   [SQLITE_NOTADB] = SEEN_ERR_FORMAT};
+    if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) {
+        return SEEN_OK;
+    }
+    seen_status status = code <= SQLITE_NOTADB ? statuses[code] : SEEN_OK;
+    return sn_fail(status != SEEN_OK ? status : SEEN_ERR_IO, "the queue in %s: %s", database->path,
+                   sqlite3_errstr(code));
+}
+
+static seen_status execute(sn_database *database, const char *sql) {
+    return check(database, sqlite3_exec(database->connection, sql, NULL, NULL, NULL));
+}
+
+static void disconnect(sn_database *database) {
+    for (size_t i = 0; i < SN_STATEMENTS; i++) {
+        sqlite3_finalize(database->statements[i]);
+        database->statements[i] = NULL;
+    }
+    sqlite3_close(database->connection);
+    database->connection = NULL;
+}
+
+/* Through any link, and for good, though the program changes its folder. */
+static char *resolve(const char *path) {
+    char *real = realpath(path, NULL);
+    return real != NULL ? real : strdup(path);
+}
+
+seen_status sn_database_init(sn_database *database) {
+    const sn_location *location = database->shelf.location;
+    database->process = sn_process_id();
+    database->latch = (sn_latch)SN_LATCH(false);
+    if (location->place->address.kind == SN_ADDRESS_MEMORY) {
+        database->path = strdup(":memory:");
+        return database->path != NULL ? SEEN_OK : sn_out_of_memory();
+    }
+    char *file = resolve(location->name);
+    /* A path that SQLite could take for a URI gets a prefix. */
+    if (file == NULL || asprintf(&database->path, "%s%s" INFIX "%016" PRIx64,
+                                 file[0] == '/' ? "" : "./", file, database->shelf.id) < 0) {
+        database->path = NULL;
+    }
+    free(file);
+    return database->path != NULL ? SEEN_OK : sn_out_of_memory();
+}
+
+/* While a child has its parent's connection, SQLite takes the parent's locks for the child's own.
+ * So it is closed, but with no checkpoint, and not in the middle of a parent's transaction. */
+void sn_database_free(sn_database *database) {
+    if (database->process == sn_process_id()) {
+        disconnect(database);
+    } else if (database->connection != NULL && !database->latch.taken) {
+        sqlite3_db_config(database->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+        disconnect(database);
+    }
+    free(database->path);
+}
+
+/* It gets the filter's mode, as the same workers write both. */
+static void make_file(const sn_database *database) {
+    struct stat filter;
+    int fd = open(database->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    if (fd >= 0 && stat(database->shelf.location->name, &filter) == 0) {
+        (void)!fchown(fd, filter.st_uid, filter.st_gid);
+        (void)fchmod(fd, filter.st_mode & 0777);
+    }
+    if (fd >= 0) {
+        (void)close(fd);
+    }
+}
+
+static seen_status set_up(sn_database *database) {
+    uint32_t timeout_ms = database->shelf.location->place->timeout_ms;
+    SN_TRY(check(database, sqlite3_open_v2(database->path, &database->connection,
+                                           SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)));
+    sqlite3_busy_timeout(database->connection, (int)sn_min(timeout_ms, INT32_MAX));
+    SN_TRY(execute(database, "PRAGMA synchronous = NORMAL"));
+    if (sqlite3_prepare_v2(database->connection, texts[SN_SQL_TOTALS], -1,
+                           &database->statements[SN_SQL_TOTALS], NULL) != SQLITE_OK) {
+        /* Of two that switch to a log at once, one is refused without a wait. */
+        seen_status status = execute(database, "PRAGMA journal_mode = WAL");
+        for (uint32_t waited = 0;
+             status == SEEN_ERR_UNAVAILABLE && waited < sn_min(timeout_ms, 200); waited++) {
+            sqlite3_sleep(1);
+            status = execute(database, "PRAGMA journal_mode = WAL");
+        }
+        SN_TRY(status);
+        SN_TRY(execute(database, "BEGIN IMMEDIATE"));
+        SN_TRY(execute(database, schema));
+        SN_TRY(execute(database, "COMMIT"));
+    }
+    for (size_t i = 0; i < SN_STATEMENTS; i++) {
+        sqlite3_finalize(database->statements[i]);
+        SN_TRY(check(database, sqlite3_prepare_v2(database->connection, texts[i], -1,
+                                                  &database->statements[i], NULL)));
+    }
+    return SEEN_OK;
+}
+
+static seen_status connect_database(sn_database *database, bool make) {
+    bool in_memory = database->shelf.location->place->address.kind == SN_ADDRESS_MEMORY;
+    if (database->connection != NULL) {
+        int moved = 0;
+        (void)sqlite3_file_control(database->connection, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+        return moved && !in_memory
+                   ? sn_fail(SEEN_ERR_LOST,
+                             "the queue in %s was deleted or moved since it was opened",
+                             database->path)
+                   : SEEN_OK;
+    }
+    if (!make && (in_memory || (access(database->path, F_OK) != 0 &&
+                                (errno == ENOENT || errno == ENAMETOOLONG)))) {
+        return SEEN_OK;
+    }
+    if (!in_memory) {
+        make_file(database);
+    }
+    seen_status status = set_up(database);
+    if (status != SEEN_OK) {
+        disconnect(database);
+    }
+    return status;
+}
+
+static seen_status transact(sn_database *database, sn_access access,
+                            seen_status (*work)(sn_database *database, void *context),
+                            void *context) {
+    SN_TRY(connect_database(database, access == SN_MAKING));
+    if (database->connection == NULL) {
+        return SEEN_OK;
+    }
+    SN_TRY(execute(database, access == SN_READING ? "BEGIN" : "BEGIN IMMEDIATE"));
+    seen_status status = work(database, context);
+    for (size_t i = 0; i < SN_STATEMENTS; i++) {
+        sqlite3_reset(database->statements[i]);
+    }
+    status = status == SEEN_OK ? execute(database, "COMMIT") : status;
+    if (status != SEEN_OK) {
+        (void)sqlite3_exec(database->connection, "ROLLBACK", NULL, NULL, NULL);
+    }
+    return status;
+}
+
+seen_status sn_database_run(sn_database *database, sn_access access,
+                            seen_status (*work)(sn_database *database, void *context),
+                            void *context) {
+    if (!sn_latch_take(&database->latch, database->shelf.location->place->timeout_ms)) {
+        return check(database, SQLITE_BUSY);
+    }
+    seen_status status = transact(database, access, work, context);
+    sn_latch_give(&database->latch);
+    return status;
+}
+
+/* A parameter that the statement lacks is refused, which does no harm. */
+sqlite3_stmt *sn_database_start(sn_database *database, sn_statement statement, const sn_row *row) {
+    sqlite3_stmt *prepared = database->statements[statement];
+    uint8_t hash[16];
+    sn_put(hash, 8, row->hash.place);
+    sn_put(hash + 8, 8, row->hash.bits);
+    sqlite3_reset(prepared);
+    sqlite3_bind_blob(prepared, 1, hash, sizeof hash,
+                      SQLITE_TRANSIENT); // NOLINT(performance-no-int-to-ptr)
+    sqlite3_bind_int(prepared, 2, (int)row->kind);
+    sqlite3_bind_int64(prepared, 3, (int64_t)row->time);
+    sqlite3_bind_blob(prepared, 4, row->bytes.size > 0 ? row->bytes.data : "", (int)row->bytes.size,
+                      SQLITE_STATIC);
+    return prepared;
+}
+
+seen_status sn_database_step(sn_database *database, sqlite3_stmt *statement, bool *found) {
+    int code = sqlite3_step(statement);
+    *found = code == SQLITE_ROW;
+    return check(database, code);
+}
+
+seen_status sn_database_do(sn_database *database, sn_statement statement, const sn_row *row) {
+    return sn_database_step(database, sn_database_start(database, statement, row), &(bool){false});
+}
+
+seen_status sn_database_empty(sn_database *database, void *unused) {
+    (void)unused;
+    return execute(
+        database,
+        "DELETE FROM entries; DELETE FROM given_up; UPDATE totals SET entries = 0, given_up = 0");
+}
+
+static bool is_stale(const char *name, const char *base, uint64_t id, sn_sweep which) {
+    size_t size = strlen(base);
+    if (strncmp(name, base, size) != 0 || strncmp(name + size, INFIX, strlen(INFIX)) != 0) {
+        return false;
+    }
+    const char *end = name + size + strlen(INFIX);
+    return strspn(end, "0123456789abcdef") == 16 &&
+           (end[16] == '\0' || strcmp(end + 16, "-wal") == 0 || strcmp(end + 16, "-shm") == 0) &&
+           (which == SN_SWEEP_ALL || (strtoull(end, NULL, 16) == id) == (which == SN_SWEEP_OWN));
+}
+
+void sn_database_sweep(const sn_location *location, uint64_t id, sn_sweep which) {
+    char *path = resolve(location->name);
+    char *slash = path != NULL ? strrchr(path, '/') : NULL;
+    char *folder = slash != NULL ? strndup(path, (size_t)(slash + 1 - path)) : strdup(".");
+    DIR *listing = path != NULL && folder != NULL ? opendir(folder) : NULL;
+    for (struct dirent *file;
+         listing != NULL && (file = readdir(listing)) != NULL;) { // NOLINT(concurrency-mt-unsafe)
+        if (is_stale(file->d_name, slash != NULL ? slash + 1 : path, id, which)) {
+            (void)unlinkat(dirfd(listing), file->d_name, 0);
+        }
+    }
+    if (listing != NULL) {
+        (void)closedir(listing);
+    }
+    free(folder);
+    free(path);
+}

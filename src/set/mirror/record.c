@@ -1,0 +1,122 @@
+#include "set/mirror/record.h"
+
+#include "core/bytes.h"
+
+static const uint8_t magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'S', 'E', 'G', 'M'};
+
+enum {
+    ITEMS_AT = 40,
+    CHECKSUM_AT = ITEMS_AT + 8 * SN_MAX_LAYERS,
+    CHECKED_FROM = 4 /* in a record */
+};
+
+void sn_segment_header_encode(const sn_segment_header *header,
+                              uint8_t bytes[SN_SEGMENT_HEADER_SIZE]) {
+    memcpy(bytes, magic, sizeof magic);
+    sn_put(bytes + 8, 8, header->number);
+    sn_put(bytes + 16, 8, header->size);
+    sn_put(bytes + 24, 8, header->state.layer);
+    sn_put(bytes + 32, 8, header->state.logged);
+    for (size_t i = 0; i < SN_MAX_LAYERS; i++) {
+        sn_put(bytes + ITEMS_AT + 8 * i, 8, header->state.items[i]);
+    }
+    sn_put(bytes + CHECKSUM_AT, 8, sn_checksum(bytes, CHECKSUM_AT));
+    sn_put(bytes + CHECKSUM_AT + 8, 8, header->tag);
+}
+
+bool sn_segment_header_decode(const uint8_t *bytes, size_t size, sn_segment_header *header) {
+    if (size < SN_SEGMENT_HEADER_SIZE || memcmp(bytes, magic, sizeof magic) != 0 ||
+        sn_get(bytes + CHECKSUM_AT, 8) != sn_checksum(bytes, CHECKSUM_AT)) {
+        return false;
+    }
+    header->number = sn_get(bytes + 8, 8);
+    header->size = sn_get(bytes + 16, 8);
+    header->state.layer = sn_get(bytes + 24, 8);
+    header->state.logged = sn_get(bytes + 32, 8);
+    for (size_t i = 0; i < SN_MAX_LAYERS; i++) {
+        header->state.items[i] = sn_get(bytes + ITEMS_AT + 8 * i, 8);
+    }
+    header->tag = sn_get(bytes + CHECKSUM_AT + 8, 8);
+    return header->size > SN_SEGMENT_HEADER_SIZE && header->size <= SN_MAX_SEGMENT;
+}
+
+static uint32_t checksum_of(const uint8_t *record, size_t size) {
+    return (uint32_t)sn_checksum(record + CHECKED_FROM, size - CHECKED_FROM);
+}
+
+void sn_entry_encode(const sn_entry *entry, uint8_t *bytes) {
+    bytes[4] = (uint8_t)entry->kind;
+    sn_put(bytes + 5, 3, entry->count);
+    sn_put(bytes + 8, 8, entry->writer);
+    sn_put(bytes + 16, 8, entry->layer);
+    sn_put(bytes + 24, 8, entry->kind == SN_ENTRY_RELOAD ? entry->shard : entry->surplus);
+    sn_put(bytes + 32, 8, entry->limit);
+    uint8_t *at = bytes + SN_RECORD_HEAD_SIZE;
+    for (size_t i = 0; i < entry->count; i++, at += 16) {
+        sn_put(at, 8, entry->hashes[i].place);
+        sn_put(at + 8, 8, entry->hashes[i].bits);
+    }
+    sn_put(at, 8, entry->tag);
+    sn_put(bytes, 4, checksum_of(bytes, sn_entry_size(entry->count)));
+}
+
+size_t sn_entry_decode(const uint8_t *bytes, size_t size, sn_hash hashes[SN_RECORD_ITEMS],
+                       sn_entry *entry) {
+    if (size < SN_RECORD_HEAD_SIZE) {
+        return 0;
+    }
+    uint32_t count = (uint32_t)sn_get(bytes + 5, 3);
+    if (bytes[4] < SN_ENTRY_ADD || bytes[4] > SN_ENTRY_RELOAD ||
+        count > (bytes[4] == SN_ENTRY_ADD ? SN_RECORD_ITEMS : 0)) {
+        return SIZE_MAX;
+    }
+    size_t whole = sn_entry_size(count);
+    if (size < whole) {
+        return 0;
+    }
+    if (sn_get(bytes, 4) != checksum_of(bytes, whole)) {
+        return SIZE_MAX;
+    }
+    const uint8_t *at = bytes + SN_RECORD_HEAD_SIZE;
+    for (size_t i = 0; i < count; i++, at += 16) {
+        hashes[i] = (sn_hash){.place = sn_get(at, 8), .bits = sn_get(at + 8, 8)};
+    }
+    *entry = (sn_entry){.kind = (sn_entry_kind)bytes[4],
+                        .writer = sn_get(bytes + 8, 8),
+                        .layer = sn_get(bytes + 16, 8),
+                        .shard = sn_get(bytes + 24, 8),
+                        .surplus = sn_get(bytes + 24, 8),
+                        .limit = sn_get(bytes + 32, 8),
+                        .count = count,
+                        .hashes = hashes,
+                        .tag = sn_get(at, 8)};
+    return whole;
+}
+
+/* All that was logged after its writer last read is taken to be new, so racing writers cannot
+ * overfill a layer. */
+uint32_t sn_entry_taken(const sn_log_state *state, const sn_entry *entry) {
+    uint64_t items = state->logged - entry->surplus;
+    if (entry->kind != SN_ENTRY_ADD || entry->layer != state->layer || items >= entry->limit) {
+        return 0;
+    }
+    return (uint32_t)sn_min(entry->count, entry->limit - items);
+}
+
+void sn_log_state_advance(sn_log_state *state, const sn_entry *entry) {
+    uint32_t taken = sn_entry_taken(state, entry);
+    if (entry->kind == SN_ENTRY_ADD && entry->layer == state->layer) {
+        state->logged += taken;
+        uint64_t *items = &state->items[state->layer % SN_MAX_LAYERS];
+        uint64_t counted = state->logged - entry->surplus;
+        /* An add that brings nothing may be long out of date, so it can only lower the count. */
+        *items = taken > 0 ? counted : sn_min(*items, counted);
+    }
+    if (entry->kind == SN_ENTRY_SWITCH && entry->layer > state->layer) {
+        for (uint64_t i = 0; i < sn_min(entry->layer - state->layer, SN_MAX_LAYERS); i++) {
+            state->items[(entry->layer - i) % SN_MAX_LAYERS] = 0;
+        }
+        state->layer = entry->layer;
+        state->logged = 0;
+    }
+}

@@ -1,0 +1,250 @@
+#include "set/native/resolve.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/bytes.h"
+#include "core/schedule.h"
+#include "set/native/chain.h"
+#include "set/subset.h"
+#include "util/error.h"
+
+enum {
+    /* A round that answers nothing has seen the chain change, which cannot go on for long. */
+    MAX_IDLE_ROUNDS = 2 * SN_MAX_LAYERS,
+    /* A growing filter takes a large batch in pieces, as later rounds need copies of the rest. */
+    FIRST_PIECE = 1 << 12
+};
+
+typedef struct resolver {
+    sn_native *filter;
+    bool add;
+    const sn_hash *hashes;
+    seen_answer *answers;
+    size_t count;
+    uint64_t now;
+    /* A late item's answer is SN_LATE plus its index here: the layer where it last set bits. */
+    uint64_t late_in[SN_MAX_LAYERS];
+    sn_view view;
+} resolver;
+
+_Static_assert((int)SN_MAX_LAYERS <= (int)SN_LATE, "an answer has room for an index in late_in");
+
+static bool is_late(seen_answer answer) {
+    return answer >= SN_LATE;
+}
+
+static bool last_has_expired(const resolver *r) {
+    return r->now >= sn_generation_expiry(&r->filter->root, sn_last_layer(&r->view)->generation);
+}
+
+static seen_status prepare_view(resolver *r) {
+    sn_native *filter = r->filter;
+    if (r->add && r->view.marks.at[SN_SEALED] != sn_last_layer(&r->view)->number) {
+        SN_TRY(sn_view_refresh(filter, &r->view, true));
+    }
+    if (filter->root.window_ms == 0) {
+        return SEEN_OK;
+    }
+    SN_TRY(sn_native_now(filter, &r->now));
+    if (r->add) {
+        SN_TRY(sn_chain_keep_time(filter, &r->view, r->now));
+    } else if (last_has_expired(r)) {
+        /* A check will not read that layer, so no seal would tell it of a newer one. */
+        SN_TRY(sn_view_refresh(filter, &r->view, false));
+    }
+    return sn_check_skew(filter, sn_last_layer(&r->view), r->now);
+}
+
+/* The shards that a batch touched are a sample of the layer, and exact when it touched all. */
+static void note_load(sn_native *filter, const sn_layer *layer, const sn_pass *pass) {
+    double share = (double)pass->counted_shards / layer->geometry.shards;
+    double expected = share * (double)filter->full_count;
+    if ((double)pass->counted_items > expected + 5 * sqrt(expected * (1 - share))) {
+        atomic_store_explicit(&filter->over_capacity, true, memory_order_relaxed);
+    }
+}
+
+/* Passes over the live layers from `first` on. */
+static seen_status pass_layers(resolver *r, uint64_t first, sn_pass *pass) {
+    sn_native *filter = r->filter;
+    sn_layer live[SN_MAX_LAYERS];
+    pass->layers = live;
+    pass->layer_count = sn_live_layers(filter, &r->view, r->now, live);
+    while (pass->layer_count > 0 && pass->layers->number < first) {
+        pass->layers++;
+        pass->layer_count--;
+    }
+    seen_status status = SEEN_OK;
+    if (pass->layer_count > 0) {
+        status = filter->store->ops->pass(filter->store, pass);
+        if (pass->omen != SN_NO_OMEN) {
+            filter->omens |= 1U << pass->omen;
+        }
+    } else if (r->add) {
+        pass->stale = true;
+    } else {
+        memset(pass->answers, SEEN_NEW, pass->count);
+    }
+    pass->layers = NULL;
+    if (!r->add && pass->stale && !last_has_expired(r)) {
+        sn_replace_answers(pass->answers, pass->count, SEEN_NEW, SEEN_SKIPPED);
+    }
+    if (!filter->root.grows) {
+        note_load(filter, sn_last_layer(&r->view), pass);
+    }
+    return status;
+}
+
+/* Passes over with the items that have `wanted` for an answer. */
+static seen_status run_round(resolver *r, seen_answer wanted, bool whole, sn_pass *pass) {
+    sn_subset subset = {0};
+    if (!whole) {
+        SN_TRY(sn_subset_gather(r->hashes, sizeof(sn_hash), r->answers, r->count, wanted, &subset));
+    }
+    *pass = (sn_pass){.add = r->add,
+                      .bounded = r->filter->root.grows,
+                      .hashes = whole ? r->hashes : subset.elements,
+                      .count = whole ? r->count : subset.count,
+                      .answers = whole ? r->answers : subset.answers};
+    /* A late item's own bits are in the layer that it came from, so it skips that. */
+    uint64_t first = is_late(wanted) ? r->late_in[wanted - SN_LATE] + 1 : 0;
+    seen_status status = pass_layers(r, first, pass);
+    if (pass->stale && memchr(pass->answers, SN_LATE, pass->count) != NULL) {
+        uint64_t last = sn_last_layer(&r->view)->number;
+        r->late_in[last % SN_MAX_LAYERS] = last;
+        sn_replace_answers(pass->answers, pass->count, SN_LATE, SN_LATE + last % SN_MAX_LAYERS);
+    }
+    if (is_late(wanted)) {
+        sn_replace_answers(pass->answers, pass->count, SEEN_SKIPPED, wanted);
+    }
+    sn_subset_finish(&subset, r->answers);
+    return status;
+}
+
+static size_t count_open(const resolver *r) {
+    size_t open = 0;
+    for (size_t i = 0; i < r->count; i++) {
+        open += r->answers[i] == SEEN_SKIPPED || is_late(r->answers[i]);
+    }
+    return open;
+}
+
+/* Returns SEEN_OK if what looked like loss was only a layer that expired under us, or was rolled
+ * back. Others may since have made such a layer again, which only a second try shows. */
+static seen_status explain_loss(resolver *r, bool first) {
+    sn_failure loss = {0};
+    sn_failure_keep(&loss, SEEN_ERR_LOST);
+    sn_marks before = r->view.marks;
+    seen_status status = sn_view_refresh(r->filter, &r->view, false);
+    bool try_again =
+        r->view.marks.basis != before.basis ||
+        (first && count_open(r) > 0 && memchr(r->answers, SEEN_UNKNOWN, r->count) == NULL);
+    try_again &= before.at[SN_MADE] > 1;
+    if (status == SEEN_ERR_LOST ||
+        (status == SEEN_OK && (try_again || r->view.marks.at[SN_RETIRED] > before.at[SN_RETIRED] ||
+                               r->view.marks.at[SN_MADE] < before.at[SN_MADE]))) {
+        return status;
+    }
+    return sn_failure_restore(&loss);
+}
+
+static seen_status follow_chain(resolver *r, const sn_pass *pass) {
+    uint64_t made = r->view.marks.at[SN_MADE];
+    uint64_t basis = r->view.marks.basis; /* if it changes, a rollback may have taken the seal */
+    if (pass->stale) {
+        SN_TRY(sn_view_refresh(r->filter, &r->view, r->add));
+        if (r->view.marks.at[SN_MADE] == made && r->view.marks.basis == basis) {
+            return sn_fail(SEEN_ERR_LOST,
+                           "%s has lost data: layer %" PRIu64 " is sealed, but the next is gone",
+                           r->filter->location->display, made - 1);
+        }
+        return SEEN_OK;
+    }
+    return pass->full ? sn_chain_extend(r->filter, &r->view, r->now) : SEEN_OK;
+}
+
+/* Late items go first, those of one layer at a time. */
+static seen_answer next_wanted(const resolver *r) {
+    for (size_t i = 0; i < r->count; i++) {
+        if (is_late(r->answers[i])) {
+            return r->answers[i];
+        }
+    }
+    return SEEN_SKIPPED;
+}
+
+static seen_status run_rounds(resolver *r) {
+    size_t open = r->count;
+    seen_answer wanted = SEEN_SKIPPED;
+    int losses = 0;
+    for (int idle = 0; idle < MAX_IDLE_ROUNDS; idle++) {
+        if (open == 0) {
+            return SEEN_OK;
+        }
+        SN_TRY(prepare_view(r));
+        if (is_late(wanted) && r->late_in[wanted - SN_LATE] >= sn_last_layer(&r->view)->number) {
+            /* A rollback has taken the successor, and perhaps these items' bits. */
+            sn_replace_answers(r->answers, r->count, wanted, SEEN_UNKNOWN);
+            open = count_open(r);
+            wanted = next_wanted(r);
+            continue;
+        }
+        sn_pass pass = {0};
+        seen_status status = run_round(r, wanted, !is_late(wanted) && open == r->count, &pass);
+        /* With no seal met and no late item from before, a quick search settles it. */
+        bool done = pass.stale || is_late(wanted)
+                        ? count_open(r) == 0
+                        : memchr(r->answers, SEEN_SKIPPED, r->count) == NULL;
+        if (status == SEEN_OK && done) {
+            return SEEN_OK;
+        }
+        if (status == SEEN_ERR_LOST) {
+            SN_TRY(explain_loss(r, losses++ == 0));
+        } else {
+            SN_TRY(status);
+            SN_TRY(follow_chain(r, &pass));
+        }
+        size_t still_open = count_open(r);
+        idle = still_open < open ? 0 : idle;
+        open = still_open;
+        wanted = next_wanted(r);
+    }
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "%s keeps changing its layers",
+                   r->filter->location->display);
+}
+
+static size_t piece_size(const resolver *r) {
+    if (!r->add || !r->filter->root.grows) {
+        return SIZE_MAX;
+    }
+    return sn_max(FIRST_PIECE, 2 * sn_last_layer(&r->view)->capacity);
+}
+
+seen_status sn_resolve(sn_native *filter, const sn_hash *hashes, size_t count, bool add,
+                       seen_answer *answers) {
+    resolver r; /* not zeroed, as the view is large */
+    r.filter = filter;
+    r.add = add;
+    r.now = 0;
+    sn_view_load(filter, &r.view);
+    seen_status outcome = SEEN_OK;
+    for (size_t done = 0; done < count; done += r.count) {
+        r.hashes = hashes + done;
+        r.answers = answers + done;
+        r.count = sn_min(count - done, piece_size(&r));
+        seen_status status = run_rounds(&r);
+        if (status != SEEN_OK) {
+            for (size_t i = 0; i < r.count; i++) {
+                r.answers[i] = is_late(r.answers[i]) ? SEEN_UNKNOWN : r.answers[i];
+            }
+            outcome = status;
+            /* The next piece does not wait for that server again. */
+            SN_TRY(status == SEEN_ERR_UNAVAILABLE && filter->location->place->fail_fast &&
+                           r.view.count > 0
+                       ? SEEN_OK
+                       : status);
+        }
+    }
+    return outcome;
+}

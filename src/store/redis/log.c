@@ -1,0 +1,233 @@
+#include "store/redis/log.h"
+
+#include <stdlib.h>
+
+#include "store/redis/open_leases.h"
+#include "store/redis/records.h"
+#include "store/redis/shards.h"
+#include "util/events.h"
+
+/* The folds key: a number for each sector, the turn, and a fence for WAIT. */
+enum {
+    TURN_BIT = SN_SECTORS * 64,
+    FENCE_BIT = TURN_BIT + 64
+};
+
+typedef struct log_exchange {
+    sn_exchange exchange;
+    sn_redis *redis;
+    sn_key key;
+    sn_trip *trip;
+    size_t wanted;
+    bool appending; /* in this attempt */
+    uint64_t segment;
+    uint32_t count;
+    uint32_t turn;
+    const bool *done;
+    uint64_t *folded;
+} log_exchange;
+
+static seen_status run(log_exchange *log, const sn_exchange_ops *ops) {
+    log->exchange = (sn_exchange){.ops = ops, .slot = log->key.slot, .durable = true};
+    return sn_client_run(log->redis->client, (sn_exchanges){&log->exchange, &log->exchange});
+}
+
+static bool has_moved(const log_exchange *log) {
+    return sn_client_moves(log->redis->client) != log->redis->log_moves;
+}
+
+static void encode_trip(sn_exchange *exchange, sn_writer *writer) {
+    log_exchange *log = (log_exchange *)exchange;
+    const sn_trip *trip = log->trip;
+    const sn_key *key = &log->key;
+    log->appending = trip->record != NULL && !exchange->doubt && !has_moved(log);
+    log->trip->sent = log->appending || (trip->sent && exchange->doubt);
+    if (log->appending) {
+        sn_write(writer, "APPEND %b %b", key->text, key->size, trip->record, trip->record_size);
+    }
+    sn_write(writer, "GETRANGE %b %u %u", key->text, key->size, (uint64_t)trip->from,
+             (uint64_t)(trip->from + log->wanted - 1));
+}
+
+/* A key of another type reads as a missing one. */
+static seen_status decode_trip(sn_exchange *exchange, const sn_reply *reply) {
+    log_exchange *log = (log_exchange *)exchange;
+    sn_trip *trip = log->trip;
+    trip->size = trip->length = 0;
+    if (sn_reply_is_error(reply, "WRONGTYPE")) {
+        return SEEN_OK;
+    }
+    if (log->appending) {
+        SN_TRY(sn_reply_expect(reply, SN_INTEGER));
+        trip->length = (uint64_t)reply++->integer;
+    }
+    SN_TRY(sn_reply_expect(reply, SN_STRING));
+    if (reply->size > log->wanted) {
+        return sn_reply_malformed();
+    }
+    trip->size = reply->size;
+    memcpy(trip->bytes, reply->text, reply->size);
+    return SEEN_OK;
+}
+
+/* WAIT covers only what came before the connection's last write. */
+static void encode_fence(sn_exchange *exchange, sn_writer *writer) {
+    const sn_key *key = &((log_exchange *)exchange)->key;
+    sn_write(writer, "BITFIELD %b INCRBY i64 %u 1", key->text, key->size, (uint64_t)FENCE_BIT);
+}
+
+static seen_status decode_fence(sn_exchange *exchange, const sn_reply *reply) {
+    (void)exchange;
+    return sn_reply_expect(reply, SN_ARRAY);
+}
+
+static seen_status make_trip(sn_store *store, sn_trip *trip) {
+    sn_note(SN_LOG_REQUEST, 1);
+    static const sn_exchange_ops operations = {encode_trip, decode_trip};
+    sn_redis *redis = sn_redis_of(store);
+    log_exchange log = {.redis = redis, .trip = trip, .wanted = trip->size};
+    sn_segment_key(redis, redis->id, trip->segment, &log.key);
+    log.exchange = (sn_exchange){
+        .ops = &operations, .slot = log.key.slot, .durable = trip->confirm && redis->durable};
+    sn_exchanges exchanges = {&log.exchange, &log.exchange};
+    log_exchange fence;
+    if (log.exchange.durable) {
+        static const sn_exchange_ops fence_ops = {encode_fence, decode_fence};
+        sn_folds_key(redis, &fence.key);
+        fence.exchange = (sn_exchange){.ops = &fence_ops, .slot = fence.key.slot, .durable = true};
+        sn_exchanges_push(&exchanges, &fence.exchange);
+    }
+    sn_root_check check;
+    trip->has_marks |= trip->record != NULL && sn_leases_are_recent(redis);
+    if (trip->has_marks) {
+        sn_root_check_start(redis, &check, &exchanges);
+    }
+    uint32_t moves = sn_client_moves(redis->client);
+    seen_status status = sn_client_run(redis->client, exchanges);
+    trip->sent &= log.exchange.doubt || trip->length != 0;
+    SN_TRY(status);
+    SN_TRY(trip->has_marks ? sn_root_check_finish(redis, &check, &trip->marks) : SEEN_OK);
+    trip->moved = has_moved(&log);
+    redis->log_moves = moves;
+    return SEEN_OK;
+}
+
+static seen_status begin_segment(sn_store *store, uint64_t segment, const uint8_t *header,
+                                 size_t size) {
+    sn_redis *redis = sn_redis_of(store);
+    sn_key key;
+    sn_segment_key(redis, redis->id, segment, &key);
+    sn_client_pin(redis->log_moves);
+    seen_status status = sn_record_write(redis, &key, header, size, false);
+    status = status == SEEN_OK ? sn_redis_raise_mark(store, SN_LOG_MADE, segment + 1) : status;
+    return sn_client_unpin() ? SEEN_OK : status;
+}
+
+/* Runs the command on each segment, in one round trip, and sums the replies. */
+static seen_status sum_segments(sn_store *store, const char *command, uint64_t first, uint64_t end,
+                                uint64_t *sum) {
+    sn_redis *redis = sn_redis_of(store);
+    size_t count = end > first ? end - first : 0;
+    sn_call *calls = calloc(count + 1, sizeof *calls);
+    if (calls == NULL) {
+        return sn_out_of_memory();
+    }
+    sn_exchanges exchanges = {0};
+    for (size_t i = 0; i < count; i++) {
+        sn_key key;
+        sn_segment_key(redis, redis->id, first + i, &key);
+        sn_call_init(&calls[i], key.slot);
+        sn_write(&calls[i].request, "%s %s", command, key.text);
+        sn_exchanges_push(&exchanges, &calls[i].exchange);
+    }
+    seen_status status = sn_client_run(redis->client, exchanges);
+    *sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        *sum += status == SEEN_OK && calls[i].reply->type == SN_INTEGER
+                    ? (uint64_t)calls[i].reply->integer
+                    : 0;
+        sn_call_free(&calls[i]);
+    }
+    free(calls);
+    return status;
+}
+
+static seen_status remove_segments(sn_store *store, uint64_t first, uint64_t end) {
+    return sum_segments(store, "DEL", first, end, &(uint64_t){0});
+}
+
+static seen_status measure_segments(sn_store *store, uint64_t first, uint64_t end,
+                                    uint64_t *bytes) {
+    return sum_segments(store, "STRLEN", first, end, bytes);
+}
+
+/* APPEND allocates up to twice the length, and BITOP writes its result anew. */
+static seen_status trim_segment(sn_store *store, uint64_t segment) {
+    sn_key key;
+    sn_segment_key(sn_redis_of(store), sn_redis_of(store)->id, segment, &key);
+    sn_reply *reply = NULL;
+    seen_status status =
+        sn_client_call(sn_redis_of(store)->client, &(sn_exchange){.slot = key.slot}, &reply,
+                       "BITOP OR %b %b", key.text, key.size, key.text, key.size);
+    free(reply);
+    return status;
+}
+
+static void encode_folds(sn_exchange *exchange, sn_writer *writer) {
+    const log_exchange *log = (log_exchange *)exchange;
+    const sn_key *key = &log->key;
+    sn_write(writer, "BITFIELD %b INCRBY u8 %u %u", key->text, key->size, (uint64_t)TURN_BIT,
+             (uint64_t)log->count);
+    for (uint64_t sector = 0; log->done != NULL && sector < SN_SECTORS; sector++) {
+        if (log->done[sector]) {
+            sn_write(writer, "BITFIELD %b OVERFLOW SAT INCRBY u63 %u %d INCRBY u63 %u %u",
+                     key->text, key->size, sector * 64 + 1, -(int64_t)log->segment, sector * 64 + 1,
+                     log->segment);
+        }
+    }
+    sn_write(writer, "GETRANGE %b 0 %u", key->text, key->size, (uint64_t)SN_SECTORS * 8 - 1);
+}
+
+static seen_status decode_folds(sn_exchange *exchange, const sn_reply *reply) {
+    log_exchange *log = (log_exchange *)exchange;
+    _Static_assert(SN_SECTORS == 256, "the turn wraps as a byte does");
+    SN_TRY(sn_reply_expect_integers(reply, 1));
+    log->turn = (uint8_t)(reply[1].integer - log->count);
+    for (uint32_t i = 1; i < exchange->commands; i++) {
+        reply = sn_reply_next(reply);
+    }
+    SN_TRY(sn_reply_expect(reply, SN_STRING));
+    for (size_t at = 0; at < (size_t)SN_SECTORS * 8; at += 8) {
+        log->folded[at / 8] = at + 8 <= reply->size ? sn_get((uint8_t *)reply->text + at, 8) : 0;
+    }
+    return SEEN_OK;
+}
+
+static const sn_exchange_ops folds_ops = {encode_folds, decode_folds};
+
+static seen_status take_turn(sn_store *store, uint32_t count, uint32_t *first,
+                             uint64_t folded[SN_SECTORS]) {
+    log_exchange log = {.redis = sn_redis_of(store), .count = count};
+    log.folded = folded;
+    sn_folds_key(log.redis, &log.key);
+    SN_TRY(run(&log, &folds_ops));
+    *first = log.turn;
+    return SEEN_OK;
+}
+
+static seen_status note_folded(sn_store *store, const bool *done, uint64_t segment,
+                               uint64_t folded[SN_SECTORS]) {
+    log_exchange log = {.redis = sn_redis_of(store), .segment = segment, .done = done};
+    log.folded = folded;
+    sn_folds_key(log.redis, &log.key);
+    return done != NULL ? run(&log, &folds_ops) : sn_key_delete(log.redis, &log.key);
+}
+
+const sn_log_ops sn_redis_log = {.trip = make_trip,
+                                 .begin = begin_segment,
+                                 .remove = remove_segments,
+                                 .measure = measure_segments,
+                                 .trim = trim_segment,
+                                 .take_turn = take_turn,
+                                 .note_folded = note_folded,
+                                 .fold_shard = sn_redis_fold_shard};

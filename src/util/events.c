@@ -1,0 +1,3 @@
+#include "util/events.h"
+
+_Thread_local sn_events sn_thread_events;
