@@ -1,81 +1,43 @@
-import java.io.BufferedReader;
 import java.io.IOException;
-import java.io.InputStreamReader;
-import java.net.URI;
 import java.nio.charset.StandardCharsets;
-import java.util.List;
-import java.util.UUID;
 
-import redis.clients.jedis.JedisPooled;
-import redis.clients.jedis.exceptions.JedisException;
-import redis.clients.jedis.util.SafeEncoder;
+import seen.Filter;
+import seen.Task;
+import seen.Terms;
 
 /**
- * Runs a command once for each line of standard input, across any number of workers. A line is
- * recorded only when its command succeeds, so a failure or a crash loses nothing.
+ * A crawler's worker: takes what was offered, on any host, and runs {@code COMMAND HASH PEER} for
+ * each. A torrent is recorded only once that succeeds; otherwise it comes back after a back-off.
  *
  * <pre>
- * seen serve filters/ &amp;
- * java -cp 'lib/*' Worker.java redis://127.0.0.1:6390 crawl ./fetch &lt; hashes.txt
+ * java -cp seen.jar Worker.java 'redis://host#crawl' ./fetch-metadata
  * </pre>
  *
- * lib/ holds Jedis (tested with 4.4.8) and its dependencies.
+ * <p>Whatever hears the announces calls {@code crawl.offer(hash, peer, Terms.DEFAULT)}.
  */
 public final class Worker {
-    private static final long LEASE_MS = 5 * 60_000; // longer than any job takes
-    private static final long COOLDOWN_MS = 60_000;
-    private static final int TIMEOUT_MS = 30_000; // longer than the server's --timeout
-
-    private final JedisPooled jedis;
-    private final String key;
-    private final String command;
-    private final String owner = UUID.randomUUID().toString();
-
-    private Worker(JedisPooled jedis, String key, String command) {
-        this.jedis = jedis;
-        this.key = key;
-        this.command = command;
+    private Worker() {
     }
 
-    private Object lease(String verb, long ms, String item) {
-        List<?> answers = (List<?>) jedis.sendCommand(
-                () -> SafeEncoder.encode(verb), key, owner, Long.toString(ms), item);
-        if (answers.get(0) instanceof JedisException) {
-            throw (JedisException) answers.get(0);
-        }
-        return answers.get(0);
-    }
-
-    /** Returns what became of the item. */
-    private String handle(String item) throws IOException, InterruptedException {
-        String answer = SafeEncoder.encode((byte[]) lease("SEEN.CLAIM", LEASE_MS, item));
-        if (!answer.equals("claimed")) {
-            return answer;
-        }
-        Process job = new ProcessBuilder(command, item)
-                .redirectOutput(ProcessBuilder.Redirect.INHERIT)
-                .redirectError(ProcessBuilder.Redirect.INHERIT)
-                .start();
-        job.getOutputStream().close();
-        if (job.waitFor() != 0) {
-            lease("SEEN.RELEASE", COOLDOWN_MS, item);
-            return "failed";
-        }
-        jedis.bfAdd(key, item); // also ends the lease
-        return "done";
+    private static boolean fetch(String command, Task task)
+            throws IOException, InterruptedException {
+        String hash = new String(task.item(), StandardCharsets.UTF_8);
+        String peer = new String(task.payload(), StandardCharsets.UTF_8);
+        return new ProcessBuilder(command, hash, peer).inheritIO().start().waitFor() == 0;
     }
 
     public static void main(String[] args) throws IOException, InterruptedException {
-        if (args.length != 3) {
-            System.err.println("usage: Worker URL KEY COMMAND < lines");
+        if (args.length != 2) {
+            System.err.println("usage: Worker ADDRESS COMMAND");
             System.exit(2);
         }
-        try (JedisPooled jedis = new JedisPooled(URI.create(args[0]), TIMEOUT_MS);
-                BufferedReader lines = new BufferedReader(
-                        new InputStreamReader(System.in, StandardCharsets.UTF_8))) {
-            Worker worker = new Worker(jedis, args[1], args[2]);
-            for (String line = lines.readLine(); line != null; line = lines.readLine()) {
-                System.err.println(worker.handle(line) + " " + line);
+        try (Filter crawl = Filter.open(args[0])) {
+            for (Task task : crawl.tasks(Terms.DEFAULT)) {
+                try (task) { // fails it, unless it is done
+                    if (fetch(args[1], task)) {
+                        task.done();
+                    }
+                }
             }
         }
     }

@@ -2,8 +2,7 @@
 # mypy: allow-subclassing-any, disable-error-code="import"
 """Follows the links within one site, and yields each page that no earlier run has fetched.
 
-    seen serve filters/ &
-    scrapy runspider links_spider.py -a start=https://example.org/ -o pages.jsonl
+    scrapy runspider links_spider.py -a site=https://example.org/ -o pages.jsonl
 """
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -14,20 +13,20 @@ from scrapy.http import TextResponse
 
 class LinksSpider(Spider):
     name = "links"
-    start: str
     custom_settings = {
-        "DUPEFILTER_CLASS": "seen_dupefilter.SeenDupeFilter",
-        "SEEN_URL": "redis://127.0.0.1:6390",
+        "DUPEFILTER_CLASS": "seen.scrapy.SeenDupeFilter",
+        "SEEN_ADDRESS": "links.seen",  # or redis://host#links, for spiders on many hosts
+        "SEEN_OPTIONS": {"create": True},
         "REQUEST_FINGERPRINTER_IMPLEMENTATION": "2.7",
         "TELNETCONSOLE_ENABLED": False,
     }
 
-    def start_requests(self) -> Iterator[Request]:
-        yield Request(self.start, self.follow_links, dont_filter=True)
+    def __init__(self, site: str) -> None:
+        super().__init__(start_urls=[site])  # these are never filtered
 
-    def follow_links(self, response: TextResponse) -> Iterator[object]:
+    def parse(self, response: TextResponse) -> Iterator[object]:
         yield {"url": response.url}
         for link in response.css("a::attr(href)").getall():
             url = response.urljoin(link)
-            if urlsplit(url).netloc == urlsplit(self.start).netloc:
-                yield Request(url, self.follow_links)
+            if urlsplit(url).netloc == urlsplit(self.start_urls[0]).netloc:
+                yield Request(url)

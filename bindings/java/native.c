@@ -1,0 +1,220 @@
+/* The native methods of seen.Native. Arrays are copied, since a call may wait for a server. */
+#include <jni.h>
+#include <seen.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+static seen_filter *filter_of(jlong pointer) {
+    return (seen_filter *)(intptr_t)pointer; // NOLINT(performance-no-int-to-ptr)
+}
+
+static bool has_thrown(JNIEnv *env) {
+    return (*env)->ExceptionCheck(env);
+}
+
+static jbyteArray new_bytes(JNIEnv *env, const void *data, size_t size) {
+    jbyteArray array = has_thrown(env) ? NULL : (*env)->NewByteArray(env, (jsize)size);
+    if (array != NULL) {
+        (*env)->SetByteArrayRegion(env, array, 0, (jsize)size, data);
+    }
+    return array;
+}
+
+static jlongArray new_longs(JNIEnv *env, const uint64_t *values, size_t size) {
+    jsize count = (jsize)(size / sizeof *values);
+    jlongArray array = has_thrown(env) ? NULL : (*env)->NewLongArray(env, count);
+    if (array != NULL) {
+        (*env)->SetLongArrayRegion(env, array, 0, count, (const jlong *)values);
+    }
+    return array;
+}
+
+/* Native.fail throws. The message goes as bytes, since JNI's strings are not true UTF-8. */
+static void check(JNIEnv *env, jclass native, seen_status status, const seen_error *error,
+                  uint32_t verb, jbyteArray answers) {
+    if (status == SEEN_OK) {
+        return;
+    }
+    jbyteArray message = new_bytes(env, error->message, strlen(error->message));
+    jmethodID fail =
+        message != NULL ? (*env)->GetStaticMethodID(env, native, "fail", "(I[BI[B)V") : NULL;
+    if (fail != NULL) {
+        (*env)->CallStaticVoidMethod(env, native, fail, (jint)status, message, (jint)verb, answers);
+    }
+}
+
+/* Both are NULL for null, and once there is an exception. */
+static jbyte *get_bytes(JNIEnv *env, jbyteArray array) {
+    return array != NULL && !has_thrown(env) ? (*env)->GetByteArrayElements(env, array, NULL)
+                                             : NULL;
+}
+
+static jlong *get_longs(JNIEnv *env, jlongArray array) {
+    return array != NULL && !has_thrown(env) ? (*env)->GetLongArrayElements(env, array, NULL)
+                                             : NULL;
+}
+
+static void drop_bytes(JNIEnv *env, jbyteArray array, const void *elements) {
+    if (elements != NULL) {
+        (*env)->ReleaseByteArrayElements(env, array, (jbyte *)elements, JNI_ABORT);
+    }
+}
+
+static void drop_longs(JNIEnv *env, jlongArray array, const void *elements) {
+    if (elements != NULL) {
+        (*env)->ReleaseLongArrayElements(env, array, (jlong *)elements, JNI_ABORT);
+    }
+}
+
+static seen_terms read_terms(JNIEnv *env, jlongArray array) {
+    jlong values[4] = {0};
+    if (array != NULL) {
+        (*env)->GetLongArrayRegion(env, array, 0, 4, values);
+    }
+    return (seen_terms){sizeof(seen_terms), (uint32_t)values[0], (uint64_t)values[1],
+                        (uint64_t)values[2], (uint64_t)values[3]};
+}
+
+static jlong open_filter(JNIEnv *env, jclass native, jbyteArray address, jint flags, jlong capacity,
+                         jdouble error_rate, jlong window_ms, jlong max_size, jint type,
+                         jint timeout_ms, jlong wait_replicas, jbyteArray password,
+                         jbyteArray fallback) {
+    seen_options options = {.size = sizeof options,
+                            .flags = (uint32_t)flags,
+                            .capacity = (uint64_t)capacity,
+                            .error_rate = error_rate,
+                            .window_ms = (uint64_t)window_ms,
+                            .max_size = (uint64_t)max_size,
+                            .type = (uint32_t)type,
+                            .timeout_ms = (uint32_t)timeout_ms,
+                            .wait_replicas = (uint64_t)wait_replicas};
+    options.password = (const char *)get_bytes(env, password);
+    options.fallback = (const char *)get_bytes(env, fallback);
+    const char *text = (const char *)get_bytes(env, address);
+    seen_filter *filter = NULL;
+    seen_error error;
+    if (!has_thrown(env)) {
+        check(env, native, seen_open_r(text, &options, &filter, &error), &error, 0, NULL);
+    }
+    drop_bytes(env, address, text);
+    drop_bytes(env, password, options.password);
+    drop_bytes(env, fallback, options.fallback);
+    return (jlong)(intptr_t)filter;
+}
+
+static void close_filter(JNIEnv *env, jclass native, jlong filter) {
+    (void)env;
+    (void)native;
+    seen_close(filter_of(filter));
+}
+
+static void ask(JNIEnv *env, jclass native, jlong filter, jint verb, jbyteArray items,
+                jlongArray offsets, jbyteArray payloads, jlongArray payload_offsets, jlong token,
+                jlongArray given_terms, jbyteArray owner, jlong duration_ms, jbyteArray answers) {
+    seen_terms terms = read_terms(env, given_terms);
+    seen_batch batch = {.size = sizeof batch,
+                        .verb = (uint32_t)verb,
+                        .count = (size_t)(*env)->GetArrayLength(env, answers),
+                        .terms = &terms,
+                        .duration_ms = (uint64_t)duration_ms};
+    batch.tokens = batch.count == 1 ? (const uint64_t *)&token : NULL;
+    batch.items = get_bytes(env, items);
+    batch.offsets = (const uint64_t *)get_longs(env, offsets);
+    batch.payloads = get_bytes(env, payloads);
+    batch.payload_offsets = (const uint64_t *)get_longs(env, payload_offsets);
+    batch.owner = (const char *)get_bytes(env, owner);
+    jbyte *room = get_bytes(env, answers);
+    if (room != NULL) {
+        seen_error error;
+        seen_status status = seen_ask(filter_of(filter), &batch, (seen_answer *)room, &error);
+        (*env)->ReleaseByteArrayElements(env, answers, room, 0);
+        check(env, native, status, &error, batch.verb, answers);
+    }
+    drop_bytes(env, items, batch.items);
+    drop_longs(env, offsets, batch.offsets);
+    drop_bytes(env, payloads, batch.payloads);
+    drop_longs(env, payload_offsets, batch.payload_offsets);
+    drop_bytes(env, owner, batch.owner);
+}
+
+static void put(JNIEnv *env, jobjectArray array, size_t index, jobject value) {
+    if (value != NULL) {
+        (*env)->SetObjectArrayElement(env, array, (jsize)index, value);
+        (*env)->DeleteLocalRef(env, value);
+    }
+}
+
+/* Tasks in hand outweigh a failure, which the next take meets again if it lasts. */
+static jobjectArray take(JNIEnv *env, jclass native, jlong filter, jint most,
+                         jlongArray given_terms) {
+    seen_terms terms = read_terms(env, given_terms);
+    seen_task *tasks;
+    size_t count;
+    seen_error error;
+    seen_status status =
+        seen_take_r(filter_of(filter), (size_t)most, &terms, &tasks, &count, &error);
+    check(env, native, count > 0 ? SEEN_OK : status, &error, 0, NULL);
+    jclass object = has_thrown(env) ? NULL : (*env)->FindClass(env, "java/lang/Object");
+    jobjectArray parts =
+        object != NULL ? (*env)->NewObjectArray(env, (jsize)(3 * count), object, NULL) : NULL;
+    for (size_t i = 0; parts != NULL && i < count; i++) {
+        const seen_task *task = &tasks[i];
+        uint64_t numbers[] = {task->token, task->attempt, task->sightings};
+        put(env, parts, 3 * i, new_bytes(env, task->item.data, task->item.size));
+        put(env, parts, 3 * i + 1, new_bytes(env, task->payload.data, task->payload.size));
+        put(env, parts, 3 * i + 2, new_longs(env, numbers, sizeof numbers));
+    }
+    free(tasks);
+    return parts;
+}
+
+static jlongArray inspect(JNIEnv *env, jclass native, jlong filter, jint detail) {
+    seen_info info = {.size = sizeof info};
+    seen_error error;
+    check(env, native, seen_inspect_r(filter_of(filter), (seen_detail)detail, &info, &error),
+          &error, 0, NULL);
+    uint64_t rate;
+    memcpy(&rate, &info.error_rate, sizeof rate);
+    uint64_t numbers[] = {info.flags,    info.type,  info.capacity, rate,        info.window_ms,
+                          info.max_size, info.items, info.bytes,    info.layers, info.rollbacks};
+    return new_longs(env, numbers, sizeof numbers);
+}
+
+static jlongArray inspect_queue(JNIEnv *env, jclass native, jlong filter) {
+    seen_queue_info info = {.size = sizeof info};
+    seen_error error;
+    check(env, native, seen_inspect_queue_r(filter_of(filter), &info, &error), &error, 0, NULL);
+    uint64_t numbers[] = {info.waiting,  info.delayed,    info.running,
+                          info.given_up, info.unrecorded, info.oldest_ms};
+    return new_longs(env, numbers, sizeof numbers);
+}
+
+static jbyteArray show_address(JNIEnv *env, jclass native, jbyteArray address) {
+    (void)native;
+    char shown[512];
+    const char *text = (const char *)get_bytes(env, address);
+    seen_show_address(text, shown, sizeof shown);
+    drop_bytes(env, address, text);
+    return new_bytes(env, shown, strlen(shown));
+}
+
+JNIEXPORT jint JNICALL JNI_OnLoad(JavaVM *machine, void *reserved) {
+    (void)reserved;
+    static const JNINativeMethod methods[] = {{"open", "([BIJDJJIIJ[B[B)J", open_filter},
+                                              {"close", "(J)V", close_filter},
+                                              {"ask", "(JI[B[J[B[JJ[J[BJ[B)V", ask},
+                                              {"take", "(JI[J)[Ljava/lang/Object;", take},
+                                              {"inspect", "(JI)[J", inspect},
+                                              {"inspectQueue", "(J)[J", inspect_queue},
+                                              {"showAddress", "([B)[B", show_address}};
+    JNIEnv *env;
+    if ((*machine)->GetEnv(machine, (void **)&env, JNI_VERSION_10) != JNI_OK) {
+        return JNI_ERR;
+    }
+    jclass native = (*env)->FindClass(env, "seen/Native");
+    return native != NULL && (*env)->RegisterNatives(env, native, methods,
+                                                     sizeof methods / sizeof *methods) == JNI_OK
+               ? JNI_VERSION_10
+               : JNI_ERR;
+}

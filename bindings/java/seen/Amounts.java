@@ -1,0 +1,25 @@
+package seen;
+
+import java.time.Duration;
+
+/** Checks numbers for the library, which takes 0 for its default and has its own upper limits. */
+final class Amounts {
+    private static final Duration FAR_TOO_LONG = Duration.ofDays(1_000_000);
+
+    private Amounts() {
+    }
+
+    static long positive(String name, long value) {
+        if (value <= 0) {
+            throw new IllegalArgumentException("the " + name + " must be positive, not " + value);
+        }
+        return value;
+    }
+
+    static long millis(String name, Duration time) {
+        if (time.isNegative() || time.isZero()) {
+            throw new IllegalArgumentException("the " + name + " must be positive, not " + time);
+        }
+        return Math.max(1, (time.compareTo(FAR_TOO_LONG) < 0 ? time : FAR_TOO_LONG).toMillis());
+    }
+}

@@ -1,0 +1,294 @@
+package seen;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.List;
+import java.util.Objects;
+
+/**
+ * An open filter, which any number of threads may share.
+ *
+ * <pre>{@code
+ * try (Filter crawl = Filter.open("redis://host#crawl")) {
+ *     if (crawl.add(infohash)) {
+ *         // no other worker was told "new"
+ *     }
+ * }
+ * }</pre>
+ *
+ * <p>An item is bytes, or a string, which stands for its UTF-8. A call that fails throws {@link
+ * SeenException}. A rollback of the store, or a filter that is over its capacity, is a warning of
+ * the {@link System.Logger} "seen".
+ */
+public final class Filter implements AutoCloseable {
+    private final Handle handle;
+
+    private Filter(Handle handle) {
+        this.handle = handle;
+    }
+
+    /**
+     * Opens a filter that exists.
+     *
+     * @param address a path, or a Redis URL such as {@code redis://host#crawl}
+     * @return the filter, to be closed
+     */
+    public static Filter open(String address) {
+        return open(address, new Options());
+    }
+
+    /**
+     * Opens a filter, or creates it.
+     *
+     * @param address a path, {@code :memory:} or a Redis URL
+     * @param options how
+     * @return the filter, to be closed
+     */
+    public static Filter open(String address, Options options) {
+        return new Filter(new Handle(address, options));
+    }
+
+    private boolean[] ask(int verb, Packed items) {
+        return handle.ask(verb, items, null, 0, null, null, 0);
+    }
+
+    /**
+     * Records an item.
+     *
+     * @param item the item
+     * @return true if it is new, which only one of all the workers is told
+     */
+    public boolean add(String item) {
+        return add(Packed.utf8(item));
+    }
+
+    /**
+     * As {@link #add(String)}.
+     *
+     * @param item the item
+     * @return true if it is new
+     */
+    public boolean add(byte[] item) {
+        return ask(Native.ADD, Packed.of(item))[0];
+    }
+
+    /**
+     * Records each item in turn, in one batch.
+     *
+     * @param items the items
+     * @return for each, true if it is new
+     */
+    public boolean[] addMany(Collection<String> items) {
+        return ask(Native.ADD, Packed.of(items));
+    }
+
+    /**
+     * As {@link #addMany(Collection)}.
+     *
+     * @param items the items
+     * @return for each, true if it is new
+     */
+    public boolean[] addMany(byte[][] items) {
+        return ask(Native.ADD, Packed.of(items));
+    }
+
+    /**
+     * Asks about an item, and records nothing.
+     *
+     * @param item the item
+     * @return true if it has been seen, or is a false positive
+     */
+    public boolean contains(String item) {
+        return contains(Packed.utf8(item));
+    }
+
+    /**
+     * As {@link #contains(String)}.
+     *
+     * @param item the item
+     * @return true if it has been seen
+     */
+    public boolean contains(byte[] item) {
+        return ask(Native.CHECK, Packed.of(item))[0];
+    }
+
+    /**
+     * Asks about items in one batch.
+     *
+     * @param items the items
+     * @return for each, true if it has been seen
+     */
+    public boolean[] containsMany(Collection<String> items) {
+        return ask(Native.CHECK, Packed.of(items));
+    }
+
+    /**
+     * As {@link #containsMany(Collection)}.
+     *
+     * @param items the items
+     * @return for each, true if it has been seen
+     */
+    public boolean[] containsMany(byte[][] items) {
+        return ask(Native.CHECK, Packed.of(items));
+    }
+
+    /**
+     * Leases an unseen item, so that it is recorded only if the work on it succeeds.
+     *
+     * @param item the item
+     * @param lease how long no one else can claim it
+     * @param cooldown the same once it is released, which may be zero
+     * @return the outcome, to be closed
+     */
+    public Lease claim(String item, Duration lease, Duration cooldown) {
+        return claim(Packed.utf8(item), lease, cooldown);
+    }
+
+    /**
+     * As {@link #claim(String, Duration, Duration)}.
+     *
+     * @param item the item
+     * @param lease how long no one else can claim it
+     * @param cooldown the same once it is released
+     * @return the outcome, to be closed
+     */
+    public Lease claim(byte[] item, Duration lease, Duration cooldown) {
+        return new Lease(handle, Packed.of(item.clone()), Amounts.millis("lease", lease),
+                cooldown.isZero() ? 0 : Amounts.millis("cooldown", cooldown));
+    }
+
+    /**
+     * Queues an unseen item. Its entry keeps its last four distinct payloads.
+     *
+     * @param item the item
+     * @param payload up to 4 KiB, such as a peer's address; null for the item itself
+     * @param terms of which only {@link Terms#maxWaiting} counts here
+     * @return true if it had no entry, and has not been seen
+     */
+    public boolean offer(String item, String payload, Terms terms) {
+        return offer(Packed.utf8(item), payload == null ? null : Packed.utf8(payload), terms);
+    }
+
+    /**
+     * As {@link #offer(String, String, Terms)}.
+     *
+     * @param item the item
+     * @param payload or null
+     * @param terms the terms
+     * @return true for a new entry
+     */
+    public boolean offer(byte[] item, byte[] payload, Terms terms) {
+        return offer(Packed.of(item), payload == null ? null : Packed.of(payload), terms)[0];
+    }
+
+    private boolean[] offer(Packed items, Packed payloads, Terms terms) {
+        if (payloads != null && payloads.size() != items.size()) {
+            throw new IllegalArgumentException("each item needs one payload");
+        }
+        return handle.ask(Native.OFFER, items, payloads, 0, Objects.requireNonNull(terms), null, 0);
+    }
+
+    /**
+     * Offers each item in turn, in one batch.
+     *
+     * @param items the items
+     * @param payloads one for each, or null
+     * @param terms the terms
+     * @return for each, true for a new entry
+     */
+    public boolean[] offerMany(List<String> items, List<String> payloads, Terms terms) {
+        return offer(Packed.of(items), payloads == null ? null : Packed.of(payloads), terms);
+    }
+
+    /**
+     * As {@link #offerMany(List, List, Terms)}.
+     *
+     * @param items the items
+     * @param payloads one for each, or null
+     * @param terms the terms
+     * @return for each, true for a new entry
+     */
+    public boolean[] offerMany(byte[][] items, byte[][] payloads, Terms terms) {
+        return offer(Packed.of(items), payloads == null ? null : Packed.of(payloads), terms);
+    }
+
+    /**
+     * Takes entries of the queue that are due, and never waits for one.
+     *
+     * @param most how many at most
+     * @param terms for these tasks
+     * @return the tasks, each to be ended
+     */
+    public List<Task> take(int most, Terms terms) {
+        if (most < 0) {
+            throw new IllegalArgumentException("cannot take " + most + " tasks");
+        }
+        Object[] parts = handle.call(filter -> Native.take(filter, most, terms.values));
+        List<Task> tasks = new ArrayList<>();
+        for (int i = 0; i < parts.length; i += 3) {
+            tasks.add(new Task(handle, terms, (byte[]) parts[i], (byte[]) parts[i + 1],
+                    (long[]) parts[i + 2]));
+        }
+        return tasks;
+    }
+
+    /**
+     * Takes one task after another, and waits while none is due. It ends once the thread is
+     * interrupted, and leaves it so.
+     *
+     * @param terms for these tasks
+     * @return the tasks
+     */
+    public Iterable<Task> tasks(Terms terms) {
+        return () -> new Taker(this, terms, false);
+    }
+
+    /**
+     * As {@link #tasks}, but it also ends once no entry is waiting, delayed or running, on any
+     * host.
+     *
+     * @param terms for these tasks
+     * @return the tasks
+     */
+    public Iterable<Task> drain(Terms terms) {
+        return () -> new Taker(this, terms, true);
+    }
+
+    /**
+     * Describes the filter. It reads only headers.
+     *
+     * @return its parameters and counts
+     */
+    public Info info() {
+        return new Info(handle.call(filter -> Native.inspect(filter, Native.DETAIL_COUNTS)));
+    }
+
+    /**
+     * Describes the filter's queue.
+     *
+     * @return its counts
+     */
+    public QueueInfo queueInfo() {
+        return new QueueInfo(handle.call(Native::inspectQueue));
+    }
+
+    /**
+     * Waits for the calls under way, and frees the connections and the mirror. Every answered add
+     * is already in the store.
+     */
+    @Override
+    public void close() {
+        handle.close();
+    }
+
+    /**
+     * Names the filter.
+     *
+     * @return its address, without any password
+     */
+    @Override
+    public String toString() {
+        return handle.name;
+    }
+}

@@ -1,0 +1,101 @@
+package seen;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+
+/** The C library: see native.c, and seen.h for the constants. Texts end with a NUL. */
+final class Native {
+    static final int ADD = 1;
+    static final int CHECK = 2;
+    static final int CLAIM = 3;
+    static final int RELEASE = 4;
+    static final int OFFER = 5;
+    static final int EXTEND = 6;
+    static final int FAIL = 7;
+    static final int PUT_BACK = 8;
+    static final int DONE = 9;
+
+    static final int DETAIL_CACHED = 0;
+    static final int DETAIL_COUNTS = 1;
+
+    private static final byte SKIPPED = 0;
+    private static final byte NEW = 1;
+    private static final byte OLD = 2;
+    private static final byte INVALID = 3;
+    private static final byte UNKNOWN = 4;
+    private static final byte YOURS = 6;
+
+    static {
+        load();
+    }
+
+    private Native() {
+    }
+
+    private static void load() {
+        String system = System.getProperty("os.name").toLowerCase(Locale.ROOT) + "-"
+                + System.getProperty("os.arch");
+        try (InputStream library = Native.class.getResourceAsStream(system + ".so")) {
+            if (library == null) {
+                throw new UnsatisfiedLinkError("this seen.jar was not built for " + system);
+            }
+            Path file = Files.createTempFile("seen-", ".so");
+            try {
+                try (OutputStream copy = Files.newOutputStream(file)) {
+                    library.transferTo(copy);
+                }
+                System.load(file.toAbsolutePath().toString());
+            } finally {
+                Files.delete(file);
+            }
+        } catch (IOException error) {
+            throw new UnsatisfiedLinkError("cannot unpack seen into java.io.tmpdir: " + error);
+        }
+    }
+
+    static boolean isTrue(int verb, byte answer) {
+        return verb == CHECK ? answer == OLD : answer == NEW || answer == YOURS;
+    }
+
+    /** native.c calls this. A call that is not on items has no answers. */
+    private static void fail(int status, byte[] message, int verb, byte[] answers) {
+        List<Boolean> certain = new ArrayList<>();
+        List<Integer> unknown = new ArrayList<>();
+        for (int i = 0; answers != null && i < answers.length; i++) {
+            byte answer = answers[i];
+            boolean open = answer == SKIPPED || answer == INVALID || answer == UNKNOWN;
+            certain.add(open ? null : isTrue(verb, answer));
+            if (answer == UNKNOWN) {
+                unknown.add(i);
+            }
+        }
+        throw new SeenException(SeenException.Status.values()[status - 1],
+                new String(message, StandardCharsets.UTF_8), certain, unknown);
+    }
+
+    static native long open(byte[] address, int flags, long capacity, double errorRate,
+            long windowMs, long maxSize, int type, int timeoutMs, long waitReplicas,
+            byte[] password, byte[] fallback);
+
+    static native void close(long filter);
+
+    static native void ask(long filter, int verb, byte[] items, long[] offsets, byte[] payloads,
+            long[] payloadOffsets, long token, long[] terms, byte[] owner, long durationMs,
+            byte[] answers);
+
+    /** For each task: its item, its payload, and an array of its token, attempt and sightings. */
+    static native Object[] take(long filter, int most, long[] terms);
+
+    static native long[] inspect(long filter, int detail);
+
+    static native long[] inspectQueue(long filter);
+
+    static native byte[] showAddress(byte[] address);
+}

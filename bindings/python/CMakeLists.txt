@@ -1,0 +1,17 @@
+# The package, laid out in python/ of the build folder. setup.py takes the extension from there.
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter Development)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+add_library(seen_python MODULE ${sources})
+target_include_directories(seen_python SYSTEM PRIVATE ${Python3_INCLUDE_DIRS})
+target_compile_definitions(seen_python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
+target_link_libraries(seen_python PRIVATE seen::static)
+target_link_options(seen_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(seen_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/seen)
+
+file(GLOB modules CONFIGURE_DEPENDS seen/*.py)
+foreach(module ${modules})
+  get_filename_component(name ${module} NAME)
+  configure_file(${module} ${PROJECT_BINARY_DIR}/python/seen/${name} COPYONLY)
+endforeach()

@@ -1,0 +1,23 @@
+from typing import Any
+
+version: str
+
+
+def show_address(address: bytes, /) -> str: ...
+
+
+class Handle:
+    def __new__(cls, address: bytes, flags: int, capacity: int, error_rate: float, window_ms: int,
+                max_size: int, type: int, timeout_ms: int, wait_replicas: int, password: bytes,
+                fallback: bytes, /) -> "Handle": ...
+
+    def ask(self, verb: int, items: tuple[object, ...], payloads: tuple[object, ...] | None = ...,
+            tokens: bytes | None = ..., terms: tuple[int, int, int, int] = ...,
+            owner: str | None = ..., duration_ms: int = ..., /) -> list[bool]: ...
+
+    def take(self, most: int, terms: tuple[int, int, int, int],
+             /) -> list[tuple[bytes, bytes, bytes, int, int]]: ...
+
+    def inspect(self, detail: int, /) -> dict[str, Any]: ...
+    def inspect_queue(self) -> tuple[int, int, int, int, int, float]: ...
+    def close(self) -> None: ...
