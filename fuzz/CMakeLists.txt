@@ -24,3 +24,8 @@ endif()
 target_compile_options(seen_serve PRIVATE -fsanitize=fuzzer-no-link)
 target_include_directories(fuzz_serve_request PRIVATE ../src/serve)
 target_link_libraries(fuzz_serve_request PRIVATE seen_serve)
+
+file(GLOB_RECURSE input_sources CONFIGURE_DEPENDS ../src/cli/input/*.c ../src/cli/base/*.c)
+target_sources(fuzz_input PRIVATE ${input_sources})
+target_include_directories(fuzz_input PRIVATE ../src/cli)
+require_input_libraries(fuzz_input)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "address/address.h"
+#include "address/parse.h"
 
 /* No message has this letter, so wherever it shows, it came from the password. */
 enum {
@@ -35,7 +35,8 @@ static void check_any_text(const char *text) {
         assert(strpbrk(address.display, "@?") == NULL);
         assert(address.endpoint_count > 0 && address.endpoints[0].host[0] != '\0');
         assert(address.name[0] != '\0' && strlen(address.name) <= SN_MAX_NAME);
-        assert(address.java == (address.java_bits > 0 && address.java_seed_count > 0));
+        assert((address.layout == SN_LAYOUT_JAVA) ==
+               (address.java_bits > 0 && address.java_seed_count > 0));
     }
     sn_address_free(&address);
 }

@@ -9,7 +9,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "store/file/file.h"
+#include "store/file/state.h"
 
 enum {
     MAX_FILE = 256 << 10,

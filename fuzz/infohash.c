@@ -38,7 +38,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     uint8_t infohash[SN_INFOHASH_SIZE];
     uint8_t expected[SN_INFOHASH_SIZE];
     const char *reason = sn_infohash_parse((const char *)data, size, infohash);
-    bool bare = memchr(data, ':', size) == NULL;
+    bool bare = (size == 32 || size == 40 || size == 64) && memchr(data, ':', size) == NULL &&
+                memchr(data, '%', size) == NULL;
     if (decode_plainly(data, size, expected)) {
         assert(reason == NULL && memcmp(infohash, expected, sizeof infohash) == 0);
     } else if (bare && size != 32) {

@@ -148,9 +148,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t units = request_size / SN_WIRE_HASH_SIZE;
     bool valid =
         request_size % SN_WIRE_HASH_SIZE == 0 && units >= 1 && units <= SN_WIRE_MAX_HASHES + 1;
+    /* The module goes by this alone, and then ignores what the other two return. */
+    size_t total = 0;
+    assert((sn_module_foresee(request, request_size, shard, shard_size, &total) == NULL) ==
+           (valid && is_shard(shard, shard_size, request, &(sn_geometry){0})));
     assert((sn_module_parse(&call, request, request_size) == NULL) == valid);
     if (valid) {
-        assert(call.count == units - 1);
+        assert(call.count == units - 1 && total == call.count);
         check_call(shard, shard_size, request, data[FLAGS_AT] & ADD);
     }
     free(request);

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "commands/session.h"
+#include "commands/dispatch.h"
 
-/* The answers depend on each item alone, so not on which requests share a job. */
-static void answer(job *task) {
+/* The answers depend on each item alone, so not on which requests share a task. */
+static void answer(task *task) {
     const seen_item *items = task->items.data;
     seen_answer *answers = task->answers.data;
     assert(task->items.size == task->answers.size * sizeof *items);
@@ -41,8 +41,8 @@ static buffer converse(const serve_config *config, const uint8_t *data, size_t s
     for (size_t at = 0; at < size && need == NEED_INPUT; at += piece) {
         session_trim(&talk);
         receive(&talk.received, data + at, size - at < piece ? size - at : piece);
-        while ((need = session_advance(&talk, SIZE_MAX)) == NEED_JOB) {
-            answer(&talk.job);
+        while ((need = session_advance(&talk, SIZE_MAX)) == NEED_TASK) {
+            answer(&talk.task);
             session_conclude(&talk);
         }
     }

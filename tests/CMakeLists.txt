@@ -11,7 +11,7 @@ target_include_directories(test_support PUBLIC . ../src ${XXHASH_INCLUDE_DIR} ${
 target_compile_definitions(test_support PUBLIC SEEN_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test_support PUBLIC seen_static ${CMOCKA_LIBRARY} Threads::Threads m)
 
-foreach(folder unit library lifetime release)
+foreach(folder unit library lifetime mirror queue release)
   file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
   foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)
@@ -24,11 +24,41 @@ endforeach()
 
 target_link_options(library_test_out_of_memory PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup)
+target_link_options(library_test_wall_clock PRIVATE
+                    LINKER:--wrap=clock_gettime,--wrap=getaddrinfo,--wrap=fstat,--wrap=fstat64)
 
 add_executable(driver driver/driver.c)
 target_include_directories(driver PRIVATE ../src ${XXHASH_INCLUDE_DIR})
 target_link_libraries(driver PRIVATE seen_static)
 
+file(GLOB history_rules CONFIGURE_DEPENDS history/*_rule.c)
+add_executable(history_checker history/checker.c ${history_rules})
+add_executable(history_worker history/worker.c history/tasks.c)
+target_include_directories(history_worker PRIVATE ../src ${XXHASH_INCLUDE_DIR})
+target_link_options(history_worker PRIVATE LINKER:--wrap=sn_redis_fold_shard)
+foreach(name checker worker)
+  target_link_libraries(history_${name} PRIVATE seen_static)
+  set_target_properties(history_${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/history)
+endforeach()
+
+file(GLOB simulation_sources CONFIGURE_DEPENDS mirror/simulation/*.c)
+add_executable(simulation ${simulation_sources})
+target_link_libraries(simulation PRIVATE test_support)
+set_target_properties(simulation PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mirror)
+foreach(name steady_ms sleep_us random available_memory client_pin client_unpin file_store_new
+             segment_size)
+  target_link_options(simulation PRIVATE LINKER:--wrap=sn_${name})
+endforeach()
+
 # test_install.py builds this as a user would. Here it only gets the warnings and the lint.
 add_library(release_consumer OBJECT release/consumer/main.c)
 target_link_libraries(release_consumer PRIVATE seen_static)
+
+# Linked to the file and not to the target, which would bring today's header with it.
+add_executable(release_first_program release/first/program.c)
+add_dependencies(release_first_program seen_shared)
+target_link_libraries(release_first_program PRIVATE $<TARGET_LINKER_FILE:seen_shared> Threads::Threads)
+set_target_properties(release_first_program PROPERTIES OUTPUT_NAME first_program
+                      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/release
+                      BUILD_RPATH $<TARGET_FILE_DIR:seen_shared>)

@@ -3,9 +3,12 @@
 $SEEN_BUILD names the build folder (default: build/), and $SEEN_SERVER the
 Redis or Valkey server (default: redis-server).
 """
+import gc
 import os
 import signal
 import uuid
+import zlib
+from collections import defaultdict
 
 import pytest
 
@@ -13,14 +16,73 @@ pytest.register_assert_rewrite("support")
 
 from support import keys, process  # noqa: E402
 from support.certificates import Certificates  # noqa: E402
+from support.servers import SERVER  # noqa: E402
 from support.stores import LOAD_MODULE, REDIS_STORES  # noqa: E402
 from support.topologies import Fleet  # noqa: E402
+
+# These start a server, but ask nothing of it that the other tests do not.
+SAME_ON_ANY_SERVER = ("tests/bindings/", "tests/cli/", "tests/release/", "tests/serve/",
+                      "tests/test_", "tests/lifetime/test_clear", "tests/lifetime/test_growth",
+                      "tests/lifetime/test_steps", "tests/lifetime/test_windows",
+                      "tests/leases/test_lease_cost", "tests/mirror/test_mirror_answers",
+                      "tests/mirror/test_mirror_command")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true",
+                     help="run each test on one store, and in one case if it starts a server")
 
 
 def pytest_configure():
     for variable in ("SEEN_PASSWORD", "SEEN_SENTINEL_PASSWORD",
                      "REDISCLI_AUTH"):
         os.environ.pop(variable, None)
+
+
+def parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def starts_server(item):
+    # `place` asks for its server only as it runs, so there the parameter tells.
+    return ({"fleet", "shared_fleet"} & set(item.fixturenames)
+            or parameters(item).get("store") in REDIS_STORES)
+
+
+def faces_server(item):
+    return starts_server(item) and not item.nodeid.startswith(SAME_ON_ANY_SERVER)
+
+
+def on_one_store(items):
+    """Of the cases that differ only in their store, keeps one."""
+    alike = defaultdict(list)
+    for item in items:
+        store = parameters(item).get("store")
+        alike[item.nodeid.replace(f"[{store}", "[").replace(f"-{store}", "")
+              if store else item.nodeid].append(item)
+    return [cases[zlib.crc32(name.encode()) % len(cases)] for name, cases in alike.items()]
+
+
+def in_one_case(items):
+    """Of a test's cases that start a server, keeps one. Each server's program picks its own."""
+    cases = defaultdict(list)
+    for item in filter(starts_server, items):
+        cases[item.nodeid.partition("[")[0]].append(item)
+    kept = {each[zlib.crc32((os.path.basename(SERVER) + name).encode()) % len(each)]
+            for name, each in cases.items()}
+    return [item for item in items if item in kept or not starts_server(item)]
+
+
+@pytest.hookimpl(hookwrapper=True)  # around the selection by -m
+def pytest_collection_modifyitems(config, items):
+    for item in filter(faces_server, items):
+        item.add_marker(pytest.mark.server)
+    if "valkey" not in os.path.basename(SERVER):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("valkey")])
+        items[:] = [item for item in items if not item.get_closest_marker("valkey")]
+    yield
+    if config.getoption("sample"):
+        items[:] = in_one_case(on_one_store(items))
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +105,15 @@ def supervision(tmp_path_factory, monkeypatch):
             report.unlink()
         if process.SANITIZER_REPORT.search(text.encode()):
             pytest.fail(text, pytrace=False)
+
+
+@pytest.fixture(autouse=True)
+def no_pauses():
+    """A full collection stops a test and its proxies for tenths of a second, so it must wait."""
+    usual = gc.get_threshold()
+    gc.set_threshold(*usual[:2], 1 << 30)
+    yield
+    gc.set_threshold(*usual)
 
 
 @pytest.fixture
@@ -121,8 +192,11 @@ def address(store, place, name, tmp_path):
     """Where no filter is yet. Add a suffix for another such address."""
     if place:
         yield place.url(name, REDIS_STORES[store].query)
-        for key in keys.every(place, name):
-            place.owner(key).call("DEL", key)
+        for master in place.masters():
+            with master.client.pipeline(transaction=False) as deletions:
+                for key in keys.every(master, name):
+                    deletions.delete(key)
+                deletions.execute()
     else:
         yield ":memory:" if store == "memory" else str(tmp_path / name)
 

@@ -1,14 +1,16 @@
 """The README and the manual are true: their examples run, and their links and options exist."""
+import gzip
 import json
 import re
-import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from support import pages
 from support.command import hashes, info, read_until
-from support.process import BUILD, ROOT, as_bytes, run, start
+from support.process import BUILD, ROOT, run
 from support.servers import HOST, free_port
+from support.shell import Shell, localise
 from support.stores import MINIMAL_USER
 
 # The blocks that this file leaves alone, by page and opening words, with what covers each.
@@ -20,24 +22,29 @@ ELSEWHERE = {
     ("docs/install.md", "find_package("): "tests/release/test_install.py",
     ("docs/install.md", "include(FetchContent)"): "tests/release/test_install.py",
     ("docs/migration.md", "mysql "): "tests/migration/test_import.py",
+    ("docs/serve.md", "call = redis"): "tests/serve/test_queue_commands.py",
+    **{("docs/operations.md", opening): "tests/release/test_recipes.py"
+       for opening in ["seen copy", "sniffer", "seen run", "redis-cli"]},
+    ("docs/python.md", "pip install"): "tests/bindings/test_wheel.py",
+    **{(page, opening): "tests/bindings/test_pages.py" for page, openings in {
+        "README.md": ["with seen", "try (Filter"],
+        "README.zh-CN.md": ["with seen", "try (Filter"],
+        "docs/python.md": ["import seen", "with crawl", "try:", "import asyncio", "DUPEFILTER"],
+        "docs/java.md": ["import seen"],
+        "docs/migration.md": ["seen add 'redis", "SEEN_ADDRESS"],
+        "docs/tutorial.md": ["seen create", "seen queue", "seen copy crawl", "seen copy 'redis"],
+    }.items() for opening in openings},
 }
 NOT_RUN = {
     ("docs/architecture.md", "cli, serve"): "a diagram",
     ("docs/command.md", "seen COMMAND"): "a synopsis",
+    ("docs/java.md", "cmake"): "it changes Maven's repository",
     ("docs/install.md", "sudo apt-get install cmake"): "it changes the system",
     ("docs/install.md", "sudo apt-get install dpkg-dev"): "it changes the system",
     ("docs/install.md", "sudo cmake --install"): "it changes the system",
 }
 TIMED_PAGE = "docs/benchmarks.md"
 RUN_HERE = []
-
-# What the examples' imaginary programs do. The sniffers hear more the second time.
-SNIFFER = 'printf "%s\\n" "$(<heard.txt)"; [[ ! -e later.txt ]] || echo "$(<later.txt)" >heard.txt'
-FETCHER = 'if (($#)); then echo "$1"; else while read -r x; do echo "$x"; done; fi >>fetched.txt'
-STAND_INS = {
-    "dht-sniffer": SNIFFER, "sniffer": SNIFFER, "fetch-metadata": FETCHER, "fetch": FETCHER,
-    "fetch-all": 'mapfile -t x <"$1"; echo "${x[0]}" >good.txt; echo "${x[1]}" >bad.txt',
-}
 
 A, B, C, D = hashes(4)
 
@@ -51,45 +58,6 @@ def example(*places):
 @pytest.fixture
 def code(request):
     return pages.block(*request.param)
-
-
-def localise(code, endpoint, serve_port):
-    """Points an example at the test's own servers, and refuses one that leads anywhere else."""
-    code = re.sub(r"(redis://(?::password@)?)host(?![\w.:,@-])", rf"\g<1>{endpoint}", code)
-    code = code.replace("redis-cli -p 6390 ", f"redis-cli -p {serve_port} ")
-    code = re.sub(r"(?m)^seen serve ", f"seen serve --listen {HOST}:{serve_port} ", code)
-    rest = re.sub(rf"redis://(:password@)?{re.escape(endpoint)}(?=[#?'\s])"
-                  rf"|redis-cli -p {serve_port} (?!-)|serve --listen {HOST}:{serve_port} ",
-                  "", code)
-    assert not re.search(r"://|redis-cli|seen serve|--listen", rest), f"a host is left in:\n{code}"
-    return code
-
-
-class Shell:
-    """Runs examples in a folder, with nothing on PATH but seen, redis-cli and the stand-ins."""
-
-    def __init__(self, folder, server):
-        self.folder, self.server, self.serve_port = folder, server, free_port()
-        programs = folder / "bin"
-        programs.mkdir()
-        (programs / "seen").symlink_to(BUILD / "seen")
-        (programs / "redis-cli").symlink_to(shutil.which("redis-cli"))
-        for program, script in STAND_INS.items():
-            (programs / program).write_text(f"#!{shutil.which('bash')}\n{script}\n")
-            (programs / program).chmod(0o755)
-
-    def argv(self, code):
-        return ["env", f"PATH={self.folder / 'bin'}", shutil.which("bash"), "-euo", "pipefail",
-                "-c", localise(code, self.server.endpoint, self.serve_port)]
-
-    def __call__(self, code):
-        return run(self.argv(code), cwd=self.folder)
-
-    def write(self, file, *lines):
-        (self.folder / file).write_bytes(as_bytes(lines))
-
-    def read(self, file):
-        return (self.folder / file).read_text().splitlines()
 
 
 @pytest.fixture
@@ -148,6 +116,15 @@ def test_run_starts_one_job_for_each_unseen_line(code, shell, seen, crawl):
     assert sorted(shell.read("fetched.txt")) == sorted([B, C])
 
 
+@example(("docs/queue.md", "dht-sniffer | seen offer"))
+def test_a_worker_fetches_what_was_offered(code, shell, seen, crawl):
+    seen("add", "--create", crawl, input=[A])
+    shell.write("heard.txt", f"{A} peer:1", f"{B} peer:2", f"{B} peer:3")
+    result = shell(code.replace("--queue", "--queue --drain"))
+    assert shell.read("fetched.txt") == [B]
+    assert result.lines[0].split() == ["waiting", "0"]
+
+
 @example(("docs/growth.md", "seen create crawl.seen"))
 def test_a_growing_filter_gets_its_bound(code, shell, seen):
     shell(code)
@@ -168,6 +145,12 @@ def test_a_file_goes_to_redis_and_back(code, shell, seen):
     assert seen("check", "backup.seen", input=[A, B]).lines == [A]
 
 
+@example(("docs/mirrors.md", "seen create"))
+def test_a_mirrored_filter_goes_to_a_file_and_back(code, shell, seen, crawl):
+    shell(code.replace("100M", "1M"))
+    assert info(seen, crawl)["mirrored"] and not info(seen, "backup.seen")["mirrored"]
+
+
 @example(("docs/growth.md", "seen merge"))
 def test_a_merge_gives_the_union(code, shell, seen, crawl):
     seen("add", "--create", crawl, input=[A])
@@ -176,7 +159,7 @@ def test_a_merge_gives_the_union(code, shell, seen, crawl):
     assert seen("check", crawl, input=[A, B, C]).lines == [A, B]
 
 
-@example(("docs/input.md", "seen dedup"))
+@example(("docs/input.md", "seen dedup crawl.seen --field"))
 def test_a_column_is_the_key(code, shell):
     shell.write("export.csv", "name,info_hash", f"one,{A}", f"again,{A}")
     shell.write("heard.txt", f"{A} peer:1", f"{B} peer:2", f"{B} peer:3")
@@ -184,7 +167,23 @@ def test_a_column_is_the_key(code, shell):
     assert shell.read("new-rows.csv") == ["name,info_hash", f"one,{A}"]
 
 
-JAVA_STEPS = ("OLD=", 'sniffer | seen dedup "$OLD"', "seen create")
+@example(("docs/input.md", "seen dedup crawl.seen --json"))
+def test_a_member_is_the_key(code, shell, tmp_path):
+    lines = [json.dumps({"n": n, "torrent": {"infoHash": item}})
+             for n, item in enumerate([A, B, A])]
+    (tmp_path / "crawl.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    shell(code)
+    assert shell.read("new.jsonl") == lines[:2]
+
+
+@example(("docs/monitoring.md", "seen doctor"))
+def test_a_filter_is_examined_and_measured(code, shell, seen, crawl):
+    seen("add", "--create", crawl, input=[A, B])
+    assert shell(code).out.startswith("fine    shards")
+    assert 'seen_filter_items{filter="crawl"} 2' in shell.read("seen.prom")
+
+
+JAVA_STEPS = ("OLD=", 'sniffer | seen dedup "$OLD"', "seen create 'redis")
 RUN_HERE.extend(("docs/migration.md", opening) for opening in JAVA_STEPS)
 
 
@@ -201,11 +200,47 @@ def test_leaving_the_java_filter_fetches_nothing_twice(fleet, tmp_path, seen):
     assert seen("check", new, input=[A, B, C, D]).lines == [C, D]
 
 
-@example(("docs/migration.md", "seen add"))
+@example(("docs/migration.md", "seen add crawl.seen"))
 def test_a_redis_hash_is_imported(code, shell, seen):
     shell.server.call("HSET", "fetched", A, 1, B.upper(), 1)
     shell(code)
     assert seen("check", "crawl.seen", input=[A, B, C]).lines == [A, B]
+
+
+@pytest.fixture
+def bloom_shell(tmp_path, seen):
+    """Its 'redis://host' speaks BF.*, and has A and B in the filter `crawl`."""
+    (tmp_path / "bloom").mkdir()
+    seen("add", "bloom/crawl.seen", input=[A, B])
+    endpoint = f"{HOST}:{free_port()}"
+    read_until(seen.start("serve", "bloom", "--listen", endpoint).stderr, endpoint)
+    return Shell(tmp_path, SimpleNamespace(endpoint=endpoint))
+
+
+@example(("docs/migration.md", "BLOOM="))
+def test_a_pipeline_leaves_redisbloom(code, bloom_shell, seen):
+    bloom_shell.write("heard.txt", A, C, A, C)
+    assert "1 of the 3 seen before" in bloom_shell(code).err
+    assert bloom_shell.read("fetched.txt") == [C]
+    assert seen("check", "crawl.seen", input=[A, B, C]).lines == [A, C]
+
+
+@example(("docs/migration.md", "seen serve filters/ --fallback 'redis://host?layout=redisbloom"))
+def test_clients_leave_redisbloom(code, bloom_shell, seen):
+    bloom_shell.serve(code)
+    assert bloom_shell(f"redis-cli -p 6390 BF.MADD crawl {A} {C}").lines == ["0", "1"]
+    assert seen("check", "filters/crawl.seen", input=[A, B, C]).lines == [A, C]
+
+
+@example(("docs/migration.md", "seen create compact.seen"))
+def test_a_grown_filter_gives_way_to_a_compact_one(code, shell, seen):
+    history = hashes(5000)
+    seen("add", "crawl.seen", "--capacity", 100, "--grow", "--error-rate", "1e-9", input=history)
+    shell.write("heard.txt", *history, "new")
+    assert "5,000 of the 5,000" in shell(code.replace("30M", "1M")).err
+    assert shell.read("fetched.txt") == ["new"]
+    assert len(info(seen, "crawl.seen")["layers"]) > 5
+    assert seen("check", "compact.seen", input=history).lines == history
 
 
 @example(("docs/operations.md", "maxmemory-policy"))
@@ -237,8 +272,7 @@ def test_the_module_loads_and_its_rules_allow_it(code, fleet, seen):
 def test_serve_shares_its_filters_with_the_command(code, shell):
     background, rest = code.split("&", 1)
     _, *commands = rest.splitlines()
-    server = start(shell.argv(background), cwd=shell.folder)
-    read_until(server.stderr, f"{HOST}:{shell.serve_port}")
+    shell.serve(background)
     for line in commands:
         assert shell(line).out.split() == line.split("#")[1].split()
 
@@ -272,9 +306,10 @@ def options_in(text):
     return set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-[a-zA-Z0])(?![\w-])", text))
 
 
-# The options of cmake, cpack, pkg-config, mysql, redis-cli, sh and ulimit that the pages show.
+# What the pages show of the options of cmake, cpack, pkg-config, java, mysql, redis-cli and sh.
 FOREIGN_OPTIONS = set("""-S -B --build --install --prefix --cflags --libs --batch --raw --quick
-                         --skip-column-names -e -p -c -n""".split())
+                         --skip-column-names --target --enable-native-access --sample
+                         -e -p -c -n""".split())
 
 
 def test_the_help_and_the_manual_have_the_same_commands_and_options(seen):

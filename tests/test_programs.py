@@ -16,8 +16,15 @@ def test_the_unit_program_passes(program, tmp_path):
     run([program], cwd=tmp_path)
 
 
-@pytest.mark.parametrize("store", ["memory", "file", "redis", "cluster"])
-@pytest.mark.parametrize("program", programs("library"))
+def on_every_store(program):
+    for store in ("memory", "file", "redis", "cluster"):
+        large_sample = (program.id, store) == ("test_error_rate", "memory")
+        yield pytest.param(*program.values, store, id=f"{program.id}-{store}",
+                           marks=[*program.marks, *[pytest.mark.unsanitized] * large_sample])
+
+
+@pytest.mark.parametrize("program, store", [
+    case for program in programs("library") for case in on_every_store(program)])
 def test_the_library_program_passes(program, address, tmp_path):
     """The program makes and drops its filters at `address`."""
     run([program, address], cwd=tmp_path)

@@ -15,7 +15,14 @@ gcc                     program cc
 libc6-dev               header  stdio.h
 libxxhash-dev           header  xxhash.h
 libssl-dev              header  openssl/ssl.h
+libsqlite3-dev          header  sqlite3.h
 libuv1-dev              header  uv.h
+libevent-dev            header  event2/http.h
+zlib1g-dev              header  zlib.h
+libbz2-dev              header  bzlib.h
+liblzma-dev             header  lzma.h
+libzstd-dev             header  zstd.h
+libyajl-dev             header  yajl/yajl_parse.h
 END
     redis) cat <<'END' ;;
 redis-server            program redis-server
@@ -27,6 +34,11 @@ openssl                 program openssl
 g++                     program c++
 pkgconf                 program pkg-config
 zsh                     program zsh
+zstd                    program zstd
+prometheus              program promtool
+systemd                 program systemd-analyze
+dpkg-dev                program dpkg-shlibdeps
+file                    program file
 util-linux              program setpriv
 python3-pytest          module  pytest
 python3-pytest-xdist    module  xdist
@@ -39,10 +51,25 @@ nodejs                  program node
 node-redis              node    redis
 mariadb-server-core     program mariadbd
 mariadb-client-core     program mariadb
+python3-dev             python  Python.h
+python3-libtorrent      module  libtorrent
+iproute2                program ip
+default-jdk-headless    program javac
+junit4                  file    /usr/share/java/junit4.jar
+END
+    packages) cat <<'END' ;;
+git                     program git
+python3-venv            module  ensurepip
+python3-wheel-whl       glob    /usr/share/python-wheels/wheel-*
+mypy                    module  mypy
 END
     bench) cat <<'END' ;;
 libhiredis-dev          header  hiredis/hiredis.h
 libbloom-dev            header  bloom.h
+jq                      program jq
+python3-redis           module  redis
+python3-dev             python  Python.h
+default-jdk-headless    program javac
 END
     cross) cat <<'END' ;;
 gcc-aarch64-linux-gnu   program aarch64-linux-gnu-gcc
@@ -59,9 +86,11 @@ END
 git                     program git
 clang-format            program clang-format
 clang-tidy              program clang-tidy
+libmariadb-dev          header  mariadb/mysql.h
 shellcheck              program shellcheck
 flake8                  module  flake8
 mypy                    module  mypy
+checkstyle              program checkstyle
 END
     esac
 }
@@ -80,6 +109,8 @@ is_present() {
     case $kind in
     program) command -v "$name" ;;
     file) [[ -e $name ]] ;;
+    glob) compgen -G "$name" ;;
+    python) [[ -e $("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')/$name ]] ;;
     header) cc -E -include "$name" -x c /dev/null ;;
     module) "$PYTHON" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))' \
         "$name" ;;
@@ -105,8 +136,8 @@ install_packages() {
         apt=(sudo "${apt[@]}")
     fi
     say "Installing missing packages: $*"
-    if [[ " $* " == *" redis-server "* ]]; then
-        say "(The redis-server package may start a service of its own. These scripts never use it.)"
+    if [[ " $* " == *" redis-server "* || " $* " == *" prometheus "* ]]; then
+        say "(A server's package may start a service of its own. These scripts never use it.)"
     fi
     # One unreachable source fails the update, though the others may have all that is needed.
     "${apt[@]}" update || say "The package lists were not all updated; trying with those at hand."
@@ -130,9 +161,22 @@ require() {
     fi
 }
 
+# use_server NAME MAJOR: has the tests start that version of conda-forge's package and program NAME.
+use_server() {
+    local prefix=$PWD/build-servers/$1-$2
+    export SEEN_SERVER=$prefix/bin/$1
+    if [[ ! -x $SEEN_SERVER ]]; then
+        is_present program micromamba || die "install micromamba, which is needed to get $1 $2"
+        say "Installing $1 $2 in build-servers/ ..."
+        micromamba create --quiet --yes --prefix "$prefix" --override-channels \
+            --channel conda-forge "$1=$2" >/dev/null || die "could not install $1 $2"
+    fi
+    [[ $("$SEEN_SERVER" --version) == *" v=$2."* ]] || die "$SEEN_SERVER is not version $2"
+}
+
 # configure FOLDER [CMAKE OPTION...]
 configure() {
-    cmake -S . -B "$@" >/dev/null
+    cmake -S . -B "$@" -DPython3_EXECUTABLE="$(command -v "$PYTHON")" --no-warn-unused-cli >/dev/null
 }
 
 # build FOLDER [CMAKE OPTION...]; $TARGET narrows it. Progress shows only if it fails.

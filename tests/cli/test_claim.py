@@ -1,7 +1,7 @@
 """claim and release."""
 import pytest
 
-from support.command import EXACT, finish, hashes, read_until, saved, send
+from support.command import EXACT, QUICK, finish, hashes, read_until, saved, send
 from support.process import wait_until
 
 
@@ -70,7 +70,7 @@ def test_release_creates_nothing(seen, tmp_path):
 @pytest.mark.parametrize("owner", [(), ("--owner", "one")])
 def test_a_claim_whose_reply_is_lost_is_not_dropped(seen, proxy, name, owner):
     seen("create", proxy.url(name), *EXACT)
-    child = seen.start("claim", proxy.url(name), *owner, "--timeout", "300ms",
+    child = seen.start("claim", proxy.url(name), *owner, *QUICK,
                        "--retry-for", "1m")
     send(child, "first")
     read_until(child.stdout, "first\n")

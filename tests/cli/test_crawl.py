@@ -3,11 +3,12 @@ import random
 import signal
 
 from support import keys
-from support.command import EXACT, hashes
+from support.command import EXACT, hashes, send
 from support.process import wait_until
 
 WORKERS = 8
 ITEMS = 60
+DOOMED = set("123456")  # their input stays open, so none ends before its kill
 
 # The lock shows two live jobs for one item, and the kernel frees it when a job
 # is killed. The last argument is the worker's number. The job logs itself
@@ -40,8 +41,9 @@ class Crawl:
             "run", self.address, "-j", "2", "--lease", "2s", "--cooldown",
             "20ms", "--", "sh", "-c", JOB, "sh", "{}", self.started)
         heard = self.dice.choices(self.items, k=len(self.items) // 2)
-        worker.stdin.write("\n".join(heard).encode())
-        worker.stdin.close()
+        send(worker, *heard)
+        if str(self.started) not in DOOMED:
+            worker.stdin.close()
         return str(self.started), worker
 
     def replace_finished(self):
@@ -55,6 +57,7 @@ class Crawl:
         if worker.wait() == -signal.SIGKILL:
             self.killed.add(number)
         else:
+            # A race: whether any job fails depends on which items this worker wins.
             assert worker.returncode in (0, 3), worker.stderr.read()
         worker.stdout.close()
         worker.stderr.close()
@@ -64,7 +67,7 @@ class Crawl:
         return [line.split() for line in text.splitlines()]
 
     def kill_one_at_work(self):
-        busy = sorted({entry[1] for entry in self.log()} & set(self.workers))
+        busy = sorted({entry[1] for entry in self.log()} & DOOMED & set(self.workers))
         if busy:
             self.workers[self.dice.choice(busy)].kill()
 
@@ -84,14 +87,16 @@ def test_every_item_is_done_and_none_by_two_at_once(
 
     def enough_are_killed():
         crawl.kill_one_at_work()
-        return crawl.is_done() or len(crawl.killed) >= 6
+        return crawl.is_done() or crawl.killed == DOOMED
     wait_until(enough_are_killed, "the kills", timeout=60)
+    for number in DOOMED & set(crawl.workers):
+        crawl.workers[number].kill()
     wait_until(crawl.is_done, "every item to be recorded", timeout=60)
     for number in list(crawl.workers):
         crawl.retire(number)
 
     log = crawl.log()
-    assert crawl.killed
+    assert crawl.killed == DOOMED and DOOMED & {worker for _, worker, _ in log}
     assert {outcome for _, _, outcome in log} == {"failed", "done"}
     for item in items:
         *earlier, last = [entry[1:] for entry in log if entry[0] == item]

@@ -53,6 +53,8 @@ def test_rows_agree_with_pythons_csv(seen, address, tmp_path, delimiter):
     (("--field", "hash"), [], ["hash"], '"{}"'),
     (("--field", "2"), ["Report", ""], ["name,id"], '"a, b", {} '),
     (("--field", "2"), ["Report"], [], "a,b,c;{}"),
+    (("--field", "1"), [], [], "{}|A film, or two|https://site.example/0"),
+    (("--field", "1"), [], [], "{},Action|Comedy|Drama"),
     (("--field", "2"), ["# notes"], [], '"Heroes" S01\t{}'),
     (("--field", "1", "--delimiter", " "), [], [], " {}   10.0.0.1:6881")])
 def test_layouts_of_hashes(seen, options, above, header, row):
@@ -61,6 +63,28 @@ def test_layouts_of_hashes(seen, options, above, header, row):
                   input=above + header + rows + ["", "# end"])
     assert (result.lines, result.err) == (header + rows[:2], "")
     assert seen("check", "f", input=[A, B, C]).lines == [A, B]
+
+
+def test_a_key_of_several_fields_keeps_them_apart(seen):
+    rows = [["a", "bc"], ["ab", "c"], ["a\t", "b"], ["a", "\tb"], ["a\\t", "b"], ["a", ""],
+            ["", "a"]]
+    lines = [["path", "n", "host"]] + [[path, str(n), host]
+                                       for n, (host, path) in enumerate(rows * 2)]
+    result = seen("dedup", "f", "--field", "host", "--field", "1",
+                  input=as_csv(lines, quoting=csv.QUOTE_ALL))
+    assert parse(result.out) == lines[:len(rows) + 1]
+    keys = ["a\tbc", "a\\t\tb", "a\\\\t\tb", "\ta"]
+    assert seen("check", "f", input=keys + ["bc\ta"]).lines == keys
+    assert "one --field" in seen("add", "g", *HASHES, "--field", "1", "--field", "2", status=2).err
+    seen("create", "g", *HASHES)
+    assert "one --field" in seen("add", "g", "--field", "1", "--field", "2", input=[f"{A},b"],
+                                 status=4).err
+
+
+@pytest.mark.parametrize("field, lines, kept", [
+    ("2", ["a|1", "b|1"], 1), ("1", [f"{A}|1", f"{A}|2"], 1), ("1", ["a", "b|1", "b|2"], 3)])
+def test_bars_part_text_only_where_they_must(seen, field, lines, kept):
+    assert seen("dedup", ":memory:", "--field", field, input=lines).lines == lines[:kept]
 
 
 def test_each_file_has_its_own_header(seen, tmp_path, server, name):
@@ -104,8 +128,7 @@ def test_bad_rows_are_named_and_the_rest_goes_through(seen):
     assert result.out == 'v,k\n"1\n1",a\n"6",c\n8,e\n'
     causes = {4: "no column 2", 5: "empty", 6: "3 columns and the header 2",
               7: "never closed", 9: "never closed"}
-    for line, (number, cause) in zip(result.err.splitlines(), causes.items(),
-                                     strict=True):
+    for line, (number, cause) in zip(result.err.splitlines(), causes.items(), strict=True):
         assert line.startswith(f"stdin:{number}: ") and cause in line
 
 
@@ -114,6 +137,21 @@ def test_bad_rows_are_named_and_the_rest_goes_through(seen):
     (("--field", "k"), ["a,b"] * 99, 4, "no column is named 'k'"),
     (("--field", "k"), ["k,k", "1,2"], 4, "several columns"),
     (("--field", "2"), ["1,5;a"], 4, "--delimiter"),
+    (("--field", "1"), ["Hill, Anna|1", "Hill, Bert|2"], 4, "commas and bars"),
+    (("--field", "1"), ['{"a":1,"b":2}'], 4, "give --json"),
+    (("--field", "1"), ["a|b", "a|c"], 4, "--delimiter '|'"),
+    (("--field", "1"), ["a;b|1"], 4, "semicolons and bars"),
+    (("--field", "1"), ['Hill, 12" mix|1', "Hill, Bert|2"], 4, "commas and bars"),
+    (("--field", "1"), ['{"a":1,"b":NaN}', '{"a":1,"b":2}'], 4, "give --json"),
+    (("--field", "a"), ['{"a":1}'], 4, "give --json"),
+    (("--field", "a", "--field", "c"), ["a,b"], 4, "no column is named 'c'"),
+    (("--field", "a,b"), ["a;b"], 4, "repeat --field"),
+    (("--field", "1", "--field", "2", *HASHES), [], 2, "one --field"),
+    (("--field", "1") * 17, [], 2, "16 fields at most"),
+    (HASHES, [f"{A}|A film"], 3, "parted by bars"),
+    (HASHES, [f'{{"hash": "{A}"}}'], 3, "use --json"),
+    (("--quote", "none"), [], 2, "needs --field"),
+    (("--field", "1", "--quote", "single"), [], 2, "double, backslash or none"),
     (("--field", "2"), ["a b"], 3, "--delimiter"),
     (("--field", "2", *HASHES), ["a,b", "c,d"], 4, "holds no infohash"),
     (("--field", "2", *HASHES), [f"{A},b"], 3, "check --field"),

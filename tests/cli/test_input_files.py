@@ -1,8 +1,8 @@
 """Files as people save them: encodings, line ends and untidy hash lists."""
-import bz2
 import codecs
-import gzip
-import lzma
+import random
+import tarfile
+import time
 
 import pytest
 
@@ -47,7 +47,7 @@ def test_a_line_sent_byte_by_byte_is_answered_once_whole(seen, encoding, end):
             child.stdin.flush()
             wait_until_taken(child)
         sent = len(data)
-        assert read_until(child.stdout, "\n") == word + "\n"
+        assert read_until(child.stdout, "\n") == word + ("\n" if end == "\r" else end)
     assert finish(child) == (0, [], "")
 
 
@@ -78,6 +78,45 @@ def test_a_stray_cr_stays_in_its_item(seen):
         assert seen("dedup", ":memory:", input=data).stdout == data
 
 
+def feed_in_pieces(seen, pieces, *options, pause=0):
+    child = seen.start("dedup", ":memory:", *options)
+    for piece in pieces:
+        child.stdin.write(piece)
+        child.stdin.flush()
+        wait_until_taken(child)
+        time.sleep(pause)
+    out, error = child.communicate(timeout=30)
+    return child.returncode, out, error
+
+
+@pytest.mark.parametrize("options", [(), ("--field", "1"), ("--field", "2", "--delimiter", ",")])
+def test_keys_do_not_depend_on_how_reads_are_cut(seen, options):
+    rng = random.Random(len(options))
+    for _ in range(40):
+        data = bytes(rng.choices(b'ab\r\r\n\n,;"', k=rng.randrange(2, 20)))
+        cuts = sorted(rng.sample(range(1, len(data)), min(len(data) - 1, 4)))
+        pieces = [data[start:end] for start, end in zip([0, *cuts], [*cuts, None])]
+        whole = feed_in_pieces(seen, [data], *options)
+        if whole[0] != 4:
+            assert feed_in_pieces(seen, pieces, *options)[:2] == whole[:2], pieces
+
+
+@pytest.mark.parametrize("pause", [0, 1.3])
+def test_a_crlf_that_is_cut_in_two_decides_nothing(seen, pause):
+    status, out, _ = feed_in_pieces(seen, [b"x\r", b"\nc\rd\r\n"], pause=pause)
+    assert (status, out.replace(b"\r\n", b"\n")) == (0, b"x\nc\rd\n")
+
+
+def test_a_cr_that_a_pause_made_a_line_end_of_is_owned_up_to(seen):
+    child = seen.start("dedup", ":memory:")
+    child.stdin.write(b"a\r")
+    child.stdin.flush()
+    assert read_until(child.stdout, "\n") == "a\n"
+    send(child, "b", "c")
+    status, _, error = finish(child)
+    assert status == 4 and "mixes CR and LF" in error
+
+
 def test_a_cr_file_may_close_with_an_lf(seen):
     for last in ("\n", "\r\n"):
         data = save(WORDS * 2, end="\r", final=False) + last.encode()
@@ -106,12 +145,11 @@ def test_a_bad_first_line_is_not_taken_for_a_header(seen, line, cause):
 
 
 @pytest.mark.parametrize("data, advice", [
-    (gzip.compress(b"a\n"), "gzip; use: zcat FILE | seen"),
-    (bz2.compress(b"a\n"), "bzcat"), (lzma.compress(b"a\n"), "xzcat"),
-    (b"\x28\xb5\x2f\xfd\x04", "zstdcat"), (b"PK\3\4\x14", "unzip -p"),
+    (b"\x04\x22\x4d\x18\x64", "lz4; use: lz4cat FILE | seen"), (b"PK\3\4\x14", "unzip -p"),
+    (tarfile.TarInfo("list.txt").tobuf(), "tar -xOf"),
     ("line\n".encode("utf-16-le"), "iconv -f UTF-16LE"),
     ("1\r\n2\r\n".encode("utf-16-le"), "iconv -f UTF-16LE"),
-    ("\nline\n".encode("utf-16-be"), "iconv -f UTF-16BE")], ids=range(8))
+    ("\nline\n".encode("utf-16-be"), "iconv -f UTF-16BE")], ids=range(6))
 def test_what_is_not_text_is_named(seen, tmp_path, data, advice):
     (tmp_path / "good").write_text("a\n")
     (tmp_path / "packed").write_bytes(data)
@@ -134,6 +172,13 @@ def test_nul_separated_items_are_kept_byte_for_byte(seen):
     data = b"\0".join(items)
     assert seen("dedup", "-0", ":memory:",
                 input=data + b"\0" + data).stdout == data + b"\0"
+
+
+def test_trim_leaves_blanks_out_of_the_key(seen):
+    lines = [" a b\t", "a b", "\u00a0a b\u3000", "a  b", '"a b"']
+    assert seen("dedup", "f", "--trim", input=lines).lines == [" a b\t", "a  b", '"a b"']
+    assert seen("check", "f", input=lines[:2]).lines == ["a b"]
+    assert seen("check", "f", "--trim", "--field", "1", input=['" a b ",1']).lines == ['" a b ",1']
 
 
 def test_run_gives_its_jobs_clean_items(seen):

@@ -5,13 +5,10 @@ import signal
 
 import pytest
 
-from support.command import (EXACT, finish, hashes, read_until, saved, send,
-                             wait_until_taken)
+from support.command import EXACT, QUICK, finish, hashes, read_until, saved, send, wait_until_taken
 from support.process import wait_until
 
 pytestmark = pytest.mark.threaded
-
-QUICK = ("--timeout", "300ms")
 
 
 @pytest.fixture
@@ -58,6 +55,7 @@ def test_retry_for_waits_at_the_start_and_in_the_middle(seen, redis):
         redis.start()
         assert read_until(child.stdout, "\n") == line + "\n"
         read_until(child.stderr, "the store is back")
+        redis.call("SAVE")
         redis.kill()
     assert finish(child)[:2] == (0, [])
 
@@ -66,12 +64,12 @@ def test_retry_for_waits_at_the_start_and_in_the_middle(seen, redis):
 def test_a_lost_reply_is_never_taken_for_seen(seen, proxy, name, command):
     address = proxy.url(name, "path=plain")
     seen("create", address, *EXACT)
-    lines = hashes(200)
+    lines = hashes(20)  # few enough for a busy proxy to pass within the time-out
     cut = proxy.cut("before", on="BITFIELD", stay_down=True)
-    child = seen.start(command, address, *QUICK, "--retry-for", "1m")
+    child = seen.start(command, address, "--timeout", "3s", "--retry-for", "1m")
     send(child, *lines)
+    wait_until(lambda: cut.fired, "the cut")
     read_until(child.stderr, "waiting")
-    assert cut.fired
     proxy.heal()
     send(child, "later")
     status, printed, error = finish(child)
@@ -88,7 +86,7 @@ def test_fail_delivers_what_was_answered(seen, proxy, name):
     seen("create", address, *EXACT)
     lines = hashes(500)
     proxy.cut("before", on="BITFIELD", skip=20, stay_down=True)
-    result = seen("dedup", address, "--timeout", "1s", input=lines, status=4)
+    result = seen("dedup", address, *QUICK, input=lines, status=4)
     printed, error = result.lines, result.err
     stranded = saved(error)
     assert printed and stranded

@@ -188,3 +188,12 @@ def test_workers_that_share_a_pipe_tear_no_line(seen):
     result = run(["sh", "-c", script, seen.path, "dedup", "f", *EXACT, "in"],
                  cwd=seen.folder)
     assert sorted(result.lines) == sorted(LINES)
+
+
+def test_a_filter_in_memory_strands_no_lines(seen, tmp_path):
+    (tmp_path / "big").write_text("\n".join(hashes(100_000)))
+    child = seen.start("dedup", ":memory:", "big")
+    read_until(child.stdout, "\n")
+    child.stdout.close()
+    assert (child.wait(30), child.stderr.read()) == (4, b"")
+    assert not list(tmp_path.glob("*seen*"))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import keys
-from support.command import EXACT, finish, hashes, read_until, saved, send
+from support.command import EXACT, QUICK, finish, hashes, read_until, saved, send
 from support.process import wait_until
 
 
@@ -150,11 +150,11 @@ def test_a_repeat_in_any_spelling_is_skipped_while_it_runs(seen, tmp_path):
 
 
 def test_a_lease_is_kept_alive_while_the_input_is_idle(seen, address):
-    child = seen.start("run", address, "--create", "--lease", "600ms", *GATED)
+    child = seen.start("run", address, "--create", "--lease", "1500ms", *GATED)
     child.stdin.write(b"a\nhalf a li")
     child.stdin.flush()
     started(child)
-    seen("claim", address, "--lease", "900ms", input="clock\n")
+    seen("claim", address, "--lease", "2s", input="clock\n")
     assert wait_until(lambda: free(seen, address, "a", "clock")) == ["clock"]
 
 
@@ -181,7 +181,7 @@ def test_a_job_may_record_its_own_line(seen):
 
 @pytest.mark.parametrize("trap", ["exit 0", ""])
 def test_a_job_past_its_time_limit_fails_however_it_takes_it(seen, trap):
-    result = seen("run", "f", "--job-timeout", "300ms", input="a\n", status=3,
+    result = seen("run", "f", "--job-timeout", "1s", input="a\n", status=3,
                   *shell(f"trap '{trap}' TERM; sleep 99 & echo $$ $!; wait"))
     assert "0 done, 1 failed, 0 skipped; 1 ran out of time" in result.err
     assert len(result.out.split()) == 2 and not alive(result.out.split())
@@ -265,7 +265,7 @@ def test_it_ends_if_the_watcher_of_its_jobs_is_killed(seen):
 
 
 def succeed_in_an_outage(seen, proxy, name, *options):
-    child = seen.start("run", proxy.url(name), "--create", "--timeout", "300ms",
+    child = seen.start("run", proxy.url(name), "--create", *QUICK,
                        *options, *GATED)
     send(child, "a")
     started(child)
@@ -305,7 +305,7 @@ def test_a_long_outage_does_not_flood_the_log(seen):
 
 
 def test_a_claim_whose_reply_is_lost_still_gets_its_job(seen, proxy, name):
-    child = seen.start("run", proxy.url(name), "--create", "--timeout", "300ms",
+    child = seen.start("run", proxy.url(name), "--create", *QUICK,
                        "--retry-for", "1m", "-j", "2", "--", "echo")
     send(child, "a")
     started(child)

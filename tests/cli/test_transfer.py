@@ -6,7 +6,7 @@ import time
 import pytest
 
 from support import keys
-from support.command import (EXACT, finish, hashes, info, read_until, terminal)
+from support.command import EXACT, QUICK, finish, hashes, info, read_until, terminal
 from support.process import wait_until
 
 
@@ -48,7 +48,7 @@ def test_an_outage_under_way_is_waited_out(seen, proxy, name, words, write):
     seen("add", "f", "--capacity", "1k", input="a\n")
     seen("create", proxy.url(name), "--capacity", "1k")
     proxy.cut("before", on=write, stay_down=True)
-    child = seen.start(*words, proxy.url(name), "--timeout", "300ms",
+    child = seen.start(*words, proxy.url(name), *QUICK,
                        "--retry-for", "1m")
     read_until(child.stderr, "waiting up to")
     proxy.heal()

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-COMMANDS = """dedup add check claim release run create plan info list doctor
-              copy merge clear drop""".split()
+COMMANDS = """dedup add check claim release run offer queue create plan info
+              list doctor copy merge clear drop""".split()
 
 
 def plan(seen, *options):
@@ -55,7 +55,7 @@ def test_spellings(seen, option, field, value, spellings):
     ("--timeout", "0 50d"),
     ("--retry-for", "soon"),
     ("--on-error", "ignore"),
-    ("--wait-replicas", "-1 all"),
+    ("--wait-replicas", "-1 most"),
 ])
 def test_bad_values_are_refused_before_anything_is_made(
         seen, tmp_path, option, values):
@@ -75,7 +75,7 @@ def test_bad_values_are_refused_before_anything_is_made(
     ("check f -vx", "unknown option -x"),
     ("dedup f --capacity", "--capacity needs a value"),
     ("dedup f --grow=yes", "--grow takes no value"),
-    ("dedup f --json", "dedup does not take --json"),
+    ("dedup f --repair", "dedup does not take --repair"),
     ("copy a", "missing operand"),
     ("merge a", "needs --into"),
     ("list a.seen", "Redis URL"),
@@ -113,11 +113,27 @@ def test_options_stand_anywhere_until_two_dashes(seen, tmp_path):
     "add f redis://user:hunter2@host",
 ])
 def test_a_misplaced_password_is_not_repeated(seen, arguments):
-    result = seen(*arguments.split(), status=None)
-    assert result.returncode in (2, 4)
-    assert "hunter2" not in result.err
+    status = 4 if arguments.startswith("add") else 2  # to add, it is a file that is missing
+    assert "hunter2" not in seen(*arguments.split(), status=status).err
 
 
 def test_names_reach_the_terminal_without_control_characters(seen):
     error = seen("add", "f", "é%s\x1b[2J\x9b", status=4).err
     assert "cannot read é%s?[2J??: No such file" in error
+
+
+@pytest.mark.parametrize("words, meant", [
+    (["dedupe"], "dedup"), (["chekc"], "check"), (["Info"], "info"), (["delete"], None),
+    (["dedup", "f", "--feild=1"], "--field"), (["dedup", "f", "--cap", "1"], "--capacity"),
+    (["dedup", "f", "--error_rate", "1"], "--error-rate"), (["dedup", "f", "--xyz"], None)])
+def test_a_mistyped_word_gets_the_nearest(seen, words, meant):
+    error = seen(*words, status=2).err
+    assert f"did you mean {meant}?" in error if meant else "did you mean" not in error
+
+
+def test_a_list_in_the_filters_place_is_told_what_to_type(seen, tmp_path):
+    (tmp_path / "list.txt").write_text("a.example\n")
+    error = seen("dedup", "list.txt", input=["b.example"], status=4).err
+    assert "'seen add list.seen list.txt'" in error
+    assert "'seen dedup list.seen >> list.txt'" in error
+    assert (tmp_path / "list.txt").read_text() == "a.example\n"

@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "filter/filter.h"
+#include "api/handles.h"
+#include "set/native/state.h"
 
 enum {
     MAX_FIELDS = 16
@@ -40,11 +41,14 @@ static seen_options read_options(void) {
     return (seen_options){
         .size = sizeof(seen_options),
         .flags = (number("create") ? SEEN_CREATE : 0) | (number("grow") ? SEEN_GROW : 0) |
-                 (number("read_only") ? SEEN_READ_ONLY : 0),
+                 (number("read_only") ? SEEN_READ_ONLY : 0) |
+                 (number("fail_fast") ? SEEN_FAIL_FAST : 0) |
+                 (number("mirrored") ? SEEN_MIRRORED : 0),
         .capacity = number("capacity"),
         .error_rate = error_rate ? strtod(error_rate, NULL) : 0,
         .window_ms = number("window_ms"),
         .max_size = number("max_size"),
+        .expansion = number("expansion"),
         .type = (uint32_t)number("type"),
         .timeout_ms = (uint32_t)number("timeout_ms"),
         .wait_replicas = number("wait_replicas"),
@@ -91,10 +95,12 @@ static seen_status answer_batch(batch_fn call) {
 static void print_info(const seen_info *info) {
     printf("{\"flags\":%u,\"capacity\":%" PRIu64 ",\"error_rate\":%.17g,\"layers\":%u,"
            "\"shards\":%" PRIu64 ",\"bytes\":%" PRIu64 ",\"items\":%" PRIu64 ",\"fill\":%.17g,"
+           "\"rollbacks\":%" PRIu64 ",\"next_step_items\":%" PRIu64 ",\"next_step_bytes\":%" PRIu64
+           ","
            "\"current_error_rate\":%.17g,\"expires_ms\":%" PRIu64 ",\"path\":\"%s\"}\n",
            info->flags, info->capacity, info->error_rate, info->layers, info->shards, info->bytes,
-           info->items, info->fill, info->current_error_rate, info->expires_ms,
-           info->path ? info->path : "");
+           info->items, info->fill, info->rollbacks, info->next_step_items, info->next_step_bytes,
+           info->current_error_rate, info->expires_ms, info->path ? info->path : "");
 }
 
 static void print_finding(void *context, seen_severity severity, const char *topic,
@@ -179,8 +185,8 @@ static uint64_t read_clock(void) {
 }
 
 static void set_clock(seen_filter *handle) {
-    if (handle != NULL) {
-        handle->test_clock = clock_ms != 0 ? read_clock : NULL;
+    if (handle != NULL && handle->set->ops->layers(handle->set) != NULL) {
+        handle->set->ops->layers(handle->set)->test_clock = clock_ms != 0 ? read_clock : NULL;
     }
 }
 
@@ -223,6 +229,83 @@ static seen_status do_list(void) {
     return seen_list(text("address"), NULL, print_name, NULL);
 }
 
+static seen_terms read_terms(void) {
+    return (seen_terms){sizeof(seen_terms), (uint32_t)number("attempts"), number("backoff_ms"),
+                        number("lease_ms"), number("max_waiting")};
+}
+
+static seen_status offer(seen_filter *to, const seen_item *items, size_t count,
+                         seen_answer *answers) {
+    char *cursor = text("payloads");
+    seen_item *payloads = cursor ? calloc(count + 1, sizeof *payloads) : NULL;
+    for (size_t i = 0; payloads && i < count; i++) {
+        payloads[i] = next_item(&cursor);
+    }
+    seen_terms terms = read_terms();
+    seen_status status = seen_offer(to, items, payloads, count, &terms, answers);
+    free(payloads);
+    return status;
+}
+
+static seen_status do_offer(void) {
+    return answer_batch(offer);
+}
+
+static int print_in_hex(void *separator, const seen_item *items, size_t count) {
+    for (const seen_item *item = items; item < items + count; item++) {
+        for (size_t i = 0; i < item->size; i++) {
+            printf("%02x", ((const uint8_t *)item->data)[i]);
+        }
+        printf("%s", (char *)separator);
+    }
+    return 0;
+}
+
+static seen_status do_take(void) {
+    seen_terms terms = read_terms();
+    seen_task *tasks;
+    size_t count;
+    seen_status status = seen_take(filter, number("most"), &terms, &tasks, &count);
+    for (size_t i = 0; i < count; i++) {
+        print_in_hex("\t", (seen_item[]){tasks[i].item, tasks[i].payload}, 2);
+        printf("%" PRIu64 "\t%u\t%u\n", tasks[i].token, tasks[i].attempt, tasks[i].sightings);
+    }
+    free(tasks);
+    return status;
+}
+
+static seen_status end_tasks(seen_filter *of, const seen_item *items, size_t count,
+                             seen_answer *answers) {
+    char *cursor = text("tokens");
+    seen_task *tasks = calloc(count + 1, sizeof *tasks);
+    for (size_t i = 0; tasks && i < count; i++) {
+        tasks[i] =
+            (seen_task){.item = items[i], .token = cursor ? strtoull(cursor, &cursor, 10) : 0};
+        (void)strsep(&cursor, ",");
+    }
+    seen_terms terms = read_terms();
+    const char *how = text("how");
+    seen_status status = strcmp(how, "extend") == 0 ? seen_extend(of, tasks, count, &terms, answers)
+                         : strcmp(how, "fail") == 0 ? seen_fail(of, tasks, count, &terms, answers)
+                         : strcmp(how, "done") == 0 ? seen_done(of, tasks, count, answers)
+                                                    : seen_put_back(of, tasks, count, answers);
+    free(tasks);
+    return status;
+}
+
+static seen_status do_end(void) {
+    return answer_batch(end_tasks);
+}
+
+static seen_status do_queue(void) {
+    seen_queue_info info = {.size = sizeof info};
+    seen_status status = seen_inspect_queue(filter, &info, print_in_hex, "\n");
+    printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
+           info.waiting, info.delayed, info.running, info.given_up, info.unrecorded,
+           info.oldest_ms);
+    return status;
+}
+
 static const struct {
     const char *name;
     seen_status (*run)(void);
@@ -230,7 +313,8 @@ static const struct {
     {"open", do_open},   {"drop", do_drop},       {"plan", do_plan},     {"inspect", do_inspect},
     {"add", do_add},     {"check", do_check},     {"clear", do_clear},   {"doctor", do_doctor},
     {"claim", do_claim}, {"release", do_release}, {"layers", do_layers}, {"clock", do_clock},
-    {"copy", do_copy},   {"merge", do_merge},     {"list", do_list},
+    {"copy", do_copy},   {"merge", do_merge},     {"list", do_list},     {"offer", do_offer},
+    {"take", do_take},   {"end", do_end},         {"queue", do_queue},
 };
 
 static seen_status serve(char *line) {

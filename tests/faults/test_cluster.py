@@ -5,8 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from support import keys
-from support.library import (NEW, OLD, SHORT_MS, SKIPPED, Handle, Status,
-                             assert_works, fails, items)
+from support.library import NEW, OLD, SHORT_MS, SKIPPED, Handle, Status, assert_works, fails, items
 from support.load import Load
 from support.process import wait_until
 from support.servers import HOST, free_port, make_url
@@ -24,8 +23,7 @@ def test_any_node_or_list_of_nodes_reaches_the_filter(cluster, name):
 
 
 def test_a_database_number_is_refused(cluster, name):
-    with fails(Status.ARGUMENT, Status.UNSUPPORTED, Status.IO,
-               naming="database|cluster|DB"):
+    with fails(Status.ARGUMENT, naming="database 1"):
         Handle().create(cluster.url(name, db=1))
 
 
@@ -91,7 +89,7 @@ def test_a_master_is_killed_under_load(fleet, name):
     victim, heir = cluster.nodes[0], cluster.nodes[3]
     assert holders[victim]
     workers = [Handle().open(victim.url(name), wait_replicas=1,
-                             timeout_ms=1000) for _ in range(3)]
+                             timeout_ms=SHORT_MS) for _ in range(3)]
     with Load(workers) as load:
         victim.kill()
         wait_until(heir.is_master, "the failover")

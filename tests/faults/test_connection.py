@@ -77,7 +77,7 @@ def test_an_item_twice_in_a_lost_batch_has_no_second_winner(worker, proxy):
     proxy.cut("before", on=WRITE)
     answers, error = worker.attempt("add", ["one", "one"])
     assert error.status == Status.UNAVAILABLE
-    assert answers in (UNKNOWN + OLD, UNKNOWN * 2)
+    assert answers == UNKNOWN * 2
 
 
 @pytest.mark.parametrize("when", CUTS)
@@ -134,12 +134,11 @@ MALFORMED = {
 @pytest.mark.parametrize("on", [READ, WRITE])
 @pytest.mark.parametrize("kind", MALFORMED)
 def test_a_malformed_reply_is_an_error(hasty, witness, proxy, kind, on):
-    if on == WRITE and kind == "control characters":
-        # An error says that the command did not run, so it must not.
-        proxy.answer(MALFORMED[kind], on=on, times=ALWAYS)
-    else:
-        proxy.corrupt(lambda _: MALFORMED[kind], on=on, times=ALWAYS)
-    with fails(Status.IO, Status.UNAVAILABLE, Status.LOST) as caught:
+    proxy.corrupt(lambda _: MALFORMED[kind], on=on, times=ALWAYS)
+    status = Status.IO if kind == "control characters" else Status.UNAVAILABLE
+    if (kind, on) == ("short string", READ):  # as from a shard that was cut short
+        status = Status.LOST
+    with fails(status) as caught:
         hasty.add(KNOWN + FRESH)
     assert_honest(caught.value.answers, witness)
     proxy.heal()

@@ -3,8 +3,7 @@ import pytest
 import redis
 
 from support import keys
-from support.library import (NEW, OLD, SHORT_MS, UNKNOWN, Handle, Status,
-                             assert_works, fails, items)
+from support.library import NEW, OLD, SHORT_MS, UNKNOWN, Handle, Status, assert_works, fails, items
 from support.load import Load
 from support.process import wait_until
 from support.proxy import ALWAYS
@@ -32,11 +31,12 @@ def test_an_acknowledged_add_is_on_the_replica(pair):
 def test_a_write_that_no_replica_took_is_unknown(fleet, pair):
     master, replica = pair
     proxy = fleet.proxy(master)
-    worker = Handle().open(proxy.url(), wait_replicas=1, timeout_ms=1000)
+    worker = Handle().open(proxy.url(), wait_replicas=1, timeout_ms=SHORT_MS)
+    frozen = []
 
     def freeze_once_the_reads_are_confirmed(reply):
-        if reply == b":1\r\n":
-            replica.freeze()
+        if reply == b":1\r\n" and not frozen:  # once, as the last WAIT ends after the thaw
+            frozen.append(replica.freeze())
         return reply
     proxy.corrupt(freeze_once_the_reads_are_confirmed, on="WAIT", times=ALWAYS)
     with fails(Status.UNAVAILABLE, naming="replica") as caught:
@@ -65,7 +65,7 @@ def test_an_add_fails_with_fewer_replicas_than_asked_for(pair):
 
 
 def test_a_file_has_no_replicas(tmp_path):
-    with fails(Status.ARGUMENT, Status.UNSUPPORTED, naming="replica"):
+    with fails(Status.ARGUMENT, naming="replica"):
         Handle().create(tmp_path / "f", wait_replicas=1)
 
 
@@ -88,8 +88,7 @@ def test_a_dead_sentinel_is_passed_over_and_a_wrong_service_named(fleet):
     both = f"redis+sentinel://{HOST}:{free_port()},{group.sentinel.endpoint}"
     assert_works(Handle().create(f"{both}/{group.service}"))
     assert keys.shards(group.first_master, "default")
-    with fails(Status.NOT_FOUND, Status.ARGUMENT, Status.UNAVAILABLE,
-               naming="misspelt"):
+    with fails(Status.ARGUMENT, naming="misspelt"):
         Handle().open(f"{both}/misspelt", timeout_ms=SHORT_MS)
 
 
@@ -105,7 +104,7 @@ def test_workers_follow_a_failover(fleet, cause):
     """On request the old master stays up, and takes writes that are lost."""
     group = fleet.sentinel()
     Handle().create(group.url(), 2_000_000, wait_replicas=1)
-    workers = [Handle().open(group.url(), wait_replicas=1, timeout_ms=1000)
+    workers = [Handle().open(group.url(), wait_replicas=1, timeout_ms=SHORT_MS)
                for _ in range(3)]
     with Load(workers) as load:
         if cause == "kill":
@@ -115,3 +114,10 @@ def test_workers_follow_a_failover(fleet, cause):
         wait_until(lambda: group.masters() == [group.replica], "the failover")
         fleet.replica(group.replica)
     load.assert_guarantees(Handle().open(group.replica.url()))
+
+
+def test_serve_does_not_start_with_a_wrong_password_for_the_master(fleet, seen):
+    group = fleet.sentinel(password="right")
+    for auth in (":wrong", ""):
+        result = seen("serve", group.url(auth=auth), "--listen", f"{HOST}:0", status=4, timeout=20)
+        assert "password" in result.err

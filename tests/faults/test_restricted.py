@@ -4,8 +4,8 @@ import itertools
 import pytest
 
 from support import keys
-from support.library import (NEW, OLD, Detail, Handle, Severity, Status,
-                             assert_works, fails, items)
+from support.library import (NEW, OLD, SHORT_MS, Detail, Handle, Severity, Status, assert_works,
+                             fails, items)
 from support.stores import MINIMAL_USER
 
 LOGIN = "crawler:pw"
@@ -52,7 +52,7 @@ def test_the_minimal_user_suffices_on_one_server(fleet, seen):
     fleet.replica(server)
     assert_whole_life(server.url(auth=LOGIN), [server], wait_replicas=1)
     assert_leases_and_windows(seen, lambda name: server.url(name, auth=LOGIN, db=1))
-    assert refused([server]) == {"info"}
+    assert refused([server]) == {"info", "role"}
 
 
 def test_the_minimal_user_suffices_on_a_cluster(fleet, seen):
@@ -105,11 +105,11 @@ def test_a_filter_works_through_twemproxy(twemproxy):
 
 
 def test_what_twemproxy_cannot_carry_is_said(twemproxy):
-    with fails(Status.UNSUPPORTED, Status.ARGUMENT, naming="proxy"):
+    with fails(Status.UNSUPPORTED, naming="proxy"):
         Handle().create(twemproxy[0].url(query="proxy=yes"),
                         wait_replicas=1).add(["one"])
 
 
 def test_twemproxy_without_its_option_gets_a_hint(twemproxy):
-    with fails(Status.UNAVAILABLE, Status.UNSUPPORTED, naming="proxy=yes"):
-        Handle().create(twemproxy[0].url(), timeout_ms=500)
+    with fails(Status.UNAVAILABLE, naming="proxy=yes"):
+        Handle().create(twemproxy[0].url(), timeout_ms=SHORT_MS)

@@ -2,8 +2,8 @@
 import pytest
 
 from support import keys
-from support.library import (NEW, OLD, SHORT_MS, SKIPPED, Handle, Status,
-                             assert_loud, assert_works, fails, items)
+from support.library import (NEW, OLD, SHORT_MS, SKIPPED, Handle, Status, assert_loud, assert_works,
+                             fails, items)
 from support.process import wait_until
 from support.servers import HOST, free_port
 
@@ -21,9 +21,9 @@ def worker(own):
     return Handle().open(own.url(), timeout_ms=SHORT_MS)
 
 
-def assert_refused(worker, *statuses, naming):
+def assert_refused(worker, status, naming):
     """An add fails, and says that it changed no new item."""
-    with fails(*statuses, naming=naming) as caught:
+    with fails(status, naming=naming) as caught:
         worker.add(FRESH)
     assert caught.value.answers == SKIPPED * 100
 
@@ -54,7 +54,7 @@ def test_a_restart_between_calls_goes_unnoticed(worker, own):
 
 def test_loading_is_waited_out_within_the_deadline(worker, own):
     patient = Handle().open(own.url(), timeout_ms=60_000)
-    worker.open(own.url(), timeout_ms=1000)
+    worker.open(own.url(), timeout_ms=SHORT_MS)
     # A loading server answers after each 2 MiB.
     own.client.mset({f"filler{n}": bytes(32 << 10) for n in range(1500)})
     own.call("CONFIG", "SET", "rdbcompression", "no")
@@ -89,12 +89,12 @@ def test_a_master_short_of_replicas_is_unavailable(worker, own):
     assert_recovered(worker)
 
 
-def test_a_server_that_cannot_save_is_not_waited_for(worker, own):
+def test_a_server_that_cannot_save_is_an_outage(worker, own):
     (own.folder / "dump.rdb").mkdir()
     own.call("CONFIG", "SET", "save", "3600 1")
     own.call("BGSAVE")
     wait_until(lambda: own.info()["rdb_last_bgsave_status"] == "err")
-    assert_refused(worker, Status.IO, Status.FULL, naming="MISCONF")
+    assert_refused(worker, Status.UNAVAILABLE, naming="MISCONF")
 
 
 def test_a_password_changed_under_a_worker(worker, own):
@@ -127,6 +127,6 @@ def test_a_flush_between_the_read_and_the_write_is_loud(fleet, own, worker):
     worker.open(proxy.url())
     proxy.intercept(lambda: own.call("FLUSHALL"), on="BITFIELD")
     assert_loud(worker, FRESH, Status.LOST)
-    with fails(Status.LOST, Status.NOT_FOUND):
+    with fails(Status.NOT_FOUND):
         Handle().open(own.url())
     assert_works(Handle().create(own.url("other")))

@@ -17,6 +17,14 @@ def test_a_custom_authority_is_trusted(secure, certificates, name, host):
         "rediss", f"{host}:{secure.port}", name, f"cacert={certificates.ca}")))
 
 
+def test_a_final_dot_is_no_part_of_the_name(secure, certificates, name):
+    trust = f"cacert={certificates.ca}"
+    assert_works(Handle().create(secure.url(name, f"{trust}&sni=localhost.")))
+    for wrong in ("other.test.", "localhost..", "."):
+        with fails(Status.DENIED, naming="certificate"):
+            Handle().open(secure.url(name, f"{trust}&sni={wrong}"))
+
+
 def test_an_unknown_authority_is_refused(secure, name, tmp_path):
     for query in ("", f"cacert={Certificates(tmp_path).ca}"):
         with fails(Status.DENIED, naming="certificate"):
@@ -44,13 +52,13 @@ def test_a_client_certificate_is_sent_when_given(fleet, certificates):
 
 
 def test_a_missing_file_is_named(secure):
-    with fails(Status.ARGUMENT, Status.IO, naming="absent.pem"):
+    with fails(Status.ARGUMENT, naming="absent.pem"):
         Handle().open(secure.url(query="cacert=absent.pem"))
 
 
 def test_the_wrong_scheme_ends_in_time(secure, server):
     for scheme, peer in (("redis", secure), ("rediss", server)):
-        with fails(Status.UNAVAILABLE, Status.IO, naming=peer.endpoint):
+        with fails(Status.UNAVAILABLE, naming=peer.endpoint):
             Handle().open(make_url(scheme, peer.endpoint), timeout_ms=SHORT_MS)
 
 

@@ -97,16 +97,17 @@ def test_a_foreign_file_is_refused_and_never_dropped(tmp_path, content):
     assert path.read_bytes() == content
 
 
-@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
-def test_what_is_not_a_regular_file_is_refused(tmp_path, make):
+@pytest.mark.parametrize("make, to_write", [(os.mkdir, Status.IO), (os.mkfifo, Status.FORMAT)])
+def test_what_is_not_a_regular_file_is_refused(tmp_path, make, to_write):
     make(tmp_path / "odd")
-    for options in ({"create": True}, {"read_only": True}):
-        with fails(Status.FORMAT, Status.ARGUMENT, Status.IO, naming="odd"):
-            Handle().open(tmp_path / "odd", **options)
+    with fails(to_write, naming="odd"):
+        Handle().open(tmp_path / "odd", create=True)
+    with fails(Status.FORMAT, naming="odd"):
+        Handle().open(tmp_path / "odd", read_only=True)
 
 
 def test_a_missing_folder_is_named(tmp_path):
-    with fails(Status.NOT_FOUND, Status.IO, naming="absent"):
+    with fails(Status.IO, naming="absent"):
         Handle().create(tmp_path / "absent" / "f")
 
 
@@ -114,7 +115,7 @@ def test_a_missing_folder_is_named(tmp_path):
 def test_truncation_under_an_open_handle_is_no_sigbus(path, length):
     handle = Handle().open(path)
     os.truncate(path, length)
-    assert_loud(handle, BATCH, Status.LOST, Status.FORMAT, naming=path.name)
+    assert_loud(handle, BATCH, Status.FORMAT, naming=path.name)
 
 
 def test_deletion_under_an_open_handle_is_loud(path):

@@ -88,7 +88,7 @@ def test_a_newer_format_is_refused_and_left_alone(address, rewrite_root, name,
     def set_version(version):
         rewrite_root(lambda root: reference.with_checksum(
             root[:9] + bytes([version]) + root[10:56]))
-    set_version(2)
+    set_version(3)
     for create in (False, True):
         with fails(Status.FORMAT, naming="newer") as caught:
             Handle().open(address, create=create)
@@ -120,6 +120,7 @@ def test_an_impossible_layer_in_a_file_is_refused(tmp_path, change):
     layer = reference.read_layer(bytes(data[at:at + 64]))._replace(**change)
     data[at:at + 64] = reference.with_checksum(reference.LAYER.pack(*layer))
     path.write_bytes(data)
-    with fails(Status.FORMAT, Status.LOST):
+    # Under another number the record is sound, and the first layer is missing.
+    with fails(Status.LOST if "number" in change else Status.FORMAT):
         Handle().open(path).add(BATCH)
     assert path.read_bytes() == data

@@ -51,10 +51,10 @@ def test_a_clashing_option_is_named(address, option, value, word):
 def test_a_read_only_handle_changes_nothing(address):
     Handle().create(address).add(["kept"])
     reader = Handle().open(address, read_only=True)
-    with fails(Status.DENIED, Status.ARGUMENT, naming="read.only") as caught:
+    with fails(Status.ARGUMENT, naming="read.only") as caught:
         reader.add(["other"])
     assert caught.value.answers == SKIPPED
-    with fails(Status.DENIED, Status.ARGUMENT, naming="read.only"):
+    with fails(Status.ARGUMENT, naming="read.only"):
         reader.clear()
     assert reader.check(["kept", "other"]) == OLD + NEW
 

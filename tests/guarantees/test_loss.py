@@ -39,11 +39,10 @@ def change_type(node, key):
 def test_a_harmed_shard_is_named(worker, address, place, name, harm):
     key = keys.shards(place, name)[1]
     harm(place.owner(key), key)
-    loss = (Status.LOST, Status.FORMAT)
-    assert_loud(worker, BATCH, *loss, naming=r"shard 1\b|:0:1\{")
-    with fails(*loss, naming="shard"):
+    assert_loud(worker, BATCH, Status.LOST, naming=r"shard 1\b|:0:1\{")
+    with fails(Status.LOST, naming="shard"):
         worker.inspect()
-    with fails(*loss, naming="shard"):
+    with fails(Status.LOST, naming="shard"):
         Handle().create(address, CAPACITY).add(BATCH)
 
 

@@ -56,8 +56,7 @@ def test_a_database_number_keeps_filters_apart(proxy, server, name):
 
 
 def test_a_database_that_does_not_exist_is_named(server, name):
-    with fails(Status.ARGUMENT, Status.UNSUPPORTED, Status.IO,
-               naming="database|DB"):
+    with fails(Status.ARGUMENT, naming="database 99"):
         Handle().create(server.url(name, db=99))
     assert not keys.every(server, name)
 
@@ -93,7 +92,8 @@ def test_a_server_that_never_answers_times_out(proxy, name):
 def trips(proxy, call, batch, expected):
     proxy.reset_counts()
     assert call(batch) == expected
-    return proxy.round_trips
+    # Every few seconds a handle asks whether the server has gained the module.
+    return proxy.round_trips - ("SEEN.VERSION" in proxy.commands)
 
 
 @pytest.mark.parametrize("size", [1, 100])
@@ -159,17 +159,18 @@ def unless_it_fails_with(status):
 @pytest.mark.parametrize("then", ["create", "drop"])
 def test_a_creator_may_be_cut_off_at_any_command(proxy, server, name, then):
     address, creator, other = server.url(name), Handle(), Handle()
-    for skip in itertools.count():
+    skip, finished = 0, False
+    while not finished:
         cut = proxy.cut("request", skip=skip, stay_down=True)
         with unless_it_fails_with(Status.UNAVAILABLE):
             creator.create(proxy.url(name), FEW_SHARDS, timeout_ms=100)
+            finished = not cut.fired
         proxy.heal()
         if then == "create":
             assert_works(other.create(address, FEW_SHARDS))
         with unless_it_fails_with(Status.NOT_FOUND):
             other.drop(address)
-        if not cut.fired:
-            break
+        skip += cut.fired  # on a busy machine the time-out may come before the cut
     assert skip > 3
     assert not keys.every(server, name)
 

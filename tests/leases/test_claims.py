@@ -70,6 +70,7 @@ def test_a_lease_that_passed_to_another_is_out_of_reach(address):
 def test_claiming_again_extends(address):
     first, second = two(address)
     first.claim(["extended", "left"], 200)
+    # A race: on a busy machine the lease has run out by now.
     assert first.claim(["extended"]) in (YOURS, NEW)
     wait_to_win(second, "left", 0)
     assert second.claim(["extended"]) == BUSY

@@ -15,7 +15,7 @@ def rival(server, name):
 
 @pytest.fixture
 def handle(rival, proxy, name):
-    return Handle().open(proxy.url(name), timeout_ms=SHORT_MS * 2)
+    return Handle().open(proxy.url(name), timeout_ms=SHORT_MS)
 
 
 def test_an_item_confirmed_during_a_claim_is_not_handed_out(

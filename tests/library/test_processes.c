@@ -62,11 +62,12 @@ static void racing_creators_share_one_filter_and_each_item_has_one_winner(void *
 /* Returns the number of the step that went wrong, or 0. */
 static int use_after_fork(void *inherited) {
     seen_answer answer = SEEN_NEW;
-    if (ask_range(seen_add, inherited, BATCH, 1, &answer) == SEEN_OK || answer != SEEN_SKIPPED) {
+    if (ask_range(seen_add, inherited, BATCH, 1, &answer) != SEEN_ERR_ARGUMENT ||
+        answer != SEEN_SKIPPED) {
         return 1;
     }
-    if (ask_range(seen_check, inherited, 0, 1, &answer) == SEEN_OK ||
-        seen_clear(inherited) == SEEN_OK) {
+    if (ask_range(seen_check, inherited, 0, 1, &answer) != SEEN_ERR_ARGUMENT ||
+        seen_clear(inherited) != SEEN_ERR_ARGUMENT) {
         return 2;
     }
     seen_close(inherited);

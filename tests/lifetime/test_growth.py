@@ -27,7 +27,7 @@ def test_nothing_is_forgotten_and_the_error_rate_holds(address):
     handle = growing(address, error_rate=0.01)
     added, strangers = items(100 * CAPACITY), items(10_000, "stranger")
     done = 0
-    for times, layers in ((1, 1), (10, 3), (100, 5)):
+    for times, layers in ((1, 1), (10, 9), (100, 16)):
         end = times * CAPACITY
         answers = handle.add(added[done:end])
         assert answers.count(OLD) <= 0.01 * len(answers)
@@ -71,7 +71,7 @@ def test_an_item_that_is_late_twice_does_not_hurry_the_others(fleet, server,
                                                               name):
     """`slow` sets both items in layer 0 after its seal. Layer 1 has room for
     the first alone, and is sealed too, once a rival has won the second."""
-    grower = growing(server.url(name))
+    grower = growing(server.url(name), expansion=4)
     slow_way, rival_way = fleet.proxy(server), fleet.proxy(server)
     slow, rival = (Handle().open(way.url(name, "path=plain"))
                    for way in (slow_way, rival_way))
@@ -120,7 +120,7 @@ def test_max_size_is_a_loud_bound_until_a_copy_raises_it(address, tmp_path):
 @pytest.mark.parametrize("policy", ["noeviction", "allkeys-lru"])
 def test_maxmemory_is_loud_and_growth_resumes_with_more(fleet, policy):
     server = fleet.server(f"maxmemory-policy {policy}")
-    handle = growing(server.url(query="path=plain"), 100_000)
+    handle = growing(server.url(query="path=plain"), 100_000, expansion=4)
     loader = Handle().open(server.url())
     loader.add(items(100_000))
     loader.close()

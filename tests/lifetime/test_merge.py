@@ -137,8 +137,8 @@ def test_the_parameter_that_differs_is_named(tmp_path, other, difference,
 
 
 def test_a_layer_that_a_max_size_cut_short_is_named(tmp_path, other):
-    into = Handle().create(tmp_path / "into", 1024, grow=True, max_size=30_000)
-    Handle().create(other, 1024, grow=True).add(THEIRS)
+    into = Handle().create(tmp_path / "into", 1024, grow=True, max_size=30_000, expansion=4)
+    Handle().create(other, 1024, grow=True, expansion=4).add(THEIRS)
     with fails(Status.FULL, naming="max size"):
         into.merge(other)
     into.add(OURS)

@@ -2,7 +2,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "filter/filter.h"
+#include "api/handles.h"
+#include "set/native/state.h"
 #include "support/children.h"
 #include "support/race.h"
 #include "util/system.h"
@@ -34,7 +35,7 @@ static uint64_t read_clock(void) {
 static seen_filter *join(void) {
     seen_filter *filter = NULL;
     if (seen_open(test_address, &scene->options, &filter) == SEEN_OK) {
-        filter->test_clock = read_clock;
+        filter->set->ops->layers(filter->set)->test_clock = read_clock;
     }
     return filter;
 }
@@ -66,7 +67,7 @@ static int add_filler(void *first) {
     if (filter == NULL) {
         return 1;
     }
-    filter->test_clock = stand_by_clock;
+    filter->set->ops->layers(filter->set)->test_clock = stand_by_clock;
     seen_answer answers[CONTESTED];
     return start_tracing()
                ? (int)ask_range(seen_add, filter, *(uint64_t *)first, CONTESTED, answers)
@@ -94,7 +95,7 @@ static void each_item_has_one_winner_across_growth_steps(void **state) {
     seen_filter *filter = set_scene(SMALL, 0);
     race_beside_victims();
     assert_int_equal(count_new(seen_check, filter, 0, RACE_ITEMS), 0);
-    assert_int_equal(inspect_filter(filter, SEEN_DETAIL_COUNTS).layers, 3);
+    assert_in_range(inspect_filter(filter, SEEN_DETAIL_COUNTS).layers, 7, 8);
     seen_close(filter);
 }
 

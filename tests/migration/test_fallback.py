@@ -39,7 +39,7 @@ def test_its_present_error_rate_is_printed_at_the_start(seen, server, name):
     java.client.set(name, b"\x55" * 8192)
     command = ("dedup", ":memory:", "--fallback", java.address)
     error = seen(*command).err
-    assert "present error rate" in error and "1 in 128" in error
+    assert "present error rate is at least" in error and "1 in 128" in error
     assert not seen(*command, "-q").err
     java.client.delete(name)
 
@@ -52,3 +52,12 @@ def test_a_mistyped_fallback_creates_nothing(seen, java, tmp_path):
     error = seen("dedup", java.address.split("?")[0] + "#new", "--fallback",
                  java.address, status=4).err
     assert "fallback" in error and "--create" not in error
+
+
+def test_a_forgotten_layout_is_hinted_at(seen, server, name):
+    """To a server with no module, a set is as much "another type" as a RedisBloom filter."""
+    assert "layout" not in seen("check", server.url(name), status=4).err
+    server.call("SADD", name, "a")
+    for command in (("check",), ("dedup", ":memory:", "--fallback")):
+        assert "?layout=redisbloom" in seen(*command, server.url(name), status=4).err
+    seen("create", server.url(name))

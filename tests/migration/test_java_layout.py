@@ -62,7 +62,9 @@ def test_info_gives_the_present_error_rate(seen, server, name):
     figures = info(seen, java.address)
     assert (figures["path"], figures["fill"]) == ("java", 0.5)
     assert figures["current_error_rate"] == pytest.approx(0.5 ** 7)
-    assert "1 in 128" in seen("info", java.address).out
+    assert figures["current_error_rate_is_lower_bound"]
+    assert "at least 0.00781 (1 in 128)" in seen("info", java.address).out
+    assert "a lower bound" in seen("add", java.address, input=["1"]).err
     passed = seen("check", java.address, input=hashes(20), status=None).lines
     assert passed == list(filter(java.contains, hashes(20)))
     java.client.delete(name)
@@ -105,3 +107,20 @@ def test_a_forgotten_layout_does_not_start_afresh(seen, java, server):
     assert "layout=java" in seen("dedup", "--create", forgetful, input=["history"], status=4).err
     seen("drop", "--yes", forgetful, status=4)
     assert server.call("EXISTS", java.key)
+
+
+@pytest.mark.parametrize("store", ["redis", "cluster"])
+@pytest.mark.parametrize("key, config", [
+    ("N", "{N}:config"), ("{N}:x", "{N}:x:config"), ("N", "{N}__config")])
+def test_a_redisson_key_is_refused(seen, place, name, key, config):
+    key, config = key.replace("N", name), config.replace("N", name)
+    java = JavaWorker(place, key, bits=1024)
+    address = java.address
+    java.client.hset(config, "other", 1)
+    seen("create", address)
+    java.client.hset(config, "hashIterations", 5)
+    assert "Redisson" in seen("dedup", address, input=["a"], status=4).err
+    assert java.client.bitcount(key) == 0
+    java.client.delete(key)
+    assert "Redisson" in seen("create", address, status=4).err
+    assert java.client.delete(key, config) == 1

@@ -96,8 +96,8 @@ def test_the_module_goes_in_the_middle_of_a_batch(fleet, grow):
     proxy = fleet.proxy(server)
     handle = Handle().create(proxy.url(), grow=grow)
     fault = proxy.intercept(lambda: server.call("MODULE", "UNLOAD", "seen"),
-                            on="SEEN.ADD", skip=3)
-    batch = items(300)
+                            on="SEEN.ADD", skip=2)
+    batch = items(13_000)  # enough for several commands
     answers, _ = handle.attempt("add", batch)
     assert fault.fired
     # From version 8 on, unloading closes the connection.

@@ -54,6 +54,22 @@ def test_replies_are_as_documented(loaded, shard):
         shard, 2, 0, b"")
 
 
+def test_one_command_takes_several_shards_or_changes_none(loaded, shard):
+    loaded.call("SET", "t", shard)
+    one, other = request(shard, [1, 2]), request(shard, [1])
+    assert_refused(loaded, "NOSHARD", "s", one, "missing", other)
+    assert_refused(loaded, "16 bytes", "s", one, "t", other[:-1])
+    assert_refused(loaded, "4096", "s", one, "t", request(shard, range(MOST_HASHES - 1)))
+    assert_refused(loaded, "wrong number", *["s", other] * 257)
+    assert loaded.call("SEEN.ADD", "s", one, "t", other, "s", other) == (
+        reply(shard, 2, 2, b"\xc0") + reply(shard, 1, 1, b"\x80") + reply(shard, 2, 1, b"\0"))
+    assert len(loaded.call("SEEN.CHECK", *["s", request(shard, range(16))] * 256)) == 256 * 22
+    loaded.call("ACL", "SETUSER", "narrow", "on", "nopass", "~s", "+@all")
+    with redis.Redis(*loaded.endpoint.split(":"), username="narrow", password="x") as user:
+        with pytest.raises(redis.ResponseError, match="permission"):
+            user.execute_command("SEEN.CHECK", "s", one, "t", other)
+
+
 def test_adding_stops_at_the_quota(loaded, shard):
     ask = request(shard, [1, 1, 2, 3, 1], quota=2)
     assert loaded.call("SEEN.ADD", "s", ask) == reply(shard, 2, 3, b"\xb0")

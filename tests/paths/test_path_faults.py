@@ -49,13 +49,16 @@ def test_a_lost_reply_drops_no_item(fleet, loaded, path, when, grow):
     proxy = fleet.proxy(loaded)
     handle = Handle().create(proxy.url(query=f"path={path}"), grow=grow)
     handle.add(["first"])
+    batch = items(13_000) if path == "module" else BATCH  # enough for several commands
     fault = proxy.cut(when, on=LAST_COMMAND[path], skip=2)
-    answers, error = handle.attempt("add", BATCH)
+    answers, error = handle.attempt("add", batch)
     assert fault.fired
-    assert set(answers) == ({NEW} if when == "request" else {NEW, UNKNOWN})
+    # Whether the commands after the cut one had reached the server is a race.
+    assert set(answers) in {"request": [{NEW}], "after": [{NEW}, {NEW, UNKNOWN}]}.get(
+        when, [{NEW, UNKNOWN}])
     assert (error and error.status) == (
         Status.UNAVAILABLE if UNKNOWN in answers else None)
-    assert handle.check(BATCH) == OLD * len(BATCH)
+    assert handle.check(batch) == OLD * len(batch)
     assert not temporary_keys(loaded)
 
 

@@ -1,6 +1,7 @@
 """What the filters in golden/ hold, and how they were made: see the README there."""
 import collections
 import hashlib
+import lzma
 from pathlib import Path
 
 from support import keys
@@ -23,9 +24,11 @@ KINDS = {
 LEASED = [hashlib.sha1(b"leased").hexdigest()]
 
 
-def fill(kind, address):
+def fill(kind, address, after_creating=lambda: None):
     """Each batch goes in one generation after the one before."""
     handle = Handle().create(address, 1000, 1e-5, **KINDS[kind].options)
+    after_creating()
+    handle.open(address)
     for number, batch in enumerate(KINDS[kind].batches):
         assert handle.at(THEN + number * GENERATION).add(batch) == NEW * len(batch)
     if kind == "fixed":
@@ -33,12 +36,19 @@ def fill(kind, address):
     handle.close()
 
 
-def save_keys(place, name):
+def save_keys(place, name, found=None):
     (FOLDER / f"{name}.keys").write_text("".join(
-        f"{key} {place.owner(key).call('GET', key).hex()}\n" for key in keys.every(place, name)))
+        f"{key} {place.owner(key).call('GET', key).hex()}\n"
+        for key in found or keys.every(place, name)), "utf-8")
+
+
+def stored(file):
+    """The bytes of a file in golden/, where the large ones are compressed."""
+    packed = FOLDER / f"{file}.xz"
+    return lzma.decompress(packed.read_bytes()) if packed.exists() else (FOLDER / file).read_bytes()
 
 
 def load_keys(place, name):
-    for key, value in map(str.split, (FOLDER / f"{name}.keys").read_text().splitlines()):
-        expiry = ["PX", CENTURY_MS] if ":lease:" in key else []
-        place.owner(key).call("SET", key, bytes.fromhex(value), *expiry)
+    for key, value in map(bytes.split, stored(f"{name}.keys").splitlines()):
+        expiry = ["PX", CENTURY_MS] if b":lease:" in key else []
+        place.owner(key.decode()).call("SET", key, bytes.fromhex(value.decode()), *expiry)

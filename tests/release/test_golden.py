@@ -59,7 +59,7 @@ def test_the_same_items_still_set_the_same_bits(kind, golden, place, address, na
         _, chain = (reference.read_redis(lambda key: place.owner(key).call("GET", key), name)
                     if place else reference.read_file(Path(path).read_bytes()))
         return [(bits.layer, bits.blocks, bits.counts) for bits in chain]
-    fill(kind, address)
+    fill(kind, address, lambda: reference.rewrite_as_version_1(address, place, name))
     assert layers(address, name) == layers(golden, kind)
 
 

@@ -94,7 +94,7 @@ def test_the_man_page_has_every_command_and_option(prefix, options):
     assert set(re.findall(r"\.TP\n.*?(--[\w-]+)", page)) == set(sum(options.values(), []))
     assert re.findall(r"(?m)^\.SH (.*)", page) == [
         "NAME", "SYNOPSIS", "DESCRIPTION", "COMMANDS", "OPTIONS", "ADDRESSES", "EXAMPLES",
-        "EXIT STATUS", "ENVIRONMENT", "SEE ALSO"]
+        "EXIT STATUS", "SIGNALS", "FILES", "ENVIRONMENT", "SEE ALSO"]
 
 
 def test_bash_completes_commands_options_and_choices(prefix, options):

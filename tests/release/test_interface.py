@@ -1,4 +1,4 @@
-"""The header and the exported symbols, which the first release fixed."""
+"""The header and the exported symbols, which each release fixes."""
 import re
 from pathlib import Path
 
@@ -17,8 +17,9 @@ def exported(library):
 
 
 def test_the_library_exports_the_pinned_functions_alone():
-    assert exported("libseen.so") == sorted(f"{name}@@SEEN_1" for name in SYMBOLS)
-    assert sorted(re.findall(r"(?m)^SEEN_API [^(]*?(\w+)\(", HEADER)) == sorted(SYMBOLS)
+    assert exported("libseen.so") == sorted(SYMBOLS)
+    assert sorted(re.findall(r"(?m)^SEEN_API [^(]*?(\w+)\(", HEADER)) == sorted(
+        symbol.split("@")[0] for symbol in SYMBOLS)
 
 
 def test_the_soname_has_the_major_version():
@@ -42,7 +43,7 @@ def test_every_constant_and_field_is_pinned():
     assert re.findall(r"(?m)^FIELD\((\w+), (\w+),", pins) == [
         (struct, field)
         for struct, body in re.findall(r"typedef struct (\w+) \{([^}]*)", HEADER)
-        for field in re.findall(r"(\w+);", body)]
+        for field in re.findall(r"(\w+)(?:\[\d+\])*;", body)]
 
 
 def test_equal_parameters_give_the_pinned_geometries():

@@ -39,8 +39,9 @@ PATIENTLY = ("--timeout", "2s", "--retry-for", "2m")
 DURABLY = (*PATIENTLY, "--wait-replicas", 1)
 
 MAX_STALL_S = 15
-# A backlog enlarges the buffers that a connection keeps, which is a step and no leak.
-MAX_WORKER_GROWTH = 1536 << 10
+MAX_WORKER_GROWTH = 512 << 10
+# The plain path reads each line of a backlog from each layer, and the connection keeps that buffer.
+MAX_LAYERED_PLAIN_GROWTH = 1536 << 10
 MAX_SERVER_GROWTH = 2 << 20
 
 
@@ -196,7 +197,7 @@ class Soak:
     def absent(self, stream, numbers, path="auto"):
         result = self.seen("check", "--absent", self.url(stream, path), input=as_lines(numbers),
                            status=None)
-        assert result.returncode in (0, 1), result.err
+        assert result.returncode == (0 if result.lines else 1), result.err
         return result.lines
 
 
@@ -258,6 +259,8 @@ def judge_resources(soak):
         size = len(samples) // 4
         quarters = [statistics.median(samples[n * size:(n + 1) * size]) for n in range(4)]
         limit = MAX_SERVER_GROWTH if name == "servers" else MAX_WORKER_GROWTH
+        if name.startswith(("growing", "windowed")) and name.endswith("plain"):
+            limit = MAX_LAYERED_PLAIN_GROWTH
         # The first quarter is for warming up.
         yield quarters[3] - quarters[1] <= limit, (
             f"flat memory, {name}: KiB by quarter {[int(each) >> 10 for each in quarters]}")

@@ -54,6 +54,7 @@ class Worker:
 
     def finish(self):
         self.process.stdin.close()
+        # A race: a fault may strike in mid-write, and another worker may win every line.
         assert self.process.wait(30) in (0, 1, 3), f"{self.name} failed: {self.log.read_text()}"
         self.collect()
 

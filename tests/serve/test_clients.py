@@ -8,10 +8,12 @@ import pytest
 import redis
 
 from support.library import items
-from support.process import run
+from support.process import ROOT, run
 from support.servers import HOST
 
 pytestmark = pytest.mark.threaded
+
+NODE = {"NODE_PATH": "/usr/share/nodejs:" + os.environ.get("NODE_PATH", "")}
 
 
 def test_redis_py(serve, where, name, shared, seen):
@@ -42,9 +44,8 @@ def test_redis_py(serve, where, name, shared, seen):
 def test_node_redis(serve, where, name, tmp_path):
     (tmp_path / "password").write_text("secret\n")
     served = serve(where, "--auth-file", "password")
-    modules = "/usr/share/nodejs:" + os.environ.get("NODE_PATH", "")
     replies = json.loads(run(["node", Path(__file__).with_name("client.js"), served.port, name],
-                             env={"NODE_PATH": modules}).out)
+                             env=NODE).out)
     assert replies["info"].pop("size") > 5000
     assert replies == {
         "reserve": "OK", "again": "ERR item exists", "add": [True, False, True],
@@ -87,3 +88,8 @@ def test_leases(serve, where, name):
     assert served.call("SEEN.RELEASE", name, "ann", 0, "b", "d") == [1, 0]
     assert served.call("SEEN.RELEASE", name, "ann", 60_000, "c") == [1]
     assert claim("bob", "a", "b", "c") == b"seen claimed busy"
+
+
+def test_the_node_example_prints_each_line_once(serve, folder):
+    program = ["node", ROOT / "examples/node/dedup.js", f"redis://{HOST}:{serve(folder).port}", "k"]
+    assert run(program, input=["a", "é", "a"], env=NODE).lines == ["a", "é"]

@@ -11,6 +11,7 @@ import struct
 import pytest
 from serving import encode
 
+from support.command import QUICK
 from support.library import items
 from support.process import wait_until
 
@@ -80,7 +81,7 @@ def test_slow_filters_hold_up_no_other_and_their_adds_merge(serve, folder):
 
 
 def test_a_queue_behind_a_dead_store_fails_together(serve, folder):
-    served = serve(folder, "--capacity", 1000, "--timeout", "300ms")
+    served = serve(folder, "--capacity", 1000, *QUICK)
     served.bf.add("k", "first")
     with locked(folder / "k.seen"):
         wires = send_and_await(served, [encode("SEEN.CLAIM", "k", owner, 1000, "x")

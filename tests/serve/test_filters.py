@@ -145,6 +145,19 @@ def test_a_java_key(serve, server, name, seen):
     server.call("DEL", key)
 
 
+@pytest.mark.parametrize("command", ["BF.ADD", "BF.EXISTS"])
+def test_a_percent_coded_layout_is_the_java_layout_too(serve, fleet, command):
+    server = fleet.server()
+    server.call("SETBIT", "bloom", 5, 1)
+    served = serve(server.url(query="layout=%6aava"))
+    with refused("missing"):
+        served.call(command, "blom", "x")
+    assert server.call("KEYS", "*") == [b"bloom"]
+    assert served.bf.madd("bloom", "x", "x") == [1, 0]
+    with refused("not UTF-8"):
+        served.bf.add("bloom", b"\xff")
+
+
 def test_a_fallback_counts_even_before_the_filter_exists(serve, folder, seen, tmp_path):
     seen("add", "old.seen", "--capacity", 100, input=["old"])
     served = serve(folder, "--fallback", "old.seen", "--capacity", 100)
@@ -152,7 +165,7 @@ def test_a_fallback_counts_even_before_the_filter_exists(serve, folder, seen, tm
     assert served.bf.mexists("k", "old", "new") == [1, 0]
     assert served.bf.madd("k", "old", "new") == [0, 1]
     (tmp_path / "old.seen").unlink()
-    for words in (["BF.ADD", "k", "old"], ["EXISTS", "k"], ["BF.EXISTS", "other", "old"]):
+    for words in (["BF.ADD", "k", "old"], ["BF.ADD", "other", "new"], ["BF.EXISTS", "none", "old"]):
         with refused("old.seen"):
             served.call(*words)
 

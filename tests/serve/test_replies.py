@@ -112,7 +112,7 @@ def test_a_reserved_filter_grows_unless_nonscaling(serve, folder, seen):
 
     wire = served.wire()
     served.bf.create("fixed", 1e-9, 100, noScale=True)
-    assert served.bf.madd("fixed", *items(101)) == [1] * 101
+    assert served.bf.madd("fixed", *items(100)) == [1] * 100
     full = "-ERR non scaling filter is full"
     assert wire.ask("BF.MADD", "fixed", "item-0", "more") == spelt("*2|NO|" + full)
     assert wire.ask("BF.ADD", "fixed", "more") == spelt(full)

@@ -10,10 +10,12 @@ import select
 import termios
 from pathlib import Path
 
+from support.library import SHORT_MS
 from support.process import as_bytes, at_test_end, wait_until
 
 # So large that no test meets a false positive.
 EXACT = ("--capacity", "1M", "--error-rate", "1e-9")
+QUICK = ("--timeout", f"{SHORT_MS}ms")
 
 
 def hashes(count, start=0):
@@ -23,6 +25,11 @@ def hashes(count, start=0):
 
 def info(seen, address):
     return json.loads(seen("info", "--json", address).out)
+
+
+def queued(seen, address):
+    counts = json.loads(seen("queue", "--json", address).out)
+    return tuple(counts[state] for state in ("waiting", "delayed", "running", "given_up"))
 
 
 def saved(stderr, kind=""):

@@ -59,7 +59,18 @@ def leases(place, name):
     return [key for key in every(place, name) if ":lease:" in key]
 
 
+def queue(place, name, part):
+    """That part of each partition which has one: "entries", "due" or "running"."""
+    return [key for key in every(place, name) if ":queue:" in key and key.endswith(f":{part}")]
+
+
 def bits(place, name):
     """The blocks of each shard, without its header."""
     return [place.owner(key).call("GET", key)[SHARD_HEADER_BYTES:]
             for key in shards(place, name)]
+
+
+def segments(place, name):
+    """Those of a mirrored filter's log, in order."""
+    found = (key for key in every(place, name) if ":log:" in key)
+    return sorted(found, key=lambda key: int(key.rpartition(":")[2]))

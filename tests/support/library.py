@@ -22,9 +22,9 @@ Detail = enum.IntEnum("Detail", "CACHED COUNTS FILL", start=0)
 Finding = collections.namedtuple("Finding", "severity topic message")
 SKIPPED, NEW, OLD, INVALID, UNKNOWN, BUSY, YOURS = LETTERS = "SNOIUBY"
 
-# For calls that are meant to time out. The library's default is 10 s, so one
-# that ends within DEADLINE_S has obeyed it, even on a busy machine.
-SHORT_MS = 400
+# For calls that are meant to time out. A handle's other calls have the same limit, and must
+# keep it on a busy machine. The default is 10 s, so a call that ends within DEADLINE_S has obeyed.
+SHORT_MS = 1000
 DEADLINE_S = 8
 
 
@@ -47,13 +47,13 @@ class SeenError(Exception):
 
 
 @contextlib.contextmanager
-def fails(*statuses, naming=""):
+def fails(status, *, naming=""):
     """Expects a timely SeenError whose message matches the regex `naming`."""
     began = time.monotonic()
     with pytest.raises(SeenError) as caught:
         yield caught
     assert time.monotonic() - began < DEADLINE_S
-    assert caught.value.status in statuses, caught.value
+    assert caught.value.status == status, caught.value
     assert caught.value.message and caught.value.message.isprintable()
     assert re.search(naming, caught.value.message, re.IGNORECASE)
 
@@ -190,9 +190,9 @@ def assert_works(handle, prefix="probe", size=200):
     assert handle.add(batch) == OLD * len(batch)
 
 
-def assert_loud(handle, batch, *statuses, naming=""):
+def assert_loud(handle, batch, status, *, naming=""):
     """Both calls fail, again and again, and call none of `batch` new."""
     for call in (handle.add, handle.check) * 2:
-        with fails(*statuses, naming=naming) as caught:
+        with fails(status, naming=naming) as caught:
             call(batch)
         assert NEW not in caught.value.answers

@@ -47,10 +47,10 @@ class Peer:
         return value
 
     def read_pipeline(self, patience):
-        """All that the peer sends before it stops to wait for an answer."""
+        """All that the peer sends before it pauses for `patience()` seconds."""
         values = [self.read()]
         while self.pending or select.select([self.socket], [], [],
-                                            patience)[0]:
+                                            patience())[0]:
             values.append(self.read())
         return values
 
@@ -169,14 +169,19 @@ class Proxy:
                 socket.create_connection((HOST, self.server.port)) as upstream:
             client, server = Peer(connection), Peer(upstream)
             while not self._is_down:
-                requests = client.read_pipeline(self.patience)
+                requests = client.read_pipeline(lambda: self.patience)
                 self._thawed.wait()
                 self.round_trips += 1
                 output, cut = self._exchange(requests, server)
                 self._thawed.wait()
-                if cut and cut.stay_down:
+                if cut and cut.stay_down and cut in self._faults:  # not healed meanwhile
                     self._is_down = True
                 connection.sendall(output)
+                if cut and cut.kind == "request" and not cut.stay_down:
+                    # Closing on unread requests is a reset, which may take the replies too.
+                    connection.shutdown(socket.SHUT_WR)
+                    while connection.recv(1 << 20):
+                        pass
                 if cut:
                     break
         self._sockets.remove(connection)

@@ -11,7 +11,7 @@ from xxhash import xxh3_128_intdigest as hash128
 from support import keys
 
 Root = collections.namedtuple(
-    "Root", "magic version type grows id capacity error_rate window max_size")
+    "Root", "magic version type grows expansion id capacity error_rate window max_size")
 Marks = collections.namedtuple(
     "Marks", "magic made sealed retired swept leased")
 Layer = collections.namedtuple(
@@ -20,7 +20,7 @@ Layer = collections.namedtuple(
 Header = collections.namedtuple(
     "Header", "magic version lanes block_size blocks token seal count fence")
 
-ROOT = struct.Struct(">8sHBB4xQQdQQ")
+ROOT = struct.Struct(">8sHBBIQQdQQ")
 MARKS = struct.Struct(">8s5Q")
 LAYER = struct.Struct(">8sQQQdIIHBB4x")
 HEADER = struct.Struct(">8sBBHI7sBQQ15x")
@@ -110,7 +110,7 @@ class Bits:
 def read_filter(root, marks, layer_record, shard_bytes):
     """Returns the Root, and the Bits of each layer in the chain."""
     marks = Marks(*MARKS.unpack(marks))
-    assert root.version == 1 and marks.magic == b"SEENMARK"
+    assert root.version in (1, 1 + root.grows) and marks.magic == b"SEENMARK"
     chain = [Bits(read_layer(layer_record(number)))
              for number in range(marks.retired, marks.made)]
     for bits in chain:
@@ -144,3 +144,16 @@ def read_redis(get, name):
         lambda number: get(keys.layer(name, root.id, number)),
         lambda layer, shard: get(keys.shard(
             name, root.id, layer.number, shard, slot_tag(root, layer, shard))))
+
+
+def rewrite_as_version_1(address, place=None, name=None):
+    """Makes a filter that has not grown yet what the first release would have created."""
+    def rewritten(root):
+        return with_checksum(root[:9] + b"\1" + root[10:56])
+    if not place:
+        with open(address, "r+b") as file:
+            root = file.read(64)
+            file.seek(0)
+            file.write(rewritten(root))
+    for key in (keys.parameters(name), keys.anchor(name)) if place else ():
+        place.owner(key).call("SET", key, rewritten(place.owner(key).call("GET", key)))

@@ -1,4 +1,5 @@
 """Real single servers on loopback: Redis or Valkey, and twemproxy."""
+import collections
 import os
 import random
 import shutil
@@ -145,6 +146,13 @@ class Server(Daemon):
     def info(self, section="default"):
         return self.client.info(section)
 
+    def calls(self):
+        """How often each command has run, by its name with no subcommand."""
+        counts = collections.Counter()
+        for name, row in self.info("commandstats").items():
+            counts[name.removeprefix("cmdstat_").split("|")[0].upper()] += row["calls"]
+        return counts
+
     def is_ready(self):
         try:
             return self.client.ping()
@@ -168,10 +176,15 @@ class Server(Daemon):
 
     def wait_for_replicas(self, count=1):
         """Returns once `count` replicas have all that was written so far."""
+        written = self.info("replication")["master_repl_offset"]
+
         def acknowledged():
-            batch = self.client.pipeline(transaction=False)
-            batch.publish("tests", "fence").wait(count, 100)
-            return batch.execute()[-1] >= count
+            # WAIT counts only its own client's writes, but one that blocks asks for every offset.
+            # That request is a write too: a replica past it has begun to stream after its sync.
+            self.call("WAIT", 1000, 10)
+            return sum(row["state"] == "online" and row["offset"] > written
+                       for name, row in self.info("replication").items()
+                       if name.removeprefix("slave").isdigit()) >= count
         wait_until(acknowledged, "replication")
 
     def masters(self):

@@ -1,4 +1,5 @@
 """Groups of servers, and the Fleet that starts and stops all of them."""
+import redis
 from redis.crc import key_slot
 
 from support.process import as_bytes, wait_until
@@ -28,10 +29,16 @@ class Cluster:
                 node.call("CLUSTER", "MEET", HOST, other.port)
         self._wait_for_views(lambda view: all(
             node_id in view for node_id in self.ids.values()))
+        # A Cluster that does not require full coverage is "ok" before that.
+        wait_until(lambda: all(b"cluster_slots_assigned:%d" % SLOTS in node.call("CLUSTER", "INFO")
+                               for node in nodes), "every node to know every slot")
         pairs = list(zip(nodes[masters:], nodes[:masters] * len(nodes)))
         for replica, master in pairs:
             replica.call("CLUSTER", "REPLICATE", self.ids[master])
-        self._wait_for_views(lambda view: view.count(b"slave") == len(pairs))
+            for other in set(nodes) - {replica}:  # gossip would take seconds to tell them
+                replica.call("CLUSTER", "MEET", HOST, other.port)
+        self._wait_for_views(lambda view: view.count(b"slave") == len(pairs)
+                             and b"handshake" not in view)
         for _, master in pairs:
             master.wait_for_replicas(len(pairs) // masters)
         self.wait_until_healthy()
@@ -82,19 +89,33 @@ class SentinelServer(Server):
 
 
 class Sentinel:
-    """One sentinel that watches `first_master` and `replica`."""
+    """One sentinel that watches `servers`: `first_master`, `replica`, and any more replicas."""
 
     service = "main"
 
-    def __init__(self, sentinel, first_master, replica):
+    def __init__(self, sentinel, first_master, *replicas):
         self.sentinel = sentinel
         self.first_master = first_master
-        self.replica = replica
-        wait_until(self._knows_replica, "Sentinel to find the replica")
+        self.replica = replicas[0]
+        self.servers = [first_master, *replicas]
+        wait_until(self._knows_replicas, "Sentinel to find the replicas")
 
-    def _knows_replica(self):
+    def _knows_replicas(self):
         replicas = self.sentinel.client.sentinel_slaves(self.service)
-        return any(each["master-link-status"] == "ok" for each in replicas)
+        return sum(each["master-link-status"] == "ok" for each in replicas) == len(self.servers) - 1
+
+    def _ask_for_failover(self):
+        try:
+            return self.sentinel.call("SENTINEL", "FAILOVER", self.service)
+        except redis.ResponseError:
+            return False
+
+    def fail_over(self):
+        """Returns the new master, once Sentinel names it. The old one stays a master for 10 s."""
+        old = self.masters()
+        wait_until(self._ask_for_failover, "a failover to start")
+        wait_until(lambda: self.masters() != old, "the failover")
+        return self.masters()[0]
 
     def url(self, name=None, query="", auth="", db=None):
         scheme = "rediss+sentinel" if self.sentinel.tls else "redis+sentinel"
@@ -104,8 +125,7 @@ class Sentinel:
     def masters(self):
         _, port = self.sentinel.call(
             "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)
-        return [each for each in (self.first_master, self.replica)
-                if each.port == int(port)]
+        return [each for each in self.servers if each.port == int(port)]
 
     def owner(self, key):
         return self.masters()[0]
@@ -154,9 +174,9 @@ class Fleet:
         return Cluster(nodes, masters)
 
     def sentinel(self, *options, sentinel_password=None, down_after_ms=1000,
-                 **access):
+                 replicas=1, **access):
         master = self.server(*options, **access)
-        replica = self.replica(master, *options)
+        followers = [self.replica(master, *options) for _ in range(replicas)]
         name = Sentinel.service
         lines = [f"sentinel monitor {name} {HOST} {master.port} 1",
                  f"sentinel down-after-milliseconds {name} {down_after_ms}",
@@ -165,10 +185,10 @@ class Fleet:
             lines.append(f'sentinel auth-pass {name} "{master.password}"')
         watcher = self._start(SentinelServer(
             *lines, password=sentinel_password, tls=master.tls))
-        return Sentinel(watcher, master, replica)
+        return Sentinel(watcher, master, *followers)
 
     def nutcracker(self, *backends):
         return self._start(Nutcracker(*backends))
 
-    def proxy(self, server):
-        return self._start(Proxy(server))
+    def proxy(self, server, kind=Proxy):
+        return self._start(kind(server))

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "address/address.h"
+#include "address/parse.h"
 
 static sn_address address;
 
@@ -57,7 +57,6 @@ static void takes_paths_as_typed(void **state) {
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         parse_with(paths[i], "unused");
         assert_int_equal(address.kind, SN_ADDRESS_FILE);
-        assert_string_equal(address.file, paths[i]);
         assert_string_equal(address.display, paths[i]);
         assert_null(address.credentials.password);
     }
@@ -84,7 +83,8 @@ static void has_defaults(void **state) {
     assert_endpoint(0, "host", 6379);
     assert_string_equal(address.name, "default");
     assert_string_equal(address.display, "redis://host");
-    assert_false(address.named || address.tls || address.proxy || address.java);
+    assert_false(address.named || address.tls || address.proxy ||
+                 (address.layout == SN_LAYOUT_JAVA));
     assert_true(address.database == 0 && address.path == SN_PATH_AUTO);
     assert_true(address.credentials.password == NULL && address.sentinel_master == NULL);
 }
@@ -153,7 +153,8 @@ static void reads_the_java_layout(void **state) {
     static const int32_t extreme[] = {INT32_MIN, -5, INT32_MAX};
     parse("redis://:Z@h?layout=java#redis:bloom:filter");
     assert_string_equal(address.name, "redis:bloom:filter");
-    assert_true(address.java && address.java_bits == 134217728 && address.java_seed_count == 7);
+    assert_true((address.layout == SN_LAYOUT_JAVA) && address.java_bits == 134217728 &&
+                address.java_seed_count == 7);
     assert_memory_equal(address.java_seeds, usual, sizeof usual);
     parse("redis://h?seeds=-2147483648,-5,2147483647&bits=2147483648&layout=java");
     assert_true(address.java_bits == 2147483648 && address.java_seed_count == 3);
@@ -250,6 +251,8 @@ static void names_what_is_wrong(void **state) {
         {"redis://h?layout=java&seeds=2147483648", "'seeds' takes"},
         {"redis://h?cacert=ca.pem", "'cacert' needs TLS"},
         {"rediss://h?key=k.pem", "'key' needs 'cert'"},
+        {"redis://h?layout=redisbloom&bits=64", "'bits' needs layout=java"},
+        {"redis://h?layout=redisbloom&proxy=yes", "layout=redisbloom cannot use"},
         {"redis://h?bits=64", "'bits' needs layout=java"},
         {"redis://h?sentinel_password=Z", "needs Sentinel"},
         {"redis://h?proxy=yes&path=bulk", "proxy=yes cannot carry"},

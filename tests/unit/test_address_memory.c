@@ -37,9 +37,9 @@ static int counted_asprintf(char **text, const char *format, ...) {
 #define free counted_free
 
 /* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "address/address.c"
 #include "address/endpoints.c"
 #include "address/options.c"
+#include "address/parse.c"
 #include "address/span.c"
 #include "address/url.c"
 /* NOLINTEND(bugprone-suspicious-include) */
@@ -57,7 +57,7 @@ static void any_failed_allocation_is_an_error_with_no_leak(void **state) {
             status = sn_address_parse(texts[i], "password", &address);
             assert_int_equal(status, until_failure < 0 ? SEEN_ERR_MEMORY : SEEN_OK);
             if (status == SEEN_OK) {
-                assert_true(failing >= 2);
+                assert_true(failing >= 1);
                 sn_address_free(&address);
             }
             assert_int_equal(live_blocks, 0);

@@ -5,8 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "filter/filter.h"
-#include "store/file/file.h"
+#include "api/handles.h"
+#include "set/native/state.h"
+#include "store/file/state.h"
 #include "support/children.h"
 #include "support/filters.h"
 
@@ -21,7 +22,7 @@ static sn_mapping *open_mapping(void) {
     if (seen_open(path, NULL, &filter) != SEEN_OK) {
         _exit(1);
     }
-    return &sn_file_of(filter->store)->mapping;
+    return &sn_file_of(filter->set->ops->layers(filter->set)->store)->mapping;
 }
 
 static void await(const _Atomic int *count, int wanted) {

@@ -111,7 +111,24 @@ static void foreign_newer_and_truncated_roots_differ(void **state) {
         assert_int_equal(sn_root_decode(bytes, size, &decoded), size < 8 ? SN_FOREIGN : SN_DAMAGED);
     }
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DAMAGED);
-    bytes[9] = 2; /* a later version may have another size and checksum */
+    bytes[9] = 3; /* a later version may have another size and checksum */
+    assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_NEWER);
+}
+
+static void version_2_is_for_gentle_growth_and_refuses_unknown_flags(void **state) {
+    (void)state;
+    sn_root gentle = root;
+    gentle.gentle = true;
+    gentle.expansion = 0x1234;
+    uint8_t bytes[SN_ROOT_SIZE];
+    sn_root decoded;
+    sn_root_encode(&gentle, bytes);
+    assert_memory_equal(bytes + 8, "\0\2", 2);
+    assert_memory_equal(bytes + 11, "\1\0\0\x12\x34", 5);
+    assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DECODED);
+    assert_true(decoded.gentle && decoded.expansion == 0x1234);
+    bytes[11] |= 0x80;
+    sn_put(bytes + 56, 8, sn_checksum(bytes, 56));
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_NEWER);
 }
 
@@ -119,7 +136,7 @@ static void roots_out_of_range_are_damaged(void **state) {
     (void)state;
     sn_root bad[] = {root, root, root, root, root, root, root, root, root};
     bad[0].capacity = 0;
-    bad[1].capacity = SN_MAX_CAPACITY + 1;
+    bad[1].capacity = SEEN_MAX_CAPACITY + 1;
     bad[2].error_rate = 0.51;
     bad[3].error_rate = 9e-10;
     bad[4].error_rate = NAN;
@@ -157,7 +174,7 @@ static bool marks_decode(sn_marks marks) {
     for (size_t i = 0; i < SN_MARK_COUNT; i++) {
         sn_put(bytes + 8 + 8 * i, 8, marks.at[i]);
     }
-    sn_marks decoded;
+    sn_marks decoded = {0};
     assert_false(sn_marks_decode(bytes, sizeof bytes - 1, &decoded));
     return sn_marks_decode(bytes, sizeof bytes, &decoded) &&
            memcmp(&decoded, &marks, sizeof marks) == 0;
@@ -166,15 +183,15 @@ static bool marks_decode(sn_marks marks) {
 /* Each is made, sealed, retired, swept and leased. */
 static void marks_must_be_in_order(void **state) {
     (void)state;
-    assert_true(marks_decode((sn_marks){{0, 0, 0, 0, 0}}));
-    assert_true(marks_decode((sn_marks){{9, 8, 5, 4, 1}}));
-    assert_true(marks_decode((sn_marks){{130, 129, 2, 2, 0}}));
-    assert_false(marks_decode((sn_marks){{131, 129, 2, 2, 0}}));
-    assert_false(marks_decode((sn_marks){{0, 1, 0, 0, 0}}));
-    assert_false(marks_decode((sn_marks){{9, 9, 5, 4, 0}}));
-    assert_false(marks_decode((sn_marks){{9, 4, 5, 4, 0}}));
-    assert_false(marks_decode((sn_marks){{9, 8, 5, 6, 0}}));
-    assert_false(marks_decode((sn_marks){{9, 8, 5, 4, 2}}));
+    assert_true(marks_decode((sn_marks){.at = {0, 0, 0, 0, 0}}));
+    assert_true(marks_decode((sn_marks){.at = {9, 8, 5, 4, 1}}));
+    assert_true(marks_decode((sn_marks){.at = {130, 129, 2, 2, 0}}));
+    assert_false(marks_decode((sn_marks){.at = {131, 129, 2, 2, 0}}));
+    assert_false(marks_decode((sn_marks){.at = {0, 1, 0, 0, 0}}));
+    assert_false(marks_decode((sn_marks){.at = {9, 9, 5, 4, 0}}));
+    assert_false(marks_decode((sn_marks){.at = {9, 4, 5, 4, 0}}));
+    assert_false(marks_decode((sn_marks){.at = {9, 8, 5, 6, 0}}));
+    assert_false(marks_decode((sn_marks){.at = {9, 8, 5, 4, 2}}));
 }
 
 int main(void) {
@@ -185,6 +202,7 @@ int main(void) {
         cmocka_unit_test(stamp_names_one_shard_sealed_or_not),
         cmocka_unit_test(any_flipped_bit_is_noticed),
         cmocka_unit_test(foreign_newer_and_truncated_roots_differ),
+        cmocka_unit_test(version_2_is_for_gentle_growth_and_refuses_unknown_flags),
         cmocka_unit_test(roots_out_of_range_are_damaged),
         cmocka_unit_test(impossible_geometries_are_refused),
         cmocka_unit_test(marks_must_be_in_order),

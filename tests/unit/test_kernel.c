@@ -11,10 +11,9 @@ enum {
 
 static sn_hash hash_of(seen_type type, const char *text) {
     sn_hash hash;
-    uint32_t origin;
     seen_answer answer;
     seen_item item = {text, strlen(text)};
-    assert_int_equal(sn_hash_items(type, &item, 1, &hash, &origin, &answer), 1);
+    assert_int_equal(sn_hash_items(type, &item, 1, &hash, &answer), 1);
     return hash;
 }
 
@@ -160,12 +159,31 @@ static void fastest_kernel_matches_the_reference(void **state) {
     compare_every_shape(sn_kernel_run);
 }
 
+static size_t sift_or_add(const sn_bitmap *bitmap, const sn_hash *hashes, size_t count, bool add,
+                          uint8_t *absent) {
+    if (add) {
+        return sn_kernel_run(bitmap, hashes, count, add, absent);
+    }
+    sn_kernel_sift(bitmap, hashes, count, absent);
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        total += absent[i];
+    }
+    return total;
+}
+
+static void sifting_matches_the_reference(void **state) {
+    (void)state;
+    compare_every_shape(sift_or_add);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_published_vectors_hold),
         cmocka_unit_test(lane_factors_are_as_derived),
         cmocka_unit_test(extreme_places_stay_inside),
         cmocka_unit_test(portable_kernel_matches_the_reference),
+        cmocka_unit_test(sifting_matches_the_reference),
         cmocka_unit_test(fastest_kernel_matches_the_reference),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -81,7 +81,7 @@ static void every_size_holds_its_rate_near_the_optimum(void **state) {
     (void)state;
     uint64_t seed = 2;
     for (size_t r = 0; r < COUNT_OF(rates); r++) {
-        for (uint64_t capacity = 1; capacity <= SN_MAX_CAPACITY; capacity *= 10) {
+        for (uint64_t capacity = 1; capacity <= SEEN_MAX_CAPACITY; capacity *= 10) {
             check_size(capacity, rates[r]);
         }
     }
@@ -107,7 +107,7 @@ static double total_rate(const sn_root *root) {
 
 static void error_shares_sum_below_one(void **state) {
     (void)state;
-    static const double extremes[] = {SN_MAX_ERROR_RATE, 1e-4, SN_MIN_ERROR_RATE};
+    static const double extremes[] = {SEEN_MAX_ERROR_RATE, 1e-4, SEEN_MIN_ERROR_RATE};
     for (size_t r = 0; r < COUNT_OF(extremes); r++) {
         sn_root root = {.capacity = 1000, .error_rate = extremes[r], .grows = true};
         assert_true(total_rate(&root) < root.error_rate);
@@ -119,12 +119,65 @@ static void error_shares_sum_below_one(void **state) {
 static void a_shrunk_layer_fits_and_keeps_its_rate(void **state) {
     (void)state;
     sn_root root = {.capacity = 1000000, .error_rate = 1e-4, .grows = true};
+    sn_layer first = sn_plan_layer(&root, 0, 0);
     sn_layer layer = sn_plan_layer(&root, 0, 1);
-    uint64_t room = sn_layer_size(&layer.geometry) / 3;
-    assert_true(sn_shrink_layer(&layer, room));
+    uint64_t room = root.max_size = sn_layer_size(&layer.geometry) / 3;
+    assert_true(sn_next_layer(&root, &first, 1, 0, 0, &layer));
     assert_in_range(sn_layer_size(&layer.geometry), room * 3 / 4, room);
     assert_true(sn_error_rate(&layer.geometry, (double)layer.capacity) <= layer.error_rate);
-    assert_false(sn_shrink_layer(&layer, room / 100));
+    assert_false(sn_next_layer(&root, &first, 1, 0, room - room / 100, &layer));
+}
+
+/* Of one generation with `count` layers, which must each keep their own. */
+static double gentle_rate(const sn_root *root, size_t count) {
+    sn_layer layers[SN_MAX_LAYERS] = {0};
+    double total = 0;
+    for (size_t i = 0; i < count; i++) {
+        sn_layer *layer = &layers[i];
+        assert_true(sn_next_layer(root, layers, i, 0, 0, layer));
+        assert_true(sn_geometry_valid(&layer->geometry));
+        assert_true(sn_error_rate(&layer->geometry, (double)layer->capacity) <= layer->error_rate);
+        total += layer->error_rate;
+    }
+    return total;
+}
+
+static void gentle_shares_sum_below_one(void **state) {
+    (void)state;
+    static const double extremes[] = {SEEN_MAX_ERROR_RATE, 1e-4, SEEN_MIN_ERROR_RATE};
+    for (size_t r = 0; r < COUNT_OF(extremes); r++) {
+        sn_root root = {.capacity = 1, .error_rate = extremes[r], .grows = true, .gentle = true};
+        assert_true(gentle_rate(&root, 64) < root.error_rate);
+        root.window_ms = 1000;
+        assert_true(SN_LIVE_GENERATIONS * gentle_rate(&root, 32) < root.error_rate);
+        root.window_ms = 0;
+        root.expansion = 1;
+        assert_true(gentle_rate(&root, SN_MAX_LAYERS) < root.error_rate);
+    }
+}
+
+/* From 1 to 1,000 times the first capacity, on a logarithmic scale. */
+static void gentle_growth_takes_few_bits(void **state) {
+    (void)state;
+    for (uint64_t capacity = 1000; capacity <= 100000000; capacity *= 10) {
+        sn_root root = {.capacity = capacity, .error_rate = 1e-4, .grows = true, .gentle = true};
+        sn_layer layers[SN_MAX_LAYERS] = {0};
+        size_t count = 0;
+        double held = 0;
+        double bits = 0;
+        double sum = 0;
+        for (int step = 0; step < 3000; step++) {
+            double items = (double)capacity * pow(10, step / 1000.0);
+            for (; held < items; count++) {
+                assert_true(sn_next_layer(&root, layers, count, 0, 0, &layers[count]));
+                held += (double)sn_layer_yield(&layers[count]);
+                bits += 8 * (double)sn_layer_size(&layers[count].geometry);
+            }
+            assert_true(bits / items <= 48);
+            sum += bits / items;
+        }
+        assert_true(sum / 3000 <= 35);
+    }
 }
 
 /* An item added at `now` lasts 1 to 1.5 windows, even by a clock that is as far off as allowed. */
@@ -166,6 +219,8 @@ int main(void) {
         cmocka_unit_test(empty_and_saturated_layers_have_finite_estimates),
         cmocka_unit_test(every_size_holds_its_rate_near_the_optimum),
         cmocka_unit_test(error_shares_sum_below_one),
+        cmocka_unit_test(gentle_shares_sum_below_one),
+        cmocka_unit_test(gentle_growth_takes_few_bits),
         cmocka_unit_test(a_shrunk_layer_fits_and_keeps_its_rate),
         cmocka_unit_test(an_item_lasts_one_to_one_and_a_half_windows),
         cmocka_unit_test(without_a_window_nothing_expires),

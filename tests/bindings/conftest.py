@@ -1,0 +1,29 @@
+"""These tests import the built package, so under a sanitizer scripts/test runs them apart."""
+import os
+import sys
+
+import pytest
+
+from support import process
+
+sys.path.insert(0, str(process.BUILD / "python"))
+
+
+def pytest_collection_finish():
+    """Servers and tools do without the sanitizer's runtime."""
+    if "SEEN_PRELOAD" in os.environ:
+        os.environ.pop("LD_PRELOAD", None)
+        os.environ.pop("LSAN_OPTIONS", None)
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Here `seen` is the package."""
+    return process.Command(tmp_path)
+
+
+@pytest.fixture
+def crawl(address):
+    import seen
+    with seen.open(address, create=True, capacity=100_000, error_rate=1e-9) as opened:
+        yield opened

@@ -1,0 +1,100 @@
+"""The jar: its own tests, its example, and its answers beside those of C and Python."""
+import shutil
+import zipfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import seen
+from support.bindings import JAR, java
+from support.command import hashes, queued
+from support.library import NEW, OLD, Handle
+from support.process import ROOT, end_children, run, start, wait_until
+from support.stores import on
+
+HERE = Path(__file__).parent / "java"
+JUNIT = "/usr/share/java/junit4.jar"
+TEXTS = ["", " ", "plain", "é", "e\u0301", "种子", "🧲", "a\0b", "?", "\ufffd", "x" * 70_000]
+
+
+@pytest.fixture(scope="module")
+def classes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("classes")
+    run(["javac", "--release", "11", "-encoding", "UTF-8", "-Xlint:all,-path", "-Werror", "-d",
+         folder, "-cp", f"{JAR}:{JUNIT}", *HERE.glob("*.java"), ROOT / "examples/java/Worker.java"])
+    end_children()
+    return folder
+
+
+def dedup(classes, address, lines):
+    result = run([*java(), "-cp", f"{JAR}:{classes}", "Dedup", address], input=lines)
+    return result.out.split("\n")[:-1]
+
+
+@pytest.mark.parametrize("store, mirrored", [("file", False), ("redis", True), ("cluster", False)])
+def test_its_own_tests_pass(classes, address, mirrored):
+    result = run([*java(), f"-Daddress={address}", f"-Dmirrored={mirrored}", "-cp",
+                  f"{JAR}:{JUNIT}:{classes}", "org.junit.runner.JUnitCore", "FilterTest"])
+    assert f"OK ({(HERE / 'FilterTest.java').read_text().count('@Test')} tests)" in result.out
+    assert "WARNING" not in result.out + result.err
+
+
+@on("redis")
+def test_the_three_languages_agree(classes, address):
+    """Each adds a share of the texts, and must then find exactly the others' shares."""
+    with seen.open(address, create=True) as crawl:
+        assert crawl.add_many(TEXTS[::2]) == [True] * len(TEXTS[::2])
+        assert dedup(classes, address, TEXTS * 2) == TEXTS[1::2]
+        assert all(crawl.contains_many(TEXTS)) and crawl.info().items == len(TEXTS)
+    assert Handle().open(address).check(TEXTS + ["e"]) == OLD * len(TEXTS) + NEW
+
+
+def test_the_stand_in_works_on_the_old_key(classes, fleet, command):
+    old = fleet.server().url("redis:bloom:filter", "layout=java")
+    command("add", "--create", old, input=["种子"])
+    assert dedup(classes, old, ["种子", "🧲", "🧲"]) == ["🧲"]
+    assert command("check", old, input=["🧲", "other"]).lines == ["🧲"]
+
+
+@on("redis")
+def test_the_example_records_what_succeeds_and_retries_the_rest(classes, address, command):
+    good, bad = hashes(2)
+    with seen.open(address, create=True) as crawl:
+        crawl.offer_many([good, bad], ["1", "2"])
+    fetch = command.folder / "fetch"
+    fetch.write_text('#!/bin/sh\nexit $(($2 - 1))\n')
+    fetch.chmod(0o755)
+    start([*java(), "-cp", f"{JAR}:{classes}", "Worker", address, fetch])
+    wait_until(lambda: queued(command, address) == (0, 1, 0, 0))
+    assert command("check", address, input=[good, bad]).lines == [good]
+
+
+@pytest.mark.unsanitized
+@on("redis")
+def test_a_program_needs_only_the_jar(address, command, tmp_path):
+    command("create", address)
+    for file in (JAR, HERE / "Dedup.java"):
+        shutil.copy(file, tmp_path)
+    (tmp_path / "tmp").mkdir()
+    result = run(["env", "-i", shutil.which("java"), "-Djava.io.tmpdir=tmp", "-cp", "seen.jar",
+                  "Dedup.java", address], input=["a", "b", "a"], cwd=tmp_path)
+    assert result.lines == ["a", "b"]
+    assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_the_jar_is_for_java_11_and_has_its_pom_and_javadoc():
+    with zipfile.ZipFile(JAR) as jar, zipfile.ZipFile(JAR.with_name("seen-javadoc.jar")) as docs:
+        assert jar.read("seen/Filter.class")[7] == 55
+        pom = ElementTree.fromstring(jar.read("META-INF/maven/seen/seen/pom.xml"))
+        assert pom.findtext("{*}version") == seen.__version__
+        assert "seen/Filter.html" in docs.namelist()
+
+
+def test_a_lost_reply_is_neither_true_nor_false(classes, proxy, name):
+    address = proxy.url(name, "path=plain")
+    with seen.open(address, create=True, capacity=1000) as crawl:
+        crawl.add("old")
+    proxy.cut("before", on="BITFIELD", stay_down=True)
+    result = run([*java(), "-cp", f"{JAR}:{classes}", "Outage", address, "old", "lost"])
+    assert result.lines == ["UNAVAILABLE [false, null] [1]"]

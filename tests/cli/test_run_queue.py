@@ -1,0 +1,168 @@
+"""run --queue: attempts, back-offs, and every way that a worker can end."""
+import hashlib
+import signal
+from collections import defaultdict
+
+import pytest
+
+from support.command import EXACT, QUICK, finish, hashes, queued, read_until, saved
+from support.library import Status, fails, items
+from support.process import wait_until
+from support.tasks import Worker
+
+
+def shell(script):
+    """The line is $1."""
+    return "--", "sh", "-c", script, "sh", "{}"
+
+
+ATTEMPT = shell('echo "$1 $SEEN_ATTEMPT"')
+# Runs until the test makes a file with the line's name.
+GATED = shell('echo "$1 $SEEN_ATTEMPT"; until [ -e "$1" ]; do sleep 0.02; done')
+
+
+def drain(seen, address, *words, **options):
+    return seen("run", address, "--queue", "--drain", *words, **options)
+
+
+def working_on_a(seen, address, *options):
+    seen("offer", address, "--create", input=["a"])
+    child = seen.start("run", address, "--queue", *options, *GATED)
+    read_until(child.stdout, "a 1\n")
+    return child
+
+
+def test_five_attempts_at_30_percent_get_83_percent_done(seen, address):
+    def luck(key):
+        return "".join("01"[byte < 77] for byte in hashlib.sha1(key.encode()).digest()[:6])
+
+    keys = hashes(150)
+    seen("offer", address, "--create", *EXACT, "--field", 1, "--delimiter", " ",
+         input=[f"{key} {luck(key)}" for key in keys])
+    job = ('echo "$SEEN_KEY $SEEN_ATTEMPT ${EPOCHREALTIME/[.,]}" >>log;'
+           '[[ $1 == "$SEEN_KEY" && ${2:SEEN_ATTEMPT-1:1} == 1 ]]')
+    workers = [seen.start("run", address, "--queue", "--drain", "-j", 4, "--backoff", "40ms",
+                          "--split", "--", "bash", "-c", job, "bash", "{}") for _ in range(2)]
+    assert max(finish(each)[0] for each in workers) == 3
+    tries = defaultdict(list)
+    for key, attempt, at_us in map(str.split, (seen.folder / "log").read_text().splitlines()):
+        tries[key].append(int(at_us))
+        assert int(attempt) == len(tries[key])
+    for key in keys:
+        assert len(tries[key]) == (luck(key)[:4] + "1").index("1") + 1
+        for failures, (before, after) in enumerate(zip(tries[key], tries[key][1:])):
+            assert after - before >= 39_000 << failures  # the store counts whole milliseconds
+    done = [key for key in keys if "1" in luck(key)[:5]]
+    assert 0.77 < len(done) / len(keys) < 0.89
+    assert seen("check", address, input=keys).lines == done
+    assert queued(seen, address) == (0, 0, 0, len(keys) - len(done))
+    assert sorted(seen("queue", address, "--given-up").lines) == sorted(
+        f"{key} {luck(key)}" for key in keys if key not in done)
+
+
+def test_a_time_out_counts_as_an_attempt(seen):
+    seen("offer", "f", input=["9"])
+    error = drain(seen, "f", "--attempts", 2, "--backoff", "1ms", "--job-timeout", "20ms", "--",
+                  "sleep", status=3).err
+    assert error == "seen: 0 done, 2 failed, 0 skipped; 2 ran out of time; 1 given up\n"
+
+
+def test_an_idle_worker_reads_no_input_and_starts_what_is_offered(seen, address):
+    child = seen.start("run", address, "--create", "--queue", *shell('echo "$1"; false'))
+    child.stdin.write(b"input\n")
+    child.stdin.close()
+    read_until(child.stderr, "created")
+    seen("offer", address, input=["a"])
+    assert read_until(child.stdout, "\n") == "a\n"
+    wait_until(lambda: queued(seen, address) == (0, 1, 0, 0))
+
+
+def test_a_lease_lasts_as_long_as_its_job(seen, address):
+    child = working_on_a(seen, address, "--drain", "--lease", "1500ms")
+    seen("offer", address, input=["b"])
+    rival = seen.start("run", address, "--queue", "--drain", "-j", 2, "--backoff", "1ms",
+                       *shell('sleep 2; echo "$1"'))
+    assert read_until(rival.stdout, "\n") == "b\n"
+    (seen.folder / "a").touch()
+    assert finish(child)[:2] == finish(rival)[:2] == (0, [])
+
+
+def test_a_killed_worker_costs_its_task_one_attempt(seen, address):
+    working_on_a(seen, address, "--lease", "200ms").kill()
+    assert drain(seen, address, "--backoff", "1ms", *ATTEMPT).lines == ["a 2"]
+    seen("check", address, input=["a"])
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("store, number", [
+    ("file", signal.SIGINT), ("redis", signal.SIGTERM), ("cluster", signal.SIGHUP)])
+def test_a_signal_puts_tasks_back_at_no_cost(seen, address, number):
+    child = working_on_a(seen, address)
+    assert queued(seen, address) == (0, 0, 1, 0)
+    child.send_signal(number)
+    assert finish(child) == (-number, [], "seen: 0 done, 0 failed, 0 skipped, 1 unfinished\n")
+    assert queued(seen, address) == (1, 0, 0, 0)
+    assert drain(seen, address, *ATTEMPT).lines == ["a 1"]
+
+
+def test_a_job_whose_lease_has_passed_on_is_stopped(seen, server, name):
+    child = working_on_a(seen, server.url(name), "--drain", "--lease", "200ms")
+    child.send_signal(signal.SIGSTOP)
+    assert drain(seen, server.url(name), "--backoff", "1ms", *ATTEMPT).lines == ["a 2"]
+    child.send_signal(signal.SIGCONT)
+    status, _, error = finish(child)
+    assert status == 0 and "0 done, 0 failed, 1 skipped" in error
+
+
+def test_a_command_that_cannot_start_costs_no_attempt(seen):
+    seen("offer", "f", input=["a"])
+    assert "cannot run './missing'" in drain(seen, "f", "--", "./missing", status=4).err
+    assert drain(seen, "f", *ATTEMPT).lines == ["a 1"]
+
+
+def test_a_line_with_a_nul_is_given_up_and_the_rest_go_on(seen):
+    seen("offer", "f", input=["a\0b", "c"])
+    result = drain(seen, "f", "--attempts", 1, "--", "echo", status=3)
+    assert result.lines == ["c"] and "holds a NUL" in result.err
+    assert seen("queue", "f", "--given-up").lines == ["a\0b"]
+
+
+def test_a_raw_infohash_reaches_its_job_as_hex(seen):
+    seen("create", "f", "--type", "infohash")
+    Worker().open(seen.folder / "f").offer([bytes(range(20))])
+    digits = bytes(range(20)).hex()
+    assert drain(seen, "f", *shell('echo "$1 $SEEN_KEY"')).lines == [f"{digits} {digits}"]
+    seen("check", "f", input=[digits])
+
+
+def test_the_queue_of_a_full_filter_is_drained(seen):
+    worker = Worker().create(seen.folder / "f", 1024, grow=True, max_size=9000)
+    with fails(Status.FULL):
+        worker.add(items(2000))
+    seen("offer", "f", input=["a", "b"])
+    result = drain(seen, "f", "--", "echo", status=3)
+    assert result.lines == ["a", "b"] and result.err.count("has no room") == 1
+    assert "unrecorded  2" in seen("queue", "f").lines
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_worker_rides_out_an_outage(seen, proxy, name, jobs):
+    child = working_on_a(seen, proxy.url(name), "--drain", "-j", jobs, *QUICK,
+                         "--retry-for", "1m")
+    proxy.down()
+    if jobs > 1:  # a take meets the outage first
+        read_until(child.stderr, "waiting up to")
+    (seen.folder / "a").touch()
+    if jobs == 1:
+        read_until(child.stderr, "waiting up to")
+    proxy.heal()
+    assert finish(child)[:2] == (0, [])
+    seen("check", proxy.url(name), input=["a"])
+
+
+def test_a_success_that_cannot_be_recorded_is_saved(seen, proxy, name):
+    child = working_on_a(seen, proxy.url(name), *QUICK)
+    proxy.down()
+    (seen.folder / "a").touch()
+    status, _, error = finish(child)
+    assert (status, saved(error, "unrecorded")) == (4, ["a"])

@@ -1,0 +1,84 @@
+/* What the workers write and the checker reads. history/records.py has the same layouts. */
+#ifndef HISTORY_H
+#define HISTORY_H
+
+#include "seen.h"
+
+/* Those before RELEASE ask the filter. */
+typedef enum verb {
+    ADD, /* in the lane QUEUED, by seen_done */
+    CHECK,
+    CLAIM,
+    OFFER,
+    TAKE,
+    RELEASE,
+    EXTEND,
+    FAIL,
+    PUT_BACK,
+    LIST, /* of those given up, at the end */
+    VERBS
+} verb;
+
+/* One call of the library. In a log, an answer for each item follows, padded to 8 bytes.
+ * A call on tasks is logged once for each, or with a count of 0 if it had none. */
+typedef struct call {
+    uint64_t start, end; /* CLOCK_MONOTONIC, in ns */
+    uint32_t first, stride, count;
+    uint32_t lease_ms;
+    uint8_t worker, verb, status;
+    uint8_t rollbacks;         /* how many more the handle reports than before the call */
+    uint8_t mirrored, settles; /* the handle's flags after the call */
+    uint16_t attempt;          /* of a task */
+} call;
+
+static inline uint32_t item_of(const call *c, uint32_t i) {
+    return c->first + i * c->stride;
+}
+
+static inline size_t logged_size(const call *c) {
+    return sizeof *c + ((size_t)c->count + 7) / 8 * 8;
+}
+
+/* From `start` until every worker is past it, at `end`, a fault excuses unknown answers. One that
+ * loses data also excuses the writes made from `lost_from` until `lost_at`; otherwise both are 0.
+ */
+typedef struct fault {
+    uint64_t start, end;
+    uint64_t lost_from, lost_at;
+} fault;
+
+enum {
+    MAX_WORKERS = 8,
+    WIDE = 128, /* items at a roll call: enough to touch every shard */
+    NS_PER_MS = 1000000
+};
+
+/* The terms of the queue. */
+enum {
+    ATTEMPTS = 3,
+    BACKOFF_MS = 40,
+    TASK_LEASE_MS = 120
+};
+
+/* Items are numbers, and each lane has every fourth. */
+enum {
+    PLAIN,
+    LEASED, /* claimed before they are added */
+    FRESH,  /* added once, at a roll call, so that each rollback loses something of each worker */
+    QUEUED, /* offered, and added only as tasks */
+    LANES
+};
+
+/* A mapped file, through which the test paces the workers. */
+typedef struct board {
+    _Atomic uint64_t operations;    /* so far */
+    _Atomic uint64_t allowed;       /* past this many, the workers only trickle */
+    _Atomic uint64_t fronts[LANES]; /* how many items each lane has used */
+    _Atomic uint64_t stop;
+    _Atomic uint64_t roll_call;
+    _Atomic uint64_t trap;    /* a signal, for the next worker that is in the middle of a fold */
+    _Atomic uint64_t trapped; /* one more than that worker's number */
+    _Atomic uint64_t answered[MAX_WORKERS];
+} board;
+
+#endif

@@ -1,0 +1,33 @@
+"""The layouts of history.h, and the checker's verdict on files that have them."""
+import collections
+import ctypes
+import struct
+
+from support.process import BUILD, run
+
+PROGRAMS = BUILD / "tests" / "history"
+TIMEOUT_MS = 1000
+MAX_WORKERS = 8
+LANES = 4
+NEVER = 2**64 - 1
+ADD, CHECK, CLAIM, OFFER, TAKE, RELEASE, EXTEND, FAIL, PUT_BACK, LIST = range(10)
+CALL = struct.Struct("QQIIIIBBBBBBH")
+FAULT = struct.Struct("QQQQ")
+
+Verdict = collections.namedtuple("Verdict", "breaches figures evidence")
+
+
+class Board(ctypes.Structure):
+    _fields_ = [("operations", ctypes.c_uint64), ("allowed", ctypes.c_uint64),
+                ("fronts", ctypes.c_uint64 * LANES), ("stop", ctypes.c_uint64),
+                ("roll_call", ctypes.c_uint64), ("trap", ctypes.c_uint64),
+                ("trapped", ctypes.c_uint64), ("answered", ctypes.c_uint64 * MAX_WORKERS)]
+
+
+def judge(folder, faults):
+    """Checks the logs in `folder`. Each of `faults` is the fields of a FAULT."""
+    (folder / "faults").write_bytes(b"".join(FAULT.pack(*each) for each in faults))
+    result = run([PROGRAMS / "checker", TIMEOUT_MS, folder / "faults", *folder.glob("*.calls")])
+    counts = {name: int(count) for name, count in (line.split("\t") for line in result.lines)}
+    breaches = {name[1:]: counts.pop(name) for name in list(counts) if name.startswith("!")}
+    return Verdict(breaches, collections.Counter(counts), result.err)

@@ -1,0 +1,104 @@
+"""Short histories on real servers, and real faults that the checker must catch."""
+from time import monotonic_ns
+
+import pytest
+
+from history import faults
+from history.conductor import NAME, WORKERS, Run
+from history.sites import PATHS, SITES, Site, snapshots
+from support import keys
+from support.proxy import ALWAYS
+
+SEED = 1
+OPERATIONS = 60_000
+
+
+# A rollback in the middle of a step of growth can break a filter, so only long_run.py pairs them.
+@pytest.mark.parametrize("site, kind, path", [
+    ("durable", "growing", "module"),
+    ("snapshots", "growing", "plain"),
+    ("cluster", "fixed", "plain"),
+    ("sentinel", "growing", "module"),
+    ("durable", "mirrored growing", "plain"),
+    ("snapshots", "mirrored growing", "plain"),
+    ("cluster", "mirrored fixed", "plain"),
+    ("sentinel", "mirrored fixed", "plain"),
+])
+def test_every_item_is_accounted_for(fleet, tmp_path, site, kind, path):
+    site = SITES[site](fleet, *PATHS[path])
+    verdict = Run(site, kind, tmp_path, SEED, OPERATIONS).play(site.faults_for(kind))
+    assert not verdict.breaches, verdict.evidence
+    needed = ["wins", "leases", "claims found busy", "offers done", "offers given up", "retries"]
+    needed += ["unknown"] * bool(site.proxy)
+    assert all(verdict.figures[name] for name in needed), verdict.figures
+
+
+@pytest.fixture
+def run(fleet, tmp_path):
+    return Run(Site(fleet.server(), []), "fixed", tmp_path, SEED, OPERATIONS)
+
+
+def test_a_rollback_is_reported_once_by_each_worker(run):
+    run.strike(faults.restore_a_snapshot)
+    verdict = run.finish()
+    assert not verdict.breaches, verdict.evidence
+    assert verdict.figures["rollback reports"] == len(WORKERS)
+
+
+def test_a_rollback_that_no_worker_reports_is_caught(run):
+    def pretend_to_lose(run):
+        began = monotonic_ns()
+        run.advance()
+        return began, monotonic_ns()
+    run.strike(pretend_to_lose)
+    assert run.finish().breaches == {"silent rollback": len(WORKERS)}
+
+
+def test_old_bits_that_are_flipped_are_caught(fleet, tmp_path):
+    run = Run(snapshots(fleet), "fixed", tmp_path, SEED, OPERATIONS)
+
+    def set_old_bits(run):
+        run.site.proxy.corrupt(lambda reply: reply.replace(b":0\r\n", b":1\r\n"),
+                               on="BITFIELD", times=ALWAYS)
+        run.advance()
+        run.site.proxy.heal()
+    run.strike(set_old_bits)
+    assert "no winner" in run.finish().breaches
+
+
+def test_a_loss_by_a_fault_that_should_lose_nothing_is_caught(run):
+    def lose_unexcused(run):
+        faults.restore_a_snapshot(run)
+    run.strike(lose_unexcused)
+    assert {"forgotten", "false rollback"} <= set(run.finish().breaches)
+
+
+def test_leases_that_vanish_are_caught(run):
+    def delete_leases(run):
+        server = run.site.place
+        for _ in range(20):
+            run.advance()
+            for _ in range(10):  # a lease may be over by the time the workers have paused
+                run.hurry()
+                server.call("DEL", "none", *keys.leases(server, NAME))
+    run.strike(delete_leases)
+    assert set(run.finish().breaches) == {"two holders"}
+
+
+@pytest.mark.parametrize("script, breach", [
+    ("redis.call('DEL', unpack(KEYS))", "offer lost"),
+    ("redis.call('ZUNIONSTORE', KEYS[2], 1, KEYS[2], 'WEIGHTS', 0)", "tried early"),
+    ("redis.call('ZUNIONSTORE', KEYS[3], 1, KEYS[3], 'WEIGHTS', 0)", "task held twice"),
+], ids=["entries vanish", "back-offs end", "leases end"])
+def test_a_queue_that_is_tampered_with_is_caught(run, script, breach):
+    server = run.site.place
+    entries, = run.wait(lambda: keys.queue(server, NAME, "entries"), "an entry")
+    # The entries hold the count of those given up, which the audit compares with their list.
+    parts = [entries.replace("entries", part) for part in ("entries", "due", "running", "given-up")]
+
+    def tamper(run):
+        for _ in range(30):
+            run.advance()
+            server.call("EVAL", script, len(parts), *parts)
+    run.strike(tamper)
+    assert breach in run.finish().breaches

@@ -1,0 +1,304 @@
+/* Makes random calls through the public library, and logs them to its standard output.
+ *
+ *     worker BOARD ADDRESS NUMBER SEED LARGEST_BATCH FLAGS TIMEOUT_MS WAIT_REPLICAS
+ *
+ * All workers take items from the front of a lane, and move it only afterwards, so they race.
+ * One that starts after the board says stop is the auditor.
+ */
+#include "worker.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#include "store/redis/shards.h"
+
+enum {
+    LARGEST_CLAIM = 200,
+    LARGEST_TRICKLE = 10
+};
+
+static board *shared;
+seen_filter *filter;
+static uint8_t number;
+static uint64_t dice, rollbacks;
+static uint32_t *numbers;
+static seen_item *items;
+static seen_answer *answers;
+static const call *current; /* NULL in a call on tasks */
+
+void require(bool holds, const char *what) {
+    if (!holds) {
+        (void)fprintf(stderr, "worker %d cannot %s: %s\n", number, what, seen_last_error());
+        exit(1);
+    }
+}
+
+static uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000 * NS_PER_MS + (uint64_t)time.tv_nsec;
+}
+
+uint32_t below(uint64_t bound) {
+    dice = dice * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)((dice >> 32) * bound >> 32);
+}
+
+static uint32_t least(uint64_t a, uint64_t b) {
+    return (uint32_t)(a < b ? a : b);
+}
+
+void rest(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 4L * NS_PER_MS}, NULL);
+}
+
+/* Each order of magnitude is about as likely. */
+static uint32_t batch_size(uint32_t largest) {
+    uint32_t magnitudes = 32 - (uint32_t)__builtin_clz(largest);
+    return 1 + below((largest >> below(magnitudes)));
+}
+
+static seen_status ask_library(const call *c) {
+    switch (c->verb) {
+    case ADD:
+        return seen_add(filter, items, c->count, answers);
+    case CHECK:
+        return seen_check(filter, items, c->count, answers);
+    case CLAIM:
+        return seen_claim(filter, items, c->count, NULL, c->lease_ms, answers);
+    case OFFER:
+        return seen_offer(filter, items, NULL, c->count, &terms, answers);
+    default:
+        return seen_release(filter, items, c->count, NULL, 0, answers);
+    }
+}
+
+void log_call(const call *c, const seen_answer *given) {
+    size_t size = logged_size(c) - sizeof *c;
+    require(fwrite(c, sizeof *c, 1, stdout) && fwrite(given, 1, size, stdout) == size, "log");
+    shared->operations += c->count;
+}
+
+__typeof__(sn_redis_fold_shard) fold_shard __asm__("__wrap_sn_redis_fold_shard");
+__typeof__(sn_redis_fold_shard) real_fold_shard __asm__("__real_sn_redis_fold_shard");
+
+/* Springs the trap once a fold has written a shard. A killed add may have won anything. */
+seen_status fold_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
+                       const uint8_t *blocks, uint64_t count) {
+    seen_status status = real_fold_shard(store, layer, shard, blocks, count);
+    int signal =
+        current != NULL && current->verb == ADD ? (int)atomic_exchange(&shared->trap, 0) : 0;
+    if (signal == SIGKILL) {
+        call last = *current;
+        last.end = now();
+        last.status = SEEN_ERR_UNAVAILABLE;
+        memset(answers, SEEN_UNKNOWN, last.count);
+        log_call(&last, answers);
+        require(fflush(stdout) == 0, "log");
+    }
+    if (signal != 0) {
+        shared->trapped = number + 1U;
+        require(raise(signal) == 0, "signal itself");
+    }
+    return status;
+}
+
+call begin_call(verb what) {
+    return (call){.start = now(), .worker = number, .verb = (uint8_t)what};
+}
+
+void end_call(call *c, seen_status status) {
+    c->status = (uint8_t)status;
+    c->end = now();
+    require(c->status == SEEN_OK || c->status == SEEN_ERR_UNAVAILABLE || c->status == SEEN_ERR_IO,
+            "go on");
+    seen_info info = {.size = sizeof info};
+    require(seen_inspect(filter, SEEN_DETAIL_CACHED, &info, NULL, NULL) == SEEN_OK, "inspect");
+    require(!(info.flags & SEEN_INFO_ROLLED_BACK) == !info.rollbacks, "trust the rollback flag");
+    c->rollbacks = (uint8_t)least(info.rollbacks - rollbacks, UINT8_MAX);
+    rollbacks = info.rollbacks;
+    c->mirrored = (info.flags & SEEN_INFO_MIRRORED) != 0;
+    c->settles = (info.flags & SEEN_INFO_SETTLES) != 0;
+    if (c->status != SEEN_OK) {
+        rest();
+    }
+}
+
+static bool attempt(call *c) {
+    for (uint32_t i = 0; i < c->count; i++) {
+        numbers[i] = item_of(c, i);
+        items[i] = (seen_item){&numbers[i], sizeof *numbers};
+        answers[i] = UINT8_MAX;
+    }
+    current = c;
+    c->start = now();
+    end_call(c, ask_library(c));
+    current = NULL;
+    log_call(c, answers);
+    return c->status == SEEN_OK;
+}
+
+/* A mirror is asked again, as it may yet learn what an add won. */
+static bool perform(verb what, call c) {
+    c.worker = number;
+    c.verb = (uint8_t)what;
+    bool done = attempt(&c);
+    bool doubt = !done && what == ADD && memchr(answers, SEEN_UNKNOWN, c.count) != NULL;
+    while (doubt && c.settles && !done) {
+        done = attempt(&c);
+    }
+    return done;
+}
+
+static call span(uint32_t lane, uint64_t first, uint32_t step, uint32_t count) {
+    return (call){.first = (uint32_t)first * LANES + lane, .stride = step * LANES, .count = count};
+}
+
+static void move_front(uint32_t lane, uint64_t from, uint32_t count) {
+    uint64_t to = from + count;
+    while (from < to && !atomic_compare_exchange_weak(&shared->fronts[lane], &from, to)) {
+    }
+}
+
+/* ---- The moves ---- */
+
+static void add_at_the_front(uint32_t largest) {
+    uint64_t front = shared->fronts[PLAIN];
+    uint32_t count = batch_size(largest);
+    perform(ADD, span(PLAIN, front, 1, count));
+    move_front(PLAIN, front, count);
+}
+
+static void add_copies_of_one(uint32_t largest) {
+    perform(ADD, span(PLAIN, shared->fronts[PLAIN], 0, batch_size(least(largest, 20))));
+}
+
+static void look_around_the_front(uint32_t largest) {
+    uint32_t lane = below(LANES);
+    uint64_t front = shared->fronts[lane];
+    uint32_t count = batch_size(largest);
+    perform(CHECK, span(lane, front - least(front, count - count / 4), 1, count));
+}
+
+static void revisit(uint32_t largest) {
+    uint32_t lane = below(2) ? PLAIN : LEASED;
+    uint64_t front = shared->fronts[lane] + 1;
+    uint32_t count = least(batch_size(largest), front);
+    uint32_t step = 1 + below(front / count);
+    call c = span(lane, below(front - (count - 1) * step), step, count);
+    c.lease_ms = 20;
+    if (lane == LEASED && count <= LARGEST_CLAIM) {
+        perform(CLAIM, c);
+    } else {
+        perform(below(2) ? ADD : CHECK, c);
+    }
+}
+
+/* Claims, perhaps extends, and then confirms, hands back or abandons. */
+static void work_under_a_lease(uint32_t largest) {
+    uint64_t front = shared->fronts[LEASED];
+    call c = span(LEASED, front + below(LARGEST_CLAIM / 4), 1,
+                  batch_size(least(largest, LARGEST_CLAIM)));
+    c.lease_ms = below(4) ? 3000 : 20;
+    do {
+        perform(CLAIM, c);
+    } while (below(4) == 0);
+    uint32_t outcome = below(4);
+    if (outcome == 0) {
+        perform(RELEASE, c);
+    } else if (outcome > 1) {
+        perform(ADD, c);
+        move_front(LEASED, front, c.count);
+    }
+}
+
+/* Some are offered again, whatever has become of them. */
+static void offer_and_work(uint32_t largest) {
+    uint64_t front = shared->fronts[QUEUED];
+    uint32_t count = batch_size(least(largest, LARGEST_TAKE));
+    if (below(4) == 0) {
+        perform(OFFER, span(QUEUED, below(front), 1, count));
+    } else {
+        perform(OFFER, span(QUEUED, front, 1, count));
+        move_front(QUEUED, front, count);
+    }
+    work_on_tasks();
+}
+
+static void (*const moves[])(uint32_t largest) = {
+    add_at_the_front, add_at_the_front, add_at_the_front, add_copies_of_one,  look_around_the_front,
+    revisit,          revisit,          revisit,          work_under_a_lease, work_under_a_lease,
+    offer_and_work,   offer_and_work};
+
+/* An answer shows that this worker has since written new items, and can claim and offer. */
+static void answer_roll_call(uint32_t count) {
+    uint64_t asked = shared->roll_call;
+    if (shared->answered[number] == asked) {
+        return;
+    }
+    call claim = span(LEASED, shared->fronts[LEASED] + LARGEST_CLAIM, 1, 1);
+    claim.lease_ms = 20;
+    uint64_t front = atomic_fetch_add(&shared->fronts[FRESH], count);
+    if (perform(ADD, span(FRESH, front, 1, count)) && perform(CLAIM, claim) &&
+        perform(OFFER, span(QUEUED, shared->fronts[QUEUED], 1, 1))) {
+        shared->answered[number] = asked;
+    }
+}
+
+static void work(uint32_t largest) {
+    while (!shared->stop) {
+        answer_roll_call(least(WIDE, largest));
+        bool trickle = shared->operations >= shared->allowed;
+        if (trickle) {
+            rest();
+        }
+        moves[below(sizeof moves / sizeof *moves)](trickle ? LARGEST_TRICKLE : largest);
+    }
+}
+
+/* Checks every item, so that no loss goes unread. */
+static void audit(uint32_t largest) {
+    drain_queue();
+    shared->fronts[QUEUED] += LARGEST_TAKE; /* an offer may reach past the front */
+    for (uint32_t lane = 0; lane < LANES; lane++) {
+        for (uint64_t at = 0; at < shared->fronts[lane]; at += largest) {
+            call c = span(lane, at, 1, least(largest, shared->fronts[lane] - at));
+            require(perform(CHECK, c), "audit");
+        }
+    }
+}
+
+int main(int argc, char **argv) {
+    require(argc == 9, "read its arguments");
+    number = (uint8_t)strtoul(argv[3], NULL, 10);
+    dice = (strtoull(argv[4], NULL, 10) * MAX_WORKERS + number) * 0x9e3779b97f4a7c15U;
+    uint32_t largest = (uint32_t)strtoul(argv[5], NULL, 10);
+    seen_options options = {.size = sizeof options,
+                            .flags = (uint32_t)strtoul(argv[6], NULL, 10),
+                            .timeout_ms = (uint32_t)strtoul(argv[7], NULL, 10),
+                            .wait_replicas = strtoull(argv[8], NULL, 10)};
+    int file = open(argv[1], O_RDWR);
+    require(file >= 0, "open the board");
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    size_t room = (size_t)largest + WIDE + 8;
+    numbers = calloc(room, sizeof *numbers);
+    items = calloc(room, sizeof *items);
+    answers = calloc(room, sizeof *answers);
+    require(shared != MAP_FAILED && numbers && items && answers, "start");
+
+    seen_status status;
+    do { /* a busy machine can outlast the short time-out */
+        status = seen_open(argv[2], &options, &filter);
+    } while (status == SEEN_ERR_UNAVAILABLE);
+    require(status == SEEN_OK, "open");
+    (shared->stop ? audit : work)(largest);
+    seen_close(filter);
+    require(fflush(stdout) == 0, "log");
+    return 0;
+}

@@ -1,0 +1,30 @@
+/* What a worker's calls on items (worker.c) and on tasks (tasks.c) share. */
+#ifndef WORKER_H
+#define WORKER_H
+
+#include <stdbool.h>
+
+#include "history.h"
+
+enum {
+    LARGEST_TAKE = 16
+};
+
+extern seen_filter *filter;
+extern const seen_terms terms;
+
+void require(bool holds, const char *what);
+uint32_t below(uint64_t bound);
+void rest(void);
+
+call begin_call(verb what);
+void end_call(call *c, seen_status status);
+/* `given` is padded to 8 bytes. */
+void log_call(const call *c, const seen_answer *given);
+
+/* Takes tasks, perhaps extends them, and then finishes, fails, puts back or abandons them. */
+void work_on_tasks(void);
+/* Works until the queue is empty, and logs what was given up. */
+void drain_queue(void);
+
+#endif

@@ -1,0 +1,62 @@
+#include "connection.h"
+
+#include "scheduler.h"
+#include "server.h"
+#include "util/error.h"
+
+hazards odds;
+
+connection *own_connection(void) {
+    static connection connections[WORKERS + 1];
+    return &connections[running_worker()];
+}
+
+static seen_status unavailable(void) {
+    trace("unavailable");
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "the server is away");
+}
+
+bool stays_up(void) {
+    connection *own = own_connection();
+    give_way(one_in(odds.stall) ? below(UINT64_C(4) << below(10)) : 0);
+    own->dead |= one_in(odds.death);
+    own->broken |= own->dead || own->restarts != restarts || one_in(odds.break_off);
+    return !own->broken;
+}
+
+seen_status try_again(void) {
+    trace("the connection broke");
+    return own_connection()->dead || (odds.break_off != 0 && one_in(3)) ? unavailable() : SEEN_OK;
+}
+
+seen_status send_command(void) {
+    connection *own = own_connection();
+    if (!stays_up()) {
+        SN_TRY(try_again());
+        own->broken = false;
+        own->restarts = restarts;
+        own->moves++;
+    }
+    own->pin_broken |= own->pinned && own->pin != own->moves;
+    return own->pinned && own->pin_broken ? unavailable() : SEEN_OK;
+}
+
+seen_status await_reply(void) {
+    own_connection()->broken |= one_in(odds.break_off);
+    return own_connection()->broken ? unavailable() : SEEN_OK;
+}
+
+void pin(uint32_t moves) __asm__("__wrap_sn_client_pin");
+bool unpin(void) __asm__("__wrap_sn_client_unpin");
+
+void pin(uint32_t moves) {
+    connection *own = own_connection();
+    own->pinned = true;
+    own->pin_broken = false;
+    own->pin = moves;
+}
+
+bool unpin(void) {
+    own_connection()->pinned = false;
+    return own_connection()->pin_broken;
+}

@@ -1,0 +1,312 @@
+/* Runs the real mirrors against a simulated server, in one interleaving for each seed.
+ *
+ *     simulation FIRST_SEED RUNS
+ *
+ * It prints each breach to stderr, and then what happened, as lines of a name, a tab and a count.
+ * A single run is traced. */
+#include <inttypes.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+#include "connection.h"
+#include "core/bytes.h"
+#include "core/schedule.h"
+#include "judge.h"
+#include "remote.h"
+#include "scheduler.h"
+#include "server.h"
+#include "set/mirror/store.h"
+#include "set/native/native.h"
+#include "set/native/parameters.h"
+#include "set/native/resolve.h"
+#include "support/testing.h"
+#include "util/error.h"
+
+enum {
+    CALLS = 30, /* by each worker */
+    BATCH = 8
+};
+
+typedef struct worker {
+    sn_native *filter;
+    int handle;
+    connection link;
+    bool unanswered[ITEMS];
+} worker;
+
+/* The odds against each, at a call or a step. */
+static struct { uint64_t clear, merge, rollback, late_append; } plan;
+
+static worker workers[WORKERS + 1];
+static int handles;
+static size_t front; /* items below it have been used */
+static uint64_t segment_room;
+
+uint64_t segment_size(uint64_t filter_size) __asm__("__wrap_sn_segment_size");
+
+/* A few records, so that each run folds many times. */
+uint64_t segment_size(uint64_t filter_size) {
+    (void)filter_size;
+    return SN_SEGMENT_HEADER_SIZE + segment_room;
+}
+
+static sn_hash hash_of(size_t item) {
+    uint64_t state = item << 32;
+    uint64_t place = next_random(&state);
+    return (sn_hash){.place = place, .bits = next_random(&state)};
+}
+
+/* With no hazards, no call may fail at all. */
+static bool succeeds(seen_status status, const char *what) {
+    if (status != SEEN_OK && (status != SEEN_ERR_UNAVAILABLE || odds.stall == 0)) {
+        breach("%s failed: %s", what, seen_last_error());
+    }
+    return status == SEEN_OK && !own_connection()->dead;
+}
+
+static void leave(worker *w, bool survived) {
+    const sn_mirror *mirror = sn_mirror_behind(w->filter);
+    if (mirror != NULL) {
+        note_handle(w->handle, (standing){survived, mirror->settles,
+                                          sn_max(mirror->rollbacks, w->filter->rollbacks)});
+    }
+    sn_native_close(w->filter);
+    w->filter = NULL;
+}
+
+static bool join(worker *w) {
+    *own_connection() = (connection){.restarts = restarts};
+    *w = (worker){.handle = handles++};
+    trace("join as handle %d", w->handle);
+    sn_set *set;
+    seen_status status = sn_native_open(&remote_location, &(seen_options){0}, &set);
+    w->filter = (sn_native *)set;
+    if (!succeeds(status == SEEN_OK ? sn_mirror_attach(w->filter, true) : status, "opening")) {
+        leave(w, false);
+    }
+    return w->filter != NULL;
+}
+
+static void ask(worker *w, verb what, const size_t *items, size_t count) {
+    sn_hash hashes[ITEMS];
+    seen_answer answers[ITEMS];
+    for (size_t i = 0; i < count; i++) {
+        hashes[i] = hash_of(items[i]);
+        answers[i] = SEEN_SKIPPED;
+    }
+    trace("call");
+    span call = {.start = moment()};
+    bool done = succeeds(sn_resolve(w->filter, hashes, count, what == ADD, answers), "a call");
+    call.end = moment();
+    for (size_t i = 0; i < count; i++) {
+        seen_answer answer = answers[i];
+        if (own_connection()->dead) {
+            answer = what == ADD ? SEEN_UNKNOWN : SEEN_SKIPPED;
+        }
+        bool answered = answer == SEEN_NEW || answer == SEEN_OLD;
+        if (done && !answered) {
+            breach("a call succeeded with no answer: item %zu", items[i]);
+        }
+        trace("%s item %zu: %s", what == ADD ? "add" : "check", items[i],
+              answered ? (answer == SEEN_NEW ? "new" : "old")
+                       : (answer == SEEN_UNKNOWN ? "unknown" : "skipped"));
+        w->unanswered[items[i]] |= answer == SEEN_UNKNOWN;
+        note_outcome(items[i], (outcome){call, what, w->handle, answer});
+    }
+}
+
+/* Most are at the front, where the workers race. */
+static size_t pick_items(size_t items[BATCH]) {
+    size_t count = 1 + below(BATCH);
+    for (size_t i = 0; i < count; i++) {
+        items[i] = one_in(4) ? below(front + 1) : front + below(BATCH);
+    }
+    return count;
+}
+
+static void clear(worker *w) {
+    trace("CLEAR");
+    span *time = note_clear();
+    if (succeeds(sn_native_clear(w->filter), "a clear")) {
+        time->end = moment();
+        trace("CLEARED");
+        tally("clears");
+    }
+}
+
+static void merge(worker *w) {
+    size_t items[BATCH];
+    size_t count = pick_items(items);
+    sn_layer first = sn_plan_layer(&server.root, 0, 0);
+    make_small(&first);
+    sn_bits *source;
+    if (sn_bits_new(&server.root, "the source", &source) != SEEN_OK ||
+        sn_bits_append(source, &first) != SEEN_OK) {
+        abort();
+    }
+    for (size_t i = 0; i < count; i++) {
+        sn_hash hash = hash_of(items[i]);
+        trace("MERGE item %zu", items[i]);
+        (void)succeeds(sn_bits_add(source, &hash, 1, &(seen_answer){0}), "filling the source");
+    }
+    span call = {.start = moment()};
+    seen_status status = sn_native_merge(source->filter, w->filter, true, NULL, NULL);
+    call.end = moment();
+    trace("MERGED: %d", status);
+    /* As in any filter, it fails if its layer is cleared away or rolled back. */
+    bool done = (status != SEEN_ERR_LOST || !meets_loss(call)) && succeeds(status, "a merge");
+    for (size_t i = 0; i < count; i++) {
+        note_outcome(items[i], (outcome){call, MERGE, w->handle, done ? SEEN_OLD : SEEN_UNKNOWN});
+    }
+    tally("merges");
+    sn_bits_free(source);
+}
+
+static void work(int number) {
+    worker *w = &workers[number];
+    give_way(one_in(2) ? below(100) : 0);
+    for (int call = 0; call < CALLS; call++) {
+        if (w->filter == NULL && !join(w)) {
+            continue;
+        }
+        size_t items[BATCH];
+        size_t count = pick_items(items);
+        if (one_in(plan.clear)) {
+            clear(w);
+        } else if (one_in(plan.merge)) {
+            merge(w);
+        } else if (one_in(5)) {
+            ask(w, CHECK, items, count);
+        } else {
+            ask(w, ADD, items, count);
+            front += below(count + 1);
+        }
+        if (own_connection()->dead) {
+            tally("kills");
+            leave(w, false);
+        }
+        give_way(one_in(20) ? below(300) : 0);
+    }
+    w->link = *own_connection();
+}
+
+/* The survivors catch up, and ask again for what they were not told. */
+static void settle(worker *w) {
+    size_t items[ITEMS];
+    size_t count = 0;
+    for (size_t item = 0; item < ITEMS; item++) {
+        items[count] = item;
+        count += w->unanswered[item];
+    }
+    *own_connection() = w->link;
+    give_way(60000);
+    ask(w, CHECK, &(size_t){ITEMS - 1}, 1);
+    ask(w, ADD, items, count);
+    leave(w, true);
+}
+
+static void audit(void) {
+    worker *auditor = &workers[WORKERS];
+    size_t items[ITEMS];
+    for (size_t item = 0; item < ITEMS; item++) {
+        items[item] = item;
+    }
+    if (join(auditor)) {
+        ask(auditor, AUDIT, items, sn_min(front + BATCH, ITEMS));
+        leave(auditor, false);
+    }
+}
+
+static uint64_t maybe(uint64_t least, uint64_t spread) {
+    return one_in(2) ? least + below(spread) : 0;
+}
+
+static void create(void) {
+    seen_options options = {
+        .capacity = 100000, .error_rate = 1e-9, .flags = one_in(2) ? SEEN_GROW : 0};
+    sn_root root;
+    (void)succeeds(sn_root_from_options(&options, &root), "planning");
+    server_reset(&root);
+    segment_room = 1 + below(600);
+    (void)join(&workers[WORKERS]);
+    leave(&workers[WORKERS], false);
+}
+
+static void play(void) {
+    odds = (hazards){10 + below(200), maybe(100, 500), maybe(10, 150)};
+    plan.clear = one_in(4) ? 50 : 0;
+    plan.merge = one_in(4) ? 30 : 0;
+    plan.rollback = one_in(3) ? 50 + below(400) : 0;
+    plan.late_append = 1 + below(UINT64_C(2) << below(8));
+    span lost = {0};
+    uint64_t losses_left = 1 + below(2);
+    while (scheduler_step()) {
+        if (one_in(plan.late_append)) {
+            (void)server_catch_up();
+        }
+        if (losses_left > 0 && lost.start == 0 && one_in(plan.rollback)) {
+            server_save();
+            lost.start = moment();
+        } else if (lost.start != 0 && one_in(plan.rollback / 2)) {
+            server_roll_back();
+            note_rollback((span){lost.start, moment()});
+            tally("rollbacks");
+            lost.start = 0;
+            losses_left--;
+        }
+    }
+    odds = (hazards){0};
+    while (server_catch_up()) {
+    }
+}
+
+static const char *run(uint64_t seed) {
+    scheduler_start(seed, work);
+    judge_reset();
+    handles = 0;
+    front = 0;
+    create();
+    play();
+    for (worker *w = workers; w < workers + WORKERS; w++) {
+        if (w->filter != NULL) {
+            settle(w);
+        }
+    }
+    audit();
+    if (server.marks.at[SN_LOG_START] > 0) {
+        tally("runs that deleted segments");
+    }
+    if (server.marks.at[SN_MADE] > 1) {
+        tally("runs that gained layers");
+    }
+    return verdict();
+}
+
+int main(int argc, char **argv) {
+    static sn_place place;
+    static char name[] = ":memory:";
+    if (argc != 3 || sn_place_init(&place, name, &(seen_options){.timeout_ms = 10000}) != SEEN_OK) {
+        (void)fputs("usage: simulation FIRST_SEED RUNS\n", stderr);
+        return 2;
+    }
+    /* Most of the time would go to fresh pages. */
+    (void)prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    (void)mallopt(M_MMAP_THRESHOLD, 16 << 20);
+    (void)mallopt(M_TRIM_THRESHOLD, 256 << 20);
+    remote_location = (sn_location){&place, name, false, name};
+    uint64_t first = strtoull(argv[1], NULL, 10);
+    uint64_t runs = strtoull(argv[2], NULL, 10);
+    tracing = runs == 1;
+    int status = 0;
+    for (uint64_t seed = first; seed < first + runs; seed++) {
+        const char *found = run(seed);
+        if (found != NULL) {
+            (void)fprintf(stderr, "seed %" PRIu64 ": %s\n", seed, found);
+            status = 1;
+        }
+    }
+    print_tallies();
+    return status;
+}

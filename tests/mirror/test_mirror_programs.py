@@ -1,0 +1,21 @@
+"""Runs the simulation of the protocol, and the threads that share a mirror."""
+import pytest
+
+from support.process import BUILD, run
+
+PROGRAMS = BUILD / "tests" / "mirror"
+HAZARDS = {"lost replies", "late appends", "kills", "folds", "clears", "merges", "rollbacks",
+           "runs that deleted segments", "runs that gained layers"}
+
+
+@pytest.mark.parametrize("first, runs", [
+    (1, 50), pytest.param(51, 400, marks=pytest.mark.unsanitized)])
+def test_no_interleaving_breaks_a_guarantee(first, runs):
+    """`simulation SEED 1` traces a seed that fails."""
+    counts = dict(line.split("\t") for line in run([PROGRAMS / "simulation", first, runs]).lines)
+    assert {name for name, count in counts.items() if int(count) >= runs / 10} == HAZARDS
+
+
+@pytest.mark.threaded
+def test_threads_share_a_mirrored_handle(server, name):
+    run([PROGRAMS / "test_shared_handle", server.url(name)])
