@@ -7,8 +7,7 @@
 #include <stdbool.h>
 
 enum {
-    ITEM_SIZE = 40, /* an infohash in hex */
-    MAX_WORKERS = 4
+    ITEM_SIZE = 40 /* an infohash in hex */
 };
 
 typedef enum operation {
@@ -29,34 +28,36 @@ typedef struct footprint {
 /* One way to remember items. Its functions end the process when they fail. */
 typedef struct subject {
     const char *name;
-    bool shares_handle; /* if not, each worker gets a connection of its own */
     void *(*open)(const char *address, const seen_options *options);
     void (*close)(void *handle);
     batch_fn operations[OP_COUNT];
     footprint (*measure)(void *handle); /* NULL where the server knows better */
 } subject;
 
-extern const subject libseen_subject, libbloom_subject, redisbloom_subject, hash_subject,
-    bits_subject, bitfield_subject, mariadb_subject;
+extern const subject libseen_subject, libbloom_subject, touch_subject, redisbloom_subject,
+    hash_subject, bits_subject, bitfield_subject, mariadb_subject;
 
 /* Items are numbered. A stream counts up from `first`, but for the given share of its places,
- * which hold one of the items numbered below `known`. */
+ * which hold one of the items numbered below `known`. With `zipf` they repeat an earlier place of
+ * the stream instead, by a Zipf law over its age, and only the ages beyond its start are those
+ * known. */
 typedef struct stream {
     uint64_t first;
     uint64_t known;
     uint64_t repeat_percent;
+    bool zipf;
 } stream;
 
 bool is_repeat(const stream *source, uint64_t place);
 void write_item(const stream *source, uint64_t place, char text[ITEM_SIZE]);
 
-/* A run ends after `count` items, or with the first batch that ends past `limit_ms`. */
+/* A run takes the `count` places from `begin` on, or ends with the first batch past `limit_ms`. */
 typedef struct run {
     batch_fn call;
     stream source;
+    uint64_t begin;
     uint64_t count;
     uint64_t batch;
-    uint64_t workers;
     uint64_t limit_ms;
 } run;
 
@@ -64,12 +65,18 @@ typedef struct timing {
     uint64_t items;
     uint64_t fresh;        /* of those, how many were truly new */
     uint64_t reported_new; /* and how many the subject called new */
+    uint64_t started_ns;   /* by a clock that all processes share */
     uint64_t elapsed_ns;
-    uint64_t p50_ns; /* of one batch */
-    uint64_t p99_ns;
+    uint64_t longest_ns; /* of one batch, or of as many small ones as hold 100 items */
 } timing;
 
-timing time_run(const run *plan, void *const handles[MAX_WORKERS]);
+/* Calls `when_ready` once the items are made, and starts the clock when that returns. */
+timing time_run(const run *plan, void *handle, void (*when_ready)(void));
+
+/* Passes connections on from one loopback port to another, and holds each reply back so long. */
+_Noreturn void relay(uint16_t port, uint16_t target, uint64_t delay_us);
+
+uint64_t now_ns(void);
 
 _Noreturn void die(const char *what, const char *why);
 

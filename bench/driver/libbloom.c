@@ -42,7 +42,6 @@ static footprint measure(void *filter) {
 }
 
 const subject libbloom_subject = {.name = "libbloom",
-                                  .shares_handle = true,
                                   .open = open_filter,
                                   .close = close_filter,
                                   .operations = {add, check},

@@ -1,4 +1,4 @@
-/* libseen, on whichever store the address names. Workers share one handle. */
+/* libseen, on whichever store the address names. */
 #include "driver.h"
 
 #include <stdlib.h>
@@ -64,7 +64,6 @@ static footprint measure(void *filter) {
 }
 
 const subject libseen_subject = {.name = "libseen",
-                                 .shares_handle = true,
                                  .open = open_filter,
                                  .close = close_filter,
                                  .operations = {add, check, claim},

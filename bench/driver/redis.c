@@ -134,8 +134,11 @@ static void *open_redisbloom(const char *port, const seen_options *options) {
     connection *to = connect_to(port, options);
     if (integer(to, redisCommand(to->redis, "EXISTS " KEY)) == 0) {
         /* NONSCALING is its smallest and fastest kind. */
-        integer(to, redisCommand(to->redis, "BF.RESERVE " KEY " %.9f %llu NONSCALING",
-                                 options->error_rate, (unsigned long long)options->capacity));
+        integer(to,
+                redisCommand(to->redis,
+                             options->flags & SEEN_GROW ? "BF.RESERVE " KEY " %.9f %llu"
+                                                        : "BF.RESERVE " KEY " %.9f %llu NONSCALING",
+                             options->error_rate, (unsigned long long)options->capacity));
     }
     return to;
 }

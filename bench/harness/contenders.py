@@ -1,18 +1,16 @@
 """seen in each of its stores, and its peers, behind one interface."""
 import os
 import shutil
-import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Optional
+from typing import Optional, Sequence
 
 from . import report, servers
-from .driver import Driver, Shape, Timing, Workload
+from .driver import UNLIMITED_SECONDS, Driver, Shape, Timing, Workload, together
 from .setup import BenchError, Setup, Word, output_of
 
-UNLIMITED_SECONDS = 3600
-LOAD_BATCH = 10**6
+FILL_BATCH = 5 * 10**6  # enough for the bulk path
 PEER_BATCH = 10**4
 BACKLOG_BATCH = 5 * 10**4  # a peer's: so long that pauses between do not count
 # Between the item numbers of two runs. Its last digits make each run begin
@@ -25,7 +23,7 @@ class Kind:
     name: str
     subject: str  # in the driver
     host: str  # what holds the items: see Contender.start_host
-    path: str = ""  # seen's way to Redis, if it is forced
+    mirrored: bool = False
     exact: bool = False  # it keeps the items themselves
 
     @property
@@ -35,16 +33,17 @@ class Kind:
 
 FILE = Kind("seen, file", "libseen", "file")
 REDIS = Kind("seen, plain Redis", "libseen", "redis")
-PLAIN = Kind("seen, plain path", "libseen", "redis", "plain")
-BULK = Kind("seen, bulk path", "libseen", "redis", "bulk")
-MODULE = Kind("seen, module", "libseen", "module", "module")
-VERBATIM = Kind("seen, module (verbatim)", "libseen", "verbatim", "module")
+MODULE = Kind("seen, module", "libseen", "module")
+VERBATIM = Kind("seen, module (verbatim)", "libseen", "verbatim")
+MIRROR = Kind("seen, mirrored", "libseen", "redis", mirrored=True)
+MIRROR_CLUSTER = Kind("seen, mirrored, Cluster", "libseen", "cluster", mirrored=True)
 SERVE = Kind("seen serve", "redisbloom", "serve")
 REDISBLOOM = Kind("RedisBloom", "redisbloom", "redisbloom")
 HASH = Kind("Redis hash", "hash", "redis", exact=True)
 BITS = Kind("bitmap, a bit per round trip", "bits", "redis")
 BITFIELD = Kind("bitmap, pipelined BITFIELD", "bitfield", "redis")
 LIBBLOOM = Kind("libbloom", "libbloom", "memory")
+TOUCH = Kind("a loop that only touches memory", "touch", "file")
 MARIADB = Kind("MariaDB unique index", "mariadb", "mariadb", exact=True)
 
 
@@ -84,27 +83,25 @@ def available(setup: Setup, kinds: list[Kind]) -> list[Kind]:
 
 
 class Contender:
-    """A new filter or table, on a server of its own, open in a driver.
+    """A filter or table on a server of its own, open in a driver for each worker.
 
-    Unless it is to stay `cold`, it starts with a hundredth of its capacity:
-    some 16 items for each page, so that all its memory has been touched.
-    Those are the items that come again as repeats.
+    It starts with `known` items, which are those that come again as repeats. By default it is for
+    the scale's capacity, and half full.
     """
 
     def __init__(self, setup: Setup, kind: Kind, shape: Optional[Shape] = None,
-                 cold: bool = False) -> None:
+                 known: Optional[int] = None) -> None:
         self.resources = ExitStack()
         self.setup = setup
         self.kind = kind
-        self.shape = shape or Shape(setup.scale.capacity)
-        self.server: Optional[servers.Server] = None
-        self.known = max(self.shape.capacity // 100, BACKLOG_BATCH)
-        self.held = 0
+        self.shape = replace(shape or Shape(setup.scale.capacity), mirrored=kind.mirrored)
+        self.known = self.shape.capacity // 2 if known is None else known
+        self.held = self.known
         self.runs = 0
+        self.drivers: list[Driver] = []
+        self.address = ""
         try:
             self.start()
-            if not cold:
-                self.warm_up()
         except BaseException:
             self.resources.close()
             raise
@@ -119,26 +116,51 @@ class Contender:
     def in_redis(self) -> bool:
         return self.kind.host not in ("file", "memory", "mariadb", "serve")
 
+    @property
+    def driver(self) -> Driver:
+        return self.drivers[0]
+
     def start(self) -> None:
+        """Filling takes long, so each filter in one Redis is filled once, and then loaded."""
         if reason := obstacle(self.setup, self.kind):
             raise BenchError(reason)
-        keep = self.resources.enter_context
-        self.server = self.start_host()
-        self.empty_bytes = self.used_memory() if self.in_redis else 0
-        if not self.server:
-            self.address = keep(self.setup.folder()) + "/filter"
-        elif self.kind.subject == "libseen":
-            query = f"?path={self.kind.path}" if self.kind.path else ""
-            self.address = (f"redis://{servers.HOST}:{self.server.endpoint}"
-                            f"{query}#bench")
-        else:
-            self.address = str(self.server.endpoint)
-        self.driver = keep(closing(
-            Driver(self.setup, self.kind.subject, self.address, self.shape)))
+        snapshot = self.setup.scratch / f"{self.kind.subject} {self.shape} {self.known}.rdb"
+        saves = self.in_redis and self.kind.host != "cluster" and self.known > 0
+        self.server = self.start_host(snapshot if saves and snapshot.exists() else None)
+        self.connect(self.server)
+        if not (saves and snapshot.exists()):
+            self.fill()
+            if saves and self.server:
+                self.server.save_as(snapshot)
+        if self.in_redis and self.server:
+            self.server.ask("SLOWLOG RESET")
+            self.server.ask("LATENCY RESET")
 
-    def start_host(self) -> Optional[servers.Server]:
-        if self.in_redis:
-            host = servers.redis(self.setup, module_of(self.setup, self.kind))
+    def connect(self, server: Optional[servers.Server], interpreter: Sequence[Word] = ()) -> None:
+        """Starts afresh with one worker, at this server or relay."""
+        if server is None:
+            self.address = self.address or (
+                self.resources.enter_context(self.setup.folder()) + "/filter")
+        elif self.kind.subject == "libseen":
+            self.address = f"redis://{servers.HOST}:{server.endpoint}#bench"
+        else:
+            self.address = str(server.endpoint)
+        self.disconnect()
+        self.add_driver(interpreter)
+
+    def disconnect(self) -> None:
+        while self.drivers:
+            self.drivers.pop().close()
+
+    def add_driver(self, interpreter: Sequence[Word] = ()) -> None:
+        self.drivers.append(self.resources.enter_context(closing(
+            Driver(self.setup, self.kind.subject, self.address, self.shape, interpreter))))
+
+    def start_host(self, snapshot: Optional[Path]) -> Optional[servers.Server]:
+        if self.kind.host == "cluster":
+            host = servers.cluster(self.setup)
+        elif self.in_redis:
+            host = servers.redis(self.setup, module_of(self.setup, self.kind), snapshot=snapshot)
         elif self.kind == SERVE:
             host = servers.seen_serve(self.setup)
         elif self.kind == MARIADB:
@@ -147,46 +169,40 @@ class Contender:
             return None
         return self.resources.enter_context(host)
 
-    def warm_up(self) -> None:
-        """Adds the known items, by a quicker way to the same bits if any."""
-        driver = self.driver
+    def fill(self) -> None:
+        """By a quicker way to the same bits, if there is one."""
+        subject = BITFIELD.subject if self.kind == BITS else self.kind.subject
+        batch = FILL_BATCH if self.kind == REDIS else PEER_BATCH
         with ExitStack() as stack:
-            if self.kind == BITS or self.kind.path:
-                subject = BITFIELD if self.kind == BITS else self.kind
-                address = self.address.replace(f"?path={self.kind.path}", "")
-                driver = stack.enter_context(closing(
-                    Driver(self.setup, subject.subject, address, self.shape)))
-            self.held += driver.ask(
-                "add", 0, 1, 0, self.known, self.best_batch, 1,
-                UNLIMITED_SECONDS * 1000)["reported_new"]
+            driver = self.driver if subject == self.kind.subject else stack.enter_context(
+                closing(Driver(self.setup, subject, self.address, self.shape)))
+            for first in range(0, self.known, FILL_BATCH):
+                driver.add_range(first, min(FILL_BATCH, self.known - first), batch)
 
-    @property
-    def best_batch(self) -> int:
-        return LOAD_BATCH if self.kind.subject == "libseen" else PEER_BATCH
-
-    def next_stream(self, workload: Workload) -> list[int]:
+    def next_stream(self, workload: Workload) -> list[Word]:
         """Every contender's nth run gets the same items."""
         self.runs += 1
-        return [self.runs * RUN_STRIDE, self.known, workload.repeat_percent]
+        return [self.runs * RUN_STRIDE, max(self.known, 1),
+                "z" * workload.zipf + str(workload.repeat_percent)]
 
     def server_ns(self) -> int:
         return int(self.server.cpu_seconds() * 1e9) if self.server else 0
 
-    def run(self, workload: Workload, batch: int, workers: int = 1,
-            items: int = 0, seconds: float = 0) -> Timing:
-        """One timed run, which ends at `items` or `seconds`."""
-        scale = self.setup.scale
+    def run(self, workload: Workload, batch: int, items: int = 0, workers: int = 1,
+            seconds: float = UNLIMITED_SECONDS) -> Timing:
+        """One timed run, of which each worker takes a share."""
+        while len(self.drivers) < workers:
+            self.add_driver()
+        drivers = self.drivers[:workers]
+        stream = self.next_stream(workload)
+        share = max((items or self.setup.scale.run_items) // workers, 1)
+        for index, driver in enumerate(drivers):
+            driver.ask(workload.operation, *stream, share, batch, index * share,
+                       round(1000 * seconds))
         before = self.server_ns()
-        timing = Timing(**self.driver.ask(
-            workload.operation, *self.next_stream(workload),
-            items or scale.run_items, batch, workers,
-            round(1000 * (seconds or scale.run_seconds))))
-        return self.record(workload, timing, before)
-
-    def run_all(self, workload: Workload, items: int,
-                batch: int = 0) -> Timing:
-        return self.run(workload, batch or self.best_batch, items=items,
-                        seconds=UNLIMITED_SECONDS)
+        for driver in drivers:
+            driver.tell("go")
+        return self.record(workload, together([Timing(**each.read()) for each in drivers]), before)
 
     def record(self, workload: Workload, timing: Timing,
                server_ns_before: int) -> Timing:
@@ -195,24 +211,15 @@ class Contender:
         return replace(timing.verified(self.kind.name),
                        server_ns=self.server_ns() - server_ns_before)
 
-    def used_memory(self) -> int:
-        assert self.server
-        return self.server.statistic("used_memory")
 
-    def finish(self) -> float:
-        """Disconnects, and returns the bytes that it takes for each item."""
-        if self.in_redis:
-            assert self.server
-            self.driver.close()
-            self.server.ask("SLOWLOG RESET")
-            time.sleep(0.1)  # for the server to free the clients' buffers
-            size = self.used_memory() - self.empty_bytes
-        else:
-            size = self.driver.ask("footprint")["bytes"]
-        return size / (self.held if self.kind.exact else self.shape.capacity)
-
-    def fullness(self) -> str:
-        if self.kind.exact:
-            return f"{self.known:,} to {self.held:,} items"
-        capacity = self.shape.capacity
-        return f"{self.known / capacity:.0%} to {self.held / capacity:.0%}"
+def race(workload: Workload, batch: int, items: int, *contenders: Contender,
+         workers: int = 1) -> list[Timing]:
+    """Each one's total over several turns, since a median would leave a mirror's folds out. A
+    first turn is not counted: in it mirrors catch up, and pages are touched."""
+    turns = contenders[0].setup.scale.turns
+    rounds = [[each.run(workload, batch, items if turn else max(items // 4, workers), workers)
+               for each in contenders] for turn in range(turns + 1)]
+    return [Timing(sum(run.items for run in runs), 0, 0, sum(run.elapsed_ns for run in runs),
+                   longest_ns=max(run.longest_ns for run in runs),
+                   server_ns=sum(run.server_ns for run in runs))
+            for runs in zip(*rounds[1:])]

@@ -3,9 +3,11 @@ import json
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Callable, Iterable
+from typing import Callable, Iterable, Sequence
 
 from .setup import ERROR_RATE, BenchError, Setup, Word
+
+UNLIMITED_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,12 @@ class Shape:
     capacity: int
     grows: bool = False
     window_seconds: int = 0
+    mirrored: bool = False
+
+    @property
+    def flags(self) -> int:
+        """Those of seen_options."""
+        return 4 * self.grows + 16 * self.mirrored
 
 
 @dataclass(frozen=True)
@@ -21,10 +29,12 @@ class Workload:
     name: str
     operation: str
     repeat_percent: int
+    zipf: bool = False
 
 
 NEW = Workload("all new", "add", 0)
-REPEATS = Workload("90% repeats", "add", 90)
+KNOWN = Workload("repeats", "add", 100)
+CRAWL = Workload("90% repeats", "add", 90, zipf=True)
 CHECK = Workload("check only (half known)", "check", 50)
 CHECK_NEW = Workload("check of new items", "check", 0)
 
@@ -35,8 +45,8 @@ class Timing:
     fresh: int  # how many were truly new
     reported_new: int
     elapsed_ns: int
-    p50_ns: int = 0  # of one batch
-    p99_ns: int = 0
+    started_ns: int = 0
+    longest_ns: int = 0  # of one batch, or of 100 single items
     server_ns: int = 0
 
     @property
@@ -49,6 +59,15 @@ class Timing:
             raise BenchError(f"{who} called {self.reported_new} items new, "
                              f"where {self.fresh} were")
         return self
+
+
+def together(timings: Sequence[Timing]) -> Timing:
+    """Of workers that ran side by side."""
+    started = min(each.started_ns for each in timings)
+    return Timing(sum(each.items for each in timings), sum(each.fresh for each in timings),
+                  sum(each.reported_new for each in timings),
+                  max(each.started_ns + each.elapsed_ns for each in timings) - started, started,
+                  max(each.longest_ns for each in timings))
 
 
 def median(timings: Iterable[Timing]) -> Timing:
@@ -67,9 +86,10 @@ class Driver:
     """One seen-bench process, which has one subject open."""
 
     def __init__(self, setup: Setup, subject: str, address: Word,
-                 shape: Shape) -> None:
-        words = [setup.driver, subject, address, shape.capacity, ERROR_RATE,
-                 int(shape.grows), shape.window_seconds * 1000]
+                 shape: Shape, interpreter: Sequence[Word] = ()) -> None:
+        """An `interpreter` is a driver in bench/bindings, which gets its items from seen-bench."""
+        words = [*interpreter, setup.driver, subject, address, shape.capacity, ERROR_RATE,
+                 shape.flags, shape.window_seconds * 1000]
         self.subject = subject
         self.process = subprocess.Popen(
             [str(word) for word in words], text=True,
@@ -85,8 +105,16 @@ class Driver:
         return dict(json.loads(line))
 
     def ask(self, *words: Word) -> dict[str, int]:
-        print(*words, file=self.process.stdin, flush=True)
+        self.tell(*words)
         return self.read()
+
+    def tell(self, *words: Word) -> None:
+        print(*words, file=self.process.stdin, flush=True)
+
+    def add_range(self, first: int, count: int, batch: int) -> int:
+        """Returns how many were new."""
+        self.ask("add", first, 1, 0, count, batch, 0, UNLIMITED_SECONDS * 1000)
+        return self.ask("go")["reported_new"]
 
     def close(self) -> None:
         if self.process.returncode is None:

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from statistics import median
 
 from . import report
-from .contenders import FILE, MODULE, PLAIN, Contender, Kind, available
-from .driver import CHECK_NEW, NEW, Shape
+from .contenders import FILE, LIBBLOOM, MODULE, REDIS, Contender, Kind, available, race
+from .driver import CHECK_NEW, CRAWL, NEW, Shape
 from .report import Row, figure
 from .setup import Setup
 
 BATCH = 10**4
 LIVE_GENERATIONS = 4
-MONTH_SECONDS = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -33,16 +32,16 @@ def fill_steadily(contender: Contender, items: int) -> float:
     rates = []
     for turn in range(LIVE_GENERATIONS):
         time.sleep(max(0, (first + turn + 0.02) * generation - time.time()))
-        rates.append(contender.run_all(NEW, items * 2 // 5, BATCH).rate)
+        rates.append(contender.run(NEW, BATCH, items * 2 // 5).rate)
     return median(rates)
 
 
 def measure(setup: Setup, kind: Kind, shape: Shape, items: int) -> Cost:
-    with Contender(setup, kind, shape, cold=True) as contender:
+    with Contender(setup, kind, shape, known=0) as contender:
         if shape.window_seconds == setup.scale.window_seconds:
             add_rate = fill_steadily(contender, items)
         else:
-            add_rate = contender.run_all(NEW, items, BATCH).rate
+            add_rate = contender.run(NEW, BATCH, items).rate
         size = contender.driver.ask("footprint")
         check_rate = contender.run(CHECK_NEW, BATCH, seconds=0.2).rate
     return Cost(1e9 / add_rate, 1e9 / check_rate, 8 * size["bytes"] / items,
@@ -53,10 +52,8 @@ def compare(setup: Setup, kind: Kind, items: int, repeats: int) -> list[Row]:
     window = setup.scale.window_seconds
     shapes = {
         "fixed": Shape(items),
-        "growing, at its first capacity": Shape(items, grows=True),
         "grown 10×": Shape(items // 10, grows=True),
         "grown 100×": Shape(items // 100, grows=True),
-        "window, in one burst": Shape(items, window_seconds=MONTH_SECONDS),
         "window, in steady use": Shape(items, window_seconds=window)}
     rounds = [[measure(setup, kind, shape, items) for shape in shapes.values()]
               for _ in range(repeats)]
@@ -75,12 +72,32 @@ def beside(value: float, fixed: float) -> str:
     return f"{figure(value)} ({value / fixed:.2f}×)"
 
 
+def layers_in_a_file(setup: Setup) -> None:
+    items = setup.scale.capacity
+    with Contender(setup, FILE) as fixed, \
+            Contender(setup, FILE, Shape(items, grows=True)) as growing, \
+            Contender(setup, FILE, Shape(items // 200, grows=True), items // 2) as grown:
+        with Contender(setup, LIBBLOOM) as peer:
+            ours, theirs = race(CHECK_NEW, BATCH, setup.scale.run_items, grown, peer)
+        rows = []
+        for workload in (NEW, CRAWL, CHECK_NEW):
+            one, *others = race(workload, BATCH, setup.scale.run_items, fixed, growing, grown)
+            rows.append([workload.name, *(report.ratio(one.rate / each.rate) for each in others)])
+    report.table(["in a file, time over a fixed filter's", "one layer that can grow", "grown 100×"],
+                 rows)
+    report.paragraph(
+        f"Each holds {figure(items // 2)} items, and gets batches of {BATCH:,}. The grown one "
+        f"checks new items at {report.ratio(ours.rate / theirs.rate)} the rate of a fixed "
+        "libbloom.")
+
+
 def run(setup: Setup) -> None:
     """growing and windowed filters against a fixed one"""
     report.paragraph("## The cost of growth and windows")
-    repeats = min(setup.scale.repeats, 3)
+    layers_in_a_file(setup)
+    repeats = min(setup.scale.turns, 3)
     # The slower stores get fewer items, to fit in a quarter of a window.
-    shares = {FILE: 1, MODULE: 4, PLAIN: 25}
+    shares = {FILE: 1, MODULE: 8, REDIS: 50}
     rows = [row for kind in available(setup, list(shares))
             for row in compare(setup, kind, setup.scale.lines // shares[kind],
                                repeats)]

@@ -5,11 +5,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .contenders import Contender, Kind
-from .driver import NEW, Timing, Workload
+from .driver import Timing
 from .setup import BenchError, Setup, Word
 
 LINE_BYTES = 41
+# Put before a command, this gives it the last word's file through a pipe, and a pipe to print to.
+IN_PIPES = ("bash", "-o", "pipefail", "-c", 'cat "${@: -1}" | "${@:1:$#-1}" | cat', "bash")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Lines:
     fresh: int
 
 
-def write_lines(setup: Setup, stream: list[int]) -> Lines:
+def write_lines(setup: Setup, stream: list[Word]) -> Lines:
     path = setup.scratch / "input"
     words = [setup.driver, "lines", *stream, setup.scale.lines]
     with path.open("w") as sink:
@@ -46,18 +47,3 @@ def time_command(lines: Lines, *words: Word) -> Timing:
         raise BenchError(f"{words[0]} failed: {done.stderr}")
     timing = Timing(lines.count, lines.fresh, printed, elapsed)
     return timing.verified(str(words[0]))
-
-
-def time_seen(contender: Contender, workload: Workload) -> Timing:
-    setup = contender.setup
-    lines = write_lines(setup, contender.next_stream(workload))
-    verb = ["dedup"] if workload.operation == "add" else ["check", "--absent"]
-    before = contender.server_ns()
-    timing = time_command(lines, setup.command, *verb, contender.address)
-    return contender.record(workload, timing, before)
-
-
-def time_dedup(setup: Setup, kind: Kind) -> Timing:
-    """`seen dedup` of new lines, into a filter of its own."""
-    with Contender(setup, kind) as contender:
-        return time_seen(contender, NEW)

@@ -24,25 +24,9 @@ def table(header: Row, rows: Iterable[Row]) -> None:
     paragraph("\n".join(f"| {' | '.join(line)} |" for line in lines))
 
 
-def at_least(value: float, target: float, unit: str = "×") -> Row:
-    return [figure(value) + unit, f"≥ {target:g}{unit}",
-            "yes" if value >= target else "**no**"]
+def beside(ours: Timing, peer: Timing) -> str:
+    return f"{figure(ours.rate)} ({ratio(ours.rate / peer.rate)})"
 
 
-def at_most(value: float, target: float, unit: str = "×") -> Row:
-    return [f"{value:.2f}{unit}", f"≤ {target:g}{unit}",
-            "yes" if value <= target else "**no**"]
-
-
-def speedup(what: str, ours: Timing, peer: Timing, target: float) -> Row:
-    return [what, figure(ours.rate), figure(peer.rate),
-            *at_least(ours.rate / peer.rate, target)]
-
-
-def speedups(rows: Iterable[Row]) -> None:
-    table(["case", "seen, items/s", "peer, items/s", "ratio", "target",
-           "met"], rows)
-
-
-def limits(rows: Iterable[Row]) -> None:
-    table(["case", "measured", "target", "met"], rows)
+def ratio(value: float) -> str:
+    return f"{value:.{0 if value >= 20 else 1 if value >= 2 else 2}f}×"

@@ -4,10 +4,10 @@ import os
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Iterator, Sequence, Union
+from typing import Any, BinaryIO, Iterator, Optional, Sequence, Union
 
 from .setup import BenchError, Setup, Word, output_of
 
@@ -61,6 +61,17 @@ class Server:
             link.sendall(command.encode() + b"\r\n")
             return read_reply(source)
 
+    def save_as(self, snapshot: Path) -> None:
+        self.ask("SAVE")
+        Path(self.ask("CONFIG GET dir")[1], "dump.rdb").rename(snapshot)
+
+    def longest_hold_ms(self) -> float:
+        """SLOWLOG is the finer, but only LATENCY sees a whole transaction."""
+        commands = [entry[2] / 1000 for entry in self.ask("SLOWLOG GET 10000")]
+        events = [event[3] for event in self.ask("LATENCY LATEST")
+                  if event[0] in ("command", "fast-command")]
+        return float(max([0, *commands, *events]))
+
     def statistic(self, name: str) -> int:
         lines = self.ask("INFO").splitlines()
         return int(dict(line.partition(":")[::2] for line in lines)[name])
@@ -100,20 +111,51 @@ def running(words: Sequence[Word], endpoint: Endpoint,
 
 
 @contextmanager
-def redis(setup: Setup, module: Sequence[Word] = ()) -> Iterator[Server]:
+def redis(setup: Setup, module: Sequence[Word] = (),
+          options: Sequence[Word] = (), snapshot: Optional[Path] = None) -> Iterator[Server]:
     """`module` is the path of one to load, and then its arguments."""
     port = free_port()
     with setup.folder() as folder:
+        if snapshot:
+            os.link(snapshot, Path(folder, "dump.rdb"))
         words: list[Word] = [setup.server, "--bind", HOST, "--port", port,
-                             "--dir", folder, "--save", "",
+                             "--dir", folder, "--save", "", "--rdbcompression", "no",
                              "--slowlog-log-slower-than", 1000,
                              "--slowlog-max-len", 10000,
-                             "--latency-monitor-threshold", 1]
+                             "--latency-monitor-threshold", 1, *options]
         if module:
             words += ["--loadmodule", *module]
         with running(words, port, folder) as server:
-            server.ask("PING")  # it listens before it loads modules
+            while server.statistic("loading"):  # it listens before it loads
+                time.sleep(0.05)
             yield server
+
+
+@contextmanager
+def cluster(setup: Setup) -> Iterator[Server]:
+    """The first of three masters."""
+    with ExitStack() as stack:
+        buses = [free_port() for _ in range(3)]
+        nodes = [stack.enter_context(redis(setup, options=["--cluster-enabled", "yes",
+                                                           "--cluster-port", bus]))
+                 for bus in buses]
+        for index, node in enumerate(nodes):
+            node.ask(f"CLUSTER ADDSLOTSRANGE {index * 16384 // 3} {(index + 1) * 16384 // 3 - 1}")
+            node.ask(f"CLUSTER MEET {HOST} {nodes[0].endpoint} {buses[0]}")
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not all("cluster_state:ok" in node.ask("CLUSTER INFO") for node in nodes):
+            if time.monotonic() > deadline:
+                raise BenchError("the Cluster did not come up")
+            time.sleep(0.1)
+        yield nodes[0]
+
+
+@contextmanager
+def delayed(setup: Setup, server: Server, microseconds: int) -> Iterator[Server]:
+    port = free_port()
+    with setup.folder() as folder, running(
+            [setup.driver, "relay", port, server.endpoint, microseconds], port, folder) as relay:
+        yield relay
 
 
 @contextmanager

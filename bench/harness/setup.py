@@ -2,6 +2,7 @@
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,21 +21,14 @@ class BenchError(Exception):
 @dataclass(frozen=True)
 class Scale:
     capacity: int
-    large_capacity: int
     lines: int  # in the file that the command reads
     run_items: int  # the most in one timed run
-    run_seconds: float  # the longest timed run
-    cell_seconds: float  # the same, in the matrix
     window_seconds: int
-    repeats: int
+    turns: int
 
 
-FULL = Scale(capacity=10**8, large_capacity=10**9, lines=10**7,
-             run_items=10**6, run_seconds=0.25, cell_seconds=0.08,
-             window_seconds=8, repeats=15)
-QUICK = Scale(capacity=2 * 10**6, large_capacity=10**7, lines=2 * 10**5,
-              run_items=10**5, run_seconds=0.1, cell_seconds=0.005,
-              window_seconds=2, repeats=1)
+FULL = Scale(capacity=10**8, lines=10**7, run_items=10**6, window_seconds=8, turns=5)
+QUICK = Scale(capacity=4 * 10**6, lines=2 * 10**5, run_items=5 * 10**4, window_seconds=2, turns=2)
 
 
 def output_of(*words: Word) -> str:
@@ -47,7 +41,8 @@ def output_of(*words: Word) -> str:
 
 def build(folder: Path) -> None:
     output_of("cmake", "-S", ROOT, "-B", folder, "-DSEEN_BENCH=ON",
-              "-DCMAKE_BUILD_TYPE=Release", "-DSEEN_SANITIZE=")
+              "-DCMAKE_BUILD_TYPE=Release", "-DSEEN_SANITIZE=", "-DSEEN_PYTHON=ON",
+              "-DSEEN_JAVA=ON", f"-DPython3_EXECUTABLE={sys.executable}")
     output_of("cmake", "--build", folder, "--parallel", os.cpu_count() or 1)
 
 
@@ -59,6 +54,7 @@ class Setup:
     server: str
     redisbloom: Optional[Path]
     chart: Optional[Path]
+    bullmq: Optional[Path]
 
     @property
     def driver(self) -> Path:
@@ -76,7 +72,7 @@ class Setup:
                         Path("/proc/cpuinfo").read_text())
         server = re.sub(r" (sha|bits|build)=\S+", "",
                         output_of(self.server, "--version").strip())
-        trial = " **A quick trial: these figures mean little.**"
+        trial = " **A quick trial: its filters fit in the CPU's cache.**"
         return (f"{cpu[1] if cpu else os.uname().machine}, {os.cpu_count()} "
                 f"cores. {server}, over loopback TCP, with no persistence "
                 "and no replica. Items are 40-digit infohashes, made before "
