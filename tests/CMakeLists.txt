@@ -11,7 +11,7 @@ target_include_directories(test_support PUBLIC . ../src ${XXHASH_INCLUDE_DIR} ${
 target_compile_definitions(test_support PUBLIC SEEN_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test_support PUBLIC seen_static ${CMOCKA_LIBRARY} Threads::Threads m)
 
-foreach(folder unit library lifetime mirror queue release)
+foreach(folder unit library faults lifetime mirror queue release)
   file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
   foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)
@@ -22,6 +22,7 @@ foreach(folder unit library lifetime mirror queue release)
   endforeach()
 endforeach()
 
+target_link_options(faults_test_growing_pool PRIVATE LINKER:--wrap=sn_client_run)
 target_link_options(library_test_out_of_memory PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup)
 target_link_options(library_test_wall_clock PRIVATE

@@ -83,14 +83,14 @@ void sn_channel_fail(sn_channel *channel, seen_status status) {
         retry(channel, exchange, SN_RETRY);
     }
     if (channel->link != NULL) {
-        sn_link_close(channel->link);
+        sn_node_discard(channel->run->client, channel->link);
         channel->link = NULL;
     }
 }
 
 void sn_channel_finish(sn_channel *channel) {
     if (channel->link != NULL && channel->spoiled) {
-        sn_link_close(channel->link);
+        sn_node_discard(channel->run->client, channel->link);
     } else if (channel->link != NULL) {
         sn_node_return(channel->run->client, channel->node, channel->link);
     }

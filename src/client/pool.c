@@ -6,11 +6,16 @@
 #include "util/error.h"
 #include "util/system.h"
 
-static void close_all(sn_link *link) {
-    while (link != NULL) {
-        sn_link *next = link->next;
-        sn_link_close(link);
-        link = next;
+void sn_node_discard(sn_client *client, sn_link *link) {
+    client->upsets++;
+    sn_link_close(link);
+}
+
+static void discard_idle(sn_client *client, sn_node *node) {
+    while (node->idle != NULL) {
+        sn_link *link = node->idle;
+        node->idle = link->next;
+        sn_node_discard(client, link);
     }
 }
 
@@ -19,7 +24,7 @@ void sn_client_free(sn_client *client) {
         return;
     }
     for (size_t node = 0; client->nodes != NULL && node < client->node_count; node++) {
-        close_all(client->nodes[node].idle);
+        discard_idle(client, &client->nodes[node]);
     }
     free(client->nodes);
     sn_tls_free(client->tls);
@@ -96,8 +101,7 @@ static seen_status vacant_node(sn_client *client, size_t *node) {
     for (*node = client->address->endpoint_count; *node < client->node_count; ++*node) {
         sn_node *former = &client->nodes[*node];
         if (!owns[*node] && sn_steady_ms() > former->named_at + 2 * (uint64_t)client->timeout_ms) {
-            close_all(former->idle);
-            former->idle = NULL;
+            discard_idle(client, former);
             client->down_until[*node] = 0;
             return SEEN_OK;
         }
@@ -136,8 +140,7 @@ void sn_nodes_prune(sn_client *client) {
     pthread_mutex_lock(&client->mutex);
     for (size_t node = client->address->endpoint_count; node < client->node_count; node++) {
         if (!owns[node]) {
-            close_all(client->nodes[node].idle);
-            client->nodes[node].idle = NULL;
+            discard_idle(client, &client->nodes[node]);
         }
     }
     pthread_mutex_unlock(&client->mutex);
@@ -228,7 +231,7 @@ seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, 
         if (sn_link_usable(*link)) {
             return SEEN_OK;
         }
-        sn_link_close(*link);
+        sn_node_discard(client, *link);
     }
     SN_TRY(sn_blame(&endpoint, sn_link_open(&endpoint, client->tls, deadline, link)));
     pthread_mutex_lock(&client->mutex);
@@ -238,7 +241,7 @@ seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, 
     (*link)->contact = (sn_contact){.node = node, .opened_in = epoch, .epoch = epoch};
     seen_status status = greet(client, node, *link, deadline);
     if (status != SEEN_OK) {
-        sn_link_close(*link);
+        sn_node_discard(client, *link);
         *link = NULL;
     }
     return sn_blame(&endpoint, status);
@@ -256,7 +259,7 @@ void sn_node_return(sn_client *client, uint16_t node, sn_link *link) {
         link->next = *next;
         *next = link;
     } else {
-        sn_link_close(link);
+        sn_node_discard(client, link);
     }
     pthread_mutex_unlock(&client->mutex);
 }

@@ -31,6 +31,7 @@ struct sn_client {
     _Atomic uint8_t replicas[SN_MAX_NODES];
     _Atomic uint64_t down_until[SN_MAX_NODES]; /* with fail_fast, its next try; 0 while it is up */
     _Atomic uint32_t moves;
+    _Atomic uint32_t upsets; /* connections closed, and changes of master */
     atomic_bool discovered;
     atomic_bool unanswered; /* no one told the topology when it was last asked for */
     atomic_bool cluster;
@@ -46,8 +47,9 @@ void sn_find_owners(const sn_client *client, bool owns[SN_MAX_NODES]);
 seen_status sn_node_find(sn_client *client, const sn_endpoint *endpoint, uint16_t *node);
 /* A connection that is ready for commands. Failures name the server. */
 seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, sn_link **link);
-/* Only for a link that awaits no reply; close any other. */
+/* Only for a link that awaits no reply; discard any other. */
 void sn_node_return(sn_client *client, uint16_t node, sn_link *link);
+void sn_node_discard(sn_client *client, sn_link *link);
 /* Closes the idle connections to servers that hold no slot any more. */
 void sn_nodes_prune(sn_client *client);
 /* Puts the server's name before the last error. */

@@ -39,7 +39,7 @@ static bool answers_briefly(sn_client *client, uint16_t node) {
         return false;
     }
     if (sn_link_call(link, deadline, &reply, "PING") != SEEN_OK) {
-        sn_link_close(link);
+        sn_node_discard(client, link);
         return false;
     }
     sn_node_return(client, node, link);

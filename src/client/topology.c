@@ -28,6 +28,7 @@ static void assign(sn_client *client, int64_t first, int64_t last, uint16_t node
         moved |= atomic_load_explicit(&client->owners[slot], memory_order_relaxed) != node;
         atomic_store_explicit(&client->owners[slot], node, memory_order_release);
     }
+    client->upsets += moved;
     client->moves += moved;
 }
 
@@ -182,7 +183,7 @@ static seen_status ask_node(sn_client *client, uint16_t node, uint64_t deadline)
     }
     if (status != SEEN_OK) {
         status = sn_blame(&link->endpoint, status);
-        sn_link_close(link);
+        sn_node_discard(client, link);
         return status;
     }
     sn_node_return(client, node, link);

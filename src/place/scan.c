@@ -2,10 +2,11 @@
 
 #include <stdlib.h>
 
+#include "client/attempts.h"
 #include "util/error.h"
 
 enum {
-    MAX_RESTARTS = 5
+    ATTEMPTS = 6
 };
 
 typedef struct scan {
@@ -35,19 +36,20 @@ static seen_status take_page(const scan *s, const sn_reply *reply, uint64_t *cur
 /* A cursor means nothing to another server, or after a restart. Then it starts again. */
 static seen_status run(scan *s) {
     uint64_t cursor = 0;
-    for (int restarts = 0; restarts <= MAX_RESTARTS;) {
+    sn_attempts attempts = sn_attempts_begin(s->place->client, ATTEMPTS);
+    bool follows;
+    do {
         sn_contact before = s->route.contact;
         sn_reply *reply;
         SN_TRY(read_page(s, cursor, &reply));
-        bool follows = cursor == 0 || sn_same_server(before, s->route.contact);
+        follows = cursor == 0 || sn_same_server(before, s->route.contact);
         cursor = 0;
         seen_status status = follows ? take_page(s, reply, &cursor) : SEEN_OK;
         free(reply);
         if (status != SEEN_OK || (follows && cursor == 0)) {
             return status;
         }
-        restarts += !follows;
-    }
+    } while (follows || sn_attempt_again(&attempts));
     return sn_fail(SEEN_ERR_UNAVAILABLE, "the connection to %s keeps breaking",
                    s->place->address.display);
 }

@@ -1,5 +1,6 @@
 #include "set/mirror/sync.h"
 
+#include "client/attempts.h"
 #include "core/bytes.h"
 #include "set/mirror/checkpoint.h"
 #include "set/mirror/refill.h"
@@ -51,6 +52,10 @@ void sn_mirror_note_position(sn_mirror *mirror, seen_status status) {
     sn_mirror_set_fresh(mirror, fresh ? cursor->marks_asked_at + SN_STALENESS_MS : 0);
 }
 
+static sn_attempts begin_rounds(const sn_mirror *mirror) {
+    return sn_attempts_begin(mirror->store.location->place->client, MAX_ROUNDS);
+}
+
 static seen_status keeps_changing(const sn_mirror *mirror) {
     return sn_fail(SEEN_ERR_UNAVAILABLE, "%s changes faster than it can be loaded",
                    mirror->store.location->display);
@@ -59,7 +64,8 @@ static seen_status keeps_changing(const sn_mirror *mirror) {
 /* With no bits, the cursor needs only the last segment. */
 static seen_status append_at_end(sn_mirror *mirror, const sn_entry *entry) {
     sn_cursor *cursor = &mirror->cursor;
-    for (int round = 0; round < MAX_ROUNDS; round++) {
+    sn_attempts rounds = begin_rounds(mirror);
+    do {
         if (cursor->gap != SN_NO_GAP || cursor->segment + 2 < cursor->marks.at[SN_LOG_MADE]) {
             SN_TRY(sn_cursor_place(cursor, false));
         }
@@ -67,7 +73,7 @@ static seen_status append_at_end(sn_mirror *mirror, const sn_entry *entry) {
         if (cursor->gap == SN_NO_GAP) {
             return SEEN_OK;
         }
-    }
+    } while (sn_attempt_again(&rounds));
     return keeps_changing(mirror);
 }
 
@@ -160,7 +166,8 @@ static seen_status sync_round(sn_mirror *mirror) {
 /* A load is followed by another round, as its shards may hold items from further on in the log. */
 static seen_status sync_bits(sn_mirror *mirror) {
     int losses = 0;
-    for (int round = 0; round < MAX_ROUNDS; round++) {
+    sn_attempts rounds = begin_rounds(mirror);
+    for (int round = 0; round == 0 || sn_attempt_again(&rounds); round++) {
         uint64_t changes = mirror->changes;
         bool was_current = mirror->bits != NULL && is_current(mirror);
         seen_status status = sync_round(mirror);

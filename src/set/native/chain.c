@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "client/attempts.h"
 #include "core/bytes.h"
 #include "core/schedule.h"
 #include "util/error.h"
@@ -14,6 +15,10 @@
 enum {
     ATTEMPTS = 16
 };
+
+static sn_attempts begin_attempts(const sn_native *filter) {
+    return sn_attempts_begin(filter->location->place->client, ATTEMPTS);
+}
 
 seen_status sn_native_now(sn_native *filter, uint64_t *now) {
     *now = 0;
@@ -128,11 +133,11 @@ static seen_status finish_sealing(sn_native *filter, sn_view *view) {
 }
 
 seen_status sn_view_refresh(sn_native *filter, sn_view *view, bool settle) {
-    for (int attempt = 1;; attempt++) {
+    for (sn_attempts attempts = begin_attempts(filter);;) {
         SN_TRY(read_chain(filter, view));
         sn_store_pin(&view->marks);
         seen_status status = settle ? finish_sealing(filter, view) : SEEN_OK;
-        if (!sn_store_unpin() || attempt == ATTEMPTS) {
+        if (!sn_store_unpin() || !sn_attempt_again(&attempts)) {
             publish_view(filter, view);
             return status;
         }
@@ -193,7 +198,8 @@ seen_status sn_chain_append(sn_native *filter, sn_view *view, const sn_layer *la
                        SN_MAX_LAYERS);
     }
     seen_status status = SEEN_OK;
-    for (int attempt = 0, moved = true; moved && attempt < ATTEMPTS; attempt++) {
+    sn_attempts attempts = begin_attempts(filter);
+    do {
         /* Making a layer that is in use could stamp a lost shard as sound, so look once more. */
         SN_TRY(sn_view_refresh(filter, view, true));
         if (view->marks.at[SN_MADE] != next.number) {
@@ -204,8 +210,7 @@ seen_status sn_chain_append(sn_native *filter, sn_view *view, const sn_layer *la
         status = store->ops->make_layer(store, &next);
         status =
             status == SEEN_OK ? store->ops->raise_mark(store, SN_MADE, next.number + 1) : status;
-        moved = sn_store_unpin();
-    }
+    } while (sn_store_unpin() && sn_attempt_again(&attempts));
     SN_TRY(status == SEEN_ERR_LOST && sn_layer_retired(filter, &next) ? SEEN_OK : status);
     uint64_t basis = view->marks.basis;
     SN_TRY(sn_view_refresh(filter, view, true));
@@ -256,11 +261,12 @@ static seen_status sweep(sn_native *filter, sn_view *view) {
 }
 
 seen_status sn_chain_retire(sn_native *filter, sn_view *view, uint64_t number) {
-    for (int attempt = 1; number <= view->marks.at[SN_SEALED]; attempt++) {
+    sn_attempts attempts = begin_attempts(filter);
+    while (number <= view->marks.at[SN_SEALED]) {
         sn_store_pin(&view->marks);
         seen_status status = raise_mark(filter, view, SN_RETIRED, number);
         status = status == SEEN_OK ? sweep(filter, view) : status;
-        bool again = sn_store_unpin() && attempt < ATTEMPTS;
+        bool again = sn_store_unpin() && sn_attempt_again(&attempts);
         SN_TRY(again ? SEEN_OK : status);
         SN_TRY(sn_view_refresh(filter, view, true));
         if (!again) {
