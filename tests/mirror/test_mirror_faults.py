@@ -1,12 +1,13 @@
 """Lost replies, rollbacks and losses, as a mirror meets them."""
+import itertools
 import time
 
 import pytest
 from mirrors import SETTLES, mirrored, outlast_staleness
 
 from support import keys
-from support.library import (NEW, OLD, SHORT_MS, UNKNOWN, Detail, Handle, Severity, Status,
-                             assert_works, fails, items)
+from support.library import (NEW, OLD, SHORT_MS, UNKNOWN, Detail, Handle, SeenError, Severity,
+                             Status, assert_works, fails, items)
 from support.process import wait_until
 from support.proxy import CUTS
 from support.stores import MINIMAL_USER
@@ -194,6 +195,30 @@ def test_a_lost_segment_is_loud_until_it_is_repaired(server, name, which, harm):
     assert doctor.inspect().items == pytest.approx(20_200 - forgotten, rel=0.005)
     assert_works(doctor)
     assert worker.add(items(200, "probe")) == OLD * 200
+
+
+def test_a_repair_that_reconnects_counts_a_lost_segment_once(server, proxy, name):
+    worker = mirrored(server.url(name))
+    for at in range(0, 4000, 200):
+        worker.add(BATCH[at:at + 200])
+    server.call("DEL", keys.segments(server, name)[0])
+    saved = {key: server.call("GET", key) for key in server.call("KEYS", f"*{name}*")}
+    reports = []
+    for skip in itertools.count():
+        for key, value in saved.items():
+            server.call("SET", key, value)
+        doctor = Handle().open(proxy.url(name))
+        cut = proxy.cut("request", on="MGET", skip=skip)
+        try:
+            findings = doctor.doctor(repair=True)
+            reports += [each.message for each in findings if each.topic == "repair"]
+        except SeenError as error:
+            assert "changed during a fold" in error.message
+        doctor.close()
+        if not cut.fired:
+            break
+    assert len(reports) > 10
+    assert {report.split(":")[0] for report in reports} == {"gave up 1 of the log's segments"}
 
 
 def test_with_wait_replicas_a_repeat_is_known_only_from_what_the_replica_has(fleet):

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/bytes.h"
 #include "set/mirror/checkpoint.h"
 #include "set/mirror/fold.h"
 #include "set/mirror/sync.h"
@@ -15,6 +16,7 @@ static bool is_loss(seen_status status) {
 /* Reads the whole log. With `skip` it counts the segments that it had to give up. */
 static seen_status read_log(sn_mirror *mirror, bool skip, uint64_t *skipped) {
     sn_cursor *cursor = &mirror->cursor;
+    uint64_t furthest = 0; /* after a new connection it starts again, and meets the same ones */
     cursor->gap = SN_UNPLACED;
     for (uint64_t tries = 0; tries < (uint64_t)64 * SN_SECTORS; tries++) {
         SN_TRY(cursor->gap != SN_NO_GAP ? sn_cursor_place(cursor, true) : SEEN_OK);
@@ -22,7 +24,8 @@ static seen_status read_log(sn_mirror *mirror, bool skip, uint64_t *skipped) {
         if (skip && is_loss(status)) {
             SN_TRY(cursor->store->ops->read_marks(cursor->store, &cursor->marks));
             SN_TRY(sn_cursor_skip(cursor));
-            ++*skipped;
+            *skipped += cursor->segment > furthest;
+            furthest = sn_max(furthest, cursor->segment);
         } else if (status != SEEN_OK || cursor->gap == SN_NO_GAP) {
             return status;
         }
