@@ -89,6 +89,10 @@ void sn_channel_fail(sn_channel *channel, seen_status status) {
 }
 
 void sn_channel_finish(sn_channel *channel) {
+    /* An exchange that the run gave up between its stages may have left WATCH or MULTI open. */
+    for (const sn_exchange *left = channel->queued.first; left != NULL; left = left->next) {
+        channel->spoiled |= left->stage != 0;
+    }
     if (channel->link != NULL && channel->spoiled) {
         sn_node_discard(channel->run->client, channel->link);
     } else if (channel->link != NULL) {

@@ -1,13 +1,13 @@
 /* Any new connection may lead to another server, so some work starts again. But threads that share
  * a place open many to a healthy one, and that must fail no call. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "api/handles.h"
 #include "client/pool.h"
 #include "core/schedule.h"
 #include "place/scan.h"
-#include "set/mirror/fold.h"
 #include "set/mirror/store.h"
 #include "set/mirror/sync.h"
 #include "set/native/chain.h"
@@ -123,13 +123,36 @@ static void an_unloaded_mirror_finds_the_end_of_its_log(void **state) {
     assert_int_equal(crowd.taken, CROWD);
 }
 
-static void a_repair_folds_the_log(void **state) {
+static void encode_transaction(sn_exchange *exchange, sn_writer *writer) {
+    sn_write(writer, exchange->stage == 0 ? "MULTI" : "EXEC");
+}
+
+static seen_status connect_between_stages(sn_exchange *exchange, const sn_reply *reply) {
+    sn_client *client = layers()->location->place->client;
+    crowd.wanted = CROWD;
+    take_idle_links(client);
+    crowd.wanted = 0;
+    assert_ok(sn_node_borrow(client, exchange->contact.node, UINT64_MAX, &crowd.links[crowd.held]));
+    crowd.held++;
+    exchange->stage = 1;
+    return sn_reply_expect(reply, SN_STATUS);
+}
+
+static void work_that_stops_leaves_no_transaction_open(void **state) {
     (void)state;
-    open_filter(SEEN_MIRRORED);
-    assert_int_equal(count_new(seen_add, filter, 0, 10), 10);
-    crowd.wanted = 20;
-    assert_ok(sn_fold_all(sn_mirror_behind(layers())));
-    assert_int_equal(crowd.taken, 20);
+    static const sn_exchange_ops operations = {encode_transaction, connect_between_stages};
+    open_filter(0);
+    sn_client *client = layers()->location->place->client;
+    sn_exchange exchange = {.ops = &operations};
+    sn_client_pin(sn_client_moves(client));
+    assert_status(sn_client_run(client, (sn_exchanges){&exchange, &exchange}),
+                  SEEN_ERR_UNAVAILABLE);
+    assert_true(sn_client_unpin());
+    assert_int_equal(exchange.stage, 1);
+    sn_reply *reply;
+    assert_ok(sn_client_call(client, &(sn_exchange){0}, &reply, "PING"));
+    assert_string_equal(reply->text, "PONG");
+    free(reply);
 }
 
 static seen_status count_keys(void *total, const sn_reply *strings, size_t count) {
@@ -180,7 +203,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_teardown(a_grown_filter_is_cleared, disperse),
         cmocka_unit_test_teardown(a_mirror_is_loaded, disperse),
         cmocka_unit_test_teardown(an_unloaded_mirror_finds_the_end_of_its_log, disperse),
-        cmocka_unit_test_teardown(a_repair_folds_the_log, disperse),
+        cmocka_unit_test_teardown(work_that_stops_leaves_no_transaction_open, disperse),
         cmocka_unit_test_teardown(keys_are_scanned, disperse),
         cmocka_unit_test_teardown(connections_that_keep_closing_still_end_the_work, disperse)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "client/attempts.h"
 #include "core/bytes.h"
 #include "set/mirror/checkpoint.h"
 #include "util/error.h"
@@ -159,10 +158,5 @@ static seen_status fold_all(sn_mirror *mirror) {
 }
 
 seen_status sn_fold_all(sn_mirror *mirror) {
-    sn_attempts attempts = sn_attempts_begin(mirror->store.location->place->client, 1);
-    seen_status status;
-    do {
-        status = pinned(mirror, fold_all);
-    } while (status == SEEN_ERR_UNAVAILABLE && sn_attempt_again(&attempts));
-    return status;
+    return pinned(mirror, fold_all);
 }
