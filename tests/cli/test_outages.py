@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from support.command import EXACT, QUICK, finish, hashes, read_until, saved, send, wait_until_taken
+from support.command import (EXACT, QUICK, SHORT_TIMEOUT, finish, hashes, read_until, saved, send,
+                             wait_until_taken)
 from support.process import wait_until
 
 pytestmark = pytest.mark.threaded
@@ -23,14 +24,14 @@ def redis(fleet, seen):
 
 def worker(seen, address, *options):
     """A running dedup that has answered its first line."""
-    child = seen.start("dedup", address, *QUICK, *options)
+    child = seen.start("dedup", address, *SHORT_TIMEOUT, *options)
     send(child, "first")
     read_until(child.stdout, "first\n")
     return child
 
 
 def test_fail_saves_the_unanswered_lines(seen, redis):
-    child = worker(seen, redis.url())
+    child = worker(seen, redis.url(), "--retry-for", "0")
     redis.kill()
     lines = [str(number) for number in range(5000)]
     send(child, *lines)
@@ -41,9 +42,33 @@ def test_fail_saves_the_unanswered_lines(seen, redis):
 def test_a_server_that_is_down_at_the_start_fails(seen, redis):
     redis.kill()
     for options in ((), ("--retry-for", "200ms")):
-        result = seen("dedup", redis.url(), *QUICK, *options, input="a\n",
+        result = seen("dedup", redis.url(), *SHORT_TIMEOUT, *options, input="a\n",
                       status=4)
         assert str(redis.port) in result.err and not result.out
+        assert ("waiting" in result.err) == bool(options)
+
+
+def test_a_copy_does_not_wait_for_a_destination_that_never_answered(seen, redis):
+    seen("create", "f")
+    redis.kill()
+    error = seen("copy", "f", redis.url(), *SHORT_TIMEOUT, status=4).err
+    assert str(redis.port) in error and "waiting" not in error
+
+
+@pytest.mark.parametrize("words, printed", [
+    (["dedup"], ["a"]), (["add"], []), (["check"], ["old"]), (["claim"], ["a"]),
+    (["release", "--owner", "me"], []), (["offer"], []), (["run", "--", "echo"], ["a"])])
+def test_a_command_that_has_reached_its_store_waits_by_default(seen, redis, words, printed):
+    child = seen.start(words[0], redis.url(), *SHORT_TIMEOUT, *words[1:])
+    child.stdin.write(b"ol")
+    child.stdin.flush()
+    wait_until_taken(child)  # it opens the filter before it reads
+    redis.kill()
+    send(child, "d", "a")
+    assert str(redis.port) in read_until(child.stderr, "waiting up to 2m")
+    redis.start()
+    status, lines, error = finish(child)
+    assert (status, lines) == (0, printed) and "the store is back" in error
 
 
 def test_retry_for_waits_at_the_start_and_in_the_middle(seen, redis):
@@ -185,8 +210,8 @@ def test_password_file(seen, fleet, tmp_path):
 
 
 @pytest.mark.parametrize("options, notice, expected", [
-    ((), "saved 2 lines", (4, [])),
-    (("--retry-for", "1m"), "waiting", (0, ["a"])),
+    (("--retry-for", "0"), "saved 2 lines", (4, [])),
+    ((), "waiting", (0, ["a"])),
     (("--on-error", "new"), "count as new", (3, ["first", "a"])),
     (("--on-error", "seen"), "count as seen", (3, []))])
 def test_a_locked_file_is_an_outage_too(seen, tmp_path, options, notice,

@@ -15,7 +15,9 @@ from support.process import as_bytes, at_test_end, wait_until
 
 # So large that no test meets a false positive.
 EXACT = ("--capacity", "1M", "--error-rate", "1e-9")
-QUICK = ("--timeout", f"{SHORT_MS}ms")
+SHORT_TIMEOUT = ("--timeout", f"{SHORT_MS}ms")
+# Gives up after one short time-out. A later --retry-for overrides the one here.
+QUICK = (*SHORT_TIMEOUT, "--retry-for", "0")
 
 
 def hashes(count, start=0):

@@ -11,6 +11,7 @@ typedef struct command {
     size_t min_operands;
     size_t max_operands;
     bool ends_with_command; /* the operands after the first are another program's */
+    bool waits_by_default;  /* it rides out an outage even without --retry-for */
     unsigned option_groups;
     exit_status (*run)(const settings *given);
     const char *summary;

@@ -258,7 +258,7 @@ const option_spec option_table[] = {
     {"timeout", 0, OPTIONS_CONNECT, &as_timeout, AT(filter.timeout_ms),
      "longest wait for a server or a lock (default 10s)"},
     {"retry-for", 0, OPTIONS_CONNECT, &as_duration, AT(retry_for_ms),
-     "wait out an outage for this long, such as 5m"},
+     "wait out an outage this long (workers: default 2m)"},
     {"on-error", 0, OPTIONS_GUESS | OPTIONS_WITHOUT_QUEUE, &as_policy, AT(on_error),
      "in an outage: fail (default), or guess seen or new"},
     {"wait-replicas", 0, OPTIONS_REPLICAS, &as_replicas, AT(filter.wait_replicas),

@@ -11,6 +11,12 @@ enum {
     FIRST_LONG_CODE = 256 /* plus the index in option_table */
 };
 
+enum {
+    /* At their default settings, Sentinel takes over 30 s to fail over, and a Cluster over 15 s. */
+    DEFAULT_RETRY_MS = 2 * 60 * 1000,
+    BRIEF_RETRY_MS = 1000
+};
+
 typedef struct parser {
     struct option names[MAX_OPTIONS + 1];
     char letters[2 * MAX_OPTIONS + 3];
@@ -224,6 +230,25 @@ static bool suits_command(const parser *self, const command *chosen) {
     return true;
 }
 
+static bool was_given(const parser *self, const char *name) {
+    for (size_t i = 0; i < option_count; i++) {
+        if (strcmp(option_table[i].name, name) == 0) {
+            return self->used[i];
+        }
+    }
+    return false;
+}
+
+/* Someone who asks for guesses wants lines to keep moving, so guessing starts at the first
+ * time-out. With --wait-replicas all, a failover leaves the writes under way unknown, and a brief
+ * retry settles them. */
+static uint64_t default_retry_for(const command *chosen, const settings *given) {
+    if (chosen->waits_by_default && given->on_error == SEEN_SKIPPED) {
+        return DEFAULT_RETRY_MS;
+    }
+    return given->filter.wait_replicas == SEEN_ALL_REPLICAS ? BRIEF_RETRY_MS : 0;
+}
+
 bool parse_command_line(int argc, char **argv, const command **chosen, settings *given) {
     *given = default_settings();
     *chosen = NULL;
@@ -237,10 +262,9 @@ bool parse_command_line(int argc, char **argv, const command **chosen, settings 
         say("try 'seen %s --help'", (*chosen)->name);
         return false;
     }
-    /* A failover leaves the writes under way unknown, which must not end a worker that rode it out.
-     */
-    if (given->filter.wait_replicas == SEEN_ALL_REPLICAS && given->retry_for_ms == 0) {
-        given->retry_for_ms = 1000;
+    given->retry_at_start = was_given(&self, "retry-for");
+    if (*chosen != NULL && !given->retry_at_start) {
+        given->retry_for_ms = default_retry_for(*chosen, given);
     }
     return true;
 }

@@ -17,19 +17,21 @@ void outage_end(outage *self) {
 
 bool outage_can_wait(outage *self, const settings *given, seen_status status) {
     if (status == SEEN_OK) {
+        self->reached = true;
         outage_end(self);
     }
     if (status != SEEN_ERR_UNAVAILABLE || signals_stop() != 0) {
         return false;
     }
+    uint64_t limit_ms = self->reached || given->retry_at_start ? given->retry_for_ms : 0;
     if (!self->ongoing) {
-        *self = (outage){.ongoing = true, .began_ms = clock_ms()};
-        if (given->retry_for_ms > 0) {
-            say("%s; waiting up to %s for it", seen_last_error(),
-                format_duration(given->retry_for_ms).text);
+        self->ongoing = true;
+        self->began_ms = clock_ms();
+        if (limit_ms > 0) {
+            say("%s; waiting up to %s for it", seen_last_error(), format_duration(limit_ms).text);
         }
     }
-    return clock_ms() - self->began_ms < given->retry_for_ms;
+    return clock_ms() - self->began_ms < limit_ms;
 }
 
 bool outage_should_retry(outage *self, const settings *given, seen_status status) {

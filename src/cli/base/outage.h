@@ -1,4 +1,5 @@
-/* --retry-for: waiting for a store that is unavailable. */
+/* Waiting for a store that is unavailable. A store that has never answered may be a mistyped
+ * address, so it is waited for only if --retry-for was given. */
 #ifndef SEEN_CLI_BASE_OUTAGE_H
 #define SEEN_CLI_BASE_OUTAGE_H
 
@@ -6,6 +7,7 @@
 
 /* Start it zeroed. */
 typedef struct outage {
+    bool reached; /* the store has answered once, so its address is right */
     bool ongoing;
     uint64_t began_ms;
 } outage;

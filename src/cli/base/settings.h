@@ -39,6 +39,7 @@ typedef struct settings {
     bool create;
     const char *password_file;
     uint64_t retry_for_ms;
+    bool retry_at_start;  /* --retry-for was given, so it covers a store that was never reached */
     seen_answer on_error; /* what to guess in an outage; SEEN_SKIPPED to fail */
 
     char line_end;

@@ -88,6 +88,7 @@ const command claim_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
+    .waits_by_default = true,
     .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_OWNER |
                      OPTIONS_LEASE | OPTIONS_PROMOTE,
     .run = run_claim,
@@ -104,6 +105,7 @@ const command release_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
+    .waits_by_default = true,
     .option_groups = OPTIONS_FOR_READING | OPTIONS_OWNER | OPTIONS_COOLDOWN,
     .run = run_release,
     .summary = "hand claimed lines back",

@@ -25,6 +25,7 @@ const command dedup_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
+    .waits_by_default = true,
     .option_groups =
         OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_BULK | OPTIONS_PROMOTE,
     .run = run_dedup,
@@ -44,6 +45,7 @@ const command add_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
+    .waits_by_default = true,
     .option_groups =
         OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_IMPORT | OPTIONS_PROMOTE,
     .run = run_add,
@@ -51,7 +53,7 @@ const command add_command = {
     .description = "Records lines, and prints nothing. With no FILE, or for -, reads standard\n"
                    "input. A missing filter file is created.\n",
     .examples = "  seen add crawl.seen --type infohash fetched.txt\n"
-                "  zcat history.gz | seen add 'redis://host#crawl' --create --capacity 1G\n"
+                "  zcat history.gz | seen add 'redis://host#crawl'\n"
                 "  seen add crawl.seen --from 'redis://old-host#fetched'\n",
 };
 
@@ -60,6 +62,7 @@ const command check_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
+    .waits_by_default = true,
     .option_groups = OPTIONS_FOR_ASKING | OPTIONS_ABSENT,
     .run = run_check,
     .summary = "print the lines already seen, and record nothing",

@@ -111,6 +111,7 @@ const command offer_command = {
     .operands = "ADDRESS [FILE...]",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
+    .waits_by_default = true,
     .option_groups =
         OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_OFFER | OPTIONS_PROMOTE,
     .run = run_offer,

@@ -64,14 +64,30 @@ static exit_status finish(transfer *self, seen_status status, const char *deed, 
     return EXIT_DONE;
 }
 
+/* The destination must answer once before it is waited for, since its address may be mistyped. */
+static seen_status reach_destination(const settings *given, const char *to) {
+    store target = store_at(given, to, 0);
+    seen_status status = store_connect(&target);
+    if (status == SEEN_OK && store_is(&target, SEEN_PLACE_REDIS)) {
+        do {
+            status = seen_describe(target.place, SEEN_DETAIL_COUNTS, &target.place_info);
+        } while (outage_should_retry(&target.outage, given, status));
+    }
+    store_close(&target);
+    return status;
+}
+
 static exit_status copy_from(const store *origin) {
     const settings *given = origin->settings;
     const char *to = given->operands[1];
-    transfer self = {.settings = given, .if_stopped = "no copy was made"};
+    transfer self = {.settings = given, .if_stopped = "no copy was made", .outage.reached = true};
+    seen_status status = reach_destination(given, to);
+    if (status != SEEN_OK) {
+        return say_failure(status);
+    }
     if (!begin(&self)) {
         return EXIT_FAILED;
     }
-    seen_status status = SEEN_OK;
     do {
         status = seen_load(origin->filter, note_progress, &self);
         if (status == SEEN_OK) {
@@ -89,7 +105,8 @@ static exit_status copy_from(const store *origin) {
 static exit_status merge_stores(const store *origin, store *target) {
     const settings *given = origin->settings;
     transfer self = {.settings = given,
-                     .if_stopped = "some items may be merged, and merging again is safe"};
+                     .if_stopped = "some items may be merged, and merging again is safe",
+                     .outage.reached = true};
     if (!begin(&self)) {
         return EXIT_FAILED;
     }
@@ -152,6 +169,7 @@ const command copy_command = {
     .operands = "FROM TO",
     .min_operands = 2,
     .max_operands = 2,
+    .waits_by_default = true,
     .option_groups = OPTIONS_COPY | OPTIONS_CONNECT | OPTIONS_QUIET,
     .run = run_copy,
     .summary = "back up, restore or move a filter, between any two stores",
@@ -168,6 +186,7 @@ const command merge_command = {
     .operands = "FROM --into TO",
     .min_operands = 1,
     .max_operands = 1,
+    .waits_by_default = true,
     .option_groups = OPTIONS_MERGE | OPTIONS_CONNECT | OPTIONS_QUIET,
     .run = run_merge,
     .summary = "add all of one filter to another",

@@ -18,6 +18,7 @@ typedef struct importer {
     size_t text_size;
     uint64_t count; /* of the members before this batch */
     phrase origin;
+    outage origin_outage;
     rejects rejects;
     progress progress;
     exit_status failure;
@@ -74,6 +75,7 @@ static void gather(importer *self, seen_item member) {
 /* The filter is opened only now, so that a mistyped source creates nothing. */
 static int take_page(void *context, const seen_item *items, size_t count) {
     importer *self = context;
+    self->origin_outage.reached = true;
     if (self->asker.store.filter == NULL) {
         self->failure = asker_start(&self->asker);
     }
@@ -87,11 +89,11 @@ static int take_page(void *context, const seen_item *items, size_t count) {
 /* The source gets no --password-file, which is for the filter's server. */
 static void scan(importer *self, const settings *given) {
     seen_options options = {.size = sizeof options, .timeout_ms = given->filter.timeout_ms};
-    outage wait = {0};
     seen_status status = SEEN_OK;
     do {
         status = seen_scan(given->from, &options, take_page, self);
-    } while (self->failure == EXIT_DONE && outage_should_retry(&wait, given, status));
+    } while (self->failure == EXIT_DONE &&
+             outage_should_retry(&self->origin_outage, given, status));
     if (self->failure != EXIT_DONE) {
         return;
     }

@@ -258,6 +258,7 @@ const command run_command = {
     .min_operands = 2,
     .max_operands = SIZE_MAX,
     .ends_with_command = true,
+    .waits_by_default = true,
     .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_LEASE |
                      OPTIONS_COOLDOWN | OPTIONS_RUN | OPTIONS_WITH_QUEUE | OPTIONS_PROMOTE,
     .run = run_jobs,
