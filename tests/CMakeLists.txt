@@ -57,9 +57,12 @@ add_library(release_consumer OBJECT release/consumer/main.c)
 target_link_libraries(release_consumer PRIVATE seen_static)
 
 # Linked to the file and not to the target, which would bring today's header with it.
-add_executable(release_first_program release/first/program.c)
-add_dependencies(release_first_program seen_shared)
-target_link_libraries(release_first_program PRIVATE $<TARGET_LINKER_FILE:seen_shared> Threads::Threads)
-set_target_properties(release_first_program PROPERTIES OUTPUT_NAME first_program
-                      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/release
-                      BUILD_RPATH $<TARGET_FILE_DIR:seen_shared>)
+foreach(release first 1.1)
+  set(program release_${release}_program)
+  add_executable(${program} release/${release}/program.c)
+  add_dependencies(${program} seen_shared)
+  target_link_libraries(${program} PRIVATE $<TARGET_LINKER_FILE:seen_shared> Threads::Threads)
+  set_target_properties(${program} PROPERTIES OUTPUT_NAME ${release}_program
+                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/release
+                        BUILD_RPATH $<TARGET_FILE_DIR:seen_shared>)
+endforeach()
