@@ -108,6 +108,12 @@ def supervision(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def own_temporary_folder(tmp_path_factory, monkeypatch):
+    """A killed command is found through $TMPDIR, and a later test may get its server's port."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+
+
+@pytest.fixture(autouse=True)
 def no_pauses():
     """A full collection stops a test and its proxies for tenths of a second, so it must wait."""
     usual = gc.get_threshold()

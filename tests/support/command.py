@@ -81,6 +81,12 @@ def wait_until_taken(child):
     wait_until(lambda: unread(child.stdin) == 0, "the input to be read")
 
 
+def wait_until_blocked(child, kernel_function):
+    """Such as "pipe_read" or "pipe_write"."""
+    wait_until(lambda: kernel_function in Path(f"/proc/{child.pid}/wchan").read_text(),
+               kernel_function)
+
+
 def wait_until_full(pipe):
     """Writes of whole lines leave the end of each page unused."""
     size = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)

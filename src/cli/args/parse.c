@@ -143,6 +143,7 @@ static bool choose_command(settings *given, const command **chosen) {
         }
         return given->help || given->version;
     }
+    given->command = name;
     *chosen = find_command(name);
     if (*chosen == NULL) {
         suggestion nearest = {.typed = name};

@@ -31,7 +31,8 @@ typedef enum quote_style {
 } quote_style;
 
 typedef struct settings {
-    char **operands; /* those after the command's name */
+    const char *command; /* its name */
+    char **operands;     /* those after the command's name */
     size_t operand_count;
 
     seen_options filter;

@@ -135,6 +135,9 @@ static void deliver(output *self, const char *text, size_t size) {
             size_t cut = result.whole - whole_size(self, text, result.whole);
             result = (write_result){result.error, result.whole - cut, result.torn + cut};
         }
+        if (self->journal != NULL) {
+            journal_drop(self->journal, JOURNAL_SENT, result.whole);
+        }
         remember(self, text, result.whole);
         text += result.whole;
         size -= result.whole;

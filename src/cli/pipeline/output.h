@@ -2,10 +2,12 @@
 #ifndef SEEN_CLI_PIPELINE_OUTPUT_H
 #define SEEN_CLI_PIPELINE_OUTPUT_H
 
+#include "pipeline/journal.h"
 #include "pipeline/rescue.h"
 
 typedef struct output {
-    rescue *rescue; /* NULL if the lines can be had again */
+    rescue *rescue;   /* NULL if the lines can be had again */
+    journal *journal; /* set while the lines that are put are exactly its JOURNAL_SENT section */
     char line_end;
     const table *table; /* where the rows come from */
     unsigned edition;   /* of the last heading printed */

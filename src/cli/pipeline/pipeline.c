@@ -9,7 +9,7 @@
 #include "base/signals.h"
 #include "input/reader.h"
 #include "pipeline/asker.h"
-#include "pipeline/note.h"
+#include "pipeline/journal.h"
 #include "pipeline/output.h"
 #include "pipeline/progress.h"
 #include "pipeline/recovery.h"
@@ -21,7 +21,8 @@ typedef struct pipeline {
     batch lines;
     batch asked;    /* the part of `lines` that was last put to the filter */
     size_t unasked; /* the first row after that part */
-    note note;
+    journal journal;
+    bool is_gathering; /* the journal has the start of the batch that is being read */
     asker asker;
     output output;
     rejects rejects;
@@ -33,7 +34,6 @@ typedef struct pipeline {
     bool leaves_mark; /* it records, in a filter that outlasts it */
     bool store_failed;
     bool recovered; /* lines of a run that was killed */
-    bool warned_of_no_note;
 } pipeline;
 
 static bool prints_once(const pipeline *self) {
@@ -96,7 +96,7 @@ static void wind_up(pipeline *self) {
     rescue_close(&self->undelivered);
     rescue_close(&self->unanswered);
     rescue_close(&self->skipped);
-    note_remove(&self->note);
+    journal_close(&self->journal);
     if (is_cut_short(self)) {
         say_where_it_stopped(self);
     }
@@ -117,14 +117,109 @@ static void abandon_batch(void *context) {
     wind_up(self);
 }
 
-/* The note goes on naming lines that are saved, until a message has named their file. */
+/* ---- The journal ---- */
+
+/* The rows of a batch that have one of these answers. */
+typedef struct selection {
+    const batch *lines;
+    answer_set answers;
+} selection;
+
+static void pass_selection(const void *origin, text_fn take, void *context) {
+    const selection *chosen = origin;
+    batch_each_run(chosen->lines, chosen->answers, take, context);
+}
+
+static bool journal_rows(pipeline *self, const batch *lines, answer_set answers) {
+    return journal_write(&self->journal, JOURNAL_SENT, pass_selection,
+                         &(selection){lines, answers});
+}
+
+/* The text from the first row to the last, with any rejected lines between them. */
+static seen_item span_of(const batch *lines) {
+    row last = lines->rows[lines->count - 1];
+    return (seen_item){lines->text + lines->rows[0].offset,
+                       last.offset + last.size - lines->rows[0].offset};
+}
+
+static size_t size_of_rows(const batch *lines) {
+    uint32_t size = 0;
+    for (size_t i = 0; i < lines->count; i++) {
+        size += lines->rows[i].size;
+    }
+    return size;
+}
+
+/* A batch is large only when a list is replayed at full speed. Copying it would slow `add` by a
+ * fifth, and there is no need: adding the list again loses nothing. Returns whether the journal
+ * only counts this batch. */
+static bool count_large_batch(pipeline *self) {
+    if (self->lines.count <= SMALL_BATCH_LINES || prints_once(self)) {
+        return false;
+    }
+    journal_set_omitted(&self->journal, self->lines.count);
+    journal_clear(&self->journal, JOURNAL_UNSENT);
+    self->is_gathering = false;
+    return true;
+}
+
+/* Copies the batch so far, and the lines that were read after it. A pipe does not keep them. */
+static bool journal_unsent(pipeline *self) {
+    const char *start = span_of(&self->lines).data;
+    seen_item rest = reader_leftover(&self->reader, &self->lines);
+    size_t size = (size_t)((const char *)rest.data + rest.size - start);
+    bool written = (self->is_gathering ? journal_extend : journal_write_text)(
+        &self->journal, JOURNAL_UNSENT, start, size);
+    self->is_gathering = self->is_gathering || written;
+    return written;
+}
+
+/* Call before the batch is sent. False if the journal has no room for it. */
+static bool journal_batch(pipeline *self) {
+    if (self->journal.store == NULL || count_large_batch(self)) {
+        return true;
+    }
+    seen_item span = span_of(&self->lines);
+    bool has_gaps = size_of_rows(&self->lines) != span.size;
+    if (self->reader.input.files.regular) {
+        return has_gaps ? journal_rows(self, &self->lines, ANY_ANSWER)
+                        : journal_write_text(&self->journal, JOURNAL_SENT, span.data, span.size);
+    }
+    bool written = journal_unsent(self);
+    self->is_gathering = false;
+    if (written && !has_gaps) {
+        journal_move(&self->journal, JOURNAL_UNSENT, JOURNAL_SENT, span.size);
+    } else if (written && journal_rows(self, &self->lines, ANY_ANSWER)) {
+        journal_drop(&self->journal, JOURNAL_UNSENT, span.size);
+    } else {
+        journal_clear(&self->journal, JOURNAL_UNSENT);
+        return false;
+    }
+    return true;
+}
+
+/* Returns whether the journal now holds only the lines to be printed. A worker spends most of its
+ * time waiting for a slow reader, so that is when it is likely to be killed, and the lines that it
+ * has seen before should not be handed to the user then. */
+static bool narrow_journal(pipeline *self, answer_set present) {
+    answer_set prints = self->action->prints;
+    return (present & ~prints) == 0 ||
+           (self->output.has_reader && (present & UNANSWERED) == 0 &&
+            self->asked.count <= SMALL_BATCH_LINES && journal_rows(self, &self->asked, prints));
+}
+
+/* ---- The loop ---- */
+
+/* Lines that are saved stay in the journal until a message has named their file. */
 static void print_lines(pipeline *self, answer_set present) {
-    for (size_t first = 0; first < self->asked.count; first += UNNOTED_LINES) {
-        batch part = batch_part(&self->asked, first, UNNOTED_LINES);
+    bool is_narrow = narrow_journal(self, present);
+    self->output.journal = is_narrow ? &self->journal : NULL;
+    for (size_t first = 0; first < self->asked.count; first += SMALL_BATCH_LINES) {
+        batch part = batch_part(&self->asked, first, SMALL_BATCH_LINES);
         batch_each_run(&part, self->action->prints, output_put, &self->output);
         output_flush(&self->output);
-        if (self->output.error == 0 && (present & UNANSWERED) == 0) {
-            note_advance(&self->note, &part);
+        if (!is_narrow && self->output.error == 0 && (present & UNANSWERED) == 0) {
+            journal_drop(&self->journal, JOURNAL_SENT, size_of_rows(&part));
         }
     }
 }
@@ -150,35 +245,45 @@ static void put_part_through(pipeline *self) {
         rescue_report(&self->skipped);
     }
     if (!is_cut_short(self)) {
-        note_remove(&self->note);
+        journal_clear(&self->journal, JOURNAL_SENT);
+        journal_set_omitted(&self->journal, 0);
     }
     store_refresh(&self->asker.store);
     progress_draw(&self->progress, &self->reader.input.files);
 }
 
-/* Returns how many lines of the batch may then be recorded ahead of their printing. */
-static size_t note_batch(pipeline *self) {
-    if (self->lines.count <= UNNOTED_LINES || !prints_once(self) ||
-        note_write(&self->note, &self->asker.store, self->action->leases, &self->lines,
-                   &self->reader.table.heading)) {
-        return self->lines.count;
+/* A large batch for which the journal has no room is sent in small parts, which may fit. */
+static void put_batch_through(pipeline *self) {
+    bool in_parts = signals_stop() == 0 && !journal_batch(self) && prints_once(self);
+    for (self->unasked = 0; self->unasked < self->lines.count && !is_cut_short(self);) {
+        self->asked =
+            batch_part(&self->lines, self->unasked, in_parts ? SMALL_BATCH_LINES : SIZE_MAX);
+        self->unasked += self->asked.count;
+        if (in_parts) {
+            journal_rows(self, &self->asked, ANY_ANSWER);
+        }
+        put_part_through(self);
     }
-    if (!self->warned_of_no_note) {
-        say("warning: no folder has room for the note of a large batch, so batches are small and "
-            "slower; give --save-dir");
-        self->warned_of_no_note = true;
+}
+
+/* Runs before each read from a pipe. A large batch is gathered over many reads. */
+static bool before_read(void *context, int fd) {
+    (void)fd;
+    pipeline *self = context;
+    if (self->lines.count > 0 && !count_large_batch(self)) {
+        journal_unsent(self);
     }
-    return UNNOTED_LINES;
+    return true;
 }
 
 static void put_input_through(pipeline *self) {
+    source *files = &self->reader.input.files;
+    if (!files->regular) {
+        files->await = before_read;
+        files->await_context = self;
+    }
     while (!is_cut_short(self) && reader_next(&self->reader, &self->lines)) {
-        size_t most = signals_stop() == 0 ? note_batch(self) : 0;
-        for (self->unasked = 0; self->unasked < self->lines.count && !is_cut_short(self);) {
-            self->asked = batch_part(&self->lines, self->unasked, most);
-            self->unasked += self->asked.count;
-            put_part_through(self);
-        }
+        put_batch_through(self);
     }
 }
 
@@ -244,8 +349,9 @@ static exit_status run(pipeline *self) {
     if ((store_is_mirrored(&self->asker.store) && !make_batch(self)) || !signals_watch()) {
         return EXIT_FAILED;
     }
-    if (action_prints_once(self->action) && store_is(&self->asker.store, SEEN_PLACE_REDIS)) {
-        self->recovered = recover_notes(&self->asker.store);
+    self->recovered = self->leaves_mark && recover_journals(&self->asker.store);
+    if (prints_once(self) || (self->leaves_mark && !self->reader.input.files.regular)) {
+        self->journal = journal_for(&self->asker.store, &self->reader.table.heading);
     }
     self->progress = progress_start(self->settings, self->action->prints != 0);
     put_input_through(self);

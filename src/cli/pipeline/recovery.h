@@ -1,11 +1,11 @@
-/* What a run makes of the notes that killed runs left behind. */
+/* What a run does with the journals that killed runs left behind. */
 #ifndef SEEN_CLI_PIPELINE_RECOVERY_H
 #define SEEN_CLI_PIPELINE_RECOVERY_H
 
 #include "base/store.h"
 
-/* Saves the lines of each such note on this filter, and removes it. Returns whether it reported
- * any. */
-bool recover_notes(const store *target);
+/* Saves the lines of each such journal that this command wrote for this filter, and removes it.
+ * Returns whether it reported any lines. */
+bool recover_journals(const store *target);
 
 #endif

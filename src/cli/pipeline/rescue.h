@@ -9,7 +9,8 @@
 #include "input/records/table.h"
 
 enum {
-    RESCUE_FOLDERS = 5
+    RESCUE_FOLDERS = 5,
+    FIRST_TEMPORARY_FOLDER = 2 /* those from here on are the same from any working folder */
 };
 
 typedef struct rescue {

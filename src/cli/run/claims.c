@@ -256,11 +256,29 @@ static void mention_unrecorded(claims *self) {
     }
 }
 
+static void pass_claimed_lines(const void *origin, text_fn take, void *context) {
+    const claims *self = origin;
+    for (size_t slot = 0; slot < self->settings->jobs; slot++) {
+        if (self->slots[slot].state != CLAIM_FREE) {
+            take(context, self->slots[slot].text, self->slots[slot].line_size);
+        }
+    }
+}
+
+/* At an early end, lines that are saved stay in the journal until a message has named their file.
+ */
+static void journal_claims(claims *self) {
+    if (!claims_cut_short(self)) {
+        journal_write(&self->journal, JOURNAL_SENT, pass_claimed_lines, self);
+    }
+}
+
 static void settle_all(claims *self) {
     settle(self, CLAIM_DONE, self->requests.confirm);
     settle(self, CLAIM_FAILED, self->requests.fail);
     settle(self, CLAIM_UNFINISHED, self->requests.hand_back);
     mention_unrecorded(self);
+    journal_claims(self);
 }
 
 void claims_catch_up(claims *self) {
@@ -391,6 +409,7 @@ size_t claims_take(claims *self, const batch *lines, size_t count) {
             seen += answer == SEEN_OLD;
         }
     }
+    journal_claims(self);
     return seen;
 }
 

@@ -3,6 +3,7 @@
 #define SEEN_CLI_RUN_CLAIMS_H
 
 #include "pipeline/asker.h"
+#include "pipeline/journal.h"
 #include "pipeline/rescue.h"
 #include "run/jobs.h"
 #include "run/refusals.h"
@@ -55,6 +56,7 @@ typedef struct claims {
     uint64_t renew_at_ms;
     uint64_t remind_at_ms; /* of the lines that are done and unrecorded */
     run_counts counts;
+    journal journal; /* its JOURNAL_SENT section has the lines in the slots */
     rescue unrecorded;
     rescue unfinished;
     bool input_is_lasting; /* a file, or the queue, keeps the unfinished lines */

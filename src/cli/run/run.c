@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "commands/commands.h"
 #include "input/reader.h"
+#include "pipeline/recovery.h"
 #include "run/claims.h"
 #include "run/taker.h"
 
@@ -24,8 +25,10 @@ typedef struct runner {
     reader reader;
     rejects rejects;
     batch lines;
-    size_t next;     /* the first row that is not yet dealt with */
-    size_t claiming; /* rows before that one, listed in the claims, whose claim is under way */
+    size_t next;      /* the first row that is not yet dealt with */
+    size_t claiming;  /* rows before that one, listed in the claims, whose claim is under way */
+    size_t journaled; /* where in the text of `lines` the JOURNAL_UNSENT section starts */
+    bool recovered;   /* lines of a run that was killed */
 } runner;
 
 static bool is_cut_short(const runner *self) {
@@ -96,11 +99,30 @@ static size_t fill_slots(runner *self) {
     return seen;
 }
 
+static void journal_input(runner *self) {
+    self->journaled = self->lines.rows[0].offset;
+    const char *start = self->lines.text + self->journaled;
+    seen_item rest = reader_leftover(&self->reader, &self->lines);
+    journal_write_text(&self->claims.journal, JOURNAL_UNSENT, start,
+                       (size_t)((const char *)rest.data + rest.size - start));
+}
+
+/* The rows before `next` have been skipped, or are in the journal as claims. */
+static void advance_journal(runner *self) {
+    if (self->next > 0 && !is_cut_short(self)) {
+        row last = self->lines.rows[self->next - 1];
+        journal_drop(&self->claims.journal, JOURNAL_UNSENT,
+                     last.offset + last.size - self->journaled);
+        self->journaled = last.offset + last.size;
+    }
+}
+
 static void work_through_batch(runner *self) {
     check_rest(self);
     reject_invalid_lines(&self->rejects, &self->lines, self->claims.asker.store.info.type);
     size_t stale = 0;
     while (!is_cut_short(self) && find_candidate(self)) {
+        advance_journal(self);
         await_fewer_jobs(self, self->settings->jobs);
         stale += is_cut_short(self) ? 0 : fill_slots(self);
         if (stale >= STALE_AFTER) {
@@ -108,12 +130,14 @@ static void work_through_batch(runner *self) {
             stale = 0;
         }
     }
+    advance_journal(self);
     refusals_forget(&self->claims.refused);
 }
 
 static void work_through_input(runner *self) {
     while (!is_cut_short(self) && reader_next(&self->reader, &self->lines)) {
         self->next = 0;
+        journal_input(self);
         work_through_batch(self);
     }
 }
@@ -166,6 +190,7 @@ static void wind_up(runner *self, bool answered) {
     }
     rescue_close(&self->claims.unrecorded);
     rescue_close(&self->claims.unfinished);
+    journal_close(&self->claims.journal);
     rejects_report(&self->rejects);
     guesser_report(&self->claims.asker.guesser, self->settings->on_error);
     if (!self->settings->quiet || self->settings->stats) {
@@ -190,7 +215,7 @@ static exit_status outcome(const runner *self) {
     }
     const claims *held = &self->claims;
     bool flawed = held->counts.failed > 0 || held->counts.unrecorded > 0 || held->filter_was_full ||
-                  held->asker.guesser.count > 0 || self->rejects.count > 0 ||
+                  held->asker.guesser.count > 0 || self->rejects.count > 0 || self->recovered ||
                   held->asker.store.info.rollbacks > 0;
     return flawed ? EXIT_IMPERFECT : EXIT_DONE;
 }
@@ -223,6 +248,13 @@ static exit_status prepare(runner *self) {
 static exit_status work(runner *self) {
     if (!signals_watch()) {
         return EXIT_FAILED;
+    }
+    const store *target = &self->claims.asker.store;
+    if (!self->settings->queue && !store_is(target, SEEN_PLACE_MEMORY)) {
+        self->recovered = recover_journals(target);
+        if (!self->claims.input_is_lasting) {
+            self->claims.journal = journal_for(target, &self->reader.table.heading);
+        }
     }
     if (self->settings->queue) {
         take_from_queue(&self->claims);
