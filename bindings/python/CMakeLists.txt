@@ -2,9 +2,10 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter Development)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
-add_library(seen_python MODULE ${sources})
+add_library(seen_python MODULE ${sources} ../common/library.c)
+target_include_directories(seen_python PRIVATE ../common)
 target_include_directories(seen_python SYSTEM PRIVATE ${Python3_INCLUDE_DIRS})
-target_compile_definitions(seen_python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
+target_compile_definitions(seen_python PRIVATE Py_LIMITED_API=0x030A0000)
 target_link_libraries(seen_python PRIVATE seen::static)
 target_link_options(seen_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(seen_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so

@@ -2,6 +2,7 @@
 import os
 import sys
 
+import java_programs
 import pytest
 
 from support import process
@@ -27,3 +28,14 @@ def crawl(address):
     import seen
     with seen.open(address, create=True, capacity=100_000, error_rate=1e-9) as opened:
         yield opened
+
+
+@pytest.fixture
+def plain(proxy, name):
+    """An address behind the proxy, where each write of bits is a BITFIELD."""
+    return proxy.url(name, "path=plain")
+
+
+@pytest.fixture(scope="session")
+def classes(tmp_path_factory):
+    return java_programs.compile_into(tmp_path_factory.mktemp("classes"))

@@ -9,9 +9,9 @@ import pytest
 
 import seen
 from support import keys
+from support.bindings import PYTHON
 from support.command import hashes, info
-from support.library import SHORT_MS
-from support.process import wait_until
+from support.process import run, wait_until
 from support.stores import on
 
 A, B, C = hashes(3)
@@ -54,7 +54,8 @@ def test_a_wrong_call_names_its_cause_and_changes_nothing(crawl, call, error, ca
     ({"capacity": 2**64 + 5}, "10^12"), ({"error_rate": 0}, "error_rate"),
     ({"error_rate": 2}, "error rate"), ({"type": "url"}, "'url'"),
     ({"window": -1}, "window"), ({"timeout": float("nan")}, "timeout"),
-    ({"promote": True}, "fallback")])
+    ({"on_error": "old"}, "'old'"), ({"retry_for": -1}, "retry_for"),
+    ({"renew_for": -1}, "renew_for"), ({"promote": True}, "fallback")])
 def test_a_wrong_option_creates_nothing(tmp_path, options, cause):
     with pytest.raises(seen.ArgumentError, match=re.escape(cause)):
         seen.open(tmp_path / "f", create=True, **options)
@@ -72,7 +73,7 @@ def test_options_are_stored_as_the_command_stores_them(address, command):
         assert crawl.info() == seen.Info(
             type="infohash", capacity=10_000, error_rate=0.01, window=3600, max_size=10**7,
             grows=True, mirrored=True, items=1, over_capacity=False, bytes=stored["bytes"],
-            layers=len(stored["layers"]), rollbacks=0)
+            layers=len(stored["layers"]), rollbacks=0, repeats=0, fallback_repeats=0)
     assert (stored["window_ms"], stored["mirrored"]) == (3_600_000, True)
     with pytest.raises(seen.Error, match="capacity"):
         seen.open(address, capacity=5)
@@ -84,6 +85,8 @@ def test_a_fallback_counts_and_is_promoted(tmp_path, command):
     command("add", "old", input=["a"])
     with seen.open(tmp_path / "new", create=True, fallback=tmp_path / "old", promote=True) as crawl:
         assert crawl.add_many("a b".split()) == [False, True]
+        assert crawl.add_many("a b".split()) == [False, False]
+        assert (crawl.info().repeats, crawl.info().fallback_repeats) == (3, 1)
     assert command("check", "new", input=["a", "b", "c"]).lines == ["a", "b"]
 
 
@@ -104,18 +107,6 @@ def test_a_refused_item_leaves_the_others_their_answers(tmp_path):
         assert pickle.loads(pickle.dumps(caught.value)).answers == [True, None, False]
         with pytest.raises(ValueError, match="the item is refused"):
             "nonsense" in crawl
-
-
-def test_a_lost_reply_is_an_exception_that_says_what_is_certain(proxy, name):
-    with seen.open(proxy.url(name, "path=plain"), create=True, capacity=1000,
-                   timeout=SHORT_MS / 1000) as crawl:
-        crawl.add(A)
-        proxy.cut("before", on="BITFIELD", stay_down=True)
-        with pytest.raises(seen.UnavailableError) as caught:
-            crawl.add_many([A, B])
-        assert (caught.value.answers, caught.value.unknown) == ([False, None], [1])
-        proxy.heal()
-        assert crawl.add(C)
 
 
 @on("redis")
@@ -160,3 +151,21 @@ def test_a_call_releases_the_gil_and_outlives_a_close(proxy, name):
         assert adding.result() is True
     with pytest.raises(ValueError, match="closed"):
         crawl.add(B)
+
+
+SMALL_STACK = """
+import sys, threading, seen
+
+def work():
+    with seen.open(sys.argv[1], create=True) as crawl, crawl.claim("a") as mine:
+        print(bool(mine), crawl.add("b"), crawl.offer("c"), crawl.take()[0].done(),
+              crawl.info().items, crawl.queue_info().waiting)
+
+threading.stack_size(32768)
+threading.Thread(target=work).start()
+"""
+
+
+@pytest.mark.unsanitized
+def test_it_works_in_a_thread_with_the_smallest_stack(address):
+    assert run([*PYTHON, "-c", SMALL_STACK, address]).lines == ["True True True True 2 0"]

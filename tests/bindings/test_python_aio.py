@@ -5,8 +5,10 @@ import threading
 import time
 
 import pytest
+from outages import TIMEOUT, lose_reply
 
 import seen.aio
+from support import keys
 from support.command import hashes
 from support.library import SHORT_MS
 from support.stores import on
@@ -66,7 +68,7 @@ async def test_a_bad_item_fails_its_own_call_alone(tmp_path):
 @in_loop
 async def test_an_outage_leaves_each_call_its_own_outcome(proxy, name):
     crawl = await seen.aio.open(proxy.url(name, "path=plain"), create=True, capacity=1000,
-                                timeout=SHORT_MS / 1000)
+                                timeout=SHORT_MS / 1000, retry_for=0)
     await crawl.add(A)
     proxy.cut("before", on="BITFIELD", stay_down=True)
     old, lost = await asyncio.gather(crawl.add(A), crawl.add(B), return_exceptions=True)
@@ -125,9 +127,11 @@ async def test_leases_and_tasks(address):
 async def test_nothing_is_lost_to_a_cancellation(proxy, name, caplog):
     async with seen.aio.open(proxy.url(name), create=True) as crawl:
         await cancel_in_flight(proxy, crawl.add(A))
-        await eventually(lambda: asyncio.sleep(0, A in caplog.text))
+        assert await crawl.add_many([A, A]) == [True, False]
         await cancel_in_flight(proxy, crawl.add_many([B]))
-        await eventually(lambda: asyncio.sleep(0, B in caplog.text))
+        assert not await crawl.contains(B)
+        assert await asyncio.gather(crawl.add(B), crawl.add(B)) == [True, False]
+        await cancel_in_flight(proxy, crawl.add("forgotten"))
 
         await crawl.offer(C)
         await cancel_in_flight(proxy, crawl.take())
@@ -135,13 +139,14 @@ async def test_nothing_is_lost_to_a_cancellation(proxy, name, caplog):
         await eventually(crawl.take)
 
         await cancel_in_flight(proxy, crawl.claim("x"))
-        await asyncio.sleep(0.2)
-        await eventually(lambda: crawl.claim("x"))
+        assert await crawl.claim("x")
+    assert [record.args[-1] for record in caplog.records] == [b"forgotten"]
 
 
 @in_loop
 async def test_a_task_whose_failure_was_not_stored_is_not_done(proxy, name):
-    async with seen.aio.open(proxy.url(name), create=True, timeout=SHORT_MS / 1000) as crawl:
+    async with seen.aio.open(proxy.url(name), create=True, timeout=SHORT_MS / 1000,
+                             retry_for=0) as crawl:
         await crawl.offer(A)
         async with (await crawl.take())[0] as task:
             proxy.down()
@@ -211,3 +216,71 @@ async def test_a_cancelled_worker_puts_its_task_back(address, ending):
         await crawl.offer(A)
         await asyncio.wait([asyncio.create_task(work())])
         assert [task.attempt for task in await crawl.take()] == [1]
+
+
+@in_loop
+async def test_a_master_that_is_down_holds_up_only_its_own_items(fleet, caplog):
+    cluster = fleet.cluster("cluster-require-full-coverage no")
+    async with seen.aio.open(cluster.url("f"), create=True, capacity=1e7, timeout=TIMEOUT) as crawl:
+        root = cluster.owner(keys.parameters("f"))
+        victim = next(node for node in map(cluster.owner, keys.shards(cluster, "f"))
+                      if node is not root)
+        victim.freeze()
+        for batch in (hashes(120)[:60], hashes(120)[60:]):
+            adds = [asyncio.create_task(crawl.add(item)) for item in batch]
+            await eventually(lambda: asyncio.sleep(0, sum(add.done() for add in adds) >= 20))
+            assert not all(add.done() for add in adds)
+        victim.thaw()
+        assert all(await asyncio.gather(*adds))
+    assert "waiting up to 120 s" in caplog.text
+
+
+@in_loop
+async def test_waits_end_with_a_cancellation_or_the_close(proxy, plain, caplog):
+    async with seen.aio.open(plain, create=True, capacity=1000, timeout=TIMEOUT) as crawl:
+        for item, add in ((A, crawl.add), (B, lambda item: crawl.add_many([item]))):
+            lose_reply(proxy)
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(add(item), 2 * TIMEOUT)
+            proxy.heal()
+            assert [await crawl.add(item) for _ in "12"] == [True, False]
+        cut = lose_reply(proxy)
+        calls = [asyncio.ensure_future(crawl.add(C))]
+        await eventually(lambda: asyncio.sleep(0, cut.fired))
+        calls += [asyncio.ensure_future(call) for call in (crawl.take(), crawl.claim(A))]
+        await asyncio.sleep(2 * TIMEOUT)
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    assert list(map(type, outcomes)) == [seen.UnavailableError] * 3
+    assert f"may have recorded b'{C}'" in caplog.text
+
+
+@in_loop
+async def test_tasks_that_end_in_an_outage_are_done_once_it_is_over(proxy, name, caplog):
+    async with seen.aio.open(proxy.url(name), create=True, timeout=TIMEOUT) as crawl:
+        await crawl.offer_many([A, B])
+        tasks = await crawl.take(2)
+        proxy.cut("request", on="EVALSHA", stay_down=True)
+        ending = asyncio.gather(*(task.done() for task in tasks))
+        await eventually(lambda: asyncio.sleep(0, "waiting up to" in caplog.text))
+        proxy.heal()
+        assert await ending == [True, True] and (await crawl.queue_info()).running == 0
+
+
+@in_loop
+async def test_it_guesses(proxy, name):
+    async with seen.aio.open(proxy.url(name), create=True, timeout=TIMEOUT,
+                             on_error="new") as crawl:
+        await crawl.add(A)
+        proxy.down()
+        assert await asyncio.gather(crawl.add(A), crawl.contains(A), crawl.add_many([A])) == [
+            True, False, [True]]
+
+
+@on("file")
+@in_loop
+async def test_blocks_renew_their_leases(address):
+    async with seen.aio.open(address, create=True) as crawl:
+        await crawl.offer(A)
+        async with crawl.claim(B, lease=0.9), (await crawl.take(lease=0.9))[0]:
+            await asyncio.sleep(1.2)
+            assert not await crawl.claim(B) and (await crawl.queue_info()).running == 1

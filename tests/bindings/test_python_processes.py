@@ -92,7 +92,7 @@ def test_a_filter_in_memory_cannot_be_sent(crawl):
 
 
 def test_a_failure_to_connect_again_has_a_place_for_each_answer(proxy, name):
-    with seen.open(proxy.url(name), create=True, timeout=SHORT_MS / 1000) as crawl:
+    with seen.open(proxy.url(name), create=True, timeout=SHORT_MS / 2000, retry_for=0) as crawl:
         sent = pickle.loads(pickle.dumps(crawl))
     proxy.down()
     for call, items, count in [

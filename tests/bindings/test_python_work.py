@@ -2,13 +2,15 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
 import seen
 from support import keys
+from support.bindings import PYTHON
 from support.command import hashes, queued
-from support.process import wait_until
+from support.process import run, wait_until
 from support.stores import on
 
 
@@ -112,3 +114,62 @@ def test_a_take_that_found_no_queue_does_not_misplace_the_first_offer(proxy, ser
         proxy.intercept(lambda: (offering.set(), taking.result()), on="EVALSHA")
         assert all(crawl.offer_many(hashes(100)))
         assert len(crawl.take(200)) == 100
+
+
+@pytest.mark.threaded
+def test_blocks_renew_their_leases_in_batches(proxy, name):
+    with seen.open(proxy.url(name), create=True) as crawl, ExitStack() as blocks:
+        crawl.offer_many(hashes(21))
+        proxy.patience = 0
+        items = [f"leased {number}" for number in range(20)]
+        assert all(blocks.enter_context(crawl.claim(item, lease=1.2)) for item in items)
+        for task in crawl.take(20, lease=1.2):
+            blocks.enter_context(task)
+        for _ in crawl.tasks(lease=1.2):
+            proxy.reset_counts()
+            time.sleep(1.6)
+            assert 0 < proxy.commands.count("EVALSHA") < 20 > proxy.commands.count("EXEC") > 0
+            assert crawl.queue_info().running == 21
+            break
+        assert not any(map(crawl.claim, items))
+
+
+@pytest.mark.threaded
+@on("file")
+def test_work_that_hangs_loses_its_lease(address, caplog):
+    with seen.open(address, create=True, renew_for=0.2) as crawl:
+        crawl.offer("task")
+        with crawl.claim("leased", lease=0.3), crawl.take(lease=0.3)[0]:
+            wait_until(lambda: crawl.claim("leased"))
+            wait_until(lambda: crawl.queue_info().running == 0)
+    assert "b'leased'" in caplog.text and "b'task'" in caplog.text
+
+
+@pytest.mark.threaded
+def test_a_renewal_under_way_does_not_take_back_a_released_item(proxy, name):
+    renewing = threading.Event()
+    with seen.open(proxy.url(name), create=True) as crawl:
+        with crawl.claim("a", lease=1.5) as mine:
+            proxy.intercept(lambda: (renewing.set(), time.sleep(0.2)))
+            wait_until(renewing.is_set)
+            assert mine.release()
+        time.sleep(0.3)
+        assert crawl.claim("a")
+
+
+FORK_IN_BLOCK = """
+import os, time, seen
+crawl = seen.open("f", create=True)
+crawl.claim("parent", lease=0.9).__enter__()
+child = os.fork()
+if not child:
+    crawl.claim("child", lease=0.9).__enter__()
+time.sleep(1.2)
+print(bool(crawl.claim("parent" if child else "child")), flush=True)
+if child:
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_each_process_renews_its_own_leases_and_exits_while_it_holds_them(tmp_path):
+    assert run([*PYTHON, "-c", FORK_IN_BLOCK], cwd=tmp_path).lines == ["False"] * 2

@@ -1,13 +1,16 @@
 """The Python package, installed outside the checkout as its users would."""
+import re
 import shutil
 import sys
 
 import pytest
 
-from support.process import ROOT, run
+from support.process import BUILD, ROOT, run
 from support.stores import on
 
-pytestmark = [pytest.mark.unsanitized, pytest.mark.slow, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.unsanitized, pytest.mark.slow, pytest.mark.timeout(900)]
+
+NEWEST_PYTHON = "3.15"
 
 # Debian's own wheels of setuptools and wheel, so that no index is needed.
 OFFLINE = ["--no-index", "--find-links", "/usr/share/python-wheels", "--no-cache-dir", "--quiet"]
@@ -64,3 +67,40 @@ def test_it_installs_from_a_wheel_and_is_typed(clean, repository, address, tmp_p
 def test_it_installs_from_a_git_url(clean, repository, address, tmp_path):
     clean("-m", "pip", "install", *OFFLINE, f"git+file://{repository}")
     assert_works(clean, address, tmp_path)
+
+
+def conda_python(version, *packages):
+    """From conda-forge, and kept for later runs."""
+    prefix = ROOT / "build-pythons" / version
+    if not (prefix / "bin/python").exists():
+        run(["micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--override-channels",
+             "--channel", "conda-forge", f"python={version}", "pip", *packages], timeout=300)
+    assert run([prefix / "bin/python", "--version"]).out.startswith(f"Python {version}.")
+    return prefix / "bin/python"
+
+
+# Before 3.12 None is counted, and a call that returns it without a reference ends up freeing it.
+REFERENCES = """
+import sys, seen
+before = sys.getrefcount(None)
+for _ in range(2000):
+    seen.open(":memory:", create=True, capacity=10).close()
+assert sys.getrefcount(None) > before - 500
+"""
+
+
+def test_the_wheel_of_the_newest_python_passes_its_tests_on_the_oldest(repository, tmp_path):
+    claimed = re.search(r'requires-python = ">=(.*)"', (ROOT / "pyproject.toml").read_text())[1]
+    newest = conda_python(NEWEST_PYTHON, "setuptools", "wheel")
+    oldest = conda_python(claimed, "pytest", "pytest-timeout", "redis-py")
+    run([newest, "-m", "pip", "wheel", "--no-index", "--no-build-isolation", "--no-cache-dir",
+         "--quiet", repository], cwd=tmp_path, timeout=350)
+    # A build folder as the tests expect it, whose package is the wheel's.
+    build = tmp_path / "build"
+    run([oldest, "-m", "pip", "install", "--no-index", "--target", build / "python",
+         *tmp_path.glob("seen-*.whl")])
+    (build / "seen").symlink_to(BUILD / "seen")
+    run([oldest, "-c", REFERENCES], env={"PYTHONPATH": str(build / "python")})
+    run([oldest, "-B", "-m", "pytest", "--sample", "-p", "no:cacheprovider", "--basetemp",
+         tmp_path / "tests", *(ROOT / "tests/bindings").glob("test_python*.py")],
+        cwd=ROOT, env={"SEEN_BUILD": str(build)}, timeout=350)

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include "library.h"
+
 /* A child would inherit half-made state from a call under way, and locks of SQLite, OpenSSL or the
  * resolver that no thread of its own will open. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
@@ -62,7 +64,7 @@ void handle_close(handle *self) {
         seen_filter *filter = self->filter;
         self->filter = NULL;
         PyThreadState *thread = leave_python();
-        seen_close(filter);
+        library_close(filter);
         enter_python(thread);
     }
 }

@@ -10,6 +10,7 @@
 typedef struct handle {
     PyObject base;
     seen_filter *filter;
+    uint32_t masters;
     size_t calls;   /* under way, and counted under the GIL */
     unsigned forks; /* that the process had been through when `calls` last rose */
     bool closed;

@@ -1,15 +1,22 @@
-/* seen._native: the library's calls, with Python's types. _native.pyi has their signatures. */
+/* seen._native: the library's calls, with Python's types. _native.pyi has their signatures.
+ *
+ * A wheel built on any Python must run on 3.10, and newer headers break two things there even
+ * under the limited API. Since 3.12, Py_RETURN_NONE and its kin take no reference, so this file
+ * uses Py_NewRef. Since 3.13, a format with '#' reaches a function that refuses it before 3.13, so
+ * this file passes bytes objects instead. */
 #include "handle.h"
+#include "library.h"
 #include "packed.h"
 
-static PyObject *fail(seen_status status, const seen_error *error, PyObject *results,
-                      const seen_answer *answers, Py_ssize_t count) {
+static PyObject *new_bytes(const void *data, size_t size) {
+    return PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
+}
+
+static PyObject *fail(seen_status status, const seen_error *error) {
     PyObject *errors = PyImport_ImportModule("seen._errors");
     PyObject *exception =
-        errors == NULL
-            ? NULL
-            : PyObject_CallMethod(errors, "from_status", "iyOy#", status, error->message, results,
-                                  answers != NULL ? (const char *)answers : "", count);
+        errors != NULL ? PyObject_CallMethod(errors, "from_status", "iy", status, error->message)
+                       : NULL;
     if (exception != NULL) {
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     }
@@ -18,8 +25,27 @@ static PyObject *fail(seen_status status, const seen_error *error, PyObject *res
     return NULL;
 }
 
-static PyObject *fail_whole(seen_status status, const seen_error *error) {
-    return fail(status, error, Py_None, NULL, 0);
+/* Returns the exception that ends a call, without raising it, or NULL if there is none. Signal
+ * handlers run here: were they left to the interpreter, a KeyboardInterrupt would come as the call
+ * returns, and its results would be dropped. */
+static PyObject *exception_of(seen_status status, const seen_error *error) {
+    if (PyErr_CheckSignals() == 0) {
+        if (status == SEEN_OK) {
+            return NULL;
+        }
+        fail(status, error);
+    }
+    PyObject *type;
+    PyObject *exception;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback != NULL) {
+        PyException_SetTraceback(exception, traceback);
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
 }
 
 static int read_terms(PyObject *tuple, void *into) {
@@ -48,16 +74,15 @@ static PyObject *answer(handle *self, const seen_batch *batch, seen_answer *answ
         return NULL;
     }
     seen_error error;
-    seen_status status = seen_ask(self->filter, batch, answers, &error);
+    seen_status status = library_ask(self->filter, batch, answers, &error);
     end_call(self, thread);
     for (Py_ssize_t i = 0; i < count; i++) {
         PyList_SetItem(results, i, Py_NewRef(truth(batch->verb, answers[i])));
     }
-    if (status != SEEN_OK) {
-        fail(status, &error, results, answers, count);
-        Py_CLEAR(results);
-    }
-    return results;
+    PyObject *exception = exception_of(status, &error);
+    return exception == NULL
+               ? results
+               : Py_BuildValue("NNN", exception, results, new_bytes(answers, batch->count));
 }
 
 static bool is_one_each(Py_ssize_t size, Py_ssize_t wanted) {
@@ -72,11 +97,16 @@ static PyObject *ask(PyObject *self, PyObject *arguments) {
     seen_batch batch = {.size = sizeof batch, .terms = &terms};
     PyObject *given_items;
     PyObject *given_payloads = Py_None;
-    const char *tokens = NULL;
-    Py_ssize_t tokens_size = 0;
-    if (!PyArg_ParseTuple(arguments, "IO!|Oz#O&zK", &batch.verb, &PyTuple_Type, &given_items,
-                          &given_payloads, &tokens, &tokens_size, read_terms, &terms, &batch.owner,
+    PyObject *given_tokens = Py_None;
+    if (!PyArg_ParseTuple(arguments, "IO!|OOO&zK", &batch.verb, &PyTuple_Type, &given_items,
+                          &given_payloads, &given_tokens, read_terms, &terms, &batch.owner,
                           &batch.duration_ms)) {
+        return NULL;
+    }
+    char *tokens = NULL;
+    Py_ssize_t tokens_size = 0;
+    if (given_tokens != Py_None &&
+        PyBytes_AsStringAndSize(given_tokens, &tokens, &tokens_size) != 0) {
         return NULL;
     }
     Py_ssize_t count = PyTuple_Size(given_items);
@@ -106,10 +136,10 @@ static PyObject *list_tasks(const seen_task *tasks, size_t count) {
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; i < count && list != NULL; i++) {
         const seen_task *task = &tasks[i];
-        PyObject *row =
-            Py_BuildValue("y#y#y#II", task->item.data, (Py_ssize_t)task->item.size,
-                          task->payload.data, (Py_ssize_t)task->payload.size, &task->token,
-                          (Py_ssize_t)sizeof task->token, task->attempt, task->sightings);
+        PyObject *row = Py_BuildValue("NNNII", new_bytes(task->item.data, task->item.size),
+                                      new_bytes(task->payload.data, task->payload.size),
+                                      new_bytes(&task->token, sizeof task->token), task->attempt,
+                                      task->sightings);
         if (row == NULL || PyList_SetItem(list, (Py_ssize_t)i, row) != 0) {
             Py_CLEAR(list);
         }
@@ -117,7 +147,6 @@ static PyObject *list_tasks(const seen_task *tasks, size_t count) {
     return list;
 }
 
-/* Tasks in hand outweigh a failure, which the next take meets again if it lasts. */
 static PyObject *take(PyObject *object, PyObject *arguments) {
     handle *self = (handle *)object;
     seen_terms terms = {.size = sizeof terms};
@@ -130,12 +159,16 @@ static PyObject *take(PyObject *object, PyObject *arguments) {
     seen_task *tasks;
     size_t count;
     seen_error error;
-    seen_status status = seen_take_r(self->filter, (size_t)most, &terms, &tasks, &count, &error);
+    seen_status status = library_take(self->filter, (size_t)most, &terms, &tasks, &count, &error);
     end_call(self, thread);
-    PyObject *list =
-        status == SEEN_OK || count > 0 ? list_tasks(tasks, count) : fail_whole(status, &error);
+    PyObject *list = list_tasks(tasks, count);
     free(tasks);
-    return list;
+    if (list == NULL) {
+        return NULL;
+    }
+    /* Tasks in hand outweigh a failure, which the next take meets again if it lasts. */
+    PyObject *exception = exception_of(count > 0 ? SEEN_OK : status, &error);
+    return Py_BuildValue("NN", exception != NULL ? exception : Py_NewRef(Py_None), list);
 }
 
 /* ---- Inspection ---- */
@@ -149,16 +182,19 @@ static PyObject *inspect(PyObject *object, PyObject *arguments) {
     }
     seen_info info = {.size = sizeof info};
     seen_error error;
-    seen_status status = seen_inspect_r(self->filter, (seen_detail)detail, &info, &error);
+    uint64_t repeats;
+    seen_status status =
+        library_inspect(self->filter, (seen_detail)detail, &info, &repeats, &error);
     end_call(self, thread);
     if (status != SEEN_OK) {
-        return fail_whole(status, &error);
+        return fail(status, &error);
     }
-    return Py_BuildValue("{sIsKsdsKsKsIsIsKsKsssKsK}", "flags", info.flags, "capacity",
+    return Py_BuildValue("{sIsKsdsKsKsIsIsKsKsssKsKsKsKsI}", "flags", info.flags, "capacity",
                          info.capacity, "error_rate", info.error_rate, "window_ms", info.window_ms,
                          "max_size", info.max_size, "type", info.type, "layers", info.layers,
                          "bytes", info.bytes, "items", info.items, "path", info.path, "id", info.id,
-                         "rollbacks", info.rollbacks);
+                         "rollbacks", info.rollbacks, "repeats", repeats, "fallback_repeats",
+                         info.promoted, "masters", self->masters);
 }
 
 static PyObject *inspect_queue(PyObject *object, PyObject *unused) {
@@ -170,10 +206,10 @@ static PyObject *inspect_queue(PyObject *object, PyObject *unused) {
     }
     seen_queue_info info = {.size = sizeof info};
     seen_error error;
-    seen_status status = seen_inspect_queue_r(self->filter, &info, &error);
+    seen_status status = library_inspect_queue(self->filter, &info, &error);
     end_call(self, thread);
     return status != SEEN_OK
-               ? fail_whole(status, &error)
+               ? fail(status, &error)
                : Py_BuildValue("KKKKKd", info.waiting, info.delayed, info.running, info.given_up,
                                info.unrecorded, (double)info.oldest_ms / 1000);
 }
@@ -198,11 +234,11 @@ static PyObject *open_handle(PyTypeObject *type, PyObject *arguments, PyObject *
     }
     seen_error error;
     PyThreadState *thread = leave_python();
-    seen_status status = seen_open_r(address, &options, &self->filter, &error);
+    seen_status status = library_open(address, &options, &self->filter, &self->masters, &error);
     enter_python(thread);
     if (status != SEEN_OK) {
         Py_DECREF(self);
-        return fail_whole(status, &error);
+        return fail(status, &error);
     }
     return &self->base;
 }
@@ -210,7 +246,7 @@ static PyObject *open_handle(PyTypeObject *type, PyObject *arguments, PyObject *
 static PyObject *close_handle(PyObject *self, PyObject *unused) {
     (void)unused;
     handle_close((handle *)self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static void free_handle(PyObject *self) {
@@ -244,7 +280,22 @@ static PyObject *show_address(PyObject *module, PyObject *arguments) {
     return PyUnicode_DecodeFSDefault(shown);
 }
 
-static PyMethodDef functions[] = {{"show_address", show_address, METH_VARARGS, NULL}, {0}};
+static PyObject *parse_infohash(PyObject *module, PyObject *item) {
+    (void)module;
+    char *text;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(item, &text, &size) != 0) {
+        return NULL;
+    }
+    uint8_t infohash[20];
+    return seen_parse_infohash(text, (size_t)size, infohash) == SEEN_OK
+               ? new_bytes(infohash, sizeof infohash)
+               : Py_NewRef(Py_None);
+}
+
+static PyMethodDef functions[] = {{"show_address", show_address, METH_VARARGS, NULL},
+                                  {"parse_infohash", parse_infohash, METH_O, NULL},
+                                  {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "seen._native", .m_size = -1,
                                  .m_methods = functions};
 

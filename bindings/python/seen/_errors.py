@@ -1,21 +1,40 @@
 """The exceptions, and which status each stands for."""
-_UNKNOWN = 4  # SEEN_UNKNOWN
+from collections.abc import Callable
+from typing import Any
 
 
 class Error(Exception):
     """A call failed. The message names the cause, and never holds a password.
 
-    `answers` has, for each item of the call, the answer that is certain all the same, or None.
-    Act on each True of an add, since no one will be told it again. `unknown` lists the indexes of
-    the items whose write may have run: a later False for one may be this very add.
+    To lose nothing, make the call again on the same filter object: the items that a failed add won
+    are still new to the next add. `unknown` lists the indexes of those whose write may have run.
     """
 
     __module__ = "seen"
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        self.answers: list[bool | None] = []
         self.unknown: list[int] = []
+        self._answers: list[bool | None] = []
+        self._hand_over: Callable[[bool], None] | None = None
+
+    @property
+    def answers(self) -> list[bool | None]:
+        """For each item of the call, the answer that is certain all the same, or None.
+
+        Reading this hands over the wins of an add: act on each True, as no later add repeats it.
+        """
+        return self._take_answers(pickled=False)
+
+    def _take_answers(self, pickled: bool) -> list[bool | None]:
+        if (hand_over := self._hand_over) is not None:
+            hand_over(pickled)
+            self._hand_over = None
+        return self._answers
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._take_answers(pickled=True)
+        return type(self), self.args, self.__dict__
 
 
 class ArgumentError(Error, ValueError):
@@ -51,10 +70,6 @@ class FullError(Error):
 _BY_STATUS = {1: ArgumentError, 2: NotFoundError, 5: LostError, 7: UnavailableError, 9: FullError}
 
 
-def from_status(status: int, message: bytes, answers: list[bool | None] | None,
-                codes: bytes) -> Error:
-    """The extension calls this, with a seen_status and a seen_answer for each item."""
-    error = _BY_STATUS.get(status, Error)(message.decode(errors="backslashreplace"))
-    error.answers = answers or []
-    error.unknown = [index for index, code in enumerate(codes) if code == _UNKNOWN]
-    return error
+def from_status(status: int, message: bytes) -> Error:
+    """The extension calls this, with a seen_status."""
+    return _BY_STATUS.get(status, Error)(message.decode(errors="backslashreplace"))

@@ -1,24 +1,48 @@
 """Opening a filter, and its calls."""
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal
+from typing import Any, Literal, ParamSpec
 
 from . import _values as values
+from ._calls import (FIRST_PAUSE, LONGEST_PAUSE, Claim, ItemCall, Query, Take, add_or_check,
+                     complete)
 from ._errors import ArgumentError
 from ._info import Info, QueueInfo, read_info
+from ._native import Handle
 from ._source import Recipe, Source, received
-from ._values import ADD, CHECK, OFFER, Duration, Item, milliseconds, several, whole
-from ._work import FIRST_PAUSE, LONGEST_PAUSE, Lease, Task
+from ._values import (ADD, CHECK, OFFER, Batch, Duration, Item, Policy, milliseconds,
+                      seconds_or_zero, several, whole)
+from ._work import Lease, Task
+
+_P = ParamSpec("_P")
+
+TIMEOUT = 10.0  # the library's default
+# At their default settings, Sentinel takes over 30 s to fail over, and a Cluster over 15 s.
+RETRY_FOR = 120.0
 
 
+def _connected(describe: Callable[_P, Filter]) -> Callable[_P, Filter]:
+    """Adds the step that blocks. seen.aio unwraps `open`, and takes that step in its own way."""
+    @functools.wraps(describe)
+    def connect(*arguments: _P.args, **options: _P.kwargs) -> Filter:
+        crawl = describe(*arguments, **options)
+        complete(crawl._connecting())
+        return crawl
+    return connect
+
+
+@_connected
 def open(address: str | os.PathLike[str], *, create: bool = False, read_only: bool = False,
          capacity: float | None = None, error_rate: float | None = None,
          type: Literal["text", "infohash"] | None = None, grow: bool = False,
          window: Duration | None = None, max_size: float | None = None, mirrored: bool = False,
-         timeout: Duration | None = None, wait_replicas: int | Literal["all"] = 0,
+         timeout: Duration | None = None, retry_for: Duration | None = None,
+         on_error: Literal["fail", "seen", "new"] = "fail", renew_for: Duration = 3600,
+         wait_replicas: int | Literal["all"] = 0,
          fail_fast: bool = False, password: str | None = None,
          fallback: str | os.PathLike[str] | None = None, promote: bool = False) -> Filter:
     """Opens the filter at a path or a URL such as "redis://host#crawl"; or creates ":memory:".
@@ -37,6 +61,11 @@ def open(address: str | os.PathLike[str], *, create: bool = False, read_only: bo
         max_size: The bytes that growth may reach.
         mirrored: In Redis, each process keeps all the bits, so a repeat needs no round trip.
         timeout: The longest wait for a lock or a server; by default 10 seconds.
+        retry_for: How long a call goes on trying after that. By default it is two minutes once
+            the store has been reached, or 0 with `on_error` or `fail_fast`. A time that you give
+            applies to opening too.
+        on_error: What an item counts as after that; with "fail", the call raises.
+        renew_for: How long a lease or a task renews itself while its block runs; 0 for not at all.
         wait_replicas: Acknowledge an add only once so many Redis replicas have it.
         fail_fast: Do not wait again for a server that has timed out.
         password: For a URL with none; by default $SEEN_PASSWORD.
@@ -47,45 +76,59 @@ def open(address: str | os.PathLike[str], *, create: bool = False, read_only: bo
         raise ArgumentError(f"type must be 'text' or 'infohash', not {type!r}")
     if error_rate == 0:
         raise ArgumentError("error_rate cannot be 0: a Bloom filter has false positives")
+    if on_error not in ("fail", "seen", "new"):
+        raise ArgumentError(f"on_error must be 'fail', 'seen' or 'new', not {on_error!r}")
+    timeout_ms = milliseconds("timeout", timeout, bits=32)
+    default_wait = RETRY_FOR if on_error == "fail" and not fail_fast else 0
+    policy = Policy(timeout_ms / 1000 or TIMEOUT,
+                    seconds_or_zero("retry_for", default_wait if retry_for is None else retry_for),
+                    retry_for is not None, on_error, seconds_or_zero("renew_for", renew_for))
+    # Short tries keep a wait interruptible, and let the other masters' items through.
+    fail_fast = fail_fast or policy.retry_for > 0 or on_error != "fail"
     flags = {values.CREATE: create, values.READ_ONLY: read_only, values.GROW: grow,
              values.FAIL_FAST: fail_fast, values.MIRRORED: mirrored, values.PROMOTE: promote}
-    return Filter(Source.open(Recipe(
+    recipe = Recipe(
         os.fsencode(address), sum(flag for flag, wanted in flags.items() if wanted),
         whole("capacity", capacity), error_rate or 0, milliseconds("window", window),
-        whole("max_size", max_size), values.TYPES.index(type),
-        milliseconds("timeout", timeout, bits=32),
+        whole("max_size", max_size), values.TYPES.index(type), timeout_ms,
         values.ALL_REPLICAS if wait_replicas == "all" else whole("wait_replicas", wait_replicas, 0),
-        os.fsencode(password or ""), os.fsencode(fallback or ""))))
+        os.fsencode(password or ""), os.fsencode(fallback or ""))
+    return Filter(Source(repr(recipe), recipe, policy))
 
 
 class Filter:
     """An open filter, from `seen.open`. An item is bytes, or a str, which stands for its UTF-8.
 
     Threads may share it. After a fork, or once pickled for another process, it connects again by
-    itself. A call that fails raises `seen.Error`.
+    itself. A call waits out an outage, and raises `seen.Error` if it fails all the same.
     """
 
     def __init__(self, source: Source, owns: bool = True) -> None:
         self._source, self._owns = source, owns
-        self._handle = source.handle
+
+    def _connecting(self) -> Query[None]:
+        call: Query[None] = Query(self._source, lambda _: None, guess=lambda: None)
+        call.waits = self._source.policy.retry_at_start
+        return call
 
     def add(self, item: Item) -> bool:
-        """Records the item. True if it is new, which only one of all the workers is told."""
-        return self._handle(1).ask(ADD, (item,))[0]
+        """Records the item. True if it is new, which only one of all the workers is told.
+
+        If the store's reply is lost and the truth cannot be known, it is True, with a warning.
+        """
+        return add_or_check(self._source, ADD, (item,))[0]
 
     def add_many(self, items: Iterable[Item]) -> list[bool]:
         """As `add` of each in turn, in one batch."""
-        batch = several(items)
-        return self._handle(len(batch)).ask(ADD, batch)
+        return add_or_check(self._source, ADD, several(items))
 
     def __contains__(self, item: Item) -> bool:
         """Whether the item has been seen, or is a false positive."""
-        return self._handle(1).ask(CHECK, (item,))[0]
+        return add_or_check(self._source, CHECK, (item,))[0]
 
     def contains_many(self, items: Iterable[Item]) -> list[bool]:
         """As `in` of each, in one batch."""
-        batch = several(items)
-        return self._handle(len(batch)).ask(CHECK, batch)
+        return add_or_check(self._source, CHECK, several(items))
 
     def claim(self, item: Item, *, lease: Duration = 300, cooldown: Duration = 0) -> Lease:
         """Leases an unseen item, so that it is recorded only if the work on it succeeds.
@@ -94,9 +137,12 @@ class Filter:
                 if mine:
                     fetch(url)
 
-        No one else can claim it for `lease`, nor for `cooldown` once it is released.
+        No one else can claim it while the block runs, for `lease` after this worker has died, or
+        for `cooldown` once it is released.
         """
-        return Lease(self._handle, item, lease, cooldown)
+        cooldown_ms = milliseconds("cooldown", cooldown, zero=0)
+        claim = Claim(self._source, item, milliseconds("lease", lease))
+        return Lease(claim, complete(claim)[0], cooldown_ms)
 
     def offer(self, item: Item, payload: Item | None = None, *,
               max_waiting: int = 1_000_000) -> bool:
@@ -111,9 +157,13 @@ class Filter:
     def offer_many(self, items: Iterable[Item], payloads: Iterable[Item] | None = None, *,
                    max_waiting: int = 1_000_000) -> list[bool]:
         """As `offer` of each in turn, in one batch."""
-        batch, extras = several(items), None if payloads is None else several(payloads)
-        return self._handle(len(batch)).ask(OFFER, batch, extras, None,
-                                            values.offer_terms(max_waiting))
+        return complete(self._offering(items, payloads, max_waiting))
+
+    def _offering(self, items: Iterable[Item], payloads: Iterable[Item] | None,
+                  max_waiting: int) -> ItemCall:
+        return ItemCall(self._source, Batch(
+            OFFER, several(items), None if payloads is None else several(payloads), None,
+            values.offer_terms(max_waiting)))
 
     def take(self, most: int = 1, *, attempts: int = 5, backoff: Duration = 60,
              lease: Duration = 300) -> list[Task]:
@@ -122,9 +172,12 @@ class Filter:
         An entry that fails is due again after `backoff`, which doubles each time, until it has had
         its `attempts`.
         """
-        terms = values.task_terms(attempts, backoff, lease)
-        return [Task(self._handle, row, terms)
-                for row in self._handle().take(whole("most", most, 0, bits=31), terms)]
+        call = self._taking(most, attempts, backoff, lease)
+        return [Task(self._source, row, call.terms) for row in complete(call)]
+
+    def _taking(self, most: int, attempts: int, backoff: Duration, lease: Duration) -> Take:
+        return Take(self._source, whole("most", most, 0, bits=31),
+                    values.task_terms(attempts, backoff, lease))
 
     def tasks(self, *, drain: bool = False, attempts: int = 5, backoff: Duration = 60,
               lease: Duration = 300) -> Iterator[Task]:
@@ -133,33 +186,49 @@ class Filter:
             for task in crawl.tasks():
                 task.done() if fetch(task.item, task.payload) else task.fail()
 
+        Each task renews itself until the loop asks for the next.
         With `drain`, it ends once no entry is waiting, delayed or running, on any host.
         """
         pause = FIRST_PAUSE
         while True:
             if found := self.take(attempts=attempts, backoff=backoff, lease=lease):
-                yield found[0]
+                found[0]._start_renewing()
+                try:
+                    yield found[0]
+                finally:
+                    found[0]._stop_renewing()
                 pause = FIRST_PAUSE
-            elif drain and self._is_drained():
+            elif drain and complete(self._asking_if_drained()):
                 return
             else:
                 time.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
 
-    def _is_drained(self) -> bool:
-        queue = self.queue_info()
-        return queue.waiting + queue.delayed + queue.running == 0
+    def _asking_if_drained(self) -> Query[bool]:
+        def is_drained(handle: Handle) -> bool:
+            queue = QueueInfo(*handle.inspect_queue())
+            return queue.waiting + queue.delayed + queue.running == 0
+        return Query(self._source, is_drained, guess=lambda: False)
 
     def info(self) -> Info:
         """The filter's parameters and counts. It reads only headers."""
-        return read_info(self._handle().inspect(values.DETAIL_COUNTS))
+        return complete(self._inspecting())
+
+    def _inspecting(self) -> Query[Info]:
+        return Query(self._source, lambda handle: read_info(handle.inspect(values.DETAIL_COUNTS)))
 
     def queue_info(self) -> QueueInfo:
         """The counts of the filter's queue."""
-        return QueueInfo(*self._handle().inspect_queue())
+        return complete(self._inspecting_queue())
+
+    def _inspecting_queue(self) -> Query[QueueInfo]:
+        return Query(self._source, lambda handle: QueueInfo(*handle.inspect_queue()))
 
     def close(self) -> None:
-        """Frees the connections and the mirror. Every answered add is already in the store."""
+        """Frees the connections and the mirror. Every answered add is already in the store.
+
+        Calls of other threads that are waiting for the store raise UnavailableError.
+        """
         if self._owns:
             self._source.close()
 
@@ -172,12 +241,12 @@ class Filter:
     def __repr__(self) -> str:
         return f"<seen.Filter {self._source.name!r}>"
 
-    def __reduce__(self) -> tuple[Callable[[str, Recipe, int], Filter], tuple[str, Recipe, int]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         source = self._source
-        if source.recipe is None:
+        if source.in_memory:
             raise TypeError("a filter in memory belongs to one process: use a file")
-        return _unpickle, (source.name, source.recipe, source.id)
+        return _unpickle, (source.name, source.recipe, source.policy, source.id)
 
 
-def _unpickle(name: str, recipe: Recipe, id: int) -> Filter:
-    return Filter(received(name, recipe, id), owns=False)
+def _unpickle(name: str, recipe: Recipe, policy: Policy, id: int | None) -> Filter:
+    return Filter(received(name, recipe, policy, id), owns=False)

@@ -26,6 +26,10 @@ class Info:
     layers: int
     rollbacks: int
     """How often this handle has found the store gone back to an older state."""
+    repeats: int
+    """The items that the store has answered as seen on this handle."""
+    fallback_repeats: int
+    """Those of the repeats that only the fallback knew, and that would be new without it."""
 
 
 @dataclass(frozen=True)
@@ -48,4 +52,5 @@ def read_info(raw: dict[str, Any]) -> Info:
                 window=raw["window_ms"] / 1000 or None, max_size=raw["max_size"] or None,
                 grows=bool(flags & INFO_GROWS), mirrored=bool(flags & INFO_MIRRORED),
                 items=raw["items"], over_capacity=bool(flags & INFO_OVER_CAPACITY),
-                bytes=raw["bytes"], layers=raw["layers"], rollbacks=raw["rollbacks"])
+                bytes=raw["bytes"], layers=raw["layers"], rollbacks=raw["rollbacks"],
+                repeats=raw["repeats"], fallback_repeats=raw["fallback_repeats"])

@@ -1,19 +1,24 @@
 """Keeps a filter open in whichever process asks, and logs what its answers do not show."""
 from __future__ import annotations
 
-import logging
 import os
 import threading
 import weakref
 from time import monotonic
 from typing import NamedTuple
 
-from ._errors import ArgumentError, Error, LostError
-from ._native import Handle, show_address
-from ._values import CREATE, DETAIL_CACHED, INFO_OVER_CAPACITY
+from ._errors import ArgumentError, Error, LostError, UnavailableError
+from ._kept import Kept
+from ._native import Handle, parse_infohash, show_address
+from ._outage import Outage
+from ._renewal import Owners, Renewer
+from ._values import (CREATE, DETAIL_CACHED, DETAIL_COUNTS, INFO_OVER_CAPACITY, INFO_SETTLES,
+                      INVALID, SKIPPED, TYPES, Batch, Item, Policy, as_bytes, log)
 
-log = logging.getLogger("seen")
 LOOK_EVERY = 1.0  # seconds
+
+# The exception that ended a try, the answers that are certain, and each item's seen_answer.
+Failure = tuple[BaseException, list[bool | None], bytes]
 
 
 class Recipe(NamedTuple):
@@ -40,59 +45,103 @@ def _anchored(address: bytes) -> bytes:
 
 
 class Source:
-    """`recipe` opens the filter `id` again. One in memory has none."""
+    """`recipe` opens the filter. Once it has, `id` says which filter it must open again."""
 
-    def __init__(self, name: str, recipe: Recipe | None, id: int) -> None:
-        self.name, self.recipe, self.id = name, recipe, id
-        self._handle: Handle | None = None
-        self._closed = False
-        self._lock = threading.Lock()
-        self._look_at = 0.0
-        self._rollbacks = 0
-        self._over_capacity = False
+    def __init__(self, name: str, recipe: Recipe, policy: Policy, id: int | None = None) -> None:
+        self.name, self.recipe, self.policy, self.id = name, recipe, policy, id
+        self.in_memory = self.is_cluster = self._has_infohashes = False
+        self._closed = self._over_capacity = False
+        self._start_in_this_process()
         _sources.add(self)
 
-    @classmethod
-    def open(cls, recipe: Recipe) -> Source:
-        handle = Handle(*recipe)
-        facts = handle.inspect(DETAIL_CACHED)
-        # Creating it again would hide a loss.
-        again = recipe._replace(address=_anchored(recipe.address), flags=recipe.flags & ~CREATE,
-                                fallback=_anchored(recipe.fallback))
-        source = cls(repr(recipe), None if facts["path"] == "memory" else again, facts["id"])
-        source._handle = handle
-        return source
+    def _start_in_this_process(self) -> None:
+        self.open_handle: Handle | None = None
+        self.look_at = 0.0  # until then, a call may use `open_handle` directly
+        self._lock = threading.RLock()  # a signal handler may close the filter
+        self._opening = threading.RLock()
+        self._rollbacks = 0
+        self.kept = Kept(self.name)
+        self.outage = Outage(self.name, self.policy)
+        self.renewer = Renewer(self.name, self.policy.renew_for)
+        self.owners = Owners()
+        self._last_words = weakref.finalize(self, _log_last_words, self.kept, self.outage)
 
-    def handle(self, items: int = 0) -> Handle:
-        """Every call gets it here. The usual way is short, as a repeat takes under 1 µs.
-
-        If it cannot be opened again, none of the call's `items` has an answer.
-        """
-        handle = self._handle
-        if handle is not None and monotonic() < self._look_at:
+    def handle(self) -> Handle:
+        """Opens the filter if this process has not yet."""
+        handle = self.open_handle
+        if handle is not None and monotonic() < self.look_at:
             return handle
-        with self._lock:
-            if self._closed:
-                raise ValueError("the filter is closed")
-            try:
-                handle = self._handle = self._handle or self._reopen()
-            except Error as error:
-                error.answers = [None] * items
-                raise
-            warnings = self._look(handle)
+        with self._opening:
+            handle = self.open_handle or (None if self._closed else self._open())
+            with self._lock:
+                if handle is None or self._closed:
+                    raise ValueError("the filter is closed")
+                self.open_handle = handle
+                warnings = self._look(handle)
         self._log(warnings)
         return handle
 
-    def _reopen(self) -> Handle:
-        if self.recipe is None:
+    def _open(self) -> Handle:
+        if self.in_memory:
             raise ArgumentError("a filter in memory belongs to one process: use a file")
-        handle = Handle(*self.recipe)
-        if handle.inspect(DETAIL_CACHED)["id"] != self.id:
+        recipe = self.recipe
+        handle = Handle(*recipe)
+        facts = handle.inspect(DETAIL_CACHED)
+        if self.id not in (None, facts["id"]):
             raise LostError(f"{self.name} has been replaced since it was opened")
+        self.id, self.in_memory = facts["id"], facts["path"] == "memory"
+        self.is_cluster = facts["masters"] > 1
+        self._has_infohashes = TYPES[facts["type"]] == "infohash"
+        # Creating it again would hide a loss.
+        self.recipe = recipe._replace(address=_anchored(recipe.address),
+                                      flags=recipe.flags & ~CREATE,
+                                      fallback=_anchored(recipe.fallback))
         return handle
 
+    def handle_for_try(self) -> Handle:
+        if self.outage.skipping and not self._closed:
+            raise UnavailableError(self.outage.cause)
+        return self.handle()
+
+    def try_once(self, batch: Batch) -> list[bool] | Failure:
+        try:
+            handle = self.handle_for_try()
+        except Error as error:
+            return error, [None] * len(batch.items), bytes(map(self._code_of_untried, batch.items))
+        return handle.ask(*batch)
+
+    def _code_of_untried(self, item: Item) -> int:
+        """An outage does not excuse an item that the library would refuse."""
+        text = as_bytes(item)
+        valid = not self._has_infohashes or len(text) == 20 or parse_infohash(text)
+        return SKIPPED if valid else INVALID
+
+    def try_quietly(self, batch: Batch) -> list[bool | None]:
+        """For renewing and handing back, where a lease that runs out makes up for a failure."""
+        try:
+            outcome = self.try_once(batch)
+        except ValueError:  # the filter is closed
+            return [None] * len(batch.items)
+        if isinstance(outcome, list):
+            return list(outcome)
+        if not isinstance(outcome[0], Error):
+            raise outcome[0]
+        return outcome[1]
+
+    def probe(self) -> None:
+        """Reads every shard's header, so that all of a Cluster must be up."""
+        self.handle().inspect(DETAIL_COUNTS)
+
+    def settles(self) -> bool:
+        """Whether an item whose reply was lost gets its true answer when it is asked again."""
+        try:
+            handle = self.open_handle
+            return bool(handle and handle.inspect(DETAIL_CACHED)["flags"] & INFO_SETTLES)
+        except ValueError:  # another thread has closed the filter
+            return False
+
     def _look(self, handle: Handle) -> list[str]:
-        self._look_at = monotonic() + LOOK_EVERY
+        self.look_at = monotonic() + LOOK_EVERY
         facts = handle.inspect(DETAIL_CACHED)
         warnings = []
         if facts["rollbacks"] > self._rollbacks:
@@ -109,26 +158,40 @@ class Source:
 
     def close(self) -> None:
         with self._lock:
-            handle, self._handle, self._closed = self._handle, None, True
+            handle, self.open_handle, self._closed = self.open_handle, None, True
+        self.outage.closing.set()
+        self.renewer.close()
+        _log_last_words(self.kept, self.outage)
         if handle is not None:
             self._log(self._look(handle))
             handle.close()
 
     def forget_parent(self) -> None:
-        self._lock = threading.Lock()
-        self._rollbacks = 0
-        handle, self._handle = self._handle, None
+        """The parent keeps its wins, and goes on renewing its leases."""
+        handle = self.open_handle
+        self._last_words.detach()
+        self._start_in_this_process()
+        self.kept.log_at_once = True  # a child usually ends by os._exit
         if handle is not None:
             handle.close()
 
 
+def _log_last_words(kept: Kept, outage: Outage) -> None:
+    """Runs at the close, or else when the filter is collected or the program exits."""
+    kept.log_all()
+    outage.log_guesses()
+
+
 _sources: weakref.WeakSet[Source] = weakref.WeakSet()
-_received: dict[tuple[Recipe, int], Source] = {}
+_received: dict[tuple[Recipe, Policy, int | None], Source] = {}
 
 
-def received(name: str, recipe: Recipe, id: int) -> Source:
+def received(name: str, recipe: Recipe, policy: Policy, id: int | None) -> Source:
     """One for each process, since a pool pickles the filter anew for every chunk of work."""
-    return _received.setdefault((recipe, id), Source(name, recipe, id))
+    if (source := _received.get((recipe, policy, id))) is None:
+        source = _received.setdefault((recipe, policy, id), Source(name, recipe, policy, id))
+        source.kept.log_at_once = True  # a pool kills its processes
+    return source
 
 
 def _in_child() -> None:

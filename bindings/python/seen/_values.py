@@ -1,5 +1,6 @@
 """Python's values as the library takes them, and the constants of seen.h."""
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -7,11 +8,15 @@ from ._errors import ArgumentError
 
 Item = str | bytes | bytearray | memoryview
 Duration = float | timedelta
+Row = tuple[bytes, bytes, bytes, int, int]  # a task's item, payload, token, attempt and sightings
+
+log = logging.getLogger("seen")
 
 ADD, CHECK, CLAIM, RELEASE, OFFER, EXTEND, FAIL, PUT_BACK, DONE = range(1, 10)
 CREATE, READ_ONLY, GROW, FAIL_FAST, MIRRORED, PROMOTE = 1, 2, 4, 8, 16, 32
 DETAIL_CACHED, DETAIL_COUNTS = 0, 1
-INFO_GROWS, INFO_OVER_CAPACITY, INFO_MIRRORED = 1, 4, 16
+INFO_GROWS, INFO_OVER_CAPACITY, INFO_MIRRORED, INFO_SETTLES = 1, 4, 16, 32
+SKIPPED, INVALID, UNKNOWN = 0, 3, 4
 TYPES = (None, "text", "infohash")
 ALL_REPLICAS = 2**64 - 1
 
@@ -22,6 +27,35 @@ class Terms(NamedTuple):
     backoff_ms: int = 0
     lease_ms: int = 0
     max_waiting: int = 0
+
+
+class Batch(NamedTuple):
+    """The arguments of Handle.ask."""
+    verb: int
+    items: tuple[Item, ...]
+    payloads: tuple[Item, ...] | None = None
+    tokens: bytes | None = None  # eight bytes for each item
+    terms: Terms = Terms()
+    owner: str | None = None
+    duration_ms: int = 0
+
+    def part(self, indexes: Sequence[int]) -> "Batch":
+        if len(indexes) == len(self.items):
+            return self
+        payloads, tokens = self.payloads, self.tokens
+        return self._replace(
+            items=tuple(self.items[i] for i in indexes),
+            payloads=payloads and tuple(payloads[i] for i in indexes),
+            tokens=tokens and b"".join(tokens[8 * i:8 * i + 8] for i in indexes))
+
+
+class Policy(NamedTuple):
+    """The options of `open` that this package carries out itself. Times are in seconds."""
+    timeout: float
+    retry_for: float
+    retry_at_start: bool
+    on_error: str
+    renew_for: float
 
 
 def whole(name: str, value: float | None, least: int = 1, bits: int = 63) -> int:
@@ -49,6 +83,10 @@ def milliseconds(name: str, value: Duration | None, zero: int | None = None, bit
     return max(1, round(min(1000 * seconds, (1 << bits) - 1)))
 
 
+def seconds_or_zero(name: str, value: Duration) -> float:
+    return milliseconds(name, value, zero=0) / 1000
+
+
 def task_terms(attempts: int, backoff: Duration, lease: Duration) -> Terms:
     return Terms(whole("attempts", attempts, bits=32), milliseconds("backoff", backoff, zero=1),
                  milliseconds("lease", lease))
@@ -56,6 +94,14 @@ def task_terms(attempts: int, backoff: Duration, lease: Duration) -> Terms:
 
 def offer_terms(max_waiting: int) -> Terms:
     return Terms(max_waiting=whole("max_waiting", max_waiting))
+
+
+def as_bytes(item: Item) -> bytes:
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, (bytes, bytearray, memoryview)):
+        return bytes(item)
+    raise TypeError(f"an item or a payload must be str or bytes, not {type(item)!r}")
 
 
 def several(items: Iterable[Item]) -> tuple[Item, ...]:

@@ -1,63 +1,111 @@
 """Work in hand: a lease on an item, or a task from the queue."""
 from __future__ import annotations
 
-import uuid
-from collections.abc import Callable
-
-from ._native import Handle
-from ._values import (ADD, CLAIM, DONE, EXTEND, FAIL, PUT_BACK, RELEASE, Duration, Item, Terms,
-                      milliseconds)
-
-# Pauses of a worker that finds the queue empty, in seconds. They double.
-FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.5
+from ._calls import Call, Claim, ItemCall, complete
+from ._errors import UnavailableError
+from ._renewal import Hold
+from ._source import Source
+from ._values import ADD, DONE, EXTEND, FAIL, PUT_BACK, RELEASE, Batch, Row, Terms
 
 
-class Lease:
-    """The outcome of `Filter.claim`: true if the item is unseen and was leased to you.
+def is_urgent(kind: type[BaseException] | None) -> bool:
+    """Whether a block that ends so must not wait for the store: it is being stopped, or has
+    waited already. Its lease then runs out, if one try cannot hand it back."""
+    return kind is not None and (not issubclass(kind, Exception)
+                                 or issubclass(kind, UnavailableError))
 
-    As a context manager it records the item at the end, or releases it after an exception. It does
-    neither if it is false, or has been ended.
-    """
 
-    def __init__(self, handle: Callable[[int], Handle], item: Item, lease: Duration,
-                 cooldown: Duration) -> None:
-        self._handle = handle
-        self._item = bytes(item) if isinstance(item, (bytearray, memoryview)) else item
-        self._owner = uuid.uuid4().hex  # so that threads exclude each other too
-        self._lease_ms = milliseconds("lease", lease)
-        self._cooldown_ms = milliseconds("cooldown", cooldown, zero=0)
-        self._granted = self._open = self._ask(CLAIM, self._lease_ms)
+class Held:
+    """What leases and tasks share, in both seen and seen.aio."""
 
-    def _ask(self, verb: int, duration_ms: int = 0) -> bool:
-        return self._handle(1).ask(verb, (self._item,), None, None, Terms(), self._owner,
-                                   duration_ms)[0]
+    def __init__(self, source: Source, hold: Hold, is_open: bool) -> None:
+        self._source, self._hold, self._open = source, hold, is_open
+
+    def _start_renewing(self) -> None:
+        self._source.renewer.enter(self._hold, self._source.try_quietly)
+
+    def _stop_renewing(self) -> None:
+        self._source.renewer.leave(self._hold)
+
+    def _end_renewing(self) -> None:
+        self._source.renewer.end(self._hold)
+
+
+class HandBack(ItemCall):
+    """Ends work that did not succeed."""
+
+    def __init__(self, source: Source, batch: Batch, hold: Hold, urgent: bool) -> None:
+        super().__init__(source, batch)
+        self._hold, self.waits = hold, not urgent
+
+    def attempt(self) -> None:
+        if self.batch.verb == RELEASE:
+            self.source.renewer.wait_for_renewal(self._hold)
+        super().attempt()
+
+    def result(self) -> list[bool]:
+        if isinstance(self.error, UnavailableError) and not self.waits:
+            return [False]  # the block's own exception goes on
+        return super().result()
+
+
+class BaseLease(Held):
+    def __init__(self, claim: Claim, granted: bool, cooldown_ms: int) -> None:
+        super().__init__(claim.source, Hold(claim.batch, claim.batch.duration_ms), granted)
+        self._granted, self._cooldown_ms = granted, cooldown_ms
 
     def __bool__(self) -> bool:
         return self._granted
 
+    def _extending(self) -> Call[list[bool]]:
+        return ItemCall(self._source, self._hold.batch)
+
+    def _recording(self) -> Call[list[bool]]:
+        self._open = False
+        self._end_renewing()
+        return ItemCall(self._source, Batch(ADD, self._hold.batch.items))
+
+    def _releasing(self, urgent: bool = False) -> Call[list[bool]]:
+        self._open = False
+        self._end_renewing()
+        batch = self._hold.batch._replace(verb=RELEASE, duration_ms=self._cooldown_ms)
+        return HandBack(self._source, batch, self._hold, urgent)
+
+    def _ending(self, kind: type[BaseException] | None) -> Call[list[bool]]:
+        return self._recording() if kind is None else self._releasing(is_urgent(kind))
+
+
+class Lease(BaseLease):
+    """The outcome of `Filter.claim`: true if the item is unseen and was leased to you.
+
+    As a context manager it renews itself while the block runs, for up to `renew_for`. It then
+    records the item, or releases it after an exception. It does none of this if it is false, or
+    has been ended.
+    """
+
     def extend(self) -> bool:
         """Renews the lease. False if it has passed to another worker, or has been ended."""
-        return self._open and self._ask(CLAIM, self._lease_ms)
+        return self._open and complete(self._extending())[0]
 
     def done(self) -> bool:
         """Records the item. True if you were the first to; a false lease records nothing."""
-        self._open = False
-        return self._granted and self._ask(ADD)
+        return self._granted and complete(self._recording())[0]
 
     def release(self) -> bool:
         """Hands the item back, to be claimed after the cooldown. True if it was still yours."""
-        self._open = False
-        return self._granted and self._ask(RELEASE, self._cooldown_ms)
+        return self._granted and complete(self._releasing())[0]
 
     def __enter__(self) -> Lease:
+        if self._open:
+            self._start_renewing()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._open:
-            (self.release if kind else self.done)()
+            complete(self._ending(kind))
 
 
-class BaseTask:
+class BaseTask(Held):
     item: bytes
     """As it was offered with this payload."""
     payload: bytes
@@ -67,10 +115,18 @@ class BaseTask:
     sightings: int
     """How often the item has been offered."""
 
-    def __init__(self, row: tuple[bytes, bytes, bytes, int, int], terms: Terms) -> None:
-        self.item, self.payload, self._token, self.attempt, self.sightings = row
-        self._terms = terms
-        self._open = True
+    def __init__(self, source: Source, row: Row, terms: Terms) -> None:
+        self.item, self.payload, token, self.attempt, self.sightings = row
+        super().__init__(
+            source, Hold(Batch(EXTEND, (self.item,), None, token, terms), terms.lease_ms), True)
+
+    def _batch(self, verb: int) -> Batch:
+        if verb != EXTEND:
+            self._end_renewing()
+        return Batch(verb, *self._hold.batch[1:])
+
+    def _handing_back(self, verb: int) -> Call[list[bool]]:
+        return HandBack(self._source, self._batch(verb), self._hold, urgent=True)
 
     def __repr__(self) -> str:
         return f"<Task {self.item!r}, payload {self.payload!r}, attempt {self.attempt}>"
@@ -84,18 +140,14 @@ def ending(kind: type[BaseException] | None) -> int:
 class Task(BaseTask):
     """One attempt at an entry of the queue. Unless it is ended, it fails when its lease runs out.
 
-    As a context manager it is done at the end, fails on an exception, and is put back on an
-    interrupt or an exit. The exception goes on.
+    As a context manager it renews itself while the block runs, for up to `renew_for`. It is done
+    at the end, fails on an exception, and is put back on an interrupt or an exit. The exception
+    goes on.
     """
-
-    def __init__(self, handle: Callable[[int], Handle], row: tuple[bytes, bytes, bytes, int, int],
-                 terms: Terms) -> None:
-        super().__init__(row, terms)
-        self._handle = handle
 
     def _ask(self, verb: int) -> bool:
         self._open &= verb == EXTEND
-        return self._handle(1).ask(verb, (self.item,), None, self._token, self._terms)[0]
+        return complete(ItemCall(self._source, self._batch(verb)))[0]
 
     def done(self) -> bool:
         """Records the item and removes its entry. True if you were the first to."""
@@ -114,8 +166,13 @@ class Task(BaseTask):
         return self._ask(EXTEND)
 
     def __enter__(self) -> Task:
+        if self._open:
+            self._start_renewing()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._open:
+        if self._open and is_urgent(kind):
+            self._open = False
+            complete(self._handing_back(ending(kind)))
+        elif self._open:
             self._ask(ending(kind))

@@ -4,20 +4,23 @@
         if await crawl.add(infohash):
             ...
 
-A filter belongs to one event loop. An add cannot be taken back: if one is cancelled too late, and
-its item was new, the logger "seen" names the item. A cancelled claim or take is handed back.
+A filter belongs to one event loop. If an add is cancelled after it has won its item, the next add
+of that item is told True. A cancelled claim or take is handed back.
 """
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from . import _filter, _values, _work
-from ._gather import Errands, Gatherer, as_bytes, report_cancelled
+from ._calls import FIRST_PAUSE, LONGEST_PAUSE, Claim, item_call
+from ._gather import Gatherer, Runner, in_thread
 from ._info import Info, QueueInfo
-from ._values import ADD, CHECK, DONE, EXTEND, FAIL, OFFER, PUT_BACK, Duration, Item, several
+from ._values import (ADD, CHECK, DONE, EXTEND, FAIL, OFFER, PUT_BACK, Batch, Duration, Item,
+                      milliseconds, several)
 
 __all__ = ["open", "Filter", "Lease", "Task"]
 
@@ -36,6 +39,7 @@ class _Opening(Generic[_T]):
 
     async def __aenter__(self) -> _T:
         self._made = await self._make()
+        await self._made.__aenter__()
         return self._made
 
     async def __aexit__(self, *error: Any) -> None:
@@ -45,47 +49,47 @@ class _Opening(Generic[_T]):
         raise TypeError("this needs 'await' or 'async with'")
 
 
-class Lease:
+class Lease(_work.BaseLease):
     """As `seen.Lease`, for `async with`."""
 
-    def __init__(self, lease: _work.Lease, errands: Errands) -> None:
-        self._lease, self._run = lease, errands.run
-
-    def __bool__(self) -> bool:
-        return bool(self._lease)
+    def __init__(self, claim: Claim, granted: bool, cooldown_ms: int, runner: Runner) -> None:
+        super().__init__(claim, granted, cooldown_ms)
+        self._complete = runner.complete
 
     async def extend(self) -> bool:
         """Renews the lease. False if it has passed to another worker, or has been ended."""
-        return await self._run(self._lease.extend)
+        return self._open and (await self._complete(self._extending()))[0]
 
     async def done(self) -> bool:
         """Records the item. True if you were the first to; a false lease records nothing."""
-        return await self._run(self._lease.done)
+        return self._granted and (await self._complete(self._recording()))[0]
 
     async def release(self) -> bool:
         """Hands the item back, to be claimed after the cooldown. True if it was still yours."""
-        return await self._run(self._lease.release)
+        return self._granted and (await self._complete(self._releasing()))[0]
 
     async def __aenter__(self) -> Lease:
+        if self._open:
+            self._start_renewing()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._lease:
-            await self._run(lambda: self._lease.__exit__(kind))
+        if self._open:
+            await self._complete(self._ending(kind))
 
 
 class Task(_work.BaseTask):
     """As `seen.Task`, for `async with`. A cancellation puts it back."""
 
-    def __init__(self, gatherer: Gatherer, row: tuple[bytes, bytes, bytes, int, int],
-                 terms: _values.Terms) -> None:
-        super().__init__(row, terms)
-        self._gatherer = gatherer
+    def __init__(self, crawl: Filter, row: _values.Row, terms: _values.Terms) -> None:
+        super().__init__(crawl._source, row, terms)
+        self._crawl = crawl
         self._decided = False  # an end was asked for, though it may have failed or been cancelled
 
     async def _ask(self, verb: int) -> bool:
         self._decided |= verb != EXTEND
-        answer = await self._gatherer.ask(verb, self.item, self._token, self._terms)
+        batch = self._batch(verb)
+        answer = await self._crawl._gatherer.ask(verb, self.item, batch.tokens or b"", batch.terms)
         self._open &= verb == EXTEND
         return answer
 
@@ -106,11 +110,17 @@ class Task(_work.BaseTask):
         return await self._ask(EXTEND)
 
     async def __aenter__(self) -> Task:
+        if self._open:
+            self._start_renewing()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         verb = _work.ending(kind)
-        if self._open and (verb == PUT_BACK or not self._decided):
+        if not self._open or self._decided and verb != PUT_BACK:
+            return
+        if _work.is_urgent(kind):
+            await self._crawl._complete(self._handing_back(verb))
+        else:
             await self._ask(verb)
 
 
@@ -118,10 +128,14 @@ class Filter:
     """An open filter, from `seen.aio.open`. Each call is as that of `seen.Filter`."""
 
     def __init__(self, blocking: _filter.Filter) -> None:
-        self._blocking = blocking
-        self._errands = Errands()
-        self._run = self._errands.run
-        self._gatherer = Gatherer(blocking._source, self._errands)
+        self._blocking, self._source = blocking, blocking._source
+        self._runner = Runner()
+        self._complete = self._runner.complete
+        self._gatherer = Gatherer(self._source, self._runner)
+
+    async def _ask_many(self, verb: int, items: Iterable[Item]) -> list[bool]:
+        return await self._complete(item_call(self._source, Batch(verb, several(items))),
+                                    self._gatherer.wait_for_cancelled_adds)
 
     async def add(self, item: Item) -> bool:
         """Records the item. True if it is new, which only one of all the workers is told."""
@@ -129,10 +143,7 @@ class Filter:
 
     async def add_many(self, items: Iterable[Item]) -> list[bool]:
         """As `add` of each in turn, in one batch."""
-        batch = several(items)
-        return await self._run(lambda: self._blocking.add_many(batch), lambda answers: (
-            report_cancelled(self._blocking._source,
-                             [as_bytes(item) for item, new in zip(batch, answers) if new])))
+        return await self._ask_many(ADD, items)
 
     async def contains(self, item: Item) -> bool:
         """Whether the item has been seen, or is a false positive."""
@@ -143,16 +154,16 @@ class Filter:
 
     async def contains_many(self, items: Iterable[Item]) -> list[bool]:
         """As `contains` of each, in one batch."""
-        batch = several(items)
-        return await self._run(lambda: self._blocking.contains_many(batch))
+        return await self._ask_many(CHECK, items)
 
     def claim(self, item: Item, *, lease: Duration = 300,
               cooldown: Duration = 0) -> _Opening[Lease]:
         """Leases an unseen item: `async with crawl.claim(url) as mine`, or `await` it."""
         async def make() -> Lease:
-            return Lease(await self._run(
-                lambda: self._blocking.claim(item, lease=lease, cooldown=cooldown),
-                _work.Lease.release), self._errands)
+            cooldown_ms = milliseconds("cooldown", cooldown, zero=0)
+            await self._runner.wait_for_abandoned()
+            claim = Claim(self._source, item, milliseconds("lease", lease))
+            return Lease(claim, (await self._complete(claim))[0], cooldown_ms, self._runner)
         return _Opening(make)
 
     async def offer(self, item: Item, payload: Item | None = None, *,
@@ -164,45 +175,49 @@ class Filter:
     async def offer_many(self, items: Iterable[Item], payloads: Iterable[Item] | None = None, *,
                          max_waiting: int = 1_000_000) -> list[bool]:
         """As `offer` of each in turn, in one batch."""
-        batch, extras = several(items), None if payloads is None else several(payloads)
-        return await self._run(
-            lambda: self._blocking.offer_many(batch, extras, max_waiting=max_waiting))
+        return await self._complete(self._blocking._offering(items, payloads, max_waiting))
 
     async def take(self, most: int = 1, *, attempts: int = 5, backoff: Duration = 60,
                    lease: Duration = 300) -> list[Task]:
         """Takes up to `most` entries that are due, and never waits for one."""
-        taken: list[_work.Task] = await self._run(
-            lambda: self._blocking.take(most, attempts=attempts, backoff=backoff, lease=lease),
-            lambda tasks: [task.put_back() for task in tasks])
-        return [Task(self._gatherer, (task.item, task.payload, task._token, task.attempt,
-                                      task.sightings), task._terms) for task in taken]
+        call = self._blocking._taking(most, attempts, backoff, lease)
+        return [Task(self, row, call.terms) for row in await self._complete(call)]
 
     async def tasks(self, *, drain: bool = False, attempts: int = 5, backoff: Duration = 60,
                     lease: Duration = 300) -> AsyncIterator[Task]:
         """For `async for`: takes one task after another, and waits while none is due."""
-        pause = _work.FIRST_PAUSE
+        pause = FIRST_PAUSE
         while True:
             if found := await self.take(attempts=attempts, backoff=backoff, lease=lease):
-                yield found[0]
-                pause = _work.FIRST_PAUSE
-            elif drain and await self._run(self._blocking._is_drained):
+                found[0]._start_renewing()
+                try:
+                    yield found[0]
+                finally:
+                    found[0]._stop_renewing()
+                pause = FIRST_PAUSE
+            elif drain and await self._complete(self._blocking._asking_if_drained()):
                 return
             else:
                 await asyncio.sleep(pause)
-                pause = min(2 * pause, _work.LONGEST_PAUSE)
+                pause = min(2 * pause, LONGEST_PAUSE)
 
     async def info(self) -> Info:
         """The filter's parameters and counts."""
-        return await self._run(self._blocking.info)
+        return await self._complete(self._blocking._inspecting())
 
     async def queue_info(self) -> QueueInfo:
         """The counts of the filter's queue."""
-        return await self._run(self._blocking.queue_info)
+        return await self._complete(self._blocking._inspecting_queue())
 
     async def close(self) -> None:
-        """Answers the calls that have been made, and frees the connections."""
-        await self._gatherer.finish()
-        await self._run(self._blocking.close)
+        """Answers the calls that have been made, and frees the connections.
+
+        Those that are waiting for the store raise UnavailableError.
+        """
+        self._source.outage.closing.set()
+        await self._gatherer.wait_for_all()
+        await self._runner.wait_for_all()
+        await in_thread(self._blocking.close)
 
     async def __aenter__(self) -> Filter:
         return self
@@ -211,14 +226,16 @@ class Filter:
         await self.close()
 
     def __repr__(self) -> str:
-        return f"<seen.aio.Filter {self._blocking._source.name!r}>"
+        return f"<seen.aio.Filter {self._source.name!r}>"
 
 
 def _with_arguments_of(blocking: Callable[_P, _filter.Filter]) -> Callable[_P, _Opening[Filter]]:
     def open(*arguments: _P.args, **options: _P.kwargs) -> _Opening[Filter]:
         """As `seen.open`, for `async with` or `await`."""
         async def make() -> Filter:
-            return Filter(await Errands().run(lambda: blocking(*arguments, **options)))
+            crawl = Filter(inspect.unwrap(blocking)(*arguments, **options))
+            await crawl._complete(crawl._blocking._connecting())
+            return crawl
         return _Opening(make)
     return open
 

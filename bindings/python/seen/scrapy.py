@@ -2,11 +2,11 @@
 # mypy: allow-subclassing-any, disable-error-code="import"
 """A Scrapy duplicate filter that spiders on many hosts share.
 
-In settings.py:
+Make the filter once, with `seen create`. Then, in settings.py:
 
     DUPEFILTER_CLASS = "seen.scrapy.SeenDupeFilter"
     SEEN_ADDRESS = "redis://host#myspider"
-    SEEN_OPTIONS = {"create": True}    # optional: the arguments of seen.open
+    SEEN_OPTIONS = {"retry_for": 30}    # optional: the arguments of seen.open
     SEEN_OLD_FINGERPRINTS = ["scrapy-redis-0.8"]    # optional: any of OLD_FINGERPRINTS
 
 A request counts as seen once it is scheduled, and stays so after the spider ends. It is recorded
@@ -44,7 +44,12 @@ def _old_spellings(request: Request, fingerprint: bytes) -> dict[str, str]:
 
 
 class SeenDupeFilter(BaseDupeFilter):
-    """If the filter fails, it closes the spider with the reason "seen_failed"."""
+    """If the filter fails, it closes the spider with the reason "seen_failed".
+
+    Scrapy needs each answer at once, so a wait for the store blocks the reactor. That is on
+    purpose: the alternative is to drop requests. The default wait, of two minutes, is within
+    Scrapy's DOWNLOAD_TIMEOUT.
+    """
 
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
@@ -54,6 +59,7 @@ class SeenDupeFilter(BaseDupeFilter):
         if not set(self._old) <= set(OLD_FINGERPRINTS):
             raise ValueError(f"SEEN_OLD_FINGERPRINTS takes {OLD_FINGERPRINTS}, not {self._old}")
         self._crawler = crawler
+        self._failure: str | None = None
         self._filter = seen.open(settings["SEEN_ADDRESS"], **settings.getdict("SEEN_OPTIONS"))
 
     @classmethod
@@ -78,14 +84,16 @@ class SeenDupeFilter(BaseDupeFilter):
         """Records the request, and says whether any spider has scheduled it before."""
         crawler = self._crawler
         fingerprint = crawler.request_fingerprinter.fingerprint(request)
-        try:
-            return (self._is_in_old_history(request, fingerprint)
-                    or not self._filter.add(fingerprint))
-        except seen.Error as error:
-            # Scrapy would only log an exception and go on, dropping every request that follows.
-            crawler.spider.logger.error("seen failed at %s: %s", request.url, error)
-            crawler.engine.close_spider(crawler.spider, "seen_failed")
-            return True
+        if self._failure is None:  # or else each request of a closing spider would wait again
+            try:
+                return (self._is_in_old_history(request, fingerprint)
+                        or not self._filter.add(fingerprint))
+            except seen.Error as error:
+                # Scrapy would only log an exception and go on, dropping every request that follows.
+                self._failure = str(error)
+                crawler.engine.close_spider(crawler.spider, "seen_failed")
+        crawler.spider.logger.error("seen failed at %s: %s", request.url, self._failure)
+        return True
 
     def log(self, request: Request, spider: Spider) -> None:
         self._crawler.stats.inc_value("dupefilter/filtered")

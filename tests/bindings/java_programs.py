@@ -1,0 +1,15 @@
+"""The tests' Java programs, and the example."""
+from pathlib import Path
+
+from support.bindings import JAR
+from support.process import ROOT, end_children, run
+
+HERE = Path(__file__).parent / "java"
+JUNIT = "/usr/share/java/junit4.jar"
+
+
+def compile_into(folder):
+    run(["javac", "--release", "11", "-encoding", "UTF-8", "-Xlint:all,-path", "-Werror", "-d",
+         folder, "-cp", f"{JAR}:{JUNIT}", *HERE.glob("*.java"), ROOT / "examples/java/Worker.java"])
+    end_children()
+    return folder
