@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "library.h"
+
 static seen_filter *filter_of(jlong pointer) {
     return (seen_filter *)(intptr_t)pointer; // NOLINT(performance-no-int-to-ptr)
 }
@@ -31,16 +33,15 @@ static jlongArray new_longs(JNIEnv *env, const uint64_t *values, size_t size) {
 }
 
 /* Native.fail throws. The message goes as bytes, since JNI's strings are not true UTF-8. */
-static void check(JNIEnv *env, jclass native, seen_status status, const seen_error *error,
-                  uint32_t verb, jbyteArray answers) {
+static void check(JNIEnv *env, jclass native, seen_status status, const seen_error *error) {
     if (status == SEEN_OK) {
         return;
     }
     jbyteArray message = new_bytes(env, error->message, strlen(error->message));
     jmethodID fail =
-        message != NULL ? (*env)->GetStaticMethodID(env, native, "fail", "(I[BI[B)V") : NULL;
+        message != NULL ? (*env)->GetStaticMethodID(env, native, "fail", "(I[B)V") : NULL;
     if (fail != NULL) {
-        (*env)->CallStaticVoidMethod(env, native, fail, (jint)status, message, (jint)verb, answers);
+        (*env)->CallStaticVoidMethod(env, native, fail, (jint)status, message);
     }
 }
 
@@ -79,7 +80,7 @@ static seen_terms read_terms(JNIEnv *env, jlongArray array) {
 static jlong open_filter(JNIEnv *env, jclass native, jbyteArray address, jint flags, jlong capacity,
                          jdouble error_rate, jlong window_ms, jlong max_size, jint type,
                          jint timeout_ms, jlong wait_replicas, jbyteArray password,
-                         jbyteArray fallback) {
+                         jbyteArray fallback, jintArray masters) {
     seen_options options = {.size = sizeof options,
                             .flags = (uint32_t)flags,
                             .capacity = (uint64_t)capacity,
@@ -95,7 +96,10 @@ static jlong open_filter(JNIEnv *env, jclass native, jbyteArray address, jint fl
     seen_filter *filter = NULL;
     seen_error error;
     if (!has_thrown(env)) {
-        check(env, native, seen_open_r(text, &options, &filter, &error), &error, 0, NULL);
+        uint32_t count;
+        seen_status status = library_open(text, &options, &filter, &count, &error);
+        (*env)->SetIntArrayRegion(env, masters, 0, 1, &(jint){(jint)count});
+        check(env, native, status, &error);
     }
     drop_bytes(env, address, text);
     drop_bytes(env, password, options.password);
@@ -106,19 +110,20 @@ static jlong open_filter(JNIEnv *env, jclass native, jbyteArray address, jint fl
 static void close_filter(JNIEnv *env, jclass native, jlong filter) {
     (void)env;
     (void)native;
-    seen_close(filter_of(filter));
+    library_close(filter_of(filter));
 }
 
 static void ask(JNIEnv *env, jclass native, jlong filter, jint verb, jbyteArray items,
-                jlongArray offsets, jbyteArray payloads, jlongArray payload_offsets, jlong token,
-                jlongArray given_terms, jbyteArray owner, jlong duration_ms, jbyteArray answers) {
+                jlongArray offsets, jbyteArray payloads, jlongArray payload_offsets,
+                jlongArray tokens, jlongArray given_terms, jbyteArray owner, jlong duration_ms,
+                jbyteArray answers) {
     seen_terms terms = read_terms(env, given_terms);
     seen_batch batch = {.size = sizeof batch,
                         .verb = (uint32_t)verb,
                         .count = (size_t)(*env)->GetArrayLength(env, answers),
                         .terms = &terms,
                         .duration_ms = (uint64_t)duration_ms};
-    batch.tokens = batch.count == 1 ? (const uint64_t *)&token : NULL;
+    batch.tokens = (const uint64_t *)get_longs(env, tokens);
     batch.items = get_bytes(env, items);
     batch.offsets = (const uint64_t *)get_longs(env, offsets);
     batch.payloads = get_bytes(env, payloads);
@@ -127,10 +132,11 @@ static void ask(JNIEnv *env, jclass native, jlong filter, jint verb, jbyteArray 
     jbyte *room = get_bytes(env, answers);
     if (room != NULL) {
         seen_error error;
-        seen_status status = seen_ask(filter_of(filter), &batch, (seen_answer *)room, &error);
+        seen_status status = library_ask(filter_of(filter), &batch, (seen_answer *)room, &error);
         (*env)->ReleaseByteArrayElements(env, answers, room, 0);
-        check(env, native, status, &error, batch.verb, answers);
+        check(env, native, status, &error);
     }
+    drop_longs(env, tokens, batch.tokens);
     drop_bytes(env, items, batch.items);
     drop_longs(env, offsets, batch.offsets);
     drop_bytes(env, payloads, batch.payloads);
@@ -153,8 +159,8 @@ static jobjectArray take(JNIEnv *env, jclass native, jlong filter, jint most,
     size_t count;
     seen_error error;
     seen_status status =
-        seen_take_r(filter_of(filter), (size_t)most, &terms, &tasks, &count, &error);
-    check(env, native, count > 0 ? SEEN_OK : status, &error, 0, NULL);
+        library_take(filter_of(filter), (size_t)most, &terms, &tasks, &count, &error);
+    check(env, native, count > 0 ? SEEN_OK : status, &error);
     jclass object = has_thrown(env) ? NULL : (*env)->FindClass(env, "java/lang/Object");
     jobjectArray parts =
         object != NULL ? (*env)->NewObjectArray(env, (jsize)(3 * count), object, NULL) : NULL;
@@ -172,22 +178,34 @@ static jobjectArray take(JNIEnv *env, jclass native, jlong filter, jint most,
 static jlongArray inspect(JNIEnv *env, jclass native, jlong filter, jint detail) {
     seen_info info = {.size = sizeof info};
     seen_error error;
-    check(env, native, seen_inspect_r(filter_of(filter), (seen_detail)detail, &info, &error),
-          &error, 0, NULL);
+    uint64_t repeats;
+    check(env, native,
+          library_inspect(filter_of(filter), (seen_detail)detail, &info, &repeats, &error), &error);
     uint64_t rate;
     memcpy(&rate, &info.error_rate, sizeof rate);
-    uint64_t numbers[] = {info.flags,    info.type,  info.capacity, rate,        info.window_ms,
-                          info.max_size, info.items, info.bytes,    info.layers, info.rollbacks};
+    uint64_t numbers[] = {info.flags,     info.type,      info.capacity, rate,
+                          info.window_ms, info.max_size,  info.items,    info.bytes,
+                          info.layers,    info.rollbacks, repeats,       info.promoted};
     return new_longs(env, numbers, sizeof numbers);
 }
 
 static jlongArray inspect_queue(JNIEnv *env, jclass native, jlong filter) {
     seen_queue_info info = {.size = sizeof info};
     seen_error error;
-    check(env, native, seen_inspect_queue_r(filter_of(filter), &info, &error), &error, 0, NULL);
+    check(env, native, library_inspect_queue(filter_of(filter), &info, &error), &error);
     uint64_t numbers[] = {info.waiting,  info.delayed,    info.running,
                           info.given_up, info.unrecorded, info.oldest_ms};
     return new_longs(env, numbers, sizeof numbers);
+}
+
+static jbyteArray parse_infohash(JNIEnv *env, jclass native, jbyteArray item) {
+    (void)native;
+    size_t size = (size_t)(*env)->GetArrayLength(env, item);
+    const char *text = (const char *)get_bytes(env, item);
+    uint8_t infohash[20];
+    bool parsed = text != NULL && seen_parse_infohash(text, size, infohash) == SEEN_OK;
+    drop_bytes(env, item, text);
+    return parsed ? new_bytes(env, infohash, sizeof infohash) : NULL;
 }
 
 static jbyteArray show_address(JNIEnv *env, jclass native, jbyteArray address) {
@@ -201,12 +219,13 @@ static jbyteArray show_address(JNIEnv *env, jclass native, jbyteArray address) {
 
 JNIEXPORT jint JNICALL JNI_OnLoad(JavaVM *machine, void *reserved) {
     (void)reserved;
-    static const JNINativeMethod methods[] = {{"open", "([BIJDJJIIJ[B[B)J", open_filter},
+    static const JNINativeMethod methods[] = {{"open", "([BIJDJJIIJ[B[B[I)J", open_filter},
                                               {"close", "(J)V", close_filter},
-                                              {"ask", "(JI[B[J[B[JJ[J[BJ[B)V", ask},
+                                              {"ask", "(JI[B[J[B[J[J[J[BJ[B)V", ask},
                                               {"take", "(JI[J)[Ljava/lang/Object;", take},
                                               {"inspect", "(JI)[J", inspect},
                                               {"inspectQueue", "(J)[J", inspect_queue},
+                                              {"parseInfohash", "([B)[B", parse_infohash},
                                               {"showAddress", "([B)[B", show_address}};
     JNIEnv *env;
     if ((*machine)->GetEnv(machine, (void **)&env, JNI_VERSION_10) != JNI_OK) {

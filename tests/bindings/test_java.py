@@ -1,30 +1,19 @@
 """The jar: its own tests, its example, and its answers beside those of C and Python."""
 import shutil
 import zipfile
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from java_programs import HERE, JUNIT
 
 import seen
 from support.bindings import JAR, java
 from support.command import hashes, queued
 from support.library import NEW, OLD, Handle
-from support.process import ROOT, end_children, run, start, wait_until
+from support.process import run, start, wait_until
 from support.stores import on
 
-HERE = Path(__file__).parent / "java"
-JUNIT = "/usr/share/java/junit4.jar"
 TEXTS = ["", " ", "plain", "é", "e\u0301", "种子", "🧲", "a\0b", "?", "\ufffd", "x" * 70_000]
-
-
-@pytest.fixture(scope="module")
-def classes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("classes")
-    run(["javac", "--release", "11", "-encoding", "UTF-8", "-Xlint:all,-path", "-Werror", "-d",
-         folder, "-cp", f"{JAR}:{JUNIT}", *HERE.glob("*.java"), ROOT / "examples/java/Worker.java"])
-    end_children()
-    return folder
 
 
 def dedup(classes, address, lines):
@@ -91,10 +80,8 @@ def test_the_jar_is_for_java_11_and_has_its_pom_and_javadoc():
         assert "seen/Filter.html" in docs.namelist()
 
 
-def test_a_lost_reply_is_neither_true_nor_false(classes, proxy, name):
-    address = proxy.url(name, "path=plain")
-    with seen.open(address, create=True, capacity=1000) as crawl:
-        crawl.add("old")
-    proxy.cut("before", on="BITFIELD", stay_down=True)
-    result = run([*java(), "-cp", f"{JAR}:{classes}", "Outage", address, "old", "lost"])
-    assert result.lines == ["UNAVAILABLE [false, null] [1]"]
+@pytest.mark.unsanitized
+def test_a_thread_with_little_stack_left_does_not_crash(classes, address, command, tmp_path):
+    command("create", address, "--error-rate", "1e-9")
+    result = run([*java(), "-cp", f"{JAR}:{classes}", "DeepStack", address], cwd=tmp_path)
+    assert result.lines[-1] == "41", result.err[:600]

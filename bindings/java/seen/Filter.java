@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Objects;
+import java.util.function.LongFunction;
 
 /**
  * An open filter, which any number of threads may share.
@@ -17,9 +18,10 @@ import java.util.Objects;
  * }
  * }</pre>
  *
- * <p>An item is bytes, or a string, which stands for its UTF-8. A call that fails throws {@link
- * SeenException}. A rollback of the store, or a filter that is over its capacity, is a warning of
- * the {@link System.Logger} "seen".
+ * <p>An item is bytes, or a string, which stands for its UTF-8. A call waits out an outage, and
+ * throws {@link SeenException} if it fails all the same. An interrupt ends the wait in that way,
+ * and leaves the thread interrupted. An outage, a rollback of the store, or a filter that is over
+ * its capacity, is a warning of the {@link System.Logger} "seen".
  */
 public final class Filter implements AutoCloseable {
     private final Handle handle;
@@ -46,15 +48,20 @@ public final class Filter implements AutoCloseable {
      * @return the filter, to be closed
      */
     public static Filter open(String address, Options options) {
-        return new Filter(new Handle(address, options));
+        Handle handle = new Handle(address, options);
+        Call opening = new Call(handle);
+        opening.waits = handle.policy.retryAtStart;
+        opening.query(filter -> true, true);
+        return new Filter(handle);
     }
 
     private boolean[] ask(int verb, Packed items) {
-        return handle.ask(verb, items, null, 0, null, null, 0);
+        return handle.ask(new Batch(verb, items));
     }
 
     /**
-     * Records an item.
+     * Records an item. If the store's reply is lost and the truth cannot be known, the item counts
+     * as new, with a warning.
      *
      * @param item the item
      * @return true if it is new, which only one of all the workers is told
@@ -137,7 +144,7 @@ public final class Filter implements AutoCloseable {
      * Leases an unseen item, so that it is recorded only if the work on it succeeds.
      *
      * @param item the item
-     * @param lease how long no one else can claim it
+     * @param lease how long no one else can claim it after its last renewal
      * @param cooldown the same once it is released, which may be zero
      * @return the outcome, to be closed
      */
@@ -154,8 +161,8 @@ public final class Filter implements AutoCloseable {
      * @return the outcome, to be closed
      */
     public Lease claim(byte[] item, Duration lease, Duration cooldown) {
-        return new Lease(handle, Packed.of(item.clone()), Amounts.millis("lease", lease),
-                cooldown.isZero() ? 0 : Amounts.millis("cooldown", cooldown));
+        return new Lease(handle, item.clone(), Amounts.millis("lease", lease),
+                Amounts.millisOrZero("cooldown", cooldown));
     }
 
     /**
@@ -186,7 +193,10 @@ public final class Filter implements AutoCloseable {
         if (payloads != null && payloads.size() != items.size()) {
             throw new IllegalArgumentException("each item needs one payload");
         }
-        return handle.ask(Native.OFFER, items, payloads, 0, Objects.requireNonNull(terms), null, 0);
+        Batch batch = new Batch(Native.OFFER, items);
+        batch.payloads = payloads;
+        batch.terms = Objects.requireNonNull(terms);
+        return handle.ask(batch);
     }
 
     /**
@@ -224,7 +234,7 @@ public final class Filter implements AutoCloseable {
         if (most < 0) {
             throw new IllegalArgumentException("cannot take " + most + " tasks");
         }
-        Object[] parts = handle.call(filter -> Native.take(filter, most, terms.values));
+        Object[] parts = query(filter -> Native.take(filter, most, terms.values), new Object[0]);
         List<Task> tasks = new ArrayList<>();
         for (int i = 0; i < parts.length; i += 3) {
             tasks.add(new Task(handle, terms, (byte[]) parts[i], (byte[]) parts[i + 1],
@@ -261,7 +271,7 @@ public final class Filter implements AutoCloseable {
      * @return its parameters and counts
      */
     public Info info() {
-        return new Info(handle.call(filter -> Native.inspect(filter, Native.DETAIL_COUNTS)));
+        return new Info(query(filter -> Native.inspect(filter, Native.DETAIL_COUNTS), null));
     }
 
     /**
@@ -270,12 +280,23 @@ public final class Filter implements AutoCloseable {
      * @return its counts
      */
     public QueueInfo queueInfo() {
-        return new QueueInfo(handle.call(Native::inspectQueue));
+        return new QueueInfo(query(Native::inspectQueue, null));
+    }
+
+    boolean isDrained() {
+        return query(filter -> {
+            QueueInfo queue = new QueueInfo(Native.inspectQueue(filter));
+            return queue.waiting() + queue.delayed() + queue.running() == 0;
+        }, false);
+    }
+
+    private <T> T query(LongFunction<T> work, T guess) {
+        return new Call(handle).query(work, guess);
     }
 
     /**
-     * Waits for the calls under way, and frees the connections and the mirror. Every answered add
-     * is already in the store.
+     * Waits for the tries under way, and frees the connections and the mirror. Calls that are
+     * waiting for the store throw. Every answered add is already in the store.
      */
     @Override
     public void close() {
@@ -289,6 +310,6 @@ public final class Filter implements AutoCloseable {
      */
     @Override
     public String toString() {
-        return handle.name;
+        return handle.log.name;
     }
 }

@@ -1,101 +1,192 @@
 package seen;
 
-import java.lang.System.Logger;
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
 import java.nio.charset.StandardCharsets;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.concurrent.locks.Lock;
-import java.util.concurrent.locks.ReadWriteLock;
-import java.util.concurrent.locks.ReentrantReadWriteLock;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.LongFunction;
+import java.util.regex.Pattern;
 
 /** Keeps a filter open while any thread is in a call, and logs what its answers do not show. */
 final class Handle {
-    private static final Logger LOG = System.getLogger("seen");
     private static final Cleaner CLEANER = Cleaner.create();
+    private static final Pattern CONTROL = Pattern.compile("\\p{Cc}");
     private static final long LOOK_EVERY_NS = 1_000_000_000;
+    private static final long CLOSE_POLL_NS = 1_000_000;
+    private static final int INFOHASH_BYTES = 20;
 
-    final String name;
-    private final long filter;
-    private final Cleaner.Cleanable closing;
-    private final ReadWriteLock lock = new ReentrantReadWriteLock();
+    final Log log;
+    final Policy policy;
+    final Outage outage;
+    final Kept kept;
+    final Renewer renewer = new Renewer(this);
+    final Owners owners = new Owners();
+
+    private final byte[] address;
+    private final Options options;
+    /** 0 until the store has been reached, which under onError may be after the constructor. */
+    private final AtomicLong filter = new AtomicLong();
+    private final Cleaner.Cleanable freeing;
+    /** Not a lock, which a StackOverflowError can leave held. */
+    private final AtomicInteger calls = new AtomicInteger();
+    private final AtomicBoolean closed = new AtomicBoolean();
     private final AtomicLong rollbacks = new AtomicLong();
     private final AtomicBoolean overCapacity = new AtomicBoolean();
     private volatile long lookedAt = System.nanoTime() - LOOK_EVERY_NS;
-    private boolean closed;
+    private volatile boolean cluster;
+    private volatile boolean infohashes;
 
     Handle(String address, Options options) {
-        byte[] text = Packed.terminated(address);
-        name = new String(Native.showAddress(text), StandardCharsets.UTF_8)
-                .replaceAll("\\p{Cc}", "?");
-        long opened = options.open(text);
-        filter = opened;
-        closing = CLEANER.register(this, () -> Native.close(opened));
+        this.address = Packed.terminated(address);
+        this.options = options.copy();
+        log = new Log(CONTROL.matcher(
+                new String(Native.showAddress(this.address), StandardCharsets.UTF_8))
+                .replaceAll("?"));
+        policy = options.policy();
+        outage = new Outage(log, policy);
+        kept = new Kept(log);
+        freeing = CLEANER.register(this, freeing(filter, kept, outage));
     }
 
-    <T> T call(LongFunction<T> work) {
-        Lock shared = lock.readLock();
-        shared.lock();
+    /** Static, since a cleaner's action must not refer to its object. */
+    private static Runnable freeing(AtomicLong filter, Kept kept, Outage outage) {
+        return () -> {
+            Native.close(filter.get());
+            kept.close();
+            outage.close();
+        };
+    }
+
+    private synchronized long open() {
+        if (filter.get() == 0) {
+            int[] masters = new int[1];
+            filter.set(options.open(address, masters));
+            cluster = masters[0] > 1;
+            infohashes = cachedInfo(filter.get()).type() == Type.INFOHASH;
+        }
+        return filter.get();
+    }
+
+    private <T> T use(LongFunction<T> work, long now) {
+        calls.addAndGet(1);
         try {
-            if (closed) {
+            if (closed.get()) {
                 throw new IllegalStateException("the filter is closed");
             }
-            if (System.nanoTime() - lookedAt >= LOOK_EVERY_NS) {
+            long pointer = filter.get() != 0 ? filter.get() : open();
+            if (now - lookedAt >= LOOK_EVERY_NS) {
                 look();
             }
-            return work.apply(filter);
+            return work.apply(pointer);
         } finally {
-            shared.unlock();
+            calls.addAndGet(-1);
             Reference.reachabilityFence(this);
         }
     }
 
-    /** Any of payloads, terms and owner may be null. */
-    boolean[] ask(int verb, Packed items, Packed payloads, long token, Terms terms, byte[] owner,
-            long durationMs) {
-        byte[] answers = new byte[items.size()];
-        boolean[] results = new boolean[answers.length];
-        call(pointer -> {
-            Native.ask(pointer, verb, items.bytes, items.offsets,
-                    payloads == null ? null : payloads.bytes,
-                    payloads == null ? null : payloads.offsets, token,
-                    terms == null ? null : terms.values, owner, durationMs, answers);
-            return null;
-        });
-        for (int i = 0; i < answers.length; i++) {
-            results[i] = Native.isTrue(verb, answers[i]);
+    <T> T tryOnce(LongFunction<T> work, long now) {
+        String cause = outage.skipping;
+        if (cause != null && !closed.get()) {
+            throw new SeenException(SeenException.Status.UNAVAILABLE, cause);
         }
-        return results;
+        return use(work, now);
+    }
+
+    /** For renewing, where a lease that runs out makes up for a failure. */
+    byte[] tryQuietly(Batch batch) {
+        byte[] answers = new byte[batch.items.size()];
+        try {
+            return tryOnce(pointer -> {
+                batch.send(pointer, answers);
+                return answers;
+            }, System.nanoTime());
+        } catch (SeenException | IllegalStateException failure) {
+            return answers;
+        }
+    }
+
+    /**
+     * Reads every shard's header, so that all of a Cluster must be up. A failure that no guess may
+     * cover counts as an answer, so that the next call meets it.
+     */
+    boolean probe() {
+        try {
+            use(pointer -> Native.inspect(pointer, Native.DETAIL_COUNTS), System.nanoTime());
+            return true;
+        } catch (SeenException failure) {
+            return failure.status() != SeenException.Status.UNAVAILABLE;
+        } catch (IllegalStateException closing) {
+            return false;
+        }
+    }
+
+    /** Whether an item whose reply was lost gets its true answer when it is asked again. */
+    boolean settles() {
+        try {
+            return use(Handle::cachedInfo, System.nanoTime()).settles();
+        } catch (IllegalStateException closing) {
+            return false;
+        }
+    }
+
+    boolean isCluster() {
+        return cluster;
+    }
+
+    /** False for an item that the library would refuse, as far as can be told without it. */
+    boolean mayTake(byte[] item) {
+        return !infohashes || item.length == INFOHASH_BYTES || Native.parseInfohash(item) != null;
+    }
+
+    boolean[] ask(Batch batch) {
+        return new ItemCall(this, batch).complete();
+    }
+
+    /** Closes a lease or a task. If its block ends because a wait ran out, it does not wait too. */
+    void handBack(Batch batch) {
+        ItemCall call = new ItemCall(this, batch);
+        call.waits = !outage.hasJustGivenUp();
+        call.complete();
+    }
+
+    private static Info cachedInfo(long pointer) {
+        return new Info(Native.inspect(pointer, Native.DETAIL_CACHED));
     }
 
     private void look() {
         lookedAt = System.nanoTime();
-        Info info = new Info(Native.inspect(filter, Native.DETAIL_CACHED));
+        Info info = cachedInfo(filter.get());
         if (rollbacks.getAndAccumulate(info.rollbacks(), Math::max) < info.rollbacks()) {
-            warn(" has been rolled back, so some items may have been new twice");
+            log.warn(" has been rolled back, so some items may have been new twice");
         }
         if (info.overCapacity() && !overCapacity.getAndSet(true)) {
-            warn(" is over its capacity, so more new items are taken for seen");
+            log.warn(" is over its capacity, so more new items are taken for seen");
         }
-    }
-
-    private void warn(String text) {
-        LOG.log(Logger.Level.WARNING, name + text);
     }
 
     void close() {
-        Lock alone = lock.writeLock();
-        alone.lock();
-        try {
-            if (!closed) {
-                closed = true;
-                look();
+        boolean first = !closed.getAndSet(true);
+        outage.close();
+        renewer.close();
+        boolean interrupted = false;
+        while (calls.get() > 0) {
+            interrupted |= Thread.interrupted(); // or the thread would not park
+            LockSupport.parkNanos(CLOSE_POLL_NS);
+        }
+        if (interrupted) {
+            Thread.currentThread().interrupt();
+        }
+        if (first) {
+            try {
+                if (filter.get() != 0) {
+                    look();
+                }
+            } finally {
+                freeing.clean();
             }
-        } finally {
-            closing.clean();
-            alone.unlock();
         }
     }
 }

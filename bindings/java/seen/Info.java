@@ -7,6 +7,7 @@ public final class Info {
     private static final int GROWS = 1;
     private static final int OVER_CAPACITY = 4;
     private static final int MIRRORED = 16;
+    private static final int SETTLES = 32;
 
     private final long[] numbers;
 
@@ -121,5 +122,27 @@ public final class Info {
      */
     public long rollbacks() {
         return numbers[9];
+    }
+
+    /**
+     * The repeats.
+     *
+     * @return the items that the store has answered as seen to this open filter
+     */
+    public long repeats() {
+        return numbers[10];
+    }
+
+    /**
+     * The repeats that only the fallback knew.
+     *
+     * @return how many of {@link #repeats} would have been new without the fallback
+     */
+    public long fallbackRepeats() {
+        return numbers[11];
+    }
+
+    boolean settles() {
+        return (numbers[0] & SETTLES) != 0;
     }
 }

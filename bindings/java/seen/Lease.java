@@ -1,9 +1,10 @@
 package seen;
 
-import java.util.UUID;
+import java.nio.ByteBuffer;
 
 /**
- * The outcome of a claim. Closing it releases the item, unless that is done.
+ * The outcome of a claim. It renews itself until it is done or closed, for up to {@link
+ * Options#renewFor}. Closing it releases the item, unless that is done.
  *
  * <pre>{@code
  * try (Lease lease = crawl.claim(url, Duration.ofMinutes(5), Duration.ZERO)) {
@@ -16,24 +17,34 @@ import java.util.UUID;
  */
 public final class Lease implements AutoCloseable {
     private final Handle handle;
-    private final Packed item;
-    private final long leaseMs;
+    private final Batch claim;
+    private final Renewer.Hold hold;
     private final long cooldownMs;
-    // Its own, so that threads exclude each other too.
-    private final byte[] owner = Packed.terminated(UUID.randomUUID().toString());
     private final boolean granted;
     private volatile boolean ended;
 
-    Lease(Handle handle, Packed item, long leaseMs, long cooldownMs) {
+    Lease(Handle handle, byte[] item, long leaseMs, long cooldownMs) {
         this.handle = handle;
-        this.item = item;
-        this.leaseMs = leaseMs;
         this.cooldownMs = cooldownMs;
-        granted = ask(Native.CLAIM, leaseMs);
-    }
-
-    private boolean ask(int verb, long durationMs) {
-        return handle.ask(verb, item, null, 0, null, owner, durationMs)[0];
+        ByteBuffer key = Owners.key(item);
+        claim = new Batch(Native.CLAIM, Packed.of(item));
+        claim.owner = handle.owners.assign(key);
+        claim.durationMs = leaseMs;
+        ItemCall call = new ItemCall(handle, claim);
+        try {
+            granted = call.complete()[0];
+        } catch (SeenException failure) {
+            handle.owners.noteAbandoned(key, claim.owner);
+            throw failure;
+        }
+        hold = new Renewer.Hold(claim, leaseMs);
+        if (granted) {
+            handle.renewer.start(hold);
+        } else if (call.wasGuessed()) {
+            handle.owners.noteAbandoned(key, claim.owner);
+        } else {
+            handle.owners.noteRefused(key, claim.owner);
+        }
     }
 
     /**
@@ -51,7 +62,7 @@ public final class Lease implements AutoCloseable {
      * @return false if it has passed to another worker, or has been ended
      */
     public boolean extend() {
-        return granted && !ended && ask(Native.CLAIM, leaseMs);
+        return granted && !ended && handle.ask(claim)[0];
     }
 
     /**
@@ -61,7 +72,8 @@ public final class Lease implements AutoCloseable {
      */
     public boolean done() {
         ended = true;
-        return granted && ask(Native.ADD, 0);
+        handle.renewer.end(hold);
+        return granted && handle.ask(claim.like(Native.ADD, claim.items))[0];
     }
 
     /** Unless the item is done, hands it back, to be claimed after the cooldown. */
@@ -69,7 +81,10 @@ public final class Lease implements AutoCloseable {
     public void close() {
         if (granted && !ended) {
             ended = true;
-            ask(Native.RELEASE, cooldownMs);
+            handle.renewer.endAndWait(hold);
+            Batch release = claim.like(Native.RELEASE, claim.items);
+            release.durationMs = cooldownMs;
+            handle.handBack(release);
         }
     }
 }

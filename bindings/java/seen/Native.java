@@ -6,8 +6,6 @@ import java.io.OutputStream;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayList;
-import java.util.List;
 import java.util.Locale;
 
 /** The C library: see native.c, and seen.h for the constants. Texts end with a NUL. */
@@ -25,12 +23,12 @@ final class Native {
     static final int DETAIL_CACHED = 0;
     static final int DETAIL_COUNTS = 1;
 
-    private static final byte SKIPPED = 0;
-    private static final byte NEW = 1;
-    private static final byte OLD = 2;
-    private static final byte INVALID = 3;
-    private static final byte UNKNOWN = 4;
-    private static final byte YOURS = 6;
+    static final byte SKIPPED = 0;
+    static final byte NEW = 1;
+    static final byte OLD = 2;
+    static final byte INVALID = 3;
+    static final byte UNKNOWN = 4;
+    static final byte YOURS = 6;
 
     static {
         load();
@@ -64,30 +62,25 @@ final class Native {
         return verb == CHECK ? answer == OLD : answer == NEW || answer == YOURS;
     }
 
-    /** native.c calls this. A call that is not on items has no answers. */
-    private static void fail(int status, byte[] message, int verb, byte[] answers) {
-        List<Boolean> certain = new ArrayList<>();
-        List<Integer> unknown = new ArrayList<>();
-        for (int i = 0; answers != null && i < answers.length; i++) {
-            byte answer = answers[i];
-            boolean open = answer == SKIPPED || answer == INVALID || answer == UNKNOWN;
-            certain.add(open ? null : isTrue(verb, answer));
-            if (answer == UNKNOWN) {
-                unknown.add(i);
-            }
-        }
+    static boolean isAnswer(byte answer) {
+        return answer != SKIPPED && answer != INVALID && answer != UNKNOWN;
+    }
+
+    /** native.c calls this. */
+    private static void fail(int status, byte[] message) {
         throw new SeenException(SeenException.Status.values()[status - 1],
-                new String(message, StandardCharsets.UTF_8), certain, unknown);
+                new String(message, StandardCharsets.UTF_8));
     }
 
     static native long open(byte[] address, int flags, long capacity, double errorRate,
             long windowMs, long maxSize, int type, int timeoutMs, long waitReplicas,
-            byte[] password, byte[] fallback);
+            byte[] password, byte[] fallback, int[] masters);
 
     static native void close(long filter);
 
+    /** It fills in the answers even if it throws. */
     static native void ask(long filter, int verb, byte[] items, long[] offsets, byte[] payloads,
-            long[] payloadOffsets, long token, long[] terms, byte[] owner, long durationMs,
+            long[] payloadOffsets, long[] tokens, long[] terms, byte[] owner, long durationMs,
             byte[] answers);
 
     /** For each task: its item, its payload, and an array of its token, attempt and sightings. */
@@ -96,6 +89,9 @@ final class Native {
     static native long[] inspect(long filter, int detail);
 
     static native long[] inspectQueue(long filter);
+
+    /** Null if the text is no infohash. */
+    static native byte[] parseInfohash(byte[] text);
 
     static native byte[] showAddress(byte[] address);
 }

@@ -1,6 +1,7 @@
 package seen;
 
 import java.time.Duration;
+import java.util.Objects;
 
 /**
  * How to open a filter. Each method changes these options. Those from {@link #capacity} to {@link
@@ -14,6 +15,11 @@ public final class Options {
     private static final int MIRRORED = 16;
     private static final int PROMOTE = 32;
 
+    private static final long TIMEOUT_MS = 10_000; // the library's default
+    // At their default settings, Sentinel takes over 30 s to fail over, and a Cluster over 15 s.
+    private static final long RETRY_FOR_MS = 120_000;
+    private static final long RENEW_FOR_MS = 3_600_000;
+
     private int flags;
     private long capacity;
     private double errorRate;
@@ -21,6 +27,9 @@ public final class Options {
     private long windowMs;
     private long maxSize;
     private int timeoutMs;
+    private Long retryForMs;
+    private OnError onError = OnError.FAIL;
+    private long renewForMs = RENEW_FOR_MS;
     private long waitReplicas;
     private byte[] password;
     private byte[] fallback;
@@ -29,9 +38,36 @@ public final class Options {
     public Options() {
     }
 
-    long open(byte[] address) {
-        return Native.open(address, flags, capacity, errorRate, windowMs, maxSize, type, timeoutMs,
-                waitReplicas, password, fallback);
+    Options copy() {
+        Options copy = new Options();
+        copy.flags = flags;
+        copy.capacity = capacity;
+        copy.errorRate = errorRate;
+        copy.type = type;
+        copy.windowMs = windowMs;
+        copy.maxSize = maxSize;
+        copy.timeoutMs = timeoutMs;
+        copy.retryForMs = retryForMs;
+        copy.onError = onError;
+        copy.renewForMs = renewForMs;
+        copy.waitReplicas = waitReplicas;
+        copy.password = password;
+        copy.fallback = fallback;
+        return copy;
+    }
+
+    Policy policy() {
+        long byDefault = onError == OnError.FAIL && (flags & FAIL_FAST) == 0 ? RETRY_FOR_MS : 0;
+        return new Policy(timeoutMs != 0 ? timeoutMs : TIMEOUT_MS,
+                retryForMs != null ? retryForMs : byDefault, retryForMs != null, onError,
+                renewForMs);
+    }
+
+    long open(byte[] address, int[] masters) {
+        // Short tries keep a wait interruptible, and let the other masters' items through.
+        boolean outlastsOutages = policy().retryForNs > 0 || onError != OnError.FAIL;
+        return Native.open(address, flags | (outlastsOutages ? FAIL_FAST : 0), capacity, errorRate,
+                windowMs, maxSize, type, timeoutMs, waitReplicas, password, fallback, masters);
     }
 
     /**
@@ -141,6 +177,42 @@ public final class Options {
      */
     public Options timeout(Duration timeout) {
         timeoutMs = (int) Math.min(Amounts.millis("timeout", timeout), Integer.MAX_VALUE);
+        return this;
+    }
+
+    /**
+     * Sets how long a call goes on trying after a time-out. A time that is set here applies to
+     * opening too.
+     *
+     * @param time by default two minutes once the store has been reached, or zero with {@link
+     *     #onError} or {@link #failFast}
+     * @return these options
+     */
+    public Options retryFor(Duration time) {
+        retryForMs = Amounts.millisOrZero("time to retry", time);
+        return this;
+    }
+
+    /**
+     * Sets what an item counts as once a call has stopped trying.
+     *
+     * @param policy by default {@link OnError#FAIL}
+     * @return these options
+     */
+    public Options onError(OnError policy) {
+        onError = Objects.requireNonNull(policy);
+        return this;
+    }
+
+    /**
+     * Bounds how long a {@link Lease} or a {@link Task} renews itself, so that work that hangs does
+     * not hold its item for ever.
+     *
+     * @param time by default an hour; zero for no renewal
+     * @return these options
+     */
+    public Options renewFor(Duration time) {
+        renewForMs = Amounts.millisOrZero("time to renew", time);
         return this;
     }
 

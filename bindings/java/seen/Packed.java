@@ -69,6 +69,14 @@ final class Packed {
         return offsets.length - 1;
     }
 
+    byte[] get(int index) {
+        return Arrays.copyOfRange(bytes, (int) offsets[index], (int) offsets[index + 1]);
+    }
+
+    Packed part(int[] indexes) {
+        return of(Arrays.stream(indexes).mapToObj(this::get).toArray(byte[][]::new));
+    }
+
     private void append(byte[] item) {
         int start = (int) offsets[count];
         long end = (long) start + item.length;

@@ -8,6 +8,9 @@ package seen;
  * new RedisBloomFilter("redis://:password@host?layout=java#redis:bloom:filter") // the old key
  * new RedisBloomFilter("redis://:password@host#crawl") // a filter of seen's own
  * }</pre>
+ *
+ * <p>In an outage it waits for the store, and then throws. To answer "seen" instead, as the old
+ * class does, construct it with {@code new Options().onError(OnError.SEEN)}.
  */
 public final class RedisBloomFilter implements AutoCloseable {
     private final Filter filter;

@@ -4,7 +4,10 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 
-/** A call failed. The message names the cause, and never holds a password. */
+/**
+ * A call failed. The message names the cause, and never holds a password. To lose nothing, make the
+ * call again on the same {@link Filter}: the items that a failed add won are still new to the next.
+ */
 public final class SeenException extends RuntimeException {
     private static final long serialVersionUID = 1;
 
@@ -40,15 +43,22 @@ public final class SeenException extends RuntimeException {
     /** The kind. */
     private final Status status;
     /** One for each item. */
-    private final ArrayList<Boolean> answers;
+    private ArrayList<Boolean> answers = new ArrayList<>();
     /** Indexes of items. */
-    private final ArrayList<Integer> unknown;
+    private ArrayList<Integer> unknown = new ArrayList<>();
+    /** Takes the wins of an add from its filter, or is null. */
+    private transient Runnable handOver;
 
-    SeenException(Status status, String message, List<Boolean> answers, List<Integer> unknown) {
+    SeenException(Status status, String message) {
         super(message);
         this.status = status;
-        this.answers = new ArrayList<>(answers);
-        this.unknown = new ArrayList<>(unknown);
+    }
+
+    synchronized void describe(ArrayList<Boolean> certain, ArrayList<Integer> inDoubt,
+            Runnable takeWins) {
+        answers = certain;
+        unknown = inDoubt;
+        handOver = takeWins;
     }
 
     /**
@@ -61,21 +71,25 @@ public final class SeenException extends RuntimeException {
     }
 
     /**
-     * The answers that are certain all the same. Act on each true of an add, since no one will be
-     * told it again.
+     * The answers that are certain all the same. Asking for them hands over the wins of an add:
+     * act on each true, as no later add repeats it.
      *
      * @return for each item of the call, its answer or null
      */
-    public List<Boolean> answers() {
+    public synchronized List<Boolean> answers() {
+        if (handOver != null) {
+            handOver.run();
+            handOver = null;
+        }
         return Collections.unmodifiableList(answers);
     }
 
     /**
-     * The items whose write may have run. A later false for one may be this very add.
+     * The items whose write may have run. The next add of each takes that into account.
      *
      * @return their indexes
      */
-    public List<Integer> unknown() {
+    public synchronized List<Integer> unknown() {
         return Collections.unmodifiableList(unknown);
     }
 }

@@ -21,26 +21,32 @@ final class Taker implements Iterator<Task> {
         this.drain = drain;
     }
 
-    private boolean isDrained() {
-        QueueInfo queue = filter.queueInfo();
-        return queue.waiting() + queue.delayed() + queue.running() == 0;
-    }
-
     @Override
     public boolean hasNext() {
+        try {
+            waitForTask();
+        } catch (SeenException failure) {
+            if (failure.status() != SeenException.Status.UNAVAILABLE
+                    || !Thread.currentThread().isInterrupted()) {
+                throw failure;
+            }
+        }
+        return taken != null;
+    }
+
+    private void waitForTask() {
         long pause = FIRST_PAUSE_MS;
         while (taken == null && !Thread.currentThread().isInterrupted()) {
             List<Task> found = filter.take(1, terms);
             if (!found.isEmpty()) {
                 taken = found.get(0);
-            } else if (drain && isDrained()) {
+            } else if (drain && filter.isDrained()) {
                 break;
             } else {
                 sleep(pause);
                 pause = Math.min(2 * pause, LONGEST_PAUSE_MS);
             }
         }
-        return taken != null;
     }
 
     private static void sleep(long millis) {

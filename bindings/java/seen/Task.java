@@ -1,7 +1,8 @@
 package seen;
 
 /**
- * One attempt at an entry of the queue. Closing it fails it, unless it has been ended.
+ * One attempt at an entry of the queue. It renews itself until it is ended, for up to {@link
+ * Options#renewFor}. Closing it fails it, unless it has been ended.
  *
  * <pre>{@code
  * for (Task task : crawl.tasks(Terms.DEFAULT)) {
@@ -21,6 +22,7 @@ public final class Task implements AutoCloseable {
     private final long token;
     private final int attempt;
     private final long sightings;
+    private final Renewer.Hold hold;
     private volatile boolean ended;
 
     Task(Handle handle, Terms terms, byte[] item, byte[] payload, long[] numbers) {
@@ -31,14 +33,24 @@ public final class Task implements AutoCloseable {
         token = numbers[0];
         attempt = (int) numbers[1];
         sightings = numbers[2];
+        hold = new Renewer.Hold(batch(Native.EXTEND), terms.leaseMs());
+        handle.renewer.start(hold);
+    }
+
+    private Batch batch(int verb) {
+        Batch batch = new Batch(verb, Packed.of(item));
+        batch.tokens = new long[] {token};
+        batch.terms = terms;
+        return batch;
     }
 
     private boolean ask(int verb) {
-        return handle.ask(verb, Packed.of(item), null, token, terms, null, 0)[0];
+        return handle.ask(batch(verb))[0];
     }
 
     private boolean end(int verb) {
         ended = true;
+        handle.renewer.end(hold);
         return ask(verb);
     }
 
@@ -118,7 +130,9 @@ public final class Task implements AutoCloseable {
     @Override
     public void close() {
         if (!ended) {
-            fail();
+            ended = true;
+            handle.renewer.end(hold);
+            handle.handBack(batch(Native.FAIL));
         }
     }
 }

@@ -5,13 +5,17 @@ import java.time.Duration;
 /** How the queue treats an entry. Workers may differ in these. Each method gives a changed copy. */
 public final class Terms {
     /** Five attempts, a back-off of a minute, leases of five minutes and a million entries. */
-    public static final Terms DEFAULT = new Terms(new long[4]);
+    public static final Terms DEFAULT = new Terms(new long[] {0, 0, 300_000, 0});
 
-    /** As seen_terms. */
+    /** As seen_terms, where 0 is the library's default. */
     final long[] values;
 
     private Terms(long[] values) {
         this.values = values;
+    }
+
+    long leaseMs() {
+        return values[2];
     }
 
     private Terms with(int field, long value) {
@@ -41,9 +45,9 @@ public final class Terms {
     }
 
     /**
-     * Sets when a task that has not been extended has failed.
+     * Sets when a task that is no longer renewed has failed, as after its worker has died.
      *
-     * @param lease the time from its start
+     * @param lease the time from its last renewal
      * @return the changed terms
      */
     public Terms lease(Duration lease) {

@@ -122,6 +122,18 @@ public final class FilterTest {
     }
 
     @Test
+    public void theFallbacksShareOfRepeatsIsCounted() {
+        try (Filter old = create(); Filter crawl = Filter.open(address() + "new",
+                new Options().create().fallback(address()).promote())) {
+            old.add("a");
+            crawl.addMany(List.of("a", "b"));
+            crawl.addMany(List.of("a", "b"));
+            assertEquals(List.of(3L, 1L),
+                    List.of(crawl.info().repeats(), crawl.info().fallbackRepeats()));
+        }
+    }
+
+    @Test
     public void anOverfullFilterIsLogged() {
         List<String> warnings = new CopyOnWriteArrayList<>();
         Logger logger = Logger.getLogger("seen");

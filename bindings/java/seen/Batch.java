@@ -1,0 +1,48 @@
+package seen;
+
+import java.util.Arrays;
+
+/** The arguments of one call on items or tasks. Those that its verb does not take are null or 0. */
+final class Batch {
+    final int verb;
+    final Packed items;
+    Packed payloads;
+    long[] tokens;
+    Terms terms;
+    String owner;
+    long durationMs;
+
+    Batch(int verb, Packed items) {
+        this.verb = verb;
+        this.items = items;
+    }
+
+    /** A copy with another verb and other items, which has neither payloads nor tokens. */
+    Batch like(int otherVerb, Packed otherItems) {
+        Batch copy = new Batch(otherVerb, otherItems);
+        copy.terms = terms;
+        copy.owner = owner;
+        copy.durationMs = durationMs;
+        return copy;
+    }
+
+    Batch part(int[] indexes) {
+        if (indexes.length == items.size()) {
+            return this;
+        }
+        Batch part = like(verb, items.part(indexes));
+        part.payloads = payloads == null ? null : payloads.part(indexes);
+        if (tokens != null) {
+            part.tokens = Arrays.stream(indexes).mapToLong(i -> tokens[i]).toArray();
+        }
+        return part;
+    }
+
+    void send(long filter, byte[] answers) {
+        Native.ask(filter, verb, items.bytes, items.offsets,
+                payloads == null ? null : payloads.bytes,
+                payloads == null ? null : payloads.offsets, tokens,
+                terms == null ? null : terms.values,
+                owner == null ? null : Packed.terminated(owner), durationMs, answers);
+    }
+}
