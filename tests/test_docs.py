@@ -29,8 +29,9 @@ ELSEWHERE = {
     **{(page, opening): "tests/bindings/test_pages.py" for page, openings in {
         "README.md": ["with seen", "try (Filter"],
         "README.zh-CN.md": ["with seen", "try (Filter"],
-        "docs/python.md": ["import seen", "with crawl", "try:", "import asyncio", "DUPEFILTER"],
-        "docs/java.md": ["import seen"],
+        "docs/python.md": ["seen create", "import seen", "with crawl", "while True",
+                           "import asyncio", "DUPEFILTER"],
+        "docs/java.md": ["seen create", "import seen", "RedisBloomFilter"],
         "docs/migration.md": ["seen add 'redis", "SEEN_ADDRESS"],
         "docs/tutorial.md": ["seen create", "seen queue", "seen copy crawl", "seen copy 'redis"],
     }.items() for opening in openings},

@@ -2,6 +2,7 @@
 # mypy: allow-subclassing-any, disable-error-code="import"
 """Follows the links within one site, and yields each page that no earlier run has fetched.
 
+    seen create links.seen
     scrapy runspider links_spider.py -a site=https://example.org/ -o pages.jsonl
 """
 from collections.abc import Iterator
@@ -16,7 +17,6 @@ class LinksSpider(Spider):
     custom_settings = {
         "DUPEFILTER_CLASS": "seen.scrapy.SeenDupeFilter",
         "SEEN_ADDRESS": "links.seen",  # or redis://host#links, for spiders on many hosts
-        "SEEN_OPTIONS": {"create": True},
         "REQUEST_FINGERPRINTER_IMPLEMENTATION": "2.7",
         "TELNETCONSOLE_ENABLED": False,
     }

@@ -8,6 +8,7 @@ from support import pages
 from support.bindings import JAR, java
 from support.command import hashes, info, queued
 from support.process import run
+from support.proxy import Fault, Proxy
 from support.shell import Shell, localise
 from support.spiders import VECTORS, requests_seen
 
@@ -39,36 +40,88 @@ def settings(code):
     return names.pop("SEEN_ADDRESS"), names
 
 
-def test_the_python_page(local, shell):
-    fetched, later = [], []
-    names = {"fetch": lambda item, *_: fetched.append(item), "ask_later": later.append}
-    exec(local("docs/python.md", "import seen"), names)
-    with seen.open(shell.server.url("crawl")) as names["crawl"]:
-        exec(local("docs/python.md", "with crawl"), names)
-        assert names["crawl"].contains_many(["c", "d"]) == [True, True]
-    with seen.open(":memory:", create=True, type="infohash") as names["crawl"]:
-        exec(local("docs/python.md", "try:"), {**names, "batch": [A, "bad", A]})
-    exec(local("docs/python.md", "import asyncio"), names)
-    assert (fetched, later) == (["a", "c", b"d", A], ["bad"])
-
-
-@pytest.mark.parametrize("page", READMES)
-def test_the_readme_in_python(local, shell, command, page):
-    command("create", shell.server.url("crawl"))
+def run_python_examples(local, address):
+    """Returns what they fetch."""
     fetched = []
-    exec(local(page, "with seen") * 2, {"seen": seen, "infohash": A, "fetch": fetched.append})
-    assert fetched == [A]
+
+    def fetch(item, *_):
+        fetched.append(item)
+
+    async def fetch_later(item):
+        fetch(item)
+
+    names = {"fetch": fetch, "infohash": "x", "seen": seen}
+    for page, opening in [("docs/python.md", "import seen"), *((page, "with seen")
+                                                               for page in READMES)]:
+        exec(local(page, opening), names)
+    with seen.open(address) as crawl:
+        exec(local("docs/python.md", "with crawl"), {**names, "crawl": crawl})
+        exec(local("docs/python.md", "while True"), {**names, "crawl": crawl, "batch": ["y", "z"]})
+    exec(local("docs/python.md", "import asyncio"), {"fetch": fetch_later})
+    return fetched
 
 
-def test_the_pages_in_java(local, tmp_path):
+def run_java_examples(local, folder):
     code = local("docs/java.md", "import seen").removeprefix("import seen.*;")
-    (tmp_path / "Example.java").write_text(
-        JAVA % "".join([code, *(local(page, "try (Filter") for page in READMES)]))
-    assert run([*java(), "-cp", JAR, tmp_path / "Example.java"]).lines == ["a", "c", "d", "x"]
+    (folder / "Example.java").write_text(JAVA % "".join([
+        code, *(local(page, "try (Filter") for page in READMES),
+        local("docs/java.md", "RedisBloomFilter"), 'if (filter.contains("x")) fetch("y");']))
+    return run([*java(), "-cp", JAR, folder / "Example.java"]).lines
 
 
-def test_the_settings_for_scrapy(local):
+FETCHED_BY_PYTHON = ["a", "b", "c", "x", "d", b"e", "y", "z", "f", "g"]
+FETCHED_BY_JAVA = ["a", "b", "c", "d", "x", "y"]
+
+
+def test_the_pages_in_python(local, shell):
+    shell(pages.block("docs/python.md", "seen create"))
+    assert run_python_examples(local, shell.server.url("crawl")) == FETCHED_BY_PYTHON
+
+
+def test_the_pages_in_java(local, shell, tmp_path):
+    shell(pages.block("docs/java.md", "seen create"))
+    assert run_java_examples(local, tmp_path) == FETCHED_BY_JAVA
+
+
+class CuttingProxy(Proxy):
+    """Loses the reply to each write the first time that it is sent."""
+
+    def __init__(self, server):
+        super().__init__(server)
+        self.cuts = set()
+
+    def _fault_for(self, request):
+        super()._fault_for(request)
+        name = self.commands[-1]
+        writes = name in ("SET", "APPEND") or name == "BITFIELD" and b"\nSET\r" in request
+        # A script's retry differs from its first try, so every other one is cut.
+        if (writes and request not in self.cuts
+                or name == "EVALSHA" and self.commands.count(name) % 2):
+            self.cuts.add(request)
+            return Fault("before")
+
+
+@pytest.mark.parametrize("options", [["--capacity", "1000"], ["--mirrored"]],
+                         ids=["plain", "mirrored"])
+@pytest.mark.parametrize("language", ["python", "java"])
+def test_the_examples_lose_nothing_when_replies_are_cut(fleet, command, tmp_path, language,
+                                                        options):
+    proxy = fleet.proxy(fleet.server(), CuttingProxy)
+    command("create", proxy.server.url("crawl"), *options)
+
+    def local(page, opening):
+        return localise(pages.block(page, opening), proxy.endpoint, 0)
+
+    if language == "python":
+        assert set(run_python_examples(local, proxy.url("crawl"))) == set(FETCHED_BY_PYTHON)
+    else:
+        assert set(run_java_examples(local, tmp_path)) == set(FETCHED_BY_JAVA)
+    assert len(proxy.cuts) >= 5
+
+
+def test_the_settings_for_scrapy(local, command):
     address, others = settings(local("docs/python.md", "DUPEFILTER"))
+    command("create", address)
     assert others["DUPEFILTER_CLASS"] == "seen.scrapy.SeenDupeFilter"
     assert requests_seen(address, **others) == [False] * 3
     assert requests_seen(address, **others) == [True] * 3
@@ -85,6 +138,7 @@ def test_spiders_leave_scrapy_redis_bloomfilter(local, shell, command):
     for bit in VECTORS[0].bits.split(","):
         shell.server.call("SETBIT", "myspider:bloomfilter", bit, 1)
     address, others = settings(local("docs/migration.md", "SEEN_ADDRESS"))
+    command("create", address)
     assert requests_seen(address, **others) == [True, False, False]
     assert requests_seen(address, **others) == [True, True, True]
     known = [VECTORS[0].since_0_8]

@@ -49,13 +49,14 @@ def spider(site, address, first):
 
 
 @on("redis")
-def test_two_processes_fetch_each_page_once(site, address):
+def test_two_processes_fetch_each_page_once(site, address, command):
     def links(page):
         """Both reach every page."""
         if page.isdigit():
             return [(int(page) * step + 1) % 60 for step in (1, 2, 7)]
         return range(page == "left", 60, 6)
 
+    command("create", address)
     site.links, site.arrive = links, threading.Barrier(2, timeout=60).wait
     spiders = [start(spider(site, address, first), text=True) for first in ("left", "right")]
     logs = [each.communicate()[1] for each in spiders]
@@ -65,8 +66,10 @@ def test_two_processes_fetch_each_page_once(site, address):
 
 @on("file")
 def test_a_lost_filter_closes_the_spider(site, address, command):
-    site.links, site.arrive = lambda _: [1], lambda: command("drop", "--yes", address)
-    assert "Spider closed (seen_failed)" in run(spider(site, address, "start")).err
+    command("create", address)
+    site.links, site.arrive = lambda _: [1, 2], lambda: command("drop", "--yes", address)
+    log = run(spider(site, address, "start")).err
+    assert "Spider closed (seen_failed)" in log and log.count("seen failed at") == 2
     assert site.fetched == []
 
 
