@@ -96,7 +96,7 @@ static void check_records(image *file) {
     sn_root root;
     if (sn_root_decode(file->bytes, SN_ROOT_SIZE, &root) == SN_DECODED) {
         sn_root_encode(&root, again);
-        assert(memcmp(again, file->bytes, SN_ROOT_SIZE) == 0);
+        assert(sn_root_is_same(again, file->bytes));
     }
     sn_marks marks;
     if (sn_marks_decode(file->bytes + SN_FILE_MARKS_AT, SN_MARKS_SIZE, &marks)) {

@@ -69,9 +69,11 @@ typedef enum seen_type {
 } seen_type;
 
 enum {
-    SEEN_CREATE = 1,    /* create the filter if it is missing */
+    SEEN_CREATE = 1,    /* create the filter if it is missing, as ":memory:" always is */
     SEEN_READ_ONLY = 2, /* only check and inspect; needs no write permission */
-    SEEN_GROW = 4,      /* add layers as it fills; implied by a window, and by no capacity */
+    /* Expect growth, and leave more of the error rate for it; implied by a window, and by no
+     * capacity. Any other filter is smaller within its capacity, and larger far beyond it. */
+    SEEN_GROW = 4,
     /* For the place: a server that has timed out is not waited for again. Its items are skipped at
      * once, but for a brief try now and then, and the other servers' items get their answers. */
     SEEN_FAIL_FAST = 8,
@@ -99,7 +101,7 @@ typedef struct seen_options {
     uint64_t capacity;  /* 1 to 10^12 items, or items per window; default 10^6, growing */
     double error_rate;  /* 0.5 to 10^-9; default 0.0001 */
     uint64_t window_ms; /* 1 s or more; an item is new again after 1 to 1.5 windows */
-    uint64_t max_size;  /* the bytes that growth may reach; default no bound */
+    uint64_t max_size;  /* the bytes that growth may reach, and then adds fail; no bound */
     uint32_t type;      /* a seen_type */
 
     /* For the place, and so for each filter that is opened in it. */
@@ -252,11 +254,13 @@ typedef enum seen_detail {
 } seen_detail;
 
 enum {
-    SEEN_INFO_GROWS = 1,         /* it adds layers as it fills */
-    SEEN_INFO_CREATED = 2,       /* opening this handle created it */
-    SEEN_INFO_OVER_CAPACITY = 4, /* it holds more than its capacity, so the error rate is higher */
-    SEEN_INFO_ROLLED_BACK = 8,   /* this handle has met items that the store has since forgotten */
-    SEEN_INFO_MIRRORED = 16,     /* each handle that answers for items takes `bytes` of memory */
+    SEEN_INFO_GROWS = 1,   /* it was made to grow, as by SEEN_GROW */
+    SEEN_INFO_CREATED = 2, /* opening this handle created it */
+    /* It was filled past its capacity without growing, so its error rate is higher: a Java key, or
+     * a fixed filter that release 1.1 or earlier wrote, or that a merge was forced into. */
+    SEEN_INFO_OVER_CAPACITY = 4,
+    SEEN_INFO_ROLLED_BACK = 8, /* this handle has met items that the store has since forgotten */
+    SEEN_INFO_MIRRORED = 16,   /* each handle that answers for items takes `bytes` of memory */
     /* An item that this handle has answered with SEEN_UNKNOWN gets its true answer when asked
      * again. */
     SEEN_INFO_SETTLES = 32
@@ -288,14 +292,13 @@ typedef struct seen_info {
     uint64_t rollbacks;
     uint64_t expansion;
     /* With more than SEEN_DETAIL_CACHED, and in a plan: at about so many items it adds a layer of
-     * so many bytes. Both are 0 for a fixed filter; the bytes are 0 where it has no room to grow.
-     */
+     * so many bytes. The bytes are 0 where it has no room to grow. */
     uint64_t next_step_items;
     uint64_t next_step_bytes;
     uint64_t log_bytes; /* what a mirrored filter takes in Redis beside `bytes`; likewise */
     uint64_t promoted;  /* this handle's answers of SEEN_OLD that only the fallback knew */
-    /* With more than SEEN_DETAIL_CACHED: at about so many items it passes its capacity, or cannot
-     * grow for its max_size or for want of room in its store. 0 if no bound is in sight. */
+    /* With more than SEEN_DETAIL_CACHED: at about so many items it cannot grow, for its max_size
+     * or for want of room in its store. 0 if no bound is in sight. */
     uint64_t max_items;
     const char *name; /* on its server, or its file's path; it lasts as long as the handle */
 } seen_info;

@@ -34,6 +34,32 @@ void sn_root_encode(const sn_root *root, uint8_t bytes[SN_ROOT_SIZE]) {
     sn_put(bytes + 40, 8, root->window_ms);
     sn_put(bytes + 48, 8, root->max_size);
     add_checksum(bytes);
+    bytes[SN_VERSION_AT] = SN_FORMAT_VERSION;
+}
+
+/* A root of version 3 is one of version 1 or 2 with only its version changed. So an upgrade is the
+ * write of one byte, which is atomic in every store, and harmless if it meets another filter's
+ * root. Returns the version for which the checksum holds, or 0 if there is none. */
+static int version_of_fields(const uint8_t bytes[SN_ROOT_SIZE]) {
+    uint8_t original[SN_ROOT_SIZE];
+    memcpy(original, bytes, sizeof original);
+    for (uint8_t version = 1; version <= 2; version++) {
+        original[SN_VERSION_AT] = version;
+        if ((bytes[SN_VERSION_AT] == version || bytes[SN_VERSION_AT] == SN_FORMAT_VERSION) &&
+            checksum_holds(original)) {
+            return version;
+        }
+    }
+    return 0;
+}
+
+bool sn_root_is_same(const uint8_t known[SN_ROOT_SIZE], const uint8_t stored[SN_ROOT_SIZE]) {
+    enum {
+        REST_AT = SN_VERSION_AT + 1
+    };
+    return memcmp(known, stored, SN_VERSION_AT) == 0 &&
+           stored[SN_VERSION_AT] <= SN_FORMAT_VERSION &&
+           memcmp(known + REST_AT, stored + REST_AT, SN_ROOT_SIZE - REST_AT) == 0;
 }
 
 static bool root_valid(const sn_root *root) {
@@ -53,10 +79,11 @@ sn_decoded sn_root_decode(const uint8_t *bytes, size_t size, sn_root *root) {
     if (size >= 10 && sn_get(bytes + 8, 2) > SN_FORMAT_VERSION) {
         return SN_NEWER;
     }
-    if (size != SN_ROOT_SIZE || !checksum_holds(bytes) || sn_get(bytes + 8, 2) == 0) {
+    int version = size == SN_ROOT_SIZE ? version_of_fields(bytes) : 0;
+    if (version == 0) {
         return SN_DAMAGED;
     }
-    bool first_version = sn_get(bytes + 8, 2) == 1;
+    bool first_version = version == 1;
     if ((bytes[11] & ~(first_version ? GROWS : GROWS | MIRRORED)) != 0) {
         return first_version ? SN_DAMAGED : SN_NEWER;
     }

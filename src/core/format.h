@@ -8,8 +8,9 @@
 #define SN_MAX_DURATION_MS (UINT64_C(100) * 366 * 24 * 3600 * 1000)
 
 enum {
-    SN_FORMAT_VERSION = 2, /* the newest; a root has the oldest that can express it */
+    SN_FORMAT_VERSION = 3,
     SN_ROOT_SIZE = 64,
+    SN_VERSION_AT = 9, /* the only byte of a root that an upgrade changes */
     SN_LAYER_RECORD_SIZE = 64,
     SN_MAGIC_SIZE = 8,
     SN_MAX_LAYERS = 128, /* at one time */
@@ -24,7 +25,7 @@ typedef struct sn_root {
     uint64_t window_ms;
     uint64_t max_size;
     seen_type type;
-    bool grows;
+    bool grows;         /* it expects to; any other is fixed, and grows only past its capacity */
     bool mirrored;      /* its layers are a checkpoint, and a log has the rest */
     bool gentle;        /* it grows by the schedule of version 2 */
     uint32_t expansion; /* in that, 0 or how many times the last layer's items the next takes */
@@ -74,6 +75,12 @@ static inline uint64_t sn_shard_quota(const sn_layer *layer) {
     return (layer->capacity + layer->geometry.shards - 1) / layer->geometry.shards;
 }
 
+/* The first layer of a fixed filter takes items until its shards together hold the capacity. Any
+ * other layer is full as soon as one of its shards has its quota. */
+static inline bool sn_is_fixed_layer(const sn_root *root, const sn_layer *layer) {
+    return !root->grows && layer->level == 0;
+}
+
 /* Byte offsets in a shard's header. The stamp is a 7-byte token, never 0, and the seal byte. */
 enum {
     SN_STAMP_AT = 16,
@@ -102,6 +109,9 @@ typedef enum sn_decoded {
 
 void sn_root_encode(const sn_root *root, uint8_t bytes[SN_ROOT_SIZE]);
 sn_decoded sn_root_decode(const uint8_t *bytes, size_t size, sn_root *root);
+/* Whether `stored` is still the root `known`, perhaps upgraded to a version that this code reads.
+ */
+bool sn_root_is_same(const uint8_t known[SN_ROOT_SIZE], const uint8_t stored[SN_ROOT_SIZE]);
 
 /* All marks at zero. */
 void sn_marks_encode(uint8_t bytes[SN_MARKS_SIZE]);

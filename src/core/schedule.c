@@ -71,7 +71,14 @@ sn_layer sn_plan_layer(const sn_root *root, uint64_t generation, uint32_t level)
 }
 
 double sn_generation_error_rate(const sn_root *root) {
+    if (!root->grows) {
+        return root->error_rate * (1 - SN_RATE_MARGIN);
+    }
     return root->error_rate / (root->window_ms != 0 ? SN_LIVE_GENERATIONS : 1);
+}
+
+double sn_layer_share(const sn_root *root, const sn_layer *layer) {
+    return sn_is_fixed_layer(root, layer) ? 0 : layer->error_rate;
 }
 
 /* What the layers of one generation come to. */
@@ -83,14 +90,15 @@ typedef struct totals {
     double least_error_rate;
 } totals;
 
-static totals sum_up(const sn_layer *layers, size_t count, uint64_t generation) {
-    totals sum = {.least_error_rate = 1};
+static totals sum_up(const sn_root *root, const sn_layer *layers, size_t count,
+                     uint64_t generation) {
+    totals sum = {.least_error_rate = sn_generation_error_rate(root)};
     for (const sn_layer *layer = layers; layer < layers + count; layer++) {
         if (layer->generation == generation) {
             sum.next_level = (uint32_t)sn_max(sum.next_level, layer->level + 1);
             sum.capacity += layer->capacity;
             sum.last_capacity = layer->capacity;
-            sum.error_rate += layer->error_rate;
+            sum.error_rate += sn_layer_share(root, layer);
             sum.least_error_rate = fmin(sum.least_error_rate, layer->error_rate);
         }
     }
@@ -142,8 +150,8 @@ static bool shrink_layer(sn_layer *layer, uint64_t bytes) {
 
 bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, uint64_t generation,
                    uint64_t live_bytes, sn_layer *next) {
-    totals before = sum_up(layers, count, generation);
-    *next = root->gentle && before.next_level > 0
+    totals before = sum_up(root, layers, count, generation);
+    *next = (root->gentle || !root->grows) && before.next_level > 0
                 ? plan_step(root, &before, generation)
                 : sn_plan_layer(root, generation, before.next_level);
     return next->level <= SN_MAX_LEVEL &&
@@ -151,7 +159,10 @@ bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, ui
             (live_bytes < root->max_size && shrink_layer(next, root->max_size - live_bytes)));
 }
 
-uint64_t sn_layer_yield(const sn_layer *layer) {
+uint64_t sn_layer_yield(const sn_root *root, const sn_layer *layer) {
+    if (sn_is_fixed_layer(root, layer)) {
+        return layer->capacity;
+    }
     double shards = layer->geometry.shards;
     double deviations = 0.8 * sqrt(2 * log(shards)); /* near the greatest of so many */
     return layer->capacity - (uint64_t)fmin(deviations * sqrt((double)layer->capacity * shards),

@@ -13,16 +13,20 @@ enum {
  * filter's, such that the shares of all layers that can be live at once sum to less than 1. */
 sn_layer sn_plan_layer(const sn_root *root, uint64_t generation, uint32_t level);
 
-/* The share of the error rate that one generation's layers may have between them. */
+/* The share of the error rate that one generation's layers may have between them. In a fixed
+ * filter that is what the sizing of its first layer leaves over. */
 double sn_generation_error_rate(const sn_root *root);
+
+/* What one layer takes of that share. */
+double sn_layer_share(const sn_root *root, const sn_layer *layer);
 
 /* The layer that follows `layers` in `generation`, cut to fit the max size beside `live_bytes`.
  * False if there is no room for one. */
 bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, uint64_t generation,
                    uint64_t live_bytes, sn_layer *next);
 
-/* About how many items a layer of a growing filter has when its fullest shard is full. */
-uint64_t sn_layer_yield(const sn_layer *layer);
+/* About how many items a layer has when it is full. */
+uint64_t sn_layer_yield(const sn_root *root, const sn_layer *layer);
 
 /* Times are Unix times in milliseconds. With no window all is generation 0, which never expires. */
 uint64_t sn_generation_at(const sn_root *root, uint64_t now);

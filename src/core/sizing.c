@@ -11,8 +11,6 @@ static const double shape_allowance = 1.11;
  * stay in the CPU's cache, are worth larger blocks too. */
 static const double compact_allowance = 1.09;
 static const double small_allowance = 1.05;
-/* Aim a little under the rate, so that a measurement does not exceed it half of the time. */
-static const double rate_margin = 0.98;
 /* A filter of few blocks strays from the expected rate; allow this many standard deviations. */
 static const double deviations = 4;
 
@@ -73,7 +71,7 @@ static sn_geometry choose_shape(double error_rate, double allowance) {
     for (shape.block_size = SN_MIN_BLOCK; shape.block_size <= SN_MAX_BLOCK; shape.block_size *= 2) {
         for (shape.lanes = 1; shape.lanes <= SN_MAX_LANES; shape.lanes++) {
             double load = shape.block_size * 8 / bits_per_item;
-            if (rate_of_block(&shape, load).mean <= rate_margin * error_rate) {
+            if (rate_of_block(&shape, load).mean <= SN_RATE_MARGIN * error_rate) {
                 return shape;
             }
         }
@@ -87,7 +85,7 @@ static bool is_enough(const sn_geometry *shape, uint64_t blocks, uint64_t capaci
 }
 
 static uint64_t blocks_needed(const sn_geometry *shape, uint64_t capacity, double error_rate) {
-    double target = rate_margin * error_rate;
+    double target = SN_RATE_MARGIN * error_rate;
     uint64_t too_few = capacity / ((uint64_t)shape->block_size * 8); /* one bit an item */
     uint64_t enough = too_few + 1;
     while (!is_enough(shape, enough, capacity, target)) {
@@ -147,7 +145,7 @@ sn_geometry sn_size_compact_layer(uint64_t *capacity, double error_rate) {
         *capacity, error_rate, *capacity < SMALL_LAYER ? small_allowance : compact_allowance);
     uint64_t blocks = (uint64_t)geometry.shards * geometry.blocks;
     for (uint64_t more = *capacity / 8; more > *capacity / 4096; more /= 2) {
-        bool holds = is_enough(&geometry, blocks, *capacity + more, rate_margin * error_rate);
+        bool holds = is_enough(&geometry, blocks, *capacity + more, SN_RATE_MARGIN * error_rate);
         *capacity = sn_min(*capacity + (holds ? more : 0), SEEN_MAX_CAPACITY);
     }
     return geometry;
@@ -195,4 +193,19 @@ uint64_t sn_count_at_capacity(const sn_geometry *geometry, uint64_t capacity) {
     double items = (double)capacity;
     double missed = items * sn_error_rate(geometry, items) / (geometry->lanes + 1);
     return capacity - (uint64_t)fmax(missed - 5 * sqrt(missed), 0);
+}
+
+uint64_t sn_count_at_most(const sn_count_sample *sample, uint32_t shards) {
+    const uint64_t unknown = UINT64_MAX / 2;
+    if (sample->shards == 0) {
+        return unknown;
+    }
+    double share = (double)sample->shards / shards;
+    double items = (double)sample->items;
+    double bound = (items + 5 * sqrt(items * (1 - share)) + 25 * (1 - share)) / share;
+    /* A shard that a repair has emptied leaves no more room in the others. So where chance cannot
+     * explain how far the fullest shard is ahead, all count as nearly that full. */
+    double fullest = (double)sample->fullest;
+    double evened = (fullest - 7 * sqrt(fullest) - 7) * shards;
+    return (uint64_t)fmin(fmax(bound, evened), (double)unknown);
 }

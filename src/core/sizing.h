@@ -4,6 +4,10 @@
 
 #include "core/geometry.h"
 
+/* A layer is sized for this share of its error rate, so that a measurement does not exceed the
+ * rate half of the time. In a fixed filter the rest pays for the layers past its capacity. */
+#define SN_RATE_MARGIN 0.98
+
 /* The smallest geometry, among the fast ones, that holds `error_rate` at `capacity`. */
 sn_geometry sn_size_layer(uint64_t capacity, double error_rate);
 
@@ -24,6 +28,23 @@ uint64_t sn_count_at_capacity(const sn_geometry *geometry, uint64_t capacity);
 
 /* The distinct items that it takes for this many to be new. */
 double sn_items_from_count(const sn_geometry *geometry, uint64_t count);
+
+/* The counts of some of a layer's shards. Items spread evenly, so these are a sample of all. */
+typedef struct sn_count_sample {
+    uint64_t shards;
+    uint64_t items;
+    uint64_t fullest; /* the highest count */
+} sn_count_sample;
+
+static inline void sn_sample_add(sn_count_sample *sample, uint64_t count) {
+    sample->shards++;
+    sample->items += count;
+    sample->fullest = count > sample->fullest ? count : sample->fullest;
+}
+
+/* A number that the count of a layer of `shards` shards is all but sure not to exceed, and the
+ * count itself if the sample has every shard. UINT64_MAX / 2 for an empty sample. */
+uint64_t sn_count_at_most(const sn_count_sample *sample, uint32_t shards);
 
 /* Bits per item of an ideal, unblocked Bloom filter. */
 double sn_classic_bits(double error_rate);

@@ -25,13 +25,15 @@ typedef struct sn_pass {
     const sn_layer *layers;
     size_t layer_count;
     bool add;
-    bool bounded; /* a shard takes no more than its quota */
+    /* An add is held to one of these two. */
+    bool bounded;   /* a shard of the last layer takes no more than its quota */
+    uint64_t limit; /* if not 0, its shards together take no more than this, earliest item first */
     const sn_hash *hashes;
     size_t count;
 
     seen_answer *answers; /* SEEN_SKIPPED on entry */
     bool stale;           /* the last layer has a successor */
-    bool full;            /* an item found its shard at the quota */
+    bool full;            /* an item found no room */
     sn_omen omen;
     /* How many shards of the last layer had their counts read, and the sum of those. */
     uint64_t counted_shards;
@@ -73,6 +75,9 @@ typedef struct sn_store_ops {
     seen_status (*publish)(sn_store *store, bool overwrite);
     /* Deletes the filter that it is bound to, or else whatever remains of one at the address. */
     seen_status (*destroy)(sn_store *store);
+
+    /* Raises the root to the present format version. That stops the workers of older releases. */
+    seen_status (*upgrade)(sn_store *store);
 
     /* SEEN_ERR_LOST if the filter is gone or replaced. */
     seen_status (*read_marks)(sn_store *store, sn_marks *marks);

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from support.command import QUICK, hashes, info
+from support.command import QUICK, hashes, info, overfill
 from support.process import run
 from support.proxy import ALWAYS
 
@@ -70,7 +70,7 @@ def test_a_server_with_too_few_replicas_to_write_is_broken(seen, fleet):
 
 
 def test_an_overfull_filter_has_the_items_of_info_and_fails_if_strict(seen):
-    seen("add", "f", "--capacity", "10k", input=hashes(60000))
+    overfill(seen, "f", 10_000, 6)
     [(severity, message)] = findings(seen, "f", "capacity")
     assert severity == "risk" and f"about {info(seen, 'f')['items']} items" in message
     assert "estimate" in message and findings(seen, "f", "capacity", "--strict", status=4)

@@ -113,14 +113,6 @@ def test_redis_needs_create(seen, address):
     assert seen("dedup", address, "--create", input="a\n").lines == ["a"]
 
 
-def test_passing_the_capacity_is_said_once(seen):
-    result = seen("dedup", "f", "--capacity", "5k", input=hashes(30000))
-    assert result.err.count("over its capacity") == 1
-    assert info(seen, "f")["over_capacity"]
-    assert "over its" not in seen("add", "g", "--capacity", "5k", "--grow",
-                                  input=hashes(30000)).err
-
-
 def test_stats(seen):
     error = seen("add", ":memory:", "--stats", input="a\nb\na\n").err
     assert "3 lines" in error and "2 new, 1 seen before" in error

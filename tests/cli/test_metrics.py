@@ -5,7 +5,7 @@ import time
 import pytest
 
 from support import keys
-from support.command import hashes, info
+from support.command import hashes, info, overfill
 from support.exposition import parse
 
 
@@ -15,7 +15,7 @@ def metrics(seen, address, *options, status=0):
 
 def test_a_filters_figures_are_those_of_info(seen, address, name, place):
     seen("add", address, "--create", "--capacity", "20k", "--error-rate", "0.01",
-         input=hashes(15000))
+         "--max-size", "27KiB", input=hashes(15000))
     began = time.time()
     seen("offer", address, input=["a", "b", "c"])
     label, told, measured = name if place else address, metrics(seen, address), info(seen, address)
@@ -31,9 +31,8 @@ def test_a_filters_figures_are_those_of_info(seen, address, name, place):
 
 
 def test_the_estimate_of_the_error_rate_holds_past_the_capacity(seen):
-    seen("add", "f", "--capacity", "10k", input=hashes(50000))
+    overfill(seen, "f", 10_000, 2)
     told = metrics(seen, "f")
-    assert told["seen_filter_room_items", "f"] == 0
     assert told["seen_filter_error_rate", "f"] == pytest.approx(
         info(seen, "f")["current_error_rate"], rel=0.1)
 

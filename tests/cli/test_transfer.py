@@ -118,7 +118,7 @@ def test_merge_overfills_only_when_forced(seen):
     assert "--force" in seen("merge", "f", "--into", "g", status=4).err
     assert len(seen("check", "g", input=hashes(9000), status=None).lines) < 20
     seen("merge", "f", "--into", "g", "--force")
-    assert len(seen("check", "g", input=hashes(18000)).lines) == 18000
+    assert len(seen("check", "g", input=hashes(18000), status=3).lines) == 18000
 
 
 def test_list_is_in_order_and_safe_for_a_terminal(seen, fleet):

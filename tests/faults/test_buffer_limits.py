@@ -36,4 +36,5 @@ def test_one_cut_does_not_turn_the_bulk_path_off(fleet):
     assert cut.fired
     proxy.reset_counts()
     assert worker.add(items(5000, "later")) == NEW * 5000
-    assert "BITOP" in proxy.commands and "GETRANGE" not in proxy.commands
+    assert "BITOP" in proxy.commands
+    assert proxy.commands.count("GETRANGE") <= worker.inspect().shards  # only their headers

@@ -38,13 +38,15 @@ def test_the_vectors_on_the_page_are_right():
 def test_answers_and_bits_are_the_reference_ones(address, read_back, capacity,
                                                  error_rate):
     handle = Handle().create(address, capacity, error_rate)
-    answers = "".join([handle.add(BATCH[:1]), handle.add(BATCH[1:40]),
-                       handle.add(BATCH[40:])])
+    within_capacity = set(BATCH[:capacity])
+    batch = [key for key in BATCH if key in within_capacity]
+    answers = "".join([handle.add(batch[:1]), handle.add(batch[1:40]),
+                       handle.add(batch[40:])])
     root, [stored] = read_back()
     assert (root.type, root.grows, root.capacity, root.error_rate) == (
         1, 0, capacity, error_rate)
     model = reference.Bits(stored.layer)
-    assert answers == "".join(NEW if model.add(key) else OLD for key in BATCH)
+    assert answers == "".join(NEW if model.add(key) else OLD for key in batch)
     assert stored.counts == model.counts
     same_bits = stored.blocks == model.blocks  # too long to show
     assert same_bits
@@ -88,7 +90,7 @@ def test_a_newer_format_is_refused_and_left_alone(address, rewrite_root, name,
     def set_version(version):
         rewrite_root(lambda root: reference.with_checksum(
             root[:9] + bytes([version]) + root[10:56]))
-    set_version(3)
+    set_version(4)
     for create in (False, True):
         with fails(Status.FORMAT, naming="newer") as caught:
             Handle().open(address, create=create)

@@ -105,10 +105,13 @@ static void the_reported_rate_is_the_measured_one_and_overfilling_is_told(void *
     assert_false(inspect_filter(filter, SEEN_DETAIL_CACHED).flags & SEEN_INFO_OVER_CAPACITY);
     assert_true(inspect_filter(filter, SEEN_DETAIL_FILL).current_error_rate < 0.01);
 
-    count_old(seen_add, filter, &source, CAPACITY);
+    seen_filter *other = create_filter(":memory:", CAPACITY, 0.01);
+    count_old(seen_add, other, &source, CAPACITY * 9 / 10);
+    assert_ok(seen_merge(other, filter, true, NULL, NULL));
+    seen_close(other);
+    double measured = (double)count_old(seen_check, filter, &source, PROBES) / PROBES;
     assert_true(inspect_filter(filter, SEEN_DETAIL_CACHED).flags & SEEN_INFO_OVER_CAPACITY);
     double reported = inspect_filter(filter, SEEN_DETAIL_FILL).current_error_rate;
-    double measured = (double)count_old(seen_check, filter, &source, PROBES) / PROBES;
     assert_true(measured > 0.05);
     assert_true(fabs(reported / measured - 1) < 0.15);
 

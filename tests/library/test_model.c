@@ -58,7 +58,8 @@ static void it_answers_as_a_set_does(void **state) {
     seen_close(filter);
 }
 
-/* The filter ends up overfull, so an item's answer often hangs on those before it in its batch. */
+/* At a high error rate, an item's answer often hangs on those before it in its batch. The filter
+ * passes its capacity, and so grows, in the middle of some batch. */
 static void compare_with_one_by_one(uint64_t capacity, double error_rate) {
     seen_filter *filter = create_filter(test_address, capacity, error_rate);
     seen_filter *model = create_filter(":memory:", capacity, error_rate);
@@ -75,7 +76,11 @@ static void compare_with_one_by_one(uint64_t capacity, double error_rate) {
     }
     assert_true(inspect_filter(filter, SEEN_DETAIL_FILL).fill ==
                 inspect_filter(model, SEEN_DETAIL_FILL).fill);
-    assert_true(count_new(seen_check, filter, UNIVERSE, 2000) < 2000); /* false positives arose */
+    assert_true(inspect_filter(filter, SEEN_DETAIL_COUNTS).layers > 1);
+    if (error_rate >= 0.01) {
+        assert_true(count_new(seen_check, filter, UNIVERSE, 2000) <
+                    2000); /* false positives arose */
+    }
     seen_close(model);
     seen_close(filter);
 }

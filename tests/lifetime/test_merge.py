@@ -157,8 +157,8 @@ def test_overfilling_takes_force(address, other, grow):
     into.merge(other, force=True)
     assert into.check(OURS + THEIRS) == OLD * 6000
     into.merge(other)  # adds nothing now
-    into.add(["more"])
-    assert into.inspect().layers == 1 + grow
+    into.add(items(100, "more"))
+    assert into.inspect().layers == 2
 
 
 def test_a_cancelled_merge_can_be_repeated(address, other):

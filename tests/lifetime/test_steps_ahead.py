@@ -40,10 +40,14 @@ def test_the_default_takes_few_bits(seen):
     assert "next step" in seen("plan", "--items", "25M").out
 
 
-def test_a_fixed_filter_has_no_next_step_but_a_rising_error_rate(seen):
-    planned = plan(seen, "--capacity", "1M", "--items", "2M")
-    assert planned["next_step_items"] is None and planned["current_error_rate"] > 0.005
-    assert planned["bytes"] == plan(seen, "--capacity", "1M")["bytes"]
+@pytest.mark.parametrize("error_rate", [0.5, 1e-4, 1e-9])
+def test_a_fixed_filter_takes_its_first_step_at_its_capacity(seen, error_rate):
+    options = ("--capacity", "1M", "--error-rate", error_rate)
+    full = plan(seen, *options, "--items", "1M")
+    assert full["next_step_items"] == 10**6 and full["bytes"] == plan(seen, *options)["bytes"]
+    assert plan(seen, *options, "--items", 10**6 + 1)["bytes"] == (
+        full["bytes"] + full["next_step_bytes"])
+    assert plan(seen, *options, "--items", "1T")["current_error_rate"] <= error_rate
 
 
 def test_a_max_size_ends_the_plan_where_it_ends_the_filter(seen):

@@ -83,12 +83,13 @@ def test_a_max_size_is_a_loud_bound(address):
     assert having(OLD, BATCH, Handle().open(address).check(BATCH)) == won
 
 
-def test_a_fixed_one_says_when_it_is_over_its_capacity(address):
-    worker = mirrored(address, 1000, error_rate=0.001)
-    worker.add(items(900))
-    assert not worker.inspect(Detail.CACHED).flags & 4
-    worker.add(items(300, "more"))
-    assert worker.inspect(Detail.CACHED).flags & 4
+def test_a_fixed_one_grows_at_its_capacity(address):
+    worker = mirrored(address, 1000)
+    worker.add(items(1000))
+    assert worker.inspect(Detail.CACHED).layers == 1
+    assert worker.add(items(10_000)) == OLD * 1000 + NEW * 9000
+    assert Handle().open(address).check(items(10_001)) == OLD * 10_000 + NEW
+    assert worker.inspect(Detail.FILL).current_error_rate <= 1e-9
 
 
 def test_a_window_passes(address):

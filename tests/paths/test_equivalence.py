@@ -28,9 +28,9 @@ def counts_and_blocks(shards):
             for shard in shards]
 
 
-def shards_in_file(path, size):
+def shards_in_file(path, sizes):
     return [(MAGIC + rest)[:size]
-            for rest in path.read_bytes().split(MAGIC)[1:]]
+            for rest, size in zip(path.read_bytes().split(MAGIC)[1:], sizes, strict=True)]
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def create_all(places, file, *args, **options):
             for address in (file, *addresses)]
 
 
-# The small ones overfill, so that false positives have to agree too.
+# False positives have to agree too, and so does the item at which a small one starts to grow.
 @pytest.mark.parametrize("seed, capacity, error_rate", [
     (1, 1000, 0.5), (2, 3000, 0.01), (3, 100_000, 0.01), (4, 4000, 1e-4),
     (5, 60_000, 1e-6), (6, 20_000, 1e-9)])
@@ -67,7 +67,7 @@ def test_same_answers_and_same_bytes(places, tmp_path, seed, capacity,
         shards = [server.call("GET", key) for key in keys.shards(server, name)]
         stored = counts_and_blocks(shards)
         assert stored == counts_and_blocks(
-            shards_in_file(file, len(shards[0]))), path
+            shards_in_file(file, map(len, shards))), path
         assert sum(int.from_bytes(count, "big")
                    for count, _ in stored) == winners > 0
 

@@ -84,6 +84,7 @@ def test_a_single_item_is_never_new_in_a_shard_that_was_cut_short(server, name):
 def test_a_refusal_leaves_a_single_item_in_no_doubt(server, proxy, name, command, refusal):
     Handle().create(server.url(name)).add(["old"])
     worker = Handle().open(proxy.url(name))
+    worker.add(["first"])  # which is read first, as the handle does not know the room yet
     for item, answer in ("new", NEW), ("old", OLD):
         fault = proxy.answer(refusal, on=command)
         assert worker.add([item]) == answer and fault.fired

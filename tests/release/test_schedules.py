@@ -21,12 +21,13 @@ def new(tmp_path):
 
 
 def version(path):
-    return reference.read_root(path.read_bytes()[:64]).version
+    return reference.version_of_fields(path.read_bytes()[:64])
 
 
-def test_only_a_filter_that_grows_needs_version_2(tmp_path, new):
+def test_every_new_filter_has_version_3(tmp_path, new):
     Handle().create(tmp_path / "fixed")
-    assert (version(tmp_path / "fixed"), version(tmp_path / "new")) == (1, 2)
+    for path, fields in (tmp_path / "fixed", 1), (tmp_path / "new", 2):
+        assert (reference.read_file(path.read_bytes())[0].version, version(path)) == (3, fields)
 
 
 def test_version_1_keeps_its_steps_and_so_does_its_copy(old, tmp_path):

@@ -61,3 +61,20 @@ def test_a_filter_with_room_is_not_counted_for_each_add(serve, fleet):
     assert all(served.bf.add("k", item) for item in items(100))
     # Each write measures its own shard. A count would measure them all.
     assert server.calls()["STRLEN"] == before + 100
+
+
+def test_any_other_filter_with_a_capacity_grows_and_that_is_logged_once(serve, where, name):
+    served = serve(where, "--capacity", 1000, "--error-rate", 1e-9)
+    for start in range(0, 10_000, 1000):
+        assert served.bf.madd(name, *range(start, start + 1000)) == [1] * 1000
+    assert served.wire().ask("BF.INFO", name, "EXPANSION") == array(b":2\r\n")
+    assert served.stop().count("passed its capacity") == 1
+
+
+def test_done_work_does_not_overfill_a_nonscaling_filter(serve, where, name):
+    wire = serve(where).wire()
+    wire.ask("BF.RESERVE", name, 1e-9, 2, "NONSCALING")
+    wire.ask("SEEN.OFFER", name, 10, "a", "", "b", "", "c", "")
+    assert wire.ask("SEEN.DONE", name, *"abc") == array(YES, YES, YES)
+    assert wire.ask("BF.CARD", name) == b":2\r\n"
+    assert b"unrecorded\r\n:1\r\n" in wire.ask("SEEN.QUEUE", name)

@@ -36,7 +36,7 @@ def test_check_asks_the_server(seen, bloom):
 def test_info_gives_no_rate_that_is_unknown(seen, bloom):
     figures = info(seen, bloom.url("crawl"))
     assert [figures[key] for key in ("path", "items", "capacity", "grows")] == [
-        "redisbloom", 20, 10**6, False]
+        "redisbloom", 20, 10**6, True]
     assert [figures[key] for key in ("error_rate", "current_error_rate", "fill")] == [None] * 3
     text = seen("info", bloom.url("crawl")).out
     assert re.findall(r".*(?:rate|fill|nan).*", text) == ["error rate          unknown"]

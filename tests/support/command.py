@@ -29,6 +29,14 @@ def info(seen, address):
     return json.loads(seen("info", "--json", address).out)
 
 
+def overfill(seen, address, capacity, times):
+    """Makes a fixed filter that holds several times its capacity, as release 1.1 could."""
+    seen("create", address, "--capacity", capacity)
+    for part in range(times):
+        seen("add", f"part-{part}", "--capacity", capacity, input=hashes(capacity, part * capacity))
+        seen("merge", f"part-{part}", "--into", address, "--force")
+
+
 def queued(seen, address):
     counts = json.loads(seen("queue", "--json", address).out)
     return tuple(counts[state] for state in ("waiting", "delayed", "running", "given_up"))

@@ -36,8 +36,19 @@ def read_record(kind, layout, magic, data):
     return kind(*layout.unpack(data[:56]))
 
 
+def with_version(root, version):
+    return root[:9] + bytes([version]) + root[10:]
+
+
+def version_of_fields(data):
+    """A root of version 3 has the checksum of the version that its other fields follow."""
+    return next(version for version in (1, 2) if data[9] in (version, 3)
+                and with_version(data, version) == with_checksum(with_version(data[:56], version)))
+
+
 def read_root(data):
-    return read_record(Root, ROOT, b"SEENROOT", data)
+    original = with_version(data, version_of_fields(data))
+    return read_record(Root, ROOT, b"SEENROOT", original)._replace(version=data[9])
 
 
 def read_layer(data):
@@ -110,7 +121,7 @@ class Bits:
 def read_filter(root, marks, layer_record, shard_bytes):
     """Returns the Root, and the Bits of each layer in the chain."""
     marks = Marks(*MARKS.unpack(marks))
-    assert root.version in (1, 1 + root.grows) and marks.magic == b"SEENMARK"
+    assert root.version in (1, 1 + root.grows, 3) and marks.magic == b"SEENMARK"
     chain = [Bits(read_layer(layer_record(number)))
              for number in range(marks.retired, marks.made)]
     for bits in chain:
@@ -138,7 +149,7 @@ def read_file(data):
 def read_redis(get, name):
     """`get` returns a key's value."""
     root = read_root(get(keys.parameters(name)))
-    assert read_root(get(keys.anchor(name))) == root
+    assert read_root(get(keys.anchor(name)))._replace(version=root.version) == root
     return read_filter(
         root, get(keys.marks(name, root.id)),
         lambda number: get(keys.layer(name, root.id, number)),

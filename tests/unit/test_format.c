@@ -33,6 +33,8 @@ static void a_root_is_laid_out_as_documented(void **state) {
     sn_root_encode(&root, bytes);
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DECODED);
     sn_root_encode(&decoded, bytes);
+    assert_int_equal(bytes[9], 3);
+    bytes[9] = 1; /* the checksum is that of the version whose steps of growth it takes */
     assert_record(bytes, "SEENROOT"
                          "\0\1\2\1\0\0\0\0"
                          "\1\2\3\4\5\6\7\10"
@@ -94,7 +96,9 @@ static void any_flipped_bit_is_noticed(void **state) {
         uint8_t bytes[SN_ROOT_SIZE];
         sn_root_encode(&root, bytes);
         bytes[bit / 8] ^= 1 << bit % 8;
-        assert_int_not_equal(sn_root_decode(bytes, sizeof bytes, &(sn_root){0}), SN_DECODED);
+        bool same_root_before_its_upgrade = bytes[9] == 1;
+        assert_int_equal(sn_root_decode(bytes, sizeof bytes, &(sn_root){0}) == SN_DECODED,
+                         same_root_before_its_upgrade);
         sn_layer_encode(&layer, bytes);
         bytes[bit / 8] ^= 1 << bit % 8;
         assert_false(sn_layer_decode(bytes, sizeof bytes, &(sn_layer){0}));
@@ -111,7 +115,7 @@ static void foreign_newer_and_truncated_roots_differ(void **state) {
         assert_int_equal(sn_root_decode(bytes, size, &decoded), size < 8 ? SN_FOREIGN : SN_DAMAGED);
     }
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DAMAGED);
-    bytes[9] = 3; /* a later version may have another size and checksum */
+    bytes[9] = 4; /* a later version may have another size and checksum */
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_NEWER);
 }
 
@@ -123,10 +127,12 @@ static void version_2_is_for_gentle_growth_and_refuses_unknown_flags(void **stat
     uint8_t bytes[SN_ROOT_SIZE];
     sn_root decoded;
     sn_root_encode(&gentle, bytes);
-    assert_memory_equal(bytes + 8, "\0\2", 2);
+    assert_memory_equal(bytes + 8, "\0\3", 2);
     assert_memory_equal(bytes + 11, "\1\0\0\x12\x34", 5);
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DECODED);
     assert_true(decoded.gentle && decoded.expansion == 0x1234);
+    bytes[9] = 2;
+    assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DECODED);
     bytes[11] |= 0x80;
     sn_put(bytes + 56, 8, sn_checksum(bytes, 56));
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_NEWER);

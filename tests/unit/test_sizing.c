@@ -170,7 +170,7 @@ static void gentle_growth_takes_few_bits(void **state) {
             double items = (double)capacity * pow(10, step / 1000.0);
             for (; held < items; count++) {
                 assert_true(sn_next_layer(&root, layers, count, 0, 0, &layers[count]));
-                held += (double)sn_layer_yield(&layers[count]);
+                held += (double)sn_layer_yield(&root, &layers[count]);
                 bits += 8 * (double)sn_layer_size(&layers[count].geometry);
             }
             assert_true(bits / items <= 48);

@@ -242,7 +242,7 @@ const option_spec option_table[] = {
      "record items found in the fallback here too"},
     {"items", 0, OPTIONS_PLAN, &as_positive, AT(items), "show it after so many items, such as 25M"},
     {"capacity", 0, OPTIONS_PARAMETERS, &as_capacity, AT(filter.capacity),
-     "items to hold, such as 100M; without it, it grows"},
+     "items to expect, such as 100M; past that it grows"},
     {"error-rate", 0, OPTIONS_PARAMETERS, &as_error_rate, AT(filter.error_rate),
      "share of new items taken for seen (default 0.0001)"},
     {"type", 0, OPTIONS_PARAMETERS, &as_type, AT(filter.type),

@@ -152,6 +152,40 @@ void store_sum_up_fallback(const store *self, uint64_t known, const char *how) {
     }
 }
 
+/* A fixed filter was not expected to grow, so the news is that it does, and not each step. */
+static void say_grown(const store *self, uint32_t layers_before) {
+    const seen_info *info = &self->info;
+    if ((info->flags & SEEN_INFO_GROWS) != 0) {
+        say("%s has grown to %s, %s", shown(self->address).text,
+            format_counted(info->layers, "layer").text, format_size(info->bytes).text);
+    } else if (layers_before == 1) {
+        say("%s has passed its capacity of %s, and now grows to keep its error rate",
+            shown(self->address).text, format_counted(info->capacity, "item").text);
+    }
+}
+
+static void warn_of_capacity(const store *self) {
+    seen_info info = self->info;
+    if (rate_is_lower_bound(&info)) {
+        say("warning: %s is over its capacity of %s, so new items pass for seen more often than "
+            "its error rate of %g; 'seen info' gives a lower bound on the present rate",
+            shown(self->address).text, format_counted(info.capacity, "item").text, info.error_rate);
+        return;
+    }
+    bool measured =
+        UNSUSPENDED(seen_inspect(self->filter, SEEN_DETAIL_COUNTS, &info, NULL, NULL)) == SEEN_OK;
+    say("warning: %s was filled over its capacity of %s before it could grow, so its error rate "
+        "is %s, not %g; only a new filter can have the lower rate",
+        shown(self->address).text, format_counted(self->info.capacity, "item").text,
+        measured ? present_rate(&info).text : "higher", self->info.error_rate);
+}
+
+/* The Java layout cannot grow, so for it the warning is all that there is to give. */
+bool store_is_flawed(const store *self) {
+    return self->info.rollbacks > 0 ||
+           (self->warned_of_capacity && !rate_is_lower_bound(&self->info));
+}
+
 void store_refresh(store *self) {
     uint64_t rollbacks = self->info.rollbacks;
     uint32_t layers = self->info.layers;
@@ -160,8 +194,7 @@ void store_refresh(store *self) {
         return;
     }
     if (has_grown(self, layers) && !self->settings->quiet) {
-        say("%s has grown to %s, %s", shown(self->address).text,
-            format_counted(self->info.layers, "layer").text, format_size(self->info.bytes).text);
+        say_grown(self, layers);
     }
     if (self->info.rollbacks > rollbacks) {
         say("warning: %s was rolled back, as to an older snapshot or a replica that lagged; %s",
@@ -172,10 +205,7 @@ void store_refresh(store *self) {
                 : "the items that it forgot are new again");
     }
     if ((self->info.flags & SEEN_INFO_OVER_CAPACITY) != 0 && !self->warned_of_capacity) {
-        say("warning: %s is over its capacity of %s, so new items pass for seen more often than "
-            "its error rate of %g; 'seen info' gives %sthe present rate",
-            shown(self->address).text, format_counted(self->info.capacity, "item").text,
-            self->info.error_rate, rate_is_lower_bound(&self->info) ? "a lower bound on " : "");
+        warn_of_capacity(self);
         self->warned_of_capacity = true;
     }
 }

@@ -63,9 +63,13 @@ seen_status store_announce_fallback(const store *self);
  * the fallback. */
 void store_sum_up_fallback(const store *self, uint64_t known, const char *how);
 
-/* Updates `info` at no cost, tells of growth, and warns of each rollback, and once if the filter
- * has passed its capacity. */
+/* Updates `info` at no cost and tells of growth. Warns of each rollback, and once if the filter is
+ * overfull. */
 void store_refresh(store *self);
+
+/* Whether a store_refresh has found a reason to doubt the run's answers, which makes its status 3.
+ */
+bool store_is_flawed(const store *self);
 
 void store_close(store *self);
 

@@ -138,6 +138,6 @@ exit_status import_run(const settings *given, const line_action *action) {
     }
     store_close(&self.asker.store);
     batch_free(&self.members);
-    bool flawed = self.rejects.count > 0 || self.asker.store.info.rollbacks > 0;
+    bool flawed = self.rejects.count > 0 || store_is_flawed(&self.asker.store);
     return self.failure == EXIT_DONE && flawed ? EXIT_IMPERFECT : self.failure;
 }

@@ -298,7 +298,7 @@ static exit_status outcome(const pipeline *self) {
         return EXIT_FAILED;
     }
     if (self->rejects.count > 0 || self->asker.guesser.count > 0 || self->recovered ||
-        self->asker.store.info.rollbacks > 0 || (self->answers_met & UNANSWERED) != 0) {
+        store_is_flawed(&self->asker.store) || (self->answers_met & UNANSWERED) != 0) {
         return EXIT_IMPERFECT;
     }
     bool found = self->action->seeks == 0 || (self->answers_met & self->action->seeks) != 0;

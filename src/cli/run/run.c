@@ -216,7 +216,7 @@ static exit_status outcome(const runner *self) {
     const claims *held = &self->claims;
     bool flawed = held->counts.failed > 0 || held->counts.unrecorded > 0 || held->filter_was_full ||
                   held->asker.guesser.count > 0 || self->rejects.count > 0 || self->recovered ||
-                  held->asker.store.info.rollbacks > 0;
+                  store_is_flawed(&held->asker.store);
     return flawed ? EXIT_IMPERFECT : EXIT_DONE;
 }
 

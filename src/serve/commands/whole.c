@@ -1,6 +1,7 @@
 /* The commands on whole filters. */
 #include "commands/commands.h"
 #include "commands/parameters.h"
+#include "filters/room.h"
 #include "protocol/names.h"
 
 enum {
@@ -60,7 +61,7 @@ static void reply_field(replies *out, const seen_info *info, size_t which, bool 
     if (titled) {
         reply_status(out, fields[which].title);
     }
-    if (which == FIELD_EXPANSION && (info->flags & SEEN_INFO_GROWS) == 0) {
+    if (which == FIELD_EXPANSION && is_nonscaling(info)) {
         reply_null(out);
     } else {
         reply_integer(out, (int64_t)values[which]);

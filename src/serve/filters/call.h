@@ -12,7 +12,6 @@ typedef struct call {
 
     /* The call updates these. */
     seen_filter *handle; /* or NULL */
-    uint64_t allowance;  /* the handle's, for add_within_capacity */
     bool existed;        /* this server has met the filter, so its absence is a loss */
     bool mirror_saved;   /* since the filter was lost */
     bool created;

@@ -17,7 +17,6 @@ typedef struct filter_entry {
     seen_item key; /* its bytes follow the entry */
     filters *all;
     seen_filter *handle; /* NULL while it is closed, or a call has it */
-    uint64_t allowance;
     uint64_t mirror_bytes;
     bool existed;
     bool mirror_saved;
@@ -113,7 +112,6 @@ static void start_call(filters *self, filter_entry *filter, worker *thread) {
     call *work = &thread->call;
     *work = (call){.config = self->config,
                    .handle = take_handle(self, filter),
-                   .allowance = filter->allowance,
                    .existed = filter->existed,
                    .mirror_saved = filter->mirror_saved};
     size_t calls_under_way = self->worker_count - self->idle_count;
@@ -148,11 +146,18 @@ static void start_calls(filters *self) {
 
 /* A window's generations come and go, so only a size that it has not logged is news. */
 static void log_growth(const serve_config *config, filter_entry *filter, const seen_info *grown) {
-    if (grown->bytes > (grown->window_ms != 0 ? filter->logged_bytes : 0) && !config->quiet) {
+    if (grown->bytes <= (grown->window_ms != 0 ? filter->logged_bytes : 0) || config->quiet) {
+        return;
+    }
+    if ((grown->flags & SEEN_INFO_GROWS) != 0) {
         config->log("%s has grown to %" PRIu32 " layers, %" PRIu64 " bytes",
                     name_of_key(filter->key).text, grown->layers, grown->bytes);
-        filter->logged_bytes = grown->bytes;
+    } else if (filter->logged_bytes == 0) {
+        config->log("%s has passed its capacity of %" PRIu64
+                    " items, and now grows to keep its error rate",
+                    name_of_key(filter->key).text, grown->capacity);
     }
+    filter->logged_bytes = grown->bytes;
 }
 
 /* A failure that goes on is logged once. */
@@ -195,7 +200,6 @@ static void on_call_done(worker *thread) {
     filter_entry *filter = thread->context;
     filters *self = filter->all;
     call *work = &thread->call;
-    filter->allowance = work->allowance;
     if (filter->existed != work->existed) {
         uv_mutex_lock(&self->mutex);
         filter->existed = work->existed;

@@ -1,5 +1,7 @@
 #include "filters/opening.h"
 
+#include "filters/room.h"
+
 seen_status open_key(const batch *self, const seen_options *options, seen_filter **handle) {
     seen_item key = self->order->key;
     return seen_open_in(self->call->config->place, key.data, key.size, options, handle);
@@ -24,10 +26,7 @@ static seen_options creation_options(const serve_config *config, const order *as
     }
     options.expansion = asked->fixed ? 0 : asked->expansion;
     if (asked->fixed) {
-        seen_info planned = {.size = sizeof planned};
-        (void)seen_plan(&options, &planned);
-        options.capacity = options.capacity != 0 ? options.capacity : planned.capacity;
-        options.flags &= ~(uint32_t)SEEN_GROW;
+        make_nonscaling(&options);
     }
     options.flags |= SEEN_CREATE;
     return options;
@@ -54,7 +53,6 @@ static seen_status create_filter(batch *self) {
 
 seen_status open_filter(batch *self) {
     call *work = self->call;
-    work->allowance = 0;
     work->mirror_saved = false;
     seen_status status = open_key(self, NULL, &work->handle);
     if (status == SEEN_ERR_NOT_FOUND && work->existed) {

@@ -43,7 +43,6 @@ static void note_changes(batch *self) {
     uint64_t promoted = now.promoted - self->before.promoted;
     work->repeats = count_answers(self, SEEN_OLD);
     work->fallback_repeats += promoted;
-    work->allowance -= promoted < work->allowance ? promoted : work->allowance;
 }
 
 /* The mirror may be all that is left of the filter, and it ends with the handle. */

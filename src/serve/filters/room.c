@@ -1,79 +1,59 @@
 #include "filters/room.h"
 
-#include <string.h>
-
 #include "filters/task.h"
 
-enum {
-    /* Counting reads every shard, so it is done once for this fraction of the room. That is also
-     * how far other writers' items can take this server past the capacity. */
-    COUNTS_PER_ROOM = 64,
-    /* With less room than this, items are checked first, so that a round passes many repeats. */
-    LOOKAHEAD = 4096
-};
+void make_nonscaling(seen_options *options) {
+    options->flags &= ~(uint32_t)SEEN_GROW;
+    options->window_ms = options->expansion = 0;
+    seen_info planned = {.size = sizeof planned};
+    if (options->capacity == 0 &&
+        seen_plan(&(seen_options){.size = sizeof *options}, &planned) == SEEN_OK) {
+        options->capacity = planned.capacity;
+    }
+    /* Options that cannot be planned stay as they are, and creating the filter says why. */
+    if (seen_plan(options, &planned) == SEEN_OK) {
+        options->max_size = planned.bytes;
+    }
+}
 
-static seen_status count_room(seen_filter *handle, uint64_t *room) {
+bool is_nonscaling(const seen_info *info) {
+    return (info->flags & SEEN_INFO_GROWS) == 0 && info->layers == 1 &&
+           (info->max_size == info->bytes || info->id == 0); /* a foreign key has no id */
+}
+
+/* The store may have refused the add for want of memory instead. */
+static bool is_at_capacity(seen_filter *handle) {
     seen_info info = {.size = sizeof info};
-    seen_status status = seen_inspect(handle, SEEN_DETAIL_COUNTS, &info, NULL, NULL);
-    *room = info.items < info.capacity ? info.capacity - info.items : 0;
-    return status;
+    return seen_inspect(handle, SEEN_DETAIL_CACHED, &info, NULL, NULL) == SEEN_OK &&
+           is_nonscaling(&info) && info.id != 0 &&
+           seen_inspect(handle, SEEN_DETAIL_COUNTS, &info, NULL, NULL) == SEEN_OK &&
+           info.items >= info.capacity;
 }
 
-/* Cuts `count` to leading items of which at most `room` are new. */
-static seen_status fit(seen_filter *handle, const seen_item *items, size_t *count, uint64_t room) {
-    if (*count <= room || room >= LOOKAHEAD) {
-        *count = *count <= room ? *count : (size_t)room;
-        return SEEN_OK;
-    }
-    seen_answer answers[LOOKAHEAD];
-    size_t checked = *count < LOOKAHEAD ? *count : LOOKAHEAD;
-    seen_status status = seen_check(handle, items, checked, answers);
-    for (*count = 0; *count < checked && room > 0; ++*count) {
-        room -= answers[*count] == SEEN_NEW;
-    }
-    return status;
-}
-
+/* The library stops at the refusal, and may have left repeats unanswered after it. */
 static seen_status refuse_new(seen_filter *handle, const seen_item *items, size_t count,
                               seen_answer *answers) {
-    seen_status status = seen_check(handle, items, count, answers);
-    for (size_t i = 0; i < count; i++) {
-        answers[i] = answers[i] == SEEN_NEW ? ANSWER_FULL : answers[i];
-    }
-    return status;
-}
-
-static seen_status add_and_charge(seen_filter *handle, const seen_item *items, size_t count,
-                                  seen_answer *answers, uint64_t *allowance) {
-    seen_status status = seen_add(handle, items, count, answers);
-    for (size_t i = 0; i < count && *allowance != 0; i++) {
-        *allowance -= answers[i] == SEEN_NEW || answers[i] == SEEN_UNKNOWN;
-    }
-    return status;
-}
-
-seen_status add_within_capacity(seen_filter *handle, const seen_item *items, size_t count,
-                                seen_answer *answers, uint64_t *allowance) {
-    seen_info known = {.size = sizeof known};
-    (void)seen_inspect(handle, SEEN_DETAIL_CACHED, &known, NULL, NULL);
-    if ((known.flags & SEEN_INFO_GROWS) != 0 ||
-        (count <= *allowance && (known.flags & SEEN_INFO_OVER_CAPACITY) == 0)) {
-        return add_and_charge(handle, items, count, answers, allowance);
-    }
-    memset(answers, SEEN_SKIPPED, count);
+    enum {
+        PIECE = 4096
+    };
     seen_status status = SEEN_OK;
-    for (size_t done = 0, piece = 0; done < count && status == SEEN_OK; done += piece) {
-        uint64_t room = 0;
-        status = count_room(handle, &room);
-        *allowance = room / COUNTS_PER_ROOM;
-        piece = count - done;
-        if (status == SEEN_OK && room == 0) {
-            return refuse_new(handle, items + done, piece, answers + done);
-        }
-        status = status == SEEN_OK ? fit(handle, items + done, &piece, room) : status;
-        if (status == SEEN_OK) {
-            status = add_and_charge(handle, items + done, piece, answers + done, allowance);
+    for (size_t first = 0; first < count && status == SEEN_OK; first += PIECE) {
+        seen_answer checked[PIECE];
+        size_t size = count - first < PIECE ? count - first : PIECE;
+        status = seen_check(handle, items + first, size, checked);
+        for (size_t i = 0; i < size; i++) {
+            if (answers[first + i] == SEEN_SKIPPED) {
+                answers[first + i] = checked[i] == SEEN_NEW ? ANSWER_FULL : checked[i];
+            }
         }
     }
     return status;
+}
+
+seen_status add_or_refuse(seen_filter *handle, const seen_item *items, size_t count,
+                          seen_answer *answers) {
+    seen_status status = seen_add(handle, items, count, answers);
+    return status == SEEN_ERR_FULL && is_at_capacity(handle)
+               ? refuse_new(handle, items, count, answers)
+               : status;
 }

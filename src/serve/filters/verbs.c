@@ -13,12 +13,8 @@ static seen_status item_exists(batch *self) {
 
 static seen_status add(batch *self) {
     call *work = self->call;
-    if (place_is(work, SEEN_PLACE_FOREIGN)) { /* it has no count */
-        return note_status(self, seen_add(work->handle, self->items, self->count, self->answers));
-    }
     seen_status status =
-        note_status(self, add_within_capacity(work->handle, self->items, self->count, self->answers,
-                                              &work->allowance));
+        note_status(self, add_or_refuse(work->handle, self->items, self->count, self->answers));
     return status == SEEN_OK && any_answer(self, ANSWER_FULL)
                ? outcome_fail(&work->outcome, SEEN_ERR_FULL, FULL_ERROR)
                : status;
@@ -44,15 +40,6 @@ static seen_status offer(batch *self) {
     seen_status status = seen_offer(self->call->handle, self->items, payloads, self->count,
                                     &self->order->terms, self->answers);
     free(payloads);
-    return note_status(self, status);
-}
-
-/* Work that is done is recorded even past the capacity, but it leaves less room for adds. */
-static seen_status finish(batch *self) {
-    call *work = self->call;
-    seen_status status = seen_done(work->handle, self->details, self->count, self->answers);
-    uint64_t added = self->count - count_answers(self, SEEN_OLD);
-    work->allowance -= added < work->allowance ? added : work->allowance;
     return note_status(self, status);
 }
 
@@ -112,7 +99,8 @@ seen_status use_filter(batch *self) {
                                      work->handle, self->details, self->count, &self->order->terms,
                                      self->answers));
     case VERB_DONE:
-        return finish(self);
+        return note_status(self,
+                           seen_done(work->handle, self->details, self->count, self->answers));
     case VERB_TAKE:
         return take(self);
     case VERB_PUT_BACK:

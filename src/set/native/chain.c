@@ -207,7 +207,11 @@ seen_status sn_chain_append(sn_native *filter, sn_view *view, const sn_layer *la
         }
         SN_TRY(check_room(filter, &next));
         sn_store_pin(&view->marks);
-        status = store->ops->make_layer(store, &next);
+        /* Older releases take a fixed filter's last layer to have no limit, and would overfill it.
+         */
+        bool needs_upgrade = !filter->root.grows && next.level > 0;
+        status = needs_upgrade ? filter->home->ops->upgrade(filter->home) : SEEN_OK;
+        status = status == SEEN_OK ? store->ops->make_layer(store, &next) : status;
         status =
             status == SEEN_OK ? store->ops->raise_mark(store, SN_MADE, next.number + 1) : status;
     } while (sn_store_unpin() && sn_attempt_again(&attempts));

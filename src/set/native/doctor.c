@@ -56,7 +56,10 @@ static seen_status examine_layer(examination *e, const sn_layer *layer, bool sea
         items += states[shard].count;
         at_quota |= states[shard].count >= sn_shard_quota(layer);
     }
-    e->last_is_full = e->filter->root.mirrored ? items >= sn_layer_yield(layer) : at_quota;
+    const sn_root *root = &e->filter->root;
+    e->last_is_full = sn_is_fixed_layer(root, layer) ? items >= e->filter->full_count
+                      : root->mirrored               ? items >= sn_layer_yield(root, layer)
+                                                     : at_quota;
     if (lost == 0 || !sn_layer_retired(e->filter, layer)) {
         for (uint32_t shard = 0; shard < shards && status == SEEN_OK; shard++) {
             if (states[shard].problem != NULL) {
@@ -101,10 +104,11 @@ static void report_shards(const examination *e) {
 /* Past its capacity a filter's counts fall short, so then it counts the bits, as info does. */
 static seen_status examine_room(const examination *e) {
     sn_native *filter = e->filter;
-    bool overfull = !filter->root.grows && e->kept_items > filter->full_count;
     seen_info info;
-    SN_TRY(sn_native_describe(&filter->set, overfull ? SEEN_DETAIL_FILL : SEEN_DETAIL_COUNTS, &info,
-                              NULL, NULL));
+    SN_TRY(sn_native_describe(&filter->set, SEEN_DETAIL_COUNTS, &info, NULL, NULL));
+    if ((info.flags & SEEN_INFO_OVER_CAPACITY) != 0) {
+        SN_TRY(sn_native_describe(&filter->set, SEEN_DETAIL_FILL, &info, NULL, NULL));
+    }
     sn_report_room(filter, &info, e->last_is_full, &e->reporter);
     return SEEN_OK;
 }

@@ -46,12 +46,12 @@ void sn_add_figures(seen_info *total, const seen_info *layer) {
 
 void sn_set_next_step(seen_info *total, const sn_root *root, const sn_layer *layers, size_t count,
                       uint64_t items_in_last) {
-    if (!root->grows || count == 0) {
+    if (count == 0) {
         return;
     }
     const sn_layer *last = &layers[count - 1];
     total->next_step_items =
-        total->items - items_in_last + sn_max(items_in_last, sn_layer_yield(last));
+        total->items - items_in_last + sn_max(items_in_last, sn_layer_yield(root, last));
     sn_layer next;
     if (count < SN_MAX_LAYERS &&
         sn_next_layer(root, layers, count, last->generation, total->bytes, &next)) {

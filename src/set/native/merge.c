@@ -48,12 +48,13 @@ static seen_status check_error_rate(const sn_transfer *t, uint64_t generation) {
     double sum = 0;
     for (size_t i = 0; i < t->to_view.count; i++) {
         const sn_layer *to = &t->to_view.layers[i];
-        sum += to->generation == generation ? to->error_rate : 0;
+        sum += to->generation == generation ? sn_layer_share(&t->to->root, to) : 0;
     }
     for (size_t i = 0; i < t->from_view.count; i++) {
         const sn_layer *from = &t->from_view.layers[i];
-        sum +=
-            from->generation == generation && counterpart(t, from) == NULL ? from->error_rate : 0;
+        sum += from->generation == generation && counterpart(t, from) == NULL
+                   ? sn_layer_share(&t->to->root, from)
+                   : 0;
     }
     if (t->from->root.gentle && !t->to->root.gentle) {
         return sn_fail(SEEN_ERR_FULL,
@@ -98,7 +99,7 @@ static seen_status weigh_union(sn_transfer *t, const sn_layer *from, const sn_la
                                    : sn_min(from_count, (uint64_t)(gain + 0.5));
     t->held += to_count;
     /* A growing layer's count passes its quota if workers race, or die with room reserved. */
-    bool only_copied = t->from->root.grows && after == source_bits;
+    bool only_copied = !sn_is_fixed_layer(&t->from->root, from) && after == source_bits;
     uint64_t room = sn_shard_quota(to) - sn_min(sn_shard_quota(to), to_count);
     t->gained += only_copied ? sn_min(*gained, room) : *gained;
     return SEEN_OK;

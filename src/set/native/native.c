@@ -53,8 +53,10 @@ seen_status sn_native_new(const sn_location *location, bool writable, sn_native 
     pthread_mutex_init(&fresh->view_mutex, NULL);
     pthread_mutex_init(&fresh->witness_mutex, NULL);
     SN_TRY(sn_random(&fresh->holder));
-    return location->place->client != NULL ? sn_redis_store_new(location, &fresh->store)
-                                           : sn_file_store_new(location, writable, &fresh->store);
+    SN_TRY(location->place->client != NULL ? sn_redis_store_new(location, &fresh->store)
+                                           : sn_file_store_new(location, writable, &fresh->store));
+    fresh->home = fresh->store;
+    return SEEN_OK;
 }
 
 static seen_status create_root(sn_native *filter, const seen_options *options) {
@@ -67,11 +69,18 @@ static seen_status create_root(sn_native *filter, const seen_options *options) {
     return store->ops->create(store, &filter->root, false);
 }
 
+/* A filter in memory cannot be there already, so opening one always means creating it. */
+static bool may_create(const sn_native *filter, const seen_options *options) {
+    return (options->flags & SEEN_CREATE) ||
+           (filter->location->place->address.kind == SN_ADDRESS_MEMORY &&
+            !(options->flags & SEEN_READ_ONLY));
+}
+
 static seen_status find_or_create_root(sn_native *filter, const seen_options *options) {
     sn_store *store = filter->store;
     seen_status status = store->ops->open(store, &filter->root);
     for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
-        if (status != SEEN_ERR_NOT_FOUND || !(options->flags & SEEN_CREATE)) {
+        if (status != SEEN_ERR_NOT_FOUND || !may_create(filter, options)) {
             break;
         }
         sn_failure refusal = {0};
@@ -109,6 +118,19 @@ static seen_status finish_creation(sn_native *filter, const seen_options *option
     return sn_failure_restore(&failure);
 }
 
+/* Some of a capacity's worth of distinct items are taken for seen, and so are never counted. But a
+ * filter that may not grow takes as many new items as its capacity says, as RedisBloom's does. */
+static uint64_t count_when_full(const sn_root *root, const sn_view *view) {
+    if (root->grows) {
+        return 0;
+    }
+    /* While a clear is under way, the chain may lack its first layer. */
+    sn_layer first = view->layers[0].level == 0 ? view->layers[0] : sn_plan_layer(root, 0, 0);
+    return root->max_size == sn_layer_size(&first.geometry)
+               ? first.capacity
+               : sn_count_at_capacity(&first.geometry, first.capacity);
+}
+
 seen_status sn_native_open(const sn_location *location, const seen_options *options, sn_set **set) {
     sn_native *filter;
     seen_status status = sn_native_new(location, !(options->flags & SEEN_READ_ONLY), &filter);
@@ -125,7 +147,7 @@ seen_status sn_native_open(const sn_location *location, const seen_options *opti
     if (!existed) {
         SN_TRY(finish_creation(filter, options, &view));
     }
-    filter->full_count = sn_count_at_capacity(&view.layers[0].geometry, view.layers[0].capacity);
+    filter->full_count = count_when_full(&filter->root, &view);
     /* Whoever asks to create must not hear that a filter with lost shards is fine. */
     return existed && (options->flags & SEEN_CREATE) ? sn_check_whole(filter) : SEEN_OK;
 }

@@ -87,7 +87,8 @@ seen_status sn_match_options(const sn_native *filter, const seen_options *option
     }
     SN_TRY(match_number(filter, "window", " ms", root->window_ms, options->window_ms));
     if ((options->flags & SEEN_GROW) && !root->grows) {
-        return sn_fail(SEEN_ERR_MISMATCH, "%s is fixed: it does not grow", where);
+        return sn_fail(SEEN_ERR_MISMATCH, "%s was made with a fixed capacity, and without --grow",
+                       where);
     }
     if ((options->flags & SEEN_MIRRORED) && !root->mirrored) {
         return sn_fail(SEEN_ERR_MISMATCH,

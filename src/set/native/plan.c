@@ -33,7 +33,7 @@ seen_status sn_native_plan(const seen_options *options, const uint64_t *items, s
                            (uint64_t)((double)all * (double)(wanted - left) / (double)wanted));
         }
         count++;
-        taken = root.grows && items != NULL ? sn_min(left, sn_layer_yield(layer)) : left;
+        taken = items != NULL ? sn_min(left, sn_layer_yield(&root, layer)) : left;
         left -= taken;
         seen_info one = sn_layer_figures(&root, layer);
         sn_set_load(&one, layer, (double)taken);
@@ -42,7 +42,6 @@ seen_status sn_native_plan(const seen_options *options, const uint64_t *items, s
         }
     } while (left > 0);
     total.items = all;
-    total.flags |= !root.grows && all > root.capacity ? SEEN_INFO_OVER_CAPACITY : 0;
     sn_set_next_step(&total, &root, layers, count, taken);
     *info = total;
     return SEEN_OK;

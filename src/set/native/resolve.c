@@ -6,13 +6,14 @@
 #include "core/bytes.h"
 #include "core/schedule.h"
 #include "set/native/chain.h"
+#include "set/native/inspect.h"
 #include "set/subset.h"
 #include "util/error.h"
 
 enum {
     /* A round that answers nothing has seen the chain change, which cannot go on for long. */
     MAX_IDLE_ROUNDS = 2 * SN_MAX_LAYERS,
-    /* A growing filter takes a large batch in pieces, as later rounds need copies of the rest. */
+    /* A large batch is added in pieces, as later rounds need copies of the rest. */
     FIRST_PIECE = 1 << 12
 };
 
@@ -23,6 +24,7 @@ typedef struct resolver {
     seen_answer *answers;
     size_t count;
     uint64_t now;
+    bool must_measure; /* the filter is fixed, and may hold more than its capacity */
     /* A late item's answer is SN_LATE plus its index here: the layer where it last set bits. */
     uint64_t late_in[SN_MAX_LAYERS];
     sn_view view;
@@ -57,11 +59,22 @@ static seen_status prepare_view(resolver *r) {
 }
 
 /* The shards that a batch touched are a sample of the layer, and exact when it touched all. */
-static void note_load(sn_native *filter, const sn_layer *layer, const sn_pass *pass) {
+static bool may_be_overfull(const resolver *r, const sn_pass *pass) {
+    const sn_layer *layer = sn_last_layer(&r->view);
     double share = (double)pass->counted_shards / layer->geometry.shards;
-    double expected = share * (double)filter->full_count;
-    if ((double)pass->counted_items > expected + 5 * sqrt(expected * (1 - share))) {
-        atomic_store_explicit(&filter->over_capacity, true, memory_order_relaxed);
+    double expected = share * (double)r->filter->full_count;
+    double items = (double)pass->counted_items;
+    return layer->level > 0 ||
+           (2 * items > expected && items > expected - 4 * sqrt(expected * (1 - share)));
+}
+
+/* An older release, or a forced merge, may have overfilled the first layer. Counting tells, and
+ * sets `over_capacity`. It is done once more when the filter has grown, and that layer is final. */
+static void measure_first_layer(const resolver *r) {
+    unsigned layers = sn_last_layer(&r->view)->level > 0 ? 2 : 1;
+    if (atomic_load_explicit(&r->filter->measured_layers, memory_order_relaxed) != layers &&
+        atomic_exchange(&r->filter->measured_layers, layers) != layers) {
+        (void)sn_check_whole(r->filter);
     }
 }
 
@@ -90,9 +103,7 @@ static seen_status pass_layers(resolver *r, uint64_t first, sn_pass *pass) {
     if (!r->add && pass->stale && !last_has_expired(r)) {
         sn_replace_answers(pass->answers, pass->count, SEEN_NEW, SEEN_SKIPPED);
     }
-    if (!filter->root.grows) {
-        note_load(filter, sn_last_layer(&r->view), pass);
-    }
+    r->must_measure |= !filter->root.grows && may_be_overfull(r, pass);
     return status;
 }
 
@@ -102,8 +113,10 @@ static seen_status run_round(resolver *r, seen_answer wanted, bool whole, sn_pas
     if (!whole) {
         SN_TRY(sn_subset_gather(r->hashes, sizeof(sn_hash), r->answers, r->count, wanted, &subset));
     }
+    bool fixed = sn_is_fixed_layer(&r->filter->root, sn_last_layer(&r->view));
     *pass = (sn_pass){.add = r->add,
-                      .bounded = r->filter->root.grows,
+                      .bounded = !fixed,
+                      .limit = fixed ? r->filter->full_count : 0,
                       .hashes = whole ? r->hashes : subset.elements,
                       .count = whole ? r->count : subset.count,
                       .answers = whole ? r->answers : subset.answers};
@@ -215,7 +228,7 @@ static seen_status run_rounds(resolver *r) {
 }
 
 static size_t piece_size(const resolver *r) {
-    if (!r->add || !r->filter->root.grows) {
+    if (!r->add) {
         return SIZE_MAX;
     }
     return sn_max(FIRST_PIECE, 2 * sn_last_layer(&r->view)->capacity);
@@ -227,6 +240,7 @@ seen_status sn_resolve(sn_native *filter, const sn_hash *hashes, size_t count, b
     r.filter = filter;
     r.add = add;
     r.now = 0;
+    r.must_measure = false;
     sn_view_load(filter, &r.view);
     seen_status outcome = SEEN_OK;
     for (size_t done = 0; done < count; done += r.count) {
@@ -245,6 +259,9 @@ seen_status sn_resolve(sn_native *filter, const sn_hash *hashes, size_t count, b
                        ? SEEN_OK
                        : status);
         }
+    }
+    if (r.must_measure && outcome == SEEN_OK) {
+        measure_first_layer(&r);
     }
     return outcome;
 }

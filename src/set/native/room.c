@@ -17,7 +17,7 @@ static uint64_t items_to_come(const sn_root *root, sn_view *view, uint64_t gener
            sn_next_layer(root, view->layers, view->count, generation, bytes,
                          &view->layers[view->count])) {
         view->count++;
-        items += sn_layer_yield(sn_last_layer(view));
+        items += sn_layer_yield(root, sn_last_layer(view));
         bytes += sn_layer_size(&sn_last_layer(view)->geometry);
     }
     return items;
@@ -25,8 +25,8 @@ static uint64_t items_to_come(const sn_root *root, sn_view *view, uint64_t gener
 
 sn_room sn_measure_room(sn_native *filter, const seen_info *info) {
     const sn_root *root = &filter->root;
-    sn_room room = {.max_items = root->grows ? info->next_step_items : info->capacity};
-    if (!root->grows || info->layers == 0) {
+    sn_room room = {.max_items = info->next_step_items};
+    if (info->layers == 0) {
         return room;
     }
     sn_view view;
@@ -64,24 +64,23 @@ sn_room sn_measure_room(sn_native *filter, const seen_info *info) {
 
 void sn_report_room(sn_native *filter, const seen_info *info, bool last_is_full,
                     const sn_reporter *reporter) {
-    if (!filter->root.grows) {
-        if ((info->flags & SEEN_INFO_OVER_CAPACITY) != 0) {
-            sn_report(reporter, SEEN_RISK, "capacity",
-                      "it holds about %" PRIu64 " items, by an estimate from its bits, and is past "
-                      "its capacity of %" PRIu64
-                      ", so more new items are taken for seen: move to a larger or growing filter",
-                      info->items, info->capacity);
-        }
-        return;
+    if ((info->flags & SEEN_INFO_OVER_CAPACITY) != 0) {
+        sn_report(reporter, SEEN_RISK, "capacity",
+                  "it was filled past its capacity of %" PRIu64
+                  " without growing, and holds about %" PRIu64
+                  " items, by an estimate from its bits; its error rate is %.2g, not %.2g, and "
+                  "only a new filter can have the lower one",
+                  info->capacity, info->items, info->current_error_rate, info->error_rate);
     }
     sn_room room = sn_measure_room(filter, info);
     bool is_stuck = room.refusal.status != SEEN_OK;
+    bool expects_growth = filter->root.grows || info->layers > 1;
     bool nearly_full =
         room.max_items > 0 && 100 * info->items >= NEARLY_FULL_PERCENT * room.max_items;
     if (is_stuck && (room.must_step || last_is_full)) {
         sn_report(reporter, SEEN_BROKEN, "growth", "it is full, and refuses new items: %s",
                   room.refusal.message);
-    } else if (nearly_full || (is_stuck && room.step_bytes > 0)) {
+    } else if (nearly_full || (is_stuck && room.step_bytes > 0 && expects_growth)) {
         sn_report(reporter, SEEN_RISK, "growth",
                   "it has %" PRIu64 " items, and will refuse new ones from about %" PRIu64 ": %s",
                   info->items, room.max_items,

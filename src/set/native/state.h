@@ -35,11 +35,15 @@ struct sn_native {
     sn_set set;
     const sn_location *location;
     sn_store *store;
+    sn_store
+        *home; /* the file or Redis that has the root; `store` may be a mirror in front of it */
     sn_root root;
     bool created;
-    uint64_t holder;     /* random; this handle's name in leases */
-    uint64_t full_count; /* a fixed filter's count when it is at its capacity */
-    atomic_bool over_capacity;
+    uint64_t holder; /* random; this handle's name in leases */
+    /* For a fixed filter. */
+    uint64_t full_count;         /* its first layer's count when that is full */
+    atomic_bool over_capacity;   /* that layer holds so many more that the error rate is not kept */
+    atomic_uint measured_layers; /* 1 or 2: it had one layer, or more, when that was looked into */
     sn_scratch scratch;
 
     pthread_mutex_t view_mutex; /* held only to copy the view, never across I/O */

@@ -22,7 +22,7 @@ static seen_status check_identity(const sn_file_store *file) {
     if (file->mapping.size < SN_FILE_DIRECTORY_SIZE) {
         return truncated(file);
     }
-    if (memcmp(file->mapping.bytes, file->root, SN_ROOT_SIZE) != 0) {
+    if (!sn_root_is_same(file->root, file->mapping.bytes)) {
         return sn_store_replaced(&file->store);
     }
     return SEEN_OK;

@@ -19,6 +19,13 @@ static void close_store(sn_store *store) {
     free(file);
 }
 
+static seen_status upgrade(sn_store *store) {
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, true));
+    file->mapping.bytes[SN_VERSION_AT] = SN_FORMAT_VERSION;
+    return sn_file_leave(file, SEEN_OK);
+}
+
 static seen_status read_marks(sn_store *store, sn_marks *marks) {
     sn_file_store *file = sn_file_of(store);
     SN_TRY(sn_file_enter(file, false));
@@ -65,6 +72,7 @@ static const sn_store_ops operations = {.close = close_store,
                                         .create = sn_file_create,
                                         .publish = sn_file_publish,
                                         .destroy = sn_file_destroy,
+                                        .upgrade = upgrade,
                                         .read_marks = read_marks,
                                         .raise_mark = raise_mark,
                                         .read_layers = read_layers,

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/sizing.h"
 #include "store/file/directory.h"
 #include "store/file/peek.h"
 #include "store/file/shards.h"
@@ -21,8 +22,9 @@ typedef struct walk {
     size_t count;
     const sn_layer *layer;
     sn_bitmap bitmap;
-    size_t touched; /* shards in file->touched */
-    bool roomy;     /* those have room even if all the items are new */
+    size_t touched;         /* shards in file->touched */
+    bool roomy;             /* those have room even if all the items are new */
+    sn_count_sample counts; /* of those */
 } walk;
 
 static uint32_t origin_of(const walk *w, size_t i) {
@@ -71,10 +73,13 @@ static seen_status find_shards(walk *w) {
     }
     w->touched = touched;
     w->roomy = true;
+    w->counts = (sn_count_sample){0};
     uint64_t quota = sn_shard_quota(w->layer);
     for (size_t i = 0; i < touched; i++) {
         uint32_t shard = file->touched[i];
-        w->roomy &= sn_get(count_field(w, shard), 8) + file->tallies[shard] <= quota;
+        uint64_t count = sn_get(count_field(w, shard), 8);
+        w->roomy &= count + file->tallies[shard] <= quota;
+        sn_sample_add(&w->counts, count);
     }
     reset_tallies(w);
     for (size_t i = 0; i < touched; i++) {
@@ -130,6 +135,23 @@ static void cut_to_room(walk *w) {
     keep_flagged(w, SEEN_SKIPPED);
 }
 
+/* Each header lies on a page of its own, so all are read only when the limit may be near. */
+static void cut_to_limit(walk *w) {
+    uint64_t limit = w->pass->limit;
+    uint32_t shards = w->layer->geometry.shards;
+    if (w->count == 0 || sn_count_at_most(&w->counts, shards) + w->count <= limit) {
+        return;
+    }
+    answer_present(w);
+    sn_count_sample all = {0};
+    for (uint32_t shard = 0; shard < shards && w->count > 0; shard++) {
+        sn_sample_add(&all, sn_get(count_field(w, shard), 8));
+    }
+    uint64_t room = limit - sn_min(limit, sn_count_at_most(&all, shards));
+    w->pass->full = w->count > 0 && room == 0;
+    w->count = sn_min(w->count, room);
+}
+
 static void answer_rest(const walk *w) {
     sn_file_store *file = w->file;
     const sn_geometry geometry = w->layer->geometry;
@@ -183,6 +205,8 @@ static seen_status pass_locked(sn_file_store *file, sn_pass *pass) {
     if (pass->add && pass->bounded && !w.roomy) {
         answer_present(&w);
         cut_to_room(&w);
+    } else if (pass->add && pass->limit != 0) {
+        cut_to_limit(&w);
     }
     answer_rest(&w);
     sn_file_allow_peeks(file, pass, &w.bitmap);

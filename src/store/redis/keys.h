@@ -18,7 +18,8 @@ void sn_root_key(const sn_redis *redis, sn_binding binding, sn_key *key);
 void sn_anchor_key(const sn_redis *redis, sn_key *key);
 void sn_marks_key(const sn_redis *redis, uint64_t id, sn_key *key);
 void sn_layer_key(const sn_redis *redis, uint64_t id, uint64_t number, sn_key *key);
-/* Three 8-byte numbers: the latest lease's expiry, the count of open leases, and SN_CLEARED. */
+/* Four 8-byte numbers: the latest lease's expiry, the count of open leases, SN_CLEARED, and the
+ * items that writers have reserved room for. */
 void sn_hints_key(const sn_redis *redis, uint64_t id, sn_key *key);
 void sn_segment_key(const sn_redis *redis, uint64_t id, uint64_t segment, sn_key *key);
 /* It stands for the keys of the filter's queue, which are not the store's. */

@@ -125,7 +125,7 @@ seen_status sn_root_check_finish(sn_redis *redis, sn_root_check *check, sn_marks
     if (!record->found) {
         return metadata_lost(redis, &record->key);
     }
-    if (record->size != SN_ROOT_SIZE || memcmp(record->bytes, redis->root, SN_ROOT_SIZE) != 0) {
+    if (record->size != SN_ROOT_SIZE || !sn_root_is_same(redis->root, record->bytes)) {
         return sn_store_replaced(&redis->store);
     }
     record = &check->records[MARKS];
@@ -141,6 +141,7 @@ seen_status sn_root_check_finish(sn_redis *redis, sn_root_check *check, sn_marks
     record = &check->records[HINTS];
     marks->at[SN_CLEARED] = record->size >= 24 ? sn_get(record->bytes + 16, 8) : 0;
     atomic_store_explicit(&redis->store.cleared, marks->at[SN_CLEARED], memory_order_relaxed);
+    atomic_store_explicit(&redis->capacity.reserved, sn_reserved_in(record), memory_order_relaxed);
     bool leased = record->size >= 16;
     sn_note_leases(redis, leased ? sn_get(record->bytes, 8) : 0,
                    leased ? sn_get(record->bytes + 8, 8) : 0);
@@ -187,6 +188,26 @@ seen_status sn_redis_raise_mark(sn_store *store, sn_mark mark, uint64_t value) {
     if (status == SEEN_OK && reply[3].integer > reply[2].integer) {
         status = refuse_saturation(redis, &key, bit, reply[2].integer);
     } else if (status == SEEN_OK && reply[1].integer == 0 && mark != SN_CLEARED) {
+        sn_remove_stub(redis, &key, 0, false);
+        status = metadata_lost(redis, &key);
+    }
+    free(reply);
+    return status;
+}
+
+/* The version rises as a mark does, in case a later release has raised it further. */
+seen_status sn_redis_upgrade(sn_store *store) {
+    sn_redis *redis = sn_redis_of(store);
+    sn_key key;
+    sn_root_key(redis, redis->binding, &key);
+    uint64_t bit = (uint64_t)SN_VERSION_AT * 8;
+    sn_reply *reply;
+    SN_TRY(sn_client_call(redis->client, &(sn_exchange){.slot = key.slot, .durable = true}, &reply,
+                          "BITFIELD %b GET u8 0 OVERFLOW SAT INCRBY u8 %u %d INCRBY u8 %u %u",
+                          key.text, key.size, bit, -(int64_t)SN_FORMAT_VERSION, bit,
+                          (uint64_t)SN_FORMAT_VERSION));
+    seen_status status = sn_reply_expect_integers(reply, 3);
+    if (status == SEEN_OK && reply[1].integer == 0) {
         sn_remove_stub(redis, &key, 0, false);
         status = metadata_lost(redis, &key);
     }

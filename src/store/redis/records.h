@@ -13,6 +13,16 @@ typedef struct sn_record {
     uint8_t bytes[SN_ROOT_SIZE + 1];
 } sn_record;
 
+/* Where the hints count the items that writers have reserved room for. */
+enum {
+    SN_RESERVED_AT = 24
+};
+
+static inline uint64_t sn_reserved_in(const sn_record *hints) {
+    return hints->size >= SN_RESERVED_AT + 8 ? sn_get(hints->bytes + SN_RESERVED_AT, 8) & INT64_MAX
+                                             : 0;
+}
+
 /* The key is set by the caller. */
 seen_status sn_record_read(sn_redis *redis, sn_record *record);
 seen_status sn_record_write(sn_redis *redis, const sn_key *key, const uint8_t *bytes, size_t size,
@@ -34,6 +44,7 @@ typedef struct sn_root_check {
 void sn_root_check_start(sn_redis *redis, sn_root_check *check, sn_exchanges *exchanges);
 seen_status sn_root_check_finish(sn_redis *redis, sn_root_check *check, sn_marks *marks);
 
+seen_status sn_redis_upgrade(sn_store *store);
 seen_status sn_redis_read_marks(sn_store *store, sn_marks *marks);
 seen_status sn_redis_raise_mark(sn_store *store, sn_mark mark, uint64_t value);
 seen_status sn_redis_read_layers(sn_store *store, uint64_t first, size_t count, sn_layer *layers);

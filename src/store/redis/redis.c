@@ -23,6 +23,7 @@ enum {
 static void close_store(sn_store *store) {
     sn_refund_now(sn_redis_of(store));
     sn_scratch_free(&sn_redis_of(store)->scratch);
+    free(sn_redis_of(store)->capacity.counts);
     free(store);
 }
 
@@ -41,6 +42,7 @@ static const sn_store_ops operations = {.close = close_store,
                                         .create = sn_redis_create,
                                         .publish = sn_redis_publish,
                                         .destroy = sn_redis_destroy,
+                                        .upgrade = sn_redis_upgrade,
                                         .read_marks = read_marks,
                                         .raise_mark = sn_redis_raise_mark,
                                         .read_layers = sn_redis_read_layers,
@@ -68,6 +70,7 @@ seen_status sn_redis_store_new(const sn_location *location, sn_store **store) {
     redis->client = redis->place->client;
     redis->durable = redis->place->wait_replicas > 0;
     redis->new_share = 256;
+    pthread_mutex_init(&redis->capacity.mutex, NULL);
     sn_escape_name(location->name, redis->name);
     *store = &redis->store;
     return SEEN_OK;

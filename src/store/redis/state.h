@@ -2,6 +2,8 @@
 #ifndef SEEN_STORE_REDIS_STATE_H
 #define SEEN_STORE_REDIS_STATE_H
 
+#include <pthread.h>
+
 #include "core/bytes.h"
 #include "store/store.h"
 #include "util/error.h"
@@ -32,6 +34,17 @@ typedef struct sn_refund_due {
     int process;
 } sn_refund_due;
 
+/* For batch/capacity.c: what the handle knows of how full a fixed filter's first layer is. */
+typedef struct sn_capacity {
+    _Atomic uint64_t held;     /* at most so many items, by the last pass; 0 before the first */
+    _Atomic uint64_t reserved; /* by all writers, when the hints were last read */
+    atomic_bool full;          /* the last pass that needed room found none */
+    pthread_mutex_t mutex;     /* for the rest; never held across I/O */
+    uint64_t *counts;          /* of each shard when all were last counted, or NULL */
+    uint32_t shards;
+    uint64_t total; /* of the layer, at the same time */
+} sn_capacity;
+
 typedef struct sn_redis {
     sn_store store;
     sn_place *place;
@@ -58,6 +71,7 @@ typedef struct sn_redis {
     _Atomic uint32_t new_share; /* of recent adds, in 256ths */
     sn_blind blind;
     sn_refund_due refund_due;
+    sn_capacity capacity;
 } sn_redis;
 
 static inline void sn_note_leases(sn_redis *redis, uint64_t last_expiry, uint64_t open) {

@@ -5,6 +5,7 @@
 #include "core/copies.h"
 #include "place/probes.h"
 #include "store/redis/batch/blind.h"
+#include "store/redis/batch/capacity.h"
 #include "store/redis/batch/read.h"
 #include "store/redis/batch/write.h"
 #include "store/redis/open_leases.h"
@@ -40,6 +41,7 @@ static seen_status finish_in_last(sn_batch *batch, sn_grouped *items) {
         pass->counted_shards += group->counted;
         pass->counted_items += group->stored;
     }
+    sn_capacity_note(batch, items);
     return status;
 }
 
@@ -79,8 +81,9 @@ static seen_status run_pass(sn_redis *redis, sn_pass *pass, bool *was_blind) {
     sn_batch batch = {.redis = redis,
                       .pass = pass,
                       .moves = sn_client_moves(redis->client),
-                      .root_due = root_check_due(redis, pass),
-                      .blind = sn_blind_choose(redis, pass)};
+                      .root_due = root_check_due(redis, pass)};
+    sn_capacity_begin(&batch);
+    batch.blind = !batch.reads_first && sn_blind_choose(redis, pass);
     sn_probe_module(redis->place, pass->count > SN_FEW ? MODULE_PERIOD_MS : 30 * MODULE_PERIOD_MS);
     /* Only a worker that writes much could outrun the replicas, so only it asks about them. */
     if (pass->add &&
@@ -104,6 +107,7 @@ static seen_status run_pass(sn_redis *redis, sn_pass *pass, bool *was_blind) {
     if (status != SEEN_OK) {
         redis->root_checked_at = 0;
     }
+    sn_capacity_end(&batch, status);
     if (pass->add && pass->count >= LARGE_BATCH && status == SEEN_OK) {
         redis->new_share = (uint32_t)(batch.won * 256 / pass->count);
     }

@@ -2,7 +2,7 @@
 
 static bool can_write_unread(const sn_batch *batch, const sn_layer *layer, sn_group *group) {
     const sn_pass *pass = batch->pass;
-    if (!pass->add || layer != &pass->layers[pass->layer_count - 1]) {
+    if (!pass->add || batch->reads_first || layer != &pass->layers[pass->layer_count - 1]) {
         return false;
     }
     group->path = sn_choose_path(batch->redis, layer, group, true);

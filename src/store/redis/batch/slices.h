@@ -16,7 +16,10 @@ typedef struct sn_batch {
     sn_pass *pass;
     uint32_t moves; /* the client's, as it began */
     bool root_due;
-    bool blind; /* see blind.h */
+    bool blind;        /* see blind.h */
+    bool reads_first;  /* the layer may lack room for all the items, so none is written unread */
+    bool began_full;   /* the layer was known to be full before this pass read anything */
+    uint64_t reserved; /* the items that this pass has reserved room for; see capacity.h */
     uint64_t won;
     sn_failure outage; /* of some masters, while the others carry on */
     sn_slice *slices;  /* of the next round trip */

@@ -1,5 +1,6 @@
 #include "store/redis/batch/write.h"
 
+#include "store/redis/batch/capacity.h"
 #include "store/redis/batch/counts.h"
 #include "store/redis/batch/read.h"
 #include "store/redis/records.h"
@@ -87,6 +88,7 @@ static seen_status write_groups(sn_batch *batch, sn_grouped *items) {
     for (size_t g = 0; g < items->group_count; g++) {
         prepare_group(batch, items, &items->groups[g]);
     }
+    SN_TRY(sn_capacity_admit(batch, items));
     SN_TRY(batch->pass->bounded ? sn_reserve_room(batch, items) : SEEN_OK);
     batch->slice_count = 0;
     for (size_t g = 0; g < items->group_count; g++) {
