@@ -22,7 +22,6 @@ zlib1g-dev              header  zlib.h
 libbz2-dev              header  bzlib.h
 liblzma-dev             header  lzma.h
 libzstd-dev             header  zstd.h
-libyajl-dev             header  yajl/yajl_parse.h
 END
     redis) cat <<'END' ;;
 redis-server            program redis-server

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "input/keys/keys.h"
+#include "input/records/json.h"
 
 enum {
     TALLEST_ROW = 1 << 20 /* bytes within which a quote must close */
@@ -19,7 +20,6 @@ reader reader_for(const settings *given, const seen_info *filter, rejects *bad_l
 
 void reader_close(reader *self) {
     stream_close(&self->input);
-    json_lines_free(self->json);
     record_free(&self->record);
     table_free(&self->table);
 }
@@ -109,8 +109,8 @@ static void fail_at_record(reader *self) {
 
 static record_kind read_json(reader *self, seen_item lines) {
     self->record.size = first_line_size(lines, self->settings->line_end);
-    return json_read_line(&self->json, &self->settings->fields,
-                          without_line_end(lines.data, self->record.size), &self->record);
+    return json_read_line(&self->settings->fields, without_line_end(lines.data, self->record.size),
+                          &self->record);
 }
 
 /* A row sees no further than its limit, however much has been read. */

@@ -8,7 +8,6 @@
 
 #include "input/batch.h"
 #include "input/bytes/stream.h"
-#include "input/records/json.h"
 #include "input/records/table.h"
 #include "input/rejects.h"
 
@@ -19,7 +18,6 @@ typedef struct reader {
     rejects *rejects;
     stream input;
     table table;
-    json_lines *json;
     record record;
     size_t start;    /* of the first line that is in no batch yet */
     size_t searched; /* up to here, that line has not ended */

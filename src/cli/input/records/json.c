@@ -1,263 +1,388 @@
 #include "input/records/json.h"
 
-#include <stdlib.h>
+#include <ctype.h>
 #include <string.h>
-#include <strings.h>
-#include <yajl/yajl_parse.h>
 
 #include "input/bytes/signature.h"
+#include "input/utf8.h"
 
-enum {
-    OFF_PATH = -1
-};
+static const char escape_letters[] = "\"\\/bfnrt";
+static const unsigned char escaped_bytes[] = "\"\\/\b\f\n\r\t";
 
-/* One field, as the parser goes through a line. */
-typedef struct search {
-    const char *path;
-    int size;
-    /* For the member in hand at each depth: how much of the path leads to it, with the dot after.
-     */
-    int matched[MAX_JSON_DEPTH + 1];
-    bool found;
-} search;
+/* For each field, the part of its path that is still to be matched: empty at the member that it
+ * names, and NULL in a member that does not lead there. */
+typedef struct paths {
+    const char *rest[MAX_FIELDS];
+} paths;
 
-/* One parser takes line after line, since making one costs as much as parsing a line. */
-struct json_lines {
-    yajl_handle parser;
+typedef struct scanner {
+    const char *start;
+    const char *at;
+    const char *end;
+    bool double_byte; /* in strings, a byte above 127 and the next one are one character */
+
     size_t count;
-    search searches[MAX_FIELDS];
-
-    seen_item line;
+    paths whole;
+    bool is_found[MAX_FIELDS];
     record *result;
     record_kind kind;
-    size_t depth;
-    size_t objects; /* begun at the top of the line */
-};
+} scanner;
 
-static int refuse(json_lines *self, phrase fault) {
+/* A string's text between its quotes, or all of another value. */
+typedef struct token {
+    seen_item text;
+    bool has_escapes;
+    bool is_ascii;
+    const char *unfit; /* what the value is, if it cannot be a key */
+} token;
+
+static bool refuse(scanner *self, phrase fault) {
     self->kind = record_fault(self->result, RECORD_BAD, fault);
-    return 0;
-}
-
-static bool is_wanted(const json_lines *self, const search *field) {
-    return field->matched[self->depth] == field->size + 1;
-}
-
-static bool starts_surrogate(const char *at, const char *end, const char *second_digits) {
-    return end - at >= 6 && strncasecmp(at, "\\ud", 3) == 0 && strchr(second_digits, at[3]) != NULL;
-}
-
-/* The parser makes '?' of half a pair, and drops what follows it, so distinct keys would be one. */
-static bool has_half_a_pair(const json_lines *self) {
-    const char *line = self->line.data;
-    const char *end = line + yajl_get_bytes_consumed(self->parser) - 1;
-    const char *at = end - 1;
-    while (*at != '"' || at[-1] == '\\') {
-        at--;
-    }
-    for (; at < end; at += *at == '\\' ? 2 : 1) {
-        if (starts_surrogate(at, end, "89abAB") && !starts_surrogate(at + 6, end, "cdefCDEF")) {
-            return true;
-        }
-    }
     return false;
 }
 
-/* The parser gives a string that had escapes from a buffer of its own. */
-static bool is_in_line(const json_lines *self, const void *text) {
-    return (uintptr_t)text - (uintptr_t)self->line.data < self->line.size;
-}
-
-static int keep(json_lines *self, size_t field, seen_item value, bool is_string) {
-    search *wanted = &self->searches[field];
-    if (wanted->found) {
-        return refuse(self, phrase_of("the line has '%s' twice", wanted->path));
-    }
-    wanted->found = true;
-    self->result->values[field] = value;
-    if (!is_string || is_in_line(self, value.data)) {
-        return 1;
-    }
-    if (has_half_a_pair(self)) {
-        return refuse(self, phrase_of("'%s' has half of a surrogate pair", wanted->path));
-    }
-    char *room = record_room(self->result, field, value.size);
-    if (room == NULL) {
-        self->kind = RECORD_FATAL;
-        return 0;
-    }
-    memcpy(room, value.data, value.size);
-    return 1;
-}
-
-/* `unfit` says what the value is, if it can be no key. */
-static int meet_value(json_lines *self, seen_item value, bool is_string, const char *unfit) {
-    if (self->depth == 0) {
-        return refuse(self, phrase_of("not JSON Lines: a line must be one object, as from jq -c"));
-    }
-    for (size_t i = 0; i < self->count; i++) {
-        if (!is_wanted(self, &self->searches[i])) {
-            continue;
-        }
-        if (unfit != NULL) {
-            return refuse(self, phrase_of("'%s' is %s", self->searches[i].path, unfit));
-        }
-        if (!keep(self, i, value, is_string)) {
-            return 0;
-        }
-    }
-    return 1;
-}
-
-static int on_null(void *self) {
-    return meet_value(self, (seen_item){0}, false, "null");
-}
-
-static int on_boolean(void *self, int value) {
-    const char *text = value ? "true" : "false";
-    return meet_value(self, (seen_item){text, strlen(text)}, false, NULL);
-}
-
-static int on_number(void *self, const char *text, size_t size) {
-    return meet_value(self, (seen_item){text, size}, false, NULL);
-}
-
-static int on_string(void *self, const unsigned char *text, size_t size) {
-    return meet_value(self, (seen_item){text, size}, true, NULL);
-}
-
-static int descend(json_lines *self) {
-    if (self->depth == MAX_JSON_DEPTH) {
-        return refuse(self, phrase_of("the JSON is nested more than %d deep", MAX_JSON_DEPTH));
-    }
-    self->depth++;
-    for (size_t i = 0; i < self->count; i++) {
-        self->searches[i].matched[self->depth] = OFF_PATH;
-    }
-    return 1;
-}
-
-static int on_object(void *context) {
-    json_lines *self = context;
-    bool is_first = self->depth == 0 && self->objects++ == 0;
-    return (is_first ||
-            meet_value(self, (seen_item){0}, false, "an object; name a member of it")) &&
-           descend(self);
-}
-
-static int on_array(void *self) {
-    return meet_value(self, (seen_item){0}, false, "an array") && descend(self);
-}
-
-static int on_end(void *context) {
-    json_lines *self = context;
-    self->depth--;
-    return 1;
-}
-
-/* A name may itself hold dots. */
-static int on_name(void *context, const unsigned char *name, size_t size) {
-    json_lines *self = context;
-    for (size_t i = 0; i < self->count; i++) {
-        search *field = &self->searches[i];
-        int above = field->matched[self->depth - 1];
-        bool leads_on = above != OFF_PATH && above + size <= (size_t)field->size &&
-                        memcmp(field->path + above, name, size) == 0 &&
-                        strchr(".", field->path[above + size]) != NULL;
-        field->matched[self->depth] = leads_on ? above + (int)size + 1 : OFF_PATH;
-    }
-    return 1;
-}
-
-static bool prepare(json_lines **slot, const field_list *fields) {
-    static const yajl_callbacks callbacks = {.yajl_null = on_null,
-                                             .yajl_boolean = on_boolean,
-                                             .yajl_number = on_number,
-                                             .yajl_string = on_string,
-                                             .yajl_map_key = on_name,
-                                             .yajl_start_map = on_object,
-                                             .yajl_start_array = on_array,
-                                             .yajl_end_map = on_end,
-                                             .yajl_end_array = on_end};
-    if (*slot == NULL && (*slot = calloc(1, sizeof **slot)) == NULL) {
-        return false;
-    }
-    json_lines *self = *slot;
-    self->count = fields->count;
-    for (size_t i = 0; i < self->count; i++) {
-        self->searches[i].path = fields->names[i] + (*fields->names[i] == '.'); /* as jq has it */
-        self->searches[i].size = (int)strlen(self->searches[i].path);
-    }
-    self->parser = yajl_alloc(&callbacks, NULL, self);
-    return self->parser != NULL && yajl_config(self->parser, yajl_allow_multiple_values, 1);
-}
-
-static void refuse_as_parser_does(json_lines *self) {
-    unsigned char *error = yajl_get_error(self->parser, 0, NULL, 0);
-    const char *text = error != NULL ? (const char *)error : "";
-    refuse(self, phrase_of("bad JSON: %.*s", (int)strcspn(text, "\n"), text));
-    yajl_free_error(self->parser, error);
-}
-
-/* A token that is still open would run on into the next line. An LF makes an error of it. */
-static bool parse(json_lines *self) {
-    bool parsed = yajl_parse(self->parser, self->line.data, self->line.size) == yajl_status_ok;
-    if (parsed && self->depth > 0) {
+static bool refuse_syntax(scanner *self, const char *expected) {
+    if (self->at >= self->end) {
         return refuse(self, phrase_of("bad JSON: the object does not end on its line"));
     }
-    parsed = parsed && yajl_parse(self->parser, (const unsigned char *)"\n", 1) == yajl_status_ok;
-    if (!parsed && self->kind == RECORD_FOUND) {
-        refuse_as_parser_does(self);
-    }
-    return parsed;
+    return refuse(self, phrase_of("bad JSON: expected %s at byte %zu", expected,
+                                  (size_t)(self->at - self->start) + 1));
 }
 
-record_kind json_read_line(json_lines **slot, const field_list *fields, seen_item line,
-                           record *found) {
-    if ((*slot == NULL || (*slot)->parser == NULL) && !prepare(slot, fields)) {
-        return record_fault(found, RECORD_FATAL, phrase_of("out of memory"));
+/* ---- Tokens ---- */
+
+/* NUL at the end of the line. */
+static char peek(const scanner *self) {
+    return (char)(self->at < self->end ? *self->at : '\0');
+}
+
+static bool take(scanner *self, char wanted) {
+    bool is_there = peek(self) == wanted;
+    self->at += is_there;
+    return is_there;
+}
+
+static char peek_past_spaces(scanner *self) {
+    char next;
+    while ((next = peek(self)) == ' ' || (next >= '\t' && next <= '\r')) {
+        self->at++;
     }
-    json_lines *self = *slot;
-    size_t mark = size_of_mark(line.data, line.size);
-    self->line = (seen_item){(const char *)line.data + mark, line.size - mark};
-    self->result = found;
-    self->kind = RECORD_FOUND;
-    self->depth = self->objects = 0;
-    for (size_t i = 0; i < self->count; i++) {
-        self->searches[i].found = false;
+    return next;
+}
+
+static bool take_past_spaces(scanner *self, char wanted) {
+    peek_past_spaces(self);
+    return take(self, wanted);
+}
+
+static bool take_word(scanner *self, const char *word) {
+    size_t size = strlen(word);
+    bool is_there = (size_t)(self->end - self->at) >= size && memcmp(self->at, word, size) == 0;
+    self->at += is_there ? size : 0;
+    return is_there;
+}
+
+static bool take_digits(scanner *self) {
+    const char *first = self->at;
+    while (peek(self) >= '0' && peek(self) <= '9') {
+        self->at++;
     }
-    if (!parse(self)) {
-        yajl_free(self->parser);
-        self->parser = NULL;
-        return self->kind;
+    return self->at > first;
+}
+
+static bool take_number(scanner *self) {
+    take(self, '-');
+    if (!(take(self, '0') || take_digits(self)) || (take(self, '.') && !take_digits(self))) {
+        return false;
     }
-    for (size_t i = 0; i < self->count && self->objects > 0; i++) {
-        if (!self->searches[i].found) {
-            return record_fault(found, RECORD_BAD,
-                                phrase_of("the line has no member '%s'", self->searches[i].path));
+    if (take(self, 'e') || take(self, 'E')) {
+        self->at += peek(self) == '+' || peek(self) == '-';
+        return take_digits(self);
+    }
+    return true;
+}
+
+/* Returns the byte or UTF-16 code unit of the escape at `*at`, and steps past it. Where there is
+ * no valid escape, it returns NOT_A_CHARACTER and stays. */
+static int32_t take_escape(const char **at, const char *end) {
+    const char *text = *at;
+    if (end - text < 2 || text[0] != '\\') {
+        return NOT_A_CHARACTER;
+    }
+    const char *letter = memchr(escape_letters, text[1], strlen(escape_letters));
+    if (letter != NULL) {
+        *at += 2;
+        return escaped_bytes[letter - escape_letters];
+    }
+    if (text[1] != 'u' || end - text < 6) {
+        return NOT_A_CHARACTER;
+    }
+    int32_t unit = 0;
+    for (int i = 2; i < 6; i++) {
+        unsigned char digit = (unsigned char)text[i];
+        if (!isxdigit(digit)) {
+            return NOT_A_CHARACTER;
+        }
+        unit = unit << 4 | (digit <= '9' ? digit - '0' : (digit | ' ') - 'a' + 10);
+    }
+    *at += 6;
+    return unit;
+}
+
+/* The hot loop: skips printable ASCII other than quotes and backslashes. */
+static const char *skip_plain_text(const char *at, const char *end) {
+    while (at < end && (signed char)*at >= ' ' && *at != '"' && *at != '\\') {
+        at++;
+    }
+    return at;
+}
+
+/* The opening quote has been taken. */
+static bool scan_string(scanner *self, bool double_byte, token *found) {
+    *found = (token){.text.data = self->at, .is_ascii = true};
+    for (;;) {
+        self->at = skip_plain_text(self->at, self->end);
+        char next = peek(self);
+        if (next == '"') {
+            found->text.size = (size_t)(self->at++ - (const char *)found->text.data);
+            return true;
+        }
+        if (next == '\\') {
+            found->has_escapes = true;
+            if (take_escape(&self->at, self->end) == NOT_A_CHARACTER) {
+                return refuse_syntax(self, "a valid escape");
+            }
+        } else if ((unsigned char)next >= 0x80) {
+            found->is_ascii = false;
+            self->at++;
+            self->at += double_byte && (unsigned char)peek(self) >= '@';
+        } else {
+            return refuse_syntax(self, "an escape in place of the control character");
         }
     }
-    return self->objects > 0 ? RECORD_FOUND : RECORD_IGNORED;
 }
 
-void json_lines_free(json_lines *self) {
-    if (self != NULL && self->parser != NULL) {
-        yajl_free(self->parser);
+/* Scans any value but an object or an array. */
+static bool scan_scalar(scanner *self, bool double_byte, token *found) {
+    if (take(self, '"')) {
+        return scan_string(self, double_byte, found);
     }
-    free(self);
+    const char *first = self->at;
+    *found = (token){.is_ascii = true};
+    if (!take_number(self)) {
+        self->at = first;
+        if (take_word(self, "null")) {
+            found->unfit = "null";
+        } else if (take_word(self, "NaN") || take_word(self, "Infinity") ||
+                   take_word(self, "-Infinity")) {
+            found->unfit = "not a finite number";
+        } else if (!take_word(self, "true") && !take_word(self, "false")) {
+            return refuse_syntax(self, "a value");
+        }
+    }
+    found->text = (seen_item){first, (size_t)(self->at - first)};
+    return true;
+}
+
+/* Writes up to four bytes for the byte or escaped character at `*at`, and steps past it. Returns
+ * where the next one goes, or NULL for half of a surrogate pair. */
+static char *unescape_next(const char **at, const char *end, char *out) {
+    int32_t code = take_escape(at, end);
+    if (code == NOT_A_CHARACTER) {
+        *out = *(*at)++;
+        return out + 1;
+    }
+    if (is_surrogate(code)) {
+        int32_t low = take_escape(at, end);
+        if (code >= 0xdc00 || low < 0xdc00 || low > 0xdfff) {
+            return NULL;
+        }
+        code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
+    }
+    return utf8_put(out, code);
+}
+
+/* ---- Members ---- */
+
+/* What is left of `path` below the member `name`, or NULL. A name may itself hold dots. */
+static const char *follow(const char *path, const token *name) {
+    const char *at = name->text.data;
+    const char *end = at + name->text.size;
+    while (at < end) {
+        char bytes[4];
+        const char *bytes_end = unescape_next(&at, end, bytes);
+        if (bytes_end == NULL) {
+            return NULL;
+        }
+        for (const char *byte = bytes; byte < bytes_end; byte++) {
+            if (*path == '\0' || *path++ != *byte) {
+                return NULL;
+            }
+        }
+    }
+    return *path == '\0' || *path == '.' ? path : NULL;
+}
+
+static bool keep_unescaped(scanner *self, size_t field, seen_item text) {
+    char *const room = record_room(self->result, field, text.size);
+    if (room == NULL) {
+        self->kind = RECORD_FATAL;
+        return false;
+    }
+    const char *at = text.data;
+    const char *end = at + text.size;
+    char *out = room;
+    while (at < end) {
+        if ((out = unescape_next(&at, end, out)) == NULL) {
+            return refuse(self,
+                          phrase_of("'%s' has half of a surrogate pair", self->whole.rest[field]));
+        }
+    }
+    self->result->values[field].size = (size_t)(out - room);
+    return true;
+}
+
+static bool keep(scanner *self, size_t field, const token *value) {
+    const char *path = self->whole.rest[field];
+    if (value->unfit != NULL) {
+        return refuse(self, phrase_of("'%s' is %s", path, value->unfit));
+    }
+    if (self->is_found[field]) {
+        return refuse(self, phrase_of("the line has '%s' twice", path));
+    }
+    if (!value->is_ascii && !is_utf8(value->text)) {
+        return refuse(self, phrase_of("'%s' is not valid UTF-8", path));
+    }
+    self->is_found[field] = true;
+    self->result->values[field] = value->text;
+    return !value->has_escapes || keep_unescaped(self, field, value->text);
+}
+
+/* Keeps the value for each field whose path ends here. */
+static bool keep_if_wanted(scanner *self, const paths *here, const token *value) {
+    for (size_t i = 0; here != NULL && i < self->count; i++) {
+        if (here->rest[i] != NULL && *here->rest[i] == '\0' && !keep(self, i, value)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool scan_value(scanner *self, const paths *here, size_t depth);
+
+/* The opening brace has been taken. `here` is NULL where no field leads. */
+static bool scan_object(scanner *self, const paths *here, size_t depth) {
+    if (take_past_spaces(self, '}')) {
+        return true;
+    }
+    do {
+        token name;
+        if (!take_past_spaces(self, '"')) {
+            return refuse_syntax(self, "a name in double quotes");
+        }
+        if (!scan_string(self, self->double_byte, &name)) {
+            return false;
+        }
+        if (!take_past_spaces(self, ':')) {
+            return refuse_syntax(self, "a colon");
+        }
+        paths below;
+        bool leads_on = false;
+        for (size_t i = 0; here != NULL && i < self->count; i++) {
+            size_t dot = depth > 1;
+            below.rest[i] = here->rest[i] != NULL ? follow(here->rest[i] + dot, &name) : NULL;
+            leads_on = leads_on || below.rest[i] != NULL;
+        }
+        if (!scan_value(self, leads_on ? &below : NULL, depth)) {
+            return false;
+        }
+    } while (take_past_spaces(self, ','));
+    return take(self, '}') || refuse_syntax(self, "a comma or a closing brace");
+}
+
+/* The opening bracket has been taken. */
+static bool scan_array(scanner *self, size_t depth) {
+    if (take_past_spaces(self, ']')) {
+        return true;
+    }
+    do {
+        if (!scan_value(self, NULL, depth)) {
+            return false;
+        }
+    } while (take_past_spaces(self, ','));
+    return take(self, ']') || refuse_syntax(self, "a comma or a closing bracket");
+}
+
+/* `depth` counts the objects and arrays around the value. */
+static bool scan_value(scanner *self, const paths *here, size_t depth) {
+    char first = peek_past_spaces(self);
+    token value;
+    if (first != '{' && first != '[') {
+        bool double_byte = self->double_byte && here == NULL; /* a key is always UTF-8 */
+        return scan_scalar(self, double_byte, &value) && keep_if_wanted(self, here, &value);
+    }
+    if (depth == MAX_JSON_DEPTH) {
+        return refuse(self, phrase_of("the JSON is nested more than %d deep", MAX_JSON_DEPTH));
+    }
+    self->at++;
+    value = (token){.unfit = first == '{' ? "an object; name a member of it" : "an array"};
+    return keep_if_wanted(self, here, &value) &&
+           (first == '{' ? scan_object(self, here, depth + 1) : scan_array(self, depth + 1));
+}
+
+/* ---- Lines ---- */
+
+static record_kind scan_line(const field_list *fields, seen_item line, bool double_byte,
+                             record *found) {
+    const char *text = line.data;
+    scanner self = {.start = text,
+                    .at = text + size_of_mark(text, line.size),
+                    .end = text + line.size,
+                    .double_byte = double_byte,
+                    .count = fields->count,
+                    .result = found};
+    for (size_t i = 0; i < self.count; i++) {
+        self.whole.rest[i] = fields->names[i] + (*fields->names[i] == '.'); /* as jq has it */
+    }
+    bool is_object = take_past_spaces(&self, '{');
+    if (is_object && !scan_object(&self, &self.whole, 1)) {
+        return self.kind;
+    }
+    char next = peek_past_spaces(&self);
+    if (self.at < self.end) {
+        return record_fault(found, RECORD_BAD,
+                            is_object && next != '{'
+                                ? phrase_of("bad JSON: there is more text after the object")
+                                : phrase_of("not JSON Lines: a line must be one object, as from "
+                                            "jq -c"));
+    }
+    for (size_t i = 0; is_object && i < self.count; i++) {
+        if (!self.is_found[i]) {
+            return record_fault(found, RECORD_BAD,
+                                phrase_of("the line has no member '%s'", self.whole.rest[i]));
+        }
+    }
+    return is_object ? RECORD_FOUND : RECORD_IGNORED;
+}
+
+record_kind json_read_line(const field_list *fields, seen_item line, record *found) {
+    record_kind kind = scan_line(fields, line, false, found);
+    if (kind != RECORD_BAD || is_utf8(line)) {
+        return kind;
+    }
+    /* In GBK, Big5 and Shift JIS, a character's second byte may be that of a backslash. */
+    phrase fault = found->fault;
+    kind = scan_line(fields, line, true, found);
+    return kind == RECORD_BAD ? record_fault(found, kind, fault) : kind;
 }
 
 bool is_json_object(seen_item line) {
-    /* One with a NaN, or in Latin-1, is still no row of CSV. With a tab, it may be one of TSV. */
+    /* A damaged object is still no row of CSV. With a tab, it may be one of TSV. */
     const char *text = line.data;
     if (line.size > 2 && memcmp(text, "{\"", 2) == 0 && text[line.size - 1] == '}' &&
         memchr(text, '\t', line.size) == NULL) {
         return true;
     }
-    json_lines *parser = NULL;
     record unused = {0};
-    bool is_object = memchr(line.data, '{', line.size) != NULL &&
-                     json_read_line(&parser, &(field_list){0}, line, &unused) == RECORD_FOUND;
-    json_lines_free(parser);
-    return is_object;
+    return json_read_line(&(field_list){0}, line, &unused) == RECORD_FOUND;
 }
