@@ -20,16 +20,24 @@ enum {
     ((codec_buffers){(char *)(stream)->next_in, (stream)->avail_in, (char *)(stream)->next_out,    \
                      (stream)->avail_out})
 
-static void *gzip_start(void) {
+static void *inflate_start(int window) {
     z_stream *stream = calloc(1, sizeof *stream);
-    if (stream != NULL && inflateInit2(stream, GZIP_WINDOW) != Z_OK) {
+    if (stream != NULL && inflateInit2(stream, window) != Z_OK) {
         free(stream);
         return NULL;
     }
     return stream;
 }
 
-static codec_result gzip_step(void *state, codec_buffers *buffers) {
+static void *gzip_start(void) {
+    return inflate_start(GZIP_WINDOW);
+}
+
+static void *zlib_start(void) {
+    return inflate_start(MAX_WBITS);
+}
+
+static codec_result inflate_step(void *state, codec_buffers *buffers) {
     z_stream *stream = state;
     LEND(stream, buffers);
     int result = inflate(stream, Z_SYNC_FLUSH);
@@ -45,7 +53,7 @@ static codec_result gzip_step(void *state, codec_buffers *buffers) {
     }
 }
 
-static void gzip_end(void *state) {
+static void inflate_end(void *state) {
     inflateEnd(state);
     free(state);
 }
@@ -82,6 +90,15 @@ static void bzip2_end(void *state) {
 static void *xz_start(void) {
     lzma_stream *stream = calloc(1, sizeof *stream);
     if (stream != NULL && lzma_stream_decoder(stream, XZ_MEMORY, 0) != LZMA_OK) {
+        free(stream);
+        return NULL;
+    }
+    return stream;
+}
+
+static void *lzma_start(void) {
+    lzma_stream *stream = calloc(1, sizeof *stream);
+    if (stream != NULL && lzma_alone_decoder(stream, XZ_MEMORY) != LZMA_OK) {
         free(stream);
         return NULL;
     }
@@ -143,7 +160,26 @@ static void zstd_end(void *state) {
     ZSTD_freeDStream(state);
 }
 
-const codec gzip_codec = {"gzip", "zcat", gzip_start, gzip_step, gzip_end};
+const codec gzip_codec = {"gzip", "zcat", gzip_start, inflate_step, inflate_end};
+const codec zlib_codec = {"zlib", "pigz -dzc", zlib_start, inflate_step, inflate_end};
 const codec bzip2_codec = {"bzip2", "bzcat", bzip2_start, bzip2_step, bzip2_end};
 const codec xz_codec = {"xz", "xzcat", xz_start, xz_step, xz_end};
+const codec lzma_codec = {"lzma", "lzcat", lzma_start, xz_step, xz_end};
 const codec zstd_codec = {"zstd", "zstdcat --long=31", zstd_start, zstd_step, zstd_end};
+
+codec_result codec_try(const codec *format, seen_item bytes) {
+    void *state = format->start();
+    if (state == NULL) {
+        return CODEC_TOO_LARGE;
+    }
+    char unused[4096];
+    codec_buffers buffers = {.in = (char *)bytes.data, .in_size = bytes.size};
+    codec_result result;
+    do {
+        buffers.out = unused;
+        buffers.out_size = sizeof unused;
+        result = format->step(state, &buffers);
+    } while (result == CODEC_MORE && buffers.out_size == 0);
+    format->end(state);
+    return result;
+}

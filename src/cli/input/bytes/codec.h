@@ -1,9 +1,11 @@
-/* The compressed formats, each through its own library. libarchive would do for all four, but it
+/* The compressed formats, each through its own library. libarchive would do for them all, but it
  * does not check gzip's CRC, and it drops the good lines of its last block on an error. */
 #ifndef SEEN_CLI_INPUT_BYTES_CODEC_H
 #define SEEN_CLI_INPUT_BYTES_CODEC_H
 
-#include <stddef.h>
+#include <stdbool.h>
+
+#include "seen.h"
 
 /* A step advances each pointer, and lowers each size, by what it used. */
 typedef struct codec_buffers {
@@ -28,6 +30,9 @@ typedef struct codec {
     void (*end)(void *state);
 } codec;
 
-extern const codec gzip_codec, bzip2_codec, xz_codec, zstd_codec;
+extern const codec gzip_codec, zlib_codec, bzip2_codec, xz_codec, lzma_codec, zstd_codec;
+
+/* Unpacks `bytes`, keeps nothing, and returns how that ended. */
+codec_result codec_try(const codec *format, seen_item bytes);
 
 #endif

@@ -10,20 +10,23 @@
 #define UTF8_BOM "\xef\xbb\xbf"
 
 enum {
-    SIGNATURE_SAMPLE = 262 /* bytes that are enough to tell */
+    SIGNATURE_SAMPLE = 265 /* bytes that are enough to tell */
 };
 
-/* It has one of `encoding`, `format` and `refusal`. */
+/* A file is refused if there is a `refusal`. Otherwise it has an `encoding` or a `format`. */
 typedef struct signature {
-    const char *magic; /* '?' stands for any byte but NUL */
+    const char *magic; /* '_' stands for any byte, and '?' for any but NUL */
     size_t size;
-    const char *encoding; /* for a byte-order mark */
+    const char *encoding;
     const codec *format;
     const char *refusal; /* what the file is, and what to do */
 } signature;
 
-/* NULL for plain text. Lines that end with NUL have no byte-order mark. */
+/* NULL for plain text. Items that end with NUL have no encoding. */
 const signature *signature_of(const char *start, size_t size, char line_end);
+
+/* The same for a named file. Brotli has no magic, so only a name that ends in ".br" shows it. */
+const signature *signature_of_file(const char *path, const char *start, size_t size, char line_end);
 
 /* Whether more bytes could change that answer. Never true once a line of text is whole. */
 bool signature_is_open(const char *start, size_t size, char line_end);

@@ -50,7 +50,8 @@ static bool is_refused(const char *path, char line_end) {
     }
     ssize_t got = pread(fd, start, sizeof start, 0);
     close(fd);
-    return got > 0 && signature_refuses(signature_of(start, (size_t)got, line_end), path);
+    return got > 0 &&
+           signature_refuses(signature_of_file(path, start, (size_t)got, line_end), path);
 }
 
 exit_status source_init(source *self, char *const *paths, size_t path_count, bool prints) {

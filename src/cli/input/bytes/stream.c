@@ -66,7 +66,7 @@ static ssize_t follow_signature(stream *self, const signature *found, char *text
         return -1;
     }
     size -= found->size;
-    if (strcmp(found->magic, UTF8_BOM) == 0) {
+    if (strcmp(found->encoding, "UTF-8") == 0) {
         memmove(text, text + found->size, size);
         return (ssize_t)size;
     }

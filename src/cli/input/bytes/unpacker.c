@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/signals.h"
+#include "input/bytes/signature.h"
 
 bool unpacker_start(unpacker *self, const codec *format, const char *start, size_t size) {
     *self = (unpacker){.format = format, .packed = malloc(READ_SIZE)};
@@ -48,17 +49,22 @@ static ssize_t fail(const unpacker *self, const source *input) {
     return -1;
 }
 
-/* Tapes and xz pad between members with NULs. */
-static bool start_member(unpacker *self) {
+/* Leaves `state` NULL if no member has begun yet. Returns false after an error that it has told. */
+static bool start_member(unpacker *self, const source *input) {
     codec_buffers *buffers = &self->buffers;
     for (; buffers->in_size > 0 && *buffers->in == '\0'; buffers->in_size--) {
-        buffers->in++;
+        buffers->in++; /* tapes and xz pad between members */
     }
-    if (buffers->in_size > 0) {
-        self->state = self->format->start();
-        self->result = self->state != NULL ? CODEC_MORE : CODEC_TOO_LARGE;
+    if (buffers->in_size == 0) {
+        return true;
     }
-    return self->state != NULL;
+    /* A skippable frame passes for zstd's, though what follows it may be lz4. */
+    if (signature_refuses(signature_of(buffers->in, buffers->in_size, '\0'), input->name)) {
+        return false;
+    }
+    self->state = self->format->start();
+    self->result = self->state != NULL ? CODEC_MORE : CODEC_TOO_LARGE;
+    return true;
 }
 
 ssize_t unpacker_read(unpacker *self, source *input, char *bytes, size_t room) {
@@ -76,7 +82,10 @@ ssize_t unpacker_read(unpacker *self, source *input, char *bytes, size_t room) {
         }
         *buffers = (codec_buffers){.in = self->packed, .in_size = (size_t)got};
     }
-    if (self->state == NULL && !start_member(self)) {
+    if (self->state == NULL && !start_member(self, input)) {
+        return -1;
+    }
+    if (self->state == NULL) {
         return 0;
     }
     buffers->out = bytes;

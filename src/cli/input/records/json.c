@@ -109,8 +109,8 @@ static int32_t take_escape(const char **at, const char *end) {
     if (end - text < 2 || text[0] != '\\') {
         return NOT_A_CHARACTER;
     }
-    const char *letter = memchr(escape_letters, text[1], strlen(escape_letters));
-    if (letter != NULL) {
+    const char *letter = strchr(escape_letters, text[1]);
+    if (letter != NULL && *letter != '\0') {
         *at += 2;
         return escaped_bytes[letter - escape_letters];
     }
