@@ -4,6 +4,7 @@
 
 #include "input/keys/hashes.h"
 #include "input/keys/trim.h"
+#include "input/records/rule.h"
 
 enum {
     HEX_DIGITS = 40
@@ -52,11 +53,22 @@ static bool is_rejected(const batch *lines, size_t index, seen_item key, rejects
     return fault != NULL;
 }
 
+/* A list may be a table of one column, as a database's shell prints it. A header may follow its
+ * frame or its footer, where the next table starts. */
+static bool ends_table(seen_item line) {
+    rule found;
+    return rule_parse(line, &found) || (is_footer(line) && !holds_hash(line));
+}
+
 void tidy_hash_list(batch *lines, size_t first, bool *in_body, rejects *bad_lines) {
     size_t kept = *in_body ? skip_plain_hashes(lines, first) : first;
     for (size_t i = kept; i < lines->count; i++) {
         seen_item line = lines->keys[i];
-        seen_item item = looks_like_hex(line) ? line : hash_trimmed(line);
+        if (!looks_like_hex(line) && ends_table(line)) {
+            *in_body = false;
+            continue;
+        }
+        seen_item item = looks_like_hex(line) ? line : hash_trimmed(without_frame(line));
         if (item.size == 0 || (!*in_body && names_hashes(item))) {
             continue;
         }

@@ -25,8 +25,7 @@ static bool is_word_break(char c) {
     return c == ' ' || c == '_' || c == '-' || c == '#'; /* a header may be written as a comment */
 }
 
-/* Loosely, "Info Hash" is info_hash. */
-static bool is_named(seen_item text, const char *name, bool exactly) {
+bool is_named(seen_item text, const char *name, bool exactly) {
     const char *at = text.data;
     const char *end = at + text.size;
     if (exactly) {

@@ -14,6 +14,9 @@ typedef struct columns {
 
 columns columns_of(const field_list *fields);
 
+/* Whether a header's cell has that name. Unless `exactly` is set, "Info Hash" is info_hash. */
+bool is_named(seen_item text, const char *name, bool exactly);
+
 /* A line as one delimiter would cut it. */
 typedef struct reading {
     dialect form;

@@ -8,6 +8,7 @@
 #include "input/lines.h"
 #include "input/records/delimiter.h"
 #include "input/records/json.h"
+#include "input/records/rule.h"
 
 enum {
     QUOTED_IN_FAULT = 200
@@ -142,7 +143,8 @@ static bool take_sep_line(layout *self, seen_item line) {
 record_kind layout_study(layout *self, const table_query *query, record *line) {
     line->size = first_line_size(query->lines, self->form.line_end);
     seen_item first = without_line_end(query->lines.data, line->size);
-    if (take_sep_line(self, first)) {
+    rule underline;
+    if (take_sep_line(self, first) || (self->tentative && rule_parse(first, &underline))) {
         return RECORD_IGNORED;
     }
     if (self->given_delimiter == 0 && !self->tentative && is_json_object(first)) {

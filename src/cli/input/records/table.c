@@ -9,6 +9,7 @@
 
 void table_start_file(table *self, const settings *given, const char *file, rejects *bad_lines) {
     layout_free(&self->layout);
+    grid_free(&self->grid);
     self->layout = layout_start(given);
     self->file = file;
     self->doubt = NULL;
@@ -18,6 +19,7 @@ void table_start_file(table *self, const settings *given, const char *file, reje
 
 void table_free(table *self) {
     layout_free(&self->layout);
+    grid_free(&self->grid);
     free(self->heading.row.text);
 }
 
@@ -61,7 +63,6 @@ static record_kind take_cell(const layout *shape, cell taken, size_t field, reco
 
 static record_kind take_key_cells(const layout *shape, seen_item line, const row_survey *survey,
                                   record *found) {
-    size_t bytes = 0;
     for (size_t i = 0; i < shape->key.count; i++) {
         size_t column = shape->key.at[i];
         if (survey->cells <= column) {
@@ -73,25 +74,33 @@ static record_kind take_key_cells(const layout *shape, seen_item line, const row
         if (take_cell(shape, taken, i, found) != RECORD_FOUND) {
             return RECORD_FATAL;
         }
-        bytes += taken.text.size;
     }
-    if (bytes > 0) {
-        return RECORD_FOUND;
+    return RECORD_FOUND;
+}
+
+static record_kind judge_key(const layout *shape, const table_query *query, record *found) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < shape->key.count; i++) {
+        bytes += found->values[i].size;
     }
-    return record_fault(found, RECORD_BAD,
-                        shape->key.count > 1
-                            ? phrase_of("every column of the key is empty")
-                            : phrase_of("column %zu is empty", shape->key.at[0] + 1));
+    if (bytes == 0) {
+        return record_fault(found, RECORD_BAD,
+                            shape->key.count > 1
+                                ? phrase_of("every column of the key is empty")
+                                : phrase_of("column %zu is empty", shape->key.at[0] + 1));
+    }
+    if (query->hashes && !holds_hash(found->values[0])) {
+        return record_fault(found, RECORD_BAD,
+                            phrase_of("column %zu holds no infohash%s", shape->key.at[0] + 1,
+                                      shape->settled ? "" : "; check --field"));
+    }
+    return RECORD_FOUND;
 }
 
 static record_kind judge_row(const layout *shape, const table_query *query,
                              const row_survey *survey, record *found) {
     record_kind kind = take_key_cells(shape, query->lines, survey, found);
-    if (kind == RECORD_FOUND && query->hashes && !holds_hash(found->values[0])) {
-        return record_fault(found, RECORD_BAD,
-                            phrase_of("column %zu holds no infohash%s", shape->key.at[0] + 1,
-                                      shape->settled ? "" : "; check --field"));
-    }
+    kind = kind == RECORD_FOUND ? judge_key(shape, query, found) : kind;
     /* Text may have slipped into the wrong column, where a hash would give itself away. */
     if (kind == RECORD_FOUND && !query->hashes && shape->width > 0 &&
         survey->filled > shape->width) {
@@ -106,6 +115,14 @@ static record_kind judge_row(const layout *shape, const table_query *query,
 /* A title may start with '#' too, so a row that has its hash is no comment. */
 static bool is_comment(const char *line, cell key) {
     return line[strspn(line, " \t")] == '#' && !holds_hash(key.text);
+}
+
+/* psql -A parts its columns with bars, and has a footer but no rule. */
+static bool is_unaligned_footer(const layout *shape, const table_query *query,
+                                const row_survey *survey) {
+    const char *line = query->lines.data;
+    return survey->cells == 1 && *line == '(' && (query->hashes || shape->form.delimiter == '|') &&
+           is_footer(without_line_end(line, survey->size)) && !holds_hash(survey->wanted.text);
 }
 
 void table_warn(table *self, uint64_t line) {
@@ -154,6 +171,7 @@ static record_kind read_settled_row(table *self, const table_query *query, recor
     record_kind kind = judge_quotes(self, query, &survey, found);
     if (kind != RECORD_UNFINISHED && found->size == survey.size &&
         (survey.filled == 0 || is_heading(self, line, survey.size) ||
+         is_unaligned_footer(shape, query, &survey) ||
          (query->hashes && is_comment(line, survey.wanted)))) {
         return RECORD_IGNORED;
     }
@@ -170,6 +188,12 @@ static void reject_passed_rows(table *self) {
 }
 
 record_kind table_read_row(table *self, const table_query *query, record *found) {
+    if (!self->layout.settled && !self->layout.tentative && !self->layout.has_rows) {
+        record_kind kind = grid_open(&self->grid, &self->layout, query, found);
+        if (kind != RECORD_FOUND) {
+            return kind;
+        }
+    }
     if (!self->layout.settled) {
         record_kind kind = layout_study(&self->layout, query, found);
         if (kind != RECORD_FOUND) {
@@ -180,7 +204,11 @@ record_kind table_read_row(table *self, const table_query *query, record *found)
     if (self->layout.header.text != NULL && !adopt_header(self, query->batch_started)) {
         return RECORD_DEFERRED;
     }
-    return read_settled_row(self, query, found);
+    if (!grid_is_open(&self->grid)) {
+        return read_settled_row(self, query, found);
+    }
+    record_kind kind = grid_read_row(&self->grid, &self->layout, query, found);
+    return kind == RECORD_FOUND ? judge_key(&self->layout, query, found) : kind;
 }
 
 bool table_finish_file(table *self, record *found) {

@@ -1,8 +1,8 @@
-/* Rows of CSV or TSV, as records. */
+/* Rows of CSV, of TSV or of a drawn table, as records. */
 #ifndef SEEN_CLI_INPUT_RECORDS_TABLE_H
 #define SEEN_CLI_INPUT_RECORDS_TABLE_H
 
-#include "input/records/layout.h"
+#include "input/records/grid.h"
 #include "input/rejects.h"
 
 /* The header over the rows in hand. `edition` rises with each new one, and is 0 for none. */
@@ -13,6 +13,7 @@ typedef struct heading {
 
 typedef struct table {
     layout layout; /* of the current file */
+    grid grid;     /* open if that file is a drawn table */
     heading heading;
     bool has_tall_rows; /* some cell has held a line end */
     const char *file;

@@ -1,0 +1,252 @@
+#include "input/records/rule.h"
+
+#include <fnmatch.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+
+#include "input/utf8.h"
+
+#define BOX_BAR "\u2502"
+
+enum {
+    BOX_DASH = 0x2500,
+    LAST_BOX_CHARACTER = 0x257f,
+    LONGEST_FOOTER = 80
+};
+
+static bool is_dash(int32_t code) {
+    return code == '-' || code == BOX_DASH;
+}
+
+static bool is_cross(int32_t code) {
+    return code == '+' || code == '|' || (code > BOX_DASH && code <= LAST_BOX_CHARACTER);
+}
+
+seen_item without_spaces(seen_item text) {
+    const char *start = text.data;
+    const char *end = start + text.size;
+    while (start < end && *start == ' ') {
+        start++;
+    }
+    while (end > start && end[-1] == ' ') {
+        end--;
+    }
+    return (seen_item){start, (size_t)(end - start)};
+}
+
+/* The size of the bar that `text` starts with, or 0. */
+static size_t size_of_bar(seen_item text) {
+    if (text.size >= strlen(BOX_BAR) && memcmp(text.data, BOX_BAR, strlen(BOX_BAR)) == 0) {
+        return strlen(BOX_BAR);
+    }
+    return text.size > 0 && *(const char *)text.data == '|';
+}
+
+bool starts_with_bar(seen_item line) {
+    return size_of_bar(without_spaces(line)) > 0;
+}
+
+seen_item without_frame(seen_item line) {
+    seen_item framed = without_spaces(line);
+    size_t bar = size_of_bar(framed);
+    if (bar == 0 || framed.size < 2 * bar) {
+        return line;
+    }
+    const char *cell = (const char *)framed.data + bar;
+    size_t size = framed.size - 2 * bar;
+    return memmem(cell, size + bar, framed.data, bar) == cell + size ? (seen_item){cell, size}
+                                                                     : line;
+}
+
+bool is_footer(seen_item line) {
+    /* psql translates the word "rows". The next three are MySQL's, and the last is SQLite's. */
+    static const char *const footers[] = {
+        "([0-9]*[!0-9])",  "Time: [0-9]* ms*", "[0-9]* row* in set*", "Empty set*", "Bye",
+        "Run Time: real *"};
+    char text[LONGEST_FOOTER + 1];
+    if (line.size > LONGEST_FOOTER || line.size == 0 || *(const char *)line.data == ' ' ||
+        (line.size > strlen("Bye") && memchr(line.data, ' ', line.size) == NULL)) {
+        return false; /* a quick answer for most rows */
+    }
+    line = without_spaces(line);
+    *(char *)mempcpy(text, line.data, line.size) = '\0';
+    for (size_t i = 0; i < sizeof footers / sizeof *footers; i++) {
+        if (fnmatch(footers[i], text, 0) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* ---- Reading a rule ---- */
+
+bool rule_parse(seen_item line, rule *found) {
+    *found = (rule){0};
+    size_t runs = 0; /* of dashes */
+    size_t crosses = 0;
+    size_t dashes = 0; /* since the last cross */
+    int32_t last = ' ';
+    const char *end = (const char *)line.data + line.size;
+    for (const char *at = line.data; at < end; found->length++) {
+        int32_t code = utf8_next(&at, end);
+        if (is_dash(code)) {
+            runs += !is_dash(last);
+            dashes++;
+        } else if (is_cross(code) && (dashes > 0 || crosses == 0)) {
+            found->has_left_side |= runs == 0;
+            found->has_corners |= runs == 0 && code != '|';
+            found->is_markdown |= code == '|';
+            found->bar = code < BOX_DASH ? "|" : BOX_BAR;
+            crosses++;
+            dashes = 0;
+        } else if (code != ' ' && code != ':') { /* Markdown aligns a column with colons */
+            return false;
+        }
+        last = code;
+    }
+    if (runs == 0) {
+        return false;
+    }
+    found->has_right_side = dashes == 0;
+    found->edge_count = crosses > 0 ? crosses : runs - 1;
+    found->columns = found->edge_count + 1 - found->has_left_side - found->has_right_side;
+    return true;
+}
+
+bool rule_measure(rule *self, seen_item line) {
+    self->edges = calloc(self->edge_count + 1, sizeof *self->edges);
+    self->parts = calloc(self->edge_count + 1, sizeof *self->parts);
+    if (self->edges == NULL || self->parts == NULL) {
+        return false;
+    }
+    size_t count = 0;
+    bool has_begun = false;
+    int32_t last = ' ';
+    const char *at = line.data;
+    for (size_t position = 0; position < self->length; position++) {
+        int32_t code = utf8_next(&at, (const char *)line.data + line.size);
+        if (is_cross(code)) {
+            self->edges[count++] = position;
+        } else if (self->bar == NULL && has_begun && is_dash(code) && !is_dash(last)) {
+            self->edges[count++] = position - 1;
+        }
+        has_begun = has_begun || is_dash(code);
+        last = code;
+    }
+    return true;
+}
+
+void rule_free(rule *self) {
+    free(self->edges);
+    free(self->parts);
+    *self = (rule){0};
+}
+
+/* ---- Cutting a line ---- */
+
+typedef size_t (*measure_fn)(int32_t code);
+
+static size_t as_one(int32_t code) {
+    (void)code;
+    return 1;
+}
+
+static size_t terminal_width(int32_t code) {
+    static locale_t utf8;
+    if (code < 0x80) {
+        return 1;
+    }
+    if (utf8 == (locale_t)0) {
+        utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    }
+    locale_t before = uselocale(utf8);
+    int width = wcwidth(code);
+    uselocale(before);
+    return width < 0 ? 1 : (size_t)width;
+}
+
+static size_t length_of(seen_item text, measure_fn measure) {
+    const char *end = (const char *)text.data + text.size;
+    size_t length = 0;
+    for (const char *at = text.data; at < end;) {
+        length += measure(utf8_next(&at, end));
+    }
+    return length;
+}
+
+bool has_length(seen_item text, size_t length) {
+    return length_of(text, as_one) == length || length_of(text, terminal_width) == length;
+}
+
+static bool is_inside_frame(const rule *self) {
+    return (!self->has_left_side || without_spaces(self->parts[0]).size == 0) &&
+           (!self->has_right_side || without_spaces(self->parts[self->edge_count]).size == 0);
+}
+
+/* Markdown writes a bar within a cell as "\|". */
+static const char *find_bar(const rule *self, const char *start, const char *end) {
+    const char *at = start;
+    while ((at = memmem(at, (size_t)(end - at), self->bar, strlen(self->bar))) != NULL &&
+           self->is_markdown && at > start && at[-1] == '\\') {
+        at++;
+    }
+    return at;
+}
+
+/* Works unless a cell holds a bar. */
+static bool cut_at_bars(const rule *self, seen_item line) {
+    const char *at = line.data;
+    const char *end = at + line.size;
+    size_t count = 0;
+    for (const char *bar; (bar = find_bar(self, at, end)) != NULL; at = bar + strlen(self->bar)) {
+        if (count == self->edge_count) {
+            return false;
+        }
+        self->parts[count++] = (seen_item){at, (size_t)(bar - at)};
+    }
+    self->parts[count] = (seen_item){at, (size_t)(end - at)};
+    if (self->is_markdown && self->has_right_side && count + 1 == self->edge_count) {
+        self->parts[++count] = (seen_item){end, 0}; /* the last bar is optional */
+    }
+    return count == self->edge_count && is_inside_frame(self);
+}
+
+/* Works if the line is aligned with the rule. */
+static bool cut_at_edges(const rule *self, seen_item line, measure_fn measure) {
+    const char *mark = self->bar != NULL ? self->bar : " ";
+    const char *at = line.data;
+    const char *end = at + line.size;
+    size_t position = 0;
+    for (size_t i = 0; i < self->edge_count; i++) {
+        const char *start = at;
+        for (const char *next = at; at < end; at = next) {
+            size_t width = measure(utf8_next(&next, end));
+            if (position + width > self->edges[i]) {
+                break;
+            }
+            position += width;
+        }
+        self->parts[i] = (seen_item){start, (size_t)(at - start)};
+        if (at == end && self->bar == NULL) {
+            continue; /* the line has lost its trailing spaces */
+        }
+        if ((size_t)(end - at) < strlen(mark) || memcmp(at, mark, strlen(mark)) != 0) {
+            return false;
+        }
+        at += strlen(mark);
+        position++;
+    }
+    self->parts[self->edge_count] = (seen_item){at, (size_t)(end - at)};
+    return is_inside_frame(self);
+}
+
+bool rule_cut(const rule *self, seen_item line) {
+    if (self->bar != NULL && cut_at_bars(self, line)) {
+        return true;
+    }
+    bool counts_characters = length_of(line, as_one) == self->length;
+    return (!counts_characters && cut_at_edges(self, line, terminal_width)) ||
+           cut_at_edges(self, line, as_one);
+}
