@@ -42,9 +42,10 @@ def test_a_lone_quote_does_not_stall_a_live_pipe(seen):
 @pytest.mark.parametrize("rows", [
     [f'{A}\t"x', f"{B}\ty\t1", f'{C}\tz"\t2'], [f'{A}\t"x\t1', f"{B}\ty", f'{C}\tz"'],
     [f'{A}\t"x\t1', *[""] * 5, f'{B}\tz"\t2']])
-def test_a_lone_quote_among_ragged_rows_gets_a_warning(seen, rows):
-    err = seen("dedup", ":memory:", "--field", "k", input=["k\tname\tsize", *rows]).err
-    assert err.startswith("stdin:2: warning: ") and "--quote none" in err
+def test_a_lone_quote_among_ragged_rows_swallows_none(seen, rows):
+    result = seen("add", "-q", "f", "--field", "k", input=["k\tname\tsize", *rows], status=3)
+    assert result.err.startswith("stdin:2: a quote is opened") and "--quote none" in result.err
+    assert seen("check", "f", input=[A, B]).lines == [B]
 
 
 def test_a_live_pipe_that_waits_for_a_quote_says_so(seen):
@@ -56,13 +57,22 @@ def test_a_live_pipe_that_waits_for_a_quote_says_so(seen):
 
 @pytest.mark.parametrize("lines, option", [
     (["k,v", 'a,"Main Street', 'Springfield, IL"'], "--quote none"),
-    (["k\tv\tw", '"a\tb"\tc'], "--quote none"),
+    (["k\tv\tw", 'a\t"b\tc"'], "--quote none"),
     (["k,v", r'a,"The \"Best\" Mix"'], "--quote backslash")])
 def test_what_may_be_meant_is_read_with_a_warning(seen, lines, option):
     result = seen("dedup", ":memory:", "--field", "k", input=lines)
     assert result.lines == lines
     assert result.err.startswith("stdin:2: warning: ") and option in result.err
     assert not seen("dedup", ":memory:", "--field", "k", "--quote", "double", input=lines).err
+
+
+@pytest.mark.parametrize("lines, option", [
+    (["k\tv\tw", '"a\tb"\tc'], "--quote none"),
+    (["k,v", r'"The \"Best\" Mix",1'], "--quote backslash"),
+    (["v,k,w", r'"12\", mono",a,'], "--quote backslash")])
+def test_a_row_is_bad_if_its_key_depends_on_the_quoting(seen, lines, option):
+    result = seen("dedup", ":memory:", "--field", "k", input=lines, status=3)
+    assert result.lines == lines[:1] and option in result.err
 
 
 def test_each_file_gets_one_warning(seen, tmp_path):

@@ -73,6 +73,12 @@ static bool reads_better_with_backslashes(seen_item line, const row_survey *row,
            (row->quotes != QUOTES_SOUND || row->torn || row->cells != other.cells);
 }
 
+static bool has_other_key(seen_item line, const row_survey *row, dialect other, size_t column) {
+    seen_item key = row->wanted.text;
+    seen_item other_key = survey_row(line, other, column).wanted.text;
+    return key.data != other_key.data || key.size != other_key.size;
+}
+
 doubt doubt_about(seen_item lines, const row_survey *row, dialect form, size_t column,
                   size_t width) {
     dialect plain = {form.delimiter, form.line_end, QUOTE_NONE};
@@ -83,14 +89,18 @@ doubt doubt_about(seen_item lines, const row_survey *row, dialect form, size_t c
         found = doubt_tall_row(lines, plain, column, width);
         if (found.reason == NULL && row->quotes == QUOTES_SOUND &&
             has_several_hashes(lines, plain, column)) {
-            found = takes_in_row;
+            found = swallows_rows;
         }
     } else if (row->cells < width && survey_row(first, plain, column).cells == width) {
         found.reason = "quotes leave the row short of columns" SETTLED_BY_NONE;
+        found.is_grave = has_other_key(first, row, plain, column);
     }
     if (reads_better_with_backslashes(first, row, form)) {
         found.reason = "a quote has a backslash before it; give --quote backslash if that escapes "
                        "it, or --quote double";
+        bool is_malformed = row->torn || (width > 0 && row->cells != width);
+        form.quote = QUOTE_BACKSLASH;
+        found.is_grave |= is_malformed && has_other_key(first, row, form, column);
     }
     return found;
 }

@@ -6,7 +6,7 @@
 
 typedef struct doubt {
     const char *reason; /* NULL for none. It names the option that settles it. */
-    bool is_grave;      /* double quotes would swallow rows, so the first line stands alone */
+    bool is_grave;      /* rows or the key depend on the reading, so the first line is bad */
 } doubt;
 
 /* `row` is the survey of the row that `lines` starts with, which may be unfinished. `width` is the
