@@ -1,6 +1,9 @@
 """A running `seen serve`, and ways to talk to it."""
+import contextlib
+import fcntl
 import re
 import socket
+import struct
 
 import redis
 
@@ -42,10 +45,37 @@ class Wire:
         return self.read()
 
 
-class Served:
-    """`log` is what it said as it started. It must exit cleanly when the test ends."""
+@contextlib.contextmanager
+def locked(*paths):
+    """Makes every call on these filters wait."""
+    with contextlib.ExitStack() as files:
+        for path in paths:
+            fcntl.lockf(files.enter_context(path.open("r+b")), fcntl.LOCK_EX)
+        yield
 
-    def __init__(self, seen, where, *options, password=None, **popen):
+
+def send_and_await(served, requests):
+    """Sends each on its own connection, and returns those once the server has all."""
+    wires = [served.wire() for _ in requests]
+    for wire, request in zip(wires, requests):
+        wire.send(encode("PING") + request)
+    assert all(wire.read() == b"+PONG\r\n" for wire in wires)
+    return wires
+
+
+def reset(wire):
+    wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    wire.close()
+
+
+class Served:
+    """`log` is what it said as it started. It must exit cleanly when the test ends.
+
+    A loaded machine can make any call late, so requests may wait 10 s unless `default_timing`.
+    """
+
+    def __init__(self, seen, where, *options, password=None, default_timing=False, **popen):
+        options = options if default_timing else ("--timeout", "10s", *options)
         self.process = seen.start("serve", where, "--listen", f"{HOST}:0", *options, **popen)
         self.log = read_until(self.process.stderr, "listening on ")
         self.port = int(re.search(r":(\d+)", read_until(self.process.stderr, "\n"))[1])

@@ -93,3 +93,12 @@ def test_leases(serve, where, name):
 def test_the_node_example_prints_each_line_once(serve, folder):
     program = ["node", ROOT / "examples/node/dedup.js", f"redis://{HOST}:{serve(folder).port}", "k"]
     assert run(program, input=["a", "é", "a"], env=NODE).lines == ["a", "é"]
+
+
+def test_the_node_example_sends_a_failed_add_again(serve, proxy, name):
+    served = serve(proxy.url(query="path=plain"))
+    served.bf.add(name, "old")
+    fault = proxy.cut("before", on="BITFIELD")
+    program = ["node", ROOT / "examples/node/dedup.js", f"redis://{HOST}:{served.port}", name]
+    assert run(program, input=["a", "old"], env=NODE).lines == ["a"]
+    assert fault.fired

@@ -1,44 +1,18 @@
 """No client, and no slow filter, harms the others."""
-import contextlib
-import fcntl
 import random
 import resource
 import select
 import signal
 import socket
-import struct
 
 import pytest
-from serving import encode
+from serving import encode, locked, reset, send_and_await
 
 from support.command import QUICK
 from support.library import items
 from support.process import wait_until
 
 pytestmark = pytest.mark.threaded
-
-
-@contextlib.contextmanager
-def locked(*paths):
-    """Makes every call on these filters wait."""
-    with contextlib.ExitStack() as files:
-        for path in paths:
-            fcntl.lockf(files.enter_context(path.open("r+b")), fcntl.LOCK_EX)
-        yield
-
-
-def send_and_await(served, requests):
-    """Sends each on its own connection, and returns those once the server has all."""
-    wires = [served.wire() for _ in requests]
-    for wire, request in zip(wires, requests):
-        wire.send(encode("PING") + request)
-    assert all(wire.read() == b"+PONG\r\n" for wire in wires)
-    return wires
-
-
-def reset(wire):
-    wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    wire.close()
 
 
 def test_a_thousand_connections_some_of_them_broken(serve, where, name):

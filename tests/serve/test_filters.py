@@ -52,10 +52,22 @@ def test_unasked_filters_take_the_command_line(serve, folder, seen):
     assert served.bf.add("old", "text") == 1
     infohash = hashes(1)[0]
     assert served.wire().ask("BF.MADD", "new", infohash, "text", infohash.upper()) == (
-        b"*3\r\n:1\r\n-ERR not an infohash\r\n:0\r\n")
+        b"-ERR not an infohash (item 2)\r\n")
+    assert served.bf.madd("new", infohash, infohash.upper()) == [1, 0]
     made = info(seen, folder / "new.seen")
     assert (made["capacity"], made["error_rate"]) == (5000, 1e-6)
     assert "created the filter new" in served.stop()
+
+
+def test_reserve_takes_the_window(serve, folder, seen):
+    served = serve(folder, "--window", "1h")
+    for request in ("BF.RESERVE a 0.01 100", "BF.RESERVE b 0.01 100 EXPANSION 2", "BF.ADD c x"):
+        served.call(*request.split())
+    assert [info(seen, folder / f"{key}.seen")["window_ms"] for key in "abc"] == [3_600_000] * 3
+    for request in ("BF.RESERVE d 0.01 100 NONSCALING", "BF.INSERT d NONSCALING ITEMS x"):
+        with refused("--window.*NONSCALING"):
+            served.call(*request.split())
+    assert not (folder / "d.seen").exists()
 
 
 def test_no_create_leaves_only_reserve(serve, folder):
@@ -110,17 +122,6 @@ def test_filters_beyond_the_open_ones_are_reopened_not_remade(serve, fleet):
     with refused("lost"):
         served.bf.add(names[0], "x")
     assert served.bf.add(names[1], "x") == 0
-
-
-def test_an_unknown_outcome_is_an_error(serve, proxy, server, name):
-    served = serve(proxy.url(query="path=plain"), "--capacity", 1000)
-    served.bf.add(name, "old")
-    fault = proxy.cut("before", on="BITFIELD")
-    reply = served.wire().ask("BF.MADD", name, "old", "new").split(b"\r\n")
-    assert fault.fired
-    assert reply[:2] == [b"*2", b":0"]
-    assert reply[2].startswith(b"-ERR") and reply[2].endswith(b"(outcome unknown)")
-    server.call("DEL", *keys.every(server, name))
 
 
 def test_a_java_key(serve, server, name, seen):

@@ -9,6 +9,7 @@ import redis
 from serving import encode
 
 from support import pages
+from support.command import peak_memory
 from support.library import items
 from support.process import wait_until
 from support.servers import HOST
@@ -103,14 +104,29 @@ def test_clients_at_once_each_get_their_own_answers(serve, where, name):
     assert len(done) == len(set(done)) == 320
 
 
-def test_a_refused_item_has_an_error_in_its_place(serve, folder):
+def test_a_refused_item_fails_its_command(serve, folder):
     served = serve(folder, "--type", "infohash")
     a, b, c = ("a" * 40, "b" * 40, "c" * 40)
-    replies = offer(served, "k", a, "x" * 4097, "z", "", b, "x" * 4096, c, "", b, "", bound=1)
-    long, invalid, queued, full, known = map(str, replies)
-    assert "at most 4096 bytes" in long and invalid == "not an infohash"
-    assert "is full, at its bound of 1 entries" in full
-    assert (queued, known, depths(served, "k")) == ("b'queued'", "b'known'", {"waiting": 1})
+    for pairs, naming in [((b, "x" * 4096, a, "x" * 4097), r"at most 4096 bytes \(item 2\)"),
+                          (("z", ""), "^not an infohash$"),
+                          ((b, "", c, ""), "is full, at its bound of 1 entries")]:
+        with pytest.raises(redis.ResponseError, match=naming):
+            offer(served, "k", *pairs, bound=1)
+    assert offer(served, "k", b, "", b, "", bound=1) == [b"queued", b"known"]
+    assert depths(served, "k") == {"waiting": 1}
+
+
+@pytest.mark.unsanitized
+def test_takes_that_are_not_read_have_a_bound(serve, folder):
+    served = serve(folder)
+    payload = "x" * 4096
+    offer(served, "k", *(word for item in items(1000) for word in (item.ljust(4096), payload)))
+    wires = [served.wire() for _ in range(100)]
+    before = peak_memory(served.process)
+    for wire in wires:  # each lease ends at once, so every take finds all the entries
+        wire.send(encode("SEEN.TAKE", "k", 10000, 1, 1, 4096))
+    assert all(wire.stream.peek(1) for wire in wires)
+    assert peak_memory(served.process) - before < 400 << 20
 
 
 def test_bad_requests_name_their_fault_and_change_nothing(serve, folder):

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "args/options.h"
@@ -21,7 +22,10 @@
 
 enum {
     DEFAULT_MAX_CLIENTS = 10000,
-    DEFAULT_MAX_REQUEST = 32 * MIB
+    DEFAULT_MAX_REQUEST = 32 * MIB,
+    /* Jedis gives up on a reply after 2 s, go-redis after 3 s or more, and redis-py after 5 s. */
+    MAX_WAIT_MS = 1500,
+    CLUSTER_TIMEOUT_MS = 1000
 };
 
 /* A wrong password, a dead server or a missing fallback should show now, not at the first request.
@@ -58,6 +62,21 @@ static exit_status enter_folder(store *target, char path[PATH_MAX]) {
     return status == SEEN_OK ? EXIT_DONE : say_failure(status);
 }
 
+/* A filter runs one call at a time, so a call that waits for a dead master holds up the items of
+ * the live ones. It therefore gives up before the clients' time is over, and later calls do not
+ * wait. */
+static exit_status reconnect_to_cluster(store *target) {
+    store_close(target);
+    target->options.flags |= SEEN_FAIL_FAST;
+    if (target->options.timeout_ms == 0) {
+        target->options.timeout_ms = CLUSTER_TIMEOUT_MS;
+    }
+    seen_status status = store_connect(target);
+    status =
+        status == SEEN_OK ? seen_open_fallback(target->place, NULL, 0, &target->fallback) : status;
+    return status == SEEN_OK ? EXIT_DONE : say_failure(status);
+}
+
 static exit_status prepare(store *target, char folder[PATH_MAX]) {
     const settings *given = target->settings;
     seen_status status = seen_plan(&given->filter, &target->info);
@@ -82,7 +101,10 @@ static exit_status prepare(store *target, char folder[PATH_MAX]) {
         return say_failure(status);
     }
     store_warn_of_replicas(target);
-    return store_is(target, SEEN_PLACE_REDIS) ? EXIT_DONE : enter_folder(target, folder);
+    if (!store_is(target, SEEN_PLACE_REDIS)) {
+        return enter_folder(target, folder);
+    }
+    return target->place_info.masters > 1 ? reconnect_to_cluster(target) : EXIT_DONE;
 }
 
 static void enter_call(bool alone) {
@@ -97,6 +119,13 @@ static bool leave_call(void) {
 
 static void save_mirror(const void *given, seen_filter *filter, const char *key) {
     mirror_save_lost(given, filter, phrase_of("the mirror of %s", key).text);
+}
+
+static void save_lines(const void *given, const char *kind, const char *meaning, const char *text,
+                       size_t size) {
+    rescue file = rescue_for(given, kind, meaning);
+    rescue_save(&file, text, size);
+    rescue_close(&file);
 }
 
 static exit_status serve_place(const store *target, const char *clients_password) {
@@ -116,9 +145,11 @@ static exit_status serve_place(const store *target, const char *clients_password
         .password = clients_password,
         .max_clients = given->max_clients != 0 ? given->max_clients : DEFAULT_MAX_CLIENTS,
         .max_request = given->max_request != 0 ? given->max_request : DEFAULT_MAX_REQUEST,
+        .max_wait_ms = MAX(MAX_WAIT_MS, given->filter.timeout_ms),
         .enter_call = enter_call,
         .leave_call = leave_call,
         .save_mirror = save_mirror,
+        .save_lines = save_lines,
         .context = given,
         .log = say,
         .quiet = given->quiet});

@@ -1,10 +1,7 @@
 #include "commands/answers.h"
 
+#include <stdio.h>
 #include <string.h>
-
-static bool is_settled(seen_answer answer) {
-    return answer != SEEN_SKIPPED && answer != SEEN_UNKNOWN;
-}
 
 static const char *offer_word(seen_answer answer) {
     if (answer == SEEN_OLD) {
@@ -46,65 +43,90 @@ static void reply_settled(replies *out, verb action, seen_answer answer) {
     }
 }
 
-static void reply_invalid(session *self, size_t index) {
+static void reply_invalid(session *self, size_t index, const char *which) {
     const seen_task *offered = self->task.order.verb == VERB_OFFER ? self->task.details.data : NULL;
     if (offered != NULL && (offered[index].item.size > SEEN_MAX_PAYLOAD ||
                             offered[index].payload.size > SEEN_MAX_PAYLOAD)) {
-        reply_error(&self->out, "ERR an item and its payload may each have at most %d bytes",
-                    SEEN_MAX_PAYLOAD);
+        reply_error(&self->out, "ERR an item and its payload may each have at most %d bytes%s",
+                    SEEN_MAX_PAYLOAD, which);
     } else {
-        reply_error(&self->out, "ERR not %s",
-                    self->task.outcome.info.type == SEEN_TYPE_TEXT ? "UTF-8" : "an infohash");
+        reply_error(&self->out, "ERR not %s%s",
+                    self->task.outcome.filter.type == SEEN_TYPE_INFOHASH ? "an infohash" : "UTF-8",
+                    which);
     }
 }
 
-static void reply_unsettled(session *self, bool unknown, const char *error) {
-    reply_error(&self->out, "%s%s", error, unknown ? " (outcome unknown)" : "");
-}
-
-/* An item that was won is told even if the call then failed, or no one would ever have it. */
-static void reply_answers(session *self, const seen_answer *answers, size_t count) {
-    verb action = self->task.order.verb;
-    const char *error = self->task.outcome.error;
-    for (size_t i = 0; i < count; i++) {
-        if (!is_settled(answers[i])) {
-            reply_unsettled(self, answers[i] == SEEN_UNKNOWN, error);
-            error = strlen(error) < 40 ? error : "ERR as above";
-        } else if (answers[i] == ANSWER_FULL) {
-            reply_error(&self->out, FULL_ERROR);
-        } else if (answers[i] == SEEN_INVALID) {
-            reply_invalid(self, (size_t)(answers - (seen_answer *)self->task.answers.data) + i);
-        } else {
-            reply_settled(&self->out, action, answers[i]);
-        }
+/* Replies with one error, if any of these items has no answer. An error inside an array would be a
+ * true value to redis-py and node-redis, and go-redis and Jedis would stop reading there. */
+static bool reply_failure(session *self, size_t first, size_t count, bool must_fail) {
+    const seen_answer *answers = (seen_answer *)self->task.answers.data + first;
+    const seen_answer *invalid = memchr(answers, SEEN_INVALID, count);
+    bool unknown = memchr(answers, SEEN_UNKNOWN, count) != NULL;
+    if (must_fail || unknown || memchr(answers, SEEN_SKIPPED, count) != NULL) {
+        reply_error(&self->out, "%s%s", self->task.outcome.error,
+                    unknown ? " (outcome unknown)" : "");
+        return true;
     }
+    if (invalid != NULL) {
+        size_t index = (size_t)(invalid - answers);
+        char which[32];
+        (void)snprintf(which, sizeof which, " (item %zu)", index + 1);
+        reply_invalid(self, first + index, count > 1 ? which : "");
+    }
+    return invalid != NULL;
 }
 
-static void reply_part(session *self, part share, const seen_answer *answers) {
-    /* RedisBloom's array ends there. None of the items after it was recorded. */
+/* `first` is the index of the part's first item, and `start` the position of the task's replies. */
+static void reply_part(session *self, part share, size_t first, uint64_t start, bool must_fail) {
+    task *finished = &self->task;
+    const seen_answer *answers = (seen_answer *)finished->answers.data + first;
+    /* RedisBloom's array ends at the first item that a full filter refuses. */
     const seen_answer *refused = memchr(answers, ANSWER_FULL, share.count);
-    share.count = refused != NULL ? (size_t)(refused - answers) + 1 : share.count;
-    size_t first_settled = 0;
-    while (first_settled < share.count && !is_settled(answers[first_settled])) {
-        first_settled++;
-    }
-    if (first_settled == share.count) {
-        reply_unsettled(self, memchr(answers, SEEN_UNKNOWN, share.count) != NULL,
-                        self->task.outcome.error);
+    size_t count = refused != NULL ? (size_t)(refused - answers) + 1 : share.count;
+    kept_correct(self->kept, finished, first, count);
+    if (reply_failure(self, first, count, must_fail)) {
+        kept_add_from(self->kept, finished, first, share.count);
         return;
     }
     if (share.is_array) {
-        reply_array(&self->out, share.count);
+        reply_array(&self->out, count);
     }
-    reply_answers(self, answers, share.count);
+    for (size_t i = 0; i < count; i++) {
+        if (answers[i] == ANSWER_FULL) {
+            reply_error(&self->out, FULL_ERROR);
+        } else {
+            reply_settled(&self->out, finished->order.verb, answers[i]);
+        }
+    }
+    wins_collect(&self->new_wins, finished, first, count, session_position(self) - start);
+    if (count < share.count) {
+        kept_add_from(self->kept, finished, first + count, share.count - count);
+    }
+}
+
+/* redis-py raises a pipeline's first error, and the caller never sees the wins beside it. */
+static bool parts_fail_together(const session *self) {
+    const buffer *answers = &self->task.answers;
+    return self->library == LIBRARY_REDIS_PY && is_store_failure(&self->task.outcome) &&
+           (memchr(answers->data, SEEN_SKIPPED, answers->size) != NULL ||
+            memchr(answers->data, SEEN_UNKNOWN, answers->size) != NULL);
 }
 
 static bool conclude_items(session *self) {
     const part *parts = self->parts.data;
-    const seen_answer *answers = self->task.answers.data;
-    for (size_t i = 0; i < self->parts.size / sizeof *parts; i++) {
-        reply_part(self, parts[i], answers);
-        answers += parts[i].count;
+    uint64_t start = session_position(self);
+    bool must_fail = parts_fail_together(self);
+    for (size_t i = 0, first = 0; i < self->parts.size / sizeof *parts; i++) {
+        reply_part(self, parts[i], first, start, must_fail);
+        first += parts[i].count;
+    }
+    win_list *wins = win_list_make(&self->new_wins, &self->task, uv_now(self->kept->loop));
+    if (wins != NULL) {
+        wins->replies_start = start;
+        wins->replies_end = session_position(self);
+        wins->transaction_end = self->transaction.replying ? UINT64_MAX : 0;
+        TAILQ_INSERT_TAIL(&self->wins, wins, link);
+        self->wins_memory += wins->memory;
     }
     return true;
 }

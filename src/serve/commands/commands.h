@@ -41,4 +41,10 @@ bool check_joins(const session *self, const seen_item *words, size_t count);
 void transaction_queue(session *self, const seen_item *words, size_t count);
 void transaction_close(session *self);
 
+/* Call once the last command of an EXEC has replied. */
+void transaction_finish(session *self);
+
+/* Puts one error in the place of a held EXEC's replies, keeps their wins, and skips the rest. */
+void transaction_fail(session *self, const char *error);
+
 #endif

@@ -79,6 +79,7 @@ static parse_result read_request(session *self) {
         request_parse(&self->request, (char *)from->bytes.data + from->used, size, limit);
     if (result == PARSE_WHOLE) {
         from->used += self->request.size;
+        self->request_count++;
     }
     return result;
 }
@@ -86,7 +87,36 @@ static parse_result read_request(session *self) {
 static bool is_out_of_memory(const session *self) {
     return self->out.bytes.failed || self->task.items.failed || self->task.answers.failed ||
            self->task.details.failed || self->parts.failed || self->keys.failed ||
-           self->received.bytes.failed;
+           self->received.bytes.failed || self->new_wins.failed;
+}
+
+/* Returns false, and sets `need`, if no request can be taken now. */
+static bool read_next(session *self, size_t output_limit, session_need *need) {
+    if (self->transaction.replying && !is_executing(self)) {
+        if (self->conclude != NULL) { /* a later request must not join the transaction's task */
+            *need = NEED_TASK;
+            return false;
+        }
+        transaction_finish(self);
+    }
+    if (self->ending && !is_executing(self)) {
+        *need = NEED_NOTHING;
+        return false;
+    }
+    if (self->out.bytes.size >= output_limit) {
+        self->transaction.held = false;
+        *need = NEED_OUTPUT;
+        return false;
+    }
+    parse_result result = read_request(self);
+    *need = NEED_INPUT;
+    /* After the task, a bad request is met again, and its error comes in turn. */
+    if (result == PARSE_BAD && self->conclude == NULL) {
+        reply_error(&self->out, "ERR Protocol error: %s", self->request.problem);
+        self->ending = true;
+        *need = NEED_NOTHING;
+    }
+    return result == PARSE_WHOLE;
 }
 
 /* Takes requests until there is none to take, or one has to wait. */
@@ -94,21 +124,9 @@ static session_need take_requests(session *self, size_t output_limit) {
     request *next = &self->request;
     while (!is_out_of_memory(self)) {
         if (!self->request_waits) {
-            if (self->ending && !is_executing(self)) {
-                break;
-            }
-            if (self->out.bytes.size >= output_limit) {
-                return NEED_OUTPUT;
-            }
-            parse_result result = read_request(self);
-            /* After the task, a bad request is met again, and its error comes in turn. */
-            if (result == PARSE_BAD && self->conclude == NULL) {
-                reply_error(&self->out, "ERR Protocol error: %s", next->problem);
-                self->ending = true;
-                break;
-            }
-            if (result != PARSE_WHOLE) {
-                return NEED_INPUT;
+            session_need need = NEED_NOTHING;
+            if (!read_next(self, output_limit, &need)) {
+                return need;
             }
         }
         self->request_waits = next->count > 0 && !dispatch(self, next->words, next->count);
@@ -124,10 +142,18 @@ session_need session_advance(session *self, size_t output_limit) {
     return self->conclude != NULL && !is_out_of_memory(self) ? NEED_TASK : need;
 }
 
-void session_conclude(session *self) {
-    if (self->conclude(self)) {
-        self->conclude = NULL;
-        self->task.items.size = self->task.details.size = self->task.answers.size = 0;
-        self->parts.size = self->keys.size = 0;
+bool session_conclude(session *self) {
+    uint64_t errors_before = self->out.error_count;
+    if (!self->conclude(self)) {
+        return false;
     }
+    self->conclude = NULL;
+    self->task.items.size = self->task.details.size = self->task.answers.size = 0;
+    self->parts.size = self->keys.size = 0;
+    bool failed = self->out.error_count > errors_before && is_store_failure(&self->task.outcome);
+    if (failed && self->transaction.held) {
+        transaction_fail(self, self->task.outcome.error);
+        return false;
+    }
+    return failed;
 }

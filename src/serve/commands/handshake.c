@@ -144,6 +144,19 @@ void run_select(session *self, const seen_item *words, size_t count) {
     }
 }
 
+/* Some libraries add more in brackets, as in "go-redis(,go1.22)". */
+static client_library library_named(seen_item name) {
+    const char *bracket = memchr(name.data, '(', name.size);
+    name.size = bracket != NULL ? (size_t)(bracket - (const char *)name.data) : name.size;
+    if (word_is(name, "go-redis")) {
+        return LIBRARY_GO_REDIS;
+    }
+    if (word_is(name, "redis-py")) {
+        return LIBRARY_REDIS_PY;
+    }
+    return word_is(name, "jedis") ? LIBRARY_JEDIS : LIBRARY_OTHER;
+}
+
 void run_client(session *self, const seen_item *words, size_t count) {
     replies *out = &self->out;
     if (count == 2 && word_is(words[1], "id")) {
@@ -159,6 +172,9 @@ void run_client(session *self, const seen_item *words, size_t count) {
             reply_status(out, "OK");
         }
     } else if (count == 4 && word_is(words[1], "setinfo")) {
+        if (word_is(words[2], "lib-name")) {
+            self->library = library_named(words[3]);
+        }
         reply_status(out, "OK");
     } else {
         reply_error(out, "ERR unknown subcommand or wrong number of arguments for '%.*s'",
@@ -171,19 +187,20 @@ void run_info(session *self, const seen_item *words, size_t count) {
     (void)count;
     const statistics *counts = self->statistics;
     char text[1024];
-    (void)snprintf(
-        text, sizeof text,
-        "# Server\r\nredis_version:" REDIS_VERSION "\r\nredis_mode:standalone\r\n"
-        "seen_version:%s\r\narch_bits:%zu\r\nprocess_id:%d\r\n\r\n"
-        "# Clients\r\nconnected_clients:%" PRIu64 "\r\nmaxclients:%" PRIu64 "\r\n\r\n"
-        "# Persistence\r\nloading:0\r\n\r\n"
-        "# Memory\r\nmaxmemory_policy:noeviction\r\n\r\n"
-        "# Replication\r\nrole:master\r\nconnected_slaves:0\r\n\r\n"
-        "# Cluster\r\ncluster_enabled:0\r\n\r\n"
-        "# Stats\r\ntotal_connections_received:%" PRIu64 "\r\ntotal_commands_processed:%" PRIu64
-        "\r\nopen_filters:%" PRIu64 "\r\nstore_calls:%" PRIu64 "\r\nstore_items:%" PRIu64 "\r\n",
-        seen_version(), 8 * sizeof(void *), getpid(), counts->clients, self->config->max_clients,
-        counts->connections, counts->commands, counts->open_filters, counts->calls, counts->items);
+    (void)snprintf(text, sizeof text,
+                   "# Server\r\nredis_version:" REDIS_VERSION "\r\nredis_mode:standalone\r\n"
+                   "seen_version:%s\r\narch_bits:%zu\r\nprocess_id:%d\r\n\r\n"
+                   "# Clients\r\nconnected_clients:%" PRIu64 "\r\nmaxclients:%" PRIu64 "\r\n\r\n"
+                   "# Persistence\r\nloading:0\r\n\r\n"
+                   "# Memory\r\nmaxmemory_policy:noeviction\r\n\r\n"
+                   "# Replication\r\nrole:master\r\nconnected_slaves:0\r\n\r\n"
+                   "# Cluster\r\ncluster_enabled:0\r\n\r\n"
+                   "# Stats\r\ntotal_connections_received:%" PRIu64
+                   "\r\ntotal_commands_processed:%" PRIu64 "\r\nopen_filters:%" PRIu64
+                   "\r\nstore_calls:%" PRIu64 "\r\nstore_items:%" PRIu64 "\r\nkept_wins:%zu\r\n",
+                   seen_version(), 8 * sizeof(void *), getpid(), counts->clients,
+                   self->config->max_clients, counts->connections, counts->commands,
+                   counts->open_filters, counts->calls, counts->items, self->kept->count);
     if ((self->config->options.flags & SEEN_PROMOTE) != 0) {
         size_t size = strlen(text);
         (void)snprintf(text + size, sizeof text - size,

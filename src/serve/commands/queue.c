@@ -126,6 +126,7 @@ static bool conclude_take(session *self) {
     } else if (work->taken.count == 0 && has_failed(&work->outcome)) {
         reply_error(&self->out, "%s", work->outcome.error);
     } else {
+        self->transaction.held &= work->taken.count == 0;
         reply_array(&self->out, work->taken.count);
         for (size_t i = 0; i < work->taken.count; i++) {
             reply_attempt(&self->out, &work->taken.attempts[i]);

@@ -7,12 +7,17 @@
         &(self)->received.bytes, &(self)->out.bytes, &(self)->request.storage,                     \
             &(self)->task.items, &(self)->task.answers, &(self)->task.details, &(self)->parts,     \
             &(self)->keys, &(self)->task.names, &(self)->name, &(self)->transaction.queued.bytes,  \
-            &(self)->transaction.running.bytes, NULL                                               \
+            &(self)->transaction.running.bytes, &(self)->new_wins, NULL                            \
     }
+
+void session_remove_wins(session *self, win_list *list) {
+    TAILQ_REMOVE(&self->wins, list, link);
+    self->wins_memory -= list->memory;
+}
 
 size_t session_memory(const session *self) {
     const buffer *all[] = BUFFERS_OF(self);
-    size_t total = 0;
+    size_t total = self->wins_memory;
     for (const buffer **each = all; *each != NULL; each++) {
         total += (*each)->capacity;
     }

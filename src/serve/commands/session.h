@@ -6,6 +6,7 @@
 #include "protocol/reply.h"
 #include "protocol/request.h"
 #include "serve.h"
+#include "wins/kept.h"
 
 /* What INFO tells. */
 typedef struct statistics {
@@ -25,17 +26,30 @@ typedef struct input {
     size_t used;
 } input;
 
+/* By CLIENT SETINFO. Libraries differ in how they treat a pipeline, and in how they close. */
+typedef enum client_library {
+    LIBRARY_UNNAMED,
+    LIBRARY_GO_REDIS,
+    LIBRARY_JEDIS,
+    LIBRARY_REDIS_PY,
+    LIBRARY_OTHER
+} client_library;
+
 typedef struct session {
     const serve_config *config;
     statistics *statistics;
+    kept_wins *kept;
     uint64_t id;
     buffer name;
+    client_library library;
     bool authenticated;
     bool introduced; /* it has sent a command that it was allowed to */
     bool ending;     /* take no more requests, but finish an EXEC */
 
     input received;
+    uint64_t request_count;
     replies out;
+    uint64_t out_start; /* the position of `out` among all the bytes of its replies */
     request request;
     bool request_waits; /* for the task before it */
 
@@ -48,12 +62,20 @@ typedef struct session {
     buffer keys;         /* EXISTS and DEL: those not yet asked about, last first */
     int64_t keys_found;
 
+    win_lists wins; /* those in replies that the client may not have read yet, oldest first */
+    size_t wins_memory;
+    buffer new_wins; /* those of the task that is being concluded */
+
     struct {
         bool open;
         bool spoilt;
         size_t count;
         replies queued;
         input running;
+        bool replying;        /* EXEC's array has begun, and is not whole yet */
+        bool held;            /* none of it is sent, so that an error can still take its place */
+        uint64_t reply_start; /* its position */
+        uint64_t began_at;
     } transaction;
 } session;
 
@@ -61,7 +83,15 @@ static inline bool is_executing(const session *self) {
     return self->transaction.running.used < self->transaction.running.bytes.size;
 }
 
-/* The memory that its buffers hold. */
+/* The position at which its next reply will start. */
+static inline uint64_t session_position(const session *self) {
+    return self->out_start + self->out.bytes.size;
+}
+
+/* Takes the list out of `wins`, and leaves it to the caller. */
+void session_remove_wins(session *self, win_list *list);
+
+/* The memory that its buffers and its wins hold. */
 size_t session_memory(const session *self);
 
 /* Frees the buffers that hold nothing. Not while it has a task. */

@@ -45,11 +45,39 @@ void run_exec(session *self, const seen_item *words, size_t count) {
     } else if (self->transaction.spoilt) {
         reply_error(&self->out, "EXECABORT Transaction discarded because of previous errors.");
     } else {
+        self->transaction.replying = self->transaction.held = true;
+        self->transaction.reply_start = session_position(self);
+        self->transaction.began_at = uv_now(self->kept->loop);
         reply_array(&self->out, self->transaction.count);
         buffer_swap(&self->transaction.running.bytes, &self->transaction.queued.bytes);
         self->transaction.running.used = 0;
     }
     transaction_close(self);
+}
+
+void transaction_finish(session *self) {
+    for (win_list *each = TAILQ_LAST(&self->wins, win_lists);
+         each != NULL && each->replies_start >= self->transaction.reply_start;
+         each = TAILQ_PREV(each, win_lists, link)) {
+        each->transaction_end = session_position(self);
+    }
+    self->transaction.replying = self->transaction.held = false;
+}
+
+/* redis-py and node-redis raise an error that is inside EXEC's array, and the caller never sees the
+ * wins beside it. */
+void transaction_fail(session *self, const char *error) {
+    for (win_list *each = TAILQ_LAST(&self->wins, win_lists), *previous = NULL;
+         each != NULL && each->replies_start >= self->transaction.reply_start; each = previous) {
+        previous = TAILQ_PREV(each, win_lists, link);
+        session_remove_wins(self, each);
+        kept_add(self->kept, each);
+    }
+    self->out.bytes.size = self->transaction.reply_start - self->out_start;
+    reply_error(&self->out, "%s (some of the transaction's commands may have run)", error);
+    self->transaction.running.used = self->transaction.running.bytes.size;
+    self->transaction.replying = self->transaction.held = false;
+    self->request_waits = false;
 }
 
 void run_discard(session *self, const seen_item *words, size_t count) {

@@ -2,11 +2,13 @@
 #ifndef SEEN_SERVE_FILTERS_CALL_H
 #define SEEN_SERVE_FILTERS_CALL_H
 
+#include "filters/met.h"
 #include "filters/task.h"
 #include "serve.h"
 
 typedef struct call {
     const serve_config *config;
+    const met_filters *met;
     task_list tasks;      /* whose orders merge */
     seen_filter *evicted; /* another filter's handle, to be closed here, or NULL */
 
@@ -20,7 +22,7 @@ typedef struct call {
     seen_info grown;       /* zero unless it has gained a layer */
     uint64_t repeats;
     uint64_t fallback_repeats; /* of those; known only with SEEN_PROMOTE */
-    outcome outcome;
+    outcome outcome;           /* its `filter` starts as the last call left it */
 } call;
 
 /* A call, with its tasks' items joined. */

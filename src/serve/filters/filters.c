@@ -18,6 +18,7 @@ typedef struct filter_entry {
     filters *all;
     seen_filter *handle; /* NULL while it is closed, or a call has it */
     uint64_t mirror_bytes;
+    filter_facts facts;
     bool existed;
     bool mirror_saved;
     bool active; /* ready, or in a call */
@@ -90,6 +91,7 @@ static size_t take_batch(filter_entry *filter, task_list *tasks) {
         if (each == first || orders_merge(&first->order, &each->order)) {
             TAILQ_REMOVE(&filter->tasks, each, link);
             TAILQ_INSERT_TAIL(tasks, each, link);
+            each->in_call = true;
             items += each->answers.size;
         }
     }
@@ -111,6 +113,8 @@ static filter_entry *choose_to_close(filters *self) {
 static void start_call(filters *self, filter_entry *filter, worker *thread) {
     call *work = &thread->call;
     *work = (call){.config = self->config,
+                   .met = &self->met,
+                   .outcome.filter = filter->facts,
                    .handle = take_handle(self, filter),
                    .existed = filter->existed,
                    .mirror_saved = filter->mirror_saved};
@@ -119,6 +123,10 @@ static void start_call(filters *self, filter_entry *filter, worker *thread) {
         work->evicted = take_handle(self, choose_to_close(self));
     }
     self->items += take_batch(filter, &work->tasks);
+    task *first = TAILQ_FIRST(&work->tasks);
+    if (first->order.verb == VERB_TAKE) {
+        first->order.most = first->twin->reserve_take(first->twin->context);
+    }
     self->calls++;
     thread->context = filter;
     worker_run(thread);
@@ -136,11 +144,26 @@ static bool add_worker(filters *self) {
     return true;
 }
 
+/* For a filter with no call and no task. */
+static void deactivate(filters *self, filter_entry *filter) {
+    filter->active = false;
+    if (!filter->existed) {
+        uv_mutex_lock(&self->mutex);
+        tdelete(filter, &self->by_name, compare_entries);
+        uv_mutex_unlock(&self->mutex);
+        free_entry(filter);
+    }
+}
+
 static void start_calls(filters *self) {
     while (!TAILQ_EMPTY(&self->ready) && (self->idle_count > 0 || add_worker(self))) {
         filter_entry *filter = TAILQ_FIRST(&self->ready);
         TAILQ_REMOVE(&self->ready, filter, ready_link);
-        start_call(self, filter, self->idle[--self->idle_count]);
+        if (TAILQ_EMPTY(&filter->tasks)) { /* all were abandoned */
+            deactivate(self, filter);
+        } else {
+            start_call(self, filter, self->idle[--self->idle_count]);
+        }
     }
 }
 
@@ -193,6 +216,26 @@ static void give_up_overdue(filters *self, filter_entry *filter, task_list *fail
          oldest = TAILQ_FIRST(&filter->tasks)) {
         TAILQ_REMOVE(&filter->tasks, oldest, link);
         TAILQ_INSERT_TAIL(failed, oldest, link);
+        oldest->in_call = true;
+    }
+}
+
+static void enqueue(filters *self, filter_entry *filter, task *copy) {
+    copy->in_call = false;
+    copy->queued_at = uv_now(self->loop);
+    TAILQ_INSERT_TAIL(&filter->tasks, copy, link);
+}
+
+static void finish_task(filters *self, filter_entry *filter, task *copy) {
+    task *original = copy->twin;
+    if (original != NULL) {
+        task_return(copy);
+        original->done(original->context);
+    } else if (task_turn_back(copy)) {
+        enqueue(self, filter, copy);
+    } else {
+        kept_add_from(self->kept, copy, 0, copy->answers.size);
+        task_return(copy);
     }
 }
 
@@ -207,6 +250,7 @@ static void on_call_done(worker *thread) {
     }
     filter->mirror_saved = work->mirror_saved;
     filter->mirror_bytes = work->mirror_bytes;
+    filter->facts = work->outcome.filter;
     self->repeats += work->repeats;
     self->fallback_repeats += work->fallback_repeats;
     keep_handle(self, filter, work->handle);
@@ -218,27 +262,50 @@ static void on_call_done(worker *thread) {
     for (task *each = TAILQ_FIRST(&work->tasks), *next = NULL; each != NULL; each = next) {
         next = TAILQ_NEXT(each, link);
         each->outcome = work->outcome;
-        each->done(each->context);
+        finish_task(self, filter, each);
     }
     self->idle[self->idle_count++] = thread;
-    filter->active = !TAILQ_EMPTY(&filter->tasks);
-    if (filter->active) {
+    if (TAILQ_EMPTY(&filter->tasks)) {
+        deactivate(self, filter);
+    } else {
         TAILQ_INSERT_TAIL(&self->ready, filter, ready_link);
-    } else if (!filter->existed) {
-        uv_mutex_lock(&self->mutex);
-        tdelete(filter, &self->by_name, compare_entries);
-        uv_mutex_unlock(&self->mutex);
-        free_entry(filter);
     }
     start_calls(self);
 }
 
-bool filters_start(filters *self, const serve_config *config, uv_loop_t *loop) {
+static void recall_met(filters *self) {
+    buffer keys = {0};
+    size_t count = 0;
+    met_list(&self->met, &keys);
+    for (size_t end = keys.size; end > 0; count++) {
+        filter_entry *filter = find_entry(self, names_before(&keys, &end));
+        if (filter != NULL) {
+            filter->existed = true;
+        }
+    }
+    buffer_free(&keys);
+    if (count > 0 && !self->config->quiet) {
+        self->config->log("%zu filter%s met before, as noted in %s", count,
+                          count == 1 ? " was" : "s were", self->met.path);
+    }
+}
+
+bool filters_start(filters *self, const serve_config *config, uv_loop_t *loop, kept_wins *kept) {
     self->config = config;
     self->loop = loop;
+    self->kept = kept;
     TAILQ_INIT(&self->ready);
     TAILQ_INIT(&self->resting);
-    return uv_mutex_init(&self->mutex) == 0 && add_worker(self);
+    if (!met_open(&self->met, config)) {
+        return false;
+    }
+    if (uv_mutex_init(&self->mutex) != 0 || !add_worker(self)) {
+        config->log("cannot start a thread");
+        met_close(&self->met);
+        return false;
+    }
+    recall_met(self);
+    return true;
 }
 
 static void name_if_met(const void *node, VISIT when, void *names) {
@@ -262,12 +329,13 @@ bool filters_submit(filters *self, task *work) {
         return false;
     }
     filter_entry *filter = find_entry(self, work->order.key);
-    if (filter == NULL) {
+    task *copy = filter != NULL ? task_copy(work) : NULL;
+    if (copy == NULL) {
         outcome_fail(&work->outcome, SEEN_ERR_MEMORY, "ERR out of memory");
         return false;
     }
-    work->queued_at = uv_now(self->loop);
-    TAILQ_INSERT_TAIL(&filter->tasks, work, link);
+    work->outcome.filter = filter->facts;
+    enqueue(self, filter, copy);
     if (!filter->active) {
         filter->active = true;
         TAILQ_INSERT_TAIL(&self->ready, filter, ready_link);
@@ -276,7 +344,19 @@ bool filters_submit(filters *self, task *work) {
     return true;
 }
 
+bool filters_abandon(filters *self, task *work) {
+    task *copy = work->twin;
+    bool has_begun = copy->in_call;
+    work->twin = copy->twin = NULL;
+    if (!has_begun && copy->order.verb != VERB_PUT_BACK) {
+        TAILQ_REMOVE(&find_entry(self, copy->order.key)->tasks, copy, link);
+        task_return(copy);
+    }
+    return has_begun;
+}
+
 void filters_stop(filters *self) {
+    met_close(&self->met);
     for (size_t i = 0; i < self->worker_count; i++) {
         worker_stop(&self->workers[i]);
     }

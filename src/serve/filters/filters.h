@@ -3,6 +3,7 @@
 #define SEEN_SERVE_FILTERS_FILTERS_H
 
 #include "filters/worker.h"
+#include "wins/kept.h"
 
 enum {
     MAX_WORKERS = 64,
@@ -14,6 +15,8 @@ typedef TAILQ_HEAD(entry_list, filter_entry) entry_list;
 typedef struct filters {
     const serve_config *config;
     uv_loop_t *loop;
+    kept_wins *kept;
+    met_filters met;
     void *by_name;      /* a tsearch tree of entries */
     entry_list ready;   /* those that wait for a worker */
     entry_list resting; /* those with a handle that no call is using, least recently used first */
@@ -31,10 +34,16 @@ typedef struct filters {
     uint64_t fallback_repeats;
 } filters;
 
-bool filters_start(filters *self, const serve_config *config, uv_loop_t *loop);
+/* On false it has logged the cause. */
+bool filters_start(filters *self, const serve_config *config, uv_loop_t *loop, kept_wins *kept);
 
 /* Queues the task, whose `done` runs later. On false it has failed already, and has its outcome. */
 bool filters_submit(filters *self, task *work);
+
+/* Stops waiting for a submitted task, whose `done` then never runs. If its call has begun, that
+ * goes on: its wins are kept, and the entries that it takes are put back. Returns whether it had
+ * begun. */
+bool filters_abandon(filters *self, task *work);
 
 /* Appends the names of the filters that it has met and not dropped. Any thread may call it. */
 void filters_name_met(filters *self, buffer *names);

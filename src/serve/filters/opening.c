@@ -21,9 +21,6 @@ static seen_options creation_options(const serve_config *config, const order *as
         options.capacity = asked->capacity;
         options.flags |= SEEN_GROW;
     }
-    if (asked->fixed || asked->verb == VERB_RESERVE) {
-        options.window_ms = 0;
-    }
     options.expansion = asked->fixed ? 0 : asked->expansion;
     if (asked->fixed) {
         make_nonscaling(&options);
@@ -55,6 +52,10 @@ seen_status open_filter(batch *self) {
     call *work = self->call;
     work->mirror_saved = false;
     seen_status status = open_key(self, NULL, &work->handle);
+    work->outcome.filter.handle_number++;
+    if (status == SEEN_ERR_NOT_FOUND && !work->existed) { /* another server may have met it */
+        work->existed = met_contains(work->met, self->order->key);
+    }
     if (status == SEEN_ERR_NOT_FOUND && work->existed) {
         return outcome_fail(&work->outcome, SEEN_ERR_LOST,
                             "ERR the filter is lost: %s; restore it, or run 'seen create'",
@@ -66,12 +67,20 @@ seen_status open_filter(batch *self) {
         return note_status(self, SEEN_ERR_ARGUMENT);
     }
     if (status == SEEN_ERR_NOT_FOUND && may_create(self)) {
+        if (self->order->fixed && work->config->options.window_ms != 0) {
+            return outcome_fail(&work->outcome, SEEN_ERR_ARGUMENT,
+                                "ERR this server has --window, and a filter with a window cannot "
+                                "be NONSCALING");
+        }
         status = create_filter(self);
     } else if (status == SEEN_ERR_NOT_FOUND) {
         return outcome_fail(&work->outcome, status, "ERR not found");
     }
     self->before = cached_info(work->handle);
-    work->existed |= status == SEEN_OK || status == SEEN_ERR_LOST;
+    if (status == SEEN_OK || status == SEEN_ERR_LOST) {
+        work->existed = true;
+        met_add(work->met, self->order->key);
+    }
     return note_status(self, status);
 }
 

@@ -36,6 +36,13 @@ static bool fallback_is_back(const batch *self) {
 static void note_changes(batch *self) {
     call *work = self->call;
     seen_info now = cached_info(work->handle);
+    if (work->handle != NULL) {
+        filter_facts *facts = &work->outcome.filter;
+        facts->id = now.id;
+        facts->window_ms = now.window_ms;
+        facts->type = now.type;
+        facts->settles = (now.flags & SEEN_INFO_SETTLES) != 0;
+    }
     work->rolled_back |= now.rollbacks > self->before.rollbacks;
     if (now.layers > self->before.layers) {
         work->grown = now;
@@ -81,9 +88,6 @@ static seen_status run_batch(batch *self) {
             status = use_filter(self);
             note_changes(self);
         }
-    }
-    if (self->call->handle != NULL && any_answer(self, SEEN_INVALID)) {
-        self->call->outcome.info = cached_info(self->call->handle);
     }
     bool missing = status == SEEN_ERR_NOT_FOUND && !self->call->existed;
     return missing && self->order->verb == VERB_CHECK ? check_missing(self) : status;

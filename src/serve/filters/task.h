@@ -61,10 +61,20 @@ typedef struct order {
     bool spares_fallback; /* for a drop */
 } order;
 
+/* The filter that gave a task's answers. */
+typedef struct filter_facts {
+    uint64_t id;
+    uint64_t window_ms;
+    uint32_t type;
+    uint32_t handle_number; /* rises each time that the filter is opened */
+    bool settles;           /* that handle has SEEN_INFO_SETTLES */
+} filter_facts;
+
 typedef struct outcome {
     seen_status status;
     char error[ERROR_SIZE]; /* the reply for a failure, with its code */
-    seen_info info; /* from VERB_INSPECT, with the capacity of all layers; or after SEEN_INVALID */
+    filter_facts filter;
+    seen_info info;        /* from VERB_INSPECT, with the capacity of all layers */
     seen_queue_info queue; /* from VERB_COUNT_QUEUE */
 } outcome;
 
@@ -74,7 +84,8 @@ typedef struct taken {
     size_t count;
 } taken;
 
-/* From its submission until `done`, a task and the bytes that it points to must be left alone. */
+/* A client's task points into its requests. The filters work on a copy with bytes of its own, so
+ * that the client can stop waiting while the call goes on. */
 typedef struct task {
     order order;
     buffer items;   /* of seen_item */
@@ -84,8 +95,13 @@ typedef struct task {
     buffer names; /* from VERB_LIST, and some may be there twice */
     outcome outcome;
     void (*done)(void *context);
+    /* Runs as the call of a take begins, and gives the most entries that there is room for. */
+    uint64_t (*reserve_take)(void *context);
     void *context;
 
+    /* In a client's task, the copy; in the copy, the client's task. NULL once they have parted. */
+    struct task *twin;
+    bool in_call;
     uint64_t queued_at;
     TAILQ_ENTRY(task) link;
 } task;
@@ -95,8 +111,20 @@ typedef TAILQ_HEAD(task_list, task) task_list;
 /* Whether one call of the library can carry out both. */
 bool orders_merge(const order *a, const order *b);
 
+/* Copies the item's bytes to `*room`, points the item there, and advances `*room`. */
+void move_item(seen_item *item, char **room);
+
+/* Makes the task's twin, and moves its `taken` and its `names` there. NULL when out of memory. */
+task *task_copy(task *original);
+
+/* Gives a copy's results to its twin, if it still has one, and frees the copy. */
+void task_return(task *copy);
+
 /* Turns a finished take into the task that undoes it. False if there is nothing to undo. */
 bool task_turn_back(task *self);
+
+/* Whether the store failed, as opposed to refusing a request as RedisBloom would. */
+bool is_store_failure(const outcome *self);
 
 /* Records the failure, and returns `status`. */
 seen_status outcome_fail(outcome *self, seen_status status, const char *format, ...)

@@ -168,6 +168,7 @@ seen_status drop_filter(batch *self) {
     if (status == SEEN_OK || status == SEEN_ERR_NOT_FOUND) {
         close_filter(work);
         work->existed = false;
+        met_remove(work->met, key);
     }
     return status;
 }

@@ -17,6 +17,7 @@ static void write_off(call *spoiled) {
     seen_close(spoiled->handle);
     spoiled->handle = NULL;
     spoiled->rolled_back = false;
+    spoiled->outcome.filter.id = 0; /* an item that is old in the new content is not ours */
     outcome_fail(&spoiled->outcome, SEEN_ERR_LOST,
                  "ERR the file was cut short or overwritten while in use, or its disk failed");
 }

@@ -11,12 +11,14 @@ typedef struct clients {
     TAILQ_HEAD(, client) all; /* oldest first */
     statistics statistics;
     size_t memory; /* of all their buffers */
+    uint64_t next_delay_log_at;
     bool stopping;
 } clients;
 
 void clients_accept(clients *self, uv_stream_t *listener);
 
-/* Call a few times a second: drops those past a deadline, and frees the buffers of the idle. */
+/* Call ten times a second. It fails the tasks that are late, drops the clients that have stalled,
+ * and frees the buffers of the idle. */
 void clients_sweep(clients *self);
 
 /* Has each finish its task, send its replies, and close. */

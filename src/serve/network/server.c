@@ -10,7 +10,7 @@
 #include "serve.h"
 
 enum {
-    SWEEP_MS = 250,
+    SWEEP_MS = 100,
     STORE_DESCRIPTORS = 64 * MAX_WORKERS /* in a Cluster, a call has one for each master */
 };
 
@@ -28,6 +28,7 @@ typedef struct server {
     uv_signal_t signals[SIGNAL_COUNT];
     clients clients;
     filters filters;
+    kept_wins kept;
 } server;
 
 static void on_connection(uv_stream_t *listener, int error) {
@@ -41,6 +42,7 @@ static void on_connection(uv_stream_t *listener, int error) {
 static void on_sweep(uv_timer_t *sweeper) {
     server *self = sweeper->loop->data;
     clients_sweep(&self->clients);
+    kept_sweep(&self->kept);
     if (self->clients.stopping && TAILQ_EMPTY(&self->clients.all)) {
         uv_timer_stop(sweeper);
     }
@@ -52,7 +54,7 @@ static void on_signal(uv_signal_t *watcher, int number) {
     if (!self->clients.stopping) {
         listeners_close(&self->listeners);
         clients_stop(&self->clients);
-        uv_timer_start(&self->sweeper, on_sweep, 0, SWEEP_MS / 10);
+        uv_timer_start(&self->sweeper, on_sweep, 0, SWEEP_MS / 4);
     }
 }
 
@@ -86,8 +88,8 @@ static void start_watching(server *self) {
 
 static seen_status run(server *self) {
     const serve_config *config = &self->config;
-    if (!filters_start(&self->filters, config, &self->loop)) {
-        config->log("cannot start a thread");
+    kept_start(&self->kept, config, &self->loop);
+    if (!filters_start(&self->filters, config, &self->loop, &self->kept)) {
         return SEEN_ERR_IO;
     }
     self->clients = (clients){.config = config, .filters = &self->filters};
@@ -102,6 +104,7 @@ static seen_status run(server *self) {
     if (status == SEEN_OK) {
         uv_run(&self->loop, UV_RUN_DEFAULT);
     }
+    kept_stop(&self->kept);
     http_stop(monitor);
     filters_stop(&self->filters);
     return status;

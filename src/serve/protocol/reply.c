@@ -69,6 +69,7 @@ void reply_error(replies *out, const char *format, ...) {
         }
     }
     put_line(out, "-", message);
+    out->error_count++;
 }
 
 void reply_wrong_arity(replies *out, const char *command) {

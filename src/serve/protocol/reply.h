@@ -8,6 +8,7 @@
 typedef struct replies {
     buffer bytes;
     bool resp3;
+    uint64_t error_count;
 } replies;
 
 void reply_status(replies *out, const char *text);
