@@ -15,6 +15,10 @@ ROOT = Path(__file__).resolve().parent
 
 
 class BuildWithCMake(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        """Python 3.15 would add the platform to the suffix, which older ones do not look for."""
+        return os.path.join(*fullname.split(".")) + ".abi3.so"
+
     def build_extension(self, extension: Extension) -> None:
         target = Path(self.get_ext_fullpath(extension.name))
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -82,10 +82,11 @@ def conda_python(version, *packages):
 # Before 3.12 None is counted, and a call that returns it without a reference ends up freeing it.
 REFERENCES = """
 import sys, seen
-before = sys.getrefcount(None)
-for _ in range(2000):
-    seen.open(":memory:", create=True, capacity=10).close()
-assert sys.getrefcount(None) > before - 500
+for _ in range(3):  # the interpreter's own caches settle in the first rounds
+    before = sys.getrefcount(None)
+    for _ in range(3000):
+        seen.open(":memory:", create=True, capacity=10).close()
+assert sys.getrefcount(None) > before - 1000
 """
 
 

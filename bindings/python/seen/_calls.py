@@ -15,8 +15,8 @@ from ._errors import ArgumentError, Error, UnavailableError
 from ._kept import Entry
 from ._native import Handle
 from ._source import Failure, Source
-from ._values import (ADD, CHECK, CLAIM, DONE, EXTEND, FAIL, INVALID, OFFER, PUT_BACK, RELEASE,
-                      UNKNOWN, Batch, Item, Row, Terms, as_bytes, log)
+from ._values import (ADD, CHECK, CLAIM, DONE, EXTEND, FAIL, INVALID, NO_TERMS, OFFER, PUT_BACK,
+                      RELEASE, UNKNOWN, Batch, Item, Row, Terms, as_bytes, log)
 
 T = TypeVar("T")
 
@@ -24,13 +24,14 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.5  # in seconds; a pause doubles
 
 
 class Call(ABC, Generic[T]):
+    waits = True
+    error: Error | None = None  # of the latest try
+    tried_at = 0.0
+    _deadline: float | None = None
+    _pause = FIRST_PAUSE / 2
+
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.waits = True
-        self.error: Error | None = None  # of the latest try
-        self.tried_at = 0.0
-        self._deadline: float | None = None
-        self._pause = FIRST_PAUSE / 2
 
     @abstractmethod
     def attempt(self) -> None:
@@ -45,11 +46,11 @@ class Call(ABC, Generic[T]):
 
     def next_pause(self) -> float | None:
         """The seconds until the next try, or None if there is to be none."""
-        outage, retry_for = self.source.outage, self.source.policy.retry_for
         if not isinstance(self.error, UnavailableError):
             if self._deadline is not None:
-                outage.note_end_of_wait(answered=True)
+                self.source.outage.note_end_of_wait(answered=True)
             return None
+        outage, retry_for = self.source.outage, self.source.policy.retry_for
         if not (self.waits and retry_for) or outage.guessing or outage.closing.is_set():
             return None
         now = monotonic()
@@ -129,14 +130,15 @@ class Take(Query[list[Row]]):
 class ItemCall(Call[list[bool]]):
     """A call on items or tasks. Each try asks about those that still have no answer."""
 
+    _latest: tuple[Sequence[int], list[bool | None], bytes] = (), [], b""
+    _tries = 0
+
     def __init__(self, source: Source, batch: Batch) -> None:
         super().__init__(source)
         self.batch = batch
         self.answers: list[bool | None] = [None] * len(batch.items)
         self._open: Sequence[int] = range(len(batch.items))
         self._in_doubt: set[int] = set()  # a reply was lost, so the write may have run
-        self._latest: tuple[Sequence[int], list[bool | None], bytes] = (), [], b""
-        self._tries = 0
 
     def attempt(self) -> None:
         self.record(monotonic(), self.source.try_once(self.batch.part(self._open)))
@@ -314,23 +316,25 @@ class Add(ItemCall):
 
 class Claim(ItemCall):
     def __init__(self, source: Source, item: Item, lease_ms: int) -> None:
-        super().__init__(source, source.owners.assign(
-            Batch(CLAIM, (as_bytes(item),), duration_ms=lease_ms)))
+        text = as_bytes(item)
+        self._key = source.owners.key(text)
+        self._owner = source.owners.assign(self._key)
+        super().__init__(source, Batch(CLAIM, (text,), None, None, NO_TERMS, self._owner, lease_ms))
 
     def result(self) -> list[bool]:
         answered = self.error is None
         answers = super().result()
         if not answers[0] and answered:
-            self.source.owners.note_refused(self.batch)
+            self.source.owners.note_refused(self._key, self._owner)
         elif not answers[0]:
-            self.source.owners.note_abandoned(self.batch)
+            self.source.owners.note_abandoned(self._key, self._owner)
         return answers
 
     def abandon(self) -> None:
         self._merge()
         release = self.batch._replace(verb=RELEASE, duration_ms=0)
         if not self.answers[0] or self.source.try_quietly(release) == [None]:
-            self.source.owners.note_abandoned(self.batch)
+            self.source.owners.note_abandoned(self._key, self._owner)
 
 
 def item_call(source: Source, batch: Batch) -> ItemCall:

@@ -14,7 +14,7 @@ from ._calls import Call, ItemCall, item_call
 from ._errors import ArgumentError, Error
 from ._kept import Entry
 from ._source import Failure, Source
-from ._values import ADD, CHECK, DONE, OFFER, Batch, Item, Terms, as_bytes
+from ._values import ADD, CHECK, DONE, NO_TERMS, OFFER, Batch, Item, Terms, as_bytes
 
 T = TypeVar("T")
 
@@ -171,7 +171,7 @@ class Gatherer:
         self._pausing: set[Request] = set()
         self._in_flight: dict[Kind, tuple[list[Request], asyncio.Future[None]]] = {}
 
-    async def ask(self, verb: int, item: Item, extra: Item = b"", terms: Terms = Terms()) -> bool:
+    async def ask(self, verb: int, item: Item, extra: Item = b"", terms: Terms = NO_TERMS) -> bool:
         # Here and not in the batch, so that an item of a wrong type fails its own call alone.
         future: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         request = Request(as_bytes(item), as_bytes(extra), future)
@@ -188,7 +188,7 @@ class Gatherer:
 
     async def wait_for_cancelled_adds(self) -> None:
         """Returns once the wins of all adds that have been cancelled are kept."""
-        requests, end = self._in_flight.get((ADD, Terms(), None), ((), None))
+        requests, end = self._in_flight.get((ADD, NO_TERMS, None), ((), None))
         if end is not None and any(request.future.done() for request in requests):
             await asyncio.wait([end])
         await self._runner.wait_for_abandoned()

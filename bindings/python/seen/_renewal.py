@@ -9,7 +9,7 @@ from time import monotonic
 
 from . import _threads
 from ._native import parse_infohash
-from ._values import Batch, as_bytes, log
+from ._values import Batch, log
 
 RENEWALS_PER_LEASE = 3
 RETRY_PAUSE = 0.5  # seconds, after a renewal that got no answer
@@ -33,13 +33,14 @@ class Renewer:
     def __init__(self, name: str, renew_for: float) -> None:
         self._name, self._renew_for = name, renew_for
         self._holds: set[Hold] = set()
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._sending = threading.Lock()
         self._wakes_at: float | None = None  # None while there is no thread
         self._closed = False
 
     def enter(self, hold: Hold, send: Callable[[Batch], list[bool | None]]) -> None:
-        with self._changed:
+        with self._lock:
             hold.blocks += 1
             if self._closed or not self._renew_for or hold.is_over:
                 return
@@ -52,7 +53,7 @@ class Renewer:
                 self._changed.notify()
 
     def leave(self, hold: Hold) -> None:
-        with self._changed:
+        with self._lock:
             hold.blocks -= 1
             if hold.blocks <= 0:
                 self._holds.discard(hold)
@@ -60,7 +61,7 @@ class Renewer:
     def end(self, hold: Hold) -> None:
         hold.is_over = True
         if hold.blocks:
-            with self._changed:
+            with self._lock:
                 self._holds.discard(hold)
 
     def wait_for_renewal(self, hold: Hold) -> None:
@@ -70,7 +71,7 @@ class Renewer:
                 pass
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
             self._holds.clear()
             self._changed.notify()
@@ -85,7 +86,7 @@ class Renewer:
                             hold.batch.items[0], text)
 
     def _wait_until_due(self) -> bool:
-        with self._changed:
+        with self._lock:
             was_idle = False
             while not self._closed and (self._holds or not was_idle):
                 now = monotonic()
@@ -101,7 +102,7 @@ class Renewer:
     def _due_batches(self) -> list[tuple[Batch, list[Hold]]]:
         """Holds that are half due go along, so that batches are large and few."""
         groups = defaultdict(list)
-        with self._changed:
+        with self._lock:
             now = monotonic()
             for hold in self._holds:
                 if hold.due - hold.interval / 2 <= now:
@@ -113,7 +114,7 @@ class Renewer:
 
     def _note(self, holds: list[Hold], answers: list[bool | None]) -> list[tuple[str, Hold]]:
         warnings = []
-        with self._changed:
+        with self._lock:
             now = monotonic()
             for hold, answer in zip(holds, answers):
                 if hold not in self._holds:
@@ -142,28 +143,27 @@ class Owners:
         self._abandoned: dict[bytes, str] = {}
 
     @staticmethod
-    def _key(batch: Batch) -> bytes:
-        item = as_bytes(batch.items[0])
+    def key(item: bytes) -> bytes:
+        """The same for every spelling of an infohash."""
         return parse_infohash(item) or item
 
-    def assign(self, claim: Batch) -> Batch:
-        key = self._key(claim)
+    def assign(self, key: bytes) -> str:
         with self._lock:
-            if (owner := self._abandoned.pop(key, None)) is None:
-                if not self._current or key in self._items or len(self._items) >= OWNER_ITEMS:
-                    self._current, self._items = os.urandom(16).hex(), set()
-                self._items.add(key)
-                owner = self._current
-        return claim._replace(owner=owner)
+            if key in self._abandoned:
+                return self._abandoned.pop(key)
+            if not self._current or key in self._items or len(self._items) >= OWNER_ITEMS:
+                self._current, self._items = os.urandom(16).hex(), set()
+            self._items.add(key)
+            return self._current
 
-    def note_refused(self, claim: Batch) -> None:
+    def note_refused(self, key: bytes, owner: str) -> None:
         with self._lock:
-            if claim.owner == self._current:
-                self._items.discard(self._key(claim))
+            if owner == self._current:
+                self._items.discard(key)
 
-    def note_abandoned(self, claim: Batch) -> None:
+    def note_abandoned(self, key: bytes, owner: str) -> None:
         """The store may hold a lease that no caller has. The item's next claim takes it over."""
         with self._lock:
             if len(self._abandoned) >= OWNER_ITEMS:
                 del self._abandoned[next(iter(self._abandoned))]
-            self._abandoned[self._key(claim)] = claim.owner or ""
+            self._abandoned[key] = owner

@@ -29,13 +29,16 @@ class Terms(NamedTuple):
     max_waiting: int = 0
 
 
+NO_TERMS = Terms()
+
+
 class Batch(NamedTuple):
     """The arguments of Handle.ask."""
     verb: int
     items: tuple[Item, ...]
     payloads: tuple[Item, ...] | None = None
     tokens: bytes | None = None  # eight bytes for each item
-    terms: Terms = Terms()
+    terms: Terms = NO_TERMS
     owner: str | None = None
     duration_ms: int = 0
 

@@ -17,12 +17,12 @@ public final class DeepStack {
     }
 
     private static void work(String address) {
-        Filter.open(address).close();
         crawl.offer("task" + depths, null, Terms.DEFAULT);
         crawl.take(1, Terms.DEFAULT).forEach(task -> task.done());
         crawl.claim("lease", Duration.ofHours(1), Duration.ZERO).close();
         crawl.info();
         crawl.queueInfo();
+        Filter.open(address).close();
         wins += crawl.add("item" + depths) ? 1 : 0;
         depths++;
     }
