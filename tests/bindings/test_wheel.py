@@ -102,6 +102,6 @@ def test_the_wheel_of_the_newest_python_passes_its_tests_on_the_oldest(repositor
          *tmp_path.glob("seen-*.whl")])
     (build / "seen").symlink_to(BUILD / "seen")
     run([oldest, "-c", REFERENCES], env={"PYTHONPATH": str(build / "python")})
-    run([oldest, "-B", "-m", "pytest", "--sample", "-p", "no:cacheprovider", "--basetemp",
-         tmp_path / "tests", *(ROOT / "tests/bindings").glob("test_python*.py")],
+    run([oldest, "-B", "-m", "pytest", "--sample", "--disable-warnings", "-p", "no:cacheprovider",
+         "--basetemp", tmp_path / "tests", *(ROOT / "tests/bindings").glob("test_python*.py")],
         cwd=ROOT, env={"SEEN_BUILD": str(build)}, timeout=350)
