@@ -1,4 +1,5 @@
 /* The exchanges in flight on one connection, and what each kind of reply means for them. */
+#include "client/health.h"
 #include "client/run.h"
 #include "core/bytes.h"
 #include "util/events.h"
@@ -258,8 +259,8 @@ static seen_status step_around(sn_channel *channel, sn_exchange *exchange,
 static void complete(sn_channel *channel, sn_exchange *exchange) {
     exchange->done = true;
     channel->run->deadline = channel->deadline;
-    if (channel->run->client->fail_fast && !exchange->to_node) {
-        channel->run->client->down_until[channel->node] = 0;
+    if (!exchange->to_node) {
+        sn_node_served(channel->run->client, channel->node);
     }
 }
 

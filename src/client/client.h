@@ -93,6 +93,11 @@ void sn_client_free(sn_client *client);
 seen_status sn_client_run(sn_client *client, sn_exchanges exchanges);
 /* The same for work that can be done without: a short wait, and no retry but for redirects. */
 seen_status sn_client_try(sn_client *client, sn_exchanges exchanges);
+/* While this is set, the thread's runs leave out the masters of a Cluster that are failing, and do
+ * not wait for them. It is for work that can be put off until they are back. */
+void sn_client_set_optional(bool optional);
+/* Whether the slot's master has failed, and has not answered since. */
+bool sn_client_is_failing(sn_client *client, uint16_t slot);
 
 /* The servers that hold slots, found out first if need be. */
 seen_status sn_client_masters(sn_client *client, uint16_t nodes[SN_MAX_NODES], size_t *count);

@@ -2,6 +2,7 @@
 #include "client/pool.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "util/error.h"
 #include "util/system.h"
@@ -11,7 +12,15 @@ void sn_node_discard(sn_client *client, sn_link *link) {
     sn_link_close(link);
 }
 
+void sn_health_probe_close(sn_health_probe *probe) {
+    if (probe->is_open) {
+        (void)close(probe->fd);
+        probe->is_open = false;
+    }
+}
+
 static void discard_idle(sn_client *client, sn_node *node) {
+    sn_health_probe_close(&node->probe);
     while (node->idle != NULL) {
         sn_link *link = node->idle;
         node->idle = link->next;
@@ -102,7 +111,7 @@ static seen_status vacant_node(sn_client *client, size_t *node) {
         sn_node *former = &client->nodes[*node];
         if (!owns[*node] && sn_steady_ms() > former->named_at + 2 * (uint64_t)client->timeout_ms) {
             discard_idle(client, former);
-            client->down_until[*node] = 0;
+            client->health[*node] = SN_UP;
             return SEEN_OK;
         }
     }

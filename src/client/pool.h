@@ -8,9 +8,24 @@
 #include "client/client.h"
 #include "client/link.h"
 
+typedef enum sn_health {
+    SN_UP,
+    SN_FAILING, /* work that can be done without is not sent to it */
+    SN_DOWN     /* no work is sent to it */
+} sn_health;
+
+/* A connection that watches for the return of a server; see health.c. */
+typedef struct sn_health_probe {
+    bool is_open;
+    bool is_sent;
+    int fd;
+    uint64_t expires_at;
+} sn_health_probe;
+
 typedef struct sn_node {
     sn_endpoint endpoint;
     sn_link *idle;
+    sn_health_probe probe;
     uint32_t epoch;
     uint64_t named_at; /* by a server, as the holder of a slot or the target of a redirect */
 } sn_node;
@@ -29,7 +44,8 @@ struct sn_client {
     /* A stale owner costs only a redirect, so these need no lock. */
     _Atomic uint16_t owners[SN_SLOTS];
     _Atomic uint8_t replicas[SN_MAX_NODES];
-    _Atomic uint64_t down_until[SN_MAX_NODES]; /* with fail_fast, its next try; 0 while it is up */
+    _Atomic uint8_t health[SN_MAX_NODES];
+    _Atomic uint64_t check_at[SN_MAX_NODES]; /* when to see if a node that is not up is back */
     _Atomic uint32_t moves;
     _Atomic uint32_t upsets; /* connections closed, and changes of master */
     atomic_bool discovered;
@@ -50,6 +66,7 @@ seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, 
 /* Only for a link that awaits no reply; discard any other. */
 void sn_node_return(sn_client *client, uint16_t node, sn_link *link);
 void sn_node_discard(sn_client *client, sn_link *link);
+void sn_health_probe_close(sn_health_probe *probe);
 /* Closes the idle connections to servers that hold no slot any more. */
 void sn_nodes_prune(sn_client *client);
 /* Puts the server's name before the last error. */

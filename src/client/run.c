@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <poll.h>
 
+#include "client/health.h"
 #include "core/bytes.h"
 #include "util/system.h"
 
@@ -12,12 +13,14 @@ enum {
     FREE_REDIRECTS = 4,
     FIRST_PAUSE_MS = 2,
     MAX_PAUSE_MS = 250,
-    TRY_TIMEOUT_MS = 500,
-    FIRST_WINDOW = 8 << 20,
-    /* A server that is down is tried at most so often, and for at most a fifth of the time. */
-    MIN_REST_MS = 250,
-    REST_FACTOR = 4
+    FIRST_WINDOW = 8 << 20
 };
+
+static _Thread_local bool is_optional;
+
+void sn_client_set_optional(bool optional) {
+    is_optional = optional;
+}
 
 static uint16_t node_for(const sn_run *run, const sn_exchange *exchange) {
     if (exchange->ask != 0) {
@@ -26,48 +29,24 @@ static uint16_t node_for(const sn_run *run, const sn_exchange *exchange) {
     return exchange->to_node ? exchange->slot : sn_client_node_of(run->client, exchange->slot);
 }
 
-static uint32_t try_timeout(const sn_client *client) {
-    return (uint32_t)sn_min(client->timeout_ms / 4 + 1, TRY_TIMEOUT_MS);
-}
-
-/* Any reply will do. A silent server must not be sent work, which would be in doubt. */
-static bool answers_briefly(sn_client *client, uint16_t node) {
-    uint64_t deadline = sn_steady_ms() + try_timeout(client);
-    sn_link *link;
-    sn_reply *reply;
-    if (sn_node_borrow(client, node, deadline, &link) != SEEN_OK) {
-        return false;
+static bool is_worth_trying(const sn_run *run, uint16_t node, const sn_exchange *exchange) {
+    sn_client *client = run->client;
+    if (!exchange->to_node || client->health[node] != SN_DOWN) {
+        return sn_node_is_worth_trying(client, node, run->is_needed);
     }
-    if (sn_link_call(link, deadline, &reply, "PING") != SEEN_OK) {
-        sn_node_discard(client, link);
-        return false;
+    /* An answer to a command with no key does not show that the node serves its slots, so the node
+     * stays down. It must not use up the turn of the work that would show it. */
+    bool answered =
+        run->is_needed && run->first_round && sn_node_is_worth_trying(client, node, true);
+    if (answered) {
+        client->check_at[node] = sn_steady_ms();
     }
-    sn_node_return(client, node, link);
-    return true;
-}
-
-static bool is_worth_trying(sn_client *client, uint16_t node, const sn_exchange *exchange) {
-    uint64_t until = atomic_load_explicit(&client->down_until[node], memory_order_relaxed);
-    if (until == 0) {
-        return true;
-    }
-    uint64_t now = sn_steady_ms();
-    if (exchange->to_node || now < until ||
-        !atomic_compare_exchange_strong(&client->down_until[node], &until,
-                                        now + client->timeout_ms)) {
-        return false;
-    }
-    bool answered = answers_briefly(client, node);
-    uint64_t after = sn_steady_ms();
-    client->down_until[node] = after + sn_max(MIN_REST_MS, REST_FACTOR * (after - now));
-    client->suspect = true; /* another may have taken its place */
     return answered;
 }
 
 static seen_status give_up(sn_run *run) {
-    for (sn_exchange *left = run->retries.first; left != NULL && run->client->fail_fast;
-         left = left->next) {
-        run->client->down_until[node_for(run, left)] = sn_steady_ms() + MIN_REST_MS;
+    for (sn_exchange *left = run->retries.first; left != NULL; left = left->next) {
+        sn_node_timed_out(run->client, node_for(run, left));
     }
     return sn_failure_restore(&run->setback);
 }
@@ -82,7 +61,7 @@ static size_t deal_exchanges(sn_run *run, sn_channel *channels) {
         while (channel < count && channels[channel].node != node) {
             channel++;
         }
-        if (channel == count && !is_worth_trying(run->client, node, exchange)) {
+        if (channel == count && !is_worth_trying(run, node, exchange)) {
             run->skipped = true;
             run->skipped_node = node;
             continue;
@@ -102,6 +81,7 @@ static void open_channels(sn_run *run, sn_channel *channels, size_t count) {
             sn_node_borrow(run->client, channels[i].node,
                            sn_connect_deadline(run->client, run->deadline), &channels[i].link);
         if (status != SEEN_OK) {
+            sn_node_faltered(run->client, channels[i].node);
             sn_channel_fail(&channels[i], status);
         }
     }
@@ -140,6 +120,7 @@ static bool pump(sn_channel *channels, size_t count) {
             sn_channel_receive(channel);
         }
         if (sn_channel_busy(channel) && (failed || sn_ms_until(channel->deadline) == 0)) {
+            sn_node_faltered(channel->run->client, channel->node);
             sn_channel_fail(channel,
                             sn_fail(SEEN_ERR_UNAVAILABLE, "timed out waiting for a reply"));
         }
@@ -167,6 +148,7 @@ static seen_status run_exchanges(sn_client *client, sn_exchanges exchanges, uint
                                  bool persist) {
     sn_run run; /* not zeroed, as the failures are large */
     run.client = client;
+    run.is_needed = persist && !is_optional;
     run.timeout_ms = timeout_ms;
     run.deadline = sn_steady_ms() + timeout_ms;
     run.retries = exchanges;
@@ -218,5 +200,5 @@ seen_status sn_client_run(sn_client *client, sn_exchanges exchanges) {
 }
 
 seen_status sn_client_try(sn_client *client, sn_exchanges exchanges) {
-    return run_exchanges(client, exchanges, try_timeout(client), false);
+    return run_exchanges(client, exchanges, sn_brief_timeout(client), false);
 }

@@ -11,6 +11,7 @@ typedef struct sn_run {
     sn_client *client;
     uint32_t timeout_ms;
     uint64_t deadline; /* moves on whenever an exchange is done */
+    bool is_needed;    /* so it waits for a server that is failing too */
     bool first_round;
     bool put_off;    /* a server has answered with a passing error since the links were opened */
     uint32_t window; /* the most weight under way on one connection */

@@ -157,14 +157,40 @@ static seen_status connect_unix(const char *path, uint64_t deadline, int *fd) {
     return connect_to((struct sockaddr *)&peer, sizeof peer, deadline, fd);
 }
 
+static seen_status resolve(const sn_endpoint *endpoint, uint64_t deadline,
+                           struct addrinfo **found) {
+    return resolve_now(endpoint, AI_NUMERICHOST, found) == 0
+               ? SEEN_OK
+               : resolve_name(endpoint, deadline, found);
+}
+
+int sn_socket_start(const sn_endpoint *endpoint, uint64_t deadline) {
+    int fd = -1;
+    if (endpoint->port == 0) {
+        (void)connect_unix(endpoint->host, deadline, &fd);
+        return fd;
+    }
+    struct addrinfo *peer = NULL;
+    if (resolve(endpoint, deadline, &peer) != SEEN_OK || peer == NULL) {
+        return -1;
+    }
+    if (peer->ai_next == NULL) {
+        fd = socket(peer->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    }
+    if (fd >= 0 && connect(fd, peer->ai_addr, peer->ai_addrlen) != 0 && errno != EINPROGRESS) {
+        (void)close(fd);
+        fd = -1;
+    }
+    freeaddrinfo(peer);
+    return fd;
+}
+
 seen_status sn_socket_connect(const sn_endpoint *endpoint, uint64_t deadline, int *fd) {
     if (endpoint->port == 0) {
         return connect_unix(endpoint->host, deadline, fd);
     }
     struct addrinfo *found = NULL;
-    if (resolve_now(endpoint, AI_NUMERICHOST, &found) != 0) {
-        SN_TRY(resolve_name(endpoint, deadline, &found));
-    }
+    SN_TRY(resolve(endpoint, deadline, &found));
     seen_status status = SEEN_ERR_UNAVAILABLE;
     for (struct addrinfo *peer = found; peer != NULL && status != SEEN_OK; peer = peer->ai_next) {
         /* A silent address must leave time for the next. */

@@ -7,6 +7,10 @@
 /* A non-blocking socket. */
 seen_status sn_socket_connect(const sn_endpoint *endpoint, uint64_t deadline, int *fd);
 
+/* Starts to connect, and returns the socket at once; only a name's look-up is waited for. Returns
+ * -1 on failure, and for a name with several addresses, of which the first may be the wrong one. */
+int sn_socket_start(const sn_endpoint *endpoint, uint64_t deadline);
+
 /* `events` are poll's. */
 seen_status sn_socket_wait(int fd, short events, uint64_t deadline);
 

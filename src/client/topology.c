@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/health.h"
 #include "client/replicas.h"
 #include "core/bytes.h"
 #include "util/error.h"
@@ -198,12 +199,21 @@ static size_t list_informants(const sn_client *client, uint16_t *nodes, size_t *
         sn_find_owners(client, owns);
     }
     *count = 0;
+    bool is_left_out[SN_MAX_NODES];
     for (int node = 0; node < SN_MAX_NODES; node++) {
-        if (owns[node] && client->down_until[node] == 0) {
+        is_left_out[node] = owns[node] && client->health[node] != SN_UP;
+        if (owns[node] && !is_left_out[node]) {
             nodes[(*count)++] = (uint16_t)node;
         }
     }
     size_t masters = *count;
+    /* A master that has failed would keep the caller waiting, so it is asked only as a last resort.
+     */
+    for (int node = 0; node < SN_MAX_NODES && (masters == 0 || client->unanswered); node++) {
+        if (is_left_out[node]) {
+            nodes[(*count)++] = (uint16_t)node;
+        }
+    }
     for (size_t node = 0; node < client->address->endpoint_count; node++) {
         if (!owns[node]) {
             nodes[(*count)++] = (uint16_t)node;
@@ -226,6 +236,9 @@ static seen_status ask_around(sn_client *client, bool suspect, uint64_t deadline
          i++) {
         size_t turn = i < in_turn ? (first + i) % in_turn : i;
         status = ask_node(client, nodes[turn], sn_connect_deadline(client, deadline));
+        if (status == SEEN_ERR_UNAVAILABLE) {
+            sn_node_faltered(client, nodes[turn]);
+        }
         atomic_store(&client->informant, (uint32_t)turn + (status != SEEN_OK && !suspect));
         sn_failure_keep(&refusal, status == SEEN_ERR_UNAVAILABLE ? SEEN_OK : status);
     }

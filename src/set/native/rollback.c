@@ -1,5 +1,6 @@
 #include "set/native/rollback.h"
 
+#include "client/client.h"
 #include "core/bytes.h"
 #include "set/native/chain.h"
 #include "set/native/resolve.h"
@@ -80,7 +81,10 @@ static void look_into_omens(sn_native *filter, uint64_t serial, const sn_hash *h
         asked_count += witnesses[i].serial != 0;
     }
     uint64_t began = sn_steady_ms();
+    sn_client_set_optional(
+        true); /* the caller's own items must not wait for a master that is down */
     seen_status status = sn_resolve(filter, asked, asked_count, false, told);
+    sn_client_set_optional(false);
     uint64_t now;
     if (sn_native_now(filter, &now) != SEEN_OK) {
         return;

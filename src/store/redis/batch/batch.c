@@ -8,6 +8,7 @@
 #include "store/redis/batch/capacity.h"
 #include "store/redis/batch/read.h"
 #include "store/redis/batch/write.h"
+#include "store/redis/keys.h"
 #include "store/redis/open_leases.h"
 #include "util/system.h"
 
@@ -65,12 +66,22 @@ static seen_status pass_layers(sn_batch *batch, size_t first, size_t count) {
     return status;
 }
 
+static bool root_master_is_failing(sn_redis *redis) {
+    sn_key root;
+    sn_root_key(redis, redis->binding, &root);
+    return sn_client_is_failing(redis->client, root.slot);
+}
+
+/* The root's master must not hold up the items of the others. Their shards' tokens and seals still
+ * show a filter that was dropped or has grown. */
 static bool root_check_due(sn_redis *redis, const sn_pass *pass) {
-    if (!sn_client_is_cluster(redis->client) || (pass->add && sn_leases_are_recent(redis))) {
+    if (!sn_client_is_cluster(redis->client)) {
         return true;
     }
     uint64_t now = sn_steady_ms();
-    bool due = now >= redis->root_checked_at + ROOT_PERIOD_MS;
+    bool due = (now >= redis->root_checked_at + ROOT_PERIOD_MS ||
+                (pass->add && sn_leases_are_recent(redis))) &&
+               !root_master_is_failing(redis);
     if (due) {
         redis->root_checked_at = now;
     }
