@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.command import (EXACT, SHORT_TIMEOUT, finish, hashes, info, read_until, saved, send,
-                             wait_until_blocked, wait_until_full, wait_until_taken)
+                             unread, wait_until_blocked, wait_until_full, wait_until_taken)
 from support.process import as_bytes, wait_until
 
 LINES = hashes(60000)
@@ -124,7 +124,7 @@ def test_rows_keep_their_header(seen, address, tmp_path):
     rows = ["name,hash"] + [f"x,{line}" for line in LINES]
     (tmp_path / "in").write_bytes(as_bytes(rows))
     printed = kill(stall(seen, "dedup", address, "in", "--field", "hash"))
-    path = re.search(r" to (/.*)", seen("dedup", address, status=3).err)[1]
+    path = re.search(r" to (/.*unanswered.*)", seen("dedup", address, status=3).err)[1]
     header, *named = Path(path).read_text().splitlines()
     assert header == rows[0] and named == rows[-len(named):]
     assert {*printed, *named} == set(rows)
@@ -177,6 +177,20 @@ def test_a_small_batch_names_only_its_new_lines_that_were_not_printed(seen, addr
     (seen.folder / "start").write_bytes(as_bytes(LINES[:20000]))
     rest = seen(command, address, "start").lines
     assert named and printed + named + rest == LINES[1:20000:2]
+
+
+@pytest.mark.parametrize("store", ["file"])
+def test_lines_in_the_pipe_of_a_reader_that_is_killed_too(seen, address):
+    child = seen.start("dedup", address)
+    send(child, "read")
+    read_until(child.stdout, "read\n")
+    wait_until_blocked(child, "pipe_read")
+    send(child, "unread")
+    wait_until(lambda: unread(child.stdout))
+    wait_until_blocked(child, "poll")
+    kill(child)
+    error = seen("dedup", address, status=3).err
+    assert saved(error) == saved(error, "undelivered") == ["unread"]
 
 
 @pytest.mark.parametrize("store", ["file"])

@@ -16,6 +16,11 @@ def test_a_row_is_split_as_it_was_read(seen, columns, row, cells):
     assert seen("run", "f", "--queue", "--drain", "--split", *PRINT).out == cells
 
 
+def test_a_row_that_could_be_cut_either_way_is_cut_as_its_table_is(seen):
+    rows = ["id;price", "1;0,1"]
+    assert seen("run", ":memory:", "--field", "id", "--split", *PRINT, input=rows).out == "[1][0,1]"
+
+
 def test_only_a_lone_placeholder_is_split(seen):
     result = seen("run", ":memory:", "--split", "--delimiter", ",", *PRINT, "{}", "-{}", "{}",
                   input=["a b,c"])

@@ -1,10 +1,12 @@
 """While one master of a Cluster is down, the others' items get true answers."""
 import re
+import time
 
 import pytest
 
 from support import keys
-from support.command import EXACT, QUICK, finish, hashes, read_until, saved, send
+from support.command import (EXACT, QUICK, SHORT_TIMEOUT, finish, hashes, read_until, saved, send,
+                             wait_until_taken)
 from support.library import NEW, OLD, SHORT_MS, SKIPPED, Handle, Status, having, items
 from support.process import wait_until
 
@@ -52,6 +54,102 @@ def test_the_command_guesses_only_for_the_dead_master(ring, seen, holds_root):
     guessed = int(re.search(r"guessed ([\d,]+)", error)[1].replace(",", ""))
     assert (status, len(printed) + guessed) == (3, 1500)
     assert 300 < guessed < 700
+
+
+def split_by_master(ring, down, lines):
+    """The lines that the other masters answer for, and those that need `down`. It stays frozen."""
+    handle = Handle().open(ring.url(), timeout_ms=SHORT_MS, fail_fast=True)
+    down.freeze()
+    answers, _ = handle.attempt("check", lines)
+    return having(NEW, lines, answers), having(SKIPPED, lines, answers)
+
+
+def test_by_default_calls_on_the_live_masters_do_not_wait_for_the_root(ring):
+    worker = Handle().create(ring.url(), 1_000_000, timeout_ms=1000)
+    worker.add(items(600, "old"))
+    down = ring.owner(keys.parameters("default"))
+    live, dead = split_by_master(ring, down, items(3000))
+    assert worker.attempt("check", dead[:1])[1].status == Status.UNAVAILABLE
+    for start in range(0, 500, 100):
+        assert worker.add(live[start:start + 100]) == NEW * 100
+        time.sleep(0.15)  # long enough for each periodic check to be due
+
+
+def opened(seen, ring, *words):
+    """A worker that has opened its filter, and waits for the rest of its first line."""
+    seen("create", ring.url(), *EXACT)
+    child = seen.start(words[0], ring.url(), *SHORT_TIMEOUT, *words[1:])
+    child.stdin.write(b"first")
+    child.stdin.flush()
+    wait_until_taken(child)
+    return child
+
+
+def recorded(handle, lines):
+    return handle.attempt("check", lines)[0] == OLD * len(lines)
+
+
+@pytest.mark.parametrize("words", [["add"], ["run", "-j", 4, "--", "true"]])
+def test_by_default_the_lines_of_the_live_masters_keep_flowing(ring, seen, words):
+    child = opened(seen, ring, *words)
+    handle = Handle().open(ring.url(), timeout_ms=SHORT_MS, fail_fast=True)
+    down = without_the_root(ring)
+    live, dead = split_by_master(ring, down, hashes(90))
+    send(child, "", *dead)
+    read_until(child.stderr, "waiting up to 2m")
+    send(child, *live)
+    wait_until(lambda: recorded(handle, live), "the lines of the live masters")
+    down.thaw()
+    wait_until(lambda: recorded(handle, dead), "the other lines, with no more input")
+    status, _, error = finish(child)
+    assert status == 0 and "waiting" not in error
+
+
+@pytest.mark.parametrize("end", ["terminate", "kill", "time"])
+@pytest.mark.parametrize("words", [["offer"], ["run", "--", "true"]])
+def test_postponed_lines_are_saved_at_an_early_end(ring, seen, words, end):
+    limit = ["--retry-for", "1s"] if end == "time" else []
+    child = opened(seen, ring, words[0], *limit, *words[1:])
+    down = without_the_root(ring)
+    _, dead = split_by_master(ring, down, hashes(60))
+    send(child, "", *dead[:10])
+    read_until(child.stderr, "waiting up to")
+    send(child, *dead[10:])
+    wait_until_taken(child)
+    if end == "kill":
+        wait_until(lambda: any(dead[-1].encode() in journal.read_bytes()
+                               for journal in seen.folder.glob(".seen-notes-*/*")))
+        time.sleep(0.1)  # the journal's text is written before its header
+    if end != "time":
+        getattr(child, end)()
+    child.wait(30)
+    error = finish(child)[2]
+    if end == "kill":
+        down.thaw()
+        error = seen(words[0], ring.url(), *words[1:], status=3).err
+    assert set(saved(error)) - {"first"} == set(dead)
+
+
+def test_dedup_keeps_the_input_order_while_it_waits(ring, seen):
+    child = opened(seen, ring, "dedup")
+    down = without_the_root(ring)
+    live, dead = split_by_master(ring, down, hashes(60))
+    send(child, "", *dead)
+    read_until(child.stderr, "waiting up to 2m")
+    send(child, *live)
+    down.thaw()
+    assert finish(child)[:2] == (0, ["first", *dead, *live])
+
+
+def test_a_line_of_a_live_master_does_not_start_the_wait_again(ring, seen):
+    child = opened(seen, ring, "dedup", "--on-error", "new", "--retry-for", "300ms")
+    live, dead = split_by_master(ring, without_the_root(ring), hashes(60))
+    send(child, "")
+    for line in (dead[0], live[0], dead[1], live[1], dead[2]):
+        send(child, line)
+        read_until(child.stdout, line + "\n")
+    error = finish(child)[2]
+    assert error.count("waiting up to") == 1 and "the store is back" not in error
 
 
 def test_a_worker_that_gives_up_puts_back_what_it_has_not_started(ring, seen):

@@ -137,8 +137,8 @@ def test_a_master_and_a_worker_are_stranded(fleet, tmp_path, topology):
         replica.host.fail_at_a_large_packet(master.host)
     wait_until(lambda: all(replica.host.has_failed() for replica in replicas), "a write")
     network.strand(master.host, stranded.host)
-    impatient = run([*stranded.command, "dedup", address, *DURABLY], input=["late"],
-                    cwd=tmp_path, status=4, timeout=4 * TIMEOUT_S)
+    impatient = run([*stranded.command, "dedup", address, *DURABLY, "--retry-for", 0],
+                    input=["late"], cwd=tmp_path, status=4, timeout=4 * TIMEOUT_S)
     assert not impatient.lines
     wait_until(lambda: any(has_role(each, b"master") for each in replicas), "the failover")
     for worker in others:

@@ -66,6 +66,14 @@ class Cluster:
                     if first <= slot <= last)
         return next(node for node in self.nodes if node.port == port)
 
+    def has_replaced(self, master):
+        """Whether another node has taken over all its slots. It may be frozen."""
+        other = next(node for node in self.nodes if node is not master)
+        return all(owner[1] != master.port for _, _, owner, *_ in other.call("CLUSTER", "SLOTS"))
+
+    def url_without(self, master):
+        return next(node for node in self.nodes if node is not master).url()
+
     def move_slot(self, key, target, pause=lambda: None):
         """Migrates the key's slot, calling `pause` at each stage."""
         slot, source = key_slot(as_bytes(key)), self.owner(key)
@@ -130,6 +138,12 @@ class Sentinel:
     def owner(self, key):
         return self.masters()[0]
 
+    def has_replaced(self, master):
+        return master not in self.masters()
+
+    def url_without(self, master):
+        return self.url()
+
 
 class Fleet:
     """Starts servers, and stops them all on leaving its `with` block.
@@ -174,13 +188,13 @@ class Fleet:
         return Cluster(nodes, masters)
 
     def sentinel(self, *options, sentinel_password=None, down_after_ms=1000,
-                 replicas=1, **access):
+                 failover_timeout_ms=3000, replicas=1, **access):
         master = self.server(*options, **access)
         followers = [self.replica(master, *options) for _ in range(replicas)]
         name = Sentinel.service
         lines = [f"sentinel monitor {name} {HOST} {master.port} 1",
                  f"sentinel down-after-milliseconds {name} {down_after_ms}",
-                 f"sentinel failover-timeout {name} 3000"]
+                 f"sentinel failover-timeout {name} {failover_timeout_ms}"]
         if master.password:
             lines.append(f'sentinel auth-pass {name} "{master.password}"')
         watcher = self._start(SentinelServer(

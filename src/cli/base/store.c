@@ -30,9 +30,8 @@ seen_status store_connect(store *self) {
     self->place_info.size = sizeof self->place_info;
     seen_options options = self->options;
     const settings *given = self->settings;
-    bool outlasts_outages =
-        given->on_error != SEEN_SKIPPED || (given->queue && given->retry_for_ms > 0);
-    options.flags |= outlasts_outages ? SEEN_FAIL_FAST : 0;
+    bool works_through_outages = given->on_error != SEEN_SKIPPED || self->postpones;
+    options.flags |= works_through_outages ? SEEN_FAIL_FAST : 0;
     seen_status status = seen_connect(self->address, &options, &self->place);
     if (status == SEEN_OK) {
         status = seen_describe(self->place, SEEN_DETAIL_CACHED, &self->place_info);

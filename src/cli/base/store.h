@@ -21,6 +21,7 @@ typedef struct store {
     uint64_t most_bytes;   /* that a store_refresh has found */
     outage outage;
     bool for_worker;
+    bool postpones; /* while one master is down, the command goes on with the others' work */
     bool warned_of_capacity;
 } store;
 

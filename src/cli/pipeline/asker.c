@@ -140,12 +140,13 @@ static seen_status ask_slice(asker *self, batch *lines, const retry *room, size_
     return status;
 }
 
-static seen_status wait_outage_out(asker *self, batch *lines, seen_status status) {
+/* Asks about the unanswered lines, and does so again while the outage lasts if `persists`. */
+static seen_status ask_again(asker *self, batch *lines, bool persists) {
     store *target = &self->store;
-    if (!outage_should_retry(&target->outage, target->settings, status)) {
-        return status;
-    }
-    retry room = {.capacity = MIN(lines->count + 1, RETRY_LINES)};
+    /* With a backlog this is done often, and the first slice shows that the master is still down.
+     */
+    size_t most = self->action->queues || !persists ? SMALL_BATCH_LINES : RETRY_LINES;
+    retry room = {.capacity = MIN(lines->count + 1, most)};
     room.rows = malloc(room.capacity * sizeof *room.rows);
     room.keys = malloc(room.capacity * sizeof *room.keys);
     room.answers = malloc(room.capacity);
@@ -153,12 +154,13 @@ static seen_status wait_outage_out(asker *self, batch *lines, seen_status status
     if (!again) {
         say("out of memory, so cannot wait after all");
     }
+    seen_status status = SEEN_ERR_MEMORY;
     while (again) {
         status = SEEN_OK;
         for (size_t next = 0; next < lines->count && status == SEEN_OK;) {
             status = ask_slice(self, lines, &room, &next);
         }
-        again = outage_should_retry(&target->outage, target->settings, status);
+        again = persists && outage_should_retry(&target->outage, target->settings, status);
     }
     free(room.rows);
     free(room.keys);
@@ -186,6 +188,17 @@ bool asker_try(asker *self, batch *lines) {
     return true;
 }
 
+bool asker_retry(asker *self, batch *lines, bool until_answered) {
+    seen_status status = ask_again(self, lines, until_answered);
+    bool waits =
+        !until_answered && outage_can_wait(&self->store.outage, self->store.settings, status);
+    if (status != SEEN_OK && !waits) {
+        report_failure(self, status);
+        return false;
+    }
+    return true;
+}
+
 void asker_try_quietly(asker *self, batch *lines) {
     (void)ask_first(self, lines);
 }
@@ -197,10 +210,32 @@ void asker_review(asker *self) {
     self->faltered = false;
 }
 
+/* A batch may succeed only because it has no line for the master that is down. If that ended the
+ * outage, the next such line would be waited for all over again. */
+static bool is_still_partly_down(asker *self) {
+    if (!self->guesser.active || self->store.place_info.masters <= 1) {
+        return false;
+    }
+    if (clock_ms() < self->ping_at_ms) {
+        return true;
+    }
+    self->ping_at_ms = clock_ms() + RECHECK_MS;
+    signals_enter_call(self->abandon, self->context, GRACE_MS);
+    seen_status status = seen_ping(self->store.place);
+    signals_leave_call();
+    return status == SEEN_ERR_UNAVAILABLE;
+}
+
 /* Returns false, having said why, for a failure that no guess may cover. */
 static bool ask_store(asker *self, batch *lines) {
     uint64_t began_ms = clock_ms();
-    seen_status status = wait_outage_out(self, lines, ask_first(self, lines));
+    seen_status status = ask_first(self, lines);
+    if (status == SEEN_OK && is_still_partly_down(self)) {
+        return true;
+    }
+    if (outage_should_retry(&self->store.outage, self->store.settings, status)) {
+        status = ask_again(self, lines, true);
+    }
     if (status == SEEN_OK) {
         self->guesser.active = false;
     } else if (may_guess(self, status)) {

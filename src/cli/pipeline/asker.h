@@ -6,6 +6,10 @@
 #include "pipeline/action.h"
 #include "pipeline/guess.h"
 
+enum {
+    RECHECK_MS = 250 /* how often a command that has other work sees if an outage is over */
+};
+
 typedef struct asker {
     store store;
     const line_action *action;
@@ -13,8 +17,9 @@ typedef struct asker {
     void *context;
     uint64_t more_grace_ms; /* for calls that are made some time after a signal */
     guesser guesser;
-    bool loaded;   /* the mirror, if it has one */
-    bool faltered; /* a try has failed since the last asker_review */
+    uint64_t ping_at_ms; /* while guessing in a Cluster, when to see if every master is back */
+    bool loaded;         /* the mirror, if it has one */
+    bool faltered;       /* a try has failed since the last asker_review */
 } asker;
 
 /* Opens the filter, unless it is unavailable and the policy is to guess. */
@@ -28,7 +33,11 @@ bool asker_ask(asker *self, batch *lines);
  * while --retry-for lasts. It never guesses. */
 bool asker_try(asker *self, batch *lines);
 
-/* The same, once a failure has been told. */
+/* Asks again about the lines that have no answer: once, or `until_answered`. It never guesses. The
+ * outage ends if they all get an answer. */
+bool asker_retry(asker *self, batch *lines, bool until_answered);
+
+/* As asker_try, once a failure has been told. */
 void asker_try_quietly(asker *self, batch *lines);
 
 /* One try that succeeds may have missed the master that is down. So an outage ends here, once every

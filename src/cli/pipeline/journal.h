@@ -28,6 +28,7 @@ enum {
 
 typedef enum journal_section {
     JOURNAL_HEADING,   /* the header row of a table */
+    JOURNAL_IN_PIPE,   /* printed lines that the reader of the output may not have read yet */
     JOURNAL_POSTPONED, /* lines that wait for a master of a Cluster that is down */
     JOURNAL_SENT,      /* lines that the store may have recorded or leased, and that are not done */
     JOURNAL_UNSENT,    /* lines taken from a pipe, which have not changed the store */

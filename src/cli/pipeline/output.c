@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/message.h"
 #include "base/signals.h"
 #include "input/lines.h"
@@ -19,13 +20,17 @@ enum {
     PENDING_CAPACITY = 128 << 10,
     WORTH_OWN_WRITE = 32 << 10, /* a longer run is written from where it lies */
     LEAST_SENT_CAPACITY = 32 << 10,
+    FIRST_TRIM_MS = 10, /* the pause doubles while the reader takes nothing */
+    LONGEST_TRIM_MS = 1000,
     DYING_READER_MS = 100 /* Ctrl-C reaches the reader too, but perhaps a little later */
 };
 
-bool output_init(output *self, char line_end, const table *rows, rescue *undelivered) {
+bool output_init(output *self, char line_end, const table *rows, rescue *undelivered,
+                 journal *in_hand) {
     struct stat file = {0};
     fstat(STDOUT_FILENO, &file);
-    *self = (output){.rescue = undelivered, .line_end = line_end, .table = rows};
+    *self =
+        (output){.rescue = undelivered, .journal = in_hand, .line_end = line_end, .table = rows};
     self->has_reader = S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) || isatty(STDOUT_FILENO);
     self->pending = malloc(PENDING_CAPACITY);
     self->keeps_sent = undelivered != NULL && S_ISFIFO(file.st_mode);
@@ -52,17 +57,39 @@ static size_t start_of_last(const output *self, size_t size) {
     return whole_size(self, self->sent, self->sent_size - MIN(size, self->sent_size));
 }
 
-/* Keeps only what the pipe still holds. Its size is no guide: the reader may change that. */
+/* Keeps only what the pipe still holds. Its size is no guide: the reader may change that. Returns
+ * whether any line had been read. */
+static bool forget_read_lines(output *self) {
+    int unread = 0;
+    if (self->sent_size == 0 || ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0) {
+        return false;
+    }
+    size_t stale = start_of_last(self, (size_t)unread);
+    if (stale > 0) {
+        self->sent_size -= stale;
+        memmove(self->sent, self->sent + stale, self->sent_size);
+        if (!journal_write_text(self->journal, JOURNAL_IN_PIPE, self->sent, self->sent_size)) {
+            journal_clear(self->journal, JOURNAL_IN_PIPE); /* it is no longer the start of `sent` */
+        }
+    }
+    return stale > 0;
+}
+
+uint64_t output_trim(output *self) {
+    if (self->sent_size > 0 && clock_ms() >= self->trim_at_ms) {
+        self->trim_pause_ms = forget_read_lines(self)
+                                  ? FIRST_TRIM_MS
+                                  : MIN(self->trim_pause_ms * 2 + FIRST_TRIM_MS, LONGEST_TRIM_MS);
+        self->trim_at_ms = clock_ms() + self->trim_pause_ms;
+    }
+    return self->sent_size > 0 ? self->trim_at_ms : UINT64_MAX;
+}
+
 static bool make_room(output *self, size_t size) {
     if (!self->keeps_sent || self->sent_size + size <= self->sent_capacity) {
         return true;
     }
-    int unread = 0;
-    if (self->sent_size > 0 && ioctl(STDOUT_FILENO, FIONREAD, &unread) == 0) {
-        size_t stale = start_of_last(self, (size_t)unread);
-        self->sent_size -= stale;
-        memmove(self->sent, self->sent + stale, self->sent_size);
-    }
+    forget_read_lines(self);
     size_t capacity = MAX(2 * self->sent_size + size, LEAST_SENT_CAPACITY);
     if (capacity > self->sent_capacity || capacity < self->sent_capacity / 4) {
         char *sent = realloc(self->sent, capacity);
@@ -79,6 +106,7 @@ static void remember(output *self, const char *text, size_t size) {
     if (self->keeps_sent && size > 0) {
         memcpy(self->sent + self->sent_size, text, size);
         self->sent_size += size;
+        journal_extend(self->journal, JOURNAL_IN_PIPE, self->sent, self->sent_size);
     }
 }
 
@@ -135,10 +163,10 @@ static void deliver(output *self, const char *text, size_t size) {
             size_t cut = result.whole - whole_size(self, text, result.whole);
             result = (write_result){result.error, result.whole - cut, result.torn + cut};
         }
-        if (self->journal != NULL) {
+        remember(self, text, result.whole);
+        if (self->advances_journal) {
             journal_drop(self->journal, JOURNAL_SENT, result.whole);
         }
-        remember(self, text, result.whole);
         text += result.whole;
         size -= result.whole;
         self->error = result.error;

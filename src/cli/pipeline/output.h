@@ -6,8 +6,9 @@
 #include "pipeline/rescue.h"
 
 typedef struct output {
-    rescue *rescue;   /* NULL if the lines can be had again */
-    journal *journal; /* set while the lines that are put are exactly its JOURNAL_SENT section */
+    rescue *rescue; /* NULL if the lines can be had again */
+    journal *journal;
+    bool advances_journal; /* the lines that are put are exactly its JOURNAL_SENT section */
     char line_end;
     const table *table; /* where the rows come from */
     unsigned edition;   /* of the last heading printed */
@@ -21,9 +22,12 @@ typedef struct output {
     char *sent; /* the last lines written, which may still be in the pipe */
     size_t sent_size;
     size_t sent_capacity;
+    uint64_t trim_at_ms; /* when to see how many of them have been read */
+    uint64_t trim_pause_ms;
 } output;
 
-bool output_init(output *self, char line_end, const table *rows, rescue *undelivered);
+bool output_init(output *self, char line_end, const table *rows, rescue *undelivered,
+                 journal *in_hand);
 void output_free(output *self);
 
 /* Prints the table's heading, if it is new. */
@@ -32,6 +36,10 @@ void output_heading(output *self);
 /* Takes whole lines. This is a text_fn, whose context is the output. */
 void output_put(void *context, const char *text, size_t size);
 void output_flush(output *self);
+
+/* Forgets the lines that have been read from the pipe, if that is due. Returns when to call again,
+ * or UINT64_MAX if none is left there. */
+uint64_t output_trim(output *self);
 
 /* Call last: rescues what a reader that has gone left in the pipe. */
 void output_finish(output *self);

@@ -2,13 +2,16 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/clock.h"
 #include "base/signals.h"
 #include "input/reader.h"
 #include "pipeline/asker.h"
+#include "pipeline/backlog.h"
 #include "pipeline/journal.h"
 #include "pipeline/output.h"
 #include "pipeline/progress.h"
@@ -23,6 +26,8 @@ typedef struct pipeline {
     size_t unasked; /* the first row after that part */
     journal journal;
     bool is_gathering; /* the journal has the start of the batch that is being read */
+    backlog backlog;
+    uint64_t retry_at_ms; /* of the backlog */
     asker asker;
     output output;
     rejects rejects;
@@ -85,12 +90,42 @@ static void put_unasked_aside(pipeline *self) {
     }
 }
 
+/* Counts the answers, and returns the set of them. */
+static answer_set count_answers(pipeline *self, const batch *lines, answer_set ignored) {
+    answer_set present = progress_count(&self->progress, lines) & ~ignored;
+    self->answers_met |= present;
+    return present;
+}
+
+/* Reports the lines that were refused, and saves those that got no answer. */
+static void set_failures_aside(pipeline *self, const batch *lines, answer_set present) {
+    if ((present & ANSWER_BIT(SEEN_INVALID)) != 0) {
+        reject_invalid_lines(&self->rejects, lines, self->asker.store.info.type);
+    }
+    if ((present & UNANSWERED) != 0) {
+        batch_each_run(lines, ANSWER_BIT(SEEN_UNKNOWN), rescue_save, &self->unanswered);
+        batch_each_run(lines, ANSWER_BIT(SEEN_SKIPPED), rescue_save, rescue_of_skipped(self));
+    }
+    if (!is_cut_short(self) && !self->asker.guesser.active) { /* once for a whole outage */
+        rescue_report(&self->unanswered);
+        rescue_report(&self->skipped);
+    }
+}
+
+static void settle_backlog(pipeline *self) {
+    const batch *lines = &self->backlog.lines;
+    set_failures_aside(self, lines, count_answers(self, lines, 0));
+}
+
 /* Saves what is still in hand, and says all that remains to be said. */
 static void wind_up(pipeline *self) {
     output_finish(&self->output);
     int error = self->output.error;
     if (error != 0 && error != EINTR && (error != EPIPE || self->leaves_mark)) {
         say("cannot write to standard output: %s", strerror(error));
+    }
+    if (self->backlog.lines.count > 0) {
+        settle_backlog(self);
     }
     put_unasked_aside(self);
     rescue_close(&self->undelivered);
@@ -113,6 +148,11 @@ static void abandon_batch(void *context) {
     pipeline *self = context;
     if (self->action->records) {
         batch_each_run(&self->asked, ANY_ANSWER, rescue_save, &self->unanswered);
+    }
+    batch *postponed = &self->backlog.lines;
+    for (size_t i = 0; i < postponed->count; i++) {
+        postponed->answers[i] =
+            is_unanswered(postponed->answers[i]) ? SEEN_UNKNOWN : postponed->answers[i];
     }
     wind_up(self);
 }
@@ -213,7 +253,7 @@ static bool narrow_journal(pipeline *self, answer_set present) {
 /* Lines that are saved stay in the journal until a message has named their file. */
 static void print_lines(pipeline *self, answer_set present) {
     bool is_narrow = narrow_journal(self, present);
-    self->output.journal = is_narrow ? &self->journal : NULL;
+    self->output.advances_journal = is_narrow;
     for (size_t first = 0; first < self->asked.count; first += SMALL_BATCH_LINES) {
         batch part = batch_part(&self->asked, first, SMALL_BATCH_LINES);
         batch_each_run(&part, self->action->prints, output_put, &self->output);
@@ -224,26 +264,51 @@ static void print_lines(pipeline *self, answer_set present) {
     }
 }
 
+static void retry_backlog(pipeline *self, bool until_answered) {
+    if (self->backlog.lines.count == 0 || is_cut_short(self)) {
+        return;
+    }
+    self->store_failed = !asker_retry(&self->asker, &self->backlog.lines, until_answered);
+    self->retry_at_ms = clock_ms() + RECHECK_MS;
+    if (!is_cut_short(self) && !self->asker.store.outage.ongoing) {
+        settle_backlog(self);
+        backlog_clear(&self->backlog);
+    }
+}
+
+/* Returns whether the unanswered lines have gone to the backlog. With a full backlog, it waits. */
+static bool ask_or_postpone(pipeline *self, batch *lines) {
+    asker *link = &self->asker;
+    if (!link->store.postpones || link->store.place_info.masters <= 1) {
+        self->store_failed = !asker_ask(link, lines);
+        return false;
+    }
+    link->faltered = false;
+    self->store_failed = !asker_try(link, lines);
+    if (!link->faltered && self->backlog.lines.count == 0) {
+        outage_end(&link->store.outage);
+    }
+    if (!link->faltered || self->store_failed) {
+        return false;
+    }
+    if (backlog_add(&self->backlog, lines)) {
+        return true;
+    }
+    retry_backlog(self, true);
+    self->store_failed =
+        self->store_failed || (!is_cut_short(self) && !asker_retry(link, lines, true));
+    return false;
+}
+
 static void put_part_through(pipeline *self) {
     batch *lines = &self->asked;
-    self->store_failed = !asker_ask(&self->asker, lines);
-    answer_set present = progress_count(&self->progress, lines);
-    self->answers_met |= present;
+    answer_set present = count_answers(self, lines, ask_or_postpone(self, lines) ? UNANSWERED : 0);
     print_heading(self);
     if ((present & self->action->prints) != 0) {
         print_lines(self, present);
     }
-    if ((present & ANSWER_BIT(SEEN_INVALID)) != 0) {
-        reject_invalid_lines(&self->rejects, lines, self->asker.store.info.type);
-    }
-    if ((present & UNANSWERED) != 0) {
-        batch_each_run(lines, ANSWER_BIT(SEEN_UNKNOWN), rescue_save, &self->unanswered);
-        batch_each_run(lines, ANSWER_BIT(SEEN_SKIPPED), rescue_save, rescue_of_skipped(self));
-    }
-    if (!is_cut_short(self) && !self->asker.guesser.active) { /* once for a whole outage */
-        rescue_report(&self->unanswered);
-        rescue_report(&self->skipped);
-    }
+    set_failures_aside(self, lines, present);
+    lines->count = 0;
     if (!is_cut_short(self)) {
         journal_clear(&self->journal, JOURNAL_SENT);
         journal_set_omitted(&self->journal, 0);
@@ -266,14 +331,30 @@ static void put_batch_through(pipeline *self) {
     }
 }
 
+/* Does the work that goes on while no input comes. Returns when more is due, or UINT64_MAX. */
+static uint64_t do_due_work(pipeline *self) {
+    if (self->backlog.lines.count > 0 && clock_ms() >= self->retry_at_ms) {
+        retry_backlog(self, false);
+    }
+    return self->backlog.lines.count > 0 ? self->retry_at_ms : output_trim(&self->output);
+}
+
 /* Runs before each read from a pipe. A large batch is gathered over many reads. */
 static bool before_read(void *context, int fd) {
-    (void)fd;
     pipeline *self = context;
-    if (self->lines.count > 0 && !count_large_batch(self)) {
-        journal_unsent(self);
+    if (self->lines.count > 0) {
+        if (!count_large_batch(self)) {
+            journal_unsent(self);
+        }
+        return true;
     }
-    return true;
+    struct pollfd input = {.fd = fd, .events = POLLIN};
+    uint64_t due_ms = do_due_work(self);
+    while (due_ms != UINT64_MAX && !is_cut_short(self) &&
+           poll(&input, 1, clock_wait_until(due_ms)) <= 0) {
+        due_ms = do_due_work(self);
+    }
+    return !is_cut_short(self);
 }
 
 static void put_input_through(pipeline *self) {
@@ -285,6 +366,7 @@ static void put_input_through(pipeline *self) {
     while (!is_cut_short(self) && reader_next(&self->reader, &self->lines)) {
         put_batch_through(self);
     }
+    retry_backlog(self, true);
 }
 
 static exit_status outcome(const pipeline *self) {
@@ -327,13 +409,18 @@ static exit_status prepare(pipeline *self) {
     if (!rescue_can_save(given)) {
         return EXIT_FAILED;
     }
+    /* Lines are printed in input order, so only a command that prints none can let some overtake.
+     */
+    self->asker.store.postpones = self->action->records && self->action->prints == 0 &&
+                                  backlog_suits(given, &self->reader.input.files);
     seen_status status = store_connect(&self->asker.store);
     if (status != SEEN_OK) {
         return say_failure(status);
     }
     self->leaves_mark = self->action->records && !store_is(&self->asker.store, SEEN_PLACE_MEMORY);
     rescue *undelivered = prints_once(self) ? &self->undelivered : NULL;
-    bool ready = output_init(&self->output, given->line_end, &self->reader.table, undelivered) &&
+    bool ready = output_init(&self->output, given->line_end, &self->reader.table, undelivered,
+                             &self->journal) &&
                  make_batch(self);
     return ready ? EXIT_DONE : EXIT_FAILED;
 }
@@ -382,6 +469,7 @@ exit_status pipeline_run(const settings *given, const line_action *action) {
     pipeline self = {
         .settings = given,
         .action = action,
+        .backlog.journal = &self.journal,
         .reader = reader_for(given, &self.asker.store.info, &self.rejects),
         .asker = {.store = store_for_action(given, action),
                   .action = action,
@@ -403,6 +491,7 @@ exit_status pipeline_run(const settings *given, const line_action *action) {
     store_close(&self.asker.store);
     reader_close(&self.reader);
     batch_free(&self.lines);
+    backlog_free(&self.backlog);
     output_free(&self.output);
     return result;
 }

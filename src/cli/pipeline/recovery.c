@@ -115,12 +115,19 @@ static bool save_lines(const settings *given, int fd, const journal_header *head
                       : rescue_for(&as_then, "unanswered", "of unknown outcome from that run");
     rescue unsent =
         rescue_for(&as_then, "skipped", "that it had read and not sent (feed them again)");
-    sent.heading = unsent.heading = &over;
+    rescue in_pipe = rescue_for(
+        &as_then, "undelivered",
+        "that may have been in its output pipe (lost only if the reader was killed too)");
+    rescue *files[JOURNAL_SECTIONS] = {[JOURNAL_IN_PIPE] = &in_pipe,
+                                       [JOURNAL_POSTPONED] = &sent,
+                                       [JOURNAL_SENT] = &sent,
+                                       [JOURNAL_UNSENT] = runs_jobs ? &sent : &unsent};
+    in_pipe.heading = sent.heading = unsent.heading = &over;
     for (journal_section each = JOURNAL_HEADING + 1; each < JOURNAL_SECTIONS; each++) {
         range = header->sections[each];
-        rescue_save(each == JOURNAL_UNSENT && !runs_jobs ? &unsent : &sent, bytes + range.start,
-                    range.end - range.start);
+        rescue_save(files[each], bytes + range.start, range.end - range.start);
     }
+    rescue_close(&in_pipe);
     rescue_close(&sent);
     rescue_close(&unsent);
     munmap(bytes, size);
@@ -130,7 +137,7 @@ static bool save_lines(const settings *given, int fd, const journal_header *head
 static void say_killed(const journal_header *header) {
     phrase address = printable(header->address.text);
     if (prints_new_lines(header->command)) {
-        say("an earlier run on %s was killed, and may have %s lines that it never printed",
+        say("an earlier run on %s was killed, and may have %s lines that it never delivered",
             address.text, strcmp(header->command, "claim") == 0 ? "claimed" : "recorded");
     } else {
         say("an earlier run on %s was killed before it had dealt with the lines that it took from "

@@ -20,6 +20,7 @@ bool claims_init(claims *self, const settings *given) {
         .settings = given,
         .asker.store = store_for_worker(given, given->operands[0]),
         .requests = requests_for_jobs(given),
+        .backlog.journal = &self->journal,
         .slots = calloc(given->jobs, sizeof(claim)),
         .request = {.keys = calloc(given->jobs, sizeof(seen_item)), .answers = malloc(given->jobs)},
         .subjects = calloc(given->jobs, sizeof(size_t)),
@@ -42,6 +43,7 @@ void claims_free(claims *self) {
     free(self->request.keys);
     free(self->request.answers);
     free(self->subjects);
+    backlog_free(&self->backlog);
 }
 
 bool claims_cut_short(const claims *self) {
@@ -49,14 +51,14 @@ bool claims_cut_short(const claims *self) {
 }
 
 static bool puts_off(const claims *self) {
-    return self->settings->queue && !claims_cut_short(self);
+    return self->puts_off && !claims_cut_short(self);
 }
 
-/* Once the store has failed, nothing waits for it again. A queue's worker that was waiting knows
- * which servers are down, and can still tell the others. */
+/* Once the store has failed, nothing waits for it again. A worker that was putting calls off
+ * knows which servers are down, and can still tell the others. */
 static void ask(claims *self, line_action action, batch *lines) {
-    bool knows_who_is_down = self->settings->queue && self->settings->retry_for_ms > 0 &&
-                             self->asker.store.outage.ongoing;
+    bool knows_who_is_down =
+        self->puts_off && self->asker.store.postpones && self->asker.store.outage.ongoing;
     if ((self->store_failed && !knows_who_is_down) || lines->count == 0) {
         memset(lines->answers, SEEN_SKIPPED, lines->count);
         return;
@@ -281,11 +283,28 @@ static void settle_all(claims *self) {
     journal_claims(self);
 }
 
-void claims_catch_up(claims *self) {
+void claims_try_once(claims *self, line_action action) {
+    self->asker.action = &action;
+    self->request.count = 0;
+    self->store_failed = !asker_try(&self->asker, &self->request);
+    self->asker.action = NULL;
+    store_refresh(&self->asker.store);
+}
+
+static bool has_calls_put_off(const claims *self) {
+    return puts_off(self) && self->asker.store.outage.ongoing;
+}
+
+static void catch_up(claims *self) {
     settle_all(self);
     if (self->renewal_missed) {
         renew(self);
     }
+    if (!claims_cut_short(self)) {
+        claims_try_once(self, request_every_master(&self->asker.store));
+        asker_review(&self->asker);
+    }
+    self->catch_up_at_ms = clock_ms() + RECHECK_MS;
 }
 
 void claims_tend(claims *self) {
@@ -296,9 +315,13 @@ void claims_tend(claims *self) {
     if (self->busy > 0 && clock_ms() >= self->renew_at_ms) {
         renew(self);
     }
+    if (has_calls_put_off(self) && clock_ms() >= self->catch_up_at_ms) {
+        catch_up(self);
+    }
 }
 
 bool claims_wait(const claims *self, int fd, uint64_t until_ms) {
+    until_ms = has_calls_put_off(self) ? MIN(until_ms, self->catch_up_at_ms) : until_ms;
     struct pollfd events[] = {{.fd = fd, .events = POLLIN},
                               {.fd = self->jobs.reports, .events = POLLIN}};
     poll(events, 2, clock_wait_until(self->busy > 0 ? MIN(self->renew_at_ms, until_ms) : until_ms));
@@ -361,7 +384,7 @@ static void start_job(claims *self, claim work, seen_item line, const job_input 
  * the claims that tell whether to start. False for such a repeat. */
 static bool start_claim(claims *self, const char *line, size_t size, seen_item key,
                         uint64_t asked_ms) {
-    job_input input = {without_line_end(line, size), key, 1};
+    job_input input = {without_line_end(line, size), key, 1, self->delimiter};
     claim work = new_claim(self, &input, asked_ms);
     if (find_claim(self, &work, key) != NULL) {
         return false;
@@ -371,7 +394,7 @@ static bool start_claim(claims *self, const char *line, size_t size, seen_item k
 }
 
 void claims_start_task(claims *self, const seen_task *task, uint64_t asked_ms) {
-    job_input input = {task->payload, task->item, task->attempt};
+    job_input input = {task->payload, task->item, task->attempt, 0};
     claim work = new_claim(self, &input, asked_ms);
     claim *running = find_claim(self, &work, task->item);
     if (running != NULL && (running->state == CLAIM_RUNNING || running->state == CLAIM_DONE)) {
@@ -385,6 +408,18 @@ void claims_start_task(claims *self, const seen_task *task, uint64_t asked_ms) {
     char line[SEEN_MAX_PAYLOAD + 1];
     *(char *)mempcpy(line, task->item.data, task->item.size) = self->settings->line_end;
     start_job(self, work, (seen_item){line, task->item.size + 1}, &input, task->token);
+}
+
+static bool postpone(claims *self, const batch *lines, size_t index, seen_answer answer) {
+    batch one = batch_part(lines, index, 1);
+    one.answers = &answer;
+    if (!puts_off(self)) {
+        return false;
+    }
+    if (!backlog_add(&self->backlog, &one)) {
+        give_up(self, "keep a line for later", ENOMEM);
+    }
+    return !self->cannot_go_on;
 }
 
 size_t claims_take(claims *self, const batch *lines, size_t count) {
@@ -401,7 +436,9 @@ size_t claims_take(claims *self, const batch *lines, size_t count) {
         seen_answer answer = self->request.answers[i];
         bool ours = answer == SEEN_NEW || answer == SEEN_YOURS;
         if (is_unanswered(answer)) {
-            claims_set_aside(self, lines->text + line.offset, line.size);
+            if (!postpone(self, lines, self->subjects[i], answer)) {
+                claims_set_aside(self, lines->text + line.offset, line.size);
+            }
         } else if (!ours ||
                    !start_claim(self, lines->text + line.offset, line.size, *key, asked_ms)) {
             refusals_note(&self->refused, key);

@@ -3,6 +3,7 @@
 #define SEEN_CLI_RUN_CLAIMS_H
 
 #include "pipeline/asker.h"
+#include "pipeline/backlog.h"
 #include "pipeline/journal.h"
 #include "pipeline/rescue.h"
 #include "run/jobs.h"
@@ -57,10 +58,16 @@ typedef struct claims {
     uint64_t remind_at_ms; /* of the lines that are done and unrecorded */
     run_counts counts;
     journal journal; /* its JOURNAL_SENT section has the lines in the slots */
+    backlog backlog; /* lines that could not be claimed, since their master is down */
+    uint64_t catch_up_at_ms;
     rescue unrecorded;
     rescue unfinished;
+    char delimiter;        /* that the input's rows are read with, or 0 */
     bool input_is_lasting; /* a file, or the queue, keeps the unfinished lines */
     bool filter_was_full;  /* so the queue keeps items that are done */
+    /* Calls that an outage keeps from the store are not waited for, but made again later, so that
+     * the jobs of the other masters go on. */
+    bool puts_off;
     bool renewal_missed;
     bool store_failed;
     bool cannot_go_on; /* for another reason, which has been told */
@@ -83,12 +90,12 @@ size_t claims_take(claims *self, const batch *lines, size_t count);
 /* Starts the job of a task that was taken at `asked_ms`. There must be a free slot. */
 void claims_start_task(claims *self, const seen_task *task, uint64_t asked_ms);
 
-/* Settles the jobs that have ended, and renews the leases of the others if that is due. */
+/* Settles the jobs that have ended, and does what is due of these: renews the leases of the others,
+ * and makes the calls that were put off. */
 void claims_tend(claims *self);
 
-/* With --queue, calls that an outage kept from the store are not waited for, so that the jobs of
- * the other masters go on. This makes them again. */
-void claims_catch_up(claims *self);
+/* Makes one try of a call that concerns no line, so that jobs are still tended in an outage. */
+void claims_try_once(claims *self, line_action action);
 
 /* Waits until there may be something to tend, or `until_ms` (or UINT64_MAX) has come, or `fd` (or
  * -1) is readable. True if it is. */

@@ -38,8 +38,12 @@ static void transmit(const jobs *self, const void *data, size_t size) {
 }
 
 void jobs_start(jobs *self, size_t slot, const job_input *input) {
-    order start = {ORDER_START, (uint32_t)slot, (uint32_t)input->line.size,
-                   (uint32_t)input->key.size, input->attempt};
+    order start = {ORDER_START,
+                   (uint32_t)slot,
+                   (uint32_t)input->line.size,
+                   (uint32_t)input->key.size,
+                   input->attempt,
+                   (uint8_t)input->delimiter};
     transmit(self, &start, sizeof start);
     transmit(self, input->line.data, input->line.size);
     transmit(self, input->key.data, input->key.size);

@@ -54,6 +54,18 @@ static seen_status put_back(void *given, seen_filter *filter, const batch *lines
     return seen_put_back(filter, tasks_of(lines), lines->count, lines->answers);
 }
 
+static seen_status ask_every_master(void *context, seen_filter *filter, const batch *lines) {
+    (void)lines;
+    const store *target = context;
+    seen_queue_info info = {.size = sizeof info};
+    return target->settings->queue ? seen_inspect_queue(filter, &info, NULL, NULL)
+                                   : seen_ping(target->place);
+}
+
+line_action request_every_master(store *target) {
+    return (line_action){.ask = ask_every_master, .context = target};
+}
+
 line_action request_check(void) {
     return (line_action){.ask = ask_check, .never_guessed = true};
 }

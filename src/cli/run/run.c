@@ -24,24 +24,17 @@ typedef struct runner {
     claims claims;
     reader reader;
     rejects rejects;
-    batch lines;
+    batch input;
+    batch lines;      /* a view of the input, or of a part of the backlog */
     size_t next;      /* the first row that is not yet dealt with */
     size_t claiming;  /* rows before that one, listed in the claims, whose claim is under way */
+    size_t drained;   /* the lines of the backlog that have been taken into `lines` */
     size_t journaled; /* where in the text of `lines` the JOURNAL_UNSENT section starts */
     bool recovered;   /* lines of a run that was killed */
 } runner;
 
 static bool is_cut_short(const runner *self) {
     return claims_cut_short(&self->claims);
-}
-
-static bool await_input(void *context, int fd) {
-    runner *self = context;
-    for (bool ready = false; !ready && !is_cut_short(self);) {
-        ready = claims_wait(&self->claims, fd, UINT64_MAX);
-        claims_tend(&self->claims);
-    }
-    return !is_cut_short(self);
 }
 
 static void await_fewer_jobs(runner *self, size_t limit) {
@@ -102,14 +95,14 @@ static size_t fill_slots(runner *self) {
 static void journal_input(runner *self) {
     self->journaled = self->lines.rows[0].offset;
     const char *start = self->lines.text + self->journaled;
-    seen_item rest = reader_leftover(&self->reader, &self->lines);
+    seen_item rest = reader_leftover(&self->reader, &self->input);
     journal_write_text(&self->claims.journal, JOURNAL_UNSENT, start,
                        (size_t)((const char *)rest.data + rest.size - start));
 }
 
 /* The rows before `next` have been skipped, or are in the journal as claims. */
 static void advance_journal(runner *self) {
-    if (self->next > 0 && !is_cut_short(self)) {
+    if (self->next > 0 && self->drained == 0 && !is_cut_short(self)) {
         row last = self->lines.rows[self->next - 1];
         journal_drop(&self->claims.journal, JOURNAL_UNSENT,
                      last.offset + last.size - self->journaled);
@@ -134,12 +127,67 @@ static void work_through_batch(runner *self) {
     refusals_forget(&self->claims.refused);
 }
 
-static void work_through_input(runner *self) {
-    while (!is_cut_short(self) && reader_next(&self->reader, &self->lines)) {
+/* Once the outage is over, runs the lines that it put off. If another outage comes meanwhile, they
+ * wait for it where they are. */
+static void drain_backlog(runner *self) {
+    claims *held = &self->claims;
+    const batch *postponed = &held->backlog.lines;
+    if (postponed->count == 0 || held->asker.store.outage.ongoing) {
+        return;
+    }
+    held->puts_off = false;
+    while (self->drained < postponed->count && !is_cut_short(self)) {
+        self->lines = batch_part(postponed, self->drained, SMALL_BATCH_LINES);
+        self->drained += self->lines.count;
         self->next = 0;
-        journal_input(self);
         work_through_batch(self);
     }
+    if (!is_cut_short(self)) {
+        backlog_clear(&held->backlog);
+        self->drained = 0;
+        held->puts_off = true;
+    }
+}
+
+static void await_backlog(runner *self) {
+    for (drain_backlog(self); self->claims.backlog.lines.count > 0 && !is_cut_short(self);) {
+        claims_wait(&self->claims, -1, UINT64_MAX);
+        claims_tend(&self->claims);
+        drain_backlog(self);
+    }
+}
+
+static bool await_input(void *context, int fd) {
+    runner *self = context;
+    for (bool ready = false; !ready && !is_cut_short(self);) {
+        drain_backlog(self);
+        ready = !is_cut_short(self) && claims_wait(&self->claims, fd, UINT64_MAX);
+        claims_tend(&self->claims);
+    }
+    return !is_cut_short(self);
+}
+
+/* 0 unless the input is a table of several columns. */
+static char delimiter_of_rows(const runner *self) {
+    dialect form = self->reader.table.layout.form;
+    if (self->settings->fields.count == 0 || form.delimiter == form.line_end) {
+        return 0;
+    }
+    return form.delimiter;
+}
+
+static void work_through_input(runner *self) {
+    while (!is_cut_short(self) && reader_next(&self->reader, &self->input)) {
+        self->lines = self->input;
+        self->next = 0;
+        self->claims.delimiter = delimiter_of_rows(self);
+        journal_input(self);
+        work_through_batch(self);
+        if (backlog_is_crowded(&self->claims.backlog)) { /* the next batch might not fit */
+            await_backlog(self);
+        }
+    }
+    await_backlog(self);
 }
 
 static void set_row_aside(runner *self, size_t index) {
@@ -177,7 +225,12 @@ static void set_input_aside(runner *self, bool answered) {
     while (answered ? find_candidate(self) : self->next < self->lines.count) {
         set_row_aside(self, self->next++);
     }
-    seen_item rest = reader_leftover(&self->reader, &self->lines);
+    const batch *postponed = &self->claims.backlog.lines;
+    for (size_t i = self->drained; i < postponed->count; i++) {
+        row line = postponed->rows[i];
+        claims_set_aside(&self->claims, postponed->text + line.offset, line.size);
+    }
+    seen_item rest = reader_leftover(&self->reader, &self->input);
     claims_set_aside(&self->claims, rest.data, rest.size);
 }
 
@@ -233,7 +286,7 @@ static exit_status prepare(runner *self) {
     }
     if (!claims_init(&self->claims, given) || !rescue_can_save(given) ||
         !jobs_begin(&self->claims.jobs, &terms) ||
-        !batch_init(&self->lines, batch_policy_for(false, false, given->memory))) {
+        !batch_init(&self->input, batch_policy_for(false, false, given->memory))) {
         return EXIT_FAILED;
     }
     self->claims.unrecorded.heading = self->claims.unfinished.heading = &self->reader.table.heading;
@@ -242,7 +295,12 @@ static exit_status prepare(runner *self) {
     self->claims.input_is_lasting = given->queue || self->reader.input.files.regular;
     self->claims.asker.abandon = abandon;
     self->claims.asker.context = self;
-    return asker_start(&self->claims.asker);
+    store *target = &self->claims.asker.store;
+    target->postpones =
+        given->queue ? given->retry_for_ms > 0 : backlog_suits(given, &self->reader.input.files);
+    result = asker_start(&self->claims.asker);
+    self->claims.puts_off = given->queue || (target->postpones && target->place_info.masters > 1);
+    return result;
 }
 
 static exit_status work(runner *self) {
@@ -279,7 +337,7 @@ static exit_status run_jobs(const settings *given) {
     probe_exit_if_running(&self.claims.asker.guesser.probe, (int)result);
     store_close(&self.claims.asker.store);
     reader_close(&self.reader);
-    batch_free(&self.lines);
+    batch_free(&self.input);
     claims_free(&self.claims);
     return result;
 }

@@ -62,7 +62,10 @@ static void execute(const job_template *form, const job_input *input) {
     static char **cells;
     static char **arguments;
     whole[0] = (char *)input->line.data;
-    cells = form->split ? split_row(input->line, input->key, form->delimiter, form->quote) : whole;
+    cells = form->split
+                ? split_row(input->line, input->key,
+                            input->delimiter != 0 ? input->delimiter : form->delimiter, form->quote)
+                : whole;
     if (cells == NULL || !set_variables(input)) {
         return;
     }

@@ -28,6 +28,7 @@ typedef struct job_input {
     seen_item line; /* without its line end */
     seen_item key;
     uint32_t attempt;
+    char delimiter; /* that the line was read with; 0 if it was not read as a row */
 } job_input;
 
 bool has_placeholder(const char *word);

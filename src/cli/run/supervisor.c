@@ -117,8 +117,10 @@ static bool obey(supervisor *self) {
     }
     line[next.line_size] = key[next.key_size] = '\0';
     if (next.kind == ORDER_START) {
-        start(self, next.slot,
-              &(job_input){{line, next.line_size}, {key, next.key_size}, next.attempt});
+        start(
+            self, next.slot,
+            &(job_input){
+                {line, next.line_size}, {key, next.key_size}, next.attempt, (char)next.delimiter});
     } else if (next.kind == ORDER_STOP) {
         reap(self); /* it may have just succeeded */
         stop(&self->processes[next.slot], JOB_STOPPED);

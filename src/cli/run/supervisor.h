@@ -26,6 +26,7 @@ typedef struct order {
     uint32_t line_size;
     uint32_t key_size;
     uint32_t attempt;
+    uint32_t delimiter; /* a char, widened so that the struct has no padding to send */
 } order;
 
 typedef enum job_end {

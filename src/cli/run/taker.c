@@ -9,8 +9,7 @@
 #include "base/signals.h"
 
 enum {
-    PUT_BACK_GRACE_MS = 1000,
-    CATCH_UP_MS = 250
+    PUT_BACK_GRACE_MS = 1000
 };
 
 /* The pause after a take that finds nothing doubles, so that short back-offs stay short. */
@@ -66,19 +65,10 @@ static void put_back_unstarted(const taker *self) {
     signals_leave_call();
 }
 
-/* One try, so that jobs are still tended while a Cluster lacks a master. */
-static void try_once(claims *held, line_action action) {
-    held->asker.action = &action;
-    held->request.count = 0;
-    held->store_failed = !asker_try(&held->asker, &held->request);
-    held->asker.action = NULL;
-    store_refresh(&held->asker.store);
-}
-
 static taker fill_slots(claims *held) {
     taker self = {.held = held};
     uint64_t asked_ms = clock_ms();
-    try_once(held, (line_action){.ask = take, .context = &self});
+    claims_try_once(held, (line_action){.ask = take, .context = &self});
     if (held->store_failed && self.count > 0) {
         put_back_unstarted(&self);
     }
@@ -89,31 +79,14 @@ static taker fill_slots(claims *held) {
     return (taker){.count = self.count, .drained = self.drained};
 }
 
-static seen_status ask_every_master(void *context, seen_filter *filter, const batch *lines) {
-    (void)context;
-    (void)lines;
-    return seen_inspect_queue(filter, &(seen_queue_info){.size = sizeof(seen_queue_info)}, NULL,
-                              NULL);
-}
-
-static void catch_up(claims *held) {
-    claims_catch_up(held);
-    if (!claims_cut_short(held)) {
-        try_once(held, (line_action){.ask = ask_every_master});
-        asker_review(&held->asker);
-    }
-}
-
 void take_from_queue(claims *held) {
-    outage *trouble = &held->asker.store.outage;
     uint64_t pause_ms = 0;
-    uint64_t catch_up_at_ms = 0;
     while (!claims_cut_short(held)) {
         uint64_t until_ms = UINT64_MAX;
         if (held->busy < held->settings->jobs) {
             taker found = fill_slots(held);
             if (found.drained) {
-                outage_end(trouble); /* every master has just answered */
+                outage_end(&held->asker.store.outage); /* every master has just answered */
                 return;
             }
             if (claims_cut_short(held)) {
@@ -122,13 +95,9 @@ void take_from_queue(claims *held) {
             pause_ms = found.count > 0 ? 0 : MIN(2 * pause_ms + FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
             until_ms = clock_ms() + pause_ms;
         }
-        claims_wait(held, -1, trouble->ongoing ? MIN(until_ms, catch_up_at_ms) : until_ms);
+        claims_wait(held, -1, until_ms);
         size_t busy = held->busy;
         claims_tend(held);
-        if (trouble->ongoing && clock_ms() >= catch_up_at_ms) {
-            catch_up(held);
-            catch_up_at_ms = clock_ms() + CATCH_UP_MS;
-        }
         pause_ms = held->busy < busy ? 0 : pause_ms;
     }
 }
