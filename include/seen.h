@@ -108,7 +108,7 @@ typedef struct seen_options {
     uint32_t timeout_ms;    /* the longest wait for a lock, or for a server's next answer; 10 s */
     uint64_t wait_replicas; /* acknowledge an add only once this many Redis replicas have it */
     const char *password;   /* for a URL with none; default $SEEN_PASSWORD, then $REDISCLI_AUTH */
-    const char *fallback;   /* the address of an older filter, whose items count as seen */
+    const char *fallback;   /* an older filter, whose items count as seen; see Fallbacks below */
 
     /* Stored at creation, and implies SEEN_GROW: each layer takes so many times the items of the
      * last. By default the steps are smaller, which takes the least memory. */
@@ -263,7 +263,8 @@ enum {
     SEEN_INFO_MIRRORED = 16,   /* each handle that answers for items takes `bytes` of memory */
     /* An item that this handle has answered with SEEN_UNKNOWN gets its true answer when asked
      * again. */
-    SEEN_INFO_SETTLES = 32
+    SEEN_INFO_SETTLES = 32,
+    SEEN_INFO_FALLBACK = 64 /* this handle's last call on items used a fallback, given or stored */
 };
 
 typedef struct seen_info {
@@ -374,6 +375,21 @@ SEEN_API seen_status seen_load(seen_filter *filter, seen_progress_fn progress, v
 /* After SEEN_ERR_LOST: writes what the handle's mirror holds to the address `to`, as a filter that
  * seen_copy can restore. SEEN_ERR_NOT_FOUND if it has loaded none. */
 SEEN_API seen_status seen_save_mirror(seen_filter *filter, const char *to);
+
+/* ---- Fallbacks: older filters whose items count as seen ----
+ *
+ * Creating a filter with options.fallback, or the first add, claim or offer with it, stores that
+ * address with the filter, without credentials. A handle that names no fallback then uses the
+ * stored one if it is in the same folder, or on the same server or Cluster. If it is elsewhere,
+ * calls on items fail with SEEN_ERR_MISMATCH until the handle is opened with it. A copy keeps the
+ * stored fallback, and merging that fallback into the filter removes it. */
+
+/* Copies the address of the stored fallback, cut to fit. It is empty if there is none. */
+SEEN_API seen_status seen_get_fallback(seen_filter *filter, char *address, size_t size);
+
+/* The items that only the stored fallback knows are then new again, except to handles that were
+ * opened with it. The fallback itself stays as it is. */
+SEEN_API seen_status seen_remove_fallback(seen_filter *filter);
 
 /* ---- Places: a server, a Cluster or a folder, whose filters share its connections ---- */
 
@@ -506,7 +522,7 @@ typedef struct seen_counters {
     uint64_t retries;   /* requests that were sent again after a failure */
     uint64_t redirects; /* or to another master of the Cluster */
     uint64_t rollbacks;
-    uint64_t fallback_hits; /* items that the fallback knew */
+    uint64_t fallback_hits; /* items that the filter lacked, and a fallback knew */
 } seen_counters;
 
 /* Since the handle was opened. */

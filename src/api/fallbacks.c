@@ -1,6 +1,7 @@
 #include "api/fallbacks.h"
 
 #include <search.h>
+#include <stdio.h>
 
 #include "set/redisbloom/redisbloom.h"
 #include "util/error.h"
@@ -59,7 +60,7 @@ static seen_status keep(seen_place *place, seen_filter *fresh, seen_filter *stal
 static seen_status open_older(const seen_place *place, seen_item name, seen_filter **older) {
     seen_options options = {
         .size = sizeof options, .flags = SEEN_READ_ONLY, .timeout_ms = place->shared.timeout_ms};
-    return sn_open_filter(place->fallback_place, name, &options, older);
+    return sn_open_filter(place->fallback_place, name, &options, NULL, older);
 }
 
 static seen_status open_first(seen_place *place, seen_item name, seen_filter **older) {
@@ -82,7 +83,7 @@ static uint64_t id_of(seen_filter *filter) {
 static seen_status renew(seen_place *place, seen_item name, seen_filter **older) {
     seen_filter *held = *older;
     sn_failure failure = {0};
-    sn_failure_keep(&failure, sn_set_probe(held->set));
+    sn_failure_keep(&failure, sn_set_probe(held->alone));
     if (failure.status == SEEN_OK) {
         return SEEN_OK;
     }
@@ -123,4 +124,27 @@ seen_status seen_open_fallback(seen_place *place, const char *name, size_t size,
     return name == NULL && goes_by_name(place)
                ? blame_fallback(sn_redisbloom_reach(&place->fallback_place->shared))
                : hold(place, (seen_item){name, size}, true, fallback);
+}
+
+seen_status seen_get_fallback(seen_filter *filter, char *address, size_t size) {
+    if (address == NULL || size == 0) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "there is no room for the address");
+    }
+    address[0] = '\0';
+    sn_fallback stored;
+    SN_TRY(sn_filter_ready(filter, false));
+    SN_TRY(sn_fallback_read_now(filter->alone, &stored));
+    SN_TRY(sn_fallback_transfer(&filter->location, &filter->location, &stored));
+    (void)snprintf(address, size, "%s", stored.address);
+    return SEEN_OK;
+}
+
+seen_status seen_remove_fallback(seen_filter *filter) {
+    SN_TRY(sn_filter_ready(filter, true));
+    sn_fallback stored;
+    seen_status status = sn_fallback_read_now(filter->alone, &stored);
+    /* A record that is lost can be removed too. If the filter itself is lost, writing says so. */
+    bool has_one = status == SEEN_ERR_LOST || (status == SEEN_OK && sn_has_fallback(&stored));
+    return has_one ? sn_fallback_write(filter->alone->ops->layers(filter->alone), &(sn_fallback){0})
+                   : status;
 }

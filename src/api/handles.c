@@ -4,15 +4,9 @@
 #include <stdlib.h>
 
 #include "api/structs.h"
-#include "place/probes.h"
-#include "set/java/java.h"
-#include "set/mirror/mirror.h"
-#include "set/redisbloom/redisbloom.h"
+#include "set/fallback/fallback.h"
+#include "set/open.h"
 #include "util/system.h"
-
-static sn_open_fn *const layouts[] = {[SN_LAYOUT_NATIVE] = sn_open_mirrored_or_not,
-                                      [SN_LAYOUT_JAVA] = sn_java_open,
-                                      [SN_LAYOUT_REDISBLOOM] = sn_redisbloom_open};
 
 seen_status sn_place_ready(const seen_place *place) {
     if (place == NULL) {
@@ -118,7 +112,7 @@ seen_status seen_connect(const char *address, const seen_options *options, seen_
 }
 
 seen_status sn_open_filter(seen_place *place, seen_item name, const seen_options *options,
-                           seen_filter **filter) {
+                           const seen_filter *older, seen_filter **filter) {
     seen_filter *fresh = malloc(sizeof *fresh);
     if (fresh == NULL) {
         return sn_out_of_memory();
@@ -128,8 +122,12 @@ seen_status sn_open_filter(seen_place *place, seen_item name, const seen_options
     place->users++;
     seen_status status = sn_locate(&place->shared, name.data, name.size, &fresh->location);
     if (status == SEEN_OK) {
-        status = layouts[place->shared.address.layout](&fresh->location, options, &fresh->set);
-        status = sn_question_absence(&place->shared, status);
+        status = sn_set_open(&fresh->location, options, &fresh->alone);
+        fresh->set = fresh->alone;
+    }
+    if (status == SEEN_OK) {
+        status = sn_fall_back(sn_filter_alone(fresh), sn_filter_alone(older),
+                              place->promotes && !fresh->read_only, &fresh->set);
     }
     if (status != SEEN_OK) {
         leave_filter(fresh)->users--;

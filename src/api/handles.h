@@ -7,6 +7,7 @@
 
 #include "api/counters.h"
 #include "queue/queue.h"
+#include "set/fallback/stored.h"
 #include "util/error.h"
 
 struct seen_place {
@@ -23,9 +24,10 @@ struct seen_place {
 struct seen_filter {
     seen_place *place;
     sn_location location;
-    sn_set *set;
+    sn_set *set;   /* in front of its fallbacks */
+    sn_set *alone; /* without them; `set` owns it */
     sn_queue queue;
-    seen_filter *older; /* its fallback, or NULL */
+    seen_filter *older; /* the fallback that its place was given, or NULL */
     bool read_only;
     atomic_uint users; /* more than one only for a fallback */
     sn_account account;
@@ -37,8 +39,12 @@ seen_status sn_filter_ready(const seen_filter *filter, bool write);
 
 #define sn_no_room_for_handle() sn_fail(SEEN_ERR_ARGUMENT, "the pointer for the handle is NULL")
 
-/* The filter alone, with no fallback. `options` have been read. */
+static inline sn_open_set sn_filter_alone(const seen_filter *filter) {
+    return filter != NULL ? (sn_open_set){filter->alone, &filter->location} : (sn_open_set){0};
+}
+
+/* The filter with no queue. `options` have been read. `older` may be NULL, or must outlive it. */
 seen_status sn_open_filter(seen_place *place, seen_item name, const seen_options *options,
-                           seen_filter **filter);
+                           const seen_filter *older, seen_filter **filter);
 
 #endif

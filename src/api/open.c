@@ -1,7 +1,6 @@
 /* The public calls that open a filter, in front of its fallback. */
 #include "api/fallbacks.h"
 #include "api/structs.h"
-#include "set/fallback/fallback.h"
 #include "set/redisbloom/redisbloom.h"
 #include "util/error.h"
 
@@ -29,7 +28,7 @@ static seen_status open_newer(seen_place *place, seen_item name, seen_options op
     bool hides = false;
     SN_TRY(would_hide(place, name, older, &hides));
     options.flags &= hides ? ~(uint32_t)SEEN_CREATE : UINT32_MAX;
-    seen_status status = sn_open_filter(place, name, &options, filter);
+    seen_status status = sn_open_filter(place, name, &options, older, filter);
     if (hides && status == SEEN_ERR_NOT_FOUND) {
         return sn_fail(SEEN_ERR_FORMAT,
                        "a RedisBloom filter has the name '%.*s': keep its items with --fallback "
@@ -38,6 +37,12 @@ static seen_status open_newer(seen_place *place, seen_item name, seen_options op
                        (int)name.size, (const char *)name.data);
     }
     return status;
+}
+
+static bool was_created(const seen_filter *filter) {
+    seen_info info = {0};
+    (void)filter->set->ops->describe(filter->set, SEEN_DETAIL_CACHED, &info, NULL, NULL);
+    return (info.flags & SEEN_INFO_CREATED) != 0;
 }
 
 seen_status seen_open_in(seen_place *place, const char *name, size_t size,
@@ -54,8 +59,9 @@ seen_status seen_open_in(seen_place *place, const char *name, size_t size,
     SN_TRY(sn_hold_fallback(place, (seen_item){name, size}, &older));
     seen_filter *fresh = NULL;
     seen_status status = open_newer(place, (seen_item){name, size}, checked, older, &fresh);
-    if (status == SEEN_OK && older != NULL) {
-        status = sn_fall_back(&fresh->set, older->set, place->promotes && !fresh->read_only);
+    /* Other workers may find a new filter before this one has written to it. */
+    if (status == SEEN_OK && older != NULL && was_created(fresh)) {
+        status = sn_set_prepare_write(fresh->set);
     }
     status =
         status == SEEN_OK ? sn_queue_init(&fresh->queue, fresh->set, &fresh->location) : status;

@@ -51,7 +51,7 @@ static seen_status conclude(seen_filter *filter, seen_status status, const seen_
 
 static seen_status offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
                          size_t count, const seen_terms *terms, seen_answer *answers) {
-    seen_status status = SEEN_OK;
+    seen_status status = sn_set_prepare_write(filter->set);
     for (size_t done = 0; done < count && status == SEEN_OK; done += SN_SHELF_BATCH) {
         status = sn_queue_offer(&filter->queue, items + done, payloads + done,
                                 sn_min(count - done, SN_SHELF_BATCH), terms, answers + done);

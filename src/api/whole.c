@@ -4,8 +4,10 @@
 #include "api/structs.h"
 #include "place/names.h"
 #include "place/scan.h"
+#include "set/fallback/fallback.h"
 #include "set/mirror/mirror.h"
 #include "set/native/native.h"
+#include "set/native/state.h"
 #include "util/error.h"
 
 const char *seen_version(void) {
@@ -42,6 +44,7 @@ seen_status seen_doctor(seen_filter *filter, int repair, seen_finding_fn report,
     SN_TRY(layers_of(filter, repair != 0, &layers));
     sn_reporter reporter = {report, context};
     SN_TRY(sn_native_doctor(layers, repair != 0, reporter));
+    SN_TRY(sn_fallback_doctor(sn_filter_alone(filter), &reporter));
     return filter->queue.shelf != NULL ? sn_queue_doctor(filter->queue.shelf, &reporter) : SEEN_OK;
 }
 
@@ -58,7 +61,12 @@ seen_status seen_merge(seen_filter *from, seen_filter *into, int force, seen_pro
     sn_native *sum;
     SN_TRY(layers_of(from, false, &source));
     SN_TRY(layers_of(into, true, &sum));
-    return sn_native_merge(source, sum, force != 0, progress, context);
+    sn_fallback fallback;
+    bool changes;
+    SN_TRY(sn_fallback_after_merge(sn_filter_alone(from), sn_filter_alone(into), force != 0,
+                                   &fallback, &changes));
+    SN_TRY(sn_native_merge(source, sum, force != 0, progress, context));
+    return changes ? sn_fallback_write(sum, &fallback) : SEEN_OK;
 }
 
 /* An address that one call uses. */
@@ -83,16 +91,29 @@ static seen_status close_target(target *at, seen_status status) {
     return status;
 }
 
-typedef struct queue_copy {
-    sn_shelf *from;
-    const sn_location *to;
+/* What a copy takes along beside the bits. */
+typedef struct belongings {
+    const sn_location *from;
+    sn_shelf *queue; /* or NULL */
+    sn_fallback fallback;
     uint64_t id; /* the copy's, once it has one */
-} queue_copy;
+} belongings;
 
-static seen_status copy_queue(void *context, uint64_t id) {
-    queue_copy *copy = context;
-    copy->id = id;
-    return copy->from != NULL ? sn_queue_copy(copy->from, copy->to, id) : SEEN_OK;
+static seen_status copy_belongings(void *context, sn_native *to) {
+    belongings *self = context;
+    self->id = to->root.id;
+    if (sn_has_fallback(&self->fallback)) {
+        /* The copy would replace the only filter that has the fallback's items. */
+        if (sn_fallback_is_at(&self->fallback, self->from, to->location)) {
+            return sn_fail(
+                SEEN_ERR_ARGUMENT,
+                "cannot copy %s over its own fallback; `seen fallback --remove` comes first",
+                self->from->display);
+        }
+        SN_TRY(sn_fallback_transfer(self->from, to->location, &self->fallback));
+        SN_TRY(sn_fallback_write(to, &self->fallback));
+    }
+    return self->queue != NULL ? sn_queue_copy(self->queue, to->location, self->id) : SEEN_OK;
 }
 
 seen_status seen_copy(seen_filter *from, const char *to, const seen_options *options, int overwrite,
@@ -101,13 +122,14 @@ seen_status seen_copy(seen_filter *from, const char *to, const seen_options *opt
     seen_options checked;
     SN_TRY(layers_of(from, false, &source));
     SN_TRY(sn_read_options(options, &checked));
+    belongings rest = {.from = &from->location, .queue = from->queue.shelf};
+    SN_TRY(sn_fallback_read_now(from->alone, &rest.fallback));
     target at;
     seen_status status = open_target(&at, to, &checked);
     if (status == SEEN_OK) {
-        queue_copy queue = {from->queue.shelf, &at.location, 0};
-        sn_copy_plan plan = {overwrite != 0, progress, context, copy_queue, &queue};
+        sn_copy_plan plan = {overwrite != 0, progress, context, copy_belongings, &rest};
         status = sn_native_copy(source, &at.location, &checked, &plan);
-        sn_queue_sweep(&at.location, queue.id, status == SEEN_OK ? SN_SWEEP_OTHERS : SN_SWEEP_OWN);
+        sn_queue_sweep(&at.location, rest.id, status == SEEN_OK ? SN_SWEEP_OTHERS : SN_SWEEP_OWN);
     }
     return close_target(&at, status);
 }
@@ -122,7 +144,10 @@ seen_status seen_save_mirror(seen_filter *filter, const char *to) {
     target at;
     seen_status status = open_target(&at, to, NULL);
     if (status == SEEN_OK) {
-        status = sn_mirror_save(filter->set->ops->layers(filter->set), &at.location);
+        belongings rest = {.from = &filter->location};
+        sn_fallback_last_read(filter->set, &rest.fallback);
+        status = sn_mirror_save(filter->set->ops->layers(filter->set), &at.location,
+                                &(sn_copy_plan){.carry = copy_belongings, .load = &rest});
     }
     return close_target(&at, status);
 }

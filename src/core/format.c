@@ -5,10 +5,12 @@
 static const uint8_t root_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'R', 'O', 'O', 'T'};
 static const uint8_t marks_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'M', 'A', 'R', 'K'};
 static const uint8_t layer_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'L', 'A', 'Y', 'R'};
+static const uint8_t fallback_magic[SN_MAGIC_SIZE] = {'S', 'E', 'E', 'N', 'F', 'A', 'L', 'L'};
 static const uint8_t shard_magic[] = {'S', 'E', 'E', 'N', 'B', 'I', 'T', 'S', 1};
 
 enum {
     CHECKSUM_AT = 56,
+    FALLBACK_ADDRESS_AT = 19,
     GROWS = 1, /* a root's flags */
     MIRRORED = 2
 };
@@ -119,7 +121,33 @@ bool sn_marks_decode(const uint8_t *bytes, size_t size, sn_marks *marks) {
     return at[SN_MADE] < (uint64_t)1 << 62 && at[SN_SEALED] <= last &&
            at[SN_RETIRED] <= at[SN_SEALED] && at[SN_SWEPT] <= at[SN_RETIRED] &&
            at[SN_MADE] - at[SN_SWEPT] <= SN_MAX_LAYERS && at[SN_LEASED] <= 1 &&
-           at[SN_LOG_MADE] < (uint64_t)1 << 62 && at[SN_LOG_START] < sn_max(at[SN_LOG_MADE], 1);
+           at[SN_FALLBACK] < (uint64_t)1 << 62 && at[SN_LOG_MADE] < (uint64_t)1 << 62 &&
+           at[SN_LOG_START] < sn_max(at[SN_LOG_MADE], 1);
+}
+
+size_t sn_fallback_encode(const sn_fallback *fallback, uint8_t bytes[SN_FALLBACK_RECORD_SIZE]) {
+    size_t length = strlen(fallback->address);
+    size_t end = FALLBACK_ADDRESS_AT + length;
+    memcpy(bytes, fallback_magic, sizeof fallback_magic);
+    sn_put(bytes + 8, 8, fallback->id);
+    bytes[16] = fallback->beside;
+    sn_put(bytes + 17, 2, length);
+    memcpy(bytes + FALLBACK_ADDRESS_AT, fallback->address, length);
+    sn_put(bytes + end, 8, sn_checksum(bytes, end));
+    return end + 8;
+}
+
+bool sn_fallback_decode(const uint8_t bytes[SN_FALLBACK_RECORD_SIZE], sn_fallback *fallback) {
+    size_t length = sn_get(bytes + 17, 2);
+    size_t end = FALLBACK_ADDRESS_AT + length;
+    if (memcmp(bytes, fallback_magic, sizeof fallback_magic) != 0 || bytes[16] > 1 ||
+        length >= sizeof fallback->address || sn_get(bytes + end, 8) != sn_checksum(bytes, end) ||
+        memchr(bytes + FALLBACK_ADDRESS_AT, '\0', length) != NULL) {
+        return false;
+    }
+    *fallback = (sn_fallback){.id = sn_get(bytes + 8, 8), .beside = bytes[16]};
+    memcpy(fallback->address, bytes + FALLBACK_ADDRESS_AT, length);
+    return true;
 }
 
 void sn_layer_encode(const sn_layer *layer, uint8_t bytes[SN_LAYER_RECORD_SIZE]) {

@@ -43,6 +43,8 @@ typedef enum sn_mark {
     /* A mirrored filter's marks go on with these. Its log is the segments from START up to MADE. */
     SN_LOG_MADE = SN_MARK_COUNT,
     SN_LOG_START,
+    /* Rises each time the record of the filter's fallback changes; 0 if it never had one. */
+    SN_FALLBACK,
     /* Rises to an odd number as a clear or a repair begins, and to an even one as it ends. It is
      * stored apart, where the first release does not look. */
     SN_CLEARED
@@ -116,6 +118,21 @@ bool sn_root_is_same(const uint8_t known[SN_ROOT_SIZE], const uint8_t stored[SN_
 /* All marks at zero. */
 void sn_marks_encode(uint8_t bytes[SN_MARKS_SIZE]);
 bool sn_marks_decode(const uint8_t *bytes, size_t size, sn_marks *marks);
+
+/* An older filter whose items count as seen in this one. */
+typedef struct sn_fallback {
+    uint64_t id;        /* its root's; 0 for a foreign layout */
+    bool beside;        /* it is in the filter's folder, or on its server or Cluster */
+    char address[2048]; /* an absolute path, or a URL with no credentials; empty for none */
+} sn_fallback;
+
+enum {
+    SN_FALLBACK_RECORD_SIZE = 32 + sizeof(((sn_fallback *)0)->address) /* at most */
+};
+
+/* Returns the size. To decode a shorter record, pad it with anything. */
+size_t sn_fallback_encode(const sn_fallback *fallback, uint8_t bytes[SN_FALLBACK_RECORD_SIZE]);
+bool sn_fallback_decode(const uint8_t bytes[SN_FALLBACK_RECORD_SIZE], sn_fallback *fallback);
 
 void sn_layer_encode(const sn_layer *layer, uint8_t bytes[SN_LAYER_RECORD_SIZE]);
 bool sn_layer_decode(const uint8_t *bytes, size_t size, sn_layer *layer);

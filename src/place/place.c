@@ -22,6 +22,10 @@ seen_status sn_place_init(sn_place *place, const char *address, const seen_optio
         return sn_fail(SEEN_ERR_ARGUMENT, "the address is NULL");
     }
     SN_TRY(sn_address_parse(address, options->password, &place->address));
+    return sn_place_start(place, options);
+}
+
+seen_status sn_place_start(sn_place *place, const seen_options *options) {
     place->timeout_ms = options->timeout_ms;
     place->fail_fast = options->flags & SEEN_FAIL_FAST;
     place->wait_replicas = (uint32_t)options->wait_replicas;

@@ -37,6 +37,8 @@ typedef struct sn_place {
 
 /* Does no I/O. `place` starts zeroed, and is to be freed even on failure. */
 seen_status sn_place_init(sn_place *place, const char *address, const seen_options *options);
+/* The same for a place whose address has been filled in. */
+seen_status sn_place_start(sn_place *place, const seen_options *options);
 void sn_place_free(sn_place *place);
 
 static inline sn_traits *sn_traits_at(sn_place *place, uint16_t slot) {

@@ -50,6 +50,11 @@ static inline seen_status sn_set_probe(sn_set *set) {
                             &(seen_answer){SEEN_SKIPPED});
 }
 
+/* An add of no items. It stores a fallback that the set was given, as any first write does. */
+static inline seen_status sn_set_prepare_write(sn_set *set) {
+    return set->ops->answer(set, &(sn_request){.verb = SN_ADD}, NULL, 0, NULL);
+}
+
 /* How each layout opens. `location` must outlive the set. Even on failure, close what it leaves. */
 typedef seen_status sn_open_fn(const sn_location *location, const seen_options *options,
                                sn_set **set);

@@ -83,6 +83,10 @@ typedef struct sn_store_ops {
     seen_status (*read_marks)(sn_store *store, sn_marks *marks);
     seen_status (*raise_mark)(sn_store *store, sn_mark mark, uint64_t value);
 
+    /* Reading leaves alone the part of `record` that is not stored. */
+    seen_status (*read_fallback)(sn_store *store, uint8_t record[SN_FALLBACK_RECORD_SIZE]);
+    seen_status (*write_fallback)(sn_store *store, const uint8_t *record, size_t size);
+
     /* Reads the records of the layers from `first` on. SEEN_ERR_NOT_FOUND if one is missing. */
     seen_status (*read_layers)(sn_store *store, uint64_t first, size_t count, sn_layer *layers);
     /* SEEN_ERR_FULL if it is plain that so many more bytes would not fit. */
@@ -124,13 +128,14 @@ typedef struct sn_store_ops {
 
 struct sn_store {
     const sn_store_ops *ops;
-    const sn_location *location;  /* outlives the store */
-    size_t batch_limit;           /* the most items in one pass or lease request */
-    uint32_t staleness_ms;        /* how long a handle may answer without asking the store */
-    bool foreign;                 /* `open` found something that is not ours to delete */
-    _Atomic uint64_t lease_bytes; /* at most about so many, as of the last marks */
-    _Atomic uint64_t cleared;     /* SN_CLEARED, as it was last read */
-    _Atomic uint64_t counts[256]; /* some shards' last counts, each beside a tag for its shard */
+    const sn_location *location;    /* outlives the store */
+    size_t batch_limit;             /* the most items in one pass or lease request */
+    uint32_t staleness_ms;          /* how long a handle may answer without asking the store */
+    bool foreign;                   /* `open` found something that is not ours to delete */
+    _Atomic uint64_t lease_bytes;   /* at most about so many, as of the last marks */
+    _Atomic uint64_t cleared;       /* SN_CLEARED, as it was last read */
+    _Atomic uint64_t fallback_mark; /* SN_FALLBACK, likewise */
+    _Atomic uint64_t counts[256];   /* some shards' last counts, each beside a tag for its shard */
 };
 
 /* Brackets changes that follow from `marks`, and would damage a store that has been rolled back

@@ -25,6 +25,7 @@ def test_only_what_the_old_filter_lacks_is_recorded(seen, address, old):
     assert seen("claim", *both, input=OLD + NEW[:5]).lines == NEW[:5]
     seen("add", *both, input=OLD + NEW[:10])
     assert seen("dedup", *both, input=OLD + NEW * 2).lines == NEW[10:]
+    seen("fallback", address, "--remove")
     assert seen("check", address, input=OLD + NEW).lines == NEW
     assert seen("check", old, input=OLD + NEW).lines == OLD
 

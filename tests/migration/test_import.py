@@ -81,7 +81,7 @@ def test_a_wrong_source_creates_nothing(seen, server, name, tmp_path):
 
 def test_a_fallback_cannot_hide_the_history_from_an_import(seen, server, name):
     seen("add", "old.seen", input="a\n")
-    assert "without --fallback" in seen(
+    assert "needs --promote" in seen(
         "add", "f", "--from", server.url(name), "--fallback", "old.seen",
         status=2).err
 

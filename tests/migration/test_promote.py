@@ -19,6 +19,7 @@ def test_met_items_are_recorded_and_stay_seen(seen, address, command):
     result = seen(command, address, *PROMOTE, "--stats", *job, input=OLD[:8] * 2 + NEW[:1])
     assert result.lines == ([] if command == "add" else NEW[:1])
     assert "6 of the 16 " in result.err and "(37.5%) came only from the fallback" in result.err
+    seen("fallback", address, "--remove")
     assert seen("check", address, input=OLD).lines == OLD[:8]
     assert seen("check", "old.seen", input=OLD + NEW).lines == OLD
 
@@ -26,6 +27,7 @@ def test_met_items_are_recorded_and_stay_seen(seen, address, command):
 def test_a_mirrored_filter_takes_them_too(seen, server, name):
     address = server.url(name)
     assert seen("dedup", "--create", "--mirrored", address, *PROMOTE, input=OLD + NEW).lines == NEW
+    seen("fallback", address, "--remove")
     assert seen("check", address, input=OLD).lines == OLD
     seen("drop", "-y", address)
 

@@ -147,5 +147,6 @@ def test_serve_promotes_and_counts(serve, seen, bloom, folder):
     assert served.bf.exists("crawl", OLD[0]) == 1 and counts() == (1, 1)
     assert served.bf.madd("crawl", *OLD[:4], NEW[0]) == [0, 0, 0, 0, 1] and counts() == (5, 5)
     assert served.bf.mexists("crawl", *OLD[:6], NEW[0]) == [1] * 7 and counts() == (12, 7)
+    seen("fallback", folder / "crawl.seen", "--remove")
     assert seen("check", folder / "crawl.seen", input=OLD + NEW).lines == OLD[:6] + NEW[:1]
     assert "repeats" not in bloom.client.info()

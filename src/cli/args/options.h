@@ -35,6 +35,7 @@ enum {
     OPTIONS_GIVEN_UP = 1 << 26,
     OPTIONS_WITH_QUEUE = 1 << 27,    /* only with --queue */
     OPTIONS_WITHOUT_QUEUE = 1 << 28, /* a mark, which no command takes: never with --queue */
+    OPTIONS_REMOVE = 1 << 29,
 };
 
 enum {

@@ -83,6 +83,7 @@ typedef struct settings {
     bool no_create;
 
     bool json;
+    bool remove;
     bool repair;
     bool strict;
     bool yes;

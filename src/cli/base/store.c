@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
@@ -48,9 +49,14 @@ seen_status store_try_open(store *self) {
     if (status == SEEN_OK) {
         status = seen_open_in(self->place, NULL, 0, &self->options, &self->filter);
     }
-    if (status == SEEN_OK) {
-        status = seen_inspect(self->filter, SEEN_DETAIL_CACHED, &self->info, NULL, NULL);
+    if (status == SEEN_OK && self->asks_items) {
+        status = seen_check(self->filter, NULL, 0, NULL);
     }
+    if (status == SEEN_OK) {
+        return seen_inspect(self->filter, SEEN_DETAIL_CACHED, &self->info, NULL, NULL);
+    }
+    seen_close(self->filter);
+    self->filter = NULL;
     return status;
 }
 
@@ -114,9 +120,22 @@ exit_status store_require(store *self) {
     return store_report_open(self, store_open(self));
 }
 
+static seen_status announce_stored_fallback(const store *self) {
+    char address[PATH_MAX];
+    seen_status status = UNSUSPENDED(seen_get_fallback(self->filter, address, sizeof address));
+    if (status == SEEN_OK && address[0] != '\0') {
+        say("falling back on %s, which is stored with the filter", shown(address).text);
+    }
+    return status;
+}
+
 seen_status store_announce_fallback(const store *self) {
-    if (self->options.fallback == NULL || self->settings->quiet) {
+    if (self->settings->quiet) {
         return SEEN_OK;
+    }
+    if (self->options.fallback == NULL) {
+        return (self->info.flags & SEEN_INFO_FALLBACK) != 0 ? announce_stored_fallback(self)
+                                                            : SEEN_OK;
     }
     phrase where = shown(self->options.fallback);
     if (self->fallback == NULL) {
@@ -145,7 +164,7 @@ static bool has_grown(store *self, uint32_t layers_before) {
 
 void store_sum_up_fallback(const store *self, uint64_t known, const char *how) {
     uint64_t promoted = self->info.promoted;
-    if ((self->options.flags & SEEN_PROMOTE) != 0 && known > 0) {
+    if ((self->info.flags & SEEN_INFO_FALLBACK) != 0 && known > 0) {
         say("%s of the %s %s (%.3g%%) came only from the fallback", format_count(promoted).text,
             format_count(known).text, how, 100 * (double)promoted / (double)known);
     }

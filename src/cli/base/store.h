@@ -21,7 +21,8 @@ typedef struct store {
     uint64_t most_bytes;   /* that a store_refresh has found */
     outage outage;
     bool for_worker;
-    bool postpones; /* while one master is down, the command goes on with the others' work */
+    bool postpones;  /* while one master is down, the command goes on with the others' work */
+    bool asks_items; /* so opening fails if the filter's stored fallback cannot be used */
     bool warned_of_capacity;
 } store;
 
@@ -57,10 +58,11 @@ exit_status store_report_open(store *self, seen_status status);
 /* Both of those. */
 exit_status store_require(store *self);
 
-/* Names --fallback's filter, if there is one, with its present error rate, unless quiet. */
+/* Names the fallback, if there is one, unless quiet. That of --fallback has its present error rate.
+ */
 seen_status store_announce_fallback(const store *self);
 
-/* With --promote: what share of the `known` lines, which the summary calls `how`, came only from
+/* With a fallback: what share of the `known` lines, which the summary calls `how`, came only from
  * the fallback. */
 void store_sum_up_fallback(const store *self, uint64_t known, const char *how);
 

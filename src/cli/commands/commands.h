@@ -5,7 +5,7 @@
 #include "args/command.h"
 
 extern const command dedup_command, add_command, check_command;
-extern const command create_command, clear_command, drop_command;
+extern const command create_command, fallback_command, clear_command, drop_command;
 extern const command plan_command, info_command, doctor_command, metrics_command;
 extern const command claim_command, release_command, run_command;
 extern const command offer_command, queue_command;

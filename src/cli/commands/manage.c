@@ -1,4 +1,5 @@
-/* create, clear and drop: the life of a filter. */
+/* create, fallback, clear and drop: the life of a filter. */
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,12 +20,49 @@ static void warn_of_eviction(void *context, seen_severity severity, const char *
 static exit_status run_create(const settings *given) {
     store target = store_at(given, given->operands[0], SEEN_CREATE);
     exit_status result = store_require(&target);
+    if (result == EXIT_DONE && given->filter.fallback != NULL) {
+        seen_status status = UNSUSPENDED(seen_add(target.filter, NULL, 0, NULL)); /* stores it */
+        result = status == SEEN_OK ? EXIT_DONE : say_failure(status);
+    }
     if (result == EXIT_DONE && (target.info.flags & SEEN_INFO_CREATED) == 0 && !given->quiet) {
         say("%s exists already: %s", shown(target.address).text,
             describe_filter(&target.info).text);
     }
     if (result == EXIT_DONE && store_is(&target, SEEN_PLACE_REDIS)) {
         (void)seen_doctor(target.filter, false, warn_of_eviction, NULL);
+    }
+    store_close(&target);
+    return result;
+}
+
+static exit_status show_fallback(const store *target) {
+    char address[PATH_MAX];
+    seen_status status = UNSUSPENDED(seen_get_fallback(target->filter, address, sizeof address));
+    if (status != SEEN_OK) {
+        return say_failure(status);
+    }
+    if (address[0] == '\0') {
+        say("%s has no fallback", shown(target->address).text);
+    } else {
+        puts(printable(address).text);
+    }
+    return EXIT_DONE;
+}
+
+static exit_status remove_fallback(const store *target) {
+    seen_status status = UNSUSPENDED(seen_remove_fallback(target->filter));
+    if (status == SEEN_OK && !target->settings->quiet) {
+        say("%s has no fallback now; a worker that is started with --fallback stores one again",
+            shown(target->address).text);
+    }
+    return status == SEEN_OK ? EXIT_DONE : say_failure(status);
+}
+
+static exit_status run_fallback(const settings *given) {
+    store target = store_at(given, given->operands[0], given->remove ? 0 : SEEN_READ_ONLY);
+    exit_status result = store_require(&target);
+    if (result == EXIT_DONE) {
+        result = (given->remove ? remove_fallback : show_fallback)(&target);
     }
     store_close(&target);
     return result;
@@ -67,6 +105,13 @@ static exit_status run_clear(const settings *given) {
                      ? report_change(given, UNSUSPENDED(seen_clear(target.filter)), "cleared")
                      : EXIT_USAGE;
     }
+    char fallback[PATH_MAX];
+    if (result == EXIT_DONE &&
+        UNSUSPENDED(seen_get_fallback(target.filter, fallback, sizeof fallback)) == SEEN_OK &&
+        fallback[0] != '\0') {
+        say("the items of its fallback %s still count as seen, until 'seen fallback --remove'",
+            shown(fallback).text);
+    }
     store_close(&target);
     return result;
 }
@@ -88,7 +133,8 @@ const command create_command = {
     .operands = "ADDRESS",
     .min_operands = 1,
     .max_operands = 1,
-    .option_groups = OPTIONS_PARAMETERS | OPTIONS_CONNECT | OPTIONS_REPLICAS | OPTIONS_QUIET,
+    .option_groups =
+        OPTIONS_PARAMETERS | OPTIONS_FALLBACK | OPTIONS_CONNECT | OPTIONS_REPLICAS | OPTIONS_QUIET,
     .run = run_create,
     .summary = "create a filter",
     .description = "Creates a filter. It succeeds where one exists that matches the options, so\n"
@@ -96,6 +142,21 @@ const command create_command = {
     .examples = "  seen create crawl.seen\n"
                 "  seen create 'redis://host#crawl' --capacity 100M --type infohash\n"
                 "  seen create pages.seen --capacity 5M --window 30d --error-rate 0.1%\n",
+};
+
+const command fallback_command = {
+    .name = "fallback",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = OPTIONS_REMOVE | OPTIONS_CONNECT | OPTIONS_QUIET,
+    .run = run_fallback,
+    .summary = "show or remove the older filter whose items count as seen",
+    .description =
+        "Prints the address of the fallback that is stored with a filter. After --remove,\n"
+        "the items that only the fallback knows are new again.\n",
+    .examples = "  seen fallback 'redis://host#crawl'\n"
+                "  seen fallback --remove crawl.seen\n",
 };
 
 const command clear_command = {

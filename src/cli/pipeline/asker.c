@@ -38,6 +38,7 @@ static exit_status report_open(asker *self, seen_status status) {
 }
 
 exit_status asker_start(asker *self) {
+    self->store.asks_items = self->action == NULL || !self->action->never_looks;
     seen_status status = store_open(&self->store);
     if (may_guess(self, status)) {
         guesser_note_outage(&self->guesser, &self->store, 0);

@@ -111,8 +111,9 @@ exit_status import_run(const settings *given, const line_action *action) {
         say("--from goes with no FILE, --field, --trim, -0 or --on-error");
         return EXIT_USAGE;
     }
-    if (given->filter.fallback != NULL) {
-        say("--from goes without --fallback, which would leave out all that the old filter knows");
+    if (given->filter.fallback != NULL && (given->filter.flags & SEEN_PROMOTE) == 0) {
+        say("--from with --fallback needs --promote, or it would leave out all that the old filter "
+            "knows");
         return EXIT_USAGE;
     }
     const char *address = given->operands[0];

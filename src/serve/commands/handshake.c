@@ -201,7 +201,7 @@ void run_info(session *self, const seen_item *words, size_t count) {
                    seen_version(), 8 * sizeof(void *), getpid(), counts->clients,
                    self->config->max_clients, counts->connections, counts->commands,
                    counts->open_filters, counts->calls, counts->items, self->kept->count);
-    if ((self->config->options.flags & SEEN_PROMOTE) != 0) {
+    if (self->config->options.fallback != NULL || counts->fallback_repeats > 0) {
         size_t size = strlen(text);
         (void)snprintf(text + size, sizeof text - size,
                        "repeats:%" PRIu64 "\r\nfallback_repeats:%" PRIu64 "\r\n", counts->repeats,

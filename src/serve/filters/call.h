@@ -21,8 +21,8 @@ typedef struct call {
     uint64_t mirror_bytes; /* 0 unless it is mirrored */
     seen_info grown;       /* zero unless it has gained a layer */
     uint64_t repeats;
-    uint64_t fallback_repeats; /* of those; known only with SEEN_PROMOTE */
     outcome outcome;           /* its `filter` starts as the last call left it */
+    uint64_t fallback_repeats; /* of those, the ones that only a fallback knew */
 } call;
 
 /* A call, with its tasks' items joined. */

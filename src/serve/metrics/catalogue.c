@@ -148,7 +148,7 @@ static const metric of_counters[] = {
     {"redirects_total", "counter", "Requests that a Cluster redirected.",
      NUMBER(counters.redirects)},
     {"rollbacks_total", "counter", "Times that the store went back.", NUMBER(counters.rollbacks)},
-    {"fallback_hits_total", "counter", "Items that the fallback knew.",
+    {"fallback_hits_total", "counter", "Items that only a fallback knew.",
      NUMBER(counters.fallback_hits)}};
 
 typedef struct group {

@@ -7,7 +7,6 @@
 #include "set/native/chain.h"
 #include "set/native/inspect.h"
 #include "set/native/items.h"
-#include "set/native/native.h"
 #include "util/error.h"
 
 static seen_status describe(sn_set *set, seen_detail detail, seen_info *info,
@@ -65,14 +64,13 @@ seen_status sn_mirror_load(sn_native *filter, seen_progress_fn progress, void *c
     return sn_mirror_leave(mirror, status);
 }
 
-seen_status sn_mirror_save(sn_native *filter, const sn_location *to) {
+seen_status sn_mirror_save(sn_native *filter, const sn_location *to, const sn_copy_plan *plan) {
     sn_mirror *mirror = sn_mirror_behind(filter);
     SN_TRY(mirror != NULL ? sn_mirror_enter(mirror)
                           : sn_fail(SEEN_ERR_NOT_FOUND, "the filter is not mirrored"));
-    seen_status status =
-        mirror->whole && mirror->bits->count > 0
-            ? sn_native_copy(mirror->bits->filter, to, &(seen_options){0}, &(sn_copy_plan){0})
-            : sn_fail(SEEN_ERR_NOT_FOUND, "this handle has not loaded %s",
-                      filter->location->display);
+    seen_status status = mirror->whole && mirror->bits->count > 0
+                             ? sn_native_copy(mirror->bits->filter, to, &(seen_options){0}, plan)
+                             : sn_fail(SEEN_ERR_NOT_FOUND, "this handle has not loaded %s",
+                                       filter->location->display);
     return sn_mirror_leave(mirror, status);
 }

@@ -95,7 +95,7 @@ static seen_status copy(sn_transfer *t, seen_options *options, const sn_copy_pla
     sn_failure failure = {0};
     sn_failure_keep(&failure, to->store->ops->check_room(to->store, t->total));
     if (failure.status == SEEN_OK && plan->carry != NULL) {
-        sn_failure_keep(&failure, plan->carry(plan->load, to->root.id));
+        sn_failure_keep(&failure, plan->carry(plan->load, to));
         t->total = 0; /* it may have grown meanwhile */
         sn_failure_keep(&failure, sn_transfer_begin(t, 1));
     }

@@ -52,6 +52,9 @@ static bool answer_at_a_glance(sn_native *filter, const sn_request *request, con
 seen_status sn_native_answer(sn_set *set, const sn_request *request, const seen_item *items,
                              size_t count, seen_answer *answers) {
     sn_native *filter = (sn_native *)set;
+    if (count == 0) {
+        return SEEN_OK;
+    }
     if (count == 1 && answer_at_a_glance(filter, request, items, answers)) {
         return SEEN_OK;
     }

@@ -16,7 +16,7 @@ typedef struct sn_copy_plan {
     seen_progress_fn progress;
     void *context;
     /* May be NULL. Copies whatever else belongs to the filter, before its bits. */
-    seen_status (*carry)(void *load, uint64_t id);
+    seen_status (*carry)(void *load, sn_native *to);
     void *load;
 } sn_copy_plan;
 

@@ -28,7 +28,7 @@ seen_status sn_file_enter(sn_file_store *file, bool write);
 /* Drops the lock, and returns `status`. */
 seen_status sn_file_leave(sn_file_store *file, seen_status status);
 
-seen_status sn_file_marks(const sn_file_store *file, sn_marks *marks);
+seen_status sn_file_marks(sn_file_store *file, sn_marks *marks);
 seen_status sn_file_find_layer(const sn_file_store *file, uint64_t number, sn_layer *layer,
                                sn_bitmap *bitmap);
 /* The blocks of a layer that should be there. */

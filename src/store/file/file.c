@@ -37,9 +37,25 @@ static seen_status raise_mark(sn_store *store, sn_mark mark, uint64_t value) {
     sn_file_store *file = sn_file_of(store);
     SN_TRY(sn_file_enter(file, true));
     uint8_t *word =
-        file->mapping.bytes +
-        (mark == SN_CLEARED ? SN_FILE_CLEARED_AT : SN_FILE_MARKS_AT + sn_mark_offset(mark));
+        file->mapping.bytes + (mark == SN_CLEARED    ? SN_FILE_CLEARED_AT
+                               : mark == SN_FALLBACK ? SN_FILE_FALLBACK_MARK_AT
+                                                     : SN_FILE_MARKS_AT + sn_mark_offset(mark));
     sn_file_commit(word, sn_max(sn_get(word, 8), value));
+    return sn_file_leave(file, SEEN_OK);
+}
+
+static seen_status read_fallback(sn_store *store, uint8_t record[SN_FALLBACK_RECORD_SIZE]) {
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, false));
+    memcpy(record, file->mapping.bytes + SN_FILE_FALLBACK_AT, SN_FALLBACK_RECORD_SIZE);
+    return sn_file_leave(file, SEEN_OK);
+}
+
+static seen_status write_fallback(sn_store *store, const uint8_t *record, size_t size) {
+    sn_file_store *file = sn_file_of(store);
+    SN_TRY(sn_file_enter(file, true));
+    uint8_t *stored = memcpy(file->mapping.bytes + SN_FILE_FALLBACK_AT, record, size);
+    memset(stored + size, 0, SN_FALLBACK_RECORD_SIZE - size);
     return sn_file_leave(file, SEEN_OK);
 }
 
@@ -75,6 +91,8 @@ static const sn_store_ops operations = {.close = close_store,
                                         .upgrade = upgrade,
                                         .read_marks = read_marks,
                                         .raise_mark = raise_mark,
+                                        .read_fallback = read_fallback,
+                                        .write_fallback = write_fallback,
                                         .read_layers = read_layers,
                                         .check_room = sn_file_check_room,
                                         .make_layer = sn_file_make_layer,

@@ -20,9 +20,14 @@ enum {
     SN_FILE_SLOTS_AT = 128,    /* each a layer's record, then its extent's offset or 0 */
     SN_FILE_SLOT_SIZE = SN_LAYER_RECORD_SIZE + 8,
     SN_FILE_CLEARED_AT = SN_FILE_SLOTS_AT + SN_MAX_LAYERS * SN_FILE_SLOT_SIZE,
+    SN_FILE_FALLBACK_MARK_AT = SN_FILE_CLEARED_AT + 8,
+    SN_FILE_FALLBACK_AT = SN_FILE_FALLBACK_MARK_AT + 8,
     SN_FILE_DIRECTORY_SIZE = 12288,
     SN_FILE_ALIGNMENT = 4096
 };
+
+_Static_assert(SN_FILE_FALLBACK_AT + SN_FALLBACK_RECORD_SIZE <= SN_FILE_DIRECTORY_SIZE,
+               "the fallback's record lies in the directory");
 
 /* Small enough for a batch's hashes to stay in the CPU's cache, and for locks to be short. */
 enum {

@@ -58,6 +58,10 @@ void sn_hints_key(const sn_redis *redis, uint64_t id, sn_key *key) {
     end_key(key, stpcpy(start_own_key(redis, id, key, true), "hints"));
 }
 
+void sn_fallback_key(const sn_redis *redis, uint64_t id, sn_key *key) {
+    end_key(key, stpcpy(start_own_key(redis, id, key, true), "fallback"));
+}
+
 void sn_segment_key(const sn_redis *redis, uint64_t id, uint64_t segment, sn_key *key) {
     end_key(key, sn_decimal(stpcpy(start_own_key(redis, id, key, true), "log:"), segment));
 }

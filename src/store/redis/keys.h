@@ -21,6 +21,7 @@ void sn_layer_key(const sn_redis *redis, uint64_t id, uint64_t number, sn_key *k
 /* Four 8-byte numbers: the latest lease's expiry, the count of open leases, SN_CLEARED, and the
  * items that writers have reserved room for. */
 void sn_hints_key(const sn_redis *redis, uint64_t id, sn_key *key);
+void sn_fallback_key(const sn_redis *redis, uint64_t id, sn_key *key);
 void sn_segment_key(const sn_redis *redis, uint64_t id, uint64_t segment, sn_key *key);
 /* It stands for the keys of the filter's queue, which are not the store's. */
 void sn_queue_key(const sn_redis *redis, uint64_t id, sn_key *key);

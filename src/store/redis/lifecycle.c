@@ -144,6 +144,8 @@ static seen_status delete_contents(sn_redis *redis, uint64_t id) {
     SN_TRY(sn_key_delete(redis, &record.key));
     sn_hints_key(redis, id, &record.key);
     SN_TRY(sn_key_delete(redis, &record.key));
+    sn_fallback_key(redis, id, &record.key);
+    SN_TRY(sn_key_delete(redis, &record.key));
     sn_segment_key(redis, id, 0, &record.key); /* it may have been begun, with no mark yet */
     SN_TRY(sn_key_delete(redis, &record.key));
     /* The layer at the made mark may have been begun. */

@@ -7,7 +7,7 @@
 static void encode_read(sn_exchange *exchange, sn_writer *writer) {
     const sn_key *key = &((sn_record *)exchange)->key;
     /* Not GET: until the filter is open, the key may be someone else's, and huge. */
-    sn_write(writer, "GETRANGE %b 0 %u", key->text, key->size, (uint64_t)SN_ROOT_SIZE);
+    sn_write(writer, "GETRANGE %b 0 %u", key->text, key->size, (uint64_t)SN_LONGEST_RECORD);
 }
 
 static void take_value(sn_record *record, const sn_reply *value) {
@@ -21,7 +21,7 @@ static void take_value(sn_record *record, const sn_reply *value) {
 static seen_status decode_read(sn_exchange *exchange, const sn_reply *reply) {
     SN_TRY(sn_reply_check_range(reply));
     SN_TRY(sn_reply_is_error(reply, "WRONGTYPE") ? SEEN_OK : sn_reply_expect(reply, SN_STRING));
-    if (reply->type == SN_STRING && reply->size > SN_ROOT_SIZE + 1) {
+    if (reply->type == SN_STRING && reply->size > SN_LONGEST_RECORD + 1) {
         return sn_reply_malformed();
     }
     take_value((sn_record *)exchange, reply);
@@ -138,6 +138,8 @@ seen_status sn_root_check_finish(sn_redis *redis, sn_root_check *check, sn_marks
     }
     /* The moves before the read, which a pin goes by, and above them any since. */
     marks->basis = check->moves | (uint64_t)(sn_client_moves(redis->client) - check->moves) << 32;
+    atomic_store_explicit(&redis->store.fallback_mark, marks->at[SN_FALLBACK],
+                          memory_order_relaxed);
     record = &check->records[HINTS];
     marks->at[SN_CLEARED] = record->size >= 24 ? sn_get(record->bytes + 16, 8) : 0;
     atomic_store_explicit(&redis->store.cleared, marks->at[SN_CLEARED], memory_order_relaxed);
@@ -213,6 +215,29 @@ seen_status sn_redis_upgrade(sn_store *store) {
     }
     free(reply);
     return status;
+}
+
+seen_status sn_redis_read_fallback(sn_store *store, uint8_t record[SN_FALLBACK_RECORD_SIZE]) {
+    sn_redis *redis = sn_redis_of(store);
+    sn_key key;
+    sn_fallback_key(redis, redis->id, &key);
+    sn_reply *reply;
+    SN_TRY(sn_client_call(redis->client, &(sn_exchange){.slot = key.slot}, &reply,
+                          "GETRANGE %b 0 %u", key.text, key.size,
+                          (uint64_t)SN_FALLBACK_RECORD_SIZE - 1));
+    seen_status status = sn_reply_expect(reply, SN_STRING);
+    if (status == SEEN_OK) {
+        memcpy(record, reply->text, sn_min(reply->size, SN_FALLBACK_RECORD_SIZE));
+    }
+    free(reply);
+    return status;
+}
+
+seen_status sn_redis_write_fallback(sn_store *store, const uint8_t *record, size_t size) {
+    sn_redis *redis = sn_redis_of(store);
+    sn_key key;
+    sn_fallback_key(redis, redis->id, &key);
+    return sn_record_write(redis, &key, record, size, true);
 }
 
 static seen_status decode_layer(sn_redis *redis, const sn_record *record, uint64_t number,

@@ -1,8 +1,12 @@
-/* The small keys: the root, the marks and each layer's record. */
+/* The small keys: the root, the marks, each layer's record and the fallback's. */
 #ifndef SEEN_STORE_REDIS_RECORDS_H
 #define SEEN_STORE_REDIS_RECORDS_H
 
 #include "store/redis/keys.h"
+
+enum {
+    SN_LONGEST_RECORD = SN_MAGIC_SIZE + 8 * SN_CLEARED /* the marks, when they are all there */
+};
 
 /* A small value. One that is too long, or not a string, reads as one of the wrong size. */
 typedef struct sn_record {
@@ -10,7 +14,7 @@ typedef struct sn_record {
     sn_key key;
     bool found;
     size_t size;
-    uint8_t bytes[SN_ROOT_SIZE + 1];
+    uint8_t bytes[SN_LONGEST_RECORD + 1];
 } sn_record;
 
 /* Where the hints count the items that writers have reserved room for. */
@@ -47,6 +51,8 @@ seen_status sn_root_check_finish(sn_redis *redis, sn_root_check *check, sn_marks
 seen_status sn_redis_upgrade(sn_store *store);
 seen_status sn_redis_read_marks(sn_store *store, sn_marks *marks);
 seen_status sn_redis_raise_mark(sn_store *store, sn_mark mark, uint64_t value);
+seen_status sn_redis_read_fallback(sn_store *store, uint8_t record[SN_FALLBACK_RECORD_SIZE]);
+seen_status sn_redis_write_fallback(sn_store *store, const uint8_t *record, size_t size);
 seen_status sn_redis_read_layers(sn_store *store, uint64_t first, size_t count, sn_layer *layers);
 seen_status sn_redis_read_layers_of(sn_redis *redis, uint64_t id, uint64_t first, size_t count,
                                     sn_layer *layers);
