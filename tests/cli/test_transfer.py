@@ -6,7 +6,7 @@ import time
 import pytest
 
 from support import keys
-from support.command import EXACT, QUICK, finish, hashes, info, read_until, terminal
+from support.command import EXACT, SHORT_TIMEOUT, finish, hashes, info, read_until, terminal
 from support.process import wait_until
 
 
@@ -48,8 +48,7 @@ def test_an_outage_under_way_is_waited_out(seen, proxy, name, words, write):
     seen("add", "f", "--capacity", "1k", input="a\n")
     seen("create", proxy.url(name), "--capacity", "1k")
     proxy.cut("before", on=write, stay_down=True)
-    child = seen.start(*words, proxy.url(name), *QUICK,
-                       "--retry-for", "1m")
+    child = seen.start(*words, proxy.url(name), *SHORT_TIMEOUT)
     read_until(child.stderr, "waiting up to")
     proxy.heal()
     assert finish(child)[0] == 0

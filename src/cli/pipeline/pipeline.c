@@ -12,7 +12,7 @@
 #include "input/reader.h"
 #include "pipeline/asker.h"
 #include "pipeline/backlog.h"
-#include "pipeline/journal.h"
+#include "pipeline/batch_journal.h"
 #include "pipeline/output.h"
 #include "pipeline/progress.h"
 #include "pipeline/recovery.h"
@@ -25,7 +25,7 @@ typedef struct pipeline {
     batch asked;    /* the part of `lines` that was last put to the filter */
     size_t unasked; /* the first row after that part */
     journal journal;
-    bool is_gathering; /* the journal has the start of the batch that is being read */
+    batch_journal in_hand;
     backlog backlog;
     uint64_t retry_at_ms; /* of the backlog */
     asker asker;
@@ -157,98 +157,15 @@ static void abandon_batch(void *context) {
     wind_up(self);
 }
 
-/* ---- The journal ---- */
-
-/* The rows of a batch that have one of these answers. */
-typedef struct selection {
-    const batch *lines;
-    answer_set answers;
-} selection;
-
-static void pass_selection(const void *origin, text_fn take, void *context) {
-    const selection *chosen = origin;
-    batch_each_run(chosen->lines, chosen->answers, take, context);
-}
-
-static bool journal_rows(pipeline *self, const batch *lines, answer_set answers) {
-    return journal_write(&self->journal, JOURNAL_SENT, pass_selection,
-                         &(selection){lines, answers});
-}
-
-/* The text from the first row to the last, with any rejected lines between them. */
-static seen_item span_of(const batch *lines) {
-    row last = lines->rows[lines->count - 1];
-    return (seen_item){lines->text + lines->rows[0].offset,
-                       last.offset + last.size - lines->rows[0].offset};
-}
-
-static size_t size_of_rows(const batch *lines) {
-    uint32_t size = 0;
-    for (size_t i = 0; i < lines->count; i++) {
-        size += lines->rows[i].size;
-    }
-    return size;
-}
-
-/* A batch is large only when a list is replayed at full speed. Copying it would slow `add` by a
- * fifth, and there is no need: adding the list again loses nothing. Returns whether the journal
- * only counts this batch. */
-static bool count_large_batch(pipeline *self) {
-    if (self->lines.count <= SMALL_BATCH_LINES || prints_once(self)) {
-        return false;
-    }
-    journal_set_omitted(&self->journal, self->lines.count);
-    journal_clear(&self->journal, JOURNAL_UNSENT);
-    self->is_gathering = false;
-    return true;
-}
-
-/* Copies the batch so far, and the lines that were read after it. A pipe does not keep them. */
-static bool journal_unsent(pipeline *self) {
-    const char *start = span_of(&self->lines).data;
-    seen_item rest = reader_leftover(&self->reader, &self->lines);
-    size_t size = (size_t)((const char *)rest.data + rest.size - start);
-    bool written = (self->is_gathering ? journal_extend : journal_write_text)(
-        &self->journal, JOURNAL_UNSENT, start, size);
-    self->is_gathering = self->is_gathering || written;
-    return written;
-}
-
-/* Call before the batch is sent. False if the journal has no room for it. */
-static bool journal_batch(pipeline *self) {
-    if (self->journal.store == NULL || count_large_batch(self)) {
-        return true;
-    }
-    seen_item span = span_of(&self->lines);
-    bool has_gaps = size_of_rows(&self->lines) != span.size;
-    if (self->reader.input.files.regular) {
-        return has_gaps ? journal_rows(self, &self->lines, ANY_ANSWER)
-                        : journal_write_text(&self->journal, JOURNAL_SENT, span.data, span.size);
-    }
-    bool written = journal_unsent(self);
-    self->is_gathering = false;
-    if (written && !has_gaps) {
-        journal_move(&self->journal, JOURNAL_UNSENT, JOURNAL_SENT, span.size);
-    } else if (written && journal_rows(self, &self->lines, ANY_ANSWER)) {
-        journal_drop(&self->journal, JOURNAL_UNSENT, span.size);
-    } else {
-        journal_clear(&self->journal, JOURNAL_UNSENT);
-        return false;
-    }
-    return true;
-}
-
 /* Returns whether the journal now holds only the lines to be printed. A worker spends most of its
  * time waiting for a slow reader, so that is when it is likely to be killed, and the lines that it
  * has seen before should not be handed to the user then. */
 static bool narrow_journal(pipeline *self, answer_set present) {
     answer_set prints = self->action->prints;
-    return (present & ~prints) == 0 ||
-           (self->output.has_reader && (present & UNANSWERED) == 0 &&
-            self->asked.count <= SMALL_BATCH_LINES && journal_rows(self, &self->asked, prints));
+    return (present & ~prints) == 0 || (self->output.has_reader && (present & UNANSWERED) == 0 &&
+                                        self->asked.count <= SMALL_BATCH_LINES &&
+                                        batch_journal_keep(&self->in_hand, &self->asked, prints));
 }
-
-/* ---- The loop ---- */
 
 /* Lines that are saved stay in the journal until a message has named their file. */
 static void print_lines(pipeline *self, answer_set present) {
@@ -259,7 +176,7 @@ static void print_lines(pipeline *self, answer_set present) {
         batch_each_run(&part, self->action->prints, output_put, &self->output);
         output_flush(&self->output);
         if (!is_narrow && self->output.error == 0 && (present & UNANSWERED) == 0) {
-            journal_drop(&self->journal, JOURNAL_SENT, size_of_rows(&part));
+            batch_journal_advance(&self->in_hand, &part);
         }
     }
 }
@@ -310,8 +227,7 @@ static void put_part_through(pipeline *self) {
     set_failures_aside(self, lines, present);
     lines->count = 0;
     if (!is_cut_short(self)) {
-        journal_clear(&self->journal, JOURNAL_SENT);
-        journal_set_omitted(&self->journal, 0);
+        batch_journal_finish(&self->in_hand);
     }
     store_refresh(&self->asker.store);
     progress_draw(&self->progress, &self->reader.input.files);
@@ -319,13 +235,13 @@ static void put_part_through(pipeline *self) {
 
 /* A large batch for which the journal has no room is sent in small parts, which may fit. */
 static void put_batch_through(pipeline *self) {
-    bool in_parts = signals_stop() == 0 && !journal_batch(self) && prints_once(self);
+    bool in_parts = signals_stop() == 0 && !batch_journal_send(&self->in_hand) && prints_once(self);
     for (self->unasked = 0; self->unasked < self->lines.count && !is_cut_short(self);) {
         self->asked =
             batch_part(&self->lines, self->unasked, in_parts ? SMALL_BATCH_LINES : SIZE_MAX);
         self->unasked += self->asked.count;
         if (in_parts) {
-            journal_rows(self, &self->asked, ANY_ANSWER);
+            batch_journal_keep(&self->in_hand, &self->asked, ANY_ANSWER);
         }
         put_part_through(self);
     }
@@ -343,9 +259,7 @@ static uint64_t do_due_work(pipeline *self) {
 static bool before_read(void *context, int fd) {
     pipeline *self = context;
     if (self->lines.count > 0) {
-        if (!count_large_batch(self)) {
-            journal_unsent(self);
-        }
+        batch_journal_gather(&self->in_hand);
         return true;
     }
     struct pollfd input = {.fd = fd, .events = POLLIN};
@@ -469,6 +383,10 @@ exit_status pipeline_run(const settings *given, const line_action *action) {
     pipeline self = {
         .settings = given,
         .action = action,
+        .in_hand = {.journal = &self.journal,
+                    .reader = &self.reader,
+                    .lines = &self.lines,
+                    .copies_large = action_prints_once(action)},
         .backlog.journal = &self.journal,
         .reader = reader_for(given, &self.asker.store.info, &self.rejects),
         .asker = {.store = store_for_action(given, action),
