@@ -39,3 +39,12 @@ def plain(proxy, name):
 @pytest.fixture(scope="session")
 def classes(tmp_path_factory):
     return java_programs.compile_into(tmp_path_factory.mktemp("classes"))
+
+
+@pytest.fixture
+def overfull(command):
+    """Only a forced merge still takes a filter of today past its capacity."""
+    for half in ("a", "b"):
+        command("add", half, "--capacity", 1000, input=[f"{half}{i}" for i in range(900)])
+    command("merge", "--force", "a", "b", status=None)
+    return command.folder / "b"

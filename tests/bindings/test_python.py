@@ -116,7 +116,7 @@ def test_a_lost_filter_is_an_exception(crawl, place, name):
         crawl.add(A)
 
 
-def test_a_rollback_and_an_overfull_filter_are_logged(fleet, caplog):
+def test_a_rollback_is_logged(fleet, caplog):
     server = fleet.server()
     with seen.open(server.url("f"), create=True, capacity=1000) as crawl:
         server.call("SAVE")
@@ -125,7 +125,18 @@ def test_a_rollback_and_an_overfull_filter_are_logged(fleet, caplog):
         server.start()
         crawl.add_many(hashes(2000))
         assert crawl.info().rollbacks == 1
-    assert "rolled back" in caplog.text and "over its capacity" in caplog.text
+    assert "rolled back" in caplog.text and "over its capacity" not in caplog.text
+
+
+def test_an_overfull_filter_is_logged(overfull, caplog):
+    with seen.open(overfull) as crawl:
+        crawl.add(A)
+    assert "over its capacity" in caplog.text
+
+
+def test_a_filter_in_memory_needs_no_create():
+    with seen.open(":memory:") as crawl:
+        assert crawl.add_many([A, A]) == [True, False]
 
 
 @pytest.mark.threaded
@@ -161,11 +172,12 @@ def work():
         print(bool(mine), crawl.add("b"), crawl.offer("c"), crawl.take()[0].done(),
               crawl.info().items, crawl.queue_info().waiting)
 
-threading.stack_size(32768)
+threading.stack_size(int(sys.argv[2]) << 10)
 threading.Thread(target=work).start()
 """
 
 
 @pytest.mark.unsanitized
-def test_it_works_in_a_thread_with_the_smallest_stack(address):
-    assert run([*PYTHON, "-c", SMALL_STACK, address]).lines == ["True True True True 2 0"]
+@pytest.mark.parametrize("kib", [32, 204], ids=["smallest", "smallest without a helper thread"])
+def test_it_works_in_a_thread_with_a_small_stack(address, kib):
+    assert run([*PYTHON, "-c", SMALL_STACK, address, kib]).lines == ["True True True True 2 0"]

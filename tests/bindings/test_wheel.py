@@ -85,7 +85,7 @@ import sys, seen
 for _ in range(3):  # the interpreter's own caches settle in the first rounds
     before = sys.getrefcount(None)
     for _ in range(3000):
-        seen.open(":memory:", create=True, capacity=10).close()
+        seen.open(":memory:", capacity=10).close()
 assert sys.getrefcount(None) > before - 1000
 """
 

@@ -10,12 +10,10 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.Callable;
-import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
-import java.util.logging.Logger;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
@@ -134,15 +132,10 @@ public final class FilterTest {
     }
 
     @Test
-    public void anOverfullFilterIsLogged() {
-        List<String> warnings = new CopyOnWriteArrayList<>();
-        Logger logger = Logger.getLogger("seen");
-        logger.setFilter(entry -> !warnings.add(entry.getMessage()));
-        try (Filter crawl = create(new Options().capacity(100))) {
-            crawl.addMany(numbers(1000));
+    public void aFilterInMemoryNeedsNoCreate() {
+        try (Filter crawl = Filter.open(":memory:")) {
+            assertTrue(crawl.add("a") && !crawl.add("a"));
         }
-        logger.setFilter(null);
-        assertTrue(warnings.toString(), warnings.toString().contains("over its capacity"));
     }
 
     @Test
