@@ -6,8 +6,9 @@
 #include <string.h>
 
 enum {
-    /* seen.h asks for threads of 256 KiB, a quarter of which is left here for the caller. */
-    NEEDED_STACK = 192 << 10,
+    /* seen.h asks for threads of 256 KiB, of which this leaves a little to the caller. The deepest
+     * call, the load of a mirror, takes about 180 KiB, and the JVM keeps the last 16 as a guard. */
+    NEEDED_STACK = 224 << 10,
     HELPER_STACK = 1 << 20
 };
 

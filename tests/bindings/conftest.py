@@ -46,5 +46,5 @@ def overfull(command):
     """Only a forced merge still takes a filter of today past its capacity."""
     for half in ("a", "b"):
         command("add", half, "--capacity", 1000, input=[f"{half}{i}" for i in range(900)])
-    command("merge", "--force", "a", "b", status=None)
+    command("merge", "--force", "a", "--into", "b")
     return command.folder / "b"

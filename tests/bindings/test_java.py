@@ -81,8 +81,10 @@ def test_the_jar_is_for_java_11_and_has_its_pom_and_javadoc():
 
 
 @pytest.mark.unsanitized
-def test_a_thread_with_little_stack_left_does_not_crash(classes, address, command, tmp_path):
-    command("create", address, "--error-rate", "1e-9")
+@pytest.mark.parametrize("store, options", [("file", []), ("redis", ["--mirrored"])])
+def test_a_thread_with_little_stack_left_does_not_crash(classes, address, command, tmp_path,
+                                                        options):
+    command("create", address, *options)
     result = run([*java(), "-cp", f"{JAR}:{classes}", "DeepStack", address], cwd=tmp_path)
     assert result.lines[-1] == "41", result.err[:600]
 

@@ -168,7 +168,8 @@ SMALL_STACK = """
 import sys, threading, seen
 
 def work():
-    with seen.open(sys.argv[1], create=True) as crawl, crawl.claim("a") as mine:
+    crawl = seen.open(sys.argv[1], create=True, mirrored="#" in sys.argv[1])
+    with crawl, crawl.claim("a") as mine:
         print(bool(mine), crawl.add("b"), crawl.offer("c"), crawl.take()[0].done(),
               crawl.info().items, crawl.queue_info().waiting)
 
@@ -178,6 +179,7 @@ threading.Thread(target=work).start()
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("kib", [32, 204], ids=["smallest", "smallest without a helper thread"])
+@on("file", "redis")
+@pytest.mark.parametrize("kib", [32, 232], ids=["smallest", "smallest without a helper thread"])
 def test_it_works_in_a_thread_with_a_small_stack(address, kib):
     assert run([*PYTHON, "-c", SMALL_STACK, address, kib]).lines == ["True True True True 2 0"]
