@@ -87,8 +87,3 @@ def test_a_thread_with_little_stack_left_does_not_crash(classes, address, comman
     command("create", address, *options)
     result = run([*java(), "-cp", f"{JAR}:{classes}", "DeepStack", address], cwd=tmp_path)
     assert result.lines[-1] == "41", result.err[:600]
-
-
-def test_an_overfull_filter_is_logged(classes, overfull):
-    assert "over its capacity" in run([*java(), "-cp", f"{JAR}:{classes}", "Puppet", overfull],
-                                      input=["open"]).err

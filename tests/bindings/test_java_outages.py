@@ -1,4 +1,4 @@
-"""The Java library while its store is away, or loses a reply; and its renewal of leases."""
+"""The Java library while its store is away, or loses a reply; its leases and its warnings."""
 import time
 
 import pytest
@@ -147,3 +147,10 @@ def test_leases_and_tasks_renew_themselves_up_to_the_bound(puppet, server, name)
         call.wait_for_log("over renewFor", 3)
         wait_until(lambda: other.claim(B))
         wait_until(lambda: other.queue_info().running == 0)
+
+
+def test_an_overfull_filter_is_logged(classes, overfull, tmp_path):
+    call = Puppet([*java(), "-cp", f"{JAR}:{classes}", "Puppet", overfull], tmp_path / "log")
+    assert call("open") == "ok" and call("add x").startswith("[")
+    call.send("close")
+    assert "over its capacity" in call.end()
