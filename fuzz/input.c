@@ -116,6 +116,18 @@ static void forget(outcome *self) {
     free(self->keys);
 }
 
+/* A pipe's first line is answered once it is whole, even if more bytes would show a format. */
+static bool has_line_before_signature(const trial *self) {
+    const char *text = (const char *)self->data;
+    char line_end = self->given.line_end;
+    size_t size = 1;
+    while (size < self->size && signature_is_open(text, size, line_end)) {
+        size++;
+    }
+    return (memchr(text, line_end, size) != NULL || memchr(text, '\r', size) != NULL) &&
+           signature_of(text, size, line_end) != signature_of(text, self->size, line_end);
+}
+
 /* Drops the messages about bad lines, and keeps their locale loaded. */
 __attribute__((constructor)) static void hush(void) {
     stderr = fopen("/dev/null", "we");
@@ -146,10 +158,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t i = 0; i < self.size; i++) {
         is_ascii = is_ascii && self.data[i] < 0x80 && self.data[i] != '\r';
     }
-    /* A blank first line cannot wait to see if it starts UTF-16 with no mark. */
-    bool blank_then_nul =
-        self.size > 1 && strchr("\r\n", self.data[0]) != NULL && self.data[1] == 0;
-    if (!blank_then_nul && !(whole.failed && piped.failed)) {
+    if (!has_line_before_signature(&self) && !(whole.failed && piped.failed)) {
         check_same(&whole, &piped);
     }
     if (is_ascii && self.given.fields.count == 0 && self.filter.type == SEEN_TYPE_TEXT &&

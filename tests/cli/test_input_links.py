@@ -89,6 +89,12 @@ def test_bad_rows_of_any_width_are_counted_under_a_header(seen, row):
     assert result.lines == [lines[0], lines[2]] and result.err.startswith("stdin:2: ")
 
 
+def test_a_bad_row_below_a_damaged_hash_is_not_taken_for_a_header(seen):
+    lines = ["hash", A[:39], "n/a", B[:39], C, "n/a"]
+    result = seen("dedup", ":memory:", *HASHES, "--field", "1", input=lines, status=3)
+    assert result.lines == ["hash", C] and len(result.err.splitlines()) == 4
+
+
 def test_a_hybrid_goes_by_its_v1_hash(seen):
     v2_only = f"magnet:?xt=urn:btmh:1220{V2}"
     lines = [link(B, f"&xt=urn:btmh:1220{V2}"), B, v2_only, V2]

@@ -109,7 +109,7 @@ static codec_result try_zlib(seen_item sample) {
 
 static bool is_tar(seen_item sample) {
     const char *magic = (const char *)sample.data + MIN(sample.size, TAR_MAGIC_OFFSET);
-    return sample.size == SIGNATURE_SAMPLE &&
+    return sample.size == SIGNATURE_SAMPLE && !has_whole_line(sample, '\n') &&
            (memcmp(magic, "ustar\00000", 8) == 0 || memcmp(magic, "ustar  ", 8) == 0);
 }
 

@@ -1,5 +1,6 @@
 #include "input/keys/keys.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "input/keys/hashes.h"
@@ -56,6 +57,9 @@ static bool is_rejected(const batch *lines, size_t index, seen_item key, rejects
 /* A list may be a table of one column, as a database's shell prints it. A header may follow its
  * frame or its footer, where the next table starts. */
 static bool ends_table(seen_item line) {
+    if (line.size == 0 || islower(*(const unsigned char *)line.data)) {
+        return false; /* a quick answer for links */
+    }
     rule found;
     return rule_parse(line, &found) || (is_footer(line) && !holds_hash(line));
 }

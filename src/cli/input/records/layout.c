@@ -98,15 +98,19 @@ static record_kind study_by_name(layout *self, const table_query *query, const r
 static record_kind study_by_number(layout *self, const table_query *query, const reading *way,
                                    record *line) {
     const char *text = query->lines.data;
-    if (query->hashes && !way->fits &&
-        (!holds_hash((seen_item){text, line->size}) || *text == '#')) {
+    seen_item whole = {text, line->size};
+    bool may_be_title = self->has_rows ? names_hashes(whole) : !holds_hash(whole);
+    if (query->hashes && !way->fits && (may_be_title || *text == '#')) {
         return pass_over(self, query, way, line);
     }
     self->form = way->form;
     self->has_rows = true;
     self->settled = query->hashes ? way->fits : self->given_delimiter != 0 || way->survey.cells > 1;
     if (self->width <= self->key.at[0] || self->width < way->survey.filled) {
-        layout_free(self); /* that was a title */
+        /* That was a title. With no width, the header was accepted and waits for a batch. */
+        if (self->width > 0) {
+            layout_free(self);
+        }
         self->header_names_key = false;
     }
     size_t rows = 0;

@@ -66,9 +66,11 @@ bool is_footer(seen_item line) {
         "([0-9]*[!0-9])",  "Time: [0-9]* ms*", "[0-9]* row* in set*", "Empty set*", "Bye",
         "Run Time: real *"};
     char text[LONGEST_FOOTER + 1];
-    if (line.size > LONGEST_FOOTER || line.size == 0 || *(const char *)line.data == ' ' ||
+    /* Most lines are rows, and fnmatch is slow. Footers start with one of a few characters. */
+    if (line.size == 0 || line.size > LONGEST_FOOTER ||
+        strchr("(0123456789TEBR", *(const char *)line.data) == NULL ||
         (line.size > strlen("Bye") && memchr(line.data, ' ', line.size) == NULL)) {
-        return false; /* a quick answer for most rows */
+        return false;
     }
     line = without_spaces(line);
     *(char *)mempcpy(text, line.data, line.size) = '\0';
