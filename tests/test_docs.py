@@ -198,7 +198,9 @@ def test_leaving_the_java_filter_fetches_nothing_twice(fleet, tmp_path, seen):
     assert "error rate" in shell(code.replace("--capacity 1G", "--capacity 1M")).out
     assert shell.read("fetched.txt") == [A, B, C, D]
     new = shell.server.url("crawl", auth=":password")
-    assert seen("check", new, input=[A, B, C, D]).lines == [C, D]
+    assert seen("check", new, input=[A, B, C, D]).lines == [A, B, C, D]
+    seen("fallback", new, "--remove")
+    assert seen("check", new, input=[A, B, C, D]).lines == [B, C, D]
 
 
 @example(("docs/migration.md", "seen add crawl.seen"))
@@ -223,6 +225,7 @@ def test_a_pipeline_leaves_redisbloom(code, bloom_shell, seen):
     bloom_shell.write("heard.txt", A, C, A, C)
     assert "1 of the 3 seen before" in bloom_shell(code).err
     assert bloom_shell.read("fetched.txt") == [C]
+    seen("fallback", "crawl.seen", "--remove")
     assert seen("check", "crawl.seen", input=[A, B, C]).lines == [A, C]
 
 
@@ -230,7 +233,16 @@ def test_a_pipeline_leaves_redisbloom(code, bloom_shell, seen):
 def test_clients_leave_redisbloom(code, bloom_shell, seen):
     bloom_shell.serve(code)
     assert bloom_shell(f"redis-cli -p 6390 BF.MADD crawl {A} {C}").lines == ["0", "1"]
+    seen("fallback", "filters/crawl.seen", "--remove")
     assert seen("check", "filters/crawl.seen", input=[A, B, C]).lines == [A, C]
+
+
+@example(("docs/migration.md", "seen create pages.seen"))
+def test_a_stored_fallback_counts_until_it_is_removed(code, shell, seen):
+    seen("add", "crawl.seen", input=["/a", "/b"])
+    shell.write("urls.txt", "/a", "/c")
+    assert shell(code).lines == ["/c"]
+    assert seen("check", "pages.seen", input=["/a", "/b", "/c"]).lines == ["/a", "/c"]
 
 
 @example(("docs/migration.md", "seen create compact.seen"))

@@ -118,17 +118,18 @@ static seen_status finish_creation(sn_native *filter, const seen_options *option
     return sn_failure_restore(&failure);
 }
 
-/* Some of a capacity's worth of distinct items are taken for seen, and so are never counted. But a
- * filter that may not grow takes as many new items as its capacity says, as RedisBloom's does. */
+/* Some of a capacity's worth of distinct items are taken for seen, and so are never counted. That
+ * is allowed for only where they are enough to matter to the error rate. A filter that may not grow
+ * always takes as many new items as its capacity says, as RedisBloom's does. */
 static uint64_t count_when_full(const sn_root *root, const sn_view *view) {
     if (root->grows) {
         return 0;
     }
     /* While a clear is under way, the chain may lack its first layer. */
     sn_layer first = view->layers[0].level == 0 ? view->layers[0] : sn_plan_layer(root, 0, 0);
-    return root->max_size == sn_layer_size(&first.geometry)
-               ? first.capacity
-               : sn_count_at_capacity(&first.geometry, first.capacity);
+    uint64_t count = sn_count_at_capacity(&first.geometry, first.capacity);
+    bool matters = first.capacity - count > first.capacity / 512;
+    return matters && root->max_size != sn_layer_size(&first.geometry) ? count : first.capacity;
 }
 
 seen_status sn_native_open(const sn_location *location, const seen_options *options, sn_set **set) {

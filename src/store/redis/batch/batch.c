@@ -93,8 +93,6 @@ static seen_status run_pass(sn_redis *redis, sn_pass *pass, bool *was_blind) {
                       .pass = pass,
                       .moves = sn_client_moves(redis->client),
                       .root_due = root_check_due(redis, pass)};
-    sn_capacity_begin(&batch);
-    batch.blind = !batch.reads_first && sn_blind_choose(redis, pass);
     sn_probe_module(redis->place, pass->count > SN_FEW ? MODULE_PERIOD_MS : 30 * MODULE_PERIOD_MS);
     /* Only a worker that writes much could outrun the replicas, so only it asks about them. */
     if (pass->add &&
@@ -102,6 +100,8 @@ static seen_status run_pass(sn_redis *redis, sn_pass *pass, bool *was_blind) {
         redis->place->unprobed_items = 0;
         sn_probe_load(redis->place);
     }
+    sn_capacity_begin(&batch);
+    batch.blind = !batch.reads_first && sn_blind_choose(redis, pass);
     size_t last = pass->layer_count - 1;
     size_t first_at_once = pass->count * pass->layer_count <= AT_ONCE ? 0 : last;
     seen_status status = SEEN_OK;

@@ -18,8 +18,7 @@
 enum {
     /* A write needs no reservation if it would take this many like it to use up the room. */
     RACERS = 64,
-    /* From this many items on, reserving room for all costs less than reading them first. */
-    WORTH_RESERVING_UNREAD = 4096,
+    PREFETCH_DISTANCE = 16,
     LONGEST_PAUSE_US = 50000
 };
 
@@ -253,8 +252,8 @@ static seen_status wait_for_room(sn_batch *batch, uint64_t wanted, uint64_t *gra
 /* The index in the pass of the first absent item beyond `room` distinct ones. Copies of an item
  * take no room; counting them could leave a sorted backlog with very little in each pass. */
 static seen_status find_cut(const sn_pass *pass, uint64_t room, size_t *cut) {
-    size_t size = room + room / 3 + 1;
-    uint32_t *table = calloc(size, sizeof *table); /* one more than an index, or 0 */
+    uint32_t size = (uint32_t)(room + room / 2 + 1); /* `room` is less than a batch */
+    uint32_t *table = calloc(size, sizeof *table);   /* one more than an index, or 0 */
     if (table == NULL) {
         return sn_out_of_memory();
     }
@@ -263,9 +262,12 @@ static seen_status find_cut(const sn_pass *pass, uint64_t room, size_t *cut) {
         if (pass->answers[*cut] != SEEN_SKIPPED) {
             continue;
         }
-        size_t at = hash->bits % size;
+        if (*cut + PREFETCH_DISTANCE < pass->count) {
+            __builtin_prefetch(&table[sn_scale(hash[PREFETCH_DISTANCE].bits, size)]);
+        }
+        size_t at = sn_scale(hash->bits, size);
         while (table[at] != 0 && memcmp(&pass->hashes[table[at] - 1], hash, sizeof *hash) != 0) {
-            at = (at + 1) % size;
+            at = at + 1 < size ? at + 1 : 0;
         }
         if (table[at] == 0 && room-- == 0) {
             break;
@@ -289,6 +291,15 @@ static seen_status cut_to_room(const sn_pass *pass, sn_grouped *items, uint64_t 
 
 /* ---- The steps of a pass ---- */
 
+/* Reserving room for every item spares a read, but costs three small round trips and a look at
+ * every shard. The plain path reads first in any case. */
+static bool is_worth_reserving_unread(const sn_batch *batch) {
+    const sn_layer *layer = layer_of(batch);
+    sn_group usual = {.count = (uint32_t)(batch->pass->count / layer->geometry.shards)};
+    return batch->pass->count >= 512 && usual.count >= SN_FEW &&
+           sn_choose_path(batch->redis, layer, &usual, true) != &sn_plain_path;
+}
+
 void sn_capacity_begin(sn_batch *batch) {
     if (!has_limit(batch)) {
         return;
@@ -300,7 +311,7 @@ void sn_capacity_begin(sn_batch *batch) {
         return;
     }
     layer_load load;
-    batch->reads_first = count < WORTH_RESERVING_UNREAD || count > room_beside(batch, held, 0) ||
+    batch->reads_first = count > room_beside(batch, held, 0) || !is_worth_reserving_unread(batch) ||
                          reserve_and_count(batch, count, sn_client_try, &load) != SEEN_OK ||
                          count > room_beside(batch, load.held, load.reserved);
     if (batch->reads_first) {
