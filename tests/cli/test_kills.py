@@ -17,6 +17,7 @@ LINES = hashes(60000)
 SMALL_BATCH = 8192
 ONE_WRITE = 4096 // 41  # lines that enter a pipe at once, and so may be both printed and named
 
+pytestmark = pytest.mark.threaded
 on_both_stores = pytest.mark.parametrize("store", ["file", "redis"])
 
 
@@ -56,6 +57,15 @@ def kill(child):
 
 def journals(folder):
     return list(folder.glob(".seen-notes-*/*"))
+
+
+def wait_until_journal_is_empty(seen):
+    """Its header has the start and the end of five sections, after the magic."""
+    def is_empty():
+        [journal] = journals(seen.folder)
+        ranges = struct.unpack_from("=10I", journal.read_bytes(), 8)
+        return ranges[::2] == ranges[1::2]
+    wait_until(is_empty, "the worker to see that its lines were read")
 
 
 def test_the_next_run_reports_once_what_was_not_printed(seen, address, tmp_path):
@@ -184,10 +194,10 @@ def test_lines_in_the_pipe_of_a_reader_that_is_killed_too(seen, address):
     child = seen.start("dedup", address)
     send(child, "read")
     read_until(child.stdout, "read\n")
-    wait_until_blocked(child, "pipe_read")
+    wait_until_journal_is_empty(seen)
     send(child, "unread")
     wait_until(lambda: unread(child.stdout))
-    wait_until_blocked(child, "poll")
+    wait_until_blocked(child, "pipe_read")
     kill(child)
     error = seen("dedup", address, status=3).err
     assert saved(error) == saved(error, "undelivered") == ["unread"]
@@ -261,7 +271,7 @@ def test_a_kill_with_nothing_in_hand_is_not_reported(seen, address, tmp_path):
     child = seen.start("dedup", address)
     send(child, "a")
     read_until(child.stdout, "a\n")
-    wait_until_blocked(child, "pipe_read")
+    wait_until_journal_is_empty(seen)
     kill(child)
     assert seen("dedup", address).err == ""
     assert not list(tmp_path.glob(".seen*"))

@@ -85,6 +85,17 @@ bool signals_watch(void) {
     return true;
 }
 
+bool signals_start_thread(pthread_t *thread, void *(*run)(void *context), void *context) {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    sigdelset(&all, SIGBUS);                     /* if blocked, it kills with no message */
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* the thread inherits the mask */
+    bool started = pthread_create(thread, NULL, run, context) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
 int signals_stop(void) {
     return stop_signal;
 }

@@ -6,11 +6,15 @@
 #ifndef SEEN_CLI_BASE_SIGNALS_H
 #define SEEN_CLI_BASE_SIGNALS_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 /* Call once, from the main thread. Also turns SIGPIPE and SIGXFSZ into errors of write(). */
 bool signals_watch(void);
+
+/* Starts a thread that leaves every signal to the others, but for a fault of its own. */
+bool signals_start_thread(pthread_t *thread, void *(*run)(void *context), void *context);
 
 /* The signal that asked the command to stop, or 0. */
 int signals_stop(void);

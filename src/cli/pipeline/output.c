@@ -75,7 +75,8 @@ static bool forget_read_lines(output *self) {
     return stale > 0;
 }
 
-uint64_t output_trim(output *self) {
+uint64_t output_trim(void *context) {
+    output *self = context;
     if (self->sent_size > 0 && clock_ms() >= self->trim_at_ms) {
         self->trim_pause_ms = forget_read_lines(self)
                                   ? FIRST_TRIM_MS

@@ -38,8 +38,8 @@ void output_put(void *context, const char *text, size_t size);
 void output_flush(output *self);
 
 /* Forgets the lines that have been read from the pipe, if that is due. Returns when to call again,
- * or UINT64_MAX if none is left there. */
-uint64_t output_trim(output *self);
+ * or UINT64_MAX if none is left there. This is an idle_fn, whose context is the output. */
+uint64_t output_trim(void *context);
 
 /* Call last: rescues what a reader that has gone left in the pipe. */
 void output_finish(output *self);

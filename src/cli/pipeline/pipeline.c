@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -13,9 +14,14 @@
 #include "pipeline/asker.h"
 #include "pipeline/backlog.h"
 #include "pipeline/batch_journal.h"
+#include "pipeline/idle.h"
 #include "pipeline/output.h"
 #include "pipeline/progress.h"
 #include "pipeline/recovery.h"
+
+enum {
+    NEW_LINES_CAPACITY = 2 * READ_SIZE
+};
 
 typedef struct pipeline {
     const settings *settings;
@@ -30,6 +36,8 @@ typedef struct pipeline {
     uint64_t retry_at_ms; /* of the backlog */
     asker asker;
     output output;
+    char *new_lines; /* those of a small batch, joined; NULL until it is needed */
+    size_t new_size;
     rejects rejects;
     progress progress;
     rescue undelivered;
@@ -157,25 +165,43 @@ static void abandon_batch(void *context) {
     wind_up(self);
 }
 
-/* Returns whether the journal now holds only the lines to be printed. A worker spends most of its
- * time waiting for a slow reader, so that is when it is likely to be killed, and the lines that it
- * has seen before should not be handed to the user then. */
-static bool narrow_journal(pipeline *self, answer_set present) {
-    answer_set prints = self->action->prints;
-    return (present & ~prints) == 0 || (self->output.has_reader && (present & UNANSWERED) == 0 &&
-                                        self->asked.count <= SMALL_BATCH_LINES &&
-                                        batch_journal_keep(&self->in_hand, &self->asked, prints));
+static void append_new_lines(void *context, const char *text, size_t size) {
+    pipeline *self = context;
+    memcpy(self->new_lines + self->new_size, text, size);
+    self->new_size += size;
+}
+
+/* A worker spends most of its time waiting for a slow reader, so that is when it is likely to be
+ * killed. The journal should then name only the new lines. Returns false if it has printed none. */
+static bool print_new_lines_apart(pipeline *self) {
+    const batch *lines = &self->asked;
+    row last = lines->rows[lines->count - 1];
+    if (last.offset + last.size - lines->rows[0].offset > NEW_LINES_CAPACITY ||
+        (self->new_lines == NULL && (self->new_lines = malloc(NEW_LINES_CAPACITY)) == NULL)) {
+        return false;
+    }
+    self->new_size = 0;
+    batch_each_run(lines, self->action->prints, append_new_lines, self);
+    self->output.advances_journal =
+        journal_write_text(&self->journal, JOURNAL_SENT, self->new_lines, self->new_size);
+    output_put(&self->output, self->new_lines, self->new_size);
+    output_flush(&self->output);
+    return true;
 }
 
 /* Lines that are saved stay in the journal until a message has named their file. */
 static void print_lines(pipeline *self, answer_set present) {
-    bool is_narrow = narrow_journal(self, present);
-    self->output.advances_journal = is_narrow;
+    bool prints_all = (present & ~self->action->prints) == 0;
+    if (!prints_all && prints_once(self) && self->output.has_reader &&
+        (present & UNANSWERED) == 0 && print_new_lines_apart(self)) {
+        return;
+    }
+    self->output.advances_journal = prints_all;
     for (size_t first = 0; first < self->asked.count; first += SMALL_BATCH_LINES) {
         batch part = batch_part(&self->asked, first, SMALL_BATCH_LINES);
         batch_each_run(&part, self->action->prints, output_put, &self->output);
         output_flush(&self->output);
-        if (!is_narrow && self->output.error == 0 && (present & UNANSWERED) == 0) {
+        if (!prints_all && self->output.error == 0 && (present & UNANSWERED) == 0) {
             batch_journal_advance(&self->in_hand, &part);
         }
     }
@@ -247,28 +273,34 @@ static void put_batch_through(pipeline *self) {
     }
 }
 
-/* Does the work that goes on while no input comes. Returns when more is due, or UINT64_MAX. */
-static uint64_t do_due_work(pipeline *self) {
-    if (self->backlog.lines.count > 0 && clock_ms() >= self->retry_at_ms) {
-        retry_backlog(self, false);
+/* The backlog must be tried again even if no more input comes. */
+static void await_input(pipeline *self, int fd) {
+    for (bool ready = false; !ready && self->backlog.lines.count > 0 && !is_cut_short(self);) {
+        struct pollfd input = {.fd = fd, .events = POLLIN};
+        ready = poll(&input, 1, clock_wait_until(self->retry_at_ms)) > 0;
+        if (clock_ms() >= self->retry_at_ms) {
+            retry_backlog(self, false);
+        }
     }
-    return self->backlog.lines.count > 0 ? self->retry_at_ms : output_trim(&self->output);
 }
 
 /* Runs before each read from a pipe. A large batch is gathered over many reads. */
 static bool before_read(void *context, int fd) {
     pipeline *self = context;
+    idle_end();
     if (self->lines.count > 0) {
         batch_journal_gather(&self->in_hand);
         return true;
     }
-    struct pollfd input = {.fd = fd, .events = POLLIN};
-    uint64_t due_ms = do_due_work(self);
-    while (due_ms != UINT64_MAX && !is_cut_short(self) &&
-           poll(&input, 1, clock_wait_until(due_ms)) <= 0) {
-        due_ms = do_due_work(self);
-    }
+    await_input(self, fd);
+    idle_begin(output_trim, &self->output);
     return !is_cut_short(self);
+}
+
+static bool read_batch(pipeline *self) {
+    bool has_lines = reader_next(&self->reader, &self->lines);
+    idle_end();
+    return has_lines;
 }
 
 static void put_input_through(pipeline *self) {
@@ -277,7 +309,7 @@ static void put_input_through(pipeline *self) {
         files->await = before_read;
         files->await_context = self;
     }
-    while (!is_cut_short(self) && reader_next(&self->reader, &self->lines)) {
+    while (!is_cut_short(self) && read_batch(self)) {
         put_batch_through(self);
     }
     retry_backlog(self, true);
@@ -410,6 +442,7 @@ exit_status pipeline_run(const settings *given, const line_action *action) {
     reader_close(&self.reader);
     batch_free(&self.lines);
     backlog_free(&self.backlog);
+    free(self.new_lines);
     output_free(&self.output);
     return result;
 }

@@ -1,9 +1,9 @@
 #include "pipeline/probe.h"
 
-#include <signal.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/signals.h"
 #include "base/suspend.h"
 
 enum {
@@ -33,14 +33,7 @@ void probe_start(probe *self, const char *address, const seen_options *options) 
     self->address = address;
     self->options = *options;
     self->options.flags &= ~(uint32_t)SEEN_CREATE;
-
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    sigdelset(&all, SIGBUS);                     /* if blocked, it kills with no message */
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* the thread inherits the mask */
-    self->running = pthread_create(&self->thread, NULL, keep_trying, self) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    self->running = signals_start_thread(&self->thread, keep_trying, self);
 }
 
 bool probe_is_running(probe *self) {
