@@ -22,6 +22,10 @@ void sn_client_set_optional(bool optional) {
     is_optional = optional;
 }
 
+static bool is_needed(bool persist) {
+    return persist && !is_optional;
+}
+
 static uint16_t node_for(const sn_run *run, const sn_exchange *exchange) {
     if (exchange->ask != 0) {
         return exchange->ask - 1;
@@ -148,7 +152,7 @@ static seen_status run_exchanges(sn_client *client, sn_exchanges exchanges, uint
                                  bool persist) {
     sn_run run; /* not zeroed, as the failures are large */
     run.client = client;
-    run.is_needed = persist && !is_optional;
+    run.is_needed = is_needed(persist);
     run.timeout_ms = timeout_ms;
     run.deadline = sn_steady_ms() + timeout_ms;
     run.retries = exchanges;

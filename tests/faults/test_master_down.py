@@ -9,6 +9,7 @@ from support.command import (EXACT, QUICK, SHORT_TIMEOUT, finish, hashes, read_u
                              wait_until_taken)
 from support.library import NEW, OLD, SHORT_MS, SKIPPED, Handle, Status, having, items
 from support.process import wait_until
+from support.proxy import ALWAYS
 
 
 @pytest.fixture
@@ -40,6 +41,15 @@ def test_a_master_that_is_back_is_used_again(ring):
     assert worker.attempt("check", items(100))[1]
     without.thaw()
     wait_until(lambda: worker.attempt("check", items(100))[0] == NEW * 100, "every answer")
+
+
+def test_a_distant_server_that_is_back_is_used_again(proxy, name):
+    worker = Handle().create(proxy.url(name), timeout_ms=4000, fail_fast=True)
+    proxy.down()
+    assert worker.attempt("check", items(1))[1]
+    proxy.heal()
+    proxy.intercept(lambda: time.sleep(0.6), on="PING", times=ALWAYS)
+    wait_until(lambda: worker.attempt("check", items(1))[0] == NEW, "an answer")
 
 
 @pytest.mark.parametrize("holds_root", [False, True])

@@ -37,11 +37,11 @@ typedef struct settings {
 
     seen_options filter;
     uint64_t items; /* for a plan; 0 if not given */
-    bool create;
     const char *password_file;
     uint64_t retry_for_ms;
     bool retry_at_start;  /* --retry-for was given, so it covers a store that was never reached */
     seen_answer on_error; /* what to guess in an outage; SEEN_SKIPPED to fail */
+    bool create;
 
     char line_end;
     field_list fields;

@@ -62,10 +62,11 @@ static void execute(const job_template *form, const job_input *input) {
     static char **cells;
     static char **arguments;
     whole[0] = (char *)input->line.data;
-    cells = form->split
-                ? split_row(input->line, input->key,
-                            input->delimiter != 0 ? input->delimiter : form->delimiter, form->quote)
-                : whole;
+    char delimiter = input->delimiter;
+    if (delimiter == 0) {
+        delimiter = form->delimiter;
+    }
+    cells = form->split ? split_row(input->line, input->key, delimiter, form->quote) : whole;
     if (cells == NULL || !set_variables(input)) {
         return;
     }
