@@ -9,7 +9,6 @@ import redis
 from serving import encode
 
 from support import pages
-from support.command import peak_memory
 from support.library import items
 from support.process import wait_until
 from support.servers import HOST
@@ -117,16 +116,18 @@ def test_a_refused_item_fails_its_command(serve, folder):
 
 
 @pytest.mark.unsanitized
-def test_takes_that_are_not_read_have_a_bound(serve, folder):
+def test_a_take_is_cut_to_the_room_that_unread_replies_leave(serve, folder):
     served = serve(folder)
-    payload = "x" * 4096
-    offer(served, "k", *(word for item in items(1000) for word in (item.ljust(4096), payload)))
-    wires = [served.wire() for _ in range(100)]
-    before = peak_memory(served.process)
-    for wire in wires:  # each lease ends at once, so every take finds all the entries
-        wire.send(encode("SEEN.TAKE", "k", 10000, 1, 1, 4096))
-    assert all(wire.stream.peek(1) for wire in wires)
-    assert peak_memory(served.process) - before < 400 << 20
+    offer(served, "k", *(word for item in items(100) for word in (item, "payload")))
+    wires = [served.wire() for _ in range(10)]
+    for wire in wires:
+        wire.send(encode("ECHO", "x" * (30 << 20)))
+        assert wire.stream.peek(1)
+    assert len(take(served, "k", 100)) == 3
+    for wire in wires:
+        wire.close()
+    wait_until(lambda: served.count("connected_clients") == 1, "the connections to be freed")
+    assert len(take(served, "k", 100)) == 97
 
 
 def test_bad_requests_name_their_fault_and_change_nothing(serve, folder):
