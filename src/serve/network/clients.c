@@ -322,7 +322,8 @@ static void make_room(client *self) {
         memmove(bytes->data, (char *)bytes->data + received->used, bytes->size);
         received->used = 0;
     }
-    if (self->memory > LARGE_SHARE || self->all->memory > MEMORY_BUDGET / 2) {
+    size_t in_buffers = self->memory - MIN(self->session.wins_memory, self->memory);
+    if (in_buffers > LARGE_SHARE || self->all->memory > MEMORY_BUDGET / 2) {
         trim(self);
     } else if (was_full && bytes->capacity < LARGEST_READ) {
         buffer_reserve(bytes, 2 * bytes->capacity - bytes->size);
