@@ -1,13 +1,17 @@
 """Fixtures for the tests of `seen serve`."""
+import os
 from functools import partial
+from pathlib import Path
 
 import pytest
 from serving import Served
 
 
 @pytest.fixture
-def serve(seen):
+def serve(seen, monkeypatch):
     """Starts a server: `serve(where, *options)`."""
+    suppressions = Path(__file__).with_name("tsan.supp")
+    monkeypatch.setenv("TSAN_OPTIONS", f"{os.environ['TSAN_OPTIONS']}:suppressions={suppressions}")
     return partial(Served, seen)
 
 

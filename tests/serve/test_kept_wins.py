@@ -190,6 +190,24 @@ def test_every_item_of_an_unread_pipeline_is_won_again_or_saved(serve, folder, l
     assert sorted(won + saved(served.stop())) == sorted(batch)
 
 
+@pytest.mark.parametrize("reads", [True, False])
+def test_a_client_that_has_closed_its_sending_half_is_waited_for(serve, folder, live, reads):
+    served = serve(folder)
+    wire = served.wire()
+    batch = items(100_000)  # their reply fits in the server's socket, and not in the client's
+    wire.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+    wire.send(encode("BF.MADD", "k", *batch))
+    wire.socket.shutdown(socket.SHUT_WR)
+    assert select.select([wire.socket], [], [], 30)[0]
+    time.sleep(0.7)
+    if reads:
+        assert wire.stream.read() == b"*100000\r\n" + YES * len(batch)
+    wire.close()
+    wait_until_alone(served)
+    assert served.bf.madd("k", *batch) == [not reads] * len(batch)
+    assert saved(served.stop()) == []
+
+
 @pytest.mark.unsanitized
 def test_wins_beyond_the_bound_are_saved_at_once(serve, folder):
     served = serve(folder, "--type", "infohash")
