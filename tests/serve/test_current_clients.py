@@ -75,9 +75,11 @@ class Crew:
 
     def wait_for_progress(self):
         goals = {worker: worker.batches + 3 for worker in self.workers}
-        wait_until(lambda: all(worker.batches >= goal or not worker.is_alive()
-                               for worker, goal in goals.items()), "the workers", timeout=60)
-        assert [worker.name for worker in self.workers if not worker.is_alive()] == []
+        deadline = time.monotonic() + 60
+        while behind := [worker for worker, goal in goals.items() if worker.batches < goal]:
+            assert time.monotonic() < deadline and all(worker.is_alive() for worker in behind), (
+                {worker.name: worker.errors[-1:] for worker in behind})
+            time.sleep(0.01)
 
     def finish(self):
         """Returns the new items that no worker won."""
