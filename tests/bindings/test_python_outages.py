@@ -187,7 +187,7 @@ def test_closing_ends_a_wait_and_names_what_is_in_doubt(connect, proxy, caplog):
     when_waiting(caplog, crawl.close)
     with pytest.raises(seen.UnavailableError):
         crawl.add(B)
-    assert f"may have recorded b'{B}'" in caplog.text
+    wait_until(lambda: f"may have recorded b'{B}'" in caplog.text)  # the closing thread logs it
 
 
 @pytest.mark.parametrize("stay_down", [False, True])
