@@ -36,12 +36,19 @@ class Call {
     }
 
     final <T> T attempt(LongFunction<T> work) {
+        SeenException earlier = error;
         error = null;
         triedAt = System.nanoTime();
         try {
             return handle.tryOnce(work, triedAt);
         } catch (SeenException failure) {
             error = failure;
+            return null;
+        } catch (IllegalStateException closed) {
+            if (earlier == null) {
+                throw closed;
+            }
+            error = earlier; // the filter was closed just after the pause
             return null;
         }
     }

@@ -168,8 +168,8 @@ final class Handle {
     }
 
     void close() {
-        boolean first = !closed.getAndSet(true);
         outage.close();
+        boolean first = !closed.getAndSet(true);
         renewer.close();
         boolean interrupted = false;
         while (calls.get() > 0) {

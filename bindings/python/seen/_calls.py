@@ -77,9 +77,16 @@ def complete(call: Call[T], first_try: Callable[[], None] | None = None) -> T:
     try:
         (first_try or call.attempt)()
         while (pause := call.next_pause()) is not None:
-            if call.source.outage.closing.wait(pause):
+            closing, error = call.source.outage.closing, call.error
+            if closing.wait(pause):
                 break
-            call.attempt()
+            try:
+                call.attempt()
+            except ValueError:
+                if not closing.is_set():
+                    raise
+                call.error = error  # the filter was closed just after the pause
+                break
         return call.result()
     except BaseException:
         call.abandon()

@@ -157,9 +157,9 @@ class Source:
             log.warning(warning, self.name)
 
     def close(self) -> None:
+        self.outage.closing.set()
         with self._lock:
             handle, self.open_handle, self._closed = self.open_handle, None, True
-        self.outage.closing.set()
         self.renewer.close()
         _log_last_words(self.kept, self.outage)
         if handle is not None:
