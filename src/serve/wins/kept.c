@@ -134,7 +134,7 @@ static void index_win(kept_wins *self, win_list *list, win *one) {
     kept_slot *slot = find_slot(self, hash);
     if (slot->list == NULL) {
         self->count++;
-        self->unlogged_count += list->verb == VERB_ADD;
+        self->has_news |= list->verb == VERB_ADD;
     } else if (one->state == WIN_UNKNOWN && still_holds(slot->list, &list->filter, list->won_at)) {
         close_win(list, one);
         return;
@@ -257,11 +257,10 @@ void kept_start(kept_wins *self, const serve_config *config, uv_loop_t *loop) {
 
 void kept_sweep(kept_wins *self) {
     uint64_t now = uv_now(self->loop);
-    if (self->unlogged_count > 0 && now >= self->next_log_at) {
-        self->config->log("no client could be told of %zu new item%s; the next add of each gets 1, "
-                          "and those that nobody adds again will be saved",
-                          self->unlogged_count, self->unlogged_count == 1 ? "" : "s");
-        self->unlogged_count = 0;
+    if (self->has_news && now >= self->next_log_at) {
+        self->config->log("no client could be told of some new items; the next add of each gets 1, "
+                          "and those that nobody adds again will be saved");
+        self->has_news = false;
         self->next_log_at = now + LOG_PERIOD_MS;
     }
     if (now >= self->next_expiry_at) {

@@ -20,7 +20,7 @@ typedef struct kept_wins {
     size_t count;
     uint64_t seed;
 
-    size_t unlogged_count;
+    bool has_news; /* an add's win was kept since the last line in the log */
     uint64_t next_log_at;
 } kept_wins;
 
