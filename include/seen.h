@@ -384,8 +384,11 @@ SEEN_API seen_status seen_save_mirror(seen_filter *filter, const char *to);
  * calls on items fail with SEEN_ERR_MISMATCH until the handle is opened with it. A copy keeps the
  * stored fallback, and merging that fallback into the filter removes it. */
 
-/* Copies the address of the stored fallback, cut to fit. It is empty if there is none. */
-SEEN_API seen_status seen_get_fallback(seen_filter *filter, char *address, size_t size);
+/* Copies the address of the stored fallback, cut to fit. It is empty if there is none.
+ * Unless `error_rate` is NULL, it also counts the bits of the fallbacks that the handle uses, for
+ * the rate that they add to the filter's, as seen_info gives it. */
+SEEN_API seen_status seen_get_fallback(seen_filter *filter, char *address, size_t size,
+                                       double *error_rate);
 
 /* The items that only the stored fallback knows are then new again, except to handles that were
  * opened with it. The fallback itself stays as it is. */

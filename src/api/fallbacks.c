@@ -3,6 +3,7 @@
 #include <search.h>
 #include <stdio.h>
 
+#include "set/fallback/fallback.h"
 #include "set/redisbloom/redisbloom.h"
 #include "util/error.h"
 
@@ -72,12 +73,6 @@ static seen_status open_first(seen_place *place, seen_item name, seen_filter **o
     return status == SEEN_OK ? keep(place, fresh, NULL, older) : blame_fallback(status);
 }
 
-static uint64_t id_of(seen_filter *filter) {
-    seen_info info = {0};
-    (void)filter->set->ops->describe(filter->set, SEEN_DETAIL_CACHED, &info, NULL, NULL);
-    return info.id;
-}
-
 /* A file put back from a backup has the same id. In Redis it takes another, since a new handle on
  * the same filter, or on a foreign key, could not tell that part of it is lost. */
 static seen_status renew(seen_place *place, seen_item name, seen_filter **older) {
@@ -88,8 +83,9 @@ static seen_status renew(seen_place *place, seen_item name, seen_filter **older)
         return SEEN_OK;
     }
     seen_filter *fresh = NULL;
-    bool replaced = failure.status == SEEN_ERR_LOST && open_older(place, name, &fresh) == SEEN_OK &&
-                    (fresh->place->shared.client == NULL || id_of(fresh) != id_of(held));
+    bool replaced =
+        failure.status == SEEN_ERR_LOST && open_older(place, name, &fresh) == SEEN_OK &&
+        (fresh->place->shared.client == NULL || sn_set_id(fresh->alone) != sn_set_id(held->alone));
     *older = NULL;
     seen_status status = replaced ? keep(place, fresh, held, older) : sn_failure_restore(&failure);
     seen_close(replaced ? NULL : fresh);
@@ -126,7 +122,7 @@ seen_status seen_open_fallback(seen_place *place, const char *name, size_t size,
                : hold(place, (seen_item){name, size}, true, fallback);
 }
 
-seen_status seen_get_fallback(seen_filter *filter, char *address, size_t size) {
+seen_status seen_get_fallback(seen_filter *filter, char *address, size_t size, double *error_rate) {
     if (address == NULL || size == 0) {
         return sn_fail(SEEN_ERR_ARGUMENT, "there is no room for the address");
     }
@@ -136,7 +132,7 @@ seen_status seen_get_fallback(seen_filter *filter, char *address, size_t size) {
     SN_TRY(sn_fallback_read_now(filter->alone, &stored));
     SN_TRY(sn_fallback_transfer(&filter->location, &filter->location, &stored));
     (void)snprintf(address, size, "%s", stored.address);
-    return SEEN_OK;
+    return error_rate != NULL ? sn_fallback_error_rate(filter->set, error_rate) : SEEN_OK;
 }
 
 seen_status seen_remove_fallback(seen_filter *filter) {

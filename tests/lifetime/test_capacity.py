@@ -2,6 +2,7 @@
 import collections
 import random
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -61,12 +62,28 @@ def test_workers_that_add_one_item_each_stop_at_the_capacity_too(address):
 
 
 @on("redis", "bulk", "module")
-def test_a_worker_that_was_idle_does_not_overfill_it(address):
-    idle = Handle().create(address, 200_000)
-    idle.add(items(1000, "early"))
+@pytest.mark.parametrize("size", [1200, 3000])
+def test_workers_that_were_idle_do_not_overfill_it(address, size):
+    workers = [Handle().create(address, 200_000) for _ in range(4)]
+    for number, worker in enumerate(workers):
+        worker.add(items(250, f"early-{number}"))
     Handle().open(address).add(items(199_000))
-    assert idle.add(items(3000, "late")) == NEW * 3000
-    assert [layer.items for layer in idle.layers()] == [200_000, 3000]
+    for number, worker in enumerate(workers):
+        assert worker.add(items(size, f"late-{number}")) == NEW * size
+    assert [layer.items for layer in worker.layers()] == [200_000, 4 * size]
+
+
+def test_a_writer_that_is_delayed_keeps_its_reservation(server, proxy, name):
+    other = Handle().create(server.url(name), 20_000)
+    delayed = Handle().open(proxy.url(name, "path=bulk"))
+    delayed.add(items(100, "warm-up"))
+    with ThreadPoolExecutor(1) as pool:
+        adds = []
+        proxy.intercept(lambda: (adds.append(pool.submit(other.add, items(25_000, "other"))),
+                                 time.sleep(3)), on="SET")
+        assert delayed.add(items(15_000)) == NEW * 15_000
+        assert adds[0].result() == NEW * 25_000
+    assert other.layers()[0].items == 20_000
 
 
 @on_every_store
@@ -170,3 +187,11 @@ def test_each_run_on_an_overfull_one_gives_its_real_rate_and_ends_with_status_3(
         error = seen(command[0], "f", *command[1:], input=lines, status=3).err
         [told] = re.findall(r"its error rate is ([\d.e-]+)", error)
         assert float(told) == pytest.approx(real, rel=0.15)
+
+
+def test_doctor_finds_a_growing_filter_that_a_forced_merge_has_overfilled(seen):
+    for start, path in enumerate("fg"):
+        seen("add", path, "--capacity", 1000, "--grow", input=hashes(5000, start * 5000))
+    assert "overfilled" not in seen("doctor", "f").out
+    seen("merge", "g", "--into", "f", "--force")
+    assert "overfilled" in seen("doctor", "f").out

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import keys, reference
-from support.command import EXACT, hashes
+from support.command import EXACT, hashes, overfill
 from support.library import NEW, OLD, SHORT_MS, UNKNOWN, Handle, Status, fails
 from support.process import wait_until
 from support.stores import MINIMAL_USER, on
@@ -54,7 +54,7 @@ def test_one_that_is_elsewhere_stops_a_worker_until_it_is_named(seen, address, f
         assert result.out == "" and f"--fallback '{far}'" in result.err
     for command in ("info", "doctor", "queue", "metrics"):
         seen(command, address)
-    assert seen("fallback", address).lines == [far]
+    assert seen("fallback", address).lines == [far] and far in seen("info", address).out
     assert seen("dedup", address, "--fallback", "far/../far/old.seen", input=HISTORY).out == ""
 
 
@@ -110,7 +110,11 @@ def test_a_lost_fallback_is_an_error_until_it_is_back(seen, address, old):
     assert "has lost its fallback" in seen("dedup", address, input=HISTORY, status=4).err
     assert "has lost its fallback" in seen("doctor", address, status=4).out
     wait_until(lambda: running.attempt("check", HISTORY)[1], "the worker to notice")
-    seen("copy", "backup.seen", old)
+    seen("create", old)
+    assert "another filter now" in seen("dedup", address, input=HISTORY, status=4).err
+    seen("copy", "backup.seen", old, "--overwrite")
+    seen("create", address, "--fallback", old)
+    wait_until(lambda: not running.attempt("check", HISTORY)[1], "the worker to notice")
     assert running.add(HISTORY + FRESH) == OLD * 20 + NEW * 20
 
 
@@ -150,8 +154,10 @@ def test_a_java_key_in_another_database_is_followed_with_the_workers_own_passwor
     seen("create", new, "--fallback", java)
     assert seen("dedup", new, input=HISTORY + FRESH).lines == FRESH
     assert not any(b"hunter2" in server.call("GET", key) for key in keys.every(server, "f"))
-    wrong = server.url("key", "layout=java&bits=65536", ":hunter2", db=3)
-    assert "has the fallback" in seen("add", new, "--fallback", wrong, input=["a"], status=4).err
+    seen("add", "--create", java.replace("/3?", "/4?"), input=["a"])
+    for wrong in java.replace("-7", "7"), java.replace("/3?", "/4?"):
+        error = seen("add", new, "--fallback", wrong, input=["a"], status=4).err
+        assert "has the fallback" in error
 
 
 @pytest.mark.parametrize("beside", [False, True])
@@ -163,9 +169,10 @@ def test_an_address_in_the_store_never_leads_a_worker_to_another_server(
     seen("add", "--create", server.url("old"), input=HISTORY)
     seen("create", server.url("f"), "--fallback", server.url("old"))
     [key] = (key for key in keys.every(server, "f") if key.endswith(":fallback"))
+    old_id = reference.read_root(server.call("GET", keys.parameters("old"))).id
     url = other.url("old").encode()
     server.call("SET", key, reference.with_checksum(
-        struct.pack(">8sQ?H", b"SEENFALL", 0, beside, len(url)) + url))
+        struct.pack(">8sQ?H", b"SEENFALL", old_id, beside, len(url)) + url))
     result = seen("dedup", server.url("f"), input=HISTORY, status=0 if beside else 4)
     assert result.out == "" and other.commands == []
 
@@ -236,7 +243,7 @@ def test_a_merge_takes_over_the_sources_fallback_and_ends_the_need_for_the_sourc
     assert seen("fallback", "d").lines == [far]
     seen("create", "e", *EXACT, "--fallback", "c")
     assert "one fallback" in seen("merge", "d", "--into", "e", status=4).err
-    seen("merge", "c", "--into", "e")
+    assert "now has no fallback" in seen("merge", "c", "--into", "e").err
     assert seen("fallback", "e").out == "" and seen("check", "e", input=["c"]).lines == ["c"]
 
 
@@ -260,3 +267,32 @@ def test_storing_one_upgrades_a_filter_of_an_earlier_release(seen, address, old,
     key = keys.parameters(name)
     root = place.owner(key).call("GET", key) if place else Path(address).read_bytes()[:64]
     assert reference.read_root(root).version == 3
+
+
+def test_a_worker_that_was_idle_does_not_replace_the_one_stored_meanwhile(address, old):
+    Handle().create(address + "-other")
+    Handle().create(address)
+    idle = Handle().open(address, fallback=address + "-other")
+    assert idle.check(["a"]) == NEW
+    Handle().open(address, fallback=old).add(["b"])
+    with fails(Status.MISMATCH, naming="has the fallback"):
+        idle.add(["c"])
+    assert Handle().open(address).check(HISTORY) == OLD * 20
+
+
+def test_a_snapshot_by_cp_is_no_stand_in_for_the_fallback(seen, tmp_path):
+    seen("create", "old")
+    (tmp_path / "snapshot").write_bytes((tmp_path / "old").read_bytes())
+    seen("add", "old", input=HISTORY)
+    seen("create", "f", "--fallback", "old")
+    assert "has the fallback" in seen("dedup", "f", "--fallback", "snapshot", input=HISTORY,
+                                      status=4).err
+    seen("merge", "snapshot", "--into", "f")
+    assert seen("dedup", "f", input=HISTORY).lines == []
+
+
+def test_a_worker_warns_of_a_stored_fallback_that_is_overfull(seen):
+    overfill(seen, "old", 2000, 2)
+    seen("create", "f", "--fallback", "old")
+    assert "error rate of at least 0.00" in seen("dedup", "f", "-q", input=["a"]).err
+    assert "adds to the filter's" in seen("doctor", "f", "--strict", status=4).out

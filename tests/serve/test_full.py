@@ -2,6 +2,7 @@
 import pytest
 from serving import encode
 
+from support.command import overfill
 from support.library import items
 
 pytestmark = pytest.mark.threaded
@@ -78,3 +79,13 @@ def test_done_work_does_not_overfill_a_nonscaling_filter(serve, where, name):
     assert wire.ask("SEEN.DONE", name, *"abc") == array(YES, YES, YES)
     assert wire.ask("BF.CARD", name) == b":2\r\n"
     assert b"unrecorded\r\n:1\r\n" in wire.ask("SEEN.QUEUE", name)
+
+
+def test_an_overfull_filter_is_logged_once_with_its_rate(serve, folder, seen):
+    folder.mkdir(exist_ok=True)
+    overfill(seen, folder / "k.seen", 2000, 2)
+    served = serve(folder)
+    for start in (0, 100, 200):
+        served.bf.madd("k", *range(start, start + 100))
+    log = served.stop()
+    assert log.count("its error rate is 0.00") == 1 and "keep its error rate" not in log

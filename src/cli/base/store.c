@@ -120,22 +120,33 @@ exit_status store_require(store *self) {
     return store_report_open(self, store_open(self));
 }
 
+phrase store_stored_fallback(const store *self) {
+    phrase address;
+    (void)UNSUSPENDED(seen_get_fallback(self->filter, address.text, sizeof address.text, NULL));
+    return printable(address.text);
+}
+
 static seen_status announce_stored_fallback(const store *self) {
     char address[PATH_MAX];
-    seen_status status = UNSUSPENDED(seen_get_fallback(self->filter, address, sizeof address));
-    if (status == SEEN_OK && address[0] != '\0') {
-        say("falling back on %s, which is stored with the filter", shown(address).text);
+    double rate = 0;
+    seen_status status =
+        UNSUSPENDED(seen_get_fallback(self->filter, address, sizeof address, &rate));
+    if (status == SEEN_OK && rate > self->info.error_rate) {
+        say("warning: falling back on %s, whose error rate of at least %s adds to the filter's",
+            printable(address).text, format_rate(rate).text);
+    } else if (status == SEEN_OK && !self->settings->quiet) {
+        say("falling back on %s, which is stored with the filter", printable(address).text);
     }
     return status;
 }
 
 seen_status store_announce_fallback(const store *self) {
-    if (self->settings->quiet) {
-        return SEEN_OK;
-    }
     if (self->options.fallback == NULL) {
         return (self->info.flags & SEEN_INFO_FALLBACK) != 0 ? announce_stored_fallback(self)
                                                             : SEEN_OK;
+    }
+    if (self->settings->quiet) {
+        return SEEN_OK;
     }
     phrase where = shown(self->options.fallback);
     if (self->fallback == NULL) {
@@ -176,7 +187,7 @@ static void say_grown(const store *self, uint32_t layers_before) {
     if ((info->flags & SEEN_INFO_GROWS) != 0) {
         say("%s has grown to %s, %s", shown(self->address).text,
             format_counted(info->layers, "layer").text, format_size(info->bytes).text);
-    } else if (layers_before == 1) {
+    } else if (layers_before == 1 && (info->flags & SEEN_INFO_OVER_CAPACITY) == 0) {
         say("%s has passed its capacity of %s, and now grows to keep its error rate",
             shown(self->address).text, format_counted(info->capacity, "item").text);
     }
@@ -192,10 +203,10 @@ static void warn_of_capacity(const store *self) {
     }
     bool measured =
         UNSUSPENDED(seen_inspect(self->filter, SEEN_DETAIL_COUNTS, &info, NULL, NULL)) == SEEN_OK;
-    say("warning: %s was filled over its capacity of %s before it could grow, so its error rate "
-        "is %s, not %g; only a new filter can have the lower rate",
-        shown(self->address).text, format_counted(self->info.capacity, "item").text,
-        measured ? present_rate(&info).text : "higher", self->info.error_rate);
+    say("warning: an earlier release or a forced merge has filled %s over its capacity, so its "
+        "error rate is %s, not %g; only a new filter can have the lower rate",
+        shown(self->address).text, measured ? present_rate(&info).text : "higher",
+        self->info.error_rate);
 }
 
 /* The Java layout cannot grow, so for it the warning is all that there is to give. */

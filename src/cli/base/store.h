@@ -62,6 +62,10 @@ exit_status store_require(store *self);
  */
 seen_status store_announce_fallback(const store *self);
 
+/* The address of the filter's stored fallback, fit to print. Empty if there is none, or if it
+ * cannot be read. */
+phrase store_stored_fallback(const store *self);
+
 /* With a fallback: what share of the `known` lines, which the summary calls `how`, came only from
  * the fallback. */
 void store_sum_up_fallback(const store *self, uint64_t known, const char *how);

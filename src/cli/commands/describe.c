@@ -191,6 +191,10 @@ static exit_status inspect(const store *source) {
         write_info(source->address, &info, &list);
     } else {
         print_info(source->address, &info, &list);
+        phrase fallback = store_stored_fallback(source);
+        if (fallback.text[0] != '\0') {
+            print_row("fallback", fallback.text);
+        }
     }
     free(list.layers);
     return result;

@@ -37,7 +37,8 @@ static exit_status run_create(const settings *given) {
 
 static exit_status show_fallback(const store *target) {
     char address[PATH_MAX];
-    seen_status status = UNSUSPENDED(seen_get_fallback(target->filter, address, sizeof address));
+    seen_status status =
+        UNSUSPENDED(seen_get_fallback(target->filter, address, sizeof address, NULL));
     if (status != SEEN_OK) {
         return say_failure(status);
     }
@@ -105,12 +106,10 @@ static exit_status run_clear(const settings *given) {
                      ? report_change(given, UNSUSPENDED(seen_clear(target.filter)), "cleared")
                      : EXIT_USAGE;
     }
-    char fallback[PATH_MAX];
-    if (result == EXIT_DONE &&
-        UNSUSPENDED(seen_get_fallback(target.filter, fallback, sizeof fallback)) == SEEN_OK &&
-        fallback[0] != '\0') {
+    phrase fallback = result == EXIT_DONE ? store_stored_fallback(&target) : (phrase){{0}};
+    if (fallback.text[0] != '\0') {
         say("the items of its fallback %s still count as seen, until 'seen fallback --remove'",
-            shown(fallback).text);
+            fallback.text);
     }
     store_close(&target);
     return result;

@@ -110,6 +110,7 @@ static exit_status merge_stores(const store *origin, store *target) {
     if (!begin(&self)) {
         return EXIT_FAILED;
     }
+    phrase fallback_before = store_stored_fallback(target);
     seen_status status = SEEN_OK;
     do {
         status = seen_load(origin->filter, note_progress, &self);
@@ -121,6 +122,12 @@ static exit_status merge_stores(const store *origin, store *target) {
     exit_status result = finish(&self, status, "merged into", target->address);
     if (status == SEEN_ERR_FULL && !given->force) {
         say("--force merges past a layer's capacity, at a higher error rate");
+    }
+    phrase fallback = status == SEEN_OK ? store_stored_fallback(target) : fallback_before;
+    if (strcmp(fallback.text, fallback_before.text) != 0 && !given->quiet) {
+        say("%s now has %s%s", shown(target->address).text,
+            fallback.text[0] != '\0' ? "the fallback " : "no fallback, as it holds all its items",
+            fallback.text);
     }
     store_refresh(target);
     return result;

@@ -18,6 +18,7 @@ typedef struct call {
     bool mirror_saved;   /* since the filter was lost */
     bool created;
     bool rolled_back;
+    seen_info overfull;    /* zero unless the call has found that it is, and has measured it */
     uint64_t mirror_bytes; /* 0 unless it is mirrored */
     seen_info grown;       /* zero unless it has gained a layer */
     uint64_t repeats;

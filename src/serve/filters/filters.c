@@ -175,7 +175,7 @@ static void log_growth(const serve_config *config, filter_entry *filter, const s
     if ((grown->flags & SEEN_INFO_GROWS) != 0) {
         config->log("%s has grown to %" PRIu32 " layers, %" PRIu64 " bytes",
                     name_of_key(filter->key).text, grown->layers, grown->bytes);
-    } else if (filter->logged_bytes == 0) {
+    } else if (filter->logged_bytes == 0 && (grown->flags & SEEN_INFO_OVER_CAPACITY) == 0) {
         config->log("%s has passed its capacity of %" PRIu64
                     " items, and now grows to keep its error rate",
                     name_of_key(filter->key).text, grown->capacity);
@@ -190,6 +190,12 @@ static void log_call(const serve_config *config, filter_entry *filter, const cal
         config->log("created the filter %s", name_of_key(filter->key).text);
     }
     log_growth(config, filter, &work->grown);
+    if (work->overfull.current_error_rate > 0) {
+        config->log("%s was filled over its capacity, so its error rate is %.2g, not %g; only a "
+                    "new filter can have the lower rate",
+                    name_of_key(filter->key).text, work->overfull.current_error_rate,
+                    work->overfull.error_rate);
+    }
     if (work->rolled_back) {
         config->log("%s was rolled back; %s", name_of_key(filter->key).text,
                     work->mirror_bytes > 0 ? "this server has put back what it knew, but others "

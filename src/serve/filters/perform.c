@@ -44,6 +44,10 @@ static void note_changes(batch *self) {
         facts->settles = (now.flags & SEEN_INFO_SETTLES) != 0;
     }
     work->rolled_back |= now.rollbacks > self->before.rollbacks;
+    if ((now.flags & ~self->before.flags & SEEN_INFO_OVER_CAPACITY) != 0) {
+        work->overfull = now;
+        (void)seen_inspect(work->handle, SEEN_DETAIL_COUNTS, &work->overfull, NULL, NULL);
+    }
     if (now.layers > self->before.layers) {
         work->grown = now;
     }

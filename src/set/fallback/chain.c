@@ -63,6 +63,12 @@ static seen_status open_followed(sn_followed *self, const sn_location *holder,
     seen_options options = {
         .size = sizeof options, .flags = SEEN_READ_ONLY, .timeout_ms = holder->place->timeout_ms};
     status = status == SEEN_OK ? sn_set_open(&self->location, &options, &self->set) : status;
+    if (status == SEEN_OK && sn_set_id(self->set) != stored->id) {
+        return sn_fail(SEEN_ERR_LOST,
+                       "%s has lost its fallback: %s is another filter now; if it is a restored "
+                       "copy, name it to `seen create --fallback`",
+                       holder->display, self->location.display);
+    }
     if (status == SEEN_ERR_NOT_FOUND) {
         return sn_fail(SEEN_ERR_LOST,
                        "%s has lost its fallback: %s; restore that, or do without its items by "
@@ -134,8 +140,12 @@ static seen_status build(sn_fallback_chain *chain, sn_open_set own, sn_open_set 
     }
     size_t count = chain->count;
     size_t named = find_member(chain, &chain->stored, own);
+    /* Nothing would be lost if the given fallback took the place of the stored one. */
     bool is_covered = !sn_has_fallback(&chain->stored) || named < count;
-    bool is_stored = sn_has_fallback(&chain->stored) && named == 1;
+    /* The given fallback is the stored one, and has not been replaced by a restored copy since. */
+    bool is_stored = given.set != NULL && named < count &&
+                     chain->members[named].filter.set == given.set &&
+                     chain->stored.id == sn_set_id(given.set);
     chain->may_store = given.set != NULL && is_covered && !is_stored;
     chain->conflicts = given.set != NULL && !is_covered && !leads_back;
     if (is_covered) {

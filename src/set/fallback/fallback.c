@@ -28,8 +28,6 @@ typedef struct with_fallbacks {
 
     /* While the holder's mark is this one, there is no fallback, and calls skip all the rest. */
     _Atomic uint64_t mark_of_none;
-    atomic_bool
-        must_reopen; /* a fallback that the chain opened is lost, and may have a successor */
     sn_latch building;
     pthread_mutex_t chain_mutex; /* held only to take or replace `chain` */
     sn_fallback_chain *chain;    /* NULL until the first call on items */
@@ -61,7 +59,7 @@ static bool must_store(const with_fallbacks *self, const sn_fallback_chain *chai
 }
 
 static bool will_do(const with_fallbacks *self, const sn_fallback_chain *chain, bool writes) {
-    return chain != NULL && !self->must_reopen && sn_fallback_chain_is_current(chain) &&
+    return chain != NULL && sn_fallback_chain_is_current(chain) &&
            !(writes && must_store(self, chain));
 }
 
@@ -79,6 +77,11 @@ static seen_status store_given(with_fallbacks *self, sn_fallback_chain *chain) {
 }
 
 static seen_status rebuild(with_fallbacks *self, bool writes) {
+    if (writes && self->given.set != NULL && self->holder != NULL) {
+        /* Another worker may have stored a fallback while this one was idle. */
+        sn_marks marks;
+        SN_TRY(self->holder->home->ops->read_marks(self->holder->home, &marks));
+    }
     sn_fallback_chain *fresh;
     SN_TRY(sn_fallback_chain_build(self->own, self->given, &fresh));
     seen_status status = writes && must_store(self, fresh) ? store_given(self, fresh) : SEEN_OK;
@@ -88,7 +91,6 @@ static seen_status rebuild(with_fallbacks *self, bool writes) {
         unused = self->chain;
         self->chain = fresh;
         self->mark_of_none = fresh->count == 1 ? fresh->members[0].mark : NO_MARK;
-        self->must_reopen = false;
         pthread_mutex_unlock(&self->chain_mutex);
     }
     sn_fallback_chain_release(unused);
@@ -127,9 +129,8 @@ static seen_status ask_about(sn_set *set, const sn_request *request, const seen_
 
 /* Turns SEEN_NEW into IN_FALLBACK where a fallback knows the item, and into `unsure` where one
  * cannot say. An item that a fallback could not hold, as it is of another type, stays new. */
-static seen_status ask_fallbacks(with_fallbacks *self, const sn_fallback_chain *chain,
-                                 const seen_item *items, size_t count, seen_answer *answers,
-                                 seen_answer unsure) {
+static seen_status ask_fallbacks(const sn_fallback_chain *chain, const seen_item *items,
+                                 size_t count, seen_answer *answers, seen_answer unsure) {
     sn_failure failure = {0};
     for (size_t at = 1; at < chain->count && memchr(answers, SEEN_NEW, count) != NULL; at++) {
         const sn_chain_member *member = &chain->members[at];
@@ -150,11 +151,6 @@ static seen_status ask_fallbacks(with_fallbacks *self, const sn_fallback_chain *
         }
         sn_note(SN_FALLBACK_HIT, hits);
         sn_subset_finish(&asked, answers);
-        /* A new handle on a foreign key could not tell that part of it is lost. */
-        if (status == SEEN_ERR_LOST && member->followed != NULL &&
-            member->filter.set->ops->layers(member->filter.set) != NULL) {
-            self->must_reopen = true;
-        }
     }
     return sn_failure_restore(&failure);
 }
@@ -185,8 +181,8 @@ static seen_status answer_known(with_fallbacks *self, const seen_item *items, si
 static seen_status review_winners(with_fallbacks *self, const sn_fallback_chain *chain,
                                   sn_verb verb, const seen_item *items, size_t count,
                                   seen_answer *answers) {
-    seen_status status = ask_fallbacks(self, chain, items, count, answers,
-                                       verb == SN_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN);
+    seen_status status =
+        ask_fallbacks(chain, items, count, answers, verb == SN_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN);
     (void)answer_known(self, items, count, answers, false);
     return status;
 }
@@ -225,7 +221,7 @@ static seen_status answer_in_order(with_fallbacks *self, const sn_fallback_chain
     sn_failure_keep(&failure,
                     own->ops->answer(own, &(sn_request){.verb = SN_CHECK}, items, count, answers));
     if (can_go_on(&failure)) {
-        sn_failure_keep(&failure, ask_fallbacks(self, chain, items, count, answers, SEEN_SKIPPED));
+        sn_failure_keep(&failure, ask_fallbacks(chain, items, count, answers, SEEN_SKIPPED));
     }
     sn_subset repeats = {0};
     sn_subset rest = {0};
@@ -407,18 +403,49 @@ void sn_fallback_last_read(sn_set *set, sn_fallback *stored) {
     sn_fallback_chain_release(chain);
 }
 
+/* For the Java layout it is a lower bound, and for RedisBloom's NaN. */
+static seen_status measure_error_rate(const sn_fallback_chain *chain, double *rate) {
+    *rate = 0;
+    for (size_t at = 1; at < chain->count; at++) {
+        sn_set *older = chain->members[at].filter.set;
+        seen_info figures;
+        SN_TRY(older->ops->describe(older, SEEN_DETAIL_FILL, &figures, NULL, NULL));
+        *rate += figures.current_error_rate * (1 - *rate);
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_fallback_error_rate(sn_set *set, double *rate) {
+    *rate = 0;
+    if (set->ops != &operations) {
+        return SEEN_OK;
+    }
+    sn_fallback_chain *chain;
+    seen_status status = current_chain((with_fallbacks *)set, false, &chain);
+    status = status == SEEN_OK ? measure_error_rate(chain, rate) : status;
+    sn_fallback_chain_release(chain);
+    return status;
+}
+
 seen_status sn_fallback_doctor(sn_open_set own, const sn_reporter *reporter) {
     sn_fallback stored;
     sn_fallback_chain *chain = NULL;
+    double rate = 0;
     seen_status status = sn_fallback_read_now(own.set, &stored);
     if (status == SEEN_OK && sn_has_fallback(&stored)) {
         status = sn_fallback_chain_build(own, (sn_open_set){0}, &chain);
+        status = status == SEEN_OK ? measure_error_rate(chain, &rate) : status;
     }
     sn_fallback_chain_release(chain);
     if (status == SEEN_ERR_MISMATCH) {
         sn_report(reporter, SEEN_FINE, "fallback", "%s", seen_last_error());
     } else if (status != SEEN_OK && status != SEEN_ERR_UNAVAILABLE && status != SEEN_ERR_MEMORY) {
         sn_report(reporter, SEEN_BROKEN, "fallback", "%s", seen_last_error());
+    } else if (status == SEEN_OK && rate > own.set->ops->layers(own.set)->root.error_rate) {
+        sn_report(reporter, SEEN_RISK, "fallback",
+                  "its workers fall back on %s, whose error rate of %.2g adds to the filter's "
+                  "until `seen fallback --remove`",
+                  stored.address, rate);
     } else if (status == SEEN_OK && sn_has_fallback(&stored)) {
         sn_report(reporter, SEEN_FINE, "fallback", "its workers fall back on %s", stored.address);
     } else {

@@ -16,6 +16,9 @@ seen_status sn_fall_back(sn_open_set own, sn_open_set given, bool promotes, sn_s
 /* The stored fallback, as the set last read it. That outlasts the loss of the filter. */
 void sn_fallback_last_read(sn_set *set, sn_fallback *stored);
 
+/* What the fallbacks that the set uses add to its error rate. It counts their bits. */
+seen_status sn_fallback_error_rate(sn_set *set, double *rate);
+
 /* For doctor: names the stored fallback, and tries to open it if it is beside the filter. */
 seen_status sn_fallback_doctor(sn_open_set own, const sn_reporter *reporter);
 

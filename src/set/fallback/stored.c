@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "address/derive.h"
 #include "address/parse.h"
@@ -96,13 +97,13 @@ static seen_status name_on_server(const sn_location *holder, const sn_address *a
     return sn_address_format(address, name, stored->address, sizeof stored->address);
 }
 
-static uint64_t id_of(sn_set *set) {
+uint64_t sn_set_id(sn_set *set) {
     sn_native *filter = set->ops->layers(set);
     return filter != NULL ? filter->root.id : 0;
 }
 
 seen_status sn_fallback_name(const sn_location *holder, sn_open_set older, sn_fallback *stored) {
-    *stored = (sn_fallback){.id = id_of(older.set)};
+    *stored = (sn_fallback){.id = sn_set_id(older.set)};
     if (!is_file(older.location)) {
         return name_on_server(holder, &older.location->place->address, older.location->name,
                               stored);
@@ -152,8 +153,6 @@ static bool is_same_file(const char *path, const char *other_path) {
            one.st_ino == other.st_ino;
 }
 
-/* A foreign key has no id, and one server goes by many names. So such a key is taken on its name
- * and layout, wherever the user says that it is. */
 static bool is_at(const sn_address *address, const sn_location *location) {
     const sn_address *there = &location->place->address;
     if (address->kind != there->kind || address->kind == SN_ADDRESS_FILE) {
@@ -163,8 +162,7 @@ static bool is_at(const sn_address *address, const sn_location *location) {
            address->java_bits == there->java_bits &&
            address->java_seed_count == there->java_seed_count &&
            memcmp(address->java_seeds, there->java_seeds, sizeof there->java_seeds) == 0 &&
-           (address->layout != SN_LAYOUT_NATIVE ||
-            (address->database == there->database && sn_address_same_server(address, there)));
+           address->database == there->database && sn_address_same_server(address, there);
 }
 
 bool sn_fallback_is_at(const sn_fallback *stored, const sn_location *holder,
@@ -176,11 +174,20 @@ bool sn_fallback_is_at(const sn_fallback *stored, const sn_location *holder,
     return found;
 }
 
-/* A file that cp made has the id of its original, so an id does not show that a filter is its own
- * fallback. */
+/* A server goes by many names and a folder may be moved, so the id counts too. But a file that cp
+ * made has the id of its original, and is no stand-in for a file that is still there. */
 bool sn_fallback_names(const sn_fallback *stored, sn_open_set holder, sn_open_set other) {
-    return (stored->id != 0 && stored->id == id_of(other.set) && other.set != holder.set) ||
-           sn_fallback_is_at(stored, holder.location, other.location);
+    if (sn_fallback_is_at(stored, holder.location, other.location)) {
+        return true;
+    }
+    if (stored->id == 0 || stored->id != sn_set_id(other.set) || other.set == holder.set) {
+        return false;
+    }
+    sn_address address;
+    bool names = sn_fallback_locate(stored, holder.location, &address) == SEEN_OK &&
+                 (address.kind != SN_ADDRESS_FILE || access(address.display, F_OK) != 0);
+    sn_address_free(&address);
+    return names;
 }
 
 /* ---- Copies and merges ---- */
@@ -210,7 +217,8 @@ seen_status sn_fallback_after_merge(sn_open_set from, sn_open_set into, bool for
         inherited = (sn_fallback){0};
     }
     SN_TRY(sn_fallback_transfer(from.location, into.location, &inherited));
-    *changes = sn_has_fallback(stored) ? sn_fallback_names(stored, into, from)
+    *changes = sn_has_fallback(stored) ? sn_fallback_is_at(stored, into.location, from.location) &&
+                                             stored->id == sn_set_id(from.set)
                                        : sn_has_fallback(&inherited);
     if (*changes) {
         *stored = inherited;

@@ -12,6 +12,9 @@ typedef struct sn_open_set {
     const sn_location *location;
 } sn_open_set;
 
+/* 0 for a foreign layout. */
+uint64_t sn_set_id(sn_set *set);
+
 static inline bool sn_has_fallback(const sn_fallback *stored) {
     return stored->address[0] != '\0';
 }

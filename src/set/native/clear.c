@@ -54,7 +54,7 @@ seen_status sn_native_clear(sn_native *filter) {
                    view.marks.at[SN_SWEPT] == view.marks.at[SN_RETIRED];
     SN_TRY(as_made ? clear_in_place(filter) : start_afresh(filter, &view));
     atomic_store(&filter->over_capacity, false);
-    atomic_store(&filter->measured_layers, 0);
+    atomic_store(&filter->measured, SN_NOT_MEASURED);
     SN_TRY(sn_announce_clear(filter, true));
     sn_store_wait_for_handles(filter->store);
     return SEEN_OK;

@@ -63,7 +63,7 @@ seen_status sn_native_describe(sn_set *set, seen_detail detail, seen_info *info,
     seen_info total = sn_root_figures(&filter->root);
     total.path = sn_place_path(filter->location->place, measure);
     uint64_t items_in_last = 0;
-    bool first_is_overfull = false;
+    bool any_is_overfull = false;
     for (size_t i = 0; i < view.count; i++) {
         const sn_layer *layer = &view.layers[i];
         seen_info one = sn_layer_figures(&filter->root, layer);
@@ -76,8 +76,8 @@ seen_status sn_native_describe(sn_set *set, seen_detail detail, seen_info *info,
         SN_TRY(status);
         sn_add_figures(&total, &one);
         items_in_last = one.items;
-        first_is_overfull |=
-            sn_is_fixed_layer(&filter->root, layer) && one.items > filter->full_count;
+        any_is_overfull |= one.items > (sn_is_fixed_layer(&filter->root, layer) ? filter->full_count
+                                                                                : layer->capacity);
         if (each_layer != NULL) {
             each_layer(context, &one);
         }
@@ -85,7 +85,7 @@ seen_status sn_native_describe(sn_set *set, seen_detail detail, seen_info *info,
     sn_set_next_step(&total, &filter->root, view.layers, measure ? view.count : 0, items_in_last);
     if (measure) {
         atomic_store(&filter->over_capacity,
-                     first_is_overfull && total.current_error_rate > total.error_rate);
+                     any_is_overfull && total.current_error_rate > total.error_rate);
     }
     total.rollbacks = filter->rollbacks;
     total.flags |= (total.rollbacks > 0 ? SEEN_INFO_ROLLED_BACK : 0) |

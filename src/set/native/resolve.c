@@ -71,9 +71,10 @@ static bool may_be_overfull(const resolver *r, const sn_pass *pass) {
 /* An older release, or a forced merge, may have overfilled the first layer. Counting tells, and
  * sets `over_capacity`. It is done once more when the filter has grown, and that layer is final. */
 static void measure_first_layer(const resolver *r) {
-    unsigned layers = sn_last_layer(&r->view)->level > 0 ? 2 : 1;
-    if (atomic_load_explicit(&r->filter->measured_layers, memory_order_relaxed) != layers &&
-        atomic_exchange(&r->filter->measured_layers, layers) != layers) {
+    int due =
+        sn_last_layer(&r->view)->level > 0 ? SN_MEASURED_AFTER_GROWTH : SN_MEASURED_BEFORE_GROWTH;
+    if (atomic_load_explicit(&r->filter->measured, memory_order_relaxed) != due &&
+        atomic_exchange(&r->filter->measured, due) != due) {
         (void)sn_check_whole(r->filter);
     }
 }

@@ -66,11 +66,10 @@ void sn_report_room(sn_native *filter, const seen_info *info, bool last_is_full,
                     const sn_reporter *reporter) {
     if ((info->flags & SEEN_INFO_OVER_CAPACITY) != 0) {
         sn_report(reporter, SEEN_RISK, "capacity",
-                  "it was filled past its capacity of %" PRIu64
-                  " without growing, and holds about %" PRIu64
-                  " items, by an estimate from its bits; its error rate is %.2g, not %.2g, and "
-                  "only a new filter can have the lower one",
-                  info->capacity, info->items, info->current_error_rate, info->error_rate);
+                  "an earlier release or a forced merge has overfilled it: it holds about %" PRIu64
+                  " items, by an estimate from its bits, and its error rate is %.2g, not %.2g; "
+                  "only a new filter can have the lower rate",
+                  info->items, info->current_error_rate, info->error_rate);
     }
     sn_room room = sn_measure_room(filter, info);
     bool is_stuck = room.refusal.status != SEEN_OK;

@@ -31,6 +31,12 @@ enum {
     SN_WITNESSES = 256
 };
 
+typedef enum sn_measured {
+    SN_NOT_MEASURED,
+    SN_MEASURED_BEFORE_GROWTH,
+    SN_MEASURED_AFTER_GROWTH
+} sn_measured;
+
 struct sn_native {
     sn_set set;
     const sn_location *location;
@@ -41,9 +47,9 @@ struct sn_native {
     bool created;
     uint64_t holder; /* random; this handle's name in leases */
     /* For a fixed filter. */
-    uint64_t full_count;         /* its first layer's count when that is full */
-    atomic_bool over_capacity;   /* that layer holds so many more that the error rate is not kept */
-    atomic_uint measured_layers; /* 1 or 2: it had one layer, or more, when that was looked into */
+    uint64_t full_count;       /* its first layer's count when that is full */
+    atomic_bool over_capacity; /* that layer holds so many more that the error rate is not kept */
+    atomic_int measured;       /* an sn_measured: when that was last looked into */
     sn_scratch scratch;
 
     pthread_mutex_t view_mutex; /* held only to copy the view, never across I/O */

@@ -37,6 +37,7 @@ typedef struct sn_refund_due {
 /* For batch/capacity.c: what the handle knows of how full a fixed filter's first layer is. */
 typedef struct sn_capacity {
     _Atomic uint64_t held;     /* at most so many items, by the last pass; 0 before the first */
+    _Atomic uint64_t noted_at; /* when that pass ended, by sn_steady_ns */
     _Atomic uint64_t reserved; /* by all writers, when the hints were last read */
     atomic_bool full;          /* the last pass that needed room found none */
     pthread_mutex_t mutex;     /* for the rest; never held across I/O */

@@ -18,6 +18,7 @@
 enum {
     /* A write needs no reservation if it would take this many like it to use up the room. */
     RACERS = 64,
+    QUICKEST_ADD_NS = 100, /* what an item takes at the least, on the bulk path */
     PREFETCH_DISTANCE = 16,
     LONGEST_PAUSE_US = 50000
 };
@@ -65,6 +66,15 @@ static bool is_small(const sn_batch *batch, uint64_t count, uint64_t held) {
     double limit = (double)batch->pass->limit;
     return count * RACERS <= room_beside(batch, held, reserved) &&
            (double)count <= 4 * sqrt(limit) + limit / 2048;
+}
+
+/* Whether other workers may have used up the room since this handle's last pass. Many idle workers
+ * would each write a little into a full layer. Only a write of next to nothing need not ask. */
+static bool is_outdated(const sn_batch *batch, uint64_t count, uint64_t held) {
+    uint64_t noted_at =
+        atomic_load_explicit(&batch->redis->capacity.noted_at, memory_order_relaxed);
+    return count * RACERS * count * RACERS > batch->pass->limit &&
+           sn_steady_ns() - noted_at > room_beside(batch, held, 0) * QUICKEST_ADD_NS;
 }
 
 /* ---- Counting every shard ---- */
@@ -211,10 +221,11 @@ static seen_status cancel_dead_reservations(const sn_batch *batch, uint64_t rese
 /* Reserves room for up to `wanted` items, and waits while other writers' reservations take all
  * that is left. `*granted` is 0 only if the layer is full. */
 static seen_status wait_for_room(sn_batch *batch, uint64_t wanted, uint64_t *granted) {
-    uint64_t timeout_ms = batch->redis->place->timeout_ms;
-    uint64_t began_at = sn_steady_ms();
-    uint64_t changed_at = began_at;
-    uint64_t pause_us = 500;
+    uint64_t timeout_us = (uint64_t)batch->redis->place->timeout_ms * 1000;
+    /* Only the pauses count as waiting, since a server that stalls holds up the others too. */
+    uint64_t waited_us = 0;
+    uint64_t unchanged_us = 0;
+    uint64_t pause_us = 250;
     layer_load last = {0};
     for (bool asking = true;;) {
         layer_load load;
@@ -227,23 +238,25 @@ static seen_status wait_for_room(sn_batch *batch, uint64_t wanted, uint64_t *gra
             return SEEN_OK;
         }
         release(batch, sn_client_run);
-        uint64_t now = sn_steady_ms();
-        changed_at = unchanged ? changed_at : now;
         last = load;
         asking = room > 0;
-        /* The bulk path shows no progress until it ends, and takes under a microsecond an item. */
-        uint64_t patience_ms = sn_min(2000 + load.reserved / 1000, timeout_ms * 3 / 4);
-        if (load.reserved > 0 && unchanged && now - changed_at >= patience_ms) {
+        unchanged_us = unchanged ? unchanged_us : 0;
+        /* A live writer would have timed out by then. The bulk path shows no progress until it
+         * ends, and takes under a microsecond an item. */
+        uint64_t patience_us = timeout_us + sn_min(load.reserved, batch->redis->store.batch_limit);
+        if (unchanged_us > patience_us) {
             SN_TRY(cancel_dead_reservations(batch, load.reserved));
-            began_at = sn_steady_ms();
-        } else if (now - began_at > timeout_ms) {
+        } else if (waited_us > 3 * patience_us) {
             return sn_fail(SEEN_ERR_UNAVAILABLE,
                            "other workers' batches keep taking the last room in %s",
                            batch->redis->store.location->display);
-        } else if (load.reserved > 0 && !asking) {
+        }
+        if (load.reserved > 0 && !asking) {
             sn_sleep_us(pause_us);
+            unchanged_us += pause_us;
             pause_us = sn_min(2 * pause_us, LONGEST_PAUSE_US);
         }
+        waited_us += pause_us;
     }
 }
 
@@ -307,7 +320,7 @@ void sn_capacity_begin(sn_batch *batch) {
     batch->began_full = atomic_load_explicit(&batch->redis->capacity.full, memory_order_relaxed);
     uint64_t count = batch->pass->count;
     uint64_t held = atomic_load_explicit(&batch->redis->capacity.held, memory_order_relaxed);
-    if (held != 0 && is_small(batch, count, held)) {
+    if (held != 0 && is_small(batch, count, held) && !is_outdated(batch, count, held)) {
         return;
     }
     layer_load load;
@@ -358,6 +371,7 @@ seen_status sn_capacity_admit(sn_batch *batch, sn_grouped *items) {
 void sn_capacity_note(const sn_batch *batch, const sn_grouped *items) {
     if (has_limit(batch)) {
         sn_capacity *known = &batch->redis->capacity;
+        atomic_store_explicit(&known->noted_at, sn_steady_ns(), memory_order_relaxed);
         atomic_store_explicit(&known->held, sn_max(held_at_most(known, items), 1),
                               memory_order_relaxed);
     }
