@@ -101,3 +101,23 @@ def test_a_failure_to_connect_again_has_a_place_for_each_answer(proxy, name):
         with pytest.raises(seen.UnavailableError) as caught:
             call(items)
         assert caught.value.answers == [None] * count
+
+
+FORKS_DURING_OPENS = """
+import os, threading, seen
+seen.open("f", create=True).close()
+stop = threading.Event()
+
+def keep_opening():
+    while not stop.is_set():
+        seen.open("f").close()
+
+threading.Thread(target=keep_opening).start()
+for _ in range(100):
+    os.waitpid(os.fork() or os._exit(0), 0)
+stop.set()
+"""
+
+
+def test_a_fork_does_not_deadlock_with_a_thread_that_opens_a_file(tmp_path):
+    run([*PYTHON, "-c", FORKS_DURING_OPENS], cwd=tmp_path, timeout=20)

@@ -35,13 +35,13 @@ static void close_in_child(void) {
     release_list();
 }
 
-static void watch_forks(void) {
+/* Fork handlers run last registered first. Registering at load time lets a program's own handler
+ * wait for calls under way before hold_list blocks them. */
+static __attribute__((constructor)) void watch_forks(void) {
     (void)pthread_atfork(hold_list, release_list, close_in_child);
 }
 
 static void guard_from_forks(sn_mapping *mapping) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     hold_list();
     mapping->next_guarded = guarded;
     guarded = mapping;
