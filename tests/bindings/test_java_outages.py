@@ -154,3 +154,12 @@ def test_an_overfull_filter_is_logged(classes, overfull, tmp_path):
     assert call("open") == "ok" and call("add x").startswith("[")
     call.send("close")
     assert "over its capacity" in call.end()
+
+
+def test_passing_the_capacity_is_logged_once(classes, command, tmp_path):
+    command("create", "f", "--capacity", 1)
+    call = Puppet([*java(), "-cp", f"{JAR}:{classes}", "Puppet", command.folder / "f"],
+                  tmp_path / "log")
+    assert call("open") == "ok" and all(call(f"add {item}").startswith("[") for item in "xyz")
+    call.send("close")
+    assert call.end().count("has passed its capacity") == 1

@@ -126,6 +126,7 @@ def test_a_rollback_is_logged(fleet, caplog):
         crawl.add_many(hashes(2000))
         assert crawl.info().rollbacks == 1
     assert "rolled back" in caplog.text and "over its capacity" not in caplog.text
+    assert caplog.text.count("has passed its capacity") == 1
 
 
 def test_an_overfull_filter_is_logged(overfull, caplog):

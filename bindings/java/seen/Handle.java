@@ -35,6 +35,7 @@ final class Handle {
     private final AtomicBoolean closed = new AtomicBoolean();
     private final AtomicLong rollbacks = new AtomicLong();
     private final AtomicBoolean overCapacity = new AtomicBoolean();
+    private final AtomicBoolean withinCapacity = new AtomicBoolean();
     private volatile long lookedAt = System.nanoTime() - LOOK_EVERY_NS;
     private volatile boolean cluster;
     private volatile boolean infohashes;
@@ -163,7 +164,12 @@ final class Handle {
             log.warn(" has been rolled back, so some items may have been new twice");
         }
         if (info.overCapacity() && !overCapacity.getAndSet(true)) {
-            log.warn(" is over its capacity, so more new items are taken for seen");
+            log.warn(" is over its capacity, so more new items are taken for seen;"
+                    + " `seen info` gives the rate");
+        }
+        boolean within = !info.grows() && info.layers() == 1;
+        if (withinCapacity.getAndSet(within) && !within && !info.overCapacity()) {
+            log.warn(" has passed its capacity, and now grows to keep its error rate");
         }
     }
 

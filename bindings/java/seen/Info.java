@@ -62,9 +62,9 @@ public final class Info {
     }
 
     /**
-     * Whether it grows.
+     * Whether it was made to grow.
      *
-     * @return true if it adds layers as it fills
+     * @return false if it is fixed, and so grows only past its capacity
      */
     public boolean grows() {
         return (numbers[0] & GROWS) != 0;

@@ -91,7 +91,7 @@ public final class Options {
     }
 
     /**
-     * Sets how much it holds. With none, it starts at a million and grows.
+     * Sets the items to expect, past which it grows. With none, it starts at a million.
      *
      * @param items up to 10^12
      * @return these options
@@ -127,7 +127,7 @@ public final class Options {
     }
 
     /**
-     * Has it add layers past its capacity.
+     * Has it expect to grow far past its capacity.
      *
      * @return these options
      */

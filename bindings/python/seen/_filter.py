@@ -53,10 +53,10 @@ def open(address: str | os.PathLike[str], *, create: bool = False, read_only: bo
     Args:
         create: Create it if it is missing. Leave this out in workers, so that a loss is an error.
         read_only: Only check and inspect.
-        capacity: The items that it holds. With none, it starts at a million and grows.
+        capacity: The items to expect, past which it grows. With none, it starts at a million.
         error_rate: The share of new items that are taken for seen; by default 0.0001.
         type: With "infohash", an item is 20 raw bytes, hex, base32, a URN or a magnet link.
-        grow: Add layers past the capacity.
+        grow: Expect to grow far past the capacity.
         window: An item is new again after 1 to 1.5 of these.
         max_size: The bytes that growth may reach.
         mirrored: In Redis, each process keeps all the bits, so a repeat needs no round trip.

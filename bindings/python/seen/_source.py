@@ -12,8 +12,8 @@ from ._kept import Kept
 from ._native import Handle, parse_infohash, show_address
 from ._outage import Outage
 from ._renewal import Owners, Renewer
-from ._values import (CREATE, DETAIL_CACHED, DETAIL_COUNTS, INFO_OVER_CAPACITY, INFO_SETTLES,
-                      INVALID, SKIPPED, TYPES, Batch, Item, Policy, as_bytes, log)
+from ._values import (CREATE, DETAIL_CACHED, DETAIL_COUNTS, INFO_GROWS, INFO_OVER_CAPACITY,
+                      INFO_SETTLES, INVALID, SKIPPED, TYPES, Batch, Item, Policy, as_bytes, log)
 
 LOOK_EVERY = 1.0  # seconds
 
@@ -50,7 +50,7 @@ class Source:
     def __init__(self, name: str, recipe: Recipe, policy: Policy, id: int | None = None) -> None:
         self.name, self.recipe, self.policy, self.id = name, recipe, policy, id
         self.in_memory = self.is_cluster = self._has_infohashes = False
-        self._closed = self._over_capacity = False
+        self._closed = self._over_capacity = self._within_capacity = False
         self._start_in_this_process()
         _sources.add(self)
 
@@ -149,7 +149,12 @@ class Source:
             warnings.append("%r has been rolled back, so some items may have been new twice")
         if facts["flags"] & INFO_OVER_CAPACITY and not self._over_capacity:
             self._over_capacity = True
-            warnings.append("%r is over its capacity, so more new items are taken for seen")
+            warnings.append("%r is over its capacity, so more new items are taken for seen; "
+                            "`seen info` gives the rate")
+        within_capacity = not facts["flags"] & INFO_GROWS and facts["layers"] == 1
+        if self._within_capacity and not within_capacity and not self._over_capacity:
+            warnings.append("%r has passed its capacity, and now grows to keep its error rate")
+        self._within_capacity = within_capacity
         return warnings
 
     def _log(self, warnings: list[str]) -> None:
