@@ -142,5 +142,13 @@ bool sn_node_is_worth_trying(sn_client *client, uint16_t node, bool needed) {
 }
 
 bool sn_client_is_failing(sn_client *client, uint16_t slot) {
-    return !sn_node_is_worth_trying(client, sn_client_node_of(client, slot), false);
+    uint16_t node = sn_client_node_of(client, slot);
+    if (!sn_node_is_worth_trying(client, node, false)) {
+        return true;
+    }
+    /* Only work can end SN_DOWN, so this question must not use up the server's one try. */
+    if (client->health[node] == SN_DOWN) {
+        client->check_at[node] = sn_steady_ms();
+    }
+    return false;
 }

@@ -325,3 +325,17 @@ def test_a_dead_master_fails_only_its_own_items(serve, fleet):
     failures = [reply for reply in replies if reply != YES]
     assert 20 < len(failures) < 200
     assert sum(b"is still down" not in reply for reply in failures) < 5
+
+
+def test_the_master_of_the_root_is_used_again_after_a_stall(serve, fleet):
+    cluster = fleet.cluster()
+    served = serve(cluster.url(), "--capacity", "20M", default_timing=True)
+    wire = served.wire()
+    wait_until(lambda: wire.ask("BF.ADD", "k", "first") == YES, "the filter")
+    master = cluster.owner(keys.parameters("k"))
+    batch = items(100)
+    master.freeze()
+    wait_until(lambda: b"is still down" in wire.ask("BF.MADD", "k", *batch), "it to count as down")
+    master.thaw()
+    wait_until(lambda: wire.ask("BF.MADD", "k", *batch) == b"*100\r\n" + YES * 100, "its return",
+               timeout=15)
