@@ -33,10 +33,24 @@ static void receive(input *received, const uint8_t *data, size_t size) {
     *received = (input){.bytes = moved};
 }
 
+static void save_nothing(const void *context, const char *kind, const char *meaning,
+                         const char *text, size_t size) {
+    (void)context;
+    (void)kind;
+    (void)meaning;
+    (void)text;
+    (void)size;
+}
+
 static buffer converse(const serve_config *config, const uint8_t *data, size_t size, size_t piece) {
     statistics counts = {0};
     session talk = {.config = config, .authenticated = config->password == NULL};
+    uv_loop_t loop = {0}; /* only its clock is read */
+    kept_wins kept;
+    kept_start(&kept, config, &loop);
     talk.statistics = &counts;
+    talk.kept = &kept;
+    TAILQ_INIT(&talk.wins);
     session_need need = NEED_INPUT;
     for (size_t at = 0; at < size && need == NEED_INPUT; at += piece) {
         session_trim(&talk);
@@ -48,7 +62,9 @@ static buffer converse(const serve_config *config, const uint8_t *data, size_t s
     }
     buffer said = {0};
     buffer_swap(&said, &talk.out.bytes);
+    win_lists_free(&talk.wins);
     session_free(&talk);
+    kept_stop(&kept);
     return said;
 }
 
@@ -79,7 +95,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     serve_config config = {.password = (data[0] & 0x80) != 0 ? "p" : NULL,
                            .max_request = (data[0] & 0x40) != 0 ? 100 : 1 << 20,
-                           .allow_drop = (data[0] & 0x20) != 0};
+                           .allow_drop = (data[0] & 0x20) != 0,
+                           .save_lines = save_nothing};
     buffer sent = {0};
     buffer_append(&sent, data + 1, size - 1);
     buffer_append(&sent, "\n", 1); /* a seed is a line without its end */
