@@ -162,7 +162,8 @@ def delayed(setup: Setup, server: Server, microseconds: int) -> Iterator[Server]
 def seen_serve(setup: Setup) -> Iterator[Server]:
     port = free_port()
     with setup.folder() as folder, running(
-            [setup.command, "serve", folder, "--listen", f"{HOST}:{port}"],
+            ["env", f"XDG_STATE_HOME={folder}", setup.command, "serve", folder,
+             "--listen", f"{HOST}:{port}"],
             port, folder) as server:
         yield server
 

@@ -12,20 +12,16 @@ BATCH = 50
 
 
 def dedup(client, key, lines):
-    while lines:
+    while True:
         try:
             answers = client.execute_command("BF.MADD", key, *map(bytes.rstrip, lines))
+            break
         except redis.ResponseError as error:
-            answers = [error] * len(lines)
-        skipped = []
-        for line, answer in zip(lines, answers, strict=True):
-            if answer == 1:
-                os.write(1, line)
-            elif str(answer).endswith("(outcome unknown)"):
-                os.write(2, b"unknown " + line)
-            elif answer != 0:
-                skipped.append(line)
-        lines = skipped
+            if str(error).endswith("(outcome unknown)"):
+                os.write(2, b"".join(b"unknown " + line for line in lines))
+    for line, answer in zip(lines, answers, strict=True):
+        if answer == 1:
+            os.write(1, line)
 
 
 def main(port, key):
