@@ -335,7 +335,9 @@ bool journal_write_text(journal *self, journal_section section, const char *text
 bool journal_extend(journal *self, journal_section section, const char *text, size_t size) {
     journal_range old = self->header != NULL ? range_of(self, section) : (journal_range){0};
     size_t held = old.end - old.start;
-    if (held == 0 || held > size || find_room(self, old.end, size - held) != old.end) {
+    /* A section that is dropped at its start and extended at its end would creep up for ever. */
+    bool has_crept = old.start > MAX(size, MAPPED_SIZE / 2) && old.start + size > MAPPED_SIZE;
+    if (held == 0 || held > size || has_crept || find_room(self, old.end, size - held) != old.end) {
         return journal_write_text(self, section, text, size);
     }
     if (!write_at(self, old.end, size - held, pass_text, &(seen_item){text + held, size - held})) {

@@ -68,9 +68,7 @@ static bool forget_read_lines(output *self) {
     if (stale > 0) {
         self->sent_size -= stale;
         memmove(self->sent, self->sent + stale, self->sent_size);
-        if (!journal_write_text(self->journal, JOURNAL_IN_PIPE, self->sent, self->sent_size)) {
-            journal_clear(self->journal, JOURNAL_IN_PIPE); /* it is no longer the start of `sent` */
-        }
+        journal_drop(self->journal, JOURNAL_IN_PIPE, stale);
     }
     return stale > 0;
 }
