@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.16)
 set(parent_version "${CMAKE_PROJECT_VERSION}")
-project(seen VERSION 1.1.0 LANGUAGES C
+project(seen VERSION 1.2.0 LANGUAGES C
         DESCRIPTION "A Bloom filter that many machines share through Redis")
 
 set(CMAKE_C_STANDARD 11)

@@ -32,7 +32,7 @@ ELSEWHERE = {
         "docs/python.md": ["seen create", "import seen", "with crawl", "while True",
                            "import asyncio", "DUPEFILTER"],
         "docs/java.md": ["seen create", "import seen", "RedisBloomFilter"],
-        "docs/migration.md": ["seen add 'redis", "SEEN_ADDRESS"],
+        "docs/migration.md": ["seen create 'redis://host#myspider", "SEEN_ADDRESS"],
         "docs/tutorial.md": ["seen create", "seen queue", "seen copy crawl", "seen copy 'redis"],
     }.items() for opening in openings},
 }
@@ -184,7 +184,7 @@ def test_a_filter_is_examined_and_measured(code, shell, seen, crawl):
     assert 'seen_filter_items{filter="crawl"} 2' in shell.read("seen.prom")
 
 
-JAVA_STEPS = ("OLD=", 'sniffer | seen dedup "$OLD"', "seen create 'redis")
+JAVA_STEPS = ("OLD=", 'sniffer | seen dedup "$OLD"', "seen create 'redis://:password")
 RUN_HERE.extend(("docs/migration.md", opening) for opening in JAVA_STEPS)
 
 

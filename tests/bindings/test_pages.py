@@ -129,7 +129,7 @@ def test_the_settings_for_scrapy(local, command):
 
 def test_spiders_leave_scrapy_redis(shell):
     shell.server.call("SADD", "myspider:dupefilter", VECTORS[0].before_0_8, VECTORS[1].since_0_8)
-    shell(pages.block("docs/migration.md", "seen add 'redis"))
+    shell(pages.block("docs/migration.md", "seen create 'redis://host#myspider"))
     assert requests_seen(shell.server.url("myspider"), SEEN_OLD_FINGERPRINTS=[
         "scrapy-redis-0.7", "scrapy-redis-0.8"]) == [True, True, False]
 

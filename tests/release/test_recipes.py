@@ -91,7 +91,7 @@ def test_upgrading_from_the_first_release_keeps_one_winner(fleet, seen, tmp_path
             known.extend(fresh)
 
     share_new_items()
-    for line in steps("Upgrading from 1.0")[0].splitlines():
+    for line in steps("Upgrading")[0].splitlines():
         line = re.sub(r"/usr/\S+", str(BUILD / "seen-module.so"), line)
         assert server.call(*shlex.split(line)[1:])
         share_new_items()
@@ -105,3 +105,16 @@ def test_upgrading_from_the_first_release_keeps_one_winner(fleet, seen, tmp_path
     for worker in workers:
         worker.stop()
     assert info(seen, address)["path"] == "module" and len(info(seen, address)["layers"]) > 1
+
+    # An old worker would overfill a fixed filter's second layer, and ignore a stored fallback.
+    for old_filter in (server.url("fixed"), str(tmp_path / "fixed")):
+        for change in ((), ("--fallback", address)):
+            run([programs[0], "create", old_filter, "--capacity", "1000", *EXACT])
+            worker = Worker(programs[0], old_filter)
+            seen("add", old_filter, input=["shared"])
+            assert worker.new_among(["shared", "new"]) == ["new"]
+            seen("add", old_filter, *change, input=hashes(10 if change else 2000))
+            worker.child.communicate(b"late\n", timeout=30)
+            assert worker.child.returncode == 4
+            assert "newer format" in run([programs[0], "info", old_filter], status=4).err
+            seen("drop", "--yes", old_filter)

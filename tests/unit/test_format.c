@@ -79,6 +79,25 @@ static void a_shard_header_is_laid_out_as_documented(void **state) {
     assert_false(sn_header_decode(bytes, size, &geometry));
 }
 
+static void a_fallback_is_laid_out_as_documented_and_any_flipped_bit_is_noticed(void **state) {
+    (void)state;
+    static const char expected[] = "SEENFALL\1\2\3\4\5\6\7\10\1\0\4/old";
+    uint8_t bytes[SN_FALLBACK_RECORD_SIZE] = {0};
+    size_t size = sn_fallback_encode(&(sn_fallback){root.id, true, "/old"}, bytes);
+    assert_int_equal(size, 31);
+    assert_memory_equal(bytes, expected, 23);
+    assert_int_equal(sn_get(bytes + 23, 8), sn_checksum(expected, 23));
+    sn_fallback decoded;
+    assert_true(sn_fallback_decode(bytes, &decoded));
+    assert_true(decoded.id == root.id && decoded.beside);
+    assert_string_equal(decoded.address, "/old");
+    for (size_t bit = 0; bit < 8 * size; bit++) {
+        bytes[bit / 8] ^= 1 << bit % 8;
+        assert_false(sn_fallback_decode(bytes, &decoded));
+        bytes[bit / 8] ^= 1 << bit % 8;
+    }
+}
+
 static void stamp_names_one_shard_sealed_or_not(void **state) {
     (void)state;
     uint64_t stamp = sn_shard_stamp(1, 2, 3);
@@ -205,6 +224,7 @@ int main(void) {
         cmocka_unit_test(a_root_is_laid_out_as_documented),
         cmocka_unit_test(a_layer_is_laid_out_as_documented),
         cmocka_unit_test(a_shard_header_is_laid_out_as_documented),
+        cmocka_unit_test(a_fallback_is_laid_out_as_documented_and_any_flipped_bit_is_noticed),
         cmocka_unit_test(stamp_names_one_shard_sealed_or_not),
         cmocka_unit_test(any_flipped_bit_is_noticed),
         cmocka_unit_test(foreign_newer_and_truncated_roots_differ),
