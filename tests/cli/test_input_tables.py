@@ -100,6 +100,32 @@ def test_other_forms(seen, field, lines, keys):
     assert_keys(seen, ("--field", field), lines, keys)
 
 
+@pytest.mark.parametrize("options, lines, keys", [
+    ([], ["url", "-", '"a,b"'], ["-", "a,b"]),
+    ([], ["url|n", "-|-", '"a"|1'], ["-", "a"]),
+    (["--delimiter", " "], ["url status", "- -", "http://a 200"], ["-", "http://a"])],
+    ids=["one column", "bars", "spaces"])
+def test_a_first_row_of_missing_values_is_no_rule(seen, options, lines, keys):
+    assert_keys(seen, ("--field", "url", *options), lines, keys)
+
+
+def test_a_row_that_reads_like_a_footer_is_kept(seen):
+    titles = ["Bye", "Empty set theory", "(500) Days of Summer (film)"]
+    assert_keys(seen, ("--field", "Title"), ["Title", "-----", "Up", *titles], ["Up", *titles])
+
+
+@pytest.mark.parametrize("field, key", [("k", "a"), ("v", "1")])
+@pytest.mark.parametrize("delimiter", [",", "\t"], ids=["comma", "tab"])
+def test_psql_prints_its_footer_with_any_delimiter(seen, delimiter, field, key):
+    assert_keys(seen, ("--field", field), [f"k{delimiter}v", f"a{delimiter}1", "(1 row)"], [key])
+
+
+def test_a_cell_without_padding_may_end_like_a_mark_of_psql(seen):
+    rule = "+---+----+"
+    lines = [rule, "|  k|   v|", rule, "|C++|x...|", "|  b|   y|", rule]
+    assert_keys(seen, ("--field", "k"), lines, ["C++", "b"])
+
+
 def test_what_does_not_fit_the_table_is_reported(seen):
     lines = [" k | v", "---+---", " a | 1", "   | 2", " b", "(3 rows)", "db=> \\q"]
     result = assert_keys(seen, ("--field", "k"), lines, ["a"], status=3)

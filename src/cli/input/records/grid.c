@@ -110,7 +110,7 @@ static bool find_start(const layout *shape, const table_query *query, cursor top
     }
     *found = (table_start){.header = top.line, .rule_line = below(top)};
     return rule_parse(found->rule_line.line, &found->rule) && !found->rule.has_corners &&
-           !is_underlined_title(found);
+           rule_underlines(&found->rule, top.line) && !is_underlined_title(found);
 }
 
 /* Returns how many cells of the line that was last cut have the field's name. */
@@ -160,6 +160,16 @@ static bool keep(kept_row *kept, seen_item text) {
     return kept->text != NULL;
 }
 
+/* Whether each cell has a space on both sides, as from psql. Spark draws the same frame without
+ * them. The header, if there is one, is the line that was last cut. */
+static bool is_padded(const rule *cut, seen_item header) {
+    if (cut->bar == NULL) {
+        return cut->columns == 1 && starts_with(header, " ");
+    }
+    return !cut->is_markdown && (header.data == NULL || (starts_with(rule_cell(cut, 0), " ") &&
+                                                         ends_with(rule_cell(cut, 0), " ")));
+}
+
 /* Takes over the start's rule. The rules are printed with the header, so that the output and any
  * saved lines can be read as the same table. */
 static bool begin_table(grid *self, layout *shape, const table_query *query, table_start *start,
@@ -167,9 +177,7 @@ static bool begin_table(grid *self, layout *shape, const table_query *query, tab
     rule_free(&self->rule);
     self->rule = start->rule;
     start->rule = (rule){0};
-    self->is_padded = self->rule.bar != NULL
-                          ? !self->rule.is_markdown
-                          : self->rule.columns == 1 && starts_with(start->header, " ");
+    self->is_padded = is_padded(&self->rule, start->header);
     self->has_separators = false;
     self->first_row_line = line_after(query, size);
     shape->settled = true;
@@ -433,7 +441,7 @@ static record_kind take_key(const grid *self, const columns *key, cursor first, 
 static bool is_no_row(const grid *self, seen_item line) {
     const rule *shape = &self->rule;
     if (shape->bar == NULL && !self->is_padded) {
-        return line.size == 0 || (!has_length(line, shape->length) && is_footer(line));
+        return line.size == 0 || (!has_length(line, shape->length) && is_unframed_footer(line));
     }
     return without_spaces(line).size == 0 || (shape->has_corners && is_frame(line)) ||
            (is_footer(line) && (shape->bar == NULL || !rule_cut(shape, line)));

@@ -144,11 +144,16 @@ static bool take_sep_line(layout *self, seen_item line) {
     return true;
 }
 
+static bool underlines_header(const layout *self, seen_item line) {
+    rule found;
+    return rule_parse(line, &found) &&
+           rule_underlines(&found, without_line_end(self->header.text, self->header.size));
+}
+
 record_kind layout_study(layout *self, const table_query *query, record *line) {
     line->size = first_line_size(query->lines, self->form.line_end);
     seen_item first = without_line_end(query->lines.data, line->size);
-    rule underline;
-    if (take_sep_line(self, first) || (self->tentative && rule_parse(first, &underline))) {
+    if (take_sep_line(self, first) || (self->tentative && underlines_header(self, first))) {
         return RECORD_IGNORED;
     }
     if (self->given_delimiter == 0 && !self->tentative && is_json_object(first)) {

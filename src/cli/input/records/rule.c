@@ -60,11 +60,7 @@ seen_item without_frame(seen_item line) {
                                                                      : line;
 }
 
-bool is_footer(seen_item line) {
-    /* psql translates the word "rows". The next three are MySQL's, and the last is SQLite's. */
-    static const char *const footers[] = {
-        "([0-9]*[!0-9])",  "Time: [0-9]* ms*", "[0-9]* row* in set*", "Empty set*", "Bye",
-        "Run Time: real *"};
+static bool matches_any(seen_item line, const char *const *patterns) {
     char text[LONGEST_FOOTER + 1];
     /* Most lines are rows, and fnmatch is slow. Footers start with one of a few characters. */
     if (line.size == 0 || line.size > LONGEST_FOOTER ||
@@ -74,12 +70,25 @@ bool is_footer(seen_item line) {
     }
     line = without_spaces(line);
     *(char *)mempcpy(text, line.data, line.size) = '\0';
-    for (size_t i = 0; i < sizeof footers / sizeof *footers; i++) {
-        if (fnmatch(footers[i], text, 0) == 0) {
+    for (; *patterns != NULL; patterns++) {
+        if (fnmatch(*patterns, text, 0) == 0) {
             return true;
         }
     }
     return false;
+}
+
+bool is_unframed_footer(seen_item line) {
+    /* The first two are psql's, which translates the word "rows". The last is SQLite's. */
+    static const char *const footers[] = {"([0-9]*[!0-9])", "Time: [0-9]* ms*", "Run Time: real *",
+                                          NULL};
+    static const char *const titles[] = {"(*)*)", NULL}; /* "(500) Days of Summer (film)" */
+    return matches_any(line, footers) && !matches_any(line, titles);
+}
+
+bool is_footer(seen_item line) {
+    static const char *const of_mysql[] = {"[0-9]* row* in set*", "Empty set*", "Bye", NULL};
+    return is_unframed_footer(line) || matches_any(line, of_mysql);
 }
 
 /* ---- Reading a rule ---- */
@@ -180,6 +189,17 @@ static size_t length_of(seen_item text, measure_fn measure) {
 
 bool has_length(seen_item text, size_t length) {
     return length_of(text, as_one) == length || length_of(text, terminal_width) == length;
+}
+
+bool rule_underlines(const rule *self, seen_item header) {
+    if (self->bar != NULL && self->length > 2 * self->columns) {
+        return true; /* Markdown's rule need not be as long as its header */
+    }
+    while (header.size > 0 && ((const char *)header.data)[header.size - 1] == ' ') {
+        header.size--;
+    }
+    return length_of(header, as_one) <= self->length ||
+           length_of(header, terminal_width) <= self->length;
 }
 
 static bool is_inside_frame(const rule *self) {

@@ -33,6 +33,10 @@ typedef struct rule {
 /* False if the line is no rule. */
 bool rule_parse(seen_item line, rule *found);
 
+/* Whether a parsed rule is long enough for the header above it. If not, the line is a row with
+ * dashes for its missing values, such as "-" or "-|-". */
+bool rule_underlines(const rule *self, seen_item header);
+
 /* Prepares a parsed rule for cutting. False when out of memory. */
 bool rule_measure(rule *self, seen_item line);
 void rule_free(rule *self);
@@ -53,6 +57,9 @@ bool starts_with_bar(seen_item line);
 
 /* Whether this is what a shell prints below a table, such as "(3 rows)" or "3 rows in set". */
 bool is_footer(seen_item line);
+
+/* The same for the footers of shells that may draw no frame, which leaves out MySQL's "Bye". */
+bool is_unframed_footer(seen_item line);
 
 /* The cell of a line with one column between two bars; any other line as it is. */
 seen_item without_frame(seen_item line);

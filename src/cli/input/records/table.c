@@ -117,11 +117,12 @@ static bool is_comment(const char *line, cell key) {
     return line[strspn(line, " \t")] == '#' && !holds_hash(key.text);
 }
 
-/* psql -A parts its columns with bars, and has a footer but no rule. */
+/* psql -A parts its columns with bars, or as -F says, and has a footer but no rule. */
 static bool is_unaligned_footer(const layout *shape, const table_query *query,
                                 const row_survey *survey) {
     const char *line = query->lines.data;
-    return survey->cells == 1 && *line == '(' && (query->hashes || shape->form.delimiter == '|') &&
+    return survey->cells == 1 && *line == '(' &&
+           (query->hashes || shape->form.delimiter == '|' || shape->width > 1) &&
            is_footer(without_line_end(line, survey->size)) && !holds_hash(survey->wanted.text);
 }
 
