@@ -1,5 +1,6 @@
 """The manual's Python and Java, and its tutorial."""
 import re
+from collections import Counter
 
 import pytest
 
@@ -113,9 +114,9 @@ def test_the_examples_lose_nothing_when_replies_are_cut(fleet, command, tmp_path
         return localise(pages.block(page, opening), proxy.endpoint, 0)
 
     if language == "python":
-        assert set(run_python_examples(local, proxy.url("crawl"))) == set(FETCHED_BY_PYTHON)
+        assert Counter(run_python_examples(local, proxy.url("crawl"))) == Counter(FETCHED_BY_PYTHON)
     else:
-        assert set(run_java_examples(local, tmp_path)) == set(FETCHED_BY_JAVA)
+        assert run_java_examples(local, tmp_path) == FETCHED_BY_JAVA
     assert len(proxy.cuts) >= 5
 
 

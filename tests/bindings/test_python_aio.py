@@ -255,6 +255,14 @@ async def test_waits_end_with_a_cancellation_or_the_close(proxy, plain, caplog):
 
 
 @in_loop
+async def test_adds_of_one_item_that_share_a_lost_reply_win_once(proxy, plain):
+    async with seen.aio.open(plain, create=True, capacity=1000, timeout=TIMEOUT) as crawl:
+        cut = lose_reply(proxy, stay_down=False)
+        assert await asyncio.gather(*map(crawl.add, [A, B, A, A])) == [True, True, False, False]
+        assert cut.fired
+
+
+@in_loop
 async def test_tasks_that_end_in_an_outage_are_done_once_it_is_over(proxy, name, caplog):
     async with seen.aio.open(proxy.url(name), create=True, timeout=TIMEOUT) as crawl:
         await crawl.offer_many([A, B])

@@ -121,3 +121,15 @@ stop.set()
 
 def test_a_fork_does_not_deadlock_with_a_thread_that_opens_a_file(tmp_path):
     run([*PYTHON, "-c", FORKS_DURING_OPENS], cwd=tmp_path, timeout=20)
+
+
+def test_a_child_that_exits_inside_a_block_leaves_the_work_to_its_parent(tmp_path):
+    assert run([*PYTHON, "-c", """if True:
+        import os, sys, seen
+        crawl = seen.open("f", create=True)
+        crawl.offer("task")
+        with crawl.take()[0], crawl.claim("lease"):
+            if os.fork() == 0:
+                sys.exit()
+            os.wait()
+            print(crawl.take(), bool(crawl.claim("lease")))"""], cwd=tmp_path).lines == ["[] False"]

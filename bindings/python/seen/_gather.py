@@ -14,7 +14,8 @@ from ._calls import Call, ItemCall, item_call
 from ._errors import ArgumentError, Error
 from ._kept import Entry
 from ._source import Failure, Source
-from ._values import ADD, CHECK, DONE, NO_TERMS, OFFER, Batch, Item, Terms, as_bytes
+from ._values import (ADD, CHECK, DONE, NO_TERMS, OFFER, SKIPPED, UNKNOWN, Batch, Item, Terms,
+                      as_bytes)
 
 T = TypeVar("T")
 
@@ -132,6 +133,8 @@ class SharedTry(Call[list[bool]]):
         error, answers, codes = outcome
         if not isinstance(error, Error):
             raise error
+        if self._verb == ADD:
+            codes = self._with_one_doubt_per_item(codes)
         for index, (request, answer) in enumerate(zip(self.requests, answers)):
             if answer is not None and self._verb != DONE:
                 self.record(request, [answer])
@@ -141,6 +144,12 @@ class SharedTry(Call[list[bool]]):
                             else self.source.try_once(self._batch([request])))
             else:
                 self.record(request, (type(error)(str(error)), [answer], codes[index:index + 1]))
+
+    def _with_one_doubt_per_item(self, codes: bytes) -> bytes:
+        """Of the adds of one item whose reply was lost, only the first can have won it."""
+        first: dict[bytes, int] = {}
+        return bytes(SKIPPED if code == UNKNOWN and first.setdefault(request.item, i) != i else code
+                     for i, (request, code) in enumerate(zip(self.requests, codes)))
 
     def result(self) -> list[bool]:
         """The answers if the try succeeded. Otherwise each request has recorded its share."""

@@ -1,6 +1,8 @@
 """Work in hand: a lease on an item, or a task from the queue."""
 from __future__ import annotations
 
+import os
+
 from ._calls import Call, Claim, ItemCall, complete
 from ._errors import UnavailableError
 from ._renewal import Hold
@@ -20,8 +22,14 @@ class Held:
 
     def __init__(self, source: Source, hold: Hold, is_open: bool) -> None:
         self._source, self._hold, self._open = source, hold, is_open
+        self._block_pid = os.getpid()
+
+    def _is_unwinding_in_child(self, kind: type[BaseException] | None) -> bool:
+        """A child that was forked inside the block and exits must leave the work to its parent."""
+        return kind is not None and os.getpid() != self._block_pid
 
     def _start_renewing(self) -> None:
+        self._block_pid = os.getpid()
         self._source.renewer.enter(self._hold, self._source.try_quietly)
 
     def _stop_renewing(self) -> None:
@@ -101,7 +109,7 @@ class Lease(BaseLease):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._open:
+        if self._open and not self._is_unwinding_in_child(kind):
             complete(self._ending(kind))
 
 
@@ -171,8 +179,10 @@ class Task(BaseTask):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._open and is_urgent(kind):
+        if not self._open or self._is_unwinding_in_child(kind):
+            return
+        if is_urgent(kind):
             self._open = False
             complete(self._handing_back(ending(kind)))
-        elif self._open:
+        else:
             self._ask(ending(kind))
