@@ -109,6 +109,11 @@ def test_a_first_row_of_missing_values_is_no_rule(seen, options, lines, keys):
     assert_keys(seen, ("--field", "url", *options), lines, keys)
 
 
+def test_a_row_of_dashes_in_a_box_is_no_rule(seen):
+    lines = ["┌───┐", "│ k │", "├───┤", "│ a │", "│ - │", "│ b │", "└───┘"]
+    assert_keys(seen, ("--field", "k"), lines, ["a", "-", "b"])
+
+
 def test_a_row_that_reads_like_a_footer_is_kept(seen):
     titles = ["Bye", "Empty set theory", "(500) Days of Summer (film)"]
     assert_keys(seen, ("--field", "Title"), ["Title", "-----", "Up", *titles], ["Up", *titles])

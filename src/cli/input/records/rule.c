@@ -12,6 +12,7 @@
 
 enum {
     BOX_DASH = 0x2500,
+    BOX_VERTICAL = 0x2502, /* BOX_BAR, which only rows have */
     LAST_BOX_CHARACTER = 0x257f,
     LONGEST_FOOTER = 80
 };
@@ -21,7 +22,8 @@ static bool is_dash(int32_t code) {
 }
 
 static bool is_cross(int32_t code) {
-    return code == '+' || code == '|' || (code > BOX_DASH && code <= LAST_BOX_CHARACTER);
+    return code == '+' || code == '|' ||
+           (code > BOX_DASH && code <= LAST_BOX_CHARACTER && code != BOX_VERTICAL);
 }
 
 seen_item without_spaces(seen_item text) {
