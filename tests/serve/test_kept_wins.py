@@ -71,6 +71,41 @@ def test_a_request_that_waits_for_a_thread_gets_an_error_in_time(serve, folder):
     assert [served.bf.add(name, "x") for name in names] == [1] * 70
 
 
+def test_a_request_waits_while_its_filter_is_created(serve, proxy, name):
+    served = serve(proxy.url(), *EXACT, default_timing=True)
+    fault = proxy.intercept(lambda: time.sleep(2), on="SET")
+    wires = send_and_await(served, [encode("BF.ADD", name, item) for item in "ab"])
+    assert [wire.read() for wire in wires] == [YES, YES] and fault.fired
+
+
+def test_a_request_waits_while_its_mirror_is_loaded(serve, proxy, server, name, seen):
+    batch = items(50_000)  # enough for a checkpoint, so that the load reads a shard
+    seen("add", server.url(name), "--create", "--mirrored", "--capacity", "100k", input=batch)
+    served = serve(proxy.url(), default_timing=True)
+    fault = proxy.intercept(lambda: time.sleep(2), on="GET")
+    assert served.bf.madd(name, *batch[:2], "new") == [0, 0, 1] and fault.fired
+
+
+def test_but_not_if_the_store_has_stalled_before_the_load(serve, proxy, name):
+    served = serve(proxy.url(), "--mirrored", default_timing=True)
+    served.bf.create(name, 1e-9, 100)
+    proxy.freeze()
+    assert served.wire().ask("BF.ADD", name, "a").startswith(LATE)
+    proxy.heal()
+    assert served.bf.add(name, "a") == 1
+
+
+def test_a_request_behind_a_large_one_may_wait_as_long(serve, folder, live):
+    served = serve(folder, default_timing=True)
+    large = served.wire()
+    with locked(live):
+        large.send(encode("BF.MEXISTS", "k", *["old"] * 900_000))
+        wait_until(lambda: served.count("store_items") > 0, "the large call to begin")
+        [small] = send_and_await(served, [encode("BF.ADD", "k", "a")])
+        time.sleep(2)
+    assert small.read() == YES
+
+
 def test_go_redis_has_one_deadline_for_a_whole_pipeline(serve, proxy, name):
     served = serve(proxy.url(), *EXACT, default_timing=True)
     wire = served.wire()
@@ -158,6 +193,21 @@ def test_a_win_that_was_read_is_not_given_again(serve, folder, live, library, en
     wait_until_alone(served)
     assert not any(served.bf.madd("k", *batch))
     assert saved(served.stop()) == []
+
+
+def test_nor_is_one_that_node_redis_read_just_before_its_program_exited(serve, folder, live):
+    served = serve(folder)
+    batch = items(20)
+    for item in batch:
+        wire = served.wire()
+        wire.ask("CLIENT", "SETINFO", "LIB-NAME", "node-redis")
+        for _ in range(20):  # after which the kernel delays its acknowledgements
+            wire.ask("PING")
+        wire.send(encode("BF.ADD", "k", item) + encode("BF.ADD", "k", "old"))
+        assert wire.socket.recv(len(YES)) == YES
+        wire.close()  # the unread reply makes this a reset
+    wait_until_alone(served)
+    assert not any(served.bf.madd("k", *batch))
 
 
 @pytest.mark.parametrize("library", [None, "redis-py"])

@@ -2,6 +2,8 @@
 #ifndef SEEN_SERVE_FILTERS_CALL_H
 #define SEEN_SERVE_FILTERS_CALL_H
 
+#include <stdatomic.h>
+
 #include "filters/met.h"
 #include "filters/task.h"
 #include "serve.h"
@@ -16,14 +18,18 @@ typedef struct call {
     seen_filter *handle; /* or NULL */
     bool existed;        /* this server has met the filter, so its absence is a loss */
     bool mirror_saved;   /* since the filter was lost */
+    bool mirror_loaded;  /* by this handle */
     bool created;
     bool rolled_back;
     seen_info overfull;    /* zero unless the call has found that it is, and has measured it */
     uint64_t mirror_bytes; /* 0 unless it is mirrored */
     seen_info grown;       /* zero unless it has gained a layer */
     uint64_t repeats;
+    uint64_t fallback_repeats; /* of the repeats, those that only a fallback knew */
     outcome outcome;           /* its `filter` starts as the last call left it */
-    uint64_t fallback_repeats; /* of those, the ones that only a fallback knew */
+
+    /* It is creating the filter or loading its mirror. The loop reads this while the call runs. */
+    atomic_bool is_preparing;
 } call;
 
 /* A call, with its tasks' items joined. */

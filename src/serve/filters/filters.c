@@ -21,10 +21,13 @@ typedef struct filter_entry {
     filter_facts facts;
     bool existed;
     bool mirror_saved;
+    bool mirror_loaded;
     bool active; /* ready, or in a call */
     seen_status last_logged;
     uint64_t logged_bytes;
+    const call *running;  /* or NULL */
     task_list tasks;
+    size_t pending_items; /* in `tasks` and in the running call */
     TAILQ_ENTRY(filter_entry) ready_link;
     TAILQ_ENTRY(filter_entry) resting_link;
 } filter_entry;
@@ -117,7 +120,9 @@ static void start_call(filters *self, filter_entry *filter, worker *thread) {
                    .outcome.filter = filter->facts,
                    .handle = take_handle(self, filter),
                    .existed = filter->existed,
-                   .mirror_saved = filter->mirror_saved};
+                   .mirror_saved = filter->mirror_saved,
+                   .mirror_loaded = filter->mirror_loaded};
+    filter->running = work;
     size_t calls_under_way = self->worker_count - self->idle_count;
     if (self->resting_count + calls_under_way > MAX_OPEN_FILTERS) {
         work->evicted = take_handle(self, choose_to_close(self));
@@ -227,6 +232,7 @@ static void give_up_overdue(filters *self, filter_entry *filter, task_list *fail
 }
 
 static void enqueue(filters *self, filter_entry *filter, task *copy) {
+    filter->pending_items += copy->answers.size;
     copy->in_call = false;
     copy->queued_at = uv_now(self->loop);
     TAILQ_INSERT_TAIL(&filter->tasks, copy, link);
@@ -255,6 +261,8 @@ static void on_call_done(worker *thread) {
         uv_mutex_unlock(&self->mutex);
     }
     filter->mirror_saved = work->mirror_saved;
+    filter->mirror_loaded = work->mirror_loaded;
+    filter->running = NULL;
     filter->mirror_bytes = work->mirror_bytes;
     filter->facts = work->outcome.filter;
     self->repeats += work->repeats;
@@ -263,6 +271,10 @@ static void on_call_done(worker *thread) {
     log_call(self->config, filter, work);
     if (work->outcome.status == SEEN_ERR_UNAVAILABLE) {
         give_up_overdue(self, filter, &work->tasks);
+    }
+    const task *ended = NULL;
+    TAILQ_FOREACH(ended, &work->tasks, link) {
+        filter->pending_items -= ended->answers.size;
     }
     /* The filter stays active meanwhile, so these clients' next tasks make one batch. */
     for (task *each = TAILQ_FIRST(&work->tasks), *next = NULL; each != NULL; each = next) {
@@ -350,12 +362,23 @@ bool filters_submit(filters *self, task *work) {
     return true;
 }
 
+size_t filters_pending_items(filters *self, const task *work) {
+    return find_entry(self, work->order.key)->pending_items;
+}
+
+bool filters_is_preparing(filters *self, const task *work) {
+    const call *running = find_entry(self, work->order.key)->running;
+    return running != NULL && running->is_preparing;
+}
+
 bool filters_abandon(filters *self, task *work) {
     task *copy = work->twin;
     bool has_begun = copy->in_call;
     work->twin = copy->twin = NULL;
     if (!has_begun && copy->order.verb != VERB_PUT_BACK) {
-        TAILQ_REMOVE(&find_entry(self, copy->order.key)->tasks, copy, link);
+        filter_entry *filter = find_entry(self, copy->order.key);
+        filter->pending_items -= copy->answers.size;
+        TAILQ_REMOVE(&filter->tasks, copy, link);
         task_return(copy);
     }
     return has_begun;

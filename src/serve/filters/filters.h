@@ -40,6 +40,12 @@ bool filters_start(filters *self, const serve_config *config, uv_loop_t *loop, k
 /* Queues the task, whose `done` runs later. On false it has failed already, and has its outcome. */
 bool filters_submit(filters *self, task *work);
 
+/* How many items the filter of a submitted task has yet to answer for, the task's own included. */
+size_t filters_pending_items(filters *self, const task *work);
+
+/* Whether the filter of a submitted task is being created, or its mirror is being loaded. */
+bool filters_is_preparing(filters *self, const task *work);
+
 /* Stops waiting for a submitted task, whose `done` then never runs. If its call has begun, that
  * goes on: its wins are kept, and the entries that it takes are put back. Returns whether it had
  * begun. */

@@ -40,7 +40,9 @@ static bool may_create(const batch *self) {
 static seen_status create_filter(batch *self) {
     call *work = self->call;
     seen_options options = creation_options(work->config, self->order);
+    work->is_preparing = true;
     seen_status status = open_key(self, &options, &work->handle);
+    work->is_preparing = false;
     if (status == SEEN_ERR_MISMATCH) { /* another has just made it, differently */
         return open_key(self, NULL, &work->handle);
     }
@@ -50,7 +52,7 @@ static seen_status create_filter(batch *self) {
 
 seen_status open_filter(batch *self) {
     call *work = self->call;
-    work->mirror_saved = false;
+    work->mirror_saved = work->mirror_loaded = false;
     seen_status status = open_key(self, NULL, &work->handle);
     work->outcome.filter.handle_number++;
     if (status == SEEN_ERR_NOT_FOUND && !work->existed) { /* another server may have met it */
@@ -81,6 +83,21 @@ seen_status open_filter(batch *self) {
         work->existed = true;
         met_add(work->met, self->order->key);
     }
+    return note_status(self, status);
+}
+
+seen_status load_mirror(batch *self) {
+    call *work = self->call;
+    if (work->mirror_loaded || (self->before.flags & SEEN_INFO_MIRRORED) == 0) {
+        return SEEN_OK;
+    }
+    /* Clients are kept waiting only if the store has just answered. */
+    seen_info info = {.size = sizeof info};
+    work->is_preparing =
+        seen_inspect(work->handle, SEEN_DETAIL_COUNTS, &info, NULL, NULL) == SEEN_OK;
+    seen_status status = seen_load(work->handle, NULL, NULL);
+    work->is_preparing = false;
+    work->mirror_loaded = status == SEEN_OK;
     return note_status(self, status);
 }
 

@@ -11,6 +11,10 @@ seen_status open_fallback(const batch *self, seen_filter **older);
 
 seen_status open_filter(batch *self);
 
+/* The library would load a mirror by itself, but then a long load would look like a stalled store.
+ * Does nothing for a filter that is not mirrored. */
+seen_status load_mirror(batch *self);
+
 void close_filter(call *self);
 
 #endif

@@ -11,6 +11,11 @@ static bool takes_items(verb action) {
     return action < VERB_TAKE;
 }
 
+bool verb_has_wins(verb action) {
+    return action == VERB_ADD || action == VERB_CLAIM || action == VERB_OFFER ||
+           action == VERB_DONE;
+}
+
 static bool terms_equal(const seen_terms *a, const seen_terms *b) {
     return a->attempts == b->attempts && a->backoff_ms == b->backoff_ms &&
            a->lease_ms == b->lease_ms && a->max_waiting == b->max_waiting;

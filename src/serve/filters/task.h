@@ -108,6 +108,9 @@ typedef struct task {
 
 typedef TAILQ_HEAD(task_list, task) task_list;
 
+/* Whether the verb's SEEN_NEW is a win: an answer that only one caller gets for an item. */
+bool verb_has_wins(verb action);
+
 /* Whether one call of the library can carry out both. */
 bool orders_merge(const order *a, const order *b);
 

@@ -80,10 +80,14 @@ static seen_status inspect(batch *self) {
 seen_status use_filter(batch *self) {
     call *work = self->call;
     seen_status status = work->handle != NULL ? SEEN_OK : open_filter(self);
+    verb action = self->order->verb;
+    if (status == SEEN_OK && (verb_has_wins(action) || action == VERB_CHECK)) {
+        status = load_mirror(self);
+    }
     if (status != SEEN_OK) {
         return status;
     }
-    switch (self->order->verb) {
+    switch (action) {
     case VERB_ADD:
         return add(self);
     case VERB_CHECK:

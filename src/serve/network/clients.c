@@ -20,7 +20,7 @@ enum {
     MAX_WINS_MEMORY = 384 << 20, /* for the items that one client has won, and has not read of */
     LARGEST_TASK_REPLY = 2 * SEEN_MAX_PAYLOAD + 96,
 
-    /* A large task may take longer than `max_wait_ms`, or it could never succeed. */
+    /* A large task, and any that waits behind it, may take longer than `max_wait_ms`. */
     ITEMS_PER_EXTRA_MS = 100,
     /* go-redis has one deadline, of 3 s or more, for all the replies to a pipeline. */
     PIPELINE_EXTRA_MS = 1000,
@@ -348,19 +348,31 @@ static uint64_t reserve_take(void *context) {
     return most;
 }
 
+/* The time after which the client would give up on its whole pipeline, if it has such a limit. */
+static uint64_t pipeline_deadline(const client *self) {
+    return self->session.library == LIBRARY_GO_REDIS
+               ? self->sent_at + self->all->config->max_wait_ms + PIPELINE_EXTRA_MS
+               : UINT64_MAX;
+}
+
+/* Starts the clock of the submitted task. */
+static void set_deadline(client *self) {
+    size_t items = filters_pending_items(self->all->filters, &self->session.task);
+    uint64_t wait_ms = self->all->config->max_wait_ms + items / ITEMS_PER_EXTRA_MS;
+    self->deadline = MIN(now(self) + wait_ms, pipeline_deadline(self));
+}
+
 /* On false the task has failed already, and has its outcome. */
 static bool start_task(client *self) {
-    session *talk = &self->session;
-    uint64_t max_wait_ms = self->all->config->max_wait_ms;
-    self->deadline = now(self) + max_wait_ms + talk->task.answers.size / ITEMS_PER_EXTRA_MS;
-    if (talk->library == LIBRARY_GO_REDIS) {
-        self->deadline = MIN(self->deadline, self->sent_at + max_wait_ms + PIPELINE_EXTRA_MS);
-    }
-    if (self->is_late || self->deadline <= now(self)) {
+    if (self->is_late || pipeline_deadline(self) <= now(self)) {
         fail_late_task(self, false);
         return false;
     }
-    return filters_submit(self->all->filters, &talk->task);
+    if (!filters_submit(self->all->filters, &self->session.task)) {
+        return false;
+    }
+    set_deadline(self);
+    return true;
 }
 
 static void on_task_done(void *context) {
@@ -511,6 +523,10 @@ static bool is_overdue(client *self) {
 static void sweep_task(client *self) {
     session *talk = &self->session;
     uint64_t max_wait_ms = self->all->config->max_wait_ms;
+    /* A healthy store can take long over this, and no item has been sent to it yet. */
+    if (filters_is_preparing(self->all->filters, &talk->task)) {
+        set_deadline(self);
+    }
     bool hold_is_over = talk->transaction.held &&
                         now(self) - talk->transaction.began_at >= max_wait_ms + HOLD_EXTRA_MS;
     if (now(self) + (hold_is_over ? max_wait_ms / 2 : 0) >= self->deadline) {

@@ -75,12 +75,14 @@ bool delivery_is_pending(delivery *self, const session *talk) {
     return self->error == 0 && win_list_end(newest) > position_before(self, SIOCOUTQ);
 }
 
-/* Jedis ends every connection with a reset, often before its host has acknowledged the last reply
- * that it read. So may any client that has not named its library. */
+/* A client can read a reply and reset the connection before its host has acknowledged that reply.
+ * Jedis ends every connection so, and so does a node-redis program that exits with later replies
+ * unread. Only redis-py and go-redis are known to hand their caller no reply of a pipeline before
+ * they have read all of them, so only their unacknowledged replies are surely undelivered. */
 static uint64_t position_received(const delivery *self, const session *talk) {
-    bool may_close_by_reset = talk->library == LIBRARY_JEDIS || talk->library == LIBRARY_UNNAMED;
-    return position_before(self, self->error == ECONNRESET && may_close_by_reset ? SIOCOUTQNSD
-                                                                                 : SIOCOUTQ);
+    bool reads_all_first = talk->library == LIBRARY_REDIS_PY || talk->library == LIBRARY_GO_REDIS;
+    bool may_have_read = self->error == ECONNRESET && !reads_all_first;
+    return position_before(self, may_have_read ? SIOCOUTQNSD : SIOCOUTQ);
 }
 
 /* The position up to which the client has surely read its replies. */

@@ -9,11 +9,6 @@ static size_t stride(size_t item_size) {
     return roundup(sizeof(win) + item_size, alignof(win));
 }
 
-bool verb_has_wins(verb action) {
-    return action == VERB_ADD || action == VERB_CLAIM || action == VERB_OFFER ||
-           action == VERB_DONE;
-}
-
 void wins_collect(buffer *wins, const task *finished, size_t first, size_t count,
                   size_t reply_end) {
     const seen_item *items = finished->items.data;

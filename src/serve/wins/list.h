@@ -44,9 +44,6 @@ typedef struct win_list {
 
 typedef TAILQ_HEAD(win_lists, win_list) win_lists;
 
-/* Whether the verb's SEEN_NEW is a win. */
-bool verb_has_wins(verb action);
-
 /* Appends to `wins` each of `count` items of the task, from `first`, whose answer is SEEN_NEW or
  * SEEN_UNKNOWN. */
 void wins_collect(buffer *wins, const task *finished, size_t first, size_t count, size_t reply_end);
