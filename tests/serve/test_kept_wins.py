@@ -154,6 +154,21 @@ def test_a_redis_py_pipeline_that_raises_loses_no_win(serve, fleet):
     assert saved(served.stop(), "unconfirmed") == ["a", "b"]
 
 
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_nor_does_one_that_raises_for_a_bad_item(serve, folder, in_transaction):
+    served = serve(folder, "--type", "infohash")
+    wire = served.wire()
+    wire.ask("CLIENT", "SETINFO", "LIB-NAME", "redis-py")
+    a, b = hashes(2)
+    adds = [encode("BF.ADD", "k", item) for item in (a, "bad", b)]
+    requests = [encode("MULTI"), *adds, encode("EXEC")] if in_transaction else adds
+    wire.send(b"".join(requests))
+    replies = b"".join(wire.read() for _ in requests)
+    assert replies.endswith(YES + b"-ERR not an infohash\r\n" + YES)
+    wire.close()
+    assert saved(served.stop(), "unconfirmed") == [a, b]
+
+
 @pytest.mark.parametrize("how", ["reset", "close at once", "close after waiting"])
 def test_a_client_that_has_gone_leaves_its_wins_to_the_retry(serve, folder, live, how):
     served = serve(folder)
@@ -359,7 +374,7 @@ def test_what_nobody_came_back_for_is_saved_at_the_end(serve, folder, live, tmp_
     log = served.stop()
     assert saved(log, "undelivered-hex") == [b"two\nlines".hex(), ""]
     assert sorted(saved(log)) == sorted(["a", "under way", b"two\nlines".hex(), ""])
-    assert "lines of k that were new" in log and len(list((tmp_path / "saved").iterdir())) == 2
+    assert "lines of k (new items that" in log and len(list((tmp_path / "saved").iterdir())) == 2
 
 
 def test_a_dead_master_fails_only_its_own_items(serve, fleet):

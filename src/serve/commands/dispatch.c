@@ -147,13 +147,15 @@ bool session_conclude(session *self) {
     if (!self->conclude(self)) {
         return false;
     }
+    bool had_items = self->parts.size > 0;
     self->conclude = NULL;
     self->task.items.size = self->task.details.size = self->task.answers.size = 0;
     self->parts.size = self->keys.size = 0;
-    bool failed = self->out.error_count > errors_before && is_store_failure(&self->task.outcome);
-    if (failed && self->transaction.held) {
+    bool has_error = self->out.error_count > errors_before;
+    bool store_failed = has_error && is_store_failure(&self->task.outcome);
+    if (store_failed && self->transaction.held) {
         transaction_fail(self, self->task.outcome.error);
         return false;
     }
-    return failed;
+    return store_failed || (has_error && had_items);
 }

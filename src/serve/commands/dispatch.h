@@ -14,8 +14,8 @@ typedef enum session_need {
 /* Takes requests until it needs something, or `out` holds `output_limit` bytes. */
 session_need session_advance(session *self, size_t output_limit);
 
-/* Replies for the finished task. Returns whether a failure of the store now stands among the
- * replies. It does not if a whole transaction has failed instead. */
+/* Replies for the finished task. Returns whether it wrote an error for a failure of the store or
+ * for a command on items. Returns false if a whole transaction has failed instead. */
 bool session_conclude(session *self);
 
 #endif

@@ -64,7 +64,7 @@ typedef struct client {
     uint64_t sent_at;            /* when the client sent the requests that are now being read */
     bool has_backlog;            /* they have been waiting in the kernel since then */
     uint64_t deadline;           /* of its task */
-    bool pipeline_failed; /* one of the requests since it was last idle got the store's error */
+    bool pipeline_failed; /* a request since it was last idle failed, and it is redis-py */
     bool is_late;         /* a task ran out of time, so the requests behind it fail at once */
 
     bool reading;
@@ -124,9 +124,6 @@ static void drop_broken(client *self, int error) {
 static void conclude(client *self) {
     session *talk = &self->session;
     self->pipeline_failed |= session_conclude(talk) && talk->library == LIBRARY_REDIS_PY;
-    if (self->pipeline_failed && !talk->transaction.held) {
-        delivery_save_pipeline(&self->delivery, talk);
-    }
 }
 
 static void fail_late_task(client *self, bool has_begun) {
@@ -415,6 +412,9 @@ static void run_session(client *self) {
         if (!self->in_task) {
             conclude(self);
         }
+    }
+    if (self->pipeline_failed && !talk->transaction.held) {
+        delivery_save_pipeline(&self->delivery, talk);
     }
     if (self->need == NEED_INPUT && self->input_ended) {
         self->need = NEED_NOTHING;

@@ -20,9 +20,9 @@ static const struct {
     const char *name;
     const char *meaning;
 } kinds[WIN_CLOSED] = {
-    [WIN_UNDELIVERED] = {"undelivered", "that were new, though no client was told,"},
-    [WIN_UNKNOWN] = {"unanswered", "that got no answer, and may be recorded,"},
-    [WIN_PERHAPS_READ] = {"unconfirmed", "that were new, and whose client may not have read so,"},
+    [WIN_UNDELIVERED] = {"undelivered", "new items that no client was told of"},
+    [WIN_UNKNOWN] = {"unanswered", "items that got no answer, and may be recorded"},
+    [WIN_PERHAPS_READ] = {"unconfirmed", "new items whose replies may not have been read"},
 };
 
 /* The text for one filter's files: for each state, the plain lines and those in hex. */
@@ -37,8 +37,8 @@ static void write_file(filter_text *self, win_state state, bool in_hex) {
     char kind[32];
     char meaning[sizeof self->key + 128];
     (void)snprintf(kind, sizeof kind, "%s%s", kinds[state].name, in_hex ? "-hex" : "");
-    (void)snprintf(meaning, sizeof meaning, "of %s%s %s", self->key.text, in_hex ? ", in hex," : "",
-                   kinds[state].meaning);
+    (void)snprintf(meaning, sizeof meaning, "of %s (%s%s)", self->key.text, kinds[state].meaning,
+                   in_hex ? ", in hex" : "");
     if (text->size > 0) {
         self->config->save_lines(self->config->context, kind, meaning, text->data, text->size);
     }
