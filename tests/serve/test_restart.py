@@ -84,3 +84,14 @@ def test_it_does_not_start_if_it_can_create_filters_but_not_remember_them(serve,
     result = seen("serve", folder, "--listen", f"{HOST}:0", env=env, status=4, timeout=20)
     assert "set XDG_STATE_HOME" in result.err
     assert serve(folder, "--no-create", env=env).bf.create("k", 0.01, 100)
+
+
+def test_a_filter_that_another_server_is_creating_is_not_lost(serve, proxy, name):
+    one, other = serve(proxy.url()), serve(proxy.url())
+
+    def create_meanwhile(reply):
+        other.bf.add(name, "a")
+        return reply
+
+    fault = proxy.corrupt(create_meanwhile, on="STRLEN")  # the last command of an open
+    assert one.bf.madd(name, "a", "b") == [0, 1] and fault.fired

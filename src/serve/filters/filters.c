@@ -25,7 +25,7 @@ typedef struct filter_entry {
     bool active; /* ready, or in a call */
     seen_status last_logged;
     uint64_t logged_bytes;
-    const call *running;  /* or NULL */
+    const call *running; /* or NULL */
     task_list tasks;
     size_t pending_items; /* in `tasks` and in the running call */
     TAILQ_ENTRY(filter_entry) ready_link;

@@ -53,12 +53,13 @@ static seen_status create_filter(batch *self) {
 seen_status open_filter(batch *self) {
     call *work = self->call;
     work->mirror_saved = work->mirror_loaded = false;
+    /* Another server may have met it. Ask before opening, or a filter which that server creates in
+     * between would look lost. */
+    bool was_met = work->existed || met_contains(work->met, self->order->key);
     seen_status status = open_key(self, NULL, &work->handle);
     work->outcome.filter.handle_number++;
-    if (status == SEEN_ERR_NOT_FOUND && !work->existed) { /* another server may have met it */
-        work->existed = met_contains(work->met, self->order->key);
-    }
-    if (status == SEEN_ERR_NOT_FOUND && work->existed) {
+    if (status == SEEN_ERR_NOT_FOUND && was_met) {
+        work->existed = true;
         return outcome_fail(&work->outcome, SEEN_ERR_LOST,
                             "ERR the filter is lost: %s; restore it, or run 'seen create'",
                             seen_last_error());

@@ -64,8 +64,8 @@ typedef struct client {
     uint64_t sent_at;            /* when the client sent the requests that are now being read */
     bool has_backlog;            /* they have been waiting in the kernel since then */
     uint64_t deadline;           /* of its task */
-    bool pipeline_failed; /* a request since it was last idle failed, and it is redis-py */
-    bool is_late;         /* a task ran out of time, so the requests behind it fail at once */
+    bool pipeline_failed;        /* a redis-py request has failed since the client was last idle */
+    bool is_late; /* a task ran out of time, so the requests behind it fail at once */
 
     bool reading;
     bool input_ended;
