@@ -1,6 +1,7 @@
 """A new item whose 1 reached no client goes to the next add, or else to a file."""
 import re
 import select
+import signal
 import socket
 import time
 from pathlib import Path
@@ -175,7 +176,7 @@ def test_a_client_that_has_gone_leaves_its_wins_to_the_retry(serve, folder, live
     request = encode("BF.MADD", "k", "a", "old")
     with locked(live):
         [first] = send_and_await(served, [request])
-        time.sleep(0.3 if how == "close after waiting" else 0)
+        time.sleep(0.4 if how == "close after waiting" else 0)
         (reset if how == "reset" else type(first).close)(first)
         retries = send_and_await(served, [request, request])
     assert [wire.read() for wire in retries] == [b"*2\r\n" + YES + NO, b"*2\r\n" + NO + NO]
@@ -271,6 +272,18 @@ def test_a_client_that_has_closed_its_sending_half_is_waited_for(serve, folder, 
     wait_until_alone(served)
     assert served.bf.madd("k", *batch) == [not reads] * len(batch)
     assert saved(served.stop()) == []
+
+
+def test_so_is_one_whose_close_a_busy_server_reads_late(serve, folder, live):
+    served = serve(folder)
+    with locked(live):
+        [wire] = send_and_await(served, [encode("BF.ADD", "k", "a")])
+        served.process.send_signal(signal.SIGSTOP)
+        wire.socket.shutdown(socket.SHUT_WR)
+        time.sleep(0.4)
+        served.process.send_signal(signal.SIGCONT)
+        served.client.ping()  # by now it has read the close
+    assert wire.read() == YES
 
 
 @pytest.mark.unsanitized

@@ -24,9 +24,10 @@ enum {
     ITEMS_PER_EXTRA_MS = 100,
     /* go-redis has one deadline, of 3 s or more, for all the replies to a pipeline. */
     PIPELINE_EXTRA_MS = 1000,
-    /* A client that has no more to send closes its sending half at once. One that closes this much
-     * later, while it waits for a reply, has given up. */
-    GIVEN_UP_MS = 250,
+    /* A client that has no more to send closes its sending half at once. One that closes this many
+     * sweeps later, while it waits for a reply, has given up. The clock would not do, because a
+     * busy server reads the close late. */
+    GIVEN_UP_SWEEPS = 3,
     HOLD_EXTRA_MS = 250,
     DELAY_LOG_PERIOD_MS = 10000,
 
@@ -64,6 +65,7 @@ typedef struct client {
     uint64_t sent_at;            /* when the client sent the requests that are now being read */
     bool has_backlog;            /* they have been waiting in the kernel since then */
     uint64_t deadline;           /* of its task */
+    unsigned silent_sweeps;      /* those that found it in a task since it was last heard */
     bool pipeline_failed;        /* a redis-py request has failed since the client was last idle */
     bool is_late; /* a task ran out of time, so the requests behind it fail at once */
 
@@ -182,6 +184,7 @@ static void receive(client *self, size_t size) {
         self->is_late = false;
     }
     self->has_backlog &= bytes->size == bytes->capacity;
+    self->silent_sweeps = 0;
     self->delivery.heard_at = now(self);
 }
 
@@ -199,7 +202,7 @@ static void on_read(uv_stream_t *socket, ssize_t size, const uv_buf_t *room) {
         }
     } else if (size == UV_EOF) {
         self->input_ended = true;
-        if (self->in_task && now(self) - self->delivery.heard_at >= GIVEN_UP_MS) {
+        if (self->in_task && self->silent_sweeps >= GIVEN_UP_SWEEPS) {
             stop_waiting(self);
         }
         advance(self);
@@ -214,6 +217,7 @@ static void set_reading(client *self, bool wanted) {
         int waiting = 0;
         (void)ioctl(self->delivery.socket, FIONREAD, &waiting);
         self->has_backlog = waiting > 0;
+        self->silent_sweeps = 0;
         self->delivery.heard_at = now(self);
         uv_read_start(stream_of(self), offer_room, on_read);
     } else if (!wanted && self->reading) {
@@ -523,6 +527,7 @@ static bool is_overdue(client *self) {
 static void sweep_task(client *self) {
     session *talk = &self->session;
     uint64_t max_wait_ms = self->all->config->max_wait_ms;
+    self->silent_sweeps++;
     /* A healthy store can take long over this, and no item has been sent to it yet. */
     if (filters_is_preparing(self->all->filters, &talk->task)) {
         set_deadline(self);
