@@ -41,13 +41,10 @@ phrase journal_address(const store *target) {
     return address;
 }
 
-/* A temporary folder keeps its journals' folder, since making it again slows a one-line run. */
-static void remove_file(journal *self, size_t folder_index) {
-    unlink(self->path);
-    if (folder_index < FIRST_TEMPORARY_FOLDER) {
-        *strrchr(self->path, '/') = '\0';
-        rmdir(self->path); /* unless other runs use it */
-    }
+static void remove_with_folder(char *path) {
+    unlink(path);
+    *strrchr(path, '/') = '\0';
+    rmdir(path); /* unless other runs use it */
 }
 
 static bool write_header(const journal *self, int fd) {
@@ -100,7 +97,7 @@ static int create_in(journal *self, size_t index) {
     }
     error = lock_and_map(self, fd);
     if (error != 0) {
-        remove_file(self, index);
+        remove_with_folder(self->path);
         close(fd);
     }
     return error;
@@ -149,9 +146,9 @@ void journal_close(journal *self) {
         return;
     }
     if (*self->link != '\0') {
-        unlink(self->link);
+        remove_with_folder(self->link);
     }
-    remove_file(self, self->next_folder - 1);
+    remove_with_folder(self->path);
     munmap(self->header, MAPPED_SIZE);
     close(self->fd);
     *self = (journal){0};

@@ -192,32 +192,48 @@ static bool recover_linked(const store *target, const char *link, char *path) {
     return reported;
 }
 
-static bool recover_entry(const store *target, const char *folder, const char *name) {
+static bool recover_entry(const store *target, const char *folder, int folder_fd,
+                          const char *name) {
     char path[PATH_MAX];
     if (name[0] == '.' || snprintf(path, sizeof path, "%s/%s", folder, name) >= PATH_MAX) {
         return false;
     }
     char linked[PATH_MAX] = "";
-    return readlink(path, linked, sizeof linked - 1) > 0 ? recover_linked(target, path, linked)
-                                                         : recover_journal(target, path);
+    return readlinkat(folder_fd, name, linked, sizeof linked - 1) > 0
+               ? recover_linked(target, path, linked)
+               : recover_journal(target, path);
+}
+
+/* The owner is checked again once the folder is open. In /tmp, another run may just have removed
+ * it, and another user put in its place one whose links lead to this user's other files. */
+static DIR *open_own_folder(const char *path) {
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0) {
+        return NULL;
+    }
+    struct stat folder;
+    DIR *entries = fstat(fd, &folder) == 0 && folder.st_uid == geteuid() ? fdopendir(fd) : NULL;
+    if (entries == NULL) {
+        close(fd);
+    }
+    return entries;
 }
 
 bool recover_journals(const store *target) {
     bool reported = false;
     for (size_t index = 0; index < JOURNAL_FOLDERS; index++) {
         char folder[PATH_MAX];
-        DIR *entries =
-            journal_folder(target->settings, index, false, folder) == 0 ? opendir(folder) : NULL;
+        DIR *entries = journal_folder(target->settings, index, false, folder) == 0
+                           ? open_own_folder(folder)
+                           : NULL;
         if (entries == NULL) {
             continue;
         }
         for (struct dirent *each; (each = readdir(entries)) != NULL;) {
-            reported |= recover_entry(target, folder, each->d_name);
+            reported |= recover_entry(target, folder, dirfd(entries), each->d_name);
         }
         closedir(entries);
-        if (index < FIRST_TEMPORARY_FOLDER) {
-            rmdir(folder); /* unless other runs use it */
-        }
+        rmdir(folder); /* unless other runs use it */
     }
     return reported;
 }
