@@ -5,6 +5,7 @@ import re
 import resource
 import signal
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -306,3 +307,41 @@ def test_a_note_of_release_1_1_is_recovered(seen, address, tmp_path):
                                  address.encode(), len(heading), b"\n", False) + heading + lines)
     path = re.search(r" to (/.*unanswered.*)", seen("dedup", address, status=3).err)[1]
     assert Path(path).read_text() == "name\nlost\n" and not note.exists()
+
+
+@pytest.mark.parametrize("store", ["file"])
+@pytest.mark.parametrize("mode", ["ab", "r+b"])
+@pytest.mark.parametrize("before, after", [(b"", b""), (b"whole\n", b"whole\n"),
+                                           (b"whole\nha", b"whole\nha\n")])
+def test_the_next_run_does_not_continue_a_line_that_the_kill_cut(seen, address, tmp_path, mode,
+                                                                 before, after):
+    """SIGKILL can stop a write to a file at the end of any page."""
+    kill(stall(seen, "dedup", address, "in"))
+    (tmp_path / "out").write_bytes(before)
+    with open(tmp_path / "out", mode) as out:
+        out.seek(0, os.SEEK_SET if mode == "ab" else os.SEEK_END)  # as >> and a shared > leave it
+        child = seen.start("dedup", address, stdout=out)
+    send(child, "next")
+    status, _, error = finish(child)
+    assert (status, (tmp_path / "out").read_bytes()) == (3, after + b"next\n")
+    assert ("in the middle of a line" in error) == (before != after)
+
+
+@pytest.mark.parametrize("store", ["file"])
+@pytest.mark.parametrize("words", [["dedup"], ["add"], ["run", "-q", "--", "true"]])
+def test_a_clean_run_leaves_nothing_behind(seen, address, tmp_path, monkeypatch, words):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    assert seen(words[0], address, *words[1:], input=["a"]).err == ""
+    assert not list(tmp_path.rglob(".seen*"))
+
+
+@pytest.mark.parametrize("store", ["file"])
+def test_rows_are_read_while_the_journal_is_trimmed(seen, address):
+    """Another thread trims the journal during a read. ThreadSanitizer sees if the two collide."""
+    child = seen.start("dedup", address, "--field", "1", "--delimiter", ",")
+    for number in range(3):
+        send(child, f"{number},x")
+        wait_until(lambda: unread(child.stdout) == 4 * (number + 1))
+        time.sleep(0.15)  # the first trims come within this time
+    assert finish(child) == (0, ["0,x", "1,x", "2,x"], "")

@@ -1,6 +1,7 @@
 #include "pipeline/output.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -48,8 +49,8 @@ void output_free(output *self) {
 
 /* A row that spans lines is never cut in two either. */
 static size_t whole_size(const output *self, const char *text, size_t size) {
-    return self->table->has_tall_rows ? whole_rows_size(text, size, self->table->layout.form)
-                                      : whole_lines_size(text, size, self->line_end);
+    return self->has_tall_rows ? whole_rows_size(text, size, self->form)
+                               : whole_lines_size(text, size, self->line_end);
 }
 
 /* The start of the line that holds the last `size` bytes sent. */
@@ -143,13 +144,15 @@ static size_t next_piece(const output *self, const char *text, size_t size) {
         return size;
     }
     size_t piece = whole_size(self, text, PIPE_BUF);
-    if (piece == 0 && self->table->has_tall_rows) {
-        return survey_row((seen_item){text, size}, self->table->layout.form, 0).size;
+    if (piece == 0 && self->has_tall_rows) {
+        return survey_row((seen_item){text, size}, self->form, 0).size;
     }
     return piece > 0 ? piece : first_line_size((seen_item){text, size}, self->line_end);
 }
 
 static void deliver(output *self, const char *text, size_t size) {
+    self->has_tall_rows = self->table->has_tall_rows;
+    self->form = self->table->layout.form;
     while (size > 0 && self->error == 0) {
         write_result result = {.error = EINTR};
         if (!self->has_reader || signals_stop() == 0) {
@@ -181,6 +184,26 @@ static void deliver(output *self, const char *text, size_t size) {
 void output_flush(output *self) {
     deliver(self, self->pending, self->pending_size);
     self->pending_size = 0;
+}
+
+void output_end_cut_line(output *self) {
+    struct stat file;
+    if (fstat(STDOUT_FILENO, &file) != 0 || !S_ISREG(file.st_mode)) {
+        return;
+    }
+    bool appends = (fcntl(STDOUT_FILENO, F_GETFL) & O_APPEND) != 0;
+    off_t end = appends ? file.st_size : lseek(STDOUT_FILENO, 0, SEEK_CUR);
+    int fd = open("/proc/self/fd/1", O_RDONLY | O_CLOEXEC); /* the shell opened it write-only */
+    if (fd < 0) {
+        return;
+    }
+    char last;
+    if (end > 0 && pread(fd, &last, 1, end - 1) == 1 && last != self->line_end) {
+        self->error = write_lines(STDOUT_FILENO, &self->line_end, 1, self->line_end).error;
+        say("the output file ended in the middle of a line; that part now stands on a line of its "
+            "own, and is no item");
+    }
+    close(fd);
 }
 
 /* A heading is no line to rescue: each rescue file has its own. */

@@ -22,6 +22,9 @@ typedef struct output {
     char *sent; /* the last lines written, which may still be in the pipe */
     size_t sent_size;
     size_t sent_capacity;
+    /* Copied from `table`, which the reader may change while another thread runs output_trim. */
+    bool has_tall_rows;
+    dialect form;
     uint64_t trim_at_ms; /* when to see how many of them have been read */
     uint64_t trim_pause_ms;
 } output;
@@ -29,6 +32,10 @@ typedef struct output {
 bool output_init(output *self, char line_end, const table *rows, rescue *undelivered,
                  journal *in_hand);
 void output_free(output *self);
+
+/* SIGKILL can stop a write to a file in the middle of a line. If the output continues such a file,
+ * this ends that line and says so, or the next line would be joined to it and lost. */
+void output_end_cut_line(output *self);
 
 /* Prints the table's heading, if it is new. */
 void output_heading(output *self);

@@ -383,6 +383,9 @@ static exit_status run(pipeline *self) {
         return EXIT_FAILED;
     }
     self->recovered = self->leaves_mark && recover_journals(&self->asker.store);
+    if (self->recovered && prints_once(self)) {
+        output_end_cut_line(&self->output);
+    }
     if (prints_once(self) || (self->leaves_mark && !self->reader.input.files.regular)) {
         self->journal = journal_for(&self->asker.store, &self->reader.table.heading);
     }
