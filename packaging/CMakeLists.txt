@@ -11,6 +11,7 @@ foreach(kind shared static)
 endforeach()
 install(FILES ../include/seen.h TYPE INCLUDE)
 install(DIRECTORY ../docs/ TYPE DOC)
+install(FILES ../CHANGELOG.md TYPE DOC)
 install(FILES ../LICENSE TYPE DOC RENAME copyright)
 
 write_basic_package_version_file(seen-config-version.cmake COMPATIBILITY SameMajorVersion)
