@@ -228,11 +228,16 @@ static seen_status run_rounds(resolver *r) {
                    r->filter->location->display);
 }
 
-static size_t piece_size(const resolver *r) {
+static size_t piece_size(const resolver *r, size_t count) {
     if (!r->add) {
         return SIZE_MAX;
     }
-    return sn_max(FIRST_PIECE, 2 * sn_last_layer(&r->view)->capacity);
+    const sn_layer *last = sn_last_layer(&r->view);
+    /* A piece that surely fits a fixed filter is written with no read first. */
+    if (sn_is_fixed_layer(&r->filter->root, last) && count > last->capacity) {
+        return sn_max(FIRST_PIECE, last->capacity / 2);
+    }
+    return sn_max(FIRST_PIECE, 2 * last->capacity);
 }
 
 seen_status sn_resolve(sn_native *filter, const sn_hash *hashes, size_t count, bool add,
@@ -247,7 +252,7 @@ seen_status sn_resolve(sn_native *filter, const sn_hash *hashes, size_t count, b
     for (size_t done = 0; done < count; done += r.count) {
         r.hashes = hashes + done;
         r.answers = answers + done;
-        r.count = sn_min(count - done, piece_size(&r));
+        r.count = sn_min(count - done, piece_size(&r, count));
         seen_status status = run_rounds(&r);
         if (status != SEEN_OK) {
             for (size_t i = 0; i < r.count; i++) {

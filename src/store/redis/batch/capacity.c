@@ -305,12 +305,9 @@ static seen_status cut_to_room(const sn_pass *pass, sn_grouped *items, uint64_t 
 /* ---- The steps of a pass ---- */
 
 /* Reserving room for every item spares a read, but costs three small round trips and a look at
- * every shard. The plain path reads first in any case. */
+ * every shard. */
 static bool is_worth_reserving_unread(const sn_batch *batch) {
-    const sn_layer *layer = layer_of(batch);
-    sn_group usual = {.count = (uint32_t)(batch->pass->count / layer->geometry.shards)};
-    return batch->pass->count >= 512 && usual.count >= SN_FEW &&
-           sn_choose_path(batch->redis, layer, &usual, true) != &sn_plain_path;
+    return batch->pass->count >= sn_max(512, (uint64_t)SN_FEW * layer_of(batch)->geometry.shards);
 }
 
 void sn_capacity_begin(sn_batch *batch) {
