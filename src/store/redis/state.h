@@ -36,12 +36,13 @@ typedef struct sn_refund_due {
 
 /* For batch/capacity.c: what the handle knows of how full a fixed filter's first layer is. */
 typedef struct sn_capacity {
-    _Atomic uint64_t held;     /* at most so many items, by the last pass; 0 before the first */
-    _Atomic uint64_t noted_at; /* when that pass ended, by sn_steady_ns */
-    _Atomic uint64_t reserved; /* by all writers, when the hints were last read */
-    atomic_bool full;          /* the last pass that needed room found none */
-    pthread_mutex_t mutex;     /* for the rest; never held across I/O */
-    uint64_t *counts;          /* of each shard when all were last counted, or NULL */
+    _Atomic uint64_t held;      /* at most so many items, by the last pass; 0 before the first */
+    _Atomic uint64_t noted_at;  /* when that pass ended, by sn_steady_ns */
+    _Atomic uint32_t new_share; /* of that pass's items, in 256ths */
+    _Atomic uint64_t reserved;  /* by all writers, when the hints were last read */
+    atomic_bool full;           /* the last pass that needed room found none */
+    pthread_mutex_t mutex;      /* for the rest; never held across I/O */
+    uint64_t *counts;           /* of each shard when all were last counted, or NULL */
     uint32_t shards;
     uint64_t total; /* of the layer, at the same time */
 } sn_capacity;

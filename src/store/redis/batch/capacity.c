@@ -59,12 +59,13 @@ static uint64_t held_at_most(sn_capacity *known, const sn_grouped *items) {
 }
 
 /* A worker may stall between its look at the room and its write, while another fills the layer.
- * So the write must also be within the margin that sizing leaves beyond the capacity. */
-static bool is_small(const sn_batch *batch, uint64_t count, uint64_t held) {
+ * So the write must also be within the margin that sizing leaves beyond the capacity. Of its
+ * `count` items, about `fresh` are expected to be new. */
+static bool is_small(const sn_batch *batch, uint64_t count, uint64_t fresh, uint64_t held) {
     uint64_t reserved =
         atomic_load_explicit(&batch->redis->capacity.reserved, memory_order_relaxed);
     double limit = (double)batch->pass->limit;
-    return count * RACERS <= room_beside(batch, held, reserved) &&
+    return sn_max(count, fresh * RACERS) <= room_beside(batch, held, reserved) &&
            (double)count <= 4 * sqrt(limit) + limit / 2048;
 }
 
@@ -317,7 +318,8 @@ void sn_capacity_begin(sn_batch *batch) {
     batch->began_full = atomic_load_explicit(&batch->redis->capacity.full, memory_order_relaxed);
     uint64_t count = batch->pass->count;
     uint64_t held = atomic_load_explicit(&batch->redis->capacity.held, memory_order_relaxed);
-    if (held != 0 && is_small(batch, count, held) && !is_outdated(batch, count, held)) {
+    uint64_t fresh = sn_divide_up(count * batch->redis->capacity.new_share, 256);
+    if (held != 0 && is_small(batch, count, fresh, held) && !is_outdated(batch, count, held)) {
         return;
     }
     layer_load load;
@@ -344,7 +346,7 @@ seen_status sn_capacity_admit(sn_batch *batch, sn_grouped *items) {
         return SEEN_OK;
     }
     uint64_t held = held_at_most(&batch->redis->capacity, items);
-    if (sealed || is_small(batch, absent, held)) {
+    if (sealed || is_small(batch, absent, absent, held)) {
         return sealed ? cut_to_room(batch->pass, items, 0) : SEEN_OK;
     }
     uint64_t granted = 0;
@@ -368,6 +370,9 @@ seen_status sn_capacity_admit(sn_batch *batch, sn_grouped *items) {
 void sn_capacity_note(const sn_batch *batch, const sn_grouped *items) {
     if (has_limit(batch)) {
         sn_capacity *known = &batch->redis->capacity;
+        /* A few more than the winners, so that a small batch predicts little. */
+        uint64_t share = sn_min((batch->won + SN_FEW) * 256 / batch->pass->count + 1, 256);
+        atomic_store_explicit(&known->new_share, (uint32_t)share, memory_order_relaxed);
         atomic_store_explicit(&known->noted_at, sn_steady_ns(), memory_order_relaxed);
         atomic_store_explicit(&known->held, sn_max(held_at_most(known, items), 1),
                               memory_order_relaxed);
