@@ -59,9 +59,10 @@ def main(address, folder, *python):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     folder = Path(folder)
+    # With one fetch at a time, neither crawler can take all that is due before the other looks.
     crawlers = [subprocess.Popen(
         ["setpriv", "--pdeathsig", "KILL", *python, CRAWLER, address, folder / f"crawler{number}",
-         "--fetches=3", "--patience=1.5", "--backoff=0.3", "--attempts=20",
+         "--fetches=1", "--patience=1.5", "--backoff=0.3", "--attempts=20",
          "--settings", json.dumps(private(node))], stdout=subprocess.PIPE, text=True)
         for number, node in enumerate(CRAWLERS)]
     sessions = [lt.session(private(node)) for node in SEEDERS]
