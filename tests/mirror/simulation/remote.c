@@ -52,8 +52,8 @@ static seen_status read_marks(sn_store *store, sn_marks *marks) {
 }
 
 static seen_status raise_mark(sn_store *store, sn_mark mark, uint64_t value) {
-    static const char *const names[] = {"made",   "sealed",   "retired",   "swept",
-                                        "leased", "log made", "log start", "cleared"};
+    static const char *const names[] = {"made",     "sealed",    "retired",  "swept",  "leased",
+                                        "log made", "log start", "fallback", "cleared"};
     (void)store;
     SN_TRY(send_command());
     trace("raise %s to %" PRIu64, names[mark], value);
