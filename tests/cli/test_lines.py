@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from support.command import EXACT, hashes, info
+from support.command import EXACT, hashes
 from support.process import as_bytes
 
 LIMIT = 16 << 20
