@@ -42,8 +42,8 @@ static inline void sn_sample_add(sn_count_sample *sample, uint64_t count) {
     sample->fullest = count > sample->fullest ? count : sample->fullest;
 }
 
-/* A number that the count of a layer of `shards` shards is all but sure not to exceed, and the
- * count itself if the sample has every shard. UINT64_MAX / 2 for an empty sample. */
+/* An upper bound on the count of a layer of `shards` shards. It is exact if the sample has every
+ * shard and those are evenly filled, and UINT64_MAX / 2 if the sample is empty. */
 uint64_t sn_count_at_most(const sn_count_sample *sample, uint32_t shards);
 
 /* Bits per item of an ideal, unblocked Bloom filter. */

@@ -207,8 +207,7 @@ seen_status sn_chain_append(sn_native *filter, sn_view *view, const sn_layer *la
         }
         SN_TRY(check_room(filter, &next));
         sn_store_pin(&view->marks);
-        /* Older releases take a fixed filter's last layer to have no limit, and would overfill it.
-         */
+        /* Older releases would overfill a fixed filter's later layers, so they must be stopped. */
         bool needs_upgrade = !filter->root.grows && next.level > 0;
         status = needs_upgrade ? filter->home->ops->upgrade(filter->home) : SEEN_OK;
         status = status == SEEN_OK ? store->ops->make_layer(store, &next) : status;

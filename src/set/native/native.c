@@ -118,9 +118,9 @@ static seen_status finish_creation(sn_native *filter, const seen_options *option
     return sn_failure_restore(&failure);
 }
 
-/* Some of a capacity's worth of distinct items are taken for seen, and so are never counted. That
- * is allowed for only where they are enough to matter to the error rate. A filter that may not grow
- * always takes as many new items as its capacity says, as RedisBloom's does. */
+/* The count at which a fixed filter's first layer is full. False positives are never counted, so at
+ * a high error rate that is below the capacity. A filter that may not grow always takes as many new
+ * items as its capacity says, as RedisBloom's does. */
 static uint64_t count_when_full(const sn_root *root, const sn_view *view) {
     if (root->grows) {
         return 0;

@@ -81,8 +81,8 @@ static void look_into_omens(sn_native *filter, uint64_t serial, const sn_hash *h
         asked_count += witnesses[i].serial != 0;
     }
     uint64_t began = sn_steady_ms();
-    sn_client_set_optional(
-        true); /* the caller's own items must not wait for a master that is down */
+    /* The caller's own items must not wait for a master that is down. */
+    sn_client_set_optional(true);
     seen_status status = sn_resolve(filter, asked, asked_count, false, told);
     sn_client_set_optional(false);
     uint64_t now;

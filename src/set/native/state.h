@@ -41,15 +41,15 @@ struct sn_native {
     sn_set set;
     const sn_location *location;
     sn_store *store;
-    sn_store
-        *home; /* the file or Redis that has the root; `store` may be a mirror in front of it */
+    /* The file or Redis that has the root. `store` is the same, or a mirror in front of it. */
+    sn_store *home;
     sn_root root;
     bool created;
     uint64_t holder; /* random; this handle's name in leases */
     /* For a fixed filter. */
     uint64_t full_count;       /* its first layer's count when that is full */
     atomic_bool over_capacity; /* that layer holds so many more that the error rate is not kept */
-    atomic_int measured;       /* an sn_measured: when that was last looked into */
+    atomic_int measured;       /* an sn_measured: when `over_capacity` was last worked out */
     sn_scratch scratch;
 
     pthread_mutex_t view_mutex; /* held only to copy the view, never across I/O */

@@ -69,8 +69,9 @@ static bool is_small(const sn_batch *batch, uint64_t count, uint64_t fresh, uint
            (double)count <= 4 * sqrt(limit) + limit / 2048;
 }
 
-/* Whether other workers may have used up the room since this handle's last pass. Many idle workers
- * would each write a little into a full layer. Only a write of next to nothing need not ask. */
+/* Whether other workers have had the time to fill the layer since this handle's last pass. Without
+ * this test, each idle worker would write one batch into a full layer. A batch of at most
+ * sqrt(limit) / RACERS items is exempt, since sizing leaves a margin for hundreds of those. */
 static bool is_outdated(const sn_batch *batch, uint64_t count, uint64_t held) {
     uint64_t noted_at =
         atomic_load_explicit(&batch->redis->capacity.noted_at, memory_order_relaxed);
@@ -162,7 +163,7 @@ static seen_status change_reserved(sn_redis *redis, int64_t change, run_fn *run,
     return SEEN_OK;
 }
 
-/* If this fails, the reservation is taken for a dead writer's in the end. */
+/* Gives back the pass's reservation. If that fails, another writer will later cancel it as dead. */
 static void release(sn_batch *batch, run_fn *run) {
     uint64_t left;
     if (batch->reserved > 0 &&
@@ -177,7 +178,8 @@ typedef struct layer_load {
     uint64_t reserved; /* by other writers */
 } layer_load;
 
-/* The counts are read second, so a write that ends meanwhile shows in one or in both. */
+/* The counts are read after the reservations, so a write that ends in between is in at least one of
+ * the two totals. */
 static seen_status reserve_and_count(sn_batch *batch, uint64_t wanted, run_fn *run,
                                      layer_load *load) {
     uint64_t total = 0;
@@ -242,8 +244,8 @@ static seen_status wait_for_room(sn_batch *batch, uint64_t wanted, uint64_t *gra
         last = load;
         asking = room > 0;
         unchanged_us = unchanged ? unchanged_us : 0;
-        /* A live writer would have timed out by then. The bulk path shows no progress until it
-         * ends, and takes under a microsecond an item. */
+        /* A reservation is dead once it has shown no progress for the time-out, and for a
+         * microsecond an item more, since the bulk path shows none until it ends. */
         uint64_t patience_us = timeout_us + sn_min(load.reserved, batch->redis->store.batch_limit);
         if (unchanged_us > patience_us) {
             SN_TRY(cancel_dead_reservations(batch, load.reserved));
@@ -353,8 +355,8 @@ seen_status sn_capacity_admit(sn_batch *batch, sn_grouped *items) {
     seen_status status = batch->outage.status == SEEN_OK ? wait_for_room(batch, absent, &granted)
                                                          : sn_failure_restore(&batch->outage);
     if (status == SEEN_ERR_UNAVAILABLE && sn_client_is_cluster(batch->redis->client)) {
-        /* While a master is down the layer cannot be counted, but the others' items still get in.
-         */
+        /* While a master is down the layer cannot be counted. The other masters' items may then
+         * take a quarter of the estimated room, with no reservation. */
         granted = room_beside(batch, held, 0) / 4;
         sn_failure_keep(&batch->outage, granted < absent ? status : SEEN_OK);
     } else {
@@ -370,7 +372,7 @@ seen_status sn_capacity_admit(sn_batch *batch, sn_grouped *items) {
 void sn_capacity_note(const sn_batch *batch, const sn_grouped *items) {
     if (has_limit(batch)) {
         sn_capacity *known = &batch->redis->capacity;
-        /* A few more than the winners, so that a small batch predicts little. */
+        /* SN_FEW extra winners make a small pass predict that the next will be all new. */
         uint64_t share = sn_min((batch->won + SN_FEW) * 256 / batch->pass->count + 1, 256);
         atomic_store_explicit(&known->new_share, (uint32_t)share, memory_order_relaxed);
         atomic_store_explicit(&known->noted_at, sn_steady_ns(), memory_order_relaxed);
