@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -66,6 +67,13 @@ int sn_process_id(void) {
         pthread_once(&once, watch_forks);
     }
     return process_id != 0 ? process_id : getpid();
+}
+
+bool sn_same_file(const char *path, const char *other_path) {
+    struct stat one;
+    struct stat other;
+    return stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
 }
 
 seen_status sn_random(uint64_t *value) {

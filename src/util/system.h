@@ -1,6 +1,8 @@
-/* Clocks, waiting, the process's id, randomness and large allocations. */
+/* Clocks, waiting, the process's id, files' identity, randomness and large allocations. */
 #ifndef SEEN_UTIL_SYSTEM_H
 #define SEEN_UTIL_SYSTEM_H
+
+#include <stdbool.h>
 
 #include "seen.h"
 
@@ -15,6 +17,9 @@ void sn_sleep_us(uint64_t microseconds);
 
 /* getpid, without a system call. A child learns its own from a fork handler. */
 int sn_process_id(void);
+
+/* Whether both paths lead to one file. False if either leads to none. */
+bool sn_same_file(const char *path, const char *other_path);
 
 seen_status sn_random(uint64_t *value);
 

@@ -77,10 +77,9 @@ static seen_status store_given(with_fallbacks *self, sn_fallback_chain *chain) {
 }
 
 static seen_status rebuild(with_fallbacks *self, bool writes) {
-    if (writes && self->given.set != NULL && self->holder != NULL) {
+    if (writes && self->given.set != NULL) {
         /* Another worker may have stored a fallback while this one was idle. */
-        sn_marks marks;
-        SN_TRY(self->holder->home->ops->read_marks(self->holder->home, &marks));
+        SN_TRY(sn_fallback_refresh_mark(self->holder));
     }
     sn_fallback_chain *fresh;
     SN_TRY(sn_fallback_chain_build(self->own, self->given, &fresh));
@@ -293,8 +292,7 @@ static bool has_changed_since(with_fallbacks *self, uint64_t mark, seen_status s
     }
     sn_failure failure = {0};
     sn_failure_keep(&failure, status);
-    sn_marks marks;
-    (void)self->holder->home->ops->read_marks(self->holder->home, &marks);
+    (void)sn_fallback_refresh_mark(self->holder);
     (void)sn_failure_restore(&failure);
     return present_mark(self) != mark;
 }

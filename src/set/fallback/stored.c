@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "address/derive.h"
@@ -34,11 +33,15 @@ seen_status sn_fallback_read(sn_set *holder, sn_fallback *stored, uint64_t *mark
                          filter->location->display);
 }
 
-seen_status sn_fallback_read_now(sn_set *holder, sn_fallback *stored) {
-    sn_native *filter = holder->ops->layers(holder);
+seen_status sn_fallback_refresh_mark(sn_native *holder) {
     sn_marks marks;
-    SN_TRY(filter != NULL ? filter->home->ops->read_marks(filter->home, &marks) : SEEN_OK);
-    return sn_fallback_read(holder, stored, &marks.at[SN_FALLBACK]);
+    return holder != NULL ? holder->home->ops->read_marks(holder->home, &marks) : SEEN_OK;
+}
+
+seen_status sn_fallback_read_now(sn_set *holder, sn_fallback *stored) {
+    uint64_t mark;
+    SN_TRY(sn_fallback_refresh_mark(holder->ops->layers(holder)));
+    return sn_fallback_read(holder, stored, &mark);
 }
 
 /* The mark is raised last, and to the time, so that it differs from one that a rollback undid. */
@@ -52,7 +55,7 @@ seen_status sn_fallback_write(sn_native *holder, const sn_fallback *stored) {
     SN_TRY(store->ops->write_fallback(store, record, size));
     SN_TRY(store->ops->raise_mark(store, SN_FALLBACK,
                                   sn_max(marks.at[SN_FALLBACK] + 1, sn_unix_ms())));
-    return store->ops->read_marks(store, &marks);
+    return sn_fallback_refresh_mark(holder);
 }
 
 /* ---- Naming ---- */
@@ -146,17 +149,10 @@ seen_status sn_fallback_locate(const sn_fallback *stored, const sn_location *hol
                            : sn_address_move(address, &holder->place->address);
 }
 
-static bool is_same_file(const char *path, const char *other_path) {
-    struct stat one;
-    struct stat other;
-    return stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev &&
-           one.st_ino == other.st_ino;
-}
-
 static bool is_at(const sn_address *address, const sn_location *location) {
     const sn_address *there = &location->place->address;
     if (address->kind != there->kind || address->kind == SN_ADDRESS_FILE) {
-        return address->kind == there->kind && is_same_file(address->display, location->name);
+        return address->kind == there->kind && sn_same_file(address->display, location->name);
     }
     return strcmp(address->name, location->name) == 0 && address->layout == there->layout &&
            address->java_bits == there->java_bits &&

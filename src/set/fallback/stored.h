@@ -1,5 +1,6 @@
-/* The fallback that is stored with a filter: how it is named, read, written, and carried along by a
- * copy or a merge. What is read from a store is untrusted, and never leads to another server. */
+/* The fallback that is stored with a filter, its holder: how it is named, read, written, and
+ * carried along by a copy or a merge. What is read from a store is untrusted, and never leads to
+ * another server. */
 #ifndef SEEN_SET_FALLBACK_STORED_H
 #define SEEN_SET_FALLBACK_STORED_H
 
@@ -23,7 +24,10 @@ static inline bool sn_has_fallback(const sn_fallback *stored) {
  * while it is 0 there is no record and so no I/O. A foreign filter has no fallback. */
 seen_status sn_fallback_read(sn_set *holder, sn_fallback *stored, uint64_t *mark);
 
-/* The same, after reading the mark afresh. */
+/* Reads the holder's marks from its store, so that it knows of any change. `holder` may be NULL. */
+seen_status sn_fallback_refresh_mark(sn_native *holder);
+
+/* As sn_fallback_read, after sn_fallback_refresh_mark. */
 seen_status sn_fallback_read_now(sn_set *holder, sn_fallback *stored);
 
 /* Also upgrades the filter, since older releases would ignore the record. An empty address removes

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "set/native/inspect.h"
 #include "set/native/native.h"
@@ -59,11 +58,7 @@ static bool is_same_filter(const sn_native *a, const sn_native *b) {
     if (a->root.id != b->root.id || kind != b->location->place->address.kind) {
         return false;
     }
-    struct stat first;
-    struct stat second;
-    return kind != SN_ADDRESS_FILE ||
-           (stat(a->location->name, &first) == 0 && stat(b->location->name, &second) == 0 &&
-            first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+    return kind != SN_ADDRESS_FILE || sn_same_file(a->location->name, b->location->name);
 }
 
 static seen_status copy(sn_transfer *t, seen_options *options, const sn_copy_plan *plan) {
