@@ -78,7 +78,7 @@ static outcome read_all(trial self, size_t max_lines, size_t piece) {
     }
     self.fd = ends[1];
     feed(&self, 0);
-    phrase name = phrase_of("/proc/self/fd/%d", ends[0]);
+    message name = message_of("/proc/self/fd/%d", ends[0]);
     char *paths[] = {name.text};
 
     outcome result = {.failed = true};

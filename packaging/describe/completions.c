@@ -22,7 +22,7 @@ static void write_choices(const option_spec *spec) {
     if (accepts(spec, "?")) {
         return;
     }
-    phrase expected = phrase_of("%s", spec->value->expected);
+    message expected = message_of("%s", spec->value->expected);
     char *rest = expected.text;
     for (const char *word; (word = strsep(&rest, " ,")) != NULL;) {
         if (*word >= 'a' && *word <= 'z' && accepts(spec, word)) {
@@ -99,7 +99,7 @@ static void write_zsh_value(const option_spec *spec) {
 
 static void write_zsh_option(const option_spec *spec) {
     bool has_value = spec->value->placeholder != NULL;
-    phrase name = phrase_of("--%s%s", spec->name, has_value ? "=" : "");
+    message name = message_of("--%s%s", spec->name, has_value ? "=" : "");
     if (spec->letter != 0) {
         printf("        '(-%c --%s)'{-%c%s,%s}'[", spec->letter, spec->name, spec->letter,
                has_value ? "+" : "", name.text);

@@ -34,8 +34,8 @@ static const char closing[] =
 
 static void print_option(const option_spec *spec) {
     const char *value = spec->value->placeholder;
-    phrase letter = spec->letter != 0 ? phrase_of("-%c,", spec->letter) : phrase_of(" ");
-    phrase name = phrase_of("--%s %s", spec->name, value != NULL ? value : "");
+    message letter = spec->letter != 0 ? message_of("-%c,", spec->letter) : message_of(" ");
+    message name = message_of("--%s %s", spec->name, value != NULL ? value : "");
     printf("  %-3s %-22s %s\n", letter.text, name.text, spec->help);
 }
 

@@ -54,7 +54,7 @@ static const option_spec *find_option(int code, const char *word) {
 }
 
 static void say_unknown_option(const char *word) {
-    phrase typed = phrase_of("%.*s", (int)strcspn(word + 2, "="), word + 2);
+    message typed = message_of("%.*s", (int)strcspn(word + 2, "="), word + 2);
     suggestion nearest = {.typed = typed.text};
     for (size_t i = 0; i < option_count; i++) {
         suggestion_consider(&nearest, option_table[i].name);

@@ -39,7 +39,7 @@ void suggestion_consider(suggestion *self, const char *known) {
     }
 }
 
-phrase suggestion_text(const suggestion *self, const char *prefix) {
-    return self->best != NULL ? phrase_of("; did you mean %s%s?", prefix, self->best)
-                              : (phrase){{0}};
+message suggestion_text(const suggestion *self, const char *prefix) {
+    return self->best != NULL ? message_of("; did you mean %s%s?", prefix, self->best)
+                              : (message){{0}};
 }

@@ -14,6 +14,6 @@ typedef struct suggestion {
 void suggestion_consider(suggestion *self, const char *known);
 
 /* "; did you mean ...?", or nothing if no word was near. */
-phrase suggestion_text(const suggestion *self, const char *prefix);
+message suggestion_text(const suggestion *self, const char *prefix);
 
 #endif

@@ -10,7 +10,7 @@
 #include "base/signals.h"
 
 typedef struct mapped_file {
-    phrase name;
+    message name;
     char *start;
     size_t size;
     bool writable;
@@ -34,7 +34,7 @@ static mapped_file file_mapped_at(void *address) {
         uintptr_t end = *rest == '-' ? strtoull(rest + 1, &rest, 16) : 0;
         const char *path = strchr(rest, '/');
         if (path != NULL && start <= at && at < end) {
-            found = (mapped_file){phrase_of("%.*s", (int)strcspn(path, "\n"), path),
+            found = (mapped_file){message_of("%.*s", (int)strcspn(path, "\n"), path),
                                   (char *)address - (at - start), end - start,
                                   strncmp(rest, " rw-s", strlen(" rw-s")) == 0};
         }

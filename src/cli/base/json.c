@@ -31,7 +31,7 @@ void json_close(json *out, char bracket) {
 }
 
 void json_string(json *out, const char *key, const char *value) {
-    phrase clean = printable(value);
+    message clean = printable(value);
     put(out, key, "\"");
     for (const char *at = clean.text; *at != '\0'; at++) {
         printf("%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
@@ -44,7 +44,7 @@ void json_bool(json *out, const char *key, bool value) {
 }
 
 void json_integer(json *out, const char *key, uint64_t value) {
-    put(out, key, phrase_of("%" PRIu64, value).text);
+    put(out, key, message_of("%" PRIu64, value).text);
 }
 
 void json_integer_or_null(json *out, const char *key, uint64_t value) {
@@ -56,5 +56,5 @@ void json_integer_or_null(json *out, const char *key, uint64_t value) {
 }
 
 void json_real(json *out, const char *key, double value) {
-    put(out, key, isfinite(value) ? phrase_of("%.15g", value).text : "null");
+    put(out, key, isfinite(value) ? message_of("%.15g", value).text : "null");
 }

@@ -13,8 +13,8 @@
 
 static bool passing_line_is_up;
 
-phrase phrase_of(const char *format, ...) {
-    phrase result;
+message message_of(const char *format, ...) {
+    message result;
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(result.text, sizeof result.text, format, arguments);
@@ -22,8 +22,8 @@ phrase phrase_of(const char *format, ...) {
     return result;
 }
 
-phrase printable(const char *text) {
-    phrase result = phrase_of("%s", text);
+message printable(const char *text) {
+    message result = message_of("%s", text);
     locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
     locale_t before = uselocale(utf8);
     size_t left = strlen(result.text);
@@ -45,8 +45,8 @@ phrase printable(const char *text) {
     return result;
 }
 
-phrase shown(const char *argument) {
-    phrase result;
+message shown(const char *argument) {
+    message result;
     seen_show_address(argument, result.text, sizeof result.text);
     return printable(result.text);
 }
@@ -58,12 +58,12 @@ static const char *erase_passing_line(void) {
 }
 
 void say(const char *format, ...) {
-    phrase message;
+    message said;
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message.text, sizeof message.text, format, arguments);
+    (void)vsnprintf(said.text, sizeof said.text, format, arguments);
     va_end(arguments);
-    (void)fprintf(stderr, "%sseen: %s\n", erase_passing_line(), printable(message.text).text);
+    (void)fprintf(stderr, "%sseen: %s\n", erase_passing_line(), printable(said.text).text);
 }
 
 void say_at(const char *file, uint64_t line, const char *reason) {

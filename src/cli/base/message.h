@@ -21,17 +21,17 @@ enum {
 };
 
 /* A string returned by value. Its `text` lasts to the end of the full expression. */
-typedef struct phrase {
+typedef struct message {
     char text[MESSAGE_SIZE];
-} phrase;
+} message;
 
-phrase phrase_of(const char *format, ...) PRINTF_LIKE(1);
+message message_of(const char *format, ...) PRINTF_LIKE(1);
 
 /* `text` with a question mark for each control character and each byte that is not UTF-8. */
-phrase printable(const char *text);
+message printable(const char *text);
 
 /* An argument, fit to repeat: printable, and without the credentials and options of a URL. */
-phrase shown(const char *argument);
+message shown(const char *argument);
 
 /* Writes "seen: ", the message and a newline. */
 void say(const char *format, ...) PRINTF_LIKE(1);

@@ -16,10 +16,10 @@ bool parse_size(const char *text, uint64_t *bytes);  /* 512M and 512MiB are bina
 bool parse_duration(const char *text, uint64_t *ms); /* 250ms, 1h30m, 30d; bare seconds */
 bool parse_rate(const char *text, double *rate);     /* 0.0001, 1e-4, 0.01% */
 
-phrase format_count(uint64_t count);                     /* 1,234,567 */
-phrase format_counted(uint64_t count, const char *noun); /* 1 line, 2 lines */
-phrase format_size(uint64_t bytes);
-phrase format_duration(uint64_t ms);
-phrase format_rate(double rate); /* 0.0001 (1 in 10,000) */
+message format_count(uint64_t count);                     /* 1,234,567 */
+message format_counted(uint64_t count, const char *noun); /* 1 line, 2 lines */
+message format_size(uint64_t bytes);
+message format_duration(uint64_t ms);
+message format_rate(double rate); /* 0.0001 (1 in 10,000) */
 
 #endif

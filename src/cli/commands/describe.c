@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "args/options.h"
+#include "base/filter.h"
 #include "base/json.h"
-#include "base/store.h"
 #include "base/suspend.h"
 #include "base/units.h"
 #include "commands/commands.h"
@@ -47,9 +47,9 @@ static void print_row(const char *label, const char *value) {
 
 static void print_parameters(const seen_info *info) {
     print_row("type", type_name(info->type));
-    print_row("capacity", phrase_of("%s%s, %s", format_counted(info->capacity, "item").text,
-                                    info->window_ms != 0 ? " per window" : "",
-                                    (info->flags & SEEN_INFO_GROWS) != 0 ? "growing" : "fixed")
+    print_row("capacity", message_of("%s%s, %s", format_counted(info->capacity, "item").text,
+                                     info->window_ms != 0 ? " per window" : "",
+                                     (info->flags & SEEN_INFO_GROWS) != 0 ? "growing" : "fixed")
                               .text);
     if (info->expansion != 0) {
         print_row("expansion", format_count(info->expansion).text);
@@ -59,13 +59,13 @@ static void print_parameters(const seen_info *info) {
     if (info->window_ms != 0) {
         print_row("window", format_duration(info->window_ms).text);
     }
-    print_row("size", phrase_of("%s in %s", format_size(info->bytes).text,
-                                format_counted(info->shards, "shard").text)
+    print_row("size", message_of("%s in %s", format_size(info->bytes).text,
+                                 format_counted(info->shards, "shard").text)
                           .text);
     if ((info->flags & SEEN_INFO_MIRRORED) != 0) {
         print_row("mirrored",
-                  phrase_of("each worker takes %s of memory", format_size(info->bytes).text).text);
-        print_row("log", phrase_of("%s more in Redis", format_size(info->log_bytes).text).text);
+                  message_of("each worker takes %s of memory", format_size(info->bytes).text).text);
+        print_row("log", message_of("%s more in Redis", format_size(info->log_bytes).text).text);
     }
     if (info->max_size != 0) {
         print_row("max size", format_size(info->max_size).text);
@@ -73,28 +73,28 @@ static void print_parameters(const seen_info *info) {
 }
 
 static void print_next_step(const seen_info *info) {
-    phrase when = format_counted(info->next_step_items, "item");
+    message when = format_counted(info->next_step_items, "item");
     if (info->next_step_bytes != 0) {
-        print_row("next step", phrase_of("%s more, at about %s",
-                                         format_size(info->next_step_bytes).text, when.text)
+        print_row("next step", message_of("%s more, at about %s",
+                                          format_size(info->next_step_bytes).text, when.text)
                                    .text);
     } else if (info->next_step_items != 0) {
-        print_row("next step", phrase_of("none: it is full at about %s", when.text).text);
+        print_row("next step", message_of("none: it is full at about %s", when.text).text);
     }
 }
 
-static phrase usage_bar(const seen_info *layer) {
-    phrase bar = {{0}};
+static message usage_bar(const seen_info *layer) {
+    message bar = {{0}};
     if (isatty(STDOUT_FILENO)) {
         int used = (int)lround(fmin(share_used(layer), 1) * BAR_WIDTH);
-        bar = phrase_of("[%.*s%.*s] ", used, "####################", BAR_WIDTH - used,
-                        "....................");
+        bar = message_of("[%.*s%.*s] ", used, "####################", BAR_WIDTH - used,
+                         "....................");
     }
     return bar;
 }
 
-static phrase expiry(const seen_info *layer) {
-    phrase text = {{0}};
+static message expiry(const seen_info *layer) {
+    message text = {{0}};
     time_t when = (time_t)(layer->expires_ms / 1000);
     struct tm parts;
     if (layer->expires_ms != 0 && gmtime_r(&when, &parts) != NULL) {
@@ -110,18 +110,18 @@ static void print_info(const char *address, const seen_info *info, const layer_l
     print_parameters(info);
     print_row(
         "items",
-        phrase_of("%s%s", format_count(info->items).text, over ? ", over capacity" : "").text);
+        message_of("%s%s", format_count(info->items).text, over ? ", over capacity" : "").text);
     if (!isnan(info->fill)) {
-        print_row("fill", phrase_of("%.1f%% of the bits are set", 100 * info->fill).text);
+        print_row("fill", message_of("%.1f%% of the bits are set", 100 * info->fill).text);
         print_row("present error rate", present_rate(info).text);
     }
     print_next_step(info);
     for (size_t i = 0; i < list->count; i++) {
         const seen_info *layer = &list->layers[i];
-        phrase usage = phrase_of("%s%.0f%% of %s, %s%s", usage_bar(layer).text,
-                                 100 * share_used(layer), format_count(layer->capacity).text,
-                                 format_size(layer->bytes).text, expiry(layer).text);
-        print_row(phrase_of("layer %zu", i).text, usage.text);
+        message usage = message_of("%s%.0f%% of %s, %s%s", usage_bar(layer).text,
+                                   100 * share_used(layer), format_count(layer->capacity).text,
+                                   format_size(layer->bytes).text, expiry(layer).text);
+        print_row(message_of("layer %zu", i).text, usage.text);
     }
 }
 
@@ -176,7 +176,7 @@ static void write_info(const char *address, const seen_info *info, const layer_l
     json_close(&out, '}');
 }
 
-static exit_status inspect(const store *source) {
+static exit_status inspect(const cli_filter *source) {
     seen_info info = {.size = sizeof info};
     layer_list list = {0};
     exit_status result = EXIT_DONE;
@@ -191,7 +191,7 @@ static exit_status inspect(const store *source) {
         write_info(source->address, &info, &list);
     } else {
         print_info(source->address, &info, &list);
-        phrase fallback = store_stored_fallback(source);
+        message fallback = cli_filter_stored_fallback(source);
         if (fallback.text[0] != '\0') {
             print_row("fallback", fallback.text);
         }
@@ -201,12 +201,12 @@ static exit_status inspect(const store *source) {
 }
 
 static exit_status run_info(const settings *given) {
-    store source = store_at(given, given->operands[0], SEEN_READ_ONLY);
-    exit_status result = store_require(&source);
+    cli_filter source = cli_filter_at(given, given->operands[0], SEEN_READ_ONLY);
+    exit_status result = cli_filter_require(&source);
     if (result == EXIT_DONE) {
         result = inspect(&source);
     }
-    store_close(&source);
+    cli_filter_close(&source);
     return result;
 }
 
@@ -228,10 +228,10 @@ static exit_status run_plan(const settings *given) {
         json_close(&out, '}');
     } else {
         print_parameters(&info);
-        print_row("bits per item", phrase_of("%.1f", bits_per_item(&info)).text);
+        print_row("bits per item", message_of("%.1f", bits_per_item(&info)).text);
         if (given->items != 0) {
-            print_row("items", phrase_of("%s in %s", format_count(info.items).text,
-                                         format_counted(info.layers, "layer").text)
+            print_row("items", message_of("%s in %s", format_count(info.items).text,
+                                          format_counted(info.layers, "layer").text)
                                    .text);
             print_row("present error rate", format_rate(info.current_error_rate).text);
             print_next_step(&info);

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "args/options.h"
+#include "base/filter.h"
 #include "base/json.h"
-#include "base/store.h"
 #include "base/suspend.h"
 #include "commands/commands.h"
 
@@ -15,22 +15,22 @@ typedef struct report {
 } report;
 
 static void print_finding(void *context, seen_severity severity, const char *topic,
-                          const char *message) {
+                          const char *text) {
     report *self = context;
     self->worst = severity > self->worst ? severity : self->worst;
     if (self->out == NULL) {
-        printf("%-7s %-12s %s\n", severity_names[severity], topic, printable(message).text);
+        printf("%-7s %-12s %s\n", severity_names[severity], topic, printable(text).text);
         return;
     }
     json_open(self->out, NULL, '{');
     json_string(self->out, "severity", severity_names[severity]);
     json_string(self->out, "topic", topic);
-    json_string(self->out, "message", message);
+    json_string(self->out, "message", text);
     json_close(self->out, '}');
 }
 
 /* A filter that cannot be opened or examined is a finding too, so that --json always gives JSON. */
-static void examine(const store *patient, seen_status status, report *findings) {
+static void examine(const cli_filter *patient, seen_status status, report *findings) {
     if (status == SEEN_OK) {
         status = UNSUSPENDED(
             seen_doctor(patient->filter, patient->settings->repair, print_finding, findings));
@@ -41,8 +41,9 @@ static void examine(const store *patient, seen_status status, report *findings) 
 }
 
 static exit_status run_doctor(const settings *given) {
-    store patient = store_at(given, given->operands[0], given->repair ? 0 : SEEN_READ_ONLY);
-    seen_status status = store_open(&patient);
+    cli_filter patient =
+        cli_filter_at(given, given->operands[0], given->repair ? 0 : SEEN_READ_ONLY);
+    seen_status status = cli_filter_open(&patient);
     if (status == SEEN_ERR_ARGUMENT) {
         return say_failure(status);
     }
@@ -59,7 +60,7 @@ static exit_status run_doctor(const settings *given) {
         json_string(&out, "status", severity_names[findings.worst]);
         json_close(&out, '}');
     }
-    store_close(&patient);
+    cli_filter_close(&patient);
     return findings.worst >= (given->strict ? SEEN_RISK : SEEN_BROKEN) ? EXIT_FAILED : EXIT_DONE;
 }
 

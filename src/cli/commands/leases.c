@@ -21,7 +21,7 @@ static seen_status claim_batch(void *context, seen_filter *filter, const batch *
     lease_terms *terms = context;
     /* With no --owner each batch has its own. Else every repeat would extend its line's lease, and
      * a line that keeps coming would never be tried again. */
-    phrase nameless = phrase_of("%" PRIx64 "-%" PRIu64, terms->nonce, terms->batches++);
+    message nameless = message_of("%" PRIx64 "-%" PRIu64, terms->nonce, terms->batches++);
     const char *owner = terms->owner != NULL ? terms->owner : nameless.text;
     return seen_claim(filter, lines->keys, lines->count, owner, terms->duration_ms, lines->answers);
 }
@@ -36,15 +36,15 @@ static seen_status release_batch(void *context, seen_filter *filter, const batch
     return status;
 }
 
-static phrase sum_up_claims(const tally *answers) {
-    return phrase_of("%s claimed, %s seen before, %s held already",
-                     format_count(answers->fresh).text, format_count(answers->old).text,
-                     format_count(answers->busy + answers->yours).text);
+static message sum_up_claims(const tally *answers) {
+    return message_of("%s claimed, %s seen before, %s held already",
+                      format_count(answers->fresh).text, format_count(answers->old).text,
+                      format_count(answers->busy + answers->yours).text);
 }
 
-static phrase sum_up_releases(const tally *answers) {
-    return phrase_of("%s released, %s not held", format_count(answers->yours).text,
-                     format_count(answers->busy).text);
+static message sum_up_releases(const tally *answers) {
+    return message_of("%s released, %s not held", format_count(answers->yours).text,
+                      format_count(answers->busy).text);
 }
 
 static exit_status run_claim(const settings *given) {

@@ -5,21 +5,21 @@
 #include <unistd.h>
 
 #include "args/options.h"
-#include "base/store.h"
+#include "base/filter.h"
 #include "base/suspend.h"
 #include "commands/commands.h"
 
 static void warn_of_eviction(void *context, seen_severity severity, const char *topic,
-                             const char *message) {
+                             const char *text) {
     (void)context;
     if (severity != SEEN_FINE && strcmp(topic, "eviction") == 0) {
-        say("warning: %s", message);
+        say("warning: %s", text);
     }
 }
 
 static exit_status run_create(const settings *given) {
-    store target = store_at(given, given->operands[0], SEEN_CREATE);
-    exit_status result = store_require(&target);
+    cli_filter target = cli_filter_at(given, given->operands[0], SEEN_CREATE);
+    exit_status result = cli_filter_require(&target);
     if (result == EXIT_DONE && given->filter.fallback != NULL) {
         seen_status status = UNSUSPENDED(seen_add(target.filter, NULL, 0, NULL)); /* stores it */
         result = status == SEEN_OK ? EXIT_DONE : say_failure(status);
@@ -28,14 +28,14 @@ static exit_status run_create(const settings *given) {
         say("%s exists already: %s", shown(target.address).text,
             describe_filter(&target.info).text);
     }
-    if (result == EXIT_DONE && store_is(&target, SEEN_PLACE_REDIS)) {
+    if (result == EXIT_DONE && cli_filter_place_is(&target, SEEN_PLACE_REDIS)) {
         (void)seen_doctor(target.filter, false, warn_of_eviction, NULL);
     }
-    store_close(&target);
+    cli_filter_close(&target);
     return result;
 }
 
-static exit_status show_fallback(const store *target) {
+static exit_status show_fallback(const cli_filter *target) {
     char address[PATH_MAX];
     seen_status status =
         UNSUSPENDED(seen_get_fallback(target->filter, address, sizeof address, NULL));
@@ -50,7 +50,7 @@ static exit_status show_fallback(const store *target) {
     return EXIT_DONE;
 }
 
-static exit_status remove_fallback(const store *target) {
+static exit_status remove_fallback(const cli_filter *target) {
     seen_status status = UNSUSPENDED(seen_remove_fallback(target->filter));
     if (status == SEEN_OK && !target->settings->quiet) {
         say("%s has no fallback now; a worker that is started with --fallback stores one again",
@@ -60,12 +60,13 @@ static exit_status remove_fallback(const store *target) {
 }
 
 static exit_status run_fallback(const settings *given) {
-    store target = store_at(given, given->operands[0], given->remove ? 0 : SEEN_READ_ONLY);
-    exit_status result = store_require(&target);
+    cli_filter target =
+        cli_filter_at(given, given->operands[0], given->remove ? 0 : SEEN_READ_ONLY);
+    exit_status result = cli_filter_require(&target);
     if (result == EXIT_DONE) {
         result = (given->remove ? remove_fallback : show_fallback)(&target);
     }
-    store_close(&target);
+    cli_filter_close(&target);
     return result;
 }
 
@@ -73,7 +74,7 @@ static bool confirmed(const settings *given, const char *action) {
     if (given->yes) {
         return true;
     }
-    phrase address = shown(given->operands[0]);
+    message address = shown(given->operands[0]);
     if (!isatty(STDIN_FILENO)) {
         say("there is no terminal to ask on; add --yes to %s %s", action, address.text);
         return false;
@@ -99,19 +100,19 @@ static exit_status report_change(const settings *given, seen_status status, cons
 }
 
 static exit_status run_clear(const settings *given) {
-    store target = store_at(given, given->operands[0], 0);
-    exit_status result = store_require(&target);
+    cli_filter target = cli_filter_at(given, given->operands[0], 0);
+    exit_status result = cli_filter_require(&target);
     if (result == EXIT_DONE) {
         result = confirmed(given, "clear")
                      ? report_change(given, UNSUSPENDED(seen_clear(target.filter)), "cleared")
                      : EXIT_USAGE;
     }
-    phrase fallback = result == EXIT_DONE ? store_stored_fallback(&target) : (phrase){{0}};
+    message fallback = result == EXIT_DONE ? cli_filter_stored_fallback(&target) : (message){{0}};
     if (fallback.text[0] != '\0') {
         say("the items of its fallback %s still count as seen, until 'seen fallback --remove'",
             fallback.text);
     }
-    store_close(&target);
+    cli_filter_close(&target);
     return result;
 }
 

@@ -4,21 +4,21 @@
 #include <sys/stat.h>
 
 #include "args/options.h"
-#include "base/store.h"
+#include "base/filter.h"
 #include "base/suspend.h"
 #include "commands/commands.h"
 
-static bool holds_many(const store *target) {
+static bool holds_many(const cli_filter *target) {
     struct stat file;
-    if (store_is(target, SEEN_PLACE_REDIS)) {
-        return !store_is(target, SEEN_PLACE_NAMED | SEEN_PLACE_FOREIGN);
+    if (cli_filter_place_is(target, SEEN_PLACE_REDIS)) {
+        return !cli_filter_place_is(target, SEEN_PLACE_NAMED | SEEN_PLACE_FOREIGN);
     }
     return stat(target->address, &file) == 0 && S_ISDIR(file.st_mode);
 }
 
 static exit_status run_metrics(const settings *given) {
-    store target = store_at(given, given->operands[0], SEEN_READ_ONLY);
-    seen_status status = store_connect(&target);
+    cli_filter target = cli_filter_at(given, given->operands[0], SEEN_READ_ONLY);
+    seen_status status = cli_filter_connect(&target);
     if (status != SEEN_OK) {
         return say_failure(status);
     }
@@ -34,7 +34,7 @@ static exit_status run_metrics(const settings *given) {
     metrics_write(&figures, stdout);
     bool failed = figures.failed;
     metrics_free(&figures);
-    store_close(&target);
+    cli_filter_close(&target);
     return failed ? EXIT_FAILED : EXIT_DONE;
 }
 

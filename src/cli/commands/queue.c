@@ -3,8 +3,8 @@
 #include <sys/param.h>
 
 #include "args/options.h"
+#include "base/filter.h"
 #include "base/json.h"
-#include "base/store.h"
 #include "base/suspend.h"
 #include "base/units.h"
 #include "commands/commands.h"
@@ -18,10 +18,10 @@ static seen_status offer_batch(void *terms, seen_filter *filter, const batch *li
     return seen_offer(filter, lines->keys, payloads, lines->count, terms, lines->answers);
 }
 
-static phrase sum_up_offers(const tally *answers) {
-    return phrase_of("%s queued, %s in the queue already, %s seen before",
-                     format_count(answers->fresh).text, format_count(answers->busy).text,
-                     format_count(answers->old).text);
+static message sum_up_offers(const tally *answers) {
+    return message_of("%s queued, %s in the queue already, %s seen before",
+                      format_count(answers->fresh).text, format_count(answers->busy).text,
+                      format_count(answers->old).text);
 }
 
 static exit_status run_offer(const settings *given) {
@@ -70,7 +70,7 @@ static void print_text(const seen_queue_info *info) {
     }
 }
 
-static exit_status show_queue(store *target) {
+static exit_status show_queue(cli_filter *target) {
     const settings *given = target->settings;
     char line_end = given->line_end;
     seen_page_fn each_page = given->given_up ? print_lines : NULL;
@@ -97,12 +97,12 @@ static exit_status run_queue(const settings *given) {
         say("--null needs --given-up, which prints the lines");
         return EXIT_USAGE;
     }
-    store target = store_at(given, given->operands[0], SEEN_READ_ONLY);
-    exit_status result = store_require(&target);
+    cli_filter target = cli_filter_at(given, given->operands[0], SEEN_READ_ONLY);
+    exit_status result = cli_filter_require(&target);
     if (result == EXIT_DONE) {
         result = show_queue(&target);
     }
-    store_close(&target);
+    cli_filter_close(&target);
     return result;
 }
 

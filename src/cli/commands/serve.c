@@ -11,7 +11,7 @@
 #include "args/options.h"
 #include "args/password.h"
 #include "base/fault.h"
-#include "base/store.h"
+#include "base/filter.h"
 #include "base/suspend.h"
 #include "base/units.h"
 #include "commands/commands.h"
@@ -30,16 +30,16 @@ enum {
 
 /* A wrong password, a dead server or a missing fallback should show now, not at the first request.
  */
-static seen_status reach(store *target) {
+static seen_status reach(cli_filter *target) {
     seen_status status = seen_describe(target->place, SEEN_DETAIL_COUNTS, &target->place_info);
     if (status == SEEN_OK && target->fallback == NULL) {
         status = UNSUSPENDED(seen_open_fallback(target->place, NULL, 0, &target->fallback));
     }
-    return status == SEEN_OK ? store_announce_fallback(target) : status;
+    return status == SEEN_OK ? cli_filter_announce_fallback(target) : status;
 }
 
 /* Moves to the folder's real `path`, so that a link changed later cannot split the filters. */
-static exit_status enter_folder(store *target, char path[PATH_MAX]) {
+static exit_status enter_folder(cli_filter *target, char path[PATH_MAX]) {
     const settings *given = target->settings;
     const char *folder = target->address;
     if (!given->no_create && mkdir(folder, 0777) == 0 && !given->quiet) {
@@ -54,9 +54,9 @@ static exit_status enter_folder(store *target, char path[PATH_MAX]) {
         say("%s is not a folder: serve keeps the key K in FOLDER/K.seen", folder);
         return EXIT_USAGE;
     }
-    store_close(target);
+    cli_filter_close(target);
     target->address = path;
-    seen_status status = store_connect(target);
+    seen_status status = cli_filter_connect(target);
     status =
         status == SEEN_OK ? seen_open_fallback(target->place, NULL, 0, &target->fallback) : status;
     return status == SEEN_OK ? EXIT_DONE : say_failure(status);
@@ -65,31 +65,32 @@ static exit_status enter_folder(store *target, char path[PATH_MAX]) {
 /* A filter runs one call at a time, so a call that waits for a dead master holds up the items of
  * the live ones. It therefore gives up before the clients' time is over, and later calls do not
  * wait. */
-static exit_status reconnect_to_cluster(store *target) {
-    store_close(target);
+static exit_status reconnect_to_cluster(cli_filter *target) {
+    cli_filter_close(target);
     target->options.flags |= SEEN_FAIL_FAST;
     if (target->options.timeout_ms == 0) {
         target->options.timeout_ms = CLUSTER_TIMEOUT_MS;
     }
-    seen_status status = store_connect(target);
+    seen_status status = cli_filter_connect(target);
     status =
         status == SEEN_OK ? seen_open_fallback(target->place, NULL, 0, &target->fallback) : status;
     return status == SEEN_OK ? EXIT_DONE : say_failure(status);
 }
 
-static exit_status prepare(store *target, char folder[PATH_MAX]) {
+static exit_status prepare(cli_filter *target, char folder[PATH_MAX]) {
     const settings *given = target->settings;
     seen_status status = seen_plan(&given->filter, &target->info);
-    status = status == SEEN_OK ? store_connect(target) : status;
+    status = status == SEEN_OK ? cli_filter_connect(target) : status;
     if (status != SEEN_OK) {
         return say_failure(status);
     }
-    if (store_is(target, SEEN_PLACE_MEMORY | SEEN_PLACE_NAMED)) {
+    if (cli_filter_place_is(target, SEEN_PLACE_MEMORY | SEEN_PLACE_NAMED)) {
         say("serve takes a folder, or a Redis URL with no #name: each key names a filter there");
         return EXIT_USAGE;
     }
     if ((given->filter.flags & SEEN_MIRRORED) != 0 &&
-        (!store_is(target, SEEN_PLACE_REDIS) || store_is(target, SEEN_PLACE_FOREIGN))) {
+        (!cli_filter_place_is(target, SEEN_PLACE_REDIS) ||
+         cli_filter_place_is(target, SEEN_PLACE_FOREIGN))) {
         say("--mirrored needs a Redis URL with no layout: only seen's own filters in Redis can be "
             "mirrored");
         return EXIT_USAGE;
@@ -100,8 +101,8 @@ static exit_status prepare(store *target, char folder[PATH_MAX]) {
     if (status != SEEN_OK) {
         return say_failure(status);
     }
-    store_warn_of_replicas(target);
-    if (!store_is(target, SEEN_PLACE_REDIS)) {
+    cli_filter_warn_of_replicas(target);
+    if (!cli_filter_place_is(target, SEEN_PLACE_REDIS)) {
         return enter_folder(target, folder);
     }
     return target->place_info.masters > 1 ? reconnect_to_cluster(target) : EXIT_DONE;
@@ -118,7 +119,7 @@ static bool leave_call(void) {
 }
 
 static void save_mirror(const void *given, seen_filter *filter, const char *key) {
-    mirror_save_lost(given, filter, phrase_of("the mirror of %s", key).text);
+    mirror_save_lost(given, filter, message_of("the mirror of %s", key).text);
 }
 
 static void save_lines(const void *given, const char *kind, const char *meaning, const char *text,
@@ -128,7 +129,7 @@ static void save_lines(const void *given, const char *kind, const char *meaning,
     rescue_close(&file);
 }
 
-static exit_status serve_place(const store *target, const char *clients_password) {
+static exit_status serve_place(const cli_filter *target, const char *clients_password) {
     const settings *given = target->settings;
     seen_status status = serve(&(serve_config){
         .place = target->place,
@@ -168,13 +169,13 @@ static exit_status run_serve(const settings *given) {
     if (!load_password(given->auth_file, &room, &clients_password)) {
         return EXIT_FAILED;
     }
-    store target = store_at(given, given->operands[0], 0);
+    cli_filter target = cli_filter_at(given, given->operands[0], 0);
     char folder[PATH_MAX];
     exit_status result = prepare(&target, folder);
     seen_close(target.fallback); /* or it would hold a replaced one's file for good */
     target.fallback = NULL;
     result = result == EXIT_DONE ? serve_place(&target, clients_password) : result;
-    store_close(&target);
+    cli_filter_close(&target);
     return result;
 }
 

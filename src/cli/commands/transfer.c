@@ -3,8 +3,8 @@
 
 #include "args/options.h"
 #include "base/clock.h"
+#include "base/filter.h"
 #include "base/signals.h"
-#include "base/store.h"
 #include "base/suspend.h"
 #include "base/units.h"
 #include "commands/commands.h"
@@ -20,8 +20,8 @@ typedef struct transfer {
 static int note_progress(void *context, uint64_t done, uint64_t total) {
     transfer *self = context;
     if (total > 0 && progress_is_due(&self->progress)) {
-        say_in_passing(phrase_of("seen: %u%%, %s of %s", (unsigned)(100 * done / total),
-                                 format_size(done).text, format_size(total).text)
+        say_in_passing(message_of("seen: %u%%, %s of %s", (unsigned)(100 * done / total),
+                                  format_size(done).text, format_size(total).text)
                            .text);
     }
     suspend_if_asked(); /* no lock is held between shards */
@@ -66,18 +66,18 @@ static exit_status finish(transfer *self, seen_status status, const char *deed, 
 
 /* The destination must answer once before it is waited for, since its address may be mistyped. */
 static seen_status reach_destination(const settings *given, const char *to) {
-    store target = store_at(given, to, 0);
-    seen_status status = store_connect(&target);
-    if (status == SEEN_OK && store_is(&target, SEEN_PLACE_REDIS)) {
+    cli_filter target = cli_filter_at(given, to, 0);
+    seen_status status = cli_filter_connect(&target);
+    if (status == SEEN_OK && cli_filter_place_is(&target, SEEN_PLACE_REDIS)) {
         do {
             status = seen_describe(target.place, SEEN_DETAIL_COUNTS, &target.place_info);
         } while (outage_should_retry(&target.outage, given, status));
     }
-    store_close(&target);
+    cli_filter_close(&target);
     return status;
 }
 
-static exit_status copy_from(const store *origin) {
+static exit_status copy_from(const cli_filter *origin) {
     const settings *given = origin->settings;
     const char *to = given->operands[1];
     transfer self = {.settings = given, .if_stopped = "no copy was made", .outage.reached = true};
@@ -102,7 +102,7 @@ static exit_status copy_from(const store *origin) {
     return result;
 }
 
-static exit_status merge_stores(const store *origin, store *target) {
+static exit_status merge_stores(const cli_filter *origin, cli_filter *target) {
     const settings *given = origin->settings;
     transfer self = {.settings = given,
                      .if_stopped = "some items may be merged, and merging again is safe",
@@ -110,7 +110,7 @@ static exit_status merge_stores(const store *origin, store *target) {
     if (!begin(&self)) {
         return EXIT_FAILED;
     }
-    phrase fallback_before = store_stored_fallback(target);
+    message fallback_before = cli_filter_stored_fallback(target);
     seen_status status = SEEN_OK;
     do {
         status = seen_load(origin->filter, note_progress, &self);
@@ -123,35 +123,36 @@ static exit_status merge_stores(const store *origin, store *target) {
     if (status == SEEN_ERR_FULL && !given->force) {
         say("--force merges past a layer's capacity, at a higher error rate");
     }
-    phrase fallback = status == SEEN_OK ? store_stored_fallback(target) : fallback_before;
+    message fallback = status == SEEN_OK ? cli_filter_stored_fallback(target) : fallback_before;
     if (strcmp(fallback.text, fallback_before.text) != 0 && !given->quiet) {
         say("%s now has %s%s", shown(target->address).text,
             fallback.text[0] != '\0' ? "the fallback " : "no fallback, as it holds all its items",
             fallback.text);
     }
-    store_refresh(target);
+    cli_filter_refresh(target);
     return result;
 }
 
-static exit_status merge_from(const store *origin) {
-    store target = store_at(origin->settings, origin->settings->into, 0);
-    exit_status result = store_require(&target);
+static exit_status merge_from(const cli_filter *origin) {
+    cli_filter target = cli_filter_at(origin->settings, origin->settings->into, 0);
+    exit_status result = cli_filter_require(&target);
     if (result == EXIT_DONE) {
         result = merge_stores(origin, &target);
     }
-    store_close(&target);
+    cli_filter_close(&target);
     return result;
 }
 
-static exit_status with_origin(const settings *given, exit_status (*use)(const store *origin)) {
-    store origin = store_at(given, given->operands[0], SEEN_READ_ONLY);
+static exit_status with_origin(const settings *given,
+                               exit_status (*use)(const cli_filter *origin)) {
+    cli_filter origin = cli_filter_at(given, given->operands[0], SEEN_READ_ONLY);
     origin.options.max_size = 0; /* those are for the destination */
     origin.options.flags &= ~(uint32_t)SEEN_MIRRORED;
-    exit_status result = store_require(&origin);
+    exit_status result = cli_filter_require(&origin);
     if (result == EXIT_DONE) {
         result = use(&origin);
     }
-    store_close(&origin);
+    cli_filter_close(&origin);
     return result;
 }
 

@@ -92,8 +92,8 @@ void reject_invalid_lines(rejects *self, const batch *lines, uint32_t type) {
         if (self->of_payloads && batch_line(lines, i).size > SEEN_MAX_PAYLOAD) {
             self->too_long++;
             reject_row(self, lines, i,
-                       phrase_of("the line is longer than the %s bytes that a queue takes",
-                                 format_count(SEEN_MAX_PAYLOAD).text)
+                       message_of("the line is longer than the %s bytes that a queue takes",
+                                  format_count(SEEN_MAX_PAYLOAD).text)
                            .text);
         } else {
             reject_row(self, lines, i, why_invalid(lines, i, type));

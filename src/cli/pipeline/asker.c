@@ -25,23 +25,23 @@ typedef struct retry {
 } retry;
 
 static bool may_guess(const asker *self, seen_status status) {
-    return status == SEEN_ERR_UNAVAILABLE && self->store.settings->on_error != SEEN_SKIPPED &&
+    return status == SEEN_ERR_UNAVAILABLE && self->target.settings->on_error != SEEN_SKIPPED &&
            signals_stop() == 0;
 }
 
 static exit_status report_open(asker *self, seen_status status) {
-    exit_status result = store_report_open(&self->store, status);
-    if (result == EXIT_DONE && store_announce_fallback(&self->store) != SEEN_OK) {
+    exit_status result = cli_filter_report_open(&self->target, status);
+    if (result == EXIT_DONE && cli_filter_announce_fallback(&self->target) != SEEN_OK) {
         say("cannot measure the fallback's error rate: %s", seen_last_error());
     }
     return result;
 }
 
 exit_status asker_start(asker *self) {
-    self->store.asks_items = self->action == NULL || !self->action->never_looks;
-    seen_status status = store_open(&self->store);
+    self->target.asks_items = self->action == NULL || !self->action->never_looks;
+    seen_status status = cli_filter_open(&self->target);
     if (may_guess(self, status)) {
-        guesser_note_outage(&self->guesser, &self->store, 0);
+        guesser_note_outage(&self->guesser, &self->target, 0);
         return EXIT_DONE;
     }
     return report_open(self, status);
@@ -50,7 +50,7 @@ exit_status asker_start(asker *self) {
 static seen_status call(asker *self, const batch *lines) {
     signals_enter_call(self->abandon, self->context,
                        GRACE_MS + self->more_grace_ms + lines->count / LINES_PER_MS_OF_GRACE);
-    seen_status status = self->action->ask(self->action->context, self->store.filter, lines);
+    seen_status status = self->action->ask(self->action->context, self->target.filter, lines);
     signals_leave_call();
     return status;
 }
@@ -58,7 +58,7 @@ static seen_status call(asker *self, const batch *lines) {
 /* Opens a filter that was unavailable at start-up. */
 static seen_status open_late(asker *self) {
     signals_enter_call(self->abandon, self->context, GRACE_MS);
-    seen_status status = store_try_open(&self->store);
+    seen_status status = cli_filter_try_open(&self->target);
     signals_leave_call();
     if (status == SEEN_OK) {
         report_open(self, status);
@@ -84,15 +84,15 @@ static void find_invalid_infohashes(batch *lines) {
 
 static seen_status ask_first(asker *self, batch *lines) {
     seen_status status = SEEN_OK;
-    if (self->store.filter == NULL) {
+    if (self->target.filter == NULL) {
         status = open_late(self);
-        if (self->store.info.type == SEEN_TYPE_INFOHASH) {
+        if (self->target.info.type == SEEN_TYPE_INFOHASH) {
             spoil_hidden_faults(lines);
         }
     }
     if (status == SEEN_OK && !self->loaded && !self->action->never_looks) {
         signals_enter_call(self->abandon, self->context, GRACE_MS);
-        status = mirror_load(&self->store);
+        status = mirror_load(&self->target);
         signals_leave_call();
         self->loaded = status == SEEN_OK;
     }
@@ -107,7 +107,7 @@ static seen_status ask_first(asker *self, batch *lines) {
  * lines are printed. */
 static seen_answer combine(const asker *self, seen_answer before, seen_answer now) {
     const line_action *action = self->action;
-    bool settled = (self->store.info.flags & SEEN_INFO_SETTLES) != 0;
+    bool settled = (self->target.info.flags & SEEN_INFO_SETTLES) != 0;
     bool may_be_ours =
         action->leases ? now == SEEN_YOURS || now == SEEN_BUSY : now == SEEN_OLD && !settled;
     if (before == SEEN_UNKNOWN && may_be_ours && action_prints_once(action)) {
@@ -132,7 +132,7 @@ static seen_status ask_slice(asker *self, batch *lines, const retry *room, size_
                    .answers = room->answers,
                    .count = count};
     seen_status status = count > 0 ? call(self, &slice) : SEEN_OK;
-    store_refresh(&self->store);
+    cli_filter_refresh(&self->target);
     for (size_t i = first, asked = 0; asked < count; i++) {
         if (is_unanswered(lines->answers[i])) {
             lines->answers[i] = combine(self, lines->answers[i], room->answers[asked++]);
@@ -143,7 +143,7 @@ static seen_status ask_slice(asker *self, batch *lines, const retry *room, size_
 
 /* Asks about the unanswered lines, and does so again while the outage lasts if `persists`. */
 static seen_status ask_again(asker *self, batch *lines, bool persists) {
-    store *target = &self->store;
+    cli_filter *target = &self->target;
     /* With a backlog this is done often, and the first slice shows that the master is still down.
      */
     size_t most = self->action->queues || !persists ? SMALL_BATCH_LINES : RETRY_LINES;
@@ -175,14 +175,15 @@ static seen_status ask_again(asker *self, batch *lines, bool persists) {
 static void report_failure(asker *self, seen_status status) {
     say_failure(status);
     if (status == SEEN_ERR_LOST) {
-        mirror_save(&self->store);
+        mirror_save(&self->target);
     }
 }
 
 bool asker_try(asker *self, batch *lines) {
     seen_status status = ask_first(self, lines);
     self->faltered = self->faltered || status != SEEN_OK;
-    if (status != SEEN_OK && !outage_can_wait(&self->store.outage, self->store.settings, status)) {
+    if (status != SEEN_OK &&
+        !outage_can_wait(&self->target.outage, self->target.settings, status)) {
         report_failure(self, status);
         return false;
     }
@@ -192,7 +193,7 @@ bool asker_try(asker *self, batch *lines) {
 bool asker_retry(asker *self, batch *lines, bool until_answered) {
     seen_status status = ask_again(self, lines, until_answered);
     bool waits =
-        !until_answered && outage_can_wait(&self->store.outage, self->store.settings, status);
+        !until_answered && outage_can_wait(&self->target.outage, self->target.settings, status);
     if (status != SEEN_OK && !waits) {
         report_failure(self, status);
         return false;
@@ -206,7 +207,7 @@ void asker_try_quietly(asker *self, batch *lines) {
 
 void asker_review(asker *self) {
     if (!self->faltered) {
-        outage_end(&self->store.outage);
+        outage_end(&self->target.outage);
     }
     self->faltered = false;
 }
@@ -214,7 +215,7 @@ void asker_review(asker *self) {
 /* A batch may succeed only because it has no line for the master that is down. If that ended the
  * outage, the next such line would be waited for all over again. */
 static bool is_still_partly_down(asker *self) {
-    if (!self->guesser.active || self->store.place_info.masters <= 1) {
+    if (!self->guesser.active || self->target.place_info.masters <= 1) {
         return false;
     }
     if (clock_ms() < self->ping_at_ms) {
@@ -222,7 +223,7 @@ static bool is_still_partly_down(asker *self) {
     }
     self->ping_at_ms = clock_ms() + RECHECK_MS;
     signals_enter_call(self->abandon, self->context, GRACE_MS);
-    seen_status status = seen_ping(self->store.place);
+    seen_status status = seen_ping(self->target.place);
     signals_leave_call();
     return status == SEEN_ERR_UNAVAILABLE;
 }
@@ -234,13 +235,13 @@ static bool ask_store(asker *self, batch *lines) {
     if (status == SEEN_OK && is_still_partly_down(self)) {
         return true;
     }
-    if (outage_should_retry(&self->store.outage, self->store.settings, status)) {
+    if (outage_should_retry(&self->target.outage, self->target.settings, status)) {
         status = ask_again(self, lines, true);
     }
     if (status == SEEN_OK) {
         self->guesser.active = false;
     } else if (may_guess(self, status)) {
-        guesser_note_outage(&self->guesser, &self->store, clock_ms() - began_ms);
+        guesser_note_outage(&self->guesser, &self->target, clock_ms() - began_ms);
     } else {
         report_failure(self, status);
         return false;
@@ -255,10 +256,10 @@ bool asker_ask(asker *self, batch *lines) {
     } else {
         carry_on = ask_store(self, lines);
     }
-    if ((!carry_on || self->guesser.active) && self->store.info.type == SEEN_TYPE_INFOHASH) {
+    if ((!carry_on || self->guesser.active) && self->target.info.type == SEEN_TYPE_INFOHASH) {
         find_invalid_infohashes(lines);
     }
-    seen_answer guess = self->store.settings->on_error;
+    seen_answer guess = self->target.settings->on_error;
     if (carry_on && guess != SEEN_SKIPPED && !self->action->never_guessed) {
         guesser_fill_in(&self->guesser, guess, lines);
     }

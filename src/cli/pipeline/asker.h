@@ -2,7 +2,7 @@
 #ifndef SEEN_CLI_PIPELINE_ASKER_H
 #define SEEN_CLI_PIPELINE_ASKER_H
 
-#include "base/store.h"
+#include "base/filter.h"
 #include "pipeline/action.h"
 #include "pipeline/guess.h"
 
@@ -11,7 +11,7 @@ enum {
 };
 
 typedef struct asker {
-    store store;
+    cli_filter target;
     const line_action *action;
     void (*abandon)(void *context); /* as for signals_enter_call */
     void *context;

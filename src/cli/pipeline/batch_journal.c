@@ -61,7 +61,7 @@ void batch_journal_gather(batch_journal *self) {
 }
 
 bool batch_journal_send(batch_journal *self) {
-    if (self->journal->store == NULL || count_if_large(self)) {
+    if (self->journal->target == NULL || count_if_large(self)) {
         return true;
     }
     seen_item span = span_of(self->lines);

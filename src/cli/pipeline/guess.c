@@ -12,7 +12,7 @@ static const char *guess_name(seen_answer guess) {
     return guess == SEEN_NEW ? "new" : "seen";
 }
 
-void guesser_note_outage(guesser *self, const store *target, uint64_t cost_ms) {
+void guesser_note_outage(guesser *self, const cli_filter *target, uint64_t cost_ms) {
     uint64_t now = clock_ms();
     /* In a Cluster the other masters still answer, and the library skips those that are down. */
     bool partial = target->place_info.masters > 1;

@@ -2,7 +2,7 @@
 #ifndef SEEN_CLI_PIPELINE_GUESS_H
 #define SEEN_CLI_PIPELINE_GUESS_H
 
-#include "base/store.h"
+#include "base/filter.h"
 #include "input/batch.h"
 #include "pipeline/probe.h"
 
@@ -16,7 +16,7 @@ typedef struct guesser {
 } guesser;
 
 /* Call straight after a call that took `cost_ms` to find the store unavailable. */
-void guesser_note_outage(guesser *self, const store *target, uint64_t cost_ms);
+void guesser_note_outage(guesser *self, const cli_filter *target, uint64_t cost_ms);
 
 /* Whether asking now would only be to wait for another time-out. */
 bool guesser_store_is_down(guesser *self);

@@ -17,7 +17,7 @@ typedef struct importer {
     batch members;
     size_t text_size;
     uint64_t count; /* of the members before this batch */
-    phrase origin;
+    message origin;
     outage origin_outage;
     rejects rejects;
     progress progress;
@@ -26,10 +26,9 @@ typedef struct importer {
 
 /* A member's place in a scan means little, so the message quotes it. */
 static void reject_member(importer *self, seen_item member, size_t index, const char *reason) {
-    phrase message = phrase_of("%s: '%.*s'", reason, (int)MIN(member.size, QUOTED_SIZE),
-                               (const char *)member.data);
-    reject_line(&self->rejects, (position){self->origin.text, self->count + index + 1},
-                message.text);
+    message said = message_of("%s: '%.*s'", reason, (int)MIN(member.size, QUOTED_SIZE),
+                              (const char *)member.data);
+    reject_line(&self->rejects, (position){self->origin.text, self->count + index + 1}, said.text);
 }
 
 static void record_batch(importer *self) {
@@ -41,11 +40,11 @@ static void record_batch(importer *self) {
         for (size_t i = 0; self->failure == EXIT_DONE && i < members->count; i++) {
             if (members->answers[i] == SEEN_INVALID) {
                 reject_member(self, members->keys[i], i,
-                              why_refused(members->keys[i], self->asker.store.info.type));
+                              why_refused(members->keys[i], self->asker.target.info.type));
             }
         }
     }
-    store_refresh(&self->asker.store);
+    cli_filter_refresh(&self->asker.target);
     self->count += members->count;
     members->count = 0;
     self->text_size = 0;
@@ -76,7 +75,7 @@ static void gather(importer *self, seen_item member) {
 static int take_page(void *context, const seen_item *items, size_t count) {
     importer *self = context;
     self->origin_outage.reached = true;
-    if (self->asker.store.filter == NULL) {
+    if (self->asker.target.filter == NULL) {
         self->failure = asker_start(&self->asker);
     }
     for (size_t i = 0; i < count && self->failure == EXIT_DONE; i++) {
@@ -117,28 +116,29 @@ exit_status import_run(const settings *given, const line_action *action) {
         return EXIT_USAGE;
     }
     const char *address = given->operands[0];
-    importer self = {.asker = {.store = store_for_worker(given, address), .action = action},
+    importer self = {.asker = {.target = cli_filter_for_worker(given, address), .action = action},
                      .origin = shown(given->from),
                      .progress = progress_start(given, false),
                      .failure = EXIT_FAILED};
-    seen_status status = store_connect(&self.asker.store);
+    seen_status status = cli_filter_connect(&self.asker.target);
     if (status != SEEN_OK) {
         return say_failure(status);
     }
-    if (batch_init(&self.members, batch_policy_for(store_is(&self.asker.store, SEEN_PLACE_REDIS),
-                                                   false, given->memory))) {
+    if (batch_init(&self.members,
+                   batch_policy_for(cli_filter_place_is(&self.asker.target, SEEN_PLACE_REDIS),
+                                    false, given->memory))) {
         self.failure = EXIT_DONE;
         scan(&self, given);
     }
-    if (self.asker.store.filter != NULL) {
+    if (self.asker.target.filter != NULL) {
         if (self.failure != EXIT_DONE) {
             say("the import is not complete; it is safe to run it again");
         }
         rejects_report(&self.rejects);
         progress_finish(&self.progress, NULL, self.rejects.count);
     }
-    store_close(&self.asker.store);
+    cli_filter_close(&self.asker.target);
     batch_free(&self.members);
-    bool flawed = self.rejects.count > 0 || store_is_flawed(&self.asker.store);
+    bool flawed = self.rejects.count > 0 || cli_filter_is_flawed(&self.asker.target);
     return self.failure == EXIT_DONE && flawed ? EXIT_IMPERFECT : self.failure;
 }

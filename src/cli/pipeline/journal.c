@@ -33,10 +33,11 @@ int journal_folder(const settings *given, size_t index, bool create, char path[P
     return S_ISDIR(folder.st_mode) && folder.st_uid == geteuid() ? 0 : EACCES;
 }
 
-phrase journal_address(const store *target) {
+message journal_address(const cli_filter *target) {
     char path[PATH_MAX];
-    bool is_file = !store_is(target, SEEN_PLACE_REDIS) && realpath(target->address, path) != NULL;
-    phrase address;
+    bool is_file =
+        !cli_filter_place_is(target, SEEN_PLACE_REDIS) && realpath(target->address, path) != NULL;
+    message address;
     seen_show_address(is_file ? path : target->address, address.text, sizeof address.text);
     return address;
 }
@@ -48,14 +49,14 @@ static void remove_with_folder(char *path) {
 }
 
 static bool write_header(const journal *self, int fd) {
-    const settings *given = self->store->settings;
+    const settings *given = self->target->settings;
     journal_header header;
     memset(&header, 0, sizeof header);
     memcpy(header.magic, JOURNAL_MAGIC, sizeof JOURNAL_MAGIC);
-    header.filter_id = self->store->info.id;
+    header.filter_id = self->target->info.id;
     header.line_end = given->line_end;
     (void)snprintf(header.command, sizeof header.command, "%s", given->command);
-    (void)snprintf(header.address.text, MESSAGE_SIZE, "%s", journal_address(self->store).text);
+    (void)snprintf(header.address.text, MESSAGE_SIZE, "%s", journal_address(self->target).text);
     return write(fd, &header, sizeof header) == sizeof header;
 }
 
@@ -84,7 +85,7 @@ static int lock_and_map(journal *self, int fd) {
 /* Returns an errno. ENOENT means that another run has just removed the folder or the empty file. */
 static int create_in(journal *self, size_t index) {
     char folder[PATH_MAX];
-    int error = journal_folder(self->store->settings, index, true, folder);
+    int error = journal_folder(self->target->settings, index, true, folder);
     if (error != 0) {
         return error;
     }
@@ -105,7 +106,7 @@ static int create_in(journal *self, size_t index) {
 
 static int link_in(journal *self, size_t index) {
     char folder[PATH_MAX];
-    int error = journal_folder(self->store->settings, index, true, folder);
+    int error = journal_folder(self->target->settings, index, true, folder);
     if (error != 0) {
         return error;
     }
@@ -280,7 +281,7 @@ static void shrink(journal *self) {
 
 /* Continues in the next folder, unless this one has room for small batches. */
 static bool relocate(journal *self) {
-    journal next = {.store = self->store,
+    journal next = {.target = self->target,
                     .heading = self->heading,
                     .edition = self->edition,
                     .next_folder = self->next_folder,
@@ -311,7 +312,7 @@ static void warn_of_no_room(journal *self) {
 }
 
 bool journal_write(journal *self, journal_section section, lines_fn lines, const void *origin) {
-    if (self->store == NULL) {
+    if (self->target == NULL) {
         return true;
     }
     for (bool is_open = self->header != NULL || create(self); is_open;
@@ -345,7 +346,7 @@ bool journal_extend(journal *self, journal_section section, const char *text, si
 }
 
 void journal_set_omitted(journal *self, uint64_t lines) {
-    if (self->header != NULL || (lines > 0 && self->store != NULL && create(self))) {
+    if (self->header != NULL || (lines > 0 && self->target != NULL && create(self))) {
         atomic_store_explicit(&self->header->omitted, lines, memory_order_relaxed);
     }
 }

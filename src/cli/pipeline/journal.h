@@ -15,7 +15,7 @@
 
 #include <stdatomic.h>
 
-#include "base/store.h"
+#include "base/filter.h"
 #include "input/batch.h"
 #include "pipeline/rescue.h"
 
@@ -48,11 +48,11 @@ typedef struct journal_header {
     uint64_t filter_id;
     char command[16];
     char line_end;
-    phrase address; /* as journal_address gives it */
+    message address; /* as journal_address gives it */
 } journal_header;
 
 typedef struct journal {
-    const store *store; /* NULL if a kill can lose nothing: then every call does nothing */
+    const cli_filter *target; /* NULL if a kill can lose nothing: then every call does nothing */
     const heading *heading;
     unsigned edition;       /* of the heading in the file */
     journal_header *header; /* the mapping; NULL until the first lines come */
@@ -65,8 +65,8 @@ typedef struct journal {
 } journal;
 
 /* The file is made when the first lines are written. A journal that is left zeroed writes none. */
-static inline journal journal_for(const store *target, const heading *over) {
-    return (journal){.store = target, .heading = over};
+static inline journal journal_for(const cli_filter *target, const heading *over) {
+    return (journal){.target = target, .heading = over};
 }
 
 /* Gives the `path` of the journals' folder within the `index`th of JOURNAL_FOLDERS. Returns an
@@ -74,7 +74,7 @@ static inline journal journal_for(const store *target, const heading *over) {
 int journal_folder(const settings *given, size_t index, bool create, char path[PATH_MAX]);
 
 /* The filter's address with no password, and the same from any working folder. */
-phrase journal_address(const store *target);
+message journal_address(const cli_filter *target);
 
 /* Passes lines to `take`, and passes the same lines each time that it is called. */
 typedef void (*lines_fn)(const void *origin, text_fn take, void *context);

@@ -11,15 +11,15 @@
 
 static int show_loading(void *context, uint64_t done, uint64_t total) {
     if (progress_is_due(context)) {
-        say_in_passing(phrase_of("seen: loading the mirror, %u%%, %s of %s",
-                                 (unsigned)(100 * done / total), format_size(done).text,
-                                 format_size(total).text)
+        say_in_passing(message_of("seen: loading the mirror, %u%%, %s of %s",
+                                  (unsigned)(100 * done / total), format_size(done).text,
+                                  format_size(total).text)
                            .text);
     }
     return signals_stop();
 }
 
-seen_status mirror_load(const store *target) {
+seen_status mirror_load(const cli_filter *target) {
     progress loading = progress_start(target->settings, false);
     return seen_load(target->filter, show_loading, &loading);
 }
@@ -54,9 +54,9 @@ void mirror_save_lost(const settings *given, seen_filter *filter, const char *wh
     }
 }
 
-void mirror_save(const store *target) {
+void mirror_save(const cli_filter *target) {
     /* The loss may be the fallback's. */
-    if (store_is_mirrored(target) && seen_load(target->filter, NULL, NULL) == SEEN_ERR_LOST) {
+    if (cli_filter_is_mirrored(target) && seen_load(target->filter, NULL, NULL) == SEEN_ERR_LOST) {
         mirror_save_lost(target->settings, target->filter, "this worker's mirror");
     }
 }

@@ -3,13 +3,13 @@
 #ifndef SEEN_CLI_PIPELINE_MIRROR_H
 #define SEEN_CLI_PIPELINE_MIRROR_H
 
-#include "base/store.h"
+#include "base/filter.h"
 
 /* A signal cancels it. */
-seen_status mirror_load(const store *target);
+seen_status mirror_load(const cli_filter *target);
 
 /* After SEEN_ERR_LOST. Says where it is, or why it could not be saved. */
-void mirror_save(const store *target);
+void mirror_save(const cli_filter *target);
 
 /* The same for a handle that is known to be lost. `what` names its mirror in the message. */
 void mirror_save_lost(const settings *given, seen_filter *filter, const char *what);

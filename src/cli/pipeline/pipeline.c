@@ -108,7 +108,7 @@ static answer_set count_answers(pipeline *self, const batch *lines, answer_set i
 /* Reports the lines that were refused, and saves those that got no answer. */
 static void set_failures_aside(pipeline *self, const batch *lines, answer_set present) {
     if ((present & ANSWER_BIT(SEEN_INVALID)) != 0) {
-        reject_invalid_lines(&self->rejects, lines, self->asker.store.info.type);
+        reject_invalid_lines(&self->rejects, lines, self->asker.target.info.type);
     }
     if ((present & UNANSWERED) != 0) {
         batch_each_run(lines, ANSWER_BIT(SEEN_UNKNOWN), rescue_save, &self->unanswered);
@@ -147,7 +147,7 @@ static void wind_up(pipeline *self) {
     guesser_report(&self->asker.guesser, self->settings->on_error);
     progress_finish(&self->progress, self->action->sum_up, self->rejects.count);
     if (self->progress.sums_up) {
-        store_sum_up_fallback(&self->asker.store, self->progress.answers.old, "seen before");
+        cli_filter_sum_up_fallback(&self->asker.target, self->progress.answers.old, "seen before");
     }
 }
 
@@ -213,7 +213,7 @@ static void retry_backlog(pipeline *self, bool until_answered) {
     }
     self->store_failed = !asker_retry(&self->asker, &self->backlog.lines, until_answered);
     self->retry_at_ms = clock_ms() + RECHECK_MS;
-    if (!is_cut_short(self) && !self->asker.store.outage.ongoing) {
+    if (!is_cut_short(self) && !self->asker.target.outage.ongoing) {
         settle_backlog(self);
         backlog_clear(&self->backlog);
     }
@@ -222,14 +222,14 @@ static void retry_backlog(pipeline *self, bool until_answered) {
 /* Returns whether the unanswered lines have gone to the backlog. With a full backlog, it waits. */
 static bool ask_or_postpone(pipeline *self, batch *lines) {
     asker *link = &self->asker;
-    if (!link->store.postpones || link->store.place_info.masters <= 1) {
+    if (!link->target.postpones || link->target.place_info.masters <= 1) {
         self->store_failed = !asker_ask(link, lines);
         return false;
     }
     link->faltered = false;
     self->store_failed = !asker_try(link, lines);
     if (!link->faltered && self->backlog.lines.count == 0) {
-        outage_end(&link->store.outage);
+        outage_end(&link->target.outage);
     }
     if (!link->faltered || self->store_failed) {
         return false;
@@ -255,7 +255,7 @@ static void put_part_through(pipeline *self) {
     if (!is_cut_short(self)) {
         batch_journal_finish(&self->in_hand);
     }
-    store_refresh(&self->asker.store);
+    cli_filter_refresh(&self->asker.target);
     progress_draw(&self->progress, &self->reader.input.files);
 }
 
@@ -326,7 +326,7 @@ static exit_status outcome(const pipeline *self) {
         return EXIT_FAILED;
     }
     if (self->rejects.count > 0 || self->asker.guesser.count > 0 || self->recovered ||
-        store_is_flawed(&self->asker.store) || (self->answers_met & UNANSWERED) != 0) {
+        cli_filter_is_flawed(&self->asker.target) || (self->answers_met & UNANSWERED) != 0) {
         return EXIT_IMPERFECT;
     }
     bool found = self->action->seeks == 0 || (self->answers_met & self->action->seeks) != 0;
@@ -335,10 +335,10 @@ static exit_status outcome(const pipeline *self) {
 
 /* Large batches pay only where whole shards travel. */
 static bool make_batch(pipeline *self) {
-    const store *target = &self->asker.store;
+    const cli_filter *target = &self->asker.target;
     bool exposed = prints_once(self) && self->output.has_reader && !self->settings->bulk;
-    bool remote =
-        store_is(target, SEEN_PLACE_REDIS) && !store_is_mirrored(target) && !self->action->queues;
+    bool remote = cli_filter_place_is(target, SEEN_PLACE_REDIS) &&
+                  !cli_filter_is_mirrored(target) && !self->action->queues;
     batch_free(&self->lines);
     self->lines = (batch){0};
     return batch_init(&self->lines, batch_policy_for(remote, exposed, self->settings->memory));
@@ -357,13 +357,14 @@ static exit_status prepare(pipeline *self) {
     }
     /* Lines are printed in input order, so only a command that prints none can let some overtake.
      */
-    self->asker.store.postpones = self->action->records && self->action->prints == 0 &&
-                                  backlog_suits(given, &self->reader.input.files);
-    seen_status status = store_connect(&self->asker.store);
+    self->asker.target.postpones = self->action->records && self->action->prints == 0 &&
+                                   backlog_suits(given, &self->reader.input.files);
+    seen_status status = cli_filter_connect(&self->asker.target);
     if (status != SEEN_OK) {
         return say_failure(status);
     }
-    self->leaves_mark = self->action->records && !store_is(&self->asker.store, SEEN_PLACE_MEMORY);
+    self->leaves_mark =
+        self->action->records && !cli_filter_place_is(&self->asker.target, SEEN_PLACE_MEMORY);
     rescue *undelivered = prints_once(self) ? &self->undelivered : NULL;
     bool ready = output_init(&self->output, given->line_end, &self->reader.table, undelivered,
                              &self->journal) &&
@@ -379,15 +380,15 @@ static exit_status run(pipeline *self) {
     if (result != EXIT_DONE) {
         return result;
     }
-    if ((store_is_mirrored(&self->asker.store) && !make_batch(self)) || !signals_watch()) {
+    if ((cli_filter_is_mirrored(&self->asker.target) && !make_batch(self)) || !signals_watch()) {
         return EXIT_FAILED;
     }
-    self->recovered = self->leaves_mark && recover_journals(&self->asker.store);
+    self->recovered = self->leaves_mark && recover_journals(&self->asker.target);
     if (self->recovered && prints_once(self)) {
         output_end_cut_line(&self->output);
     }
     if (prints_once(self) || (self->leaves_mark && !self->reader.input.files.regular)) {
-        self->journal = journal_for(&self->asker.store, &self->reader.table.heading);
+        self->journal = journal_for(&self->asker.target, &self->reader.table.heading);
     }
     self->progress = progress_start(self->settings, self->action->prints != 0);
     put_input_through(self);
@@ -398,12 +399,12 @@ static exit_status run(pipeline *self) {
     return outcome(self);
 }
 
-static store store_for_action(const settings *given, const line_action *action) {
+static cli_filter cli_filter_for_action(const settings *given, const line_action *action) {
     const char *address = given->operands[0];
     if (action->records && !action->never_creates) {
-        return store_for_worker(given, address);
+        return cli_filter_for_worker(given, address);
     }
-    return store_at(given, address, action->records ? 0 : SEEN_READ_ONLY);
+    return cli_filter_at(given, address, action->records ? 0 : SEEN_READ_ONLY);
 }
 
 static const char *meaning_of_unanswered(const line_action *action) {
@@ -423,8 +424,8 @@ exit_status pipeline_run(const settings *given, const line_action *action) {
                     .lines = &self.lines,
                     .copies_large = action_prints_once(action)},
         .backlog.journal = &self.journal,
-        .reader = reader_for(given, &self.asker.store.info, &self.rejects),
-        .asker = {.store = store_for_action(given, action),
+        .reader = reader_for(given, &self.asker.target.info, &self.rejects),
+        .asker = {.target = cli_filter_for_action(given, action),
                   .action = action,
                   .abandon = abandon_batch,
                   .context = &self},
@@ -441,7 +442,7 @@ exit_status pipeline_run(const settings *given, const line_action *action) {
         &self.reader.table.heading;
     exit_status result = run(&self);
     probe_exit_if_running(&self.asker.guesser.probe, (int)result);
-    store_close(&self.asker.store);
+    cli_filter_close(&self.asker.target);
     reader_close(&self.reader);
     batch_free(&self.lines);
     backlog_free(&self.backlog);

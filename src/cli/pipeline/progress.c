@@ -69,39 +69,39 @@ void progress_draw(progress *self, const source *input) {
         return;
     }
     uint64_t total = total_of(&self->answers);
-    phrase share = {{0}};
+    message share = {{0}};
     if (input->regular && input->size > 0) {
-        share = phrase_of("%u%%, ", (unsigned)MIN(100, 100 * input->done / input->size));
+        share = message_of("%u%%, ", (unsigned)MIN(100, 100 * input->done / input->size));
     }
-    say_in_passing(phrase_of("seen: %s%s, %s new, %s lines/s", share.text,
-                             format_counted(total, "line").text,
-                             format_count(self->answers.fresh).text,
-                             format_count(total * 1000 / (clock_ms() - self->began_ms)).text)
+    say_in_passing(message_of("seen: %s%s, %s new, %s lines/s", share.text,
+                              format_counted(total, "line").text,
+                              format_count(self->answers.fresh).text,
+                              format_count(total * 1000 / (clock_ms() - self->began_ms)).text)
                        .text);
 }
 
 void progress_draw_scan(progress *self, uint64_t members_read) {
     if (progress_is_due(self)) {
-        say_in_passing(phrase_of("seen: %s read, %s recorded, %s new",
-                                 format_counted(members_read, "member").text,
-                                 format_count(total_of(&self->answers)).text,
-                                 format_count(self->answers.fresh).text)
+        say_in_passing(message_of("seen: %s read, %s recorded, %s new",
+                                  format_counted(members_read, "member").text,
+                                  format_count(total_of(&self->answers)).text,
+                                  format_count(self->answers.fresh).text)
                            .text);
     }
 }
 
-static phrase sum_up_sightings(const tally *answers) {
-    return phrase_of("%s new, %s seen before", format_count(answers->fresh).text,
-                     format_count(answers->old).text);
+static message sum_up_sightings(const tally *answers) {
+    return message_of("%s new, %s seen before", format_count(answers->fresh).text,
+                      format_count(answers->old).text);
 }
 
 void progress_finish(const progress *self, tally_fn sum_up, uint64_t rejected) {
     if (!self->sums_up) {
         return;
     }
-    phrase bad = {{0}};
+    message bad = {{0}};
     if (rejected > 0) {
-        bad = phrase_of(", %s rejected", format_count(rejected).text);
+        bad = message_of(", %s rejected", format_count(rejected).text);
     }
     say("%s in %.1f s: %s%s", format_counted(total_of(&self->answers) + rejected, "line").text,
         (double)(clock_ms() - self->began_ms) / 1000,

@@ -14,7 +14,7 @@ typedef struct tally {
 } tally;
 
 /* Words a tally for the summary. */
-typedef phrase (*tally_fn)(const tally *answers);
+typedef message (*tally_fn)(const tally *answers);
 
 typedef struct progress {
     tally answers;

@@ -22,7 +22,7 @@ typedef struct note_header {
     uint64_t left; /* the bytes at the end of the lines that were not printed */
     uint64_t lines_size;
     uint64_t filter_id;
-    phrase address;
+    message address;
     uint32_t heading_size;
     char line_end;
     bool leases;
@@ -80,7 +80,7 @@ static bool prints_new_lines(const char *command) {
 
 /* The id finds a filter under another address, and the address one that was replaced since. The
  * command matters because several may share a filter, and each has its own use for saved lines. */
-static bool is_for_this_run(const journal_header *header, const store *target) {
+static bool is_for_this_run(const journal_header *header, const cli_filter *target) {
     const char *command = target->settings->command;
     return (strcmp(header->command, command) == 0 ||
             (prints_new_lines(header->command) && prints_new_lines(command))) &&
@@ -88,7 +88,7 @@ static bool is_for_this_run(const journal_header *header, const store *target) {
             strcmp(header->address.text, journal_address(target).text) == 0);
 }
 
-static bool may_take(int fd, journal_header *header, const store *target) {
+static bool may_take(int fd, journal_header *header, const cli_filter *target) {
     return read_header(fd, header) && (!has_lines(header) || is_for_this_run(header, target));
 }
 
@@ -135,7 +135,7 @@ static bool save_lines(const settings *given, int fd, const journal_header *head
 }
 
 static void say_killed(const journal_header *header) {
-    phrase address = printable(header->address.text);
+    message address = printable(header->address.text);
     if (prints_new_lines(header->command)) {
         say("an earlier run on %s was killed, and may have %s lines that it never delivered",
             address.text, strcmp(header->command, "claim") == 0 ? "claimed" : "recorded");
@@ -152,7 +152,7 @@ static void say_killed(const journal_header *header) {
 
 /* Another run's lines are never locked, or that run could take their writer for alive. The header
  * is read again under the lock, since the writer may have moved on before it died. */
-static bool recover_journal(const store *target, const char *path) {
+static bool recover_journal(const cli_filter *target, const char *path) {
     int fd = open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0) {
         return false;
@@ -178,7 +178,7 @@ static bool recover_journal(const store *target, const char *path) {
 
 /* A link is deleted once its journal has gone. One that leads out of a journals' folder is not
  * ours, and is left alone. */
-static bool recover_linked(const store *target, const char *link, char *path) {
+static bool recover_linked(const cli_filter *target, const char *link, char *path) {
     char *name = strrchr(path, '/');
     if (strstr(path, "/.seen-notes-") == NULL) {
         return false;
@@ -192,7 +192,7 @@ static bool recover_linked(const store *target, const char *link, char *path) {
     return reported;
 }
 
-static bool recover_entry(const store *target, const char *folder, int folder_fd,
+static bool recover_entry(const cli_filter *target, const char *folder, int folder_fd,
                           const char *name) {
     char path[PATH_MAX];
     if (name[0] == '.' || snprintf(path, sizeof path, "%s/%s", folder, name) >= PATH_MAX) {
@@ -219,7 +219,7 @@ static DIR *open_own_folder(const char *path) {
     return entries;
 }
 
-bool recover_journals(const store *target) {
+bool recover_journals(const cli_filter *target) {
     bool reported = false;
     for (size_t index = 0; index < JOURNAL_FOLDERS; index++) {
         char folder[PATH_MAX];

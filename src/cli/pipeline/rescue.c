@@ -14,7 +14,7 @@
 
 bool rescue_can_save(const settings *given) {
     if (given->save_dir != NULL &&
-        access(phrase_of("%s/.", given->save_dir).text, W_OK | X_OK) != 0) {
+        access(message_of("%s/.", given->save_dir).text, W_OK | X_OK) != 0) {
         say("cannot save lines in %s: %s", shown(given->save_dir).text, strerror(errno));
         return false;
     }

@@ -18,7 +18,7 @@ enum {
 bool claims_init(claims *self, const settings *given) {
     *self = (claims){
         .settings = given,
-        .asker.store = store_for_worker(given, given->operands[0]),
+        .asker.target = cli_filter_for_worker(given, given->operands[0]),
         .requests = requests_for_jobs(given),
         .backlog.journal = &self->journal,
         .slots = calloc(given->jobs, sizeof(claim)),
@@ -58,7 +58,7 @@ static bool puts_off(const claims *self) {
  * knows which servers are down, and can still tell the others. */
 static void ask(claims *self, line_action action, batch *lines) {
     bool knows_who_is_down =
-        self->puts_off && self->asker.store.postpones && self->asker.store.outage.ongoing;
+        self->puts_off && self->asker.target.postpones && self->asker.target.outage.ongoing;
     if ((self->store_failed && !knows_who_is_down) || lines->count == 0) {
         memset(lines->answers, SEEN_SKIPPED, lines->count);
         return;
@@ -70,7 +70,7 @@ static void ask(claims *self, line_action action, batch *lines) {
         self->store_failed = !(puts_off(self) ? asker_try : asker_ask)(&self->asker, lines);
     }
     self->asker.action = NULL;
-    store_refresh(&self->asker.store);
+    cli_filter_refresh(&self->asker.target);
 }
 
 void claims_check(claims *self, batch *lines) {
@@ -125,7 +125,7 @@ static void note_queued_end(claims *self, const claim *work) {
         work->state == CLAIM_FAILED && work->attempt >= self->settings->attempts;
     if (work->state == CLAIM_DONE && !self->filter_was_full) {
         say("warning: %s has no room, so its queue keeps the items that are done until it has",
-            shown(self->asker.store.address).text);
+            shown(self->asker.target.address).text);
         self->filter_was_full = true;
     }
 }
@@ -138,15 +138,15 @@ static void settle(claims *self, claim_state state, line_action action) {
             note_queued_end(self, work);
         }
         bool store_heard = !is_unanswered(self->request.answers[i]);
-        if (store_heard || !puts_off(self) || !self->asker.store.outage.ongoing) {
+        if (store_heard || !puts_off(self) || !self->asker.target.outage.ongoing) {
             close_claim(self, work, store_heard);
         }
     }
 }
 
-static phrase name_of(const claim *work) {
+static message name_of(const claim *work) {
     seen_item line = without_line_end(work->text, work->line_size);
-    return phrase_of("%.*s", (int)line.size, (const char *)line.data);
+    return message_of("%.*s", (int)line.size, (const char *)line.data);
 }
 
 static void give_up(claims *self, const char *deed, int error) {
@@ -166,7 +166,7 @@ static claim_state judge_no_start(claims *self, const claim *work, int error) {
         return CLAIM_FAILED;
     }
     bool told = self->cannot_go_on;
-    give_up(self, phrase_of("run '%s'", shown(program).text).text, error);
+    give_up(self, message_of("run '%s'", shown(program).text).text, error);
     if (quoted_whole && !told) {
         say("no shell reads the command, so give its words as separate arguments");
     }
@@ -288,11 +288,11 @@ void claims_try_once(claims *self, line_action action) {
     self->request.count = 0;
     self->store_failed = !asker_try(&self->asker, &self->request);
     self->asker.action = NULL;
-    store_refresh(&self->asker.store);
+    cli_filter_refresh(&self->asker.target);
 }
 
 static bool has_calls_put_off(const claims *self) {
-    return puts_off(self) && self->asker.store.outage.ongoing;
+    return puts_off(self) && self->asker.target.outage.ongoing;
 }
 
 static void catch_up(claims *self) {
@@ -301,7 +301,7 @@ static void catch_up(claims *self) {
         renew(self);
     }
     if (!claims_cut_short(self)) {
-        claims_try_once(self, request_every_master(&self->asker.store));
+        claims_try_once(self, request_every_master(&self->asker.target));
         asker_review(&self->asker);
     }
     self->catch_up_at_ms = clock_ms() + RECHECK_MS;
@@ -333,14 +333,14 @@ static claim new_claim(const claims *self, const job_input *input, uint64_t aske
                   .key_size = input->key.size,
                   .held_until_ms = asked_ms + self->settings->lease_ms,
                   .attempt = input->attempt};
-    if (self->asker.store.info.type == SEEN_TYPE_INFOHASH) {
+    if (self->asker.target.info.type == SEEN_TYPE_INFOHASH) {
         (void)seen_parse_infohash(input->key.data, input->key.size, work.infohash);
     }
     return work;
 }
 
 static claim *find_claim(const claims *self, const claim *wanted, seen_item key) {
-    bool by_infohash = self->asker.store.info.type == SEEN_TYPE_INFOHASH;
+    bool by_infohash = self->asker.target.info.type == SEEN_TYPE_INFOHASH;
     for (size_t slot = 0; slot < self->settings->jobs; slot++) {
         claim *work = &self->slots[slot];
         if (work->state != CLAIM_FREE &&

@@ -56,13 +56,13 @@ static seen_status put_back(void *given, seen_filter *filter, const batch *lines
 
 static seen_status ask_every_master(void *context, seen_filter *filter, const batch *lines) {
     (void)lines;
-    const store *target = context;
+    const cli_filter *target = context;
     seen_queue_info info = {.size = sizeof info};
     return target->settings->queue ? seen_inspect_queue(filter, &info, NULL, NULL)
                                    : seen_ping(target->place);
 }
 
-line_action request_every_master(store *target) {
+line_action request_every_master(cli_filter *target) {
     return (line_action){.ask = ask_every_master, .context = target};
 }
 

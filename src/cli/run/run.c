@@ -112,7 +112,7 @@ static void advance_journal(runner *self) {
 
 static void work_through_batch(runner *self) {
     check_rest(self);
-    reject_invalid_lines(&self->rejects, &self->lines, self->claims.asker.store.info.type);
+    reject_invalid_lines(&self->rejects, &self->lines, self->claims.asker.target.info.type);
     size_t stale = 0;
     while (!is_cut_short(self) && find_candidate(self)) {
         advance_journal(self);
@@ -132,7 +132,7 @@ static void work_through_batch(runner *self) {
 static void drain_backlog(runner *self) {
     claims *held = &self->claims;
     const batch *postponed = &held->backlog.lines;
-    if (postponed->count == 0 || held->asker.store.outage.ongoing) {
+    if (postponed->count == 0 || held->asker.target.outage.ongoing) {
         return;
     }
     held->puts_off = false;
@@ -207,15 +207,15 @@ static void sum_up(const runner *self) {
                  {counts->unfinished, ", ", " unfinished"},
                  {counts->timed_out, "; ", " ran out of time"},
                  {counts->given_up, "; ", " given up"}};
-    phrase text = {{0}};
+    message text = {{0}};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         if (i < 3 || parts[i].count > 0) {
-            text = phrase_of("%s%s%s%s", text.text, parts[i].before,
-                             format_count(parts[i].count).text, parts[i].after);
+            text = message_of("%s%s%s%s", text.text, parts[i].before,
+                              format_count(parts[i].count).text, parts[i].after);
         }
     }
     say("%s", text.text);
-    store_sum_up_fallback(&self->claims.asker.store, counts->skipped, "skipped");
+    cli_filter_sum_up_fallback(&self->claims.asker.target, counts->skipped, "skipped");
 }
 
 static void set_input_aside(runner *self, bool answered) {
@@ -269,7 +269,7 @@ static exit_status outcome(const runner *self) {
     const claims *held = &self->claims;
     bool flawed = held->counts.failed > 0 || held->counts.unrecorded > 0 || held->filter_was_full ||
                   held->asker.guesser.count > 0 || self->rejects.count > 0 || self->recovered ||
-                  store_is_flawed(&held->asker.store);
+                  cli_filter_is_flawed(&held->asker.target);
     return flawed ? EXIT_IMPERFECT : EXIT_DONE;
 }
 
@@ -295,7 +295,7 @@ static exit_status prepare(runner *self) {
     self->claims.input_is_lasting = given->queue || self->reader.input.files.regular;
     self->claims.asker.abandon = abandon;
     self->claims.asker.context = self;
-    store *target = &self->claims.asker.store;
+    cli_filter *target = &self->claims.asker.target;
     target->postpones =
         given->queue ? given->retry_for_ms > 0 : backlog_suits(given, &self->reader.input.files);
     result = asker_start(&self->claims.asker);
@@ -307,8 +307,8 @@ static exit_status work(runner *self) {
     if (!signals_watch()) {
         return EXIT_FAILED;
     }
-    const store *target = &self->claims.asker.store;
-    if (!self->settings->queue && !store_is(target, SEEN_PLACE_MEMORY)) {
+    const cli_filter *target = &self->claims.asker.target;
+    if (!self->settings->queue && !cli_filter_place_is(target, SEEN_PLACE_MEMORY)) {
         self->recovered = recover_journals(target);
         if (!self->claims.input_is_lasting) {
             self->claims.journal = journal_for(target, &self->reader.table.heading);
@@ -328,14 +328,14 @@ static exit_status work(runner *self) {
 
 static exit_status run_jobs(const settings *given) {
     runner self = {.settings = given,
-                   .reader = reader_for(given, &self.claims.asker.store.info, &self.rejects)};
+                   .reader = reader_for(given, &self.claims.asker.target.info, &self.rejects)};
     exit_status result = prepare(&self);
     if (result == EXIT_DONE) {
         result = work(&self);
     }
     jobs_end(&self.claims.jobs, true);
     probe_exit_if_running(&self.claims.asker.guesser.probe, (int)result);
-    store_close(&self.claims.asker.store);
+    cli_filter_close(&self.claims.asker.target);
     reader_close(&self.reader);
     batch_free(&self.input);
     claims_free(&self.claims);

@@ -43,7 +43,7 @@ static seen_status take(void *context, seen_filter *filter, const batch *lines) 
 /* A program may have offered an infohash as 20 raw bytes, and a job needs text. */
 static void start_task(claims *held, seen_task task, uint64_t asked_ms) {
     char hex[2 * INFOHASH_SIZE + 1];
-    if (held->asker.store.info.type == SEEN_TYPE_INFOHASH && task.item.size == INFOHASH_SIZE) {
+    if (held->asker.target.info.type == SEEN_TYPE_INFOHASH && task.item.size == INFOHASH_SIZE) {
         for (size_t i = 0; i < INFOHASH_SIZE; i++) {
             (void)snprintf(hex + 2 * i, 3, "%02x", ((const uint8_t *)task.item.data)[i]);
         }
@@ -61,7 +61,7 @@ static void put_back_unstarted(const taker *self) {
     static seen_answer answers[MAX_JOBS];
     const asker *link = &self->held->asker;
     signals_enter_call(link->abandon, link->context, PUT_BACK_GRACE_MS);
-    (void)seen_put_back(link->store.filter, self->tasks, self->count, answers);
+    (void)seen_put_back(link->target.filter, self->tasks, self->count, answers);
     signals_leave_call();
 }
 
@@ -86,7 +86,7 @@ void take_from_queue(claims *held) {
         if (held->busy < held->settings->jobs) {
             taker found = fill_slots(held);
             if (found.drained) {
-                outage_end(&held->asker.store.outage); /* every master has just answered */
+                outage_end(&held->asker.target.outage); /* every master has just answered */
                 return;
             }
             if (claims_cut_short(held)) {

@@ -39,11 +39,11 @@ bool unpacker_has_more(const unpacker *self) {
 
 static ssize_t fail(const unpacker *self, const source *input) {
     const codec *format = self->format;
-    phrase cause = phrase_of("its %s data %s", format->name,
-                             has_failed(self) ? "is damaged" : "ends early, so it is cut short");
+    message cause = message_of("its %s data %s", format->name,
+                               has_failed(self) ? "is damaged" : "ends early, so it is cut short");
     if (self->result == CODEC_TOO_LARGE) {
         cause =
-            phrase_of("it needs too much memory to unpack; use: %s FILE | seen ...", format->tool);
+            message_of("it needs too much memory to unpack; use: %s FILE | seen ...", format->tool);
     }
     say("cannot read all of %s: %s", shown(input->name).text, cause.text);
     return -1;

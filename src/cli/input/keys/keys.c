@@ -129,7 +129,7 @@ record_kind add_record(batch *lines, size_t offset, record *found, const setting
     size_t count = given->fields.count;
     if (hashes && count > 1) {
         return record_fault(found, RECORD_FATAL,
-                            phrase_of("the filter holds infohashes, so give one --field"));
+                            message_of("the filter holds infohashes, so give one --field"));
     }
     for (size_t i = 0; i < count && (given->trim || hashes); i++) {
         found->values[i] = (hashes ? hash_trimmed : without_blanks)(found->values[i]);
@@ -137,19 +137,19 @@ record_kind add_record(batch *lines, size_t offset, record *found, const setting
     seen_item key = found->values[0];
     const char *fault = hashes ? hidden_fault(key) : NULL;
     if (fault != NULL) {
-        return record_fault(found, RECORD_BAD, phrase_of("%s", fault));
+        return record_fault(found, RECORD_BAD, message_of("%s", fault));
     }
     if (count > 1 || (uintptr_t)key.data - (uintptr_t)(lines->text + offset) >= found->size) {
         size_t size = join(found->values, count, NULL);
         if (size > MAX_LINE_SIZE) {
-            return record_fault(found, RECORD_BAD, phrase_of("the key is longer than 16 MiB"));
+            return record_fault(found, RECORD_BAD, message_of("the key is longer than 16 MiB"));
         }
         if (!batch_can_spare(lines, size)) {
             return RECORD_DEFERRED;
         }
         char *room = batch_take_spare(lines, size);
         if (room == NULL) {
-            return record_fault(found, RECORD_FATAL, phrase_of("out of memory"));
+            return record_fault(found, RECORD_FATAL, message_of("out of memory"));
         }
         key = (seen_item){room, join(found->values, count, room)};
     }

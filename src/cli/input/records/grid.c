@@ -129,12 +129,12 @@ static size_t find_name(const rule *cut, columns *key, size_t field, bool exactl
 static bool find_key(const table_start *start, columns *key, record *found) {
     bool has_header = start->header.data != NULL;
     if (has_header && !rule_cut(&start->rule, start->header)) {
-        found->fault = phrase_of("the header does not have the columns of the rule below it");
+        found->fault = message_of("the header does not have the columns of the rule below it");
         return false;
     }
     for (size_t i = 0; i < key->count; i++) {
         if (key->names[i] == NULL) {
-            found->fault = phrase_of("the table has no column %zu", key->at[i] + 1);
+            found->fault = message_of("the table has no column %zu", key->at[i] + 1);
             if (key->at[i] >= start->rule.columns) {
                 return false;
             }
@@ -143,8 +143,8 @@ static bool find_key(const table_start *start, columns *key, record *found) {
         size_t matches = has_header ? find_name(&start->rule, key, i, true) : 0;
         matches = has_header && matches == 0 ? find_name(&start->rule, key, i, false) : matches;
         if (matches != 1) {
-            found->fault = phrase_of("%s column of the table is named '%s'",
-                                     matches == 0 ? "no" : "more than one", key->names[i]);
+            found->fault = message_of("%s column of the table is named '%s'",
+                                      matches == 0 ? "no" : "more than one", key->names[i]);
             return false;
         }
     }
@@ -200,8 +200,8 @@ record_kind grid_open(grid *self, layout *shape, const table_query *query, recor
     if (starts_with(top.line, "-[ RECORD ") ||
         ends_with(top.line, "* 1. row ***************************")) {
         return record_fault(found, RECORD_FATAL,
-                            phrase_of("each column has a line of its own; print the table "
-                                      "without \\x or \\G"));
+                            message_of("each column has a line of its own; print the table "
+                                       "without \\x or \\G"));
     }
     table_start start;
     bool is_table = find_start(shape, query, top, &start);
@@ -224,7 +224,7 @@ record_kind grid_open(grid *self, layout *shape, const table_query *query, recor
             may_be_title && (key.any_named || start.rule.bar == NULL) ? RECORD_FOUND : RECORD_FATAL;
     }
     rule_free(&start.rule);
-    return has_memory ? kind : record_fault(found, RECORD_FATAL, phrase_of("out of memory"));
+    return has_memory ? kind : record_fault(found, RECORD_FATAL, message_of("out of memory"));
 }
 
 void grid_free(grid *self) {
@@ -416,15 +416,15 @@ static record_kind take_key(const grid *self, const columns *key, cursor first, 
         if (!rule_cut(shape, at.line) ||
             (self->is_padded && shape->bar == NULL && !starts_with(at.line, " "))) {
             return record_fault(found, RECORD_BAD,
-                                phrase_of("the line does not have the columns of the table"));
+                                message_of("the line does not have the columns of the table"));
         }
         is_empty = is_empty && count_blank_cells(shape) == shape->columns;
         for (size_t i = 0; i < key->count; i++) {
             if (is_marked(self, at.line, key->at[i]) ||
                 (!is_first && !is_blank(shape, key->at[i]))) {
                 return record_fault(found, RECORD_BAD,
-                                    phrase_of("the key takes several lines of the table; export "
-                                              "the rows as CSV"));
+                                    message_of("the key takes several lines of the table; export "
+                                               "the rows as CSV"));
             }
             if (is_first && !take_value(self, rule_cell(shape, key->at[i]), i, found)) {
                 return RECORD_FATAL;

@@ -36,17 +36,17 @@ typedef struct token {
     const char *unfit; /* what the value is, if it cannot be a key */
 } token;
 
-static bool refuse(scanner *self, phrase fault) {
+static bool refuse(scanner *self, message fault) {
     self->kind = record_fault(self->result, RECORD_BAD, fault);
     return false;
 }
 
 static bool refuse_syntax(scanner *self, const char *expected) {
     if (self->at >= self->end) {
-        return refuse(self, phrase_of("bad JSON: the object does not end on its line"));
+        return refuse(self, message_of("bad JSON: the object does not end on its line"));
     }
-    return refuse(self, phrase_of("bad JSON: expected %s at byte %zu", expected,
-                                  (size_t)(self->at - self->start) + 1));
+    return refuse(self, message_of("bad JSON: expected %s at byte %zu", expected,
+                                   (size_t)(self->at - self->start) + 1));
 }
 
 /* ---- Tokens ---- */
@@ -235,7 +235,7 @@ static bool keep_unescaped(scanner *self, size_t field, seen_item text) {
     while (at < end) {
         if ((out = unescape_next(&at, end, out)) == NULL) {
             return refuse(self,
-                          phrase_of("'%s' has half of a surrogate pair", self->whole.rest[field]));
+                          message_of("'%s' has half of a surrogate pair", self->whole.rest[field]));
         }
     }
     self->result->values[field].size = (size_t)(out - room);
@@ -245,13 +245,13 @@ static bool keep_unescaped(scanner *self, size_t field, seen_item text) {
 static bool keep(scanner *self, size_t field, const token *value) {
     const char *path = self->whole.rest[field];
     if (value->unfit != NULL) {
-        return refuse(self, phrase_of("'%s' is %s", path, value->unfit));
+        return refuse(self, message_of("'%s' is %s", path, value->unfit));
     }
     if (self->is_found[field]) {
-        return refuse(self, phrase_of("the line has '%s' twice", path));
+        return refuse(self, message_of("the line has '%s' twice", path));
     }
     if (!value->is_ascii && !is_utf8(value->text)) {
-        return refuse(self, phrase_of("'%s' is not valid UTF-8", path));
+        return refuse(self, message_of("'%s' is not valid UTF-8", path));
     }
     self->is_found[field] = true;
     self->result->values[field] = value->text;
@@ -322,7 +322,7 @@ static bool scan_value(scanner *self, const paths *here, size_t depth) {
         return scan_scalar(self, double_byte, &value) && keep_if_wanted(self, here, &value);
     }
     if (depth == MAX_JSON_DEPTH) {
-        return refuse(self, phrase_of("the JSON is nested more than %d deep", MAX_JSON_DEPTH));
+        return refuse(self, message_of("the JSON is nested more than %d deep", MAX_JSON_DEPTH));
     }
     self->at++;
     value = (token){.unfit = first == '{' ? "an object; name a member of it" : "an array"};
@@ -352,14 +352,14 @@ static record_kind scan_line(const field_list *fields, seen_item line, bool doub
     if (self.at < self.end) {
         return record_fault(found, RECORD_BAD,
                             is_object && next != '{'
-                                ? phrase_of("bad JSON: there is more text after the object")
-                                : phrase_of("not JSON Lines: a line must be one object, as from "
-                                            "jq -c"));
+                                ? message_of("bad JSON: there is more text after the object")
+                                : message_of("not JSON Lines: a line must be one object, as from "
+                                             "jq -c"));
     }
     for (size_t i = 0; is_object && i < self.count; i++) {
         if (!self.is_found[i]) {
             return record_fault(found, RECORD_BAD,
-                                phrase_of("the line has no member '%s'", self.whole.rest[i]));
+                                message_of("the line has no member '%s'", self.whole.rest[i]));
         }
     }
     return is_object ? RECORD_FOUND : RECORD_IGNORED;
@@ -371,7 +371,7 @@ record_kind json_read_line(const field_list *fields, seen_item line, record *fou
         return kind;
     }
     /* In GBK, Big5 and Shift JIS, a character's second byte may be that of a backslash. */
-    phrase fault = found->fault;
+    message fault = found->fault;
     kind = scan_line(fields, line, true, found);
     return kind == RECORD_BAD ? record_fault(found, kind, fault) : kind;
 }

@@ -27,21 +27,22 @@ void layout_free(layout *self) {
 
 static record_kind fail_for_no_column(const layout *self, record *line) {
     seen_item widest = without_line_end(self->header.text, self->header.size);
-    phrase what = self->missing != NULL
-                      ? phrase_of("no column is named '%s'", self->missing)
-                      : phrase_of("column %zu holds no infohash", self->key.at[0] + 1);
+    message what = self->missing != NULL
+                       ? message_of("no column is named '%s'", self->missing)
+                       : message_of("column %zu holds no infohash", self->key.at[0] + 1);
     bool lists = self->missing != NULL && strchr(self->missing, ',') != NULL;
-    return record_fault(
-        line, RECORD_FATAL,
-        phrase_of("%s in '%.*s'; %s", what.text, (int)MIN(widest.size, QUOTED_IN_FAULT),
-                  (const char *)widest.data,
-                  lists ? "for several columns, repeat --field" : "check --field and --delimiter"));
+    return record_fault(line, RECORD_FATAL,
+                        message_of("%s in '%.*s'; %s", what.text,
+                                   (int)MIN(widest.size, QUOTED_IN_FAULT),
+                                   (const char *)widest.data,
+                                   lists ? "for several columns, repeat --field"
+                                         : "check --field and --delimiter"));
 }
 
 static bool keep_as_header(layout *self, seen_item lines, const reading *way, record *line) {
     char *text = realloc(self->header.text, way->survey.size);
     if (text == NULL) {
-        line->fault = phrase_of("out of memory");
+        line->fault = message_of("out of memory");
         return false;
     }
     self->header = (kept_row){memcpy(text, lines.data, way->survey.size), way->survey.size};
@@ -78,7 +79,7 @@ static record_kind study_by_name(layout *self, const table_query *query, const r
     if (way->twice != NULL) {
         return record_fault(
             line, RECORD_FATAL,
-            phrase_of("several columns are named '%s'; give --field a number", way->twice));
+            message_of("several columns are named '%s'; give --field a number", way->twice));
     }
     if (!keep_as_header(self, query->lines, way, line)) {
         return RECORD_FATAL;
@@ -158,7 +159,7 @@ record_kind layout_study(layout *self, const table_query *query, record *line) {
     }
     if (self->given_delimiter == 0 && !self->tentative && is_json_object(first)) {
         return record_fault(line, RECORD_FATAL,
-                            phrase_of("the line is JSON; give --json, and a member to --field"));
+                            message_of("the line is JSON; give --json, and a member to --field"));
     }
     dialect form = {self->given_delimiter, self->form.line_end, self->form.quote};
     delimiter_choice choice = choose_delimiter(query->lines, form, &self->key, query->hashes);
@@ -174,15 +175,15 @@ record_kind layout_study(layout *self, const table_query *query, record *line) {
     }
     if (!query->hashes && choice.rivals != NULL) {
         return record_fault(line, RECORD_FATAL,
-                            phrase_of("the line has both %s; say which parts the columns with "
-                                      "--delimiter",
-                                      choice.rivals));
+                            message_of("the line has both %s; say which parts the columns with "
+                                       "--delimiter",
+                                       choice.rivals));
     }
     if (!query->hashes && may_be_one_column(self, &choice.best)) {
         if (!self->has_rows) {
             return record_fault(line, RECORD_FATAL,
-                                phrase_of("if bars part the columns, give --delimiter '|'; if "
-                                          "there is only one, leave --field out"));
+                                message_of("if bars part the columns, give --delimiter '|'; if "
+                                           "there is only one, leave --field out"));
         }
         form.delimiter = ',';
         choice.best = read_as(query->lines, form, &self->key, false);

@@ -7,7 +7,7 @@ char *record_room(record *self, size_t field, size_t size) {
     self->copies[field] = malloc(size + 1);
     self->values[field] = (seen_item){self->copies[field], size};
     if (self->copies[field] == NULL) {
-        self->fault = phrase_of("out of memory");
+        self->fault = message_of("out of memory");
     }
     return self->copies[field];
 }

@@ -19,10 +19,10 @@ typedef struct record {
     size_t size; /* with its line end */
     seen_item values[MAX_FIELDS];
     char *copies[MAX_FIELDS]; /* room for the values that differ from their text */
-    phrase fault;
+    message fault;
 } record;
 
-static inline record_kind record_fault(record *self, record_kind kind, phrase fault) {
+static inline record_kind record_fault(record *self, record_kind kind, message fault) {
     self->fault = fault;
     return kind;
 }

@@ -67,8 +67,8 @@ static record_kind take_key_cells(const layout *shape, seen_item line, const row
         size_t column = shape->key.at[i];
         if (survey->cells <= column) {
             return record_fault(found, RECORD_BAD,
-                                phrase_of("the row has no column %zu%s", column + 1,
-                                          shape->settled ? "" : "; check --delimiter"));
+                                message_of("the row has no column %zu%s", column + 1,
+                                           shape->settled ? "" : "; check --delimiter"));
         }
         cell taken = i == 0 ? survey->wanted : survey_row(line, shape->form, column).wanted;
         if (take_cell(shape, taken, i, found) != RECORD_FOUND) {
@@ -86,13 +86,13 @@ static record_kind judge_key(const layout *shape, const table_query *query, reco
     if (bytes == 0) {
         return record_fault(found, RECORD_BAD,
                             shape->key.count > 1
-                                ? phrase_of("every column of the key is empty")
-                                : phrase_of("column %zu is empty", shape->key.at[0] + 1));
+                                ? message_of("every column of the key is empty")
+                                : message_of("column %zu is empty", shape->key.at[0] + 1));
     }
     if (query->hashes && !holds_hash(found->values[0])) {
         return record_fault(found, RECORD_BAD,
-                            phrase_of("column %zu holds no infohash%s", shape->key.at[0] + 1,
-                                      shape->settled ? "" : "; check --field"));
+                            message_of("column %zu holds no infohash%s", shape->key.at[0] + 1,
+                                       shape->settled ? "" : "; check --field"));
     }
     return RECORD_FOUND;
 }
@@ -105,9 +105,9 @@ static record_kind judge_row(const layout *shape, const table_query *query,
     if (kind == RECORD_FOUND && !query->hashes && shape->width > 0 &&
         survey->filled > shape->width) {
         return record_fault(found, RECORD_BAD,
-                            phrase_of("the row has %zu columns and the header %zu; quote a cell "
-                                      "that holds the delimiter",
-                                      survey->filled, shape->width));
+                            message_of("the row has %zu columns and the header %zu; quote a cell "
+                                       "that holds the delimiter",
+                                       survey->filled, shape->width));
     }
     return kind;
 }
@@ -128,7 +128,7 @@ static bool is_unaligned_footer(const layout *shape, const table_query *query,
 
 void table_warn(table *self, uint64_t line) {
     if (table_has_doubt(self)) {
-        say_at(self->file, line, phrase_of("warning: %s", self->doubt).text);
+        say_at(self->file, line, message_of("warning: %s", self->doubt).text);
         self->warned = true;
     }
 }
@@ -144,15 +144,15 @@ static record_kind judge_quotes(table *self, const table_query *query, const row
     }
     if (unsure.is_grave) {
         found->size = first_line_size(query->lines, shape->form.line_end);
-        return record_fault(found, RECORD_BAD, phrase_of("%s", unsure.reason));
+        return record_fault(found, RECORD_BAD, message_of("%s", unsure.reason));
     }
     bool waits = survey->quotes == QUOTE_OPEN && query->may_wait;
     if (survey->quotes != QUOTES_SOUND && !waits) {
         return record_fault(found, RECORD_BAD,
-                            phrase_of("a quote is opened and never closed; %s",
-                                      unsure.reason != NULL
-                                          ? unsure.reason
-                                          : "give --quote none if quotes are plain text"));
+                            message_of("a quote is opened and never closed; %s",
+                                       unsure.reason != NULL
+                                           ? unsure.reason
+                                           : "give --quote none if quotes are plain text"));
     }
     self->doubt = unsure.reason;
     if (!waits) {
@@ -183,7 +183,7 @@ static void reject_passed_rows(table *self) {
     layout *shape = &self->layout;
     for (size_t i = 0; i < shape->passed_count; i++) {
         reject_line(self->rejects, (position){self->file, shape->passed[i].line},
-                    phrase_of("column %zu holds no infohash", shape->key.at[0] + 1).text);
+                    message_of("column %zu holds no infohash", shape->key.at[0] + 1).text);
     }
     shape->passed_count = 0;
 }

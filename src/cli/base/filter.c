@@ -1,4 +1,4 @@
-#include "base/store.h"
+#include "base/filter.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,21 +10,21 @@
 #include "base/suspend.h"
 #include "base/units.h"
 
-store store_at(const settings *given, const char *address, uint32_t flags) {
-    store self = {.settings = given, .address = address, .options = given->filter};
+cli_filter cli_filter_at(const settings *given, const char *address, uint32_t flags) {
+    cli_filter self = {.settings = given, .address = address, .options = given->filter};
     self.options.flags |= flags;
     self.info.size = sizeof self.info;
     self.info.type = given->filter.type;
     return self;
 }
 
-store store_for_worker(const settings *given, const char *address) {
-    store self = store_at(given, address, given->create ? SEEN_CREATE : 0);
+cli_filter cli_filter_for_worker(const settings *given, const char *address) {
+    cli_filter self = cli_filter_at(given, address, given->create ? SEEN_CREATE : 0);
     self.for_worker = true;
     return self;
 }
 
-seen_status store_connect(store *self) {
+seen_status cli_filter_connect(cli_filter *self) {
     if (self->place != NULL) {
         return SEEN_OK;
     }
@@ -37,12 +37,13 @@ seen_status store_connect(store *self) {
     if (status == SEEN_OK) {
         status = seen_describe(self->place, SEEN_DETAIL_CACHED, &self->place_info);
     }
-    self->options.flags |= self->for_worker && !store_is(self, SEEN_PLACE_REDIS) ? SEEN_CREATE : 0;
+    self->options.flags |=
+        self->for_worker && !cli_filter_place_is(self, SEEN_PLACE_REDIS) ? SEEN_CREATE : 0;
     return status;
 }
 
-seen_status store_try_open(store *self) {
-    seen_status status = store_connect(self);
+seen_status cli_filter_try_open(cli_filter *self) {
+    seen_status status = cli_filter_connect(self);
     if (status == SEEN_OK && self->fallback == NULL) {
         status = seen_open_fallback(self->place, NULL, 0, &self->fallback);
     }
@@ -60,15 +61,15 @@ seen_status store_try_open(store *self) {
     return status;
 }
 
-seen_status store_open(store *self) {
+seen_status cli_filter_open(cli_filter *self) {
     seen_status status = SEEN_OK;
     do {
-        status = UNSUSPENDED(store_try_open(self));
+        status = UNSUSPENDED(cli_filter_try_open(self));
     } while (outage_should_retry(&self->outage, self->settings, status));
     return status;
 }
 
-void store_warn_of_replicas(store *self) {
+void cli_filter_warn_of_replicas(cli_filter *self) {
     (void)seen_describe(self->place, SEEN_DETAIL_COUNTS, &self->place_info);
     uint64_t wanted = self->options.wait_replicas;
     if (wanted > 0 && wanted < self->place_info.replicas) {
@@ -80,12 +81,12 @@ void store_warn_of_replicas(store *self) {
 }
 
 /* With anew, the list of lines is itself the state. */
-static void say_how_to_use_a_list(const store *self) {
+static void say_how_to_use_a_list(const cli_filter *self) {
     char start[64];
     int fd = open(self->address, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     ssize_t got = fd >= 0 ? pread(fd, start, sizeof start, 0) : -1;
     if (got >= 0 && memchr(start, '\0', (size_t)got) == NULL) {
-        phrase list = shown(self->address);
+        message list = shown(self->address);
         say("the filter comes first: 'seen add list.seen %s' records a list's lines, and then "
             "'seen dedup list.seen >> %s' appends what is new",
             list.text, list.text);
@@ -95,7 +96,7 @@ static void say_how_to_use_a_list(const store *self) {
     }
 }
 
-exit_status store_report_open(store *self, seen_status status) {
+exit_status cli_filter_report_open(cli_filter *self, seen_status status) {
     if (status != SEEN_OK) {
         exit_status result = say_failure(status);
         bool fallback_failed = self->options.fallback != NULL && self->fallback == NULL;
@@ -103,30 +104,30 @@ exit_status store_report_open(store *self, seen_status status) {
             (self->options.flags & SEEN_CREATE) == 0) {
             say("if it is meant to be new, run 'seen create' first, or add --create");
         } else if (status == SEEN_ERR_FORMAT && self->for_worker && !fallback_failed &&
-                   !store_is(self, SEEN_PLACE_REDIS)) {
+                   !cli_filter_place_is(self, SEEN_PLACE_REDIS)) {
             say_how_to_use_a_list(self);
         }
         return result;
     }
-    bool lasts = !store_is(self, SEEN_PLACE_MEMORY);
+    bool lasts = !cli_filter_place_is(self, SEEN_PLACE_MEMORY);
     if ((self->info.flags & SEEN_INFO_CREATED) != 0 && lasts && !self->settings->quiet) {
         say("created %s: %s", shown(self->address).text, describe_filter(&self->info).text);
     }
-    store_warn_of_replicas(self);
+    cli_filter_warn_of_replicas(self);
     return EXIT_DONE;
 }
 
-exit_status store_require(store *self) {
-    return store_report_open(self, store_open(self));
+exit_status cli_filter_require(cli_filter *self) {
+    return cli_filter_report_open(self, cli_filter_open(self));
 }
 
-phrase store_stored_fallback(const store *self) {
-    phrase address;
+message cli_filter_stored_fallback(const cli_filter *self) {
+    message address;
     (void)UNSUSPENDED(seen_get_fallback(self->filter, address.text, sizeof address.text, NULL));
     return printable(address.text);
 }
 
-static seen_status announce_stored_fallback(const store *self) {
+static seen_status announce_stored_fallback(const cli_filter *self) {
     char address[PATH_MAX];
     double rate = 0;
     seen_status status =
@@ -140,7 +141,7 @@ static seen_status announce_stored_fallback(const store *self) {
     return status;
 }
 
-seen_status store_announce_fallback(const store *self) {
+seen_status cli_filter_announce_fallback(const cli_filter *self) {
     if (self->options.fallback == NULL) {
         return (self->info.flags & SEEN_INFO_FALLBACK) != 0 ? announce_stored_fallback(self)
                                                             : SEEN_OK;
@@ -148,7 +149,7 @@ seen_status store_announce_fallback(const store *self) {
     if (self->settings->quiet) {
         return SEEN_OK;
     }
-    phrase where = shown(self->options.fallback);
+    message where = shown(self->options.fallback);
     if (self->fallback == NULL) {
         say("falling back, for each key, on the filter of that name at %s", where.text);
         return SEEN_OK;
@@ -167,13 +168,13 @@ seen_status store_announce_fallback(const store *self) {
 }
 
 /* A window's generations come and go, so only a size that this run has not met is news. */
-static bool has_grown(store *self, uint32_t layers_before) {
+static bool has_grown(cli_filter *self, uint32_t layers_before) {
     bool is_largest = self->info.bytes > self->most_bytes;
     self->most_bytes = is_largest ? self->info.bytes : self->most_bytes;
     return self->info.layers > layers_before && (is_largest || self->info.window_ms == 0);
 }
 
-void store_sum_up_fallback(const store *self, uint64_t known, const char *how) {
+void cli_filter_sum_up_fallback(const cli_filter *self, uint64_t known, const char *how) {
     uint64_t promoted = self->info.promoted;
     if ((self->info.flags & SEEN_INFO_FALLBACK) != 0 && known > 0) {
         say("%s of the %s %s (%.3g%%) came only from the fallback", format_count(promoted).text,
@@ -182,7 +183,7 @@ void store_sum_up_fallback(const store *self, uint64_t known, const char *how) {
 }
 
 /* A fixed filter was not expected to grow, so the news is that it does, and not each step. */
-static void say_grown(const store *self, uint32_t layers_before) {
+static void say_grown(const cli_filter *self, uint32_t layers_before) {
     const seen_info *info = &self->info;
     if ((info->flags & SEEN_INFO_GROWS) != 0) {
         say("%s has grown to %s, %s", shown(self->address).text,
@@ -193,7 +194,7 @@ static void say_grown(const store *self, uint32_t layers_before) {
     }
 }
 
-static void warn_of_capacity(const store *self) {
+static void warn_of_capacity(const cli_filter *self) {
     seen_info info = self->info;
     if (rate_is_lower_bound(&info)) {
         say("warning: %s is over its capacity of %s, so new items pass for seen more often than "
@@ -210,12 +211,12 @@ static void warn_of_capacity(const store *self) {
 }
 
 /* The Java layout cannot grow, so for it the warning is all that there is to give. */
-bool store_is_flawed(const store *self) {
+bool cli_filter_is_flawed(const cli_filter *self) {
     return self->info.rollbacks > 0 ||
            (self->warned_of_capacity && !rate_is_lower_bound(&self->info));
 }
 
-void store_refresh(store *self) {
+void cli_filter_refresh(cli_filter *self) {
     uint64_t rollbacks = self->info.rollbacks;
     uint32_t layers = self->info.layers;
     if (self->filter == NULL ||
@@ -228,7 +229,7 @@ void store_refresh(store *self) {
     if (self->info.rollbacks > rollbacks) {
         say("warning: %s was rolled back, as to an older snapshot or a replica that lagged; %s",
             shown(self->address).text,
-            store_is_mirrored(self) && (self->options.flags & SEEN_READ_ONLY) == 0
+            cli_filter_is_mirrored(self) && (self->options.flags & SEEN_READ_ONLY) == 0
                 ? "this worker has put back what it knew, but others may have won those items "
                   "meanwhile"
                 : "the items that it forgot are new again");
@@ -239,7 +240,7 @@ void store_refresh(store *self) {
     }
 }
 
-void store_close(store *self) {
+void cli_filter_close(cli_filter *self) {
     seen_close(self->filter);
     seen_close(self->fallback);
     seen_disconnect(self->place);
@@ -255,19 +256,19 @@ bool rate_is_lower_bound(const seen_info *info) {
     return strcmp(info->path, "java") == 0;
 }
 
-phrase present_rate(const seen_info *info) {
-    return phrase_of("%s%s", rate_is_lower_bound(info) ? "at least " : "",
-                     format_rate(info->current_error_rate).text);
+message present_rate(const seen_info *info) {
+    return message_of("%s%s", rate_is_lower_bound(info) ? "at least " : "",
+                      format_rate(info->current_error_rate).text);
 }
 
-phrase describe_filter(const seen_info *info) {
-    phrase window = {{0}};
+message describe_filter(const seen_info *info) {
+    message window = {{0}};
     if (info->window_ms != 0) {
-        window = phrase_of(" per %s", format_duration(info->window_ms).text);
+        window = message_of(" per %s", format_duration(info->window_ms).text);
     }
-    return phrase_of("%s, capacity %s%s%s, error rate %s, %s%s", type_name(info->type),
-                     format_count(info->capacity).text, window.text,
-                     (info->flags & SEEN_INFO_GROWS) != 0 ? " and growing" : "",
-                     format_rate(info->error_rate).text, format_size(info->bytes).text,
-                     (info->flags & SEEN_INFO_MIRRORED) != 0 ? ", mirrored in each worker" : "");
+    return message_of("%s, capacity %s%s%s, error rate %s, %s%s", type_name(info->type),
+                      format_count(info->capacity).text, window.text,
+                      (info->flags & SEEN_INFO_GROWS) != 0 ? " and growing" : "",
+                      format_rate(info->error_rate).text, format_size(info->bytes).text,
+                      (info->flags & SEEN_INFO_MIRRORED) != 0 ? ", mirrored in each worker" : "");
 }
