@@ -3,12 +3,12 @@
  * One thread does all of it. A check weeds the seen lines out of each batch, and the rest are
  * claimed as slots come free. Whenever it waits, for input or for a slot, it tends the claims.
  * With --queue the taker feeds the claims instead, and nothing is read. */
+#include "run/run.h"
+
 #include <string.h>
 
-#include "args/options.h"
 #include "base/signals.h"
 #include "base/units.h"
-#include "commands/commands.h"
 #include "input/reader.h"
 #include "pipeline/recovery.h"
 #include "run/claims.h"
@@ -326,7 +326,7 @@ static exit_status work(runner *self) {
     return outcome(self);
 }
 
-static exit_status run_jobs(const settings *given) {
+exit_status run_jobs(const settings *given) {
     runner self = {.settings = given,
                    .reader = reader_for(given, &self.claims.asker.target.info, &self.rejects)};
     exit_status result = prepare(&self);
@@ -341,25 +341,3 @@ static exit_status run_jobs(const settings *given) {
     claims_free(&self.claims);
     return result;
 }
-
-const command run_command = {
-    .name = "run",
-    .operands = "ADDRESS -- COMMAND [ARGUMENT...]",
-    .min_operands = 2,
-    .max_operands = SIZE_MAX,
-    .ends_with_command = true,
-    .waits_by_default = true,
-    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_LEASE |
-                     OPTIONS_COOLDOWN | OPTIONS_RUN | OPTIONS_WITH_QUEUE | OPTIONS_PROMOTE,
-    .run = run_jobs,
-    .summary = "run a command for each unseen line, and record it on success",
-    .description =
-        "Claims each unseen line of standard input, runs COMMAND for it, and records it\n"
-        "on exit status 0. After a failure and --cooldown, its next sighting tries again.\n"
-        "{} stands for the line, which is otherwise the last argument. No shell reads it.\n"
-        "With --queue, takes the lines that 'seen offer' has queued instead, and retries\n"
-        "failures by itself. Each job has SEEN_KEY and SEEN_ATTEMPT in its environment.\n",
-    .examples = "  dht-sniffer | seen run 'redis://host#crawl' -j 50 -- fetch-metadata {}\n"
-                "  seen run pages.seen --job-timeout 30s --cooldown 1h -- wget -q -- {} < urls\n"
-                "  seen run 'redis://host#crawl' --queue -j 50 --split -- fetch-metadata {}\n",
-};
