@@ -47,7 +47,7 @@ file(GLOB simulation_sources CONFIGURE_DEPENDS mirror/simulation/*.c)
 add_executable(simulation ${simulation_sources})
 target_link_libraries(simulation PRIVATE test_support)
 set_target_properties(simulation PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mirror)
-foreach(name steady_ms sleep_us random available_memory client_pin client_unpin file_store_new
+foreach(name steady_ms sleep_us random available_memory epoch_guard_begin epoch_guard_end file_store_new
              segment_size)
   target_link_options(simulation PRIVATE LINKER:--wrap=sn_${name})
 endforeach()

@@ -13,16 +13,12 @@ static seen_status ask(seen_filter *filter, sn_request request, const seen_item 
     if (count > 0) {
         memset(answers, SEEN_SKIPPED, count);
     }
-    bool claim = request.verb == SN_CLAIM;
+    bool claim = request.verb == SEEN_VERB_CLAIM;
     if (request.duration_ms > SN_MAX_DURATION_MS || (claim && request.duration_ms == 0)) {
         return sn_fail(SEEN_ERR_ARGUMENT, claim ? "a lease must last from 1 ms to 100 years"
                                                 : "a cooldown must last at most 100 years");
     }
-    SN_TRY(sn_filter_ready(filter, request.verb != SN_CHECK));
-    static const seen_verb verbs[] = {[SN_CHECK] = SEEN_VERB_CHECK,
-                                      [SN_ADD] = SEEN_VERB_ADD,
-                                      [SN_CLAIM] = SEEN_VERB_CLAIM,
-                                      [SN_RELEASE] = SEEN_VERB_RELEASE};
+    SN_TRY(sn_filter_ready(filter, request.verb != SEEN_VERB_CHECK));
     sn_timing timing = sn_call_begin(count);
     seen_status status = filter->set->ops->answer(filter->set, &request, items, count, answers);
     status = sn_question_absence(&filter->place->shared, status);
@@ -31,17 +27,17 @@ static seen_status ask(seen_filter *filter, sn_request request, const seen_item 
                          "a reply from %s was lost, so it is unknown whether some items were new",
                          filter->location.display);
     }
-    return sn_call_end(&filter->account.tally, timing, status, verbs[request.verb], answers, count);
+    return sn_call_end(&filter->account.tally, timing, status, request.verb, answers, count);
 }
 
 seen_status seen_add(seen_filter *filter, const seen_item *items, size_t count,
                      seen_answer *answers) {
-    return ask(filter, (sn_request){.verb = SN_ADD}, items, count, answers);
+    return ask(filter, (sn_request){.verb = SEEN_VERB_ADD}, items, count, answers);
 }
 
 seen_status seen_check(seen_filter *filter, const seen_item *items, size_t count,
                        seen_answer *answers) {
-    return ask(filter, (sn_request){.verb = SN_CHECK}, items, count, answers);
+    return ask(filter, (sn_request){.verb = SEEN_VERB_CHECK}, items, count, answers);
 }
 
 seen_status seen_add_one(seen_filter *filter, const void *data, size_t size, seen_answer *answer) {
@@ -55,12 +51,12 @@ seen_status seen_check_one(seen_filter *filter, const void *data, size_t size,
 
 seen_status seen_claim(seen_filter *filter, const seen_item *items, size_t count, const char *owner,
                        uint64_t lease_ms, seen_answer *answers) {
-    return ask(filter, (sn_request){SN_CLAIM, owner, lease_ms}, items, count, answers);
+    return ask(filter, (sn_request){SEEN_VERB_CLAIM, owner, lease_ms}, items, count, answers);
 }
 
 seen_status seen_release(seen_filter *filter, const seen_item *items, size_t count,
                          const char *owner, uint64_t cooldown_ms, seen_answer *answers) {
-    return ask(filter, (sn_request){SN_RELEASE, owner, cooldown_ms}, items, count, answers);
+    return ask(filter, (sn_request){SEEN_VERB_RELEASE, owner, cooldown_ms}, items, count, answers);
 }
 
 seen_status seen_parse_infohash(const char *text, size_t size, uint8_t infohash[20]) {

@@ -29,23 +29,6 @@ static void retry(sn_channel *channel, sn_exchange *exchange, sn_event why) {
     sn_exchanges_push(&channel->run->retries, exchange);
 }
 
-static _Thread_local struct {
-    bool set;
-    bool broken;
-    uint32_t moves;
-} pin;
-
-void sn_client_pin(uint32_t moves) {
-    pin.set = true;
-    pin.broken = false;
-    pin.moves = moves;
-}
-
-bool sn_client_unpin(void) {
-    pin.set = false;
-    return pin.broken;
-}
-
 static void note_setback(sn_channel *channel, seen_status status) {
     sn_run *run = channel->run;
     sn_failure *kept = status == SEEN_ERR_UNAVAILABLE ? &run->setback : &run->fatal;
@@ -112,7 +95,8 @@ static void encode_next(sn_channel *channel) {
     uint64_t start = link->total_sent + sn_link_unsent(link);
     out->asking = exchange->ask != 0;
     out->commands = out->askings = 0;
-    exchange->contact = link->contact;
+    exchange->connection =
+        (sn_connection_use){link->node, link->opened_in, sn_client_epoch(channel->run->client)};
     exchange->ops->encode(exchange, out);
     out->asking = false;
     exchange->commands = out->commands;
@@ -162,8 +146,7 @@ static bool encode_some(sn_channel *channel) {
     while (!channel->waiting && sn_link_unsent(channel->link) < FLUSH_SIZE) {
         if (channel->link->unpaced >= PACE_SIZE || (channel->owes_wait && !has_more(channel))) {
             encode_wait(channel);
-        } else if (has_more(channel) && pin.set && pin.moves != channel->run->client->moves) {
-            pin.broken = true;
+        } else if (has_more(channel) && sn_epoch_guard_refuses(channel->run->client)) {
             sn_failure_keep(&channel->run->fatal,
                             sn_fail(SEEN_ERR_UNAVAILABLE, "the servers keep changing"));
         } else if (has_more(channel) && has_room(channel)) {

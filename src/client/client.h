@@ -5,6 +5,7 @@
 #define SEEN_CLIENT_CLIENT_H
 
 #include "address/address.h"
+#include "client/epoch.h"
 #include "client/reply.h"
 #include "client/slot.h"
 #include "client/socket.h"
@@ -17,21 +18,7 @@ enum {
 
 #define SN_ALL_REPLICAS ((uint32_t)SEEN_ALL_REPLICAS)
 
-typedef struct sn_client sn_client;
 typedef struct sn_exchange sn_exchange;
-
-/* The connection that an attempt went over. A node's epoch rises with each new connection to it. */
-typedef struct sn_contact {
-    uint16_t node;
-    uint32_t opened_in; /* the epoch that the connection began; never 0 */
-    uint32_t epoch;     /* the node's, just before the attempt */
-} sn_contact;
-
-/* A connection that was open at the time of an earlier attempt leads to the same process, which has
- * neither restarted nor been replaced. A newer one is met only while all those are in use. */
-static inline bool sn_same_server(sn_contact earlier, sn_contact later) {
-    return later.node == earlier.node && later.opened_in <= earlier.epoch;
-}
 
 typedef struct sn_exchange_ops {
     /* Writes one or more commands. It is called again for each retry. */
@@ -57,11 +44,11 @@ struct sn_exchange {
     uint32_t replicated; /* bytes that it sends to replicas, likewise */
 
     bool done;
-    bool refused;       /* it needs another way; `decode` may set this too */
-    bool cut;           /* it was refused because its connection failed */
-    bool doubt;         /* an attempt whose replies were lost may have run */
-    uint8_t stage;      /* `decode` raises it to be encoded again on the same connection */
-    sn_contact contact; /* set before `encode` */
+    bool refused;  /* it needs another way; `decode` may set this too */
+    bool cut;      /* it was refused because its connection failed */
+    bool doubt;    /* an attempt whose replies were lost may have run */
+    uint8_t stage; /* `decode` raises it to be encoded again on the same connection */
+    sn_connection_use connection; /* set before `encode` */
 
     /* The client's own. */
     uint16_t ask; /* one more than the node that an ASK named */
@@ -110,12 +97,6 @@ sn_endpoint_name sn_client_node_name(sn_client *client, uint16_t node);
 /* Known only to a client that waits for replicas. */
 uint32_t sn_client_replicas(const sn_client *client, uint16_t node);
 bool sn_client_is_cluster(const sn_client *client);
-/* Rises whenever a slot's server may have changed: it has another master, or another connection. */
-uint32_t sn_client_moves(const sn_client *client);
-/* Until it is unpinned, this thread's runs fail before they send anything once the moves differ
- * from these. Unpinning says whether one has. */
-void sn_client_pin(uint32_t moves);
-bool sn_client_unpin(void);
 
 /* ---- Single commands ---- */
 

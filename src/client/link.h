@@ -8,7 +8,8 @@
 typedef struct sn_link {
     struct sn_link *next; /* in the pool */
     sn_endpoint endpoint;
-    sn_contact contact; /* as of its last borrowing */
+    uint16_t node;
+    sn_epoch opened_in;
     int fd;
     sn_tls_session *tls;
 

@@ -114,7 +114,7 @@ static seen_status probe_slots(sn_client *client, const char *prefix, bool owns[
     }
     seen_status status = sn_client_run(client, exchanges);
     for (size_t i = 0; i < count; i++) {
-        owns[probes[i].exchange.contact.node] = true;
+        owns[probes[i].exchange.connection.node] = true;
     }
     free(probes);
     return status;

@@ -8,7 +8,7 @@
 #include "util/system.h"
 
 void sn_node_discard(sn_client *client, sn_link *link) {
-    client->upsets++;
+    client->last_disrupted_in = client->epoch;
     sn_link_close(link);
 }
 
@@ -48,6 +48,7 @@ seen_status sn_client_new(const sn_address *address, const seen_options *options
         return sn_out_of_memory();
     }
     fresh->address = address;
+    fresh->epoch = 1;
     fresh->timeout_ms = options->timeout_ms;
     fresh->wait_replicas = (uint32_t)options->wait_replicas;
     fresh->fail_fast = options->flags & SEEN_FAIL_FAST;
@@ -74,10 +75,6 @@ uint16_t sn_client_node_of(const sn_client *client, uint16_t slot) {
 
 uint32_t sn_client_replicas(const sn_client *client, uint16_t node) {
     return client->replicas[node];
-}
-
-uint32_t sn_client_moves(const sn_client *client) {
-    return atomic_load(&client->moves);
 }
 
 bool sn_client_is_cluster(const sn_client *client) {
@@ -228,7 +225,6 @@ seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, 
         *link = client->nodes[node].idle;
         if (*link != NULL) {
             client->nodes[node].idle = (*link)->next;
-            (*link)->contact.epoch = client->nodes[node].epoch;
         } else {
             endpoint = client->nodes[node].endpoint;
         }
@@ -244,10 +240,10 @@ seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, 
     }
     SN_TRY(sn_blame(&endpoint, sn_link_open(&endpoint, client->tls, deadline, link)));
     pthread_mutex_lock(&client->mutex);
-    uint32_t epoch = ++client->nodes[node].epoch;
+    (*link)->node = node;
+    (*link)->opened_in = client->nodes[node].was_connected ? ++client->epoch : client->epoch;
+    client->nodes[node].was_connected = true;
     pthread_mutex_unlock(&client->mutex);
-    client->moves += epoch > 1;
-    (*link)->contact = (sn_contact){.node = node, .opened_in = epoch, .epoch = epoch};
     seen_status status = greet(client, node, *link, deadline);
     if (status != SEEN_OK) {
         sn_node_discard(client, *link);
@@ -262,7 +258,7 @@ void sn_node_return(sn_client *client, uint16_t node, sn_link *link) {
     if (same_endpoint(&client->nodes[node].endpoint, &link->endpoint)) {
         /* The oldest is lent first, as it vouches for the most: see sn_same_server. */
         sn_link **next = &client->nodes[node].idle;
-        while (*next != NULL && (*next)->contact.opened_in < link->contact.opened_in) {
+        while (*next != NULL && (*next)->opened_in < link->opened_in) {
             next = &(*next)->next;
         }
         link->next = *next;

@@ -26,8 +26,8 @@ typedef struct sn_node {
     sn_endpoint endpoint;
     sn_link *idle;
     sn_health_probe probe;
-    uint32_t epoch;
-    uint64_t named_at; /* by a server, as the holder of a slot or the target of a redirect */
+    bool was_connected; /* so a further connection may reach another process */
+    uint64_t named_at;  /* by a server, as the holder of a slot or the target of a redirect */
 } sn_node;
 
 struct sn_client {
@@ -46,8 +46,9 @@ struct sn_client {
     _Atomic uint8_t replicas[SN_MAX_NODES];
     _Atomic uint8_t health[SN_MAX_NODES];
     _Atomic uint64_t check_at[SN_MAX_NODES]; /* when to see if a node that is not up is back */
-    _Atomic uint32_t moves;
-    _Atomic uint32_t upsets; /* connections closed, and changes of master */
+    _Atomic sn_epoch epoch;
+    /* The last epoch during which a connection was closed, or a slot got another master. */
+    _Atomic sn_epoch last_disrupted_in;
     atomic_bool discovered;
     atomic_bool unanswered; /* no one told the topology when it was last asked for */
     atomic_bool cluster;

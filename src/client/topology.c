@@ -29,8 +29,9 @@ static void assign(sn_client *client, int64_t first, int64_t last, uint16_t node
         moved |= atomic_load_explicit(&client->owners[slot], memory_order_relaxed) != node;
         atomic_store_explicit(&client->owners[slot], node, memory_order_release);
     }
-    client->upsets += moved;
-    client->moves += moved;
+    if (moved) {
+        client->last_disrupted_in = client->epoch++;
+    }
 }
 
 /* An empty host is the one that was asked, and "?" is one that the Cluster does not know. */

@@ -52,7 +52,7 @@ typedef enum sn_mark {
 
 typedef struct sn_marks {
     uint64_t at[SN_CLEARED + 1];
-    uint64_t basis; /* not stored: tells the store that read them which servers it had then */
+    uint32_t epoch; /* not stored: the Redis client's epoch when the marks were read */
 } sn_marks;
 
 enum {

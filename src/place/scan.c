@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "client/attempts.h"
+#include "client/epoch.h"
 #include "util/error.h"
 
 enum {
@@ -39,10 +39,10 @@ static seen_status run(scan *s) {
     sn_attempts attempts = sn_attempts_begin(s->place->client, ATTEMPTS);
     bool follows;
     do {
-        sn_contact before = s->route.contact;
+        sn_connection_use before = s->route.connection;
         sn_reply *reply;
         SN_TRY(read_page(s, cursor, &reply));
-        follows = cursor == 0 || sn_same_server(before, s->route.contact);
+        follows = cursor == 0 || sn_same_server(before, s->route.connection);
         cursor = 0;
         seen_status status = follows ? take_page(s, reply, &cursor) : SEEN_OK;
         free(reply);

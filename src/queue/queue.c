@@ -37,7 +37,7 @@ void sn_queue_free(sn_queue *queue) {
     }
 }
 
-static seen_status ask_filter(sn_queue *queue, sn_verb verb, const seen_item *items, size_t count,
+static seen_status ask_filter(sn_queue *queue, seen_verb verb, const seen_item *items, size_t count,
                               seen_answer *answers) {
     memset(answers, SEEN_SKIPPED, count);
     return queue->set->ops->answer(queue->set, &(sn_request){.verb = verb}, items, count, answers);
@@ -64,7 +64,7 @@ static bool fits(seen_item text) {
 seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_item *payloads,
                            size_t count, const seen_terms *terms, seen_answer *answers) {
     sn_failure failure = {0};
-    sn_failure_keep(&failure, ask_filter(queue, SN_CHECK, items, count, answers));
+    sn_failure_keep(&failure, ask_filter(queue, SEEN_VERB_CHECK, items, count, answers));
     size_t size = 0;
     size_t unseen = 0;
     for (size_t i = 0; i < count; i++) {
@@ -129,7 +129,7 @@ static seen_status remove_seen(sn_queue *queue, const seen_item *items, const se
 static seen_status record(sn_queue *queue, const seen_item *items, size_t count,
                           seen_answer *answers) {
     sn_failure failure = {0};
-    sn_failure_keep(&failure, ask_filter(queue, SN_ADD, items, count, answers));
+    sn_failure_keep(&failure, ask_filter(queue, SEEN_VERB_ADD, items, count, answers));
     if (failure.status == SEEN_OK || failure.status == SEEN_ERR_FULL ||
         (failure.status == SEEN_ERR_UNAVAILABLE && queue->shelf->location->place->fail_fast)) {
         sn_failure_keep(&failure,
@@ -234,8 +234,9 @@ static seen_status keep_unseen(sn_queue *queue, seen_task *tasks, size_t *count)
         items[i] = tasks[i].item;
     }
     sn_failure failure = {0};
-    sn_failure_keep(&failure, items != NULL ? ask_filter(queue, SN_CHECK, items, taken, answers)
-                                            : sn_out_of_memory());
+    sn_failure_keep(&failure, items != NULL
+                                  ? ask_filter(queue, SEEN_VERB_CHECK, items, taken, answers)
+                                  : sn_out_of_memory());
     if (items != NULL && memchr(answers, SEEN_OLD, taken) != NULL) {
         sn_failure_keep(&failure, remove_seen(queue, items, answers, taken, 1U << SEEN_OLD));
     }

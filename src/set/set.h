@@ -5,15 +5,8 @@
 
 #include "place/place.h"
 
-typedef enum sn_verb {
-    SN_CHECK,
-    SN_ADD,
-    SN_CLAIM,
-    SN_RELEASE
-} sn_verb;
-
 typedef struct sn_request {
-    sn_verb verb;
+    seen_verb verb;
     const char *owner;    /* of leases; NULL for the handle */
     uint64_t duration_ms; /* of a lease, or a cooldown */
 } sn_request;
@@ -45,14 +38,14 @@ struct sn_set {
 /* Checks an item of no interest, so as to fail if the set is lost. */
 static inline seen_status sn_set_probe(sn_set *set) {
     static const uint8_t of_any_type[20] = {0};
-    return set->ops->answer(set, &(sn_request){.verb = SN_CHECK},
+    return set->ops->answer(set, &(sn_request){.verb = SEEN_VERB_CHECK},
                             &(seen_item){of_any_type, sizeof of_any_type}, 1,
                             &(seen_answer){SEEN_SKIPPED});
 }
 
 /* An add of no items. It stores a fallback that the set was given, as any first write does. */
 static inline seen_status sn_set_prepare_write(sn_set *set) {
-    return set->ops->answer(set, &(sn_request){.verb = SN_ADD}, NULL, 0, NULL);
+    return set->ops->answer(set, &(sn_request){.verb = SEEN_VERB_ADD}, NULL, 0, NULL);
 }
 
 /* How each layout opens. `location` must outlive the set. Even on failure, close what it leaves. */

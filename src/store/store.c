@@ -1,25 +1,42 @@
+/* What the file store and the Redis store share: a few helpers, and the wording of their errors. */
 #include "store/store.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "util/error.h"
 #include "util/system.h"
 
 void sn_store_wait_for_handles(const sn_store *store) {
     if (store->staleness_ms != 0) {
-        sn_sleep_us(((uint64_t)store->staleness_ms + 2) *
-                    1000); /* clocks count whole milliseconds */
+        /* Each of the two clocks counts whole milliseconds, and so may be one behind. */
+        sn_sleep_us(((uint64_t)store->staleness_ms + 2) * 1000);
     }
 }
 
-void sn_store_note_count(sn_store *store, sn_pass *pass, const sn_layer *layer, uint32_t shard,
-                         uint64_t before, uint64_t after) {
+/* If there is no memory for the flags, the item simply stays SEEN_UNKNOWN, which is true. */
+void sn_pass_flag_sealed_write(sn_pass *pass, size_t index) {
+    pass->answers[index] = SEEN_UNKNOWN;
+    if (pass->wrote_to_sealed == NULL) {
+        pass->wrote_to_sealed = calloc(pass->count, sizeof *pass->wrote_to_sealed);
+    }
+    if (pass->wrote_to_sealed != NULL) {
+        pass->wrote_to_sealed[index] = true;
+    }
+}
+
+/* `recent_counts` is a small cache. Each entry has a tag that names a shard in its high half, and
+ * that shard's count in its low half, so that threads can swap an entry without a lock. */
+void sn_store_track_count(sn_store *store, sn_pass *pass, const sn_layer *layer, uint32_t shard,
+                          uint64_t before, uint64_t after) {
+    size_t entries = sizeof store->recent_counts / sizeof *store->recent_counts;
+    _Atomic uint64_t *entry = &store->recent_counts[shard % entries];
     uint64_t tag = layer->number << 56 | (uint64_t)shard << 32;
-    _Atomic uint64_t *kept = &store->counts[shard % (sizeof store->counts / sizeof *store->counts)];
-    uint64_t last = atomic_load_explicit(kept, memory_order_relaxed);
-    atomic_store_explicit(kept, tag | (uint32_t)after, memory_order_relaxed);
-    if (last >> 32 == tag >> 32 && (uint32_t)before < (uint32_t)last && pass->omen == SN_NO_OMEN) {
-        pass->omen = SN_COUNT_FELL;
+    uint64_t last = atomic_load_explicit(entry, memory_order_relaxed);
+    atomic_store_explicit(entry, tag | (uint32_t)after, memory_order_relaxed);
+    bool is_same_shard = last >> 32 == tag >> 32;
+    if (is_same_shard && (uint32_t)before < (uint32_t)last && pass->rollback_hint == SN_NO_HINT) {
+        pass->rollback_hint = SN_COUNT_FELL;
     }
 }
 

@@ -132,7 +132,8 @@ static seen_status connect_between_stages(sn_exchange *exchange, const sn_reply 
     crowd.wanted = CROWD;
     take_idle_links(client);
     crowd.wanted = 0;
-    assert_ok(sn_node_borrow(client, exchange->contact.node, UINT64_MAX, &crowd.links[crowd.held]));
+    assert_ok(
+        sn_node_borrow(client, exchange->connection.node, UINT64_MAX, &crowd.links[crowd.held]));
     crowd.held++;
     exchange->stage = 1;
     return sn_reply_expect(reply, SN_STATUS);
@@ -144,10 +145,10 @@ static void work_that_stops_leaves_no_transaction_open(void **state) {
     open_filter(0);
     sn_client *client = layers()->location->place->client;
     sn_exchange exchange = {.ops = &operations};
-    sn_client_pin(sn_client_moves(client));
+    sn_epoch_guard_begin(sn_client_epoch(client));
     assert_status(sn_client_run(client, (sn_exchanges){&exchange, &exchange}),
                   SEEN_ERR_UNAVAILABLE);
-    assert_true(sn_client_unpin());
+    assert_true(sn_epoch_guard_end());
     assert_int_equal(exchange.stage, 1);
     sn_reply *reply;
     assert_ok(sn_client_call(client, &(sn_exchange){0}, &reply, "PING"));

@@ -134,8 +134,8 @@ static seen_status ask_fallbacks(const sn_fallback_chain *chain, const seen_item
     for (size_t at = 1; at < chain->count && memchr(answers, SEEN_NEW, count) != NULL; at++) {
         const sn_chain_member *member = &chain->members[at];
         sn_subset asked;
-        seen_status status = ask_about(member->filter.set, &(sn_request){.verb = SN_CHECK}, items,
-                                       count, answers, SEEN_NEW, &asked);
+        seen_status status = ask_about(member->filter.set, &(sn_request){.verb = SEEN_VERB_CHECK},
+                                       items, count, answers, SEEN_NEW, &asked);
         sn_failure_keep(&failure, status);
         if (asked.count == 0) { /* they could not be gathered */
             sn_replace_answers(answers, count, SEEN_NEW, unsure);
@@ -162,8 +162,8 @@ static seen_status answer_known(with_fallbacks *self, const seen_item *items, si
         return SEEN_OK;
     }
     sn_subset promoted = {0};
-    seen_status status = promote ? ask_about(self->own.set, &(sn_request){.verb = SN_ADD}, items,
-                                             count, answers, IN_FALLBACK, &promoted)
+    seen_status status = promote ? ask_about(self->own.set, &(sn_request){.verb = SEEN_VERB_ADD},
+                                             items, count, answers, IN_FALLBACK, &promoted)
                                  : SEEN_OK;
     uint64_t known = 0;
     for (size_t i = 0; i < count; i++) {
@@ -178,10 +178,10 @@ static seen_status answer_known(with_fallbacks *self, const seen_item *items, si
 
 /* For items that the filter has already answered as new, and may have recorded. */
 static seen_status review_winners(with_fallbacks *self, const sn_fallback_chain *chain,
-                                  sn_verb verb, const seen_item *items, size_t count,
+                                  seen_verb verb, const seen_item *items, size_t count,
                                   seen_answer *answers) {
-    seen_status status =
-        ask_fallbacks(chain, items, count, answers, verb == SN_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN);
+    seen_status status = ask_fallbacks(chain, items, count, answers,
+                                       verb == SEEN_VERB_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN);
     (void)answer_known(self, items, count, answers, false);
     return status;
 }
@@ -196,14 +196,14 @@ static seen_status add_repeats(with_fallbacks *self, const sn_fallback_chain *ch
         return SEEN_OK;
     }
     sn_failure failure = {0};
-    sn_failure_keep(&failure, ask_about(self->own.set, &(sn_request){.verb = SN_ADD}, items, count,
-                                        answers, SEEN_OLD, repeats));
+    sn_failure_keep(&failure, ask_about(self->own.set, &(sn_request){.verb = SEEN_VERB_ADD}, items,
+                                        count, answers, SEEN_OLD, repeats));
     if (repeats->count == 0) {
         sn_replace_answers(answers, count, SEEN_OLD, SEEN_SKIPPED);
         return sn_failure_restore(&failure);
     }
-    sn_failure_keep(&failure, review_winners(self, chain, SN_ADD, repeats->elements, repeats->count,
-                                             repeats->answers));
+    sn_failure_keep(&failure, review_winners(self, chain, SEEN_VERB_ADD, repeats->elements,
+                                             repeats->count, repeats->answers));
     return sn_failure_restore(&failure);
 }
 
@@ -217,27 +217,27 @@ static seen_status answer_in_order(with_fallbacks *self, const sn_fallback_chain
                                    seen_answer *answers) {
     sn_set *own = self->own.set;
     sn_failure failure = {0};
-    sn_failure_keep(&failure,
-                    own->ops->answer(own, &(sn_request){.verb = SN_CHECK}, items, count, answers));
+    sn_failure_keep(&failure, own->ops->answer(own, &(sn_request){.verb = SEEN_VERB_CHECK}, items,
+                                               count, answers));
     if (can_go_on(&failure)) {
         sn_failure_keep(&failure, ask_fallbacks(chain, items, count, answers, SEEN_SKIPPED));
     }
     sn_subset repeats = {0};
     sn_subset rest = {0};
     bool go_on = can_go_on(&failure);
-    if (go_on && request->verb == SN_ADD) {
+    if (go_on && request->verb == SEEN_VERB_ADD) {
         sn_failure_keep(&failure, add_repeats(self, chain, items, count, answers, &repeats));
     }
     /* A caller that named no fallback expects its add to record every item, as in an import. */
-    bool promote = self->promotes || (self->given.set == NULL && request->verb == SN_ADD);
-    if (go_on && request->verb != SN_CHECK) {
+    bool promote = self->promotes || (self->given.set == NULL && request->verb == SEEN_VERB_ADD);
+    if (go_on && request->verb != SEEN_VERB_CHECK) {
         seen_status status = ask_about(own, request, items, count, answers, SEEN_NEW, &rest);
         /* What waiting cannot cure matters more than an outage of a fallback. */
         failure.status =
             status != SEEN_OK && status != SEEN_ERR_UNAVAILABLE ? SEEN_OK : failure.status;
         sn_failure_keep(&failure, status);
     }
-    if (!go_on || (request->verb != SN_CHECK && rest.count == 0)) {
+    if (!go_on || (request->verb != SEEN_VERB_CHECK && rest.count == 0)) {
         sn_replace_answers(answers, count, SEEN_NEW, SEEN_SKIPPED);
     }
     /* Each subset goes back to the places that still have the answer that it was gathered by. */
@@ -256,7 +256,7 @@ static seen_status answer_in_order(with_fallbacks *self, const sn_fallback_chain
 }
 
 /* The filter's answer has brought word that another worker has changed its stored fallback. */
-static seen_status catch_up(with_fallbacks *self, seen_status status, sn_verb verb,
+static seen_status catch_up(with_fallbacks *self, seen_status status, seen_verb verb,
                             const seen_item *items, size_t count, seen_answer *answers) {
     sn_failure failure = {0};
     sn_failure_keep(&failure, status);
@@ -266,7 +266,7 @@ static seen_status catch_up(with_fallbacks *self, seen_status status, sn_verb ve
         status = review_winners(self, chain, verb, items, count, answers);
     } else {
         sn_replace_answers(answers, count, SEEN_NEW,
-                           verb == SN_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN);
+                           verb == SEEN_VERB_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN);
     }
     sn_failure_keep(&failure, status);
     sn_fallback_chain_release(chain);
@@ -301,7 +301,7 @@ static bool has_changed_since(with_fallbacks *self, uint64_t mark, seen_status s
 static seen_status answer_with_fallbacks(with_fallbacks *self, const sn_request *request,
                                          const seen_item *items, size_t count, seen_answer *answers,
                                          uint64_t *mark) {
-    bool writes = request->verb != SN_CHECK;
+    bool writes = request->verb != SEEN_VERB_CHECK;
     sn_fallback_chain *chain;
     seen_status status = usable_chain(self, writes, &chain);
     if (has_changed_since(self, *mark, status)) {
@@ -321,7 +321,7 @@ static seen_status answer(sn_set *set, const sn_request *request, const seen_ite
                           size_t count, seen_answer *answers) {
     with_fallbacks *self = (with_fallbacks *)set;
     sn_set *own = self->own.set;
-    if (request->verb == SN_RELEASE) {
+    if (request->verb == SEEN_VERB_RELEASE) {
         return own->ops->answer(own, request, items, count, answers);
     }
     uint64_t mark = present_mark(self);

@@ -198,8 +198,8 @@ static seen_status answer(sn_set *set, const sn_request *request, const seen_ite
                           size_t count, seen_answer *answers) {
     static const sn_exchange_ops operations = {encode, decode};
     sn_java *java = (sn_java *)set;
-    bool add = request->verb == SN_ADD;
-    if (!add && request->verb != SN_CHECK) {
+    bool add = request->verb == SEEN_VERB_ADD;
+    if (!add && request->verb != SEEN_VERB_CHECK) {
         return sn_foreign_cannot(java->key);
     }
     for (size_t done = 0; done < count; done += ITEMS_PER_RUN) {

@@ -60,9 +60,9 @@ static void remove_stub(const sn_cursor *cursor, uint64_t segment) {
     sn_failure failure = {0};
     sn_failure_keep(&failure, SEEN_ERR_LOST);
     if (cursor->writable) {
-        sn_store_pin(&cursor->marks);
+        sn_epoch_guard_begin(cursor->marks.epoch);
         (void)cursor->store->ops->log->remove(cursor->store, segment, segment + 1);
-        (void)sn_store_unpin();
+        (void)sn_epoch_guard_end();
     }
     (void)sn_failure_restore(&failure);
 }

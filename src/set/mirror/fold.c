@@ -114,11 +114,12 @@ static seen_status pinned(sn_mirror *mirror, seen_status (*work)(sn_mirror *mirr
     if (cursor->gap != SN_NO_GAP) {
         return SEEN_OK;
     }
-    sn_store_pin(&cursor->marks);
+    sn_epoch_guard_begin(cursor->marks.epoch);
     seen_status status = work(mirror);
-    return sn_store_unpin() ? sn_fail(SEEN_ERR_UNAVAILABLE, "a server of %s changed during a fold",
-                                      mirror->store.location->display)
-                            : status;
+    return sn_epoch_guard_end()
+               ? sn_fail(SEEN_ERR_UNAVAILABLE, "a server of %s changed during a fold",
+                         mirror->store.location->display)
+               : status;
 }
 
 static seen_status take_turn(sn_mirror *mirror) {

@@ -25,7 +25,7 @@ static seen_status read_and_note(sn_store *store, const sn_layer *layer, uint32_
 static seen_status merge_unless_cleared(sn_store *store, const sn_layer *layer, uint32_t shard,
                                         const uint8_t *blocks, uint64_t added) {
     const guarded_ops *guarded = (const guarded_ops *)store->ops;
-    return store->cleared > guarded->cleared
+    return store->cleared_mark > guarded->cleared
                ? SEEN_ERR_CANCELLED
                : guarded->plain->log->fold_shard(store, layer, shard, blocks,
                                                  guarded->count + added);

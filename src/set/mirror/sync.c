@@ -1,6 +1,6 @@
 #include "set/mirror/sync.h"
 
-#include "client/attempts.h"
+#include "client/epoch.h"
 #include "core/bytes.h"
 #include "set/mirror/checkpoint.h"
 #include "set/mirror/refill.h"

@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-#include "client/attempts.h"
+#include "client/epoch.h"
 #include "core/bytes.h"
 #include "core/schedule.h"
 #include "util/error.h"
@@ -74,7 +74,7 @@ static seen_status read_chain(sn_native *filter, sn_view *view) {
         sn_marks marks;
         SN_TRY(store->ops->read_marks(store, &marks));
         uint64_t first = marks.at[SN_RETIRED];
-        if (first == tried.at[SN_RETIRED] && marks.basis == tried.basis) {
+        if (first == tried.at[SN_RETIRED] && marks.epoch == tried.epoch) {
             break;
         }
         if (marks.at[SN_MADE] < view->marks.at[SN_MADE]) {
@@ -135,9 +135,9 @@ static seen_status finish_sealing(sn_native *filter, sn_view *view) {
 seen_status sn_view_refresh(sn_native *filter, sn_view *view, bool settle) {
     for (sn_attempts attempts = begin_attempts(filter);;) {
         SN_TRY(read_chain(filter, view));
-        sn_store_pin(&view->marks);
+        sn_epoch_guard_begin(view->marks.epoch);
         seen_status status = settle ? finish_sealing(filter, view) : SEEN_OK;
-        if (!sn_store_unpin() || !sn_attempt_again(&attempts)) {
+        if (!sn_epoch_guard_end() || !sn_attempt_again(&attempts)) {
             publish_view(filter, view);
             return status;
         }
@@ -206,18 +206,18 @@ seen_status sn_chain_append(sn_native *filter, sn_view *view, const sn_layer *la
             return SEEN_OK;
         }
         SN_TRY(check_room(filter, &next));
-        sn_store_pin(&view->marks);
+        sn_epoch_guard_begin(view->marks.epoch);
         /* Older releases would overfill a fixed filter's later layers, so they must be stopped. */
         bool needs_upgrade = !filter->root.grows && next.level > 0;
         status = needs_upgrade ? filter->home->ops->upgrade(filter->home) : SEEN_OK;
         status = status == SEEN_OK ? store->ops->make_layer(store, &next) : status;
         status =
             status == SEEN_OK ? store->ops->raise_mark(store, SN_MADE, next.number + 1) : status;
-    } while (sn_store_unpin() && sn_attempt_again(&attempts));
+    } while (sn_epoch_guard_end() && sn_attempt_again(&attempts));
     SN_TRY(status == SEEN_ERR_LOST && sn_layer_retired(filter, &next) ? SEEN_OK : status);
-    uint64_t basis = view->marks.basis;
+    sn_epoch epoch = view->marks.epoch;
     SN_TRY(sn_view_refresh(filter, view, true));
-    if (view->marks.at[SN_MADE] <= next.number && view->marks.basis == basis) {
+    if (view->marks.at[SN_MADE] <= next.number && view->marks.epoch == epoch) {
         return sn_store_lags(store);
     }
     /* A worker that stalled for a whole window has just brought back a deleted layer. */
@@ -266,10 +266,10 @@ static seen_status sweep(sn_native *filter, sn_view *view) {
 seen_status sn_chain_retire(sn_native *filter, sn_view *view, uint64_t number) {
     sn_attempts attempts = begin_attempts(filter);
     while (number <= view->marks.at[SN_SEALED]) {
-        sn_store_pin(&view->marks);
+        sn_epoch_guard_begin(view->marks.epoch);
         seen_status status = raise_mark(filter, view, SN_RETIRED, number);
         status = status == SEEN_OK ? sweep(filter, view) : status;
-        bool again = sn_store_unpin() && sn_attempt_again(&attempts);
+        bool again = sn_epoch_guard_end() && sn_attempt_again(&attempts);
         SN_TRY(again ? SEEN_OK : status);
         SN_TRY(sn_view_refresh(filter, view, true));
         if (!again) {

@@ -8,14 +8,14 @@
 
 static seen_status answer_hashes(sn_native *filter, const sn_request *request,
                                  const sn_hash *hashes, size_t count, seen_answer *answers) {
-    if (request->verb == SN_CLAIM || request->verb == SN_RELEASE) {
+    if (request->verb == SEEN_VERB_CLAIM || request->verb == SEEN_VERB_RELEASE) {
         return sn_lease_hashes(filter, request, hashes, count, answers);
     }
-    SN_TRY(sn_resolve_and_watch(filter, hashes, count, request->verb == SN_ADD, answers));
+    SN_TRY(sn_resolve_and_watch(filter, hashes, count, request->verb == SEEN_VERB_ADD, answers));
     /* The add comes first, so that whoever takes the lease next finds the item seen. If this fails,
      * the leases run out by themselves, and no one can claim them meanwhile. */
-    if (request->verb == SN_ADD && memchr(answers, SEEN_UNKNOWN, count) == NULL) {
-        sn_lease_request end = {.action = SN_LEASE_END, .hashes = hashes, .count = count};
+    if (request->verb == SEEN_VERB_ADD && memchr(answers, SEEN_UNKNOWN, count) == NULL) {
+        sn_lease_request end = {.verb = SEEN_VERB_ADD, .hashes = hashes, .count = count};
         (void)filter->store->ops->lease(filter->store, &end);
     }
     return SEEN_OK;
@@ -42,9 +42,10 @@ static bool answer_at_a_glance(sn_native *filter, const sn_request *request, con
                                seen_answer *answer) {
     sn_store *store = filter->store;
     sn_hash hash;
-    if (store->ops->peek != NULL && (request->verb == SN_CHECK || request->verb == SN_ADD) &&
+    if (store->ops->peek != NULL &&
+        (request->verb == SEEN_VERB_CHECK || request->verb == SEEN_VERB_ADD) &&
         sn_hash_items(filter->root.type, item, 1, &hash, answer) == 1) {
-        *answer = store->ops->peek(store, hash, request->verb == SN_ADD);
+        *answer = store->ops->peek(store, hash, request->verb == SEEN_VERB_ADD);
     }
     return *answer != SEEN_SKIPPED;
 }

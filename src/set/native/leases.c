@@ -52,8 +52,7 @@ static seen_status check_again(sn_native *filter, sn_subset *claims, seen_answer
         }
     }
     if (confirmed > 0) {
-        (void)ask_store(filter, (sn_lease_request){.action = SN_LEASE_END}, hashes, confirmed,
-                        NULL);
+        (void)ask_store(filter, (sn_lease_request){.verb = SEEN_VERB_ADD}, hashes, confirmed, NULL);
     }
     sn_subset_finish(&leased, claims->answers);
     return sn_failure_restore(&failure);
@@ -95,10 +94,10 @@ seen_status sn_lease_hashes(sn_native *filter, const sn_request *request, const 
                             size_t count, seen_answer *answers) {
     const char *owner = request->owner;
     sn_lease_request terms = {
-        .action = request->verb == SN_CLAIM ? SN_LEASE_TAKE : SN_LEASE_RELEASE,
+        .verb = request->verb,
         .owner = (owner != NULL ? sn_checksum(owner, strlen(owner)) : filter->holder) | 1,
         .holder = filter->holder,
         .duration_ms = request->duration_ms};
-    return request->verb == SN_CLAIM ? claim_hashes(filter, hashes, count, answers, &terms)
-                                     : ask_store(filter, terms, hashes, count, answers);
+    return request->verb == SEEN_VERB_CLAIM ? claim_hashes(filter, hashes, count, answers, &terms)
+                                            : ask_store(filter, terms, hashes, count, answers);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/bytes.h"
 #include "core/schedule.h"
@@ -11,6 +12,7 @@
 #include "util/error.h"
 
 enum {
+    SN_LATE = 0x80,
     /* A round that answers nothing has seen the chain change, which cannot go on for long. */
     MAX_IDLE_ROUNDS = 2 * SN_MAX_LAYERS,
     /* A large batch is added in pieces, as later rounds need copies of the rest. */
@@ -92,8 +94,8 @@ static seen_status pass_layers(resolver *r, uint64_t first, sn_pass *pass) {
     seen_status status = SEEN_OK;
     if (pass->layer_count > 0) {
         status = filter->store->ops->pass(filter->store, pass);
-        if (pass->omen != SN_NO_OMEN) {
-            filter->omens |= 1U << pass->omen;
+        if (pass->rollback_hint != SN_NO_HINT) {
+            filter->omens |= 1U << pass->rollback_hint;
         }
     } else if (r->add) {
         pass->stale = true;
@@ -124,6 +126,10 @@ static seen_status run_round(resolver *r, seen_answer wanted, bool whole, sn_pas
     /* A late item's own bits are in the layer that it came from, so it skips that. */
     uint64_t first = is_late(wanted) ? r->late_in[wanted - SN_LATE] + 1 : 0;
     seen_status status = pass_layers(r, first, pass);
+    for (size_t i = 0; pass->wrote_to_sealed != NULL && i < pass->count; i++) {
+        pass->answers[i] = pass->wrote_to_sealed[i] ? SN_LATE : pass->answers[i];
+    }
+    free(pass->wrote_to_sealed);
     if (pass->stale && memchr(pass->answers, SN_LATE, pass->count) != NULL) {
         uint64_t last = sn_last_layer(&r->view)->number;
         r->late_in[last % SN_MAX_LAYERS] = last;
@@ -152,7 +158,7 @@ static seen_status explain_loss(resolver *r, bool first) {
     sn_marks before = r->view.marks;
     seen_status status = sn_view_refresh(r->filter, &r->view, false);
     bool try_again =
-        r->view.marks.basis != before.basis ||
+        r->view.marks.epoch != before.epoch ||
         (first && count_open(r) > 0 && memchr(r->answers, SEEN_UNKNOWN, r->count) == NULL);
     try_again &= before.at[SN_MADE] > 1;
     if (status == SEEN_ERR_LOST ||
@@ -165,10 +171,10 @@ static seen_status explain_loss(resolver *r, bool first) {
 
 static seen_status follow_chain(resolver *r, const sn_pass *pass) {
     uint64_t made = r->view.marks.at[SN_MADE];
-    uint64_t basis = r->view.marks.basis; /* if it changes, a rollback may have taken the seal */
+    sn_epoch epoch = r->view.marks.epoch; /* if it changes, a rollback may have taken the seal */
     if (pass->stale) {
         SN_TRY(sn_view_refresh(r->filter, &r->view, r->add));
-        if (r->view.marks.at[SN_MADE] == made && r->view.marks.basis == basis) {
+        if (r->view.marks.at[SN_MADE] == made && r->view.marks.epoch == epoch) {
             return sn_fail(SEEN_ERR_LOST,
                            "%s has lost data: layer %" PRIu64 " is sealed, but the next is gone",
                            r->filter->location->display, made - 1);

@@ -130,8 +130,8 @@ seen_status sn_resolve_and_watch(sn_native *filter, const sn_hash *hashes, size_
     uint64_t window_ms = filter->root.window_ms;
     pthread_mutex_lock(&filter->witness_mutex);
     /* The chain has gone back, or the filter has been cleared. */
-    if (filter->counted != filter->rollbacks || filter->store->cleared > filter->cleared) {
-        filter->cleared = sn_max(filter->cleared, filter->store->cleared);
+    if (filter->counted != filter->rollbacks || filter->store->cleared_mark > filter->cleared) {
+        filter->cleared = sn_max(filter->cleared, filter->store->cleared_mark);
         dismiss_witnesses(filter);
     }
     /* What dismissed the others may have come after these answers too. */

@@ -57,7 +57,7 @@ struct sn_native {
 
     /* For rollback.c. */
     _Atomic uint64_t rollbacks;
-    _Atomic unsigned omens; /* a bit for each sn_omen that is yet to be looked into */
+    _Atomic unsigned omens; /* a bit for each sn_rollback_hint that is yet to be looked into */
     _Atomic uint64_t serial;
     _Atomic uint64_t dismissals;
     pthread_mutex_t witness_mutex; /* for the rest; never held across I/O */

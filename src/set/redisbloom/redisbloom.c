@@ -179,7 +179,7 @@ static question pose(bloom *self, const seen_item *items, size_t count, seen_ans
 static seen_status answer(sn_set *set, const sn_request *request, const seen_item *items,
                           size_t count, seen_answer *answers) {
     bloom *self = (bloom *)set;
-    seen_status status = request->verb == SN_CHECK ? SEEN_OK : sn_foreign_cannot(self->key);
+    seen_status status = request->verb == SEEN_VERB_CHECK ? SEEN_OK : sn_foreign_cannot(self->key);
     for (size_t next = 0; next < count && status == SEEN_OK;) {
         question all[COMMANDS_PER_RUN];
         sn_exchanges exchanges = {0};

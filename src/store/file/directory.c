@@ -50,10 +50,10 @@ seen_status sn_file_marks(sn_file_store *file, sn_marks *marks) {
     if (!sn_marks_decode(file->mapping.bytes + SN_FILE_MARKS_AT, SN_MARKS_SIZE, marks)) {
         return sn_store_damaged(&file->store, "its marks do not decode");
     }
-    marks->basis = 0;
+    marks->epoch = 0;
     marks->at[SN_CLEARED] = sn_get(file->mapping.bytes + SN_FILE_CLEARED_AT, 8);
     marks->at[SN_FALLBACK] = sn_get(file->mapping.bytes + SN_FILE_FALLBACK_MARK_AT, 8) & INT64_MAX;
-    atomic_store_explicit(&file->store.fallback_mark, marks->at[SN_FALLBACK], memory_order_relaxed);
+    sn_store_remember_marks(&file->store, marks);
     return SEEN_OK;
 }
 

@@ -118,12 +118,12 @@ static seen_answer apply(table t, uint8_t *entry, sn_hash hash, const sn_lease_r
     bool live = expiry_of(entry) > now;
     bool owned = live && sn_get(entry + OWNER_AT, 8) == request->owner;
     uint64_t expiry = request->duration_ms != 0 ? now + request->duration_ms : ENDED;
-    if (request->action == SN_LEASE_TAKE && (owned || !live)) {
+    if (request->verb == SEEN_VERB_CLAIM && (owned || !live)) {
         bool held = owned && sn_get(entry + HOLDER_AT, 8) == request->holder;
         put(t, entry, hash, request->owner, request->holder, expiry);
         return held ? SEEN_YOURS : SEEN_NEW;
     }
-    if (request->action == SN_LEASE_END ? live : owned) {
+    if (request->verb == SEEN_VERB_ADD ? live : owned) {
         put(t, entry, hash, 0, 0, expiry);
         return SEEN_YOURS;
     }
@@ -137,19 +137,19 @@ static seen_status lease_locked(sn_file_store *file, const sn_lease_request *req
         return sn_store_damaged(&file->store, "it is truncated");
     }
     table t = table_at(file, extent);
-    if (request->action == SN_LEASE_TAKE &&
+    if (request->verb == SEEN_VERB_CLAIM &&
         (t.entries == 0 || sn_get(t.head + USED_AT, 8) + request->count > t.entries / 4 * 3)) {
         SN_TRY(rebuild(file, request->count, now));
         t = table_at(file, sn_file_lease_extent(file));
     }
     for (size_t i = 0; i < request->count; i++) {
         uint8_t *entry = find(t, request->hashes[i]);
-        if (entry == NULL && request->action == SN_LEASE_TAKE) {
+        if (entry == NULL && request->verb == SEEN_VERB_CLAIM) {
             return sn_store_damaged(&file->store, "its lease table is overfull");
         }
         seen_answer answer =
             entry != NULL ? apply(t, entry, request->hashes[i], request, now) : SEEN_BUSY;
-        if (request->action != SN_LEASE_END) {
+        if (request->verb != SEEN_VERB_ADD) {
             request->answers[i] = answer;
         }
     }
@@ -162,7 +162,7 @@ static seen_status lease_locked(sn_file_store *file, const sn_lease_request *req
 
 seen_status sn_file_lease(sn_store *store, const sn_lease_request *request) {
     sn_file_store *file = sn_file_of(store);
-    if (request->action == SN_LEASE_END && !atomic_load(&file->leased)) {
+    if (request->verb == SEEN_VERB_ADD && !atomic_load(&file->leased)) {
         return SEEN_OK;
     }
     SN_TRY(sn_file_enter(file, true));

@@ -175,8 +175,8 @@ static void answer_rest(const walk *w) {
         if (file->tallies[shard] != 0) {
             sn_put(count_field(w, shard), 8, count);
         }
-        sn_store_note_count(&file->store, w->pass, w->layer, shard, count - file->tallies[shard],
-                            count);
+        sn_store_track_count(&file->store, w->pass, w->layer, shard, count - file->tallies[shard],
+                             count);
         w->pass->counted_items += count;
     }
     w->pass->counted_shards = w->touched;
@@ -190,7 +190,6 @@ static seen_status pass_locked(sn_file_store *file, sn_pass *pass) {
     /* The lock covers the marks too, so they do the work that seals do in Redis. */
     sn_marks marks;
     SN_TRY(sn_file_marks(file, &marks));
-    atomic_store_explicit(&file->store.cleared, marks.at[SN_CLEARED], memory_order_relaxed);
     pass->stale = marks.at[SN_MADE] != last->number + 1;
     atomic_store_explicit(&file->leased, sn_file_lease_extent(file).size != 0,
                           memory_order_relaxed);

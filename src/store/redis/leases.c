@@ -42,7 +42,7 @@ static void write_for_all(const lease_exchange *lease, const char *command, sn_w
 static void write_set(const lease_exchange *lease, size_t i, bool only_new, sn_writer *writer) {
     const sn_lease_request *request = lease->request;
     uint8_t value[VALUE_SIZE] = {0};
-    if (request->action == SN_LEASE_TAKE) {
+    if (request->verb == SEEN_VERB_CLAIM) {
         sn_put(value, 8, request->owner);
         sn_put(value + 8, 8, request->holder);
     }
@@ -71,7 +71,7 @@ static seen_answer judge(const sn_lease_request *request, const sn_reply *value)
         sn_get(bytes, 8) != request->owner) {
         return SEEN_BUSY;
     }
-    bool taken_over = request->action == SN_LEASE_TAKE && sn_get(bytes + 8, 8) != request->holder;
+    bool taken_over = request->verb == SEEN_VERB_CLAIM && sn_get(bytes + 8, 8) != request->holder;
     return taken_over ? SEEN_NEW : SEEN_YOURS;
 }
 
@@ -182,7 +182,7 @@ static void answer_changed(piece *p, size_t first, size_t count) {
     const sn_lease_request *request = p->request;
     for (size_t i = first; i < first + count; i++) {
         seen_answer found = p->found[i];
-        seen_answer repeat = request->action == SN_LEASE_TAKE ? SEEN_YOURS : SEEN_BUSY;
+        seen_answer repeat = request->verb == SEEN_VERB_CLAIM ? SEEN_YOURS : SEEN_BUSY;
         for (size_t j = first; j < i && found != repeat && found != SEEN_BUSY; j++) {
             bool same = memcmp(&request->hashes[p->items[i]], &request->hashes[p->items[j]],
                                sizeof(sn_hash)) == 0;
@@ -222,7 +222,7 @@ static seen_status run_range(piece *p, const sn_exchange_ops *ops, size_t first,
         if (lease.exchange.doubt) {
             mark_unknown(&lease);
         }
-        if (status == SEEN_ERR_FULL && p->request->action == SN_LEASE_RELEASE) {
+        if (status == SEEN_ERR_FULL && p->request->verb == SEEN_VERB_RELEASE) {
             return let_go(p, first, count);
         }
         *refused = lease.exchange.refused ||
@@ -297,7 +297,7 @@ static seen_status take_free(piece *p) {
 }
 
 static seen_status run_piece(piece *p) {
-    bool taking = p->request->action == SN_LEASE_TAKE;
+    bool taking = p->request->verb == SEEN_VERB_CLAIM;
     SN_TRY(taking ? take_free(p) : SEEN_OK);
     /* Watching other workers' leases too would make the transaction fail whenever they moved. */
     SN_TRY(run_together(p, &read_ops));
@@ -309,7 +309,7 @@ static seen_status run_piece(piece *p) {
 
 seen_status sn_redis_lease(sn_store *store, const sn_lease_request *request) {
     sn_redis *redis = sn_redis_of(store);
-    if (request->action == SN_LEASE_END) {
+    if (request->verb == SEEN_VERB_ADD) {
         return sn_end_leases(redis, request->hashes, request->count);
     }
     if (redis->place->address.proxy) {

@@ -33,7 +33,7 @@ static seen_status run(log_exchange *log, const sn_exchange_ops *ops) {
 }
 
 static bool has_moved(const log_exchange *log) {
-    return sn_client_moves(log->redis->client) != log->redis->log_moves;
+    return sn_client_epoch(log->redis->client) != log->redis->log_epoch;
 }
 
 static void encode_trip(sn_exchange *exchange, sn_writer *writer) {
@@ -102,13 +102,13 @@ static seen_status make_trip(sn_store *store, sn_trip *trip) {
     if (trip->has_marks) {
         sn_root_check_start(redis, &check, &exchanges);
     }
-    uint32_t moves = sn_client_moves(redis->client);
+    sn_epoch epoch = sn_client_epoch(redis->client);
     seen_status status = sn_client_run(redis->client, exchanges);
     trip->sent &= log.exchange.doubt || trip->length != 0;
     SN_TRY(status);
     SN_TRY(trip->has_marks ? sn_root_check_finish(redis, &check, &trip->marks) : SEEN_OK);
     trip->moved = has_moved(&log);
-    redis->log_moves = moves;
+    redis->log_epoch = epoch;
     return SEEN_OK;
 }
 
@@ -117,10 +117,10 @@ static seen_status begin_segment(sn_store *store, uint64_t segment, const uint8_
     sn_redis *redis = sn_redis_of(store);
     sn_key key;
     sn_segment_key(redis, redis->id, segment, &key);
-    sn_client_pin(redis->log_moves);
+    sn_epoch_guard_begin(redis->log_epoch);
     seen_status status = sn_record_write(redis, &key, header, size, false);
     status = status == SEEN_OK ? sn_redis_raise_mark(store, SN_LOG_MADE, segment + 1) : status;
-    return sn_client_unpin() ? SEEN_OK : status;
+    return sn_epoch_guard_end() ? SEEN_OK : status;
 }
 
 /* Runs the command on each segment, in one round trip, and sums the replies. */

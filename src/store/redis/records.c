@@ -81,9 +81,7 @@ enum {
 };
 
 static void encode_check(sn_exchange *exchange, sn_writer *writer) {
-    sn_root_check *check = (sn_root_check *)exchange;
-    const sn_record *records = check->records;
-    check->moves = sn_client_moves(check->client);
+    const sn_record *records = ((sn_root_check *)exchange)->records;
     sn_write_start(writer, CHECKED, "MGET");
     for (size_t i = 0; i < CHECKED; i++) {
         sn_write_bytes(writer, records[i].key.text, records[i].key.size);
@@ -105,8 +103,6 @@ void sn_root_check_start(sn_redis *redis, sn_root_check *check, sn_exchanges *ex
     sn_marks_key(redis, redis->id, &check->records[MARKS].key);
     sn_root_key(redis, redis->binding, &check->records[ROOT].key);
     sn_hints_key(redis, redis->id, &check->records[HINTS].key);
-    check->client = redis->client;
-    check->moves = sn_client_moves(redis->client);
     check->exchange = (sn_exchange){
         .ops = &operations, .slot = check->records[ROOT].key.slot, .spans_keys = true};
     sn_exchanges_push(exchanges, &check->exchange);
@@ -136,13 +132,11 @@ seen_status sn_root_check_finish(sn_redis *redis, sn_root_check *check, sn_marks
     if (!sn_marks_decode(record->bytes, record->size, marks)) {
         return sn_store_damaged(&redis->store, "its marks do not decode");
     }
-    /* The moves before the read, which a pin goes by, and above them any since. */
-    marks->basis = check->moves | (uint64_t)(sn_client_moves(redis->client) - check->moves) << 32;
-    atomic_store_explicit(&redis->store.fallback_mark, marks->at[SN_FALLBACK],
-                          memory_order_relaxed);
+    const sn_exchange *read = check->exchange.done ? &check->exchange : &record->exchange;
+    marks->epoch = read->connection.used_in;
     record = &check->records[HINTS];
     marks->at[SN_CLEARED] = record->size >= 24 ? sn_get(record->bytes + 16, 8) : 0;
-    atomic_store_explicit(&redis->store.cleared, marks->at[SN_CLEARED], memory_order_relaxed);
+    sn_store_remember_marks(&redis->store, marks);
     atomic_store_explicit(&redis->capacity.reserved, sn_reserved_in(record), memory_order_relaxed);
     bool leased = record->size >= 16;
     sn_note_leases(redis, leased ? sn_get(record->bytes, 8) : 0,

@@ -41,8 +41,6 @@ seen_status sn_redis_write_anchor(sn_redis *redis);
 typedef struct sn_root_check {
     sn_exchange exchange;
     sn_record records[3];
-    sn_client *client;
-    uint32_t moves; /* the client's, as it was sent */
 } sn_root_check;
 
 void sn_root_check_start(sn_redis *redis, sn_root_check *check, sn_exchanges *exchanges);

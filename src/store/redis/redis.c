@@ -72,6 +72,7 @@ seen_status sn_redis_store_new(const sn_location *location, sn_store **store) {
     redis->client = redis->place->client;
     redis->durable = redis->place->wait_replicas > 0;
     redis->new_share = 256;
+    redis->log_epoch = redis->last_pass_epoch = 1;
     pthread_mutex_init(&redis->capacity.mutex, NULL);
     sn_escape_name(location->name, redis->name);
     *store = &redis->store;

@@ -64,12 +64,12 @@ typedef struct sn_redis {
     _Atomic uint64_t leased_until; /* the same, but 0 while no lease is open */
     _Atomic uint64_t root_checked_at;
 
-    uint32_t log_moves; /* the client's, before the last trip to the log that succeeded */
+    sn_epoch log_epoch; /* from before the last round trip to the log that succeeded */
 
     _Atomic int64_t clock_offset; /* the server's time less the steady clock's */
     _Atomic uint64_t clock_read_at;
 
-    _Atomic uint32_t moves;     /* the client's, at our last batch */
+    _Atomic sn_epoch last_pass_epoch;
     _Atomic uint32_t new_share; /* of recent adds, in 256ths */
     sn_blind blind;
     sn_refund_due refund_due;

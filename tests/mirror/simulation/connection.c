@@ -35,10 +35,10 @@ seen_status send_command(void) {
         SN_TRY(try_again());
         own->broken = false;
         own->restarts = restarts;
-        own->moves++;
+        own->epoch++;
     }
-    own->pin_broken |= own->pinned && own->pin != own->moves;
-    return own->pinned && own->pin_broken ? unavailable() : SEEN_OK;
+    own->guard_refused |= own->guarding && own->guarded_epoch != own->epoch;
+    return own->guarding && own->guard_refused ? unavailable() : SEEN_OK;
 }
 
 seen_status await_reply(void) {
@@ -46,17 +46,17 @@ seen_status await_reply(void) {
     return own_connection()->broken ? unavailable() : SEEN_OK;
 }
 
-void pin(uint32_t moves) __asm__("__wrap_sn_client_pin");
-bool unpin(void) __asm__("__wrap_sn_client_unpin");
+void begin_guard(uint32_t epoch) __asm__("__wrap_sn_epoch_guard_begin");
+bool end_guard(void) __asm__("__wrap_sn_epoch_guard_end");
 
-void pin(uint32_t moves) {
+void begin_guard(uint32_t epoch) {
     connection *own = own_connection();
-    own->pinned = true;
-    own->pin_broken = false;
-    own->pin = moves;
+    own->guarding = true;
+    own->guard_refused = false;
+    own->guarded_epoch = epoch;
 }
 
-bool unpin(void) {
-    own_connection()->pinned = false;
-    return own_connection()->pin_broken;
+bool end_guard(void) {
+    own_connection()->guarding = false;
+    return own_connection()->guard_refused;
 }

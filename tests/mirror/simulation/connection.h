@@ -1,5 +1,6 @@
-/* Each worker's way to the server, as the Redis client behaves: a broken connection is a move, and
- * a pin holds back what would be sent after one. Workers take turns at every command. */
+/* Each worker's way to the server, as the Redis client behaves: a new connection raises the epoch,
+ * and an epoch guard holds back what would be sent after that. Workers take turns at every command.
+ */
 #ifndef SIMULATION_CONNECTION_H
 #define SIMULATION_CONNECTION_H
 
@@ -15,12 +16,12 @@ typedef struct hazards {
 extern hazards odds;
 
 typedef struct connection {
-    uint32_t moves;
+    uint32_t epoch;
     uint64_t restarts; /* the server's, when it was made */
     bool broken;
     bool dead; /* the worker was killed: nothing more reaches the server */
-    bool pinned, pin_broken;
-    uint32_t pin;
+    bool guarding, guard_refused;
+    uint32_t guarded_epoch;
 } connection;
 
 /* The running worker's. */

@@ -13,7 +13,7 @@
 
 typedef struct remote {
     sn_store store;
-    uint32_t log_moves;
+    uint32_t log_epoch;
 } remote;
 
 sn_location remote_location;
@@ -31,23 +31,22 @@ static void close_store(sn_store *store) {
 }
 
 static seen_status open_store(sn_store *store, sn_root *root) {
-    ((remote *)store)->log_moves = own_connection()->moves;
+    ((remote *)store)->log_epoch = own_connection()->epoch;
     *root = server.root;
     return send_command();
 }
 
 /* ---- The chain ---- */
 
-static void copy_marks(sn_store *store, uint32_t moves, sn_marks *marks) {
+static void copy_marks(sn_store *store, sn_marks *marks) {
     *marks = server.marks;
-    marks->basis = moves | (uint64_t)(own_connection()->moves - moves) << 32;
-    store->cleared = marks->at[SN_CLEARED];
+    marks->epoch = own_connection()->epoch;
+    sn_store_remember_marks(store, marks);
 }
 
 static seen_status read_marks(sn_store *store, sn_marks *marks) {
-    uint32_t moves = own_connection()->moves;
     SN_TRY(send_command());
-    copy_marks(store, moves, marks);
+    copy_marks(store, marks);
     return SEEN_OK;
 }
 
@@ -196,29 +195,29 @@ static bool try_trip(sn_trip *trip, bool appending, size_t wanted) {
 
 static seen_status make_trip(sn_store *store, sn_trip *trip) {
     remote *own = (remote *)store;
-    uint32_t moves = own_connection()->moves;
+    uint32_t epoch = own_connection()->epoch;
     size_t wanted = trip->size;
     do {
         SN_TRY(send_command());
-        trip->moved = own_connection()->moves != own->log_moves;
+        trip->moved = own_connection()->epoch != own->log_epoch;
     } while (!try_trip(trip, trip->record != NULL && !trip->moved, wanted));
     if (trip->has_marks) {
-        copy_marks(store, moves, &trip->marks);
+        copy_marks(store, &trip->marks);
     }
-    own->log_moves = moves;
+    own->log_epoch = epoch;
     return SEEN_OK;
 }
 
 static seen_status begin_segment(sn_store *store, uint64_t segment, const uint8_t *header,
                                  size_t size) {
-    sn_client_pin(((remote *)store)->log_moves);
+    sn_epoch_guard_begin(((remote *)store)->log_epoch);
     seen_status status = send_command();
     if (status == SEEN_OK && server.segments[segment].size == 0) {
         trace("begin %" PRIu64, segment);
         string_append(&server.segments[segment], header, size);
     }
     status = status == SEEN_OK ? raise_mark(store, SN_LOG_MADE, segment + 1) : status;
-    return sn_client_unpin() ? SEEN_OK : status;
+    return sn_epoch_guard_end() ? SEEN_OK : status;
 }
 
 static seen_status remove_segments(sn_store *store, uint64_t first, uint64_t end) {

@@ -36,8 +36,8 @@ static seen_status finish_in_last(sn_batch *batch, sn_grouped *items) {
         const sn_group *group = &items->groups[g];
         pass->stale |= group->sealed;
         if (group->counted) {
-            sn_store_note_count(&batch->redis->store, pass, items->layer, group->shard,
-                                group->found, group->stored);
+            sn_store_track_count(&batch->redis->store, pass, items->layer, group->shard,
+                                 group->found, group->stored);
         }
         pass->counted_shards += group->counted;
         pass->counted_items += group->stored;
@@ -91,7 +91,7 @@ static bool root_check_due(sn_redis *redis, const sn_pass *pass) {
 static seen_status run_pass(sn_redis *redis, sn_pass *pass, bool *was_blind) {
     sn_batch batch = {.redis = redis,
                       .pass = pass,
-                      .moves = sn_client_moves(redis->client),
+                      .began_in = sn_client_epoch(redis->client),
                       .root_due = root_check_due(redis, pass)};
     sn_probe_module(redis->place, pass->count > SN_FEW ? MODULE_PERIOD_MS : 30 * MODULE_PERIOD_MS);
     /* Only a worker that writes much could outrun the replicas, so only it asks about them. */
@@ -129,8 +129,9 @@ static seen_status run_pass(sn_redis *redis, sn_pass *pass, bool *was_blind) {
 }
 
 /* A copy comes after its first, so to an add it is a repeat. */
-static seen_answer answer_of_copy(const sn_pass *pass, seen_answer first) {
-    return pass->add && (first == SEEN_NEW || first == SN_LATE) ? SEEN_OLD : first;
+static seen_answer answer_of_copy(const sn_pass *pass, size_t first) {
+    bool added = pass->answers[first] == SEEN_NEW || sn_pass_wrote_to_sealed(pass, first);
+    return pass->add && added ? SEEN_OLD : pass->answers[first];
 }
 
 static seen_status run_without_copies(sn_redis *redis, sn_pass *pass, bool *was_blind) {
@@ -147,7 +148,7 @@ static seen_status run_without_copies(sn_redis *redis, sn_pass *pass, bool *was_
     seen_status status = run_pass(redis, pass, was_blind);
     for (size_t i = 0; i < count; i++) {
         if (pass->answers[i] == SN_COPY) {
-            pass->answers[i] = answer_of_copy(pass, pass->answers[firsts[i]]);
+            pass->answers[i] = answer_of_copy(pass, firsts[i]);
         }
     }
     return status;

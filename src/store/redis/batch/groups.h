@@ -10,10 +10,10 @@ typedef struct sn_group {
     uint32_t first; /* in the arrays of sn_grouped */
     uint32_t count;
     const struct sn_path_ops *path;
-    bool refused;          /* a path was refused, so it takes the plain one from then on */
-    bool unfinished;       /* its last slices must be done again */
-    bool read;             /* the items' `absent` is known */
-    sn_contact lanes_from; /* the read that found their `lanes`; zeroed if none did */
+    bool refused;                 /* a path was refused, so it takes the plain one from then on */
+    bool unfinished;              /* its last slices must be done again */
+    bool read;                    /* the items' `absent` is known */
+    sn_connection_use lanes_from; /* the read that found their `lanes`; zeroed if none did */
 
     /* The shard's header. */
     bool counted; /* `stored` is known */

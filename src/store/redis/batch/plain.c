@@ -56,7 +56,7 @@ static void encode_write(sn_exchange *exchange, sn_writer *writer) {
     uint32_t width = sn_lane_width(geometry);
     bool fence = slice->shard.redis->durable;
     /* A server that has taken over or restarted since the read may lack bits that the read saw. */
-    if (!sn_same_server(slice->group->lanes_from, exchange->contact)) {
+    if (!sn_same_server(slice->group->lanes_from, exchange->connection)) {
         for (uint32_t i = slice->first; i < slice->first + slice->count; i++) {
             slice->items->lanes[i] = UINT32_MAX >> (32 - geometry->lanes);
         }

@@ -24,12 +24,13 @@ static seen_status plan_reads(sn_batch *batch, sn_grouped *items) {
 /* Slices that were retried may have met different servers, and the earliest counts. */
 static void note_contact(const sn_slice *slice) {
     sn_group *group = slice->group;
-    sn_contact contact = slice->shard.exchange.contact;
+    sn_connection_use contact = slice->shard.exchange.connection;
     if (slice->first == group->first) {
         group->lanes_from = contact;
     }
     bool holds = group->path->finds_lanes && contact.node == group->lanes_from.node;
-    group->lanes_from.epoch = holds ? (uint32_t)sn_min(group->lanes_from.epoch, contact.epoch) : 0;
+    group->lanes_from.used_in =
+        holds ? (sn_epoch)sn_min(group->lanes_from.used_in, contact.used_in) : 0;
 }
 
 static void take_answers(const sn_batch *batch, const sn_slice *slice) {

@@ -44,10 +44,10 @@ seen_status sn_add_slices(sn_batch *batch, sn_grouped *items, sn_group *group,
 }
 
 static void note_server(const sn_batch *batch) {
-    uint32_t moves = sn_client_moves(batch->redis->client);
-    if (moves != atomic_load_explicit(&batch->redis->moves, memory_order_relaxed)) {
-        batch->redis->moves = moves;
-        batch->pass->omen = SN_NEW_SERVER;
+    sn_epoch epoch = sn_client_epoch(batch->redis->client);
+    if (epoch != atomic_load_explicit(&batch->redis->last_pass_epoch, memory_order_relaxed)) {
+        batch->redis->last_pass_epoch = epoch;
+        batch->pass->rollback_hint = SN_NEW_SERVER;
     }
 }
 

@@ -14,7 +14,7 @@ enum {
 typedef struct sn_batch {
     sn_redis *redis;
     sn_pass *pass;
-    uint32_t moves; /* the client's, as it began */
+    sn_epoch began_in;
     bool root_due;
     bool blind;        /* see blind.h */
     bool reads_first;  /* the layer may lack room for all the items, so none is written unread */

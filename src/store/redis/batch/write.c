@@ -37,11 +37,15 @@ static uint32_t take_answers(const sn_batch *batch, const sn_slice *slice) {
     const uint8_t *absent = slice->items->absent + slice->first;
     const uint32_t *origins = slice->items->origins + slice->first;
     seen_answer *answers = batch->pass->answers;
-    const seen_answer winner = slice->shard.sealed ? SN_LATE : SEEN_NEW;
     uint32_t won = 0;
     for (uint32_t i = 0, written = slice->written; i < written; i++) {
         won += absent[i];
-        answers[origins[i]] = absent[i] ? winner : sn_present(answers[origins[i]]);
+        answers[origins[i]] = absent[i] ? SEEN_NEW : sn_present(answers[origins[i]]);
+    }
+    for (uint32_t i = 0; slice->shard.sealed && i < slice->written; i++) {
+        if (absent[i]) {
+            sn_pass_flag_sealed_write(batch->pass, origins[i]);
+        }
     }
     for (uint32_t i = slice->written; i < slice->count; i++) {
         batch->pass->full |= absent[i] && !slice->shard.sealed;
@@ -57,7 +61,7 @@ static bool stubs_may_be_adopted(sn_batch *batch, const sn_layer *layer) {
     for (size_t i = 0; i < batch->slice_count; i++) {
         any |= batch->slices[i].shard.stub;
     }
-    if (!any || sn_client_moves(batch->redis->client) == batch->moves) {
+    if (!any || sn_client_epoch(batch->redis->client) == batch->began_in) {
         return false;
     }
     sn_failure loss = {0};
