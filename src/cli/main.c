@@ -16,8 +16,7 @@
 #include "args/help.h"
 #include "args/parse.h"
 #include "args/password.h"
-#include "base/fault.h"
-#include "base/suspend.h"
+#include "base/signals.h"
 
 /* Were a standard descriptor closed, the filter's file could get its number, and our output with
  * it. The stand-in is open the wrong way round, so that using it still fails. */

@@ -1,8 +1,7 @@
 #include "args/options.h"
+#include "base/message.h"
 
 #include <string.h>
-
-#include "base/units.h"
 
 static bool set_true(const char *text, void *target) {
     (void)text;

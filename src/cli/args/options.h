@@ -68,4 +68,9 @@ extern const size_t option_count;
 
 settings default_settings(void);
 
+bool parse_count(const char *text, uint64_t *count);
+bool parse_size(const char *text, uint64_t *bytes);
+bool parse_duration(const char *text, uint64_t *ms);
+bool parse_rate(const char *text, double *rate);
+
 #endif

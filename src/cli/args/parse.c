@@ -75,8 +75,8 @@ static bool take_option(parser *self, int code, const char *word) {
         say("--%s takes no value", spec->name);
     } else if (!spec->value->parse(optarg, (char *)self->given + spec->offset)) {
         const char *limit = seen_last_error();
-        say("bad --%s '%s': expected %s%s%s", spec->name, shown(optarg).text, spec->value->expected,
-            *limit != '\0' ? "; " : "", limit);
+        say("bad --%s '%s': expected %s%s%s", spec->name, redacted(optarg).text,
+            spec->value->expected, *limit != '\0' ? "; " : "", limit);
     } else {
         self->used[spec - option_table] = true;
         self->operands_before_option = self->given->operand_count;
@@ -150,7 +150,7 @@ static bool choose_command(settings *given, const command **chosen) {
         for (size_t i = 0; i < command_count; i++) {
             suggestion_consider(&nearest, command_table[i]->name);
         }
-        say("unknown command '%s'%s", shown(name).text, suggestion_text(&nearest, "").text);
+        say("unknown command '%s'%s", redacted(name).text, suggestion_text(&nearest, "").text);
     }
     return *chosen != NULL;
 }
@@ -225,7 +225,7 @@ static bool suits_command(const parser *self, const command *chosen) {
         return false;
     }
     if (given->operand_count > chosen->max_operands) {
-        say("unexpected operand '%s'", shown(given->operands[chosen->max_operands]).text);
+        say("unexpected operand '%s'", redacted(given->operands[chosen->max_operands]).text);
         return false;
     }
     return true;

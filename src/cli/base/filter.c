@@ -1,3 +1,5 @@
+/* Opens a filter for a command, waits for its store during an outage, and tells the user what
+ * happens to the filter: that it was created, has a fallback, has grown or was rolled back. */
 #include "base/filter.h"
 
 #include <fcntl.h>
@@ -7,8 +9,50 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/suspend.h"
-#include "base/units.h"
+#include "base/clock.h"
+#include "base/signals.h"
+
+/* ---- Waiting for a store ---- */
+
+enum {
+    RETRY_PAUSE_MS = 100 /* it can be short, because the library backs off within each call */
+};
+
+void outage_end(outage *wait) {
+    if (wait->ongoing) {
+        say("the store is back after %.1f s", (double)(clock_ms() - wait->began_ms) / 1000);
+        wait->ongoing = false;
+    }
+}
+
+bool outage_can_wait(outage *wait, const settings *given, seen_status status) {
+    if (status == SEEN_OK) {
+        wait->reached = true;
+        outage_end(wait);
+    }
+    if (status != SEEN_ERR_UNAVAILABLE || signals_received() != 0) {
+        return false;
+    }
+    uint64_t limit_ms = (wait->reached || given->retry_at_start) ? given->retry_for_ms : 0;
+    if (!wait->ongoing) {
+        wait->ongoing = true;
+        wait->began_ms = clock_ms();
+        if (limit_ms > 0) {
+            say("%s; waiting up to %s for it", seen_last_error(), format_duration(limit_ms).text);
+        }
+    }
+    return clock_ms() - wait->began_ms < limit_ms;
+}
+
+bool outage_should_retry(outage *wait, const settings *given, seen_status status) {
+    if (!outage_can_wait(wait, given, status)) {
+        return false;
+    }
+    clock_pause(RETRY_PAUSE_MS);
+    return signals_received() == 0;
+}
+
+/* ---- Opening and closing ---- */
 
 cli_filter cli_filter_at(const settings *given, const char *address, uint32_t flags) {
     cli_filter self = {.settings = given, .address = address, .options = given->filter};
@@ -30,15 +74,18 @@ seen_status cli_filter_connect(cli_filter *self) {
     }
     self->place_info.size = sizeof self->place_info;
     seen_options options = self->options;
-    const settings *given = self->settings;
-    bool works_through_outages = given->on_error != SEEN_SKIPPED || self->postpones;
-    options.flags |= works_through_outages ? SEEN_FAIL_FAST : 0;
+    if (self->settings->on_error != SEEN_SKIPPED || self->postpones) {
+        /* The command goes on working during an outage, so a dead server must not delay each call.
+         */
+        options.flags |= SEEN_FAIL_FAST;
+    }
     seen_status status = seen_connect(self->address, &options, &self->place);
     if (status == SEEN_OK) {
         status = seen_describe(self->place, SEEN_DETAIL_CACHED, &self->place_info);
     }
-    self->options.flags |=
-        self->for_worker && !cli_filter_place_is(self, SEEN_PLACE_REDIS) ? SEEN_CREATE : 0;
+    if (self->for_worker && !cli_filter_place_is(self, SEEN_PLACE_REDIS)) {
+        self->options.flags |= SEEN_CREATE;
+    }
     return status;
 }
 
@@ -51,6 +98,7 @@ seen_status cli_filter_try_open(cli_filter *self) {
         status = seen_open_in(self->place, NULL, 0, &self->options, &self->filter);
     }
     if (status == SEEN_OK && self->asks_items) {
+        /* A call with no items still opens the fallback that is stored with the filter. */
         status = seen_check(self->filter, NULL, 0, NULL);
     }
     if (status == SEEN_OK) {
@@ -80,13 +128,14 @@ void cli_filter_warn_of_replicas(cli_filter *self) {
     }
 }
 
-/* With anew, the list of lines is itself the state. */
+/* Users of anew give a text file where the filter belongs, because that tool keeps its state in the
+ * list of lines itself. If the address names a text file, this says what to type instead. */
 static void say_how_to_use_a_list(const cli_filter *self) {
     char start[64];
     int fd = open(self->address, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     ssize_t got = fd >= 0 ? pread(fd, start, sizeof start, 0) : -1;
     if (got >= 0 && memchr(start, '\0', (size_t)got) == NULL) {
-        message list = shown(self->address);
+        message list = redacted(self->address);
         say("the filter comes first: 'seen add list.seen %s' records a list's lines, and then "
             "'seen dedup list.seen >> %s' appends what is new",
             list.text, list.text);
@@ -109,9 +158,9 @@ exit_status cli_filter_report_open(cli_filter *self, seen_status status) {
         }
         return result;
     }
-    bool lasts = !cli_filter_place_is(self, SEEN_PLACE_MEMORY);
-    if ((self->info.flags & SEEN_INFO_CREATED) != 0 && lasts && !self->settings->quiet) {
-        say("created %s: %s", shown(self->address).text, describe_filter(&self->info).text);
+    bool is_stored = !cli_filter_place_is(self, SEEN_PLACE_MEMORY);
+    if ((self->info.flags & SEEN_INFO_CREATED) != 0 && is_stored && !self->settings->quiet) {
+        say("created %s: %s", redacted(self->address).text, describe_filter(&self->info).text);
     }
     cli_filter_warn_of_replicas(self);
     return EXIT_DONE;
@@ -121,12 +170,23 @@ exit_status cli_filter_require(cli_filter *self) {
     return cli_filter_report_open(self, cli_filter_open(self));
 }
 
+void cli_filter_close(cli_filter *self) {
+    seen_close(self->filter);
+    seen_close(self->fallback);
+    seen_disconnect(self->place);
+    self->filter = self->fallback = NULL;
+    self->place = NULL;
+}
+
+/* ---- Telling the user about the fallback ---- */
+
 message cli_filter_stored_fallback(const cli_filter *self) {
     message address;
     (void)UNSUSPENDED(seen_get_fallback(self->filter, address.text, sizeof address.text, NULL));
     return printable(address.text);
 }
 
+/* Warns, even with --quiet, if the fallback is wrong more often than the filter may be. */
 static seen_status announce_stored_fallback(const cli_filter *self) {
     char address[PATH_MAX];
     double rate = 0;
@@ -149,7 +209,7 @@ seen_status cli_filter_announce_fallback(const cli_filter *self) {
     if (self->settings->quiet) {
         return SEEN_OK;
     }
-    message where = shown(self->options.fallback);
+    message where = redacted(self->options.fallback);
     if (self->fallback == NULL) {
         say("falling back, for each key, on the filter of that name at %s", where.text);
         return SEEN_OK;
@@ -167,30 +227,37 @@ seen_status cli_filter_announce_fallback(const cli_filter *self) {
     return status;
 }
 
-/* A window's generations come and go, so only a size that this run has not met is news. */
-static bool has_grown(cli_filter *self, uint32_t layers_before) {
-    bool is_largest = self->info.bytes > self->most_bytes;
-    self->most_bytes = is_largest ? self->info.bytes : self->most_bytes;
-    return self->info.layers > layers_before && (is_largest || self->info.window_ms == 0);
-}
-
-void cli_filter_sum_up_fallback(const cli_filter *self, uint64_t known, const char *how) {
+void cli_filter_say_fallback_share(const cli_filter *self, uint64_t known, const char *label) {
     uint64_t promoted = self->info.promoted;
     if ((self->info.flags & SEEN_INFO_FALLBACK) != 0 && known > 0) {
         say("%s of the %s %s (%.3g%%) came only from the fallback", format_count(promoted).text,
-            format_count(known).text, how, 100 * (double)promoted / (double)known);
+            format_count(known).text, label, 100 * (double)promoted / (double)known);
     }
 }
 
-/* A fixed filter was not expected to grow, so the news is that it does, and not each step. */
+/* ---- Telling the user about growth and rollbacks ---- */
+
+/* Returns whether the filter has a new layer that is worth a message. A filter with a window adds
+ * and drops layers all the time, so it counts as grown only if it is larger than ever in this run.
+ */
+static bool has_grown(cli_filter *self, uint32_t layers_before) {
+    bool is_largest = self->info.bytes > self->most_bytes;
+    if (is_largest) {
+        self->most_bytes = self->info.bytes;
+    }
+    return self->info.layers > layers_before && (is_largest || self->info.window_ms == 0);
+}
+
+/* A growing filter reports each new layer. A fixed filter was not expected to grow at all, so it
+ * reports only its first step past the capacity. */
 static void say_grown(const cli_filter *self, uint32_t layers_before) {
     const seen_info *info = &self->info;
     if ((info->flags & SEEN_INFO_GROWS) != 0) {
-        say("%s has grown to %s, %s", shown(self->address).text,
+        say("%s has grown to %s, %s", redacted(self->address).text,
             format_counted(info->layers, "layer").text, format_size(info->bytes).text);
     } else if (layers_before == 1 && (info->flags & SEEN_INFO_OVER_CAPACITY) == 0) {
         say("%s has passed its capacity of %s, and now grows to keep its error rate",
-            shown(self->address).text, format_counted(info->capacity, "item").text);
+            redacted(self->address).text, format_counted(info->capacity, "item").text);
     }
 }
 
@@ -199,21 +266,25 @@ static void warn_of_capacity(const cli_filter *self) {
     if (rate_is_lower_bound(&info)) {
         say("warning: %s is over its capacity of %s, so new items pass for seen more often than "
             "its error rate of %g; 'seen info' gives a lower bound on the present rate",
-            shown(self->address).text, format_counted(info.capacity, "item").text, info.error_rate);
+            redacted(self->address).text, format_counted(info.capacity, "item").text,
+            info.error_rate);
         return;
     }
     bool measured =
         UNSUSPENDED(seen_inspect(self->filter, SEEN_DETAIL_COUNTS, &info, NULL, NULL)) == SEEN_OK;
     say("warning: an earlier release or a forced merge has filled %s over its capacity, so its "
         "error rate is %s, not %g; only a new filter can have the lower rate",
-        shown(self->address).text, measured ? present_rate(&info).text : "higher",
+        redacted(self->address).text, measured ? present_rate(&info).text : "higher",
         self->info.error_rate);
 }
 
-/* The Java layout cannot grow, so for it the warning is all that there is to give. */
-bool cli_filter_is_flawed(const cli_filter *self) {
-    return self->info.rollbacks > 0 ||
-           (self->warned_of_capacity && !rate_is_lower_bound(&self->info));
+static void warn_of_rollback(const cli_filter *self) {
+    bool restored = cli_filter_is_mirrored(self) && (self->options.flags & SEEN_READ_ONLY) == 0;
+    say("warning: %s was rolled back, as to an older snapshot or a replica that lagged; %s",
+        redacted(self->address).text,
+        restored ? "this worker has put back what it knew, but others may have won those items "
+                   "meanwhile"
+                 : "the items that it forgot are new again");
 }
 
 void cli_filter_refresh(cli_filter *self) {
@@ -227,12 +298,7 @@ void cli_filter_refresh(cli_filter *self) {
         say_grown(self, layers);
     }
     if (self->info.rollbacks > rollbacks) {
-        say("warning: %s was rolled back, as to an older snapshot or a replica that lagged; %s",
-            shown(self->address).text,
-            cli_filter_is_mirrored(self) && (self->options.flags & SEEN_READ_ONLY) == 0
-                ? "this worker has put back what it knew, but others may have won those items "
-                  "meanwhile"
-                : "the items that it forgot are new again");
+        warn_of_rollback(self);
     }
     if ((self->info.flags & SEEN_INFO_OVER_CAPACITY) != 0 && !self->warned_of_capacity) {
         warn_of_capacity(self);
@@ -240,13 +306,14 @@ void cli_filter_refresh(cli_filter *self) {
     }
 }
 
-void cli_filter_close(cli_filter *self) {
-    seen_close(self->filter);
-    seen_close(self->fallback);
-    seen_disconnect(self->place);
-    self->filter = self->fallback = NULL;
-    self->place = NULL;
+/* A filter in the Java layout cannot grow, so its user can do nothing about a full filter. For that
+ * layout the warning is enough, and the exit status stays 0. */
+bool cli_filter_has_suspect_answers(const cli_filter *self) {
+    return self->info.rollbacks > 0 ||
+           (self->warned_of_capacity && !rate_is_lower_bound(&self->info));
 }
+
+/* ---- Describing a filter ---- */
 
 const char *type_name(uint32_t type) {
     return type == SEEN_TYPE_INFOHASH ? "infohash" : "text";

@@ -1,93 +1,138 @@
-/* A filter as every command opens it, and what the user is told about it. */
+/* A filter as the commands use it: opened with the options of the command line, waited for during
+ * an outage, and reported on to the user. */
 #ifndef SEEN_CLI_BASE_FILTER_H
 #define SEEN_CLI_BASE_FILTER_H
 
 #include <stdbool.h>
 
 #include "base/message.h"
-#include "base/outage.h"
 #include "base/settings.h"
 #include "seen.h"
+
+/* ---- Waiting for a store ---- */
+
+/* The state of a wait for an unavailable store. It starts zeroed. A store that has never answered
+ * may be a mistyped address, so the command waits for such a store only if --retry-for was given.
+ */
+typedef struct outage {
+    bool reached; /* the store has answered at least once */
+    bool ongoing;
+    uint64_t began_ms;
+} outage;
+
+/* Takes the status of a library call, straight after the call. If the store is unavailable and
+ * --retry-for has not run out, it pauses and returns true, and the caller repeats the call. It
+ * tells the user when a wait begins, and when the store is back. */
+bool outage_should_retry(outage *wait, const settings *given, seen_status status);
+
+/* Does what outage_should_retry does, but without the pause, for a caller that has other work. */
+bool outage_can_wait(outage *wait, const settings *given, seen_status status);
+
+/* Says that the store is back, if an outage was going on. */
+void outage_end(outage *wait);
+
+/* ---- Opening and closing ---- */
 
 typedef struct cli_filter {
     const settings *settings;
     const char *address;
     seen_options options;
+
+    /* These three say how to open the filter, so they must be set before it is connected. */
+    bool for_worker; /* see cli_filter_for_worker */
+    bool postpones;  /* while one master of a Cluster is down, work on the other masters goes on */
+    bool
+        asks_items; /* items will be looked up, so opening fails if the stored fallback is broken */
+
     seen_place *place; /* NULL until it is connected */
     seen_place_info place_info;
-    seen_filter *fallback; /* NULL until it is open, or if there is none */
+    seen_filter *fallback; /* the filter of --fallback; NULL until it is open, or without one */
     seen_filter *filter;   /* NULL until it is open */
-    seen_info info;        /* as of the last cli_filter_refresh */
-    uint64_t most_bytes;   /* that a cli_filter_refresh has found */
+    seen_info info;        /* as of the opening, or of the last cli_filter_refresh */
     outage outage;
-    bool for_worker;
-    bool postpones;  /* while one master is down, the command goes on with the others' work */
-    bool asks_items; /* so opening fails if the filter's stored fallback cannot be used */
+
+    uint64_t most_bytes; /* the largest size that cli_filter_refresh has found */
     bool warned_of_capacity;
 } cli_filter;
 
-/* Prepares to open `address` with the command line's options, and `flags` besides. */
+/* Prepares to open `address` with the options of the command line, plus `flags`. */
 cli_filter cli_filter_at(const settings *given, const char *address, uint32_t flags);
 
-/* The same for a worker, which creates a missing file, but a filter in Redis only with --create. */
+/* Prepares to open `address` for a command that records lines. Such a command creates a missing
+ * file, but creates a missing filter in Redis only with --create: Redis may have lost its data. */
 cli_filter cli_filter_for_worker(const settings *given, const char *address);
 
-/* Checks the address, with no I/O. Opening does so too. */
+/* Parses the address and fills in `place` and `place_info`, without any I/O. The functions that
+ * open the filter call this themselves. */
 seen_status cli_filter_connect(cli_filter *self);
 
-static inline bool cli_filter_place_is(const cli_filter *self, uint32_t place_flag) {
-    return (self->place_info.flags & place_flag) != 0;
-}
-
-/* Makes one attempt to open the filter, and says nothing. */
+/* Makes one attempt to open the filter, and prints nothing. */
 seen_status cli_filter_try_open(cli_filter *self);
 
-/* Keeps trying for as long as --retry-for says. */
+/* Tries to open the filter for as long as --retry-for allows. */
 seen_status cli_filter_open(cli_filter *self);
+
+/* Takes the status of cli_filter_open. Tells the user why it failed, or that it created a filter.
+ */
+exit_status cli_filter_report_open(cli_filter *self, seen_status status);
+
+/* Calls cli_filter_open and then cli_filter_report_open. */
+exit_status cli_filter_require(cli_filter *self);
+
+/* Warns if --wait-replicas names too few replicas to survive a failover. Call it after the server
+ * has answered. */
+void cli_filter_warn_of_replicas(cli_filter *self);
+
+/* Closes whatever is open. The filter can then be connected again. */
+void cli_filter_close(cli_filter *self);
+
+/* Returns whether the place has any of `place_flags`, such as SEEN_PLACE_REDIS. */
+static inline bool cli_filter_place_is(const cli_filter *self, uint32_t place_flags) {
+    return (self->place_info.flags & place_flags) != 0;
+}
 
 static inline bool cli_filter_is_mirrored(const cli_filter *self) {
     return (self->info.flags & SEEN_INFO_MIRRORED) != 0;
 }
 
-/* Once the place has answered: warns if --wait-replicas would not cover a failover. */
-void cli_filter_warn_of_replicas(cli_filter *self);
+/* ---- Telling the user about the fallback ---- */
 
-/* Reports the outcome of cli_filter_open: a failure, or the creation of a filter. */
-exit_status cli_filter_report_open(cli_filter *self, seen_status status);
-
-/* Both of those. */
-exit_status cli_filter_require(cli_filter *self);
-
-/* Names the fallback, if there is one, unless quiet. That of --fallback has its present error rate.
- */
-seen_status cli_filter_announce_fallback(const cli_filter *self);
-
-/* The address of the filter's stored fallback, fit to print. Empty if there is none, or if it
- * cannot be read. */
+/* Returns the printable address of the fallback that is stored with the filter. The result is empty
+ * if there is no such fallback, or if its address cannot be read. */
 message cli_filter_stored_fallback(const cli_filter *self);
 
-/* With a fallback: what share of the `known` lines, which the summary calls `how`, came only from
- * the fallback. */
-void cli_filter_sum_up_fallback(const cli_filter *self, uint64_t known, const char *how);
+/* Says which fallback is in use, unless there is none or --quiet was given. */
+seen_status cli_filter_announce_fallback(const cli_filter *self);
 
-/* Updates `info` at no cost and tells of growth. Warns of each rollback, and once if the filter is
- * overfull. */
+/* If the filter has a fallback, says what share of the `known` lines only the fallback knew.
+ * `label` is what the summary calls the known lines, such as "seen before". */
+void cli_filter_say_fallback_share(const cli_filter *self, uint64_t known, const char *label);
+
+/* ---- Telling the user about growth and rollbacks ---- */
+
+/* Updates `info` from the handle's cache, without I/O. Says when the filter has grown, warns of
+ * each rollback, and warns once if the filter is over its capacity. */
 void cli_filter_refresh(cli_filter *self);
 
-/* Whether a cli_filter_refresh has found a reason to doubt the run's answers, which makes its
- * status 3.
- */
-bool cli_filter_is_flawed(const cli_filter *self);
+/* Returns whether cli_filter_refresh has found a rollback or an overfull filter. Some answers may
+ * then have been wrong, and the command exits with EXIT_IMPERFECT. */
+bool cli_filter_has_suspect_answers(const cli_filter *self);
 
-void cli_filter_close(cli_filter *self);
+/* ---- Describing a filter ---- */
 
 const char *type_name(uint32_t type);
 
-/* The Java class's hashes are alike for items that are alike, which its fill does not show. */
+/* Returns whether the real error rate may be higher than the rate that is computed from the fill.
+ * That is so in the Java layout, whose hash function gives similar items similar hashes. */
 bool rate_is_lower_bound(const seen_info *info);
+
+/* Formats the present error rate, after "at least" if it is a lower bound. */
 message present_rate(const seen_info *info);
 
-/* The parameters, on one line. */
+/* Formats the filter's parameters as one line. */
 message describe_filter(const seen_info *info);
+
+#define cli_filter_is_flawed cli_filter_has_suspect_answers      /* TEMPORARY */
+#define cli_filter_sum_up_fallback cli_filter_say_fallback_share /* TEMPORARY */
 
 #endif

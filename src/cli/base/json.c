@@ -1,3 +1,4 @@
+/* The command's only writer of JSON, behind every --json that prints. */
 #include "base/json.h"
 
 #include <inttypes.h>
@@ -6,6 +7,8 @@
 
 #include "base/message.h"
 
+/* Writes a member of an object, or an element of an array if `key` is NULL. Keys are constants of
+ * this program, so they need no escapes. */
 static void put(json *out, const char *key, const char *value) {
     printf("%s", out->needs_comma ? ", " : "");
     if (key != NULL) {
@@ -30,6 +33,7 @@ void json_close(json *out, char bracket) {
     }
 }
 
+/* printable() removes control characters, so only quotes and backslashes need an escape. */
 void json_string(json *out, const char *key, const char *value) {
     message clean = printable(value);
     put(out, key, "\"");

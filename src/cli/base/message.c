@@ -1,9 +1,11 @@
+/* Builds the text of the command's messages, and writes it to standard error. Everything passes
+ * through printable() on the way, because file names and Redis keys may hold escape sequences. */
 #include "base/message.h"
 
 #include <inttypes.h>
 #include <locale.h>
+#include <math.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -11,7 +13,7 @@
 #include <wchar.h>
 #include <wctype.h>
 
-static bool passing_line_is_up;
+/* ---- Building text ---- */
 
 message message_of(const char *format, ...) {
     message result;
@@ -31,6 +33,7 @@ message printable(const char *text) {
         mbstate_t state = {0};
         wchar_t character = 0;
         size_t size = mbrtowc(&character, at, left, &state);
+        /* mbrtowc returns (size_t)-1 or -2 for bytes that are not a whole character. */
         if (size > left || !iswprint((wint_t)character)) {
             *at = '?';
             size = 1;
@@ -45,15 +48,72 @@ message printable(const char *text) {
     return result;
 }
 
-message shown(const char *argument) {
+message redacted(const char *argument) {
     message result;
     seen_show_address(argument, result.text, sizeof result.text);
     return printable(result.text);
 }
 
-static const char *erase_passing_line(void) {
-    const char *erase = passing_line_is_up ? "\r\033[K" : "";
-    passing_line_is_up = false;
+message format_count(uint64_t count) {
+    message digits = message_of("%" PRIu64, count);
+    message result = {{0}};
+    char *to = result.text;
+    for (const char *from = digits.text; *from != '\0'; from++) {
+        if (from != digits.text && strlen(from) % 3 == 0) {
+            *to++ = ',';
+        }
+        *to++ = *from;
+    }
+    return result;
+}
+
+message format_counted(uint64_t count, const char *noun) {
+    return message_of("%s %s%s", format_count(count).text, noun, count == 1 ? "" : "s");
+}
+
+message format_size(uint64_t bytes) {
+    if (bytes < KIB) {
+        return format_counted(bytes, "byte");
+    }
+    const char *prefix = "KMGTPE";
+    double size = (double)bytes / 1024;
+    for (; size >= 1024; prefix++) {
+        size /= 1024;
+    }
+    return message_of("%.1f %ciB", size, *prefix);
+}
+
+message format_duration(uint64_t ms) {
+    static const struct {
+        const char *name;
+        uint64_t ms;
+    } units[] = {{"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
+    message result = {{0}};
+    for (size_t i = 0; ms > 0; i++) {
+        if (ms >= units[i].ms) {
+            result = message_of("%s%" PRIu64 "%s", result.text, ms / units[i].ms, units[i].name);
+            ms %= units[i].ms;
+        }
+    }
+    return result.text[0] != '\0' ? result : message_of("0s");
+}
+
+message format_rate(double rate) {
+    if (rate < 1e-15 || rate > 0.5) {
+        return message_of("%.3g", rate);
+    }
+    return message_of("%.3g (1 in %s)", rate, format_count((uint64_t)llround(1 / rate)).text);
+}
+
+/* ---- Writing to standard error ---- */
+
+static bool progress_line_is_drawn;
+
+/* Returns the escape sequence that erases the progress line, or "" if none is drawn. The caller
+ * must write the result before its own text. */
+static const char *erase_progress_line(void) {
+    const char *erase = progress_line_is_drawn ? "\r\033[K" : "";
+    progress_line_is_drawn = false;
     return erase;
 }
 
@@ -63,21 +123,21 @@ void say(const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(said.text, sizeof said.text, format, arguments);
     va_end(arguments);
-    (void)fprintf(stderr, "%sseen: %s\n", erase_passing_line(), printable(said.text).text);
+    (void)fprintf(stderr, "%sseen: %s\n", erase_progress_line(), printable(said.text).text);
 }
 
 void say_at(const char *file, uint64_t line, const char *reason) {
-    (void)fprintf(stderr, "%s%s:%" PRIu64 ": %s\n", erase_passing_line(), printable(file).text,
+    (void)fprintf(stderr, "%s%s:%" PRIu64 ": %s\n", erase_progress_line(), printable(file).text,
                   line, printable(reason).text);
 }
 
-void say_in_passing(const char *text) {
-    /* A line that wrapped could not be erased. */
+void say_progress(const char *text) {
+    /* The text is cut to the width of the terminal, because a line that wraps cannot be erased. */
     struct winsize window = {0};
     bool measured = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
-    (void)fprintf(stderr, "%s%.*s", erase_passing_line(), (measured ? window.ws_col : 80) - 1,
-                  text != NULL ? text : "");
-    passing_line_is_up = text != NULL;
+    int columns = measured ? window.ws_col : 80;
+    (void)fprintf(stderr, "%s%.*s", erase_progress_line(), columns - 1, text != NULL ? text : "");
+    progress_line_is_drawn = text != NULL;
 }
 
 exit_status say_failure(seen_status status) {

@@ -1,48 +1,71 @@
-/* What the command tells its user: lines on standard error, and the exit status. */
+/* What the command tells its user: lines on standard error, the numbers in those lines, and the
+ * exit status. */
 #ifndef SEEN_CLI_BASE_MESSAGE_H
 #define SEEN_CLI_BASE_MESSAGE_H
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "seen.h"
 
 #define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
 
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+
 typedef enum exit_status {
     EXIT_DONE = 0,
-    EXIT_NONE_SELECTED = 1,
+    EXIT_NONE_SELECTED = 1, /* `seen check` found no line to print */
     EXIT_USAGE = 2,
-    EXIT_IMPERFECT = 3, /* done, but some lines were rejected or guessed, or jobs failed */
+    EXIT_IMPERFECT = 3, /* the work is done, but lines were rejected or guessed, or jobs failed */
     EXIT_FAILED = 4
 } exit_status;
+
+/* ---- Building text ---- */
 
 enum {
     MESSAGE_SIZE = 1024
 };
 
-/* A string returned by value. Its `text` lasts to the end of the full expression. */
+/* A string that is returned by value, so that nobody has to free it. In `f(g().text)` the text
+ * lasts until f returns. Text that does not fit is cut off. */
 typedef struct message {
     char text[MESSAGE_SIZE];
 } message;
 
 message message_of(const char *format, ...) PRINTF_LIKE(1);
 
-/* `text` with a question mark for each control character and each byte that is not UTF-8. */
+/* Returns `text` with a question mark in place of each control character, and of each byte that is
+ * not UTF-8. */
 message printable(const char *text);
 
-/* An argument, fit to repeat: printable, and without the credentials and options of a URL. */
-message shown(const char *argument);
+/* Makes a command-line argument safe to quote in a message. The result is printable, and if the
+ * argument is a URL, it has neither the password nor the options. */
+message redacted(const char *argument);
+
+message format_count(uint64_t count);                     /* 1,234,567 */
+message format_counted(uint64_t count, const char *noun); /* 1 line, 2 lines */
+message format_size(uint64_t bytes);                      /* 2.5 MiB */
+message format_duration(uint64_t ms);                     /* 1h30m */
+message format_rate(double rate);                         /* 0.0001 (1 in 10,000) */
+
+/* ---- Writing to standard error ---- */
 
 /* Writes "seen: ", the message and a newline. */
 void say(const char *format, ...) PRINTF_LIKE(1);
 
-/* Writes "file:line: reason", the form that editors follow. */
+/* Writes "file:line: reason", the form from which an editor can jump to the line. */
 void say_at(const char *file, uint64_t line, const char *reason);
 
-/* Draws a line on the terminal that the next message replaces. NULL erases it. */
-void say_in_passing(const char *text);
+/* Draws a progress line on the terminal, which the next message replaces. NULL erases the line. */
+void say_progress(const char *text);
 
-/* Says why the last library call failed, and returns the exit status for that. */
+/* Says why the last library call failed, and returns the exit status for that failure. */
 exit_status say_failure(seen_status status);
+
+#define shown(argument) redacted(argument) /* TEMPORARY */
+#define say_in_passing say_progress        /* TEMPORARY */
 
 #endif

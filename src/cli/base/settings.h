@@ -1,4 +1,5 @@
-/* The command line, parsed. */
+/* The parsed command line. args/ fills in a `settings`, and the rest of the command only reads it.
+ * Most fields are named after their option, and args/options.c says which option sets which. */
 #ifndef SEEN_CLI_BASE_SETTINGS_H
 #define SEEN_CLI_BASE_SETTINGS_H
 
@@ -11,44 +12,51 @@ enum {
     MAX_FIELDS = 16
 };
 
-/* Each is a column's number, its name, or a path into JSON, as typed. */
+/* The values of --field, as typed. Each is a column's number or name, or a path into JSON. */
 typedef struct field_list {
     const char *names[MAX_FIELDS];
     size_t count; /* 0 if the key is the whole line */
 } field_list;
 
-/* Either may be NULL. */
+/* The values of --listen, which may be given once for each kind. A kind not given is NULL. */
 typedef struct listen_addresses {
-    const char *endpoint;
-    const char *socket;
+    const char *endpoint; /* HOST:PORT */
+    const char *socket;   /* the path of a Unix socket */
 } listen_addresses;
 
 typedef enum quote_style {
-    QUOTE_UNSTATED, /* as double, but a row that could be read otherwise is reported */
+    QUOTE_UNSTATED, /* read as QUOTE_DOUBLE, but report a row that another style reads differently
+                     */
     QUOTE_DOUBLE,
     QUOTE_BACKSLASH,
     QUOTE_NONE
 } quote_style;
 
 typedef struct settings {
-    const char *command; /* its name */
-    char **operands;     /* those after the command's name */
+    const char *command; /* the command's name, such as "dedup" */
+    char **operands;     /* the operands that follow the command's name */
     size_t operand_count;
+    bool help;
+    bool version;
 
-    seen_options filter;
-    uint64_t items; /* for a plan; 0 if not given */
+    /* Opening the filter. */
+    seen_options filter; /* the options that go straight to the library */
     const char *password_file;
-    uint64_t retry_for_ms;
-    bool retry_at_start;  /* --retry-for was given, so it covers a store that was never reached */
-    seen_answer on_error; /* what to guess in an outage; SEEN_SKIPPED to fail */
     bool create;
 
+    /* Outages. */
+    uint64_t retry_for_ms;
+    bool retry_at_start;  /* --retry-for was given, so wait even for a store that never answered */
+    seen_answer on_error; /* the answer to guess during an outage, or SEEN_SKIPPED to fail */
+
+    /* Reading and printing lines. */
     char line_end;
     field_list fields;
-    char delimiter; /* 0 if none was given */
+    char delimiter; /* 0 if not given */
     quote_style quote;
     bool trim;
-    const char *from; /* where add reads items instead of files */
+    bool json;        /* a command that reads lines reads JSON, and any other prints JSON */
+    const char *from; /* the Redis key from which `seen add` reads its items, instead of files */
     uint64_t memory;
     const char *save_dir;
     bool bulk;
@@ -56,39 +64,40 @@ typedef struct settings {
     bool quiet;
     bool stats;
 
-    const char *into;
-    bool overwrite;
-    bool force;
-
-    bool split;
-    bool queue;
-    bool drain;
-    bool given_up;
-
+    /* Leases and jobs. */
     const char *owner;
     uint64_t lease_ms;
     uint64_t cooldown_ms;
     uint64_t jobs;
     uint64_t job_timeout_ms; /* 0 for no limit */
-    uint64_t attempts;
-    uint64_t backoff_ms; /* 0 if not given, and so is max_waiting */
-    uint64_t max_waiting;
+    bool split;
 
+    /* The queue. */
+    bool queue;
+    bool drain;
+    bool given_up;
+    uint64_t attempts;
+    uint64_t backoff_ms;  /* 0 if not given */
+    uint64_t max_waiting; /* 0 if not given */
+
+    /* `seen serve`. */
     listen_addresses listen;
     const char *metrics;
     const char *auth_file;
-    uint64_t max_clients; /* 0 if not given, and so is max_request */
-    uint64_t max_request;
+    uint64_t max_clients; /* 0 if not given */
+    uint64_t max_request; /* 0 if not given */
     bool allow_drop;
     bool no_create;
 
-    bool json;
+    /* The commands that work on a whole filter. */
+    uint64_t items; /* the count that `seen plan` plans for; 0 if not given */
+    const char *into;
+    bool overwrite;
+    bool force;
     bool remove;
     bool repair;
     bool strict;
     bool yes;
-    bool help;
-    bool version;
 } settings;
 
 #endif

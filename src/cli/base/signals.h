@@ -1,8 +1,9 @@
-/* An orderly end on SIGINT, SIGTERM and SIGHUP.
+/* How the command handles signals. There are three kinds, and signals.c explains each.
  *
- * A thread of its own takes those signals, and from then on keeps interrupting the main thread's
- * system calls. So a blocking call needs only to look at signals_stop() when it gets EINTR, and no
- * signal can slip in between the look and the call. */
+ *   Stopping     SIGINT, SIGTERM and SIGHUP end the command, after it has saved its lines.
+ *   Suspending   Ctrl-Z waits until no thread is inside the library.
+ *   Faults       SIGBUS means that a filter's file was truncated while it was mapped.
+ */
 #ifndef SEEN_CLI_BASE_SIGNALS_H
 #define SEEN_CLI_BASE_SIGNALS_H
 
@@ -10,26 +11,72 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Call once, from the main thread. Also turns SIGPIPE and SIGXFSZ into errors of write(). */
+#include "seen.h"
+
+/* ---- Suspending ---- */
+
+/* Installs the handlers for SIGTSTP, SIGTTIN and SIGTTOU. Call it once, before opening a filter. */
+void suspend_watch(void);
+
+/* Any thread puts these two around a library call that may lock a file. The process is not
+ * suspended between them. The pairs do not nest. */
+void suspend_defer(void);
+void suspend_allow(void);
+
+/* Lets a pending suspension happen in the middle of a long call. The thread must be between
+ * suspend_defer and suspend_allow, and must hold no lock. */
+static inline void suspend_if_asked(void) {
+    suspend_allow();
+    suspend_defer();
+}
+
+static inline seen_status suspend_allow_after(seen_status status) {
+    suspend_allow();
+    return status;
+}
+
+/* Makes one library call between suspend_defer and suspend_allow, and gives the call's status. */
+#define UNSUSPENDED(call) (suspend_defer(), suspend_allow_after(call))
+
+/* ---- Stopping ---- */
+
+/* Starts to catch SIGINT, SIGTERM and SIGHUP, and turns SIGPIPE and SIGXFSZ into errors of write().
+ * Call it once, from the main thread. On failure it says why and returns false.
+ *
+ * After a signal, every blocking system call of the main thread soon fails with EINTR. The caller
+ * of a system call therefore needs to look at signals_received() only after EINTR. */
 bool signals_watch(void);
 
-/* Starts a thread that leaves every signal to the others, but for a fault of its own. */
-bool signals_start_thread(pthread_t *thread, void *(*run)(void *context), void *context);
+/* Returns the signal that asked the command to stop, or 0 if none has come. */
+int signals_received(void);
 
-/* The signal that asked the command to stop, or 0. */
-int signals_stop(void);
-
-/* A library call cannot be interrupted. If one between these two outlasts a signal by `grace_ms`,
- * or meets a second signal, `abandon` runs, perhaps on another thread, and the process ends.
- * Ctrl-Z waits for such a call. */
+/* The main thread puts these two around a library call, which cannot be interrupted. If the call is
+ * still running `grace_ms` after a signal, or when a second signal comes, then `abandon` is called,
+ * perhaps on another thread, and the process ends. They also defer Ctrl-Z. */
 void signals_enter_call(void (*abandon)(void *context), void *context, uint64_t grace_ms);
 void signals_leave_call(void);
 
-/* For a thread that cannot go on. It counts as a SIGBUS to stop, which gives a call no grace. */
-_Noreturn void signals_stop_for_fault(void);
-
-/* Ends the process as that signal does by default, so that a calling shell stops too. For SIGBUS,
- * it exits as after any other failure of the store. */
+/* Ends the process by the signal `number`, so that a calling shell stops too. For SIGBUS it exits
+ * with EXIT_FAILED instead, as after any other failure of the store. */
 _Noreturn void signals_die(int number);
+
+/* Starts a thread in which every signal is blocked, except SIGBUS. */
+bool signals_start_thread(pthread_t *thread, void *(*run)(void *context), void *context);
+
+/* ---- Faults ---- */
+
+/* Installs the handler for SIGBUS, which names the file and ends the command with EXIT_FAILED. */
+void fault_watch(void);
+
+/* Lets the calling thread survive a fault in a writable filter: the file's mapping is replaced by
+ * zeros, and the library call goes on. If no other thread shares this thread's handles
+ * (`owns_handles`), it also survives a fault in a read-only filter. */
+void fault_tolerate(bool owns_handles);
+
+/* Returns whether this thread has survived a fault since it last called fault_tolerate. If it has,
+ * it must discard the answers of its call and close the handle. */
+bool fault_happened(void);
+
+#define signals_stop signals_received /* TEMPORARY */
 
 #endif

@@ -8,8 +8,7 @@
 #include "args/options.h"
 #include "base/filter.h"
 #include "base/json.h"
-#include "base/suspend.h"
-#include "base/units.h"
+#include "base/signals.h"
 #include "commands/commands.h"
 
 enum {
@@ -105,7 +104,7 @@ static message expiry(const seen_info *layer) {
 
 static void print_info(const char *address, const seen_info *info, const layer_list *list) {
     bool over = (info->flags & SEEN_INFO_OVER_CAPACITY) != 0;
-    print_row("address", shown(address).text);
+    print_row("address", redacted(address).text);
     print_row("path", info->path);
     print_parameters(info);
     print_row(
@@ -159,7 +158,7 @@ static void write_contents(json *out, const seen_info *info) {
 static void write_info(const char *address, const seen_info *info, const layer_list *list) {
     json out = {0};
     json_open(&out, NULL, '{');
-    json_string(&out, "address", shown(address).text);
+    json_string(&out, "address", redacted(address).text);
     json_string(&out, "path", info->path);
     write_parameters(&out, info);
     write_contents(&out, info);

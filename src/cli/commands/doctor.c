@@ -4,7 +4,7 @@
 #include "args/options.h"
 #include "base/filter.h"
 #include "base/json.h"
-#include "base/suspend.h"
+#include "base/signals.h"
 #include "commands/commands.h"
 
 static const char *const severity_names[] = {"fine", "risk", "broken"};
@@ -51,7 +51,7 @@ static exit_status run_doctor(const settings *given) {
     report findings = {.out = given->json ? &out : NULL};
     if (given->json) {
         json_open(&out, NULL, '{');
-        json_string(&out, "address", shown(patient.address).text);
+        json_string(&out, "address", redacted(patient.address).text);
         json_open(&out, "findings", '[');
     }
     examine(&patient, status, &findings);

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "args/options.h"
-#include "base/units.h"
 #include "commands/commands.h"
 #include "pipeline/pipeline.h"
 

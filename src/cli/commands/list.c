@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "args/options.h"
-#include "base/outage.h"
+#include "base/filter.h"
 #include "commands/commands.h"
 
 static void print_name(void *context, const char *name) {

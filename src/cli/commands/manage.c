@@ -6,7 +6,7 @@
 
 #include "args/options.h"
 #include "base/filter.h"
-#include "base/suspend.h"
+#include "base/signals.h"
 #include "commands/commands.h"
 
 static void warn_of_eviction(void *context, seen_severity severity, const char *topic,
@@ -25,7 +25,7 @@ static exit_status run_create(const settings *given) {
         result = status == SEEN_OK ? EXIT_DONE : say_failure(status);
     }
     if (result == EXIT_DONE && (target.info.flags & SEEN_INFO_CREATED) == 0 && !given->quiet) {
-        say("%s exists already: %s", shown(target.address).text,
+        say("%s exists already: %s", redacted(target.address).text,
             describe_filter(&target.info).text);
     }
     if (result == EXIT_DONE && cli_filter_place_is(&target, SEEN_PLACE_REDIS)) {
@@ -43,7 +43,7 @@ static exit_status show_fallback(const cli_filter *target) {
         return say_failure(status);
     }
     if (address[0] == '\0') {
-        say("%s has no fallback", shown(target->address).text);
+        say("%s has no fallback", redacted(target->address).text);
     } else {
         puts(printable(address).text);
     }
@@ -54,7 +54,7 @@ static exit_status remove_fallback(const cli_filter *target) {
     seen_status status = UNSUSPENDED(seen_remove_fallback(target->filter));
     if (status == SEEN_OK && !target->settings->quiet) {
         say("%s has no fallback now; a worker that is started with --fallback stores one again",
-            shown(target->address).text);
+            redacted(target->address).text);
     }
     return status == SEEN_OK ? EXIT_DONE : say_failure(status);
 }
@@ -74,7 +74,7 @@ static bool confirmed(const settings *given, const char *action) {
     if (given->yes) {
         return true;
     }
-    message address = shown(given->operands[0]);
+    message address = redacted(given->operands[0]);
     if (!isatty(STDIN_FILENO)) {
         say("there is no terminal to ask on; add --yes to %s %s", action, address.text);
         return false;
@@ -94,7 +94,7 @@ static exit_status report_change(const settings *given, seen_status status, cons
         return say_failure(status);
     }
     if (!given->quiet && isatty(STDERR_FILENO)) {
-        say("%s %s", change, shown(given->operands[0]).text);
+        say("%s %s", change, redacted(given->operands[0]).text);
     }
     return EXIT_DONE;
 }

@@ -5,7 +5,7 @@
 
 #include "args/options.h"
 #include "base/filter.h"
-#include "base/suspend.h"
+#include "base/signals.h"
 #include "commands/commands.h"
 
 static bool holds_many(const cli_filter *target) {

@@ -5,8 +5,7 @@
 #include "args/options.h"
 #include "base/filter.h"
 #include "base/json.h"
-#include "base/suspend.h"
-#include "base/units.h"
+#include "base/signals.h"
 #include "commands/commands.h"
 #include "pipeline/pipeline.h"
 

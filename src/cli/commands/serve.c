@@ -10,10 +10,8 @@
 
 #include "args/options.h"
 #include "args/password.h"
-#include "base/fault.h"
 #include "base/filter.h"
-#include "base/suspend.h"
-#include "base/units.h"
+#include "base/signals.h"
 #include "commands/commands.h"
 #include "pipeline/mirror.h"
 #include "pipeline/rescue.h"

@@ -5,8 +5,6 @@
 #include "base/clock.h"
 #include "base/filter.h"
 #include "base/signals.h"
-#include "base/suspend.h"
-#include "base/units.h"
 #include "commands/commands.h"
 #include "pipeline/progress.h"
 
@@ -20,12 +18,12 @@ typedef struct transfer {
 static int note_progress(void *context, uint64_t done, uint64_t total) {
     transfer *self = context;
     if (total > 0 && progress_is_due(&self->progress)) {
-        say_in_passing(message_of("seen: %u%%, %s of %s", (unsigned)(100 * done / total),
-                                  format_size(done).text, format_size(total).text)
-                           .text);
+        say_progress(message_of("seen: %u%%, %s of %s", (unsigned)(100 * done / total),
+                                format_size(done).text, format_size(total).text)
+                         .text);
     }
     suspend_if_asked(); /* no lock is held between shards */
-    return signals_stop();
+    return signals_received();
 }
 
 static void say_stopped(void *context) {
@@ -50,15 +48,15 @@ static bool should_retry(transfer *self, seen_status status) {
 
 static exit_status finish(transfer *self, seen_status status, const char *deed, const char *to) {
     signals_leave_call();
-    if (status != SEEN_OK && signals_stop() != 0) {
+    if (status != SEEN_OK && signals_received() != 0) {
         say_stopped(self);
-        signals_die(signals_stop());
+        signals_die(signals_received());
     }
     if (status != SEEN_OK) {
         return say_failure(status);
     }
     if (self->progress.sums_up) {
-        say("%s %s in %.1f s", deed, shown(to).text,
+        say("%s %s in %.1f s", deed, redacted(to).text,
             (double)(clock_ms() - self->progress.began_ms) / 1000);
     }
     return EXIT_DONE;
@@ -125,7 +123,7 @@ static exit_status merge_stores(const cli_filter *origin, cli_filter *target) {
     }
     message fallback = status == SEEN_OK ? cli_filter_stored_fallback(target) : fallback_before;
     if (strcmp(fallback.text, fallback_before.text) != 0 && !given->quiet) {
-        say("%s now has %s%s", shown(target->address).text,
+        say("%s now has %s%s", redacted(target->address).text,
             fallback.text[0] != '\0' ? "the fallback " : "no fallback, as it holds all its items",
             fallback.text);
     }

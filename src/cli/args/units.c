@@ -1,4 +1,5 @@
-#include "base/units.h"
+#include "args/options.h"
+#include "base/message.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -109,52 +110,4 @@ bool parse_rate(const char *text, double *rate) {
     /* Through decimal, so that 0.07% is the very double that 0.0007 is, and the filters match. */
     *rate = strtod(message_of("%.15g", *rate / 100).text, NULL);
     return true;
-}
-
-message format_count(uint64_t count) {
-    message digits = message_of("%" PRIu64, count);
-    message result = {{0}};
-    char *to = result.text;
-    for (const char *from = digits.text; *from != '\0'; from++) {
-        if (from != digits.text && strlen(from) % 3 == 0) {
-            *to++ = ',';
-        }
-        *to++ = *from;
-    }
-    return result;
-}
-
-message format_counted(uint64_t count, const char *noun) {
-    return message_of("%s %s%s", format_count(count).text, noun, count == 1 ? "" : "s");
-}
-
-message format_size(uint64_t bytes) {
-    if (bytes < KIB) {
-        return format_counted(bytes, "byte");
-    }
-    const char *prefix = "KMGTPE";
-    double size = (double)bytes / 1024;
-    for (; size >= 1024; prefix++) {
-        size /= 1024;
-    }
-    return message_of("%.1f %ciB", size, *prefix);
-}
-
-message format_duration(uint64_t ms) {
-    message result = {{0}};
-    for (const unit *each = time_units; ms > 0; each++) {
-        uint64_t scale = (uint64_t)each->scale;
-        if (ms >= scale) {
-            result = message_of("%s%" PRIu64 "%s", result.text, ms / scale, each->name);
-            ms %= scale;
-        }
-    }
-    return result.text[0] != '\0' ? result : message_of("0s");
-}
-
-message format_rate(double rate) {
-    if (rate < 1e-15 || rate > 0.5) {
-        return message_of("%.3g", rate);
-    }
-    return message_of("%.3g (1 in %s)", rate, format_count((uint64_t)llround(1 / rate)).text);
 }
