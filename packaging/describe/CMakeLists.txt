@@ -1,4 +1,4 @@
-# The man page and the completions. Each is a generated part, then a fixed one from this folder.
+# The man page and the completions. Each is the output of seen_describe, followed by an ending.* file.
 
 # The tables point at the commands' code, so this links all of the command but its main().
 get_target_property(command_libraries seen LINK_LIBRARIES)

@@ -1,7 +1,23 @@
+/* Writes the tables of the bash and zsh completions: the commands, the options of each command, and
+ * the values of each option. */
 #include <stdio.h>
 #include <string.h>
 
 #include "describe.h"
+
+/* Calls `write` for each option that the help of `chosen` lists. `chosen` is NULL for a command
+ * line that names no command yet. */
+static void each_listed_option(const command *chosen, void (*write)(const command_option *option)) {
+    static const option_group *const general_only[] = {&general_options, NULL};
+    const option_group *const *group = chosen != NULL ? chosen->option_groups : general_only;
+    for (; *group != NULL; group++) {
+        for (const command_option *option = (*group)->options; option->name != NULL; option++) {
+            if (option->help != NULL) {
+                write(option);
+            }
+        }
+    }
+}
 
 static bool names_a_file(const option_spec *spec) {
     const char *placeholder = spec->value->placeholder;
@@ -17,7 +33,8 @@ static bool accepts(const option_spec *spec, const char *text) {
     return spec->value->parse(text, (char *)&scratch + spec->offset);
 }
 
-/* An option's choices are the plain words in "expected ..." that it accepts. */
+/* Writes the words to offer as the option's value. They are the words in its `expected` text that
+ * it accepts, such as "text" and "infohash". An option that accepts any text has no choices. */
 static void write_choices(const option_spec *spec) {
     if (accepts(spec, "?")) {
         return;
@@ -31,13 +48,15 @@ static void write_choices(const option_spec *spec) {
     }
 }
 
+/* ---- bash ---- */
+
+static void write_bash_option(const command_option *option) {
+    printf("--%s ", option->name);
+}
+
 static void write_bash_options(const command *chosen) {
     printf("    %s) echo '", chosen != NULL ? chosen->name : "*");
-    for (size_t i = 0; i < option_count; i++) {
-        if (takes(chosen, &option_table[i])) {
-            printf("--%s ", option_table[i].name);
-        }
-    }
+    each_listed_option(chosen, write_bash_option);
     printf("' ;;\n");
 }
 
@@ -74,7 +93,9 @@ void write_bash_tables(void) {
     printf("    *) return 1 ;;\n    esac\n}\n\n");
 }
 
-/* For a description inside single quotes. */
+/* ---- zsh ---- */
+
+/* Writes a description that stands inside single quotes, with the escapes that _arguments needs. */
 static void write_zsh_text(const char *text) {
     for (; *text != '\0'; text++) {
         if (*text == '\'') {
@@ -97,7 +118,8 @@ static void write_zsh_value(const option_spec *spec) {
     }
 }
 
-static void write_zsh_option(const option_spec *spec) {
+static void write_zsh_option(const command_option *option) {
+    const option_spec *spec = option_named(option->name);
     bool has_value = spec->value->placeholder != NULL;
     message name = message_of("--%s%s", spec->name, has_value ? "=" : "");
     if (spec->letter != 0) {
@@ -106,7 +128,7 @@ static void write_zsh_option(const option_spec *spec) {
     } else {
         printf("        '%s[", name.text);
     }
-    write_zsh_text(spec->help);
+    write_zsh_text(option->help);
     putchar(']');
     if (has_value) {
         write_zsh_value(spec);
@@ -116,11 +138,7 @@ static void write_zsh_option(const option_spec *spec) {
 
 static void write_zsh_arguments(const command *chosen) {
     printf("    %s) reply=(\n", chosen != NULL ? chosen->name : "*");
-    for (size_t i = 0; i < option_count; i++) {
-        if (takes(chosen, &option_table[i])) {
-            write_zsh_option(&option_table[i]);
-        }
-    }
+    each_listed_option(chosen, write_zsh_option);
     if (chosen != NULL && chosen->max_operands > 0) {
         printf("        '*:file:_files'\n");
     }

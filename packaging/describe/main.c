@@ -1,3 +1,4 @@
+/* The entry point of seen_describe, whose one argument says what to write. */
 #include <stdio.h>
 #include <string.h>
 

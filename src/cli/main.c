@@ -1,11 +1,11 @@
-/* The seen command.
+/* The entry point of the seen command. The rest of the command is in these folders.
  *
- *   args/      the options, their parsing, and --help
- *   commands/  one file for each family of commands
- *   input/     files as people save them, cut into batches of keys
- *   pipeline/  batches through the filter, and lines out
- *   run/       a job for each line of the input or the queue, under a lease
- *   base/      what all of those share
+ *   args/      parses the command line, and prints --help
+ *   commands/  defines the commands, with a file for each family of them
+ *   input/     reads files as people save them, and cuts them into batches of keys
+ *   pipeline/  puts batches through the filter, and prints lines
+ *   run/       starts a job for each line of the input or of the queue, under a lease
+ *   base/      has what the other folders share: messages, signals and the open filter
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -13,13 +13,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "args/help.h"
-#include "args/parse.h"
-#include "args/password.h"
+#include "args/command.h"
+#include "args/options.h"
 #include "base/signals.h"
 
-/* Were a standard descriptor closed, the filter's file could get its number, and our output with
- * it. The stand-in is open the wrong way round, so that using it still fails. */
+/* Opens /dev/null on each standard descriptor that is closed. Otherwise the filter's file could get
+ * that descriptor, and the command would print into the filter. /dev/null is opened in the wrong
+ * direction, so that using the descriptor still fails. */
 static bool occupy_standard_descriptors(void) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         if (fcntl(fd, F_GETFD) < 0 &&
@@ -30,7 +30,7 @@ static bool occupy_standard_descriptors(void) {
     return true;
 }
 
-static exit_status run(int argc, char **argv) {
+static exit_status run_command_line(int argc, char **argv) {
     const command *chosen = NULL;
     settings given;
     if (!parse_command_line(argc, argv, &chosen, &given)) {
@@ -44,9 +44,11 @@ static exit_status run(int argc, char **argv) {
         print_help(chosen);
         return EXIT_DONE;
     }
-    password room;
-    return load_password(given.password_file, &room, &given.filter.password) ? chosen->run(&given)
-                                                                             : EXIT_FAILED;
+    password buffer;
+    if (!load_password(given.password_file, &buffer, &given.filter.password)) {
+        return EXIT_FAILED;
+    }
+    return chosen->run(&given);
 }
 
 int main(int argc, char **argv) {
@@ -55,7 +57,7 @@ int main(int argc, char **argv) {
     }
     fault_watch();
     suspend_watch();
-    exit_status status = run(argc, argv);
+    exit_status status = run_command_line(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         say("cannot write to standard output: %s", strerror(errno));
         status = EXIT_FAILED;

@@ -6,7 +6,13 @@ import shlex
 import pytest
 
 COMMANDS = """dedup add check claim release run offer queue create plan info
-              list doctor copy merge clear drop""".split()
+              list doctor metrics copy merge fallback clear drop serve""".split()
+
+# Scripts may give these, so they are accepted. They change nothing, so the help leaves them out.
+WITHOUT_EFFECT = {"run": {"--memory"}, "offer": {"--memory"}}
+
+# A valid value for each placeholder in the help. Any other placeholder takes "1".
+VALUES = {"TYPE": "text", "STYLE": "none", "POLICY": "fail", "SIZE": "1G", "P": "0.01"}
 
 
 def plan(seen, *options):
@@ -27,6 +33,39 @@ def test_help_has_examples_that_parse(seen, command):
     assert examples
     for example in examples:
         seen("--version", *shlex.split(example))
+
+
+def listed_options(text):
+    """Maps each option that has a row in the help to its placeholder, which may be empty."""
+    return dict(re.findall(r"(?m)^  (?:-\w,|   ) (--[\w-]+) ?(\S*)", text))
+
+
+def accepted_options(seen, command):
+    """Tries every option of every command. The spare operands keep the command from running."""
+    known = {}
+    for other in COMMANDS:
+        known |= listed_options(seen(other, "--help").out)
+    accepted = {"--help", "--version"}
+    for option in known.keys() - accepted:
+        value = [VALUES.get(known[option], "1")] if known[option] else []
+        operands = ["spare"] if command == "plan" else []
+        error = seen(command, option, *value, *operands, status=2).err
+        assert "seen: bad " not in error
+        if "does not take" not in error:
+            accepted.add(option)
+    return accepted
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_speaks_of_exactly_the_options_that_matter_to_the_command(seen, command):
+    text = seen(command, "--help").out
+    matter = accepted_options(seen, command) - WITHOUT_EFFECT.get(command, set())
+    assert set(listed_options(text)) == matter
+
+    prose, examples = text.split("Examples:")
+    prose = re.sub(rf"'seen (?!{command}\b)[^']*'", "", " ".join(prose.split()))
+    own_examples = " ".join(re.findall(rf"\bseen {command} ([^|>&\n]+)", examples))
+    assert set(re.findall(r"--\w[\w-]*", f"{prose} {own_examples}")) <= matter
 
 
 @pytest.mark.parametrize("option, field, value, spellings", [

@@ -1,10 +1,17 @@
-#include "args/help.h"
-
+/* Prints --help: the overview of all commands, or the help of one command. The man page is built
+ * from the overview's text, so packaging/describe/man.c relies on its paragraphs and headings. */
 #include <stdio.h>
+#include <string.h>
 
+#include "args/command.h"
 #include "args/options.h"
 
-static const char overview[] =
+enum {
+    LINE_WIDTH = 80,
+    HELP_COLUMN = 29 /* where the description of an option starts */
+};
+
+static const char overview_start[] =
     "Usage: seen COMMAND [OPTION...] ADDRESS [FILE...]\n"
     "\n"
     "A Bloom filter that many processes and hosts share. It answers, atomically:\n"
@@ -12,7 +19,7 @@ static const char overview[] =
     "\n"
     "Commands:\n";
 
-static const char closing[] =
+static const char overview_end[] =
     "\n"
     "Addresses:\n"
     "  crawl.seen                                        a file\n"
@@ -32,19 +39,47 @@ static const char closing[] =
     "\n"
     "'seen COMMAND --help' lists a command's options; 'seen --version', the version.\n";
 
-static void print_option(const option_spec *spec) {
+static void print_overview(void) {
+    printf("%s", overview_start);
+    for (size_t i = 0; i < command_count; i++) {
+        printf("  %-8s %s\n", command_table[i]->name, command_table[i]->summary);
+    }
+    printf("%s", overview_end);
+}
+
+/* Prints `text` from HELP_COLUMN, where the cursor must be, and wraps it at spaces. */
+static void print_wrapped(const char *text) {
+    const size_t width = LINE_WIDTH - HELP_COLUMN;
+    while (strlen(text) > width) {
+        const char *space = memrchr(text, ' ', width + 1);
+        if (space == NULL) {
+            break;
+        }
+        printf("%.*s\n%*s", (int)(space - text), text, HELP_COLUMN, "");
+        text = space + 1;
+    }
+    puts(text);
+}
+
+static void print_option(const command_option *option) {
+    const option_spec *spec = option_named(option->name);
     const char *value = spec->value->placeholder;
     message letter = spec->letter != 0 ? message_of("-%c,", spec->letter) : message_of(" ");
-    message name = message_of("--%s %s", spec->name, value != NULL ? value : "");
-    printf("  %-3s %-22s %s\n", letter.text, name.text, spec->help);
+    message form =
+        message_of("  %-3s --%s %s", letter.text, spec->name, value != NULL ? value : "");
+    printf("%-*s ", HELP_COLUMN - 1, form.text);
+    print_wrapped(option->help);
 }
 
 static void print_command_help(const command *chosen) {
-    printf("Usage: seen %s [OPTION...]%s%s\n\n%s\nOptions:\n", chosen->name,
+    printf("Usage: seen %s [OPTION...]%s%s\n\n%s", chosen->name,
            chosen->max_operands > 0 ? " " : "", chosen->operands, chosen->description);
-    for (size_t i = 0; i < option_count; i++) {
-        if ((option_table[i].group & (chosen->option_groups | OPTIONS_GENERAL)) != 0) {
-            print_option(&option_table[i]);
+    for (const option_group *const *group = chosen->option_groups; *group != NULL; group++) {
+        printf("\n%s:\n", (*group)->heading);
+        for (const command_option *option = (*group)->options; option->name != NULL; option++) {
+            if (option->help != NULL) {
+                print_option(option);
+            }
         }
     }
     printf("\nExamples:\n%s", chosen->examples);
@@ -53,11 +88,7 @@ static void print_command_help(const command *chosen) {
 void print_help(const command *chosen) {
     if (chosen != NULL) {
         print_command_help(chosen);
-        return;
+    } else {
+        print_overview();
     }
-    printf("%s", overview);
-    for (size_t i = 0; i < command_count; i++) {
-        printf("  %-8s %s\n", command_table[i]->name, command_table[i]->summary);
-    }
-    printf("%s", closing);
 }

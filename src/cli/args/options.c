@@ -1,7 +1,132 @@
+/* The table of options, and the code that turns the text of each option's value into a field of
+ * `settings`. */
 #include "args/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/message.h"
 
-#include <string.h>
+/* ---- Numbers with units ---- */
+
+typedef struct unit {
+    const char *name;
+    double scale;
+} unit;
+
+static const unit count_units[] = {{"", 1},    {"k", 1e3},  {"m", 1e6}, {"g", 1e9},
+                                   {"b", 1e9}, {"t", 1e12}, {NULL, 0}};
+
+/* K and KiB are binary, and KB is decimal. */
+static const unit size_units[] = {
+    {"", 1},       {"b", 1},        {"k", 0x1p10},   {"kib", 0x1p10}, {"kb", 1e3},
+    {"m", 0x1p20}, {"mib", 0x1p20}, {"mb", 1e6},     {"g", 0x1p30},   {"gib", 0x1p30},
+    {"gb", 1e9},   {"t", 0x1p40},   {"tib", 0x1p40}, {"tb", 1e12},    {NULL, 0}};
+
+/* The scale is in milliseconds. */
+static const unit time_units[] = {{"d", 864e5}, {"h", 36e5},   {"m", 6e4},   {"s", 1e3},
+                                  {"ms", 1},    {"w", 6048e5}, {"min", 6e4}, {NULL, 0}};
+
+/* Reads an unsigned decimal number, and moves `*text` past it. Underscores may group its digits. */
+static bool take_number(const char **text, double *number) {
+    char digits[64];
+    size_t size = 0;
+    const char *at = *text;
+    for (; *at != '\0' && strchr("0123456789.eE+-_", *at) != NULL; at++) {
+        bool is_separator = *at == '_' && size > 0 && isdigit((unsigned char)at[1]);
+        if (size == sizeof digits - 1) {
+            return false;
+        }
+        if (!is_separator) {
+            digits[size++] = *at;
+        }
+    }
+    digits[size] = '\0';
+    char *end = NULL;
+    *number = strtod(digits, &end);
+    *text = at;
+    return size > 0 && *end == '\0' && digits[0] != '-' && digits[0] != '+';
+}
+
+/* Reads a number and one of `units`, moves `*text` past them, and gives their product. */
+static bool take_quantity(const char **text, const unit *units, double *quantity) {
+    if (!take_number(text, quantity)) {
+        return false;
+    }
+    size_t size = strcspn(*text, "0123456789");
+    for (; units->name != NULL; units++) {
+        if (strlen(units->name) == size && strncasecmp(*text, units->name, size) == 0) {
+            *text += size;
+            *quantity *= units->scale;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool to_integer(double quantity, uint64_t *integer) {
+    if (quantity > 0x1p62) {
+        return false;
+    }
+    *integer = (uint64_t)llround(quantity);
+    return true;
+}
+
+/* Accepts a whole number, such as 100M, 1e8 or 100_000_000. */
+static bool parse_count(const char *text, uint64_t *count) {
+    double quantity = 0;
+    if (!take_quantity(&text, count_units, &quantity) || *text != '\0') {
+        return false;
+    }
+    bool is_whole = fabs(quantity - round(quantity)) <= quantity * 1e-15; /* 1.1k is not exact */
+    return is_whole && to_integer(quantity, count);
+}
+
+static bool parse_size(const char *text, uint64_t *bytes) {
+    double quantity = 0;
+    return take_quantity(&text, size_units, &quantity) && *text == '\0' &&
+           to_integer(quantity, bytes);
+}
+
+/* Accepts 250ms, 30d, a sum such as 1h30m, or a bare number of seconds. */
+static bool parse_duration(const char *text, uint64_t *ms) {
+    double part = 0;
+    const char *rest = text;
+    if (take_number(&rest, &part) && *rest == '\0') {
+        return to_integer(part * 1e3, ms);
+    }
+    if (strchr(text, 'M') != NULL) {
+        return false; /* a capital M could mean months as well as minutes */
+    }
+    double total = 0;
+    do {
+        if (!take_quantity(&text, time_units, &part)) {
+            return false;
+        }
+        total += part;
+    } while (*text != '\0');
+    return to_integer(total, ms);
+}
+
+/* Accepts 0.0001, 1e-4 or 0.01%. */
+static bool parse_rate(const char *text, double *rate) {
+    if (!take_number(&text, rate)) {
+        return false;
+    }
+    if (strcmp(text, "%") != 0) {
+        return *text == '\0';
+    }
+    /* The quotient is rounded by way of decimal text, so that 0.07% gives exactly the same double
+     * as 0.0007. Filters that were created with the two spellings then match. */
+    *rate = strtod(message_of("%.15g", *rate / 100).text, NULL);
+    return true;
+}
+
+/* ---- The kinds of value. Each function here is the `parse` of a value_kind. ---- */
 
 static bool set_true(const char *text, void *target) {
     (void)text;
@@ -9,9 +134,9 @@ static bool set_true(const char *text, void *target) {
     return true;
 }
 
-static bool set_mirrored(const char *text, void *target) {
+static bool set_mirrored(const char *text, void *flags) {
     (void)text;
-    *(uint32_t *)target |= SEEN_MIRRORED;
+    *(uint32_t *)flags |= SEEN_MIRRORED;
     return true;
 }
 
@@ -21,24 +146,28 @@ static bool set_grow(const char *text, void *flags) {
     return true;
 }
 
+static bool set_promote(const char *text, void *flags) {
+    (void)text;
+    *(uint32_t *)flags |= SEEN_PROMOTE;
+    return true;
+}
+
 static bool set_text(const char *text, void *target) {
     *(const char **)target = text;
     return *text != '\0';
 }
 
-/* unix:PATH, unix://PATH, or any path with a slash. */
+/* A socket is written unix:PATH, unix://PATH, or as any path with a slash. All else is HOST:PORT.
+ */
 static bool set_listen(const char *text, void *target) {
-    listen_addresses *places = target;
-    if (strncmp(text, "unix:", 5) == 0) {
-        return set_text(text + (strncmp(text, "unix://", 7) == 0 ? 7 : 5), &places->socket);
+    listen_addresses *addresses = target;
+    if (strncmp(text, "unix://", strlen("unix://")) == 0) {
+        return set_text(text + strlen("unix://"), &addresses->socket);
     }
-    return set_text(text, strchr(text, '/') != NULL ? &places->socket : &places->endpoint);
-}
-
-static bool set_promote(const char *text, void *flags) {
-    (void)text;
-    *(uint32_t *)flags |= SEEN_PROMOTE;
-    return true;
+    if (strncmp(text, "unix:", strlen("unix:")) == 0) {
+        return set_text(text + strlen("unix:"), &addresses->socket);
+    }
+    return set_text(text, strchr(text, '/') != NULL ? &addresses->socket : &addresses->endpoint);
 }
 
 static bool set_null(const char *text, void *line_end) {
@@ -47,10 +176,14 @@ static bool set_null(const char *text, void *line_end) {
     return true;
 }
 
-static bool set_field(const char *text, void *target) {
+static bool add_field(const char *text, void *target) {
     field_list *fields = target;
-    return fields->count < MAX_FIELDS && set_text(text, &fields->names[fields->count++]) &&
-           text[strspn(text, "0")] != '\0';
+    bool is_empty_or_zero = text[strspn(text, "0")] == '\0'; /* columns are numbered from 1 */
+    if (is_empty_or_zero || fields->count == MAX_FIELDS) {
+        return false;
+    }
+    fields->names[fields->count++] = text;
+    return true;
 }
 
 static bool set_quote(const char *text, void *target) {
@@ -73,8 +206,9 @@ static bool set_delimiter(const char *text, void *target) {
     return strlen(text) == 1 && strchr("\n\r\"", *text) == NULL;
 }
 
-/* The library knows the limits, and its last error then names the one that was passed. */
-static bool is_allowed(seen_options parameter) {
+/* Asks the library whether the one field that is set in `parameter` is within its limits. If it is
+ * not, seen_last_error() names the limit, and the parser adds that to its message. */
+static bool is_within_limits(seen_options parameter) {
     parameter.size = sizeof parameter;
     return seen_plan(&parameter, &(seen_info){.size = sizeof(seen_info)}) == SEEN_OK;
 }
@@ -82,17 +216,19 @@ static bool is_allowed(seen_options parameter) {
 static bool set_capacity(const char *text, void *target) {
     uint64_t *capacity = target;
     return parse_count(text, capacity) && *capacity > 0 &&
-           is_allowed((seen_options){.capacity = *capacity});
+           is_within_limits((seen_options){.capacity = *capacity});
 }
 
 static bool set_error_rate(const char *text, void *target) {
     double *rate = target;
-    return parse_rate(text, rate) && *rate > 0 && is_allowed((seen_options){.error_rate = *rate});
+    return parse_rate(text, rate) && *rate > 0 &&
+           is_within_limits((seen_options){.error_rate = *rate});
 }
 
 static bool set_window(const char *text, void *target) {
     uint64_t *ms = target;
-    return parse_duration(text, ms) && *ms > 0 && is_allowed((seen_options){.window_ms = *ms});
+    return parse_duration(text, ms) && *ms > 0 &&
+           is_within_limits((seen_options){.window_ms = *ms});
 }
 
 static bool set_type(const char *text, void *target) {
@@ -126,7 +262,7 @@ static bool set_attempts(const char *text, void *target) {
     return set_positive(text, target) && *(uint64_t *)target <= SEEN_MAX_ATTEMPTS;
 }
 
-static bool set_period(const char *text, void *target) {
+static bool set_positive_duration(const char *text, void *target) {
     return parse_duration(text, target) && *(uint64_t *)target > 0;
 }
 
@@ -141,7 +277,7 @@ static bool set_timeout(const char *text, void *target) {
     return valid;
 }
 
-static bool set_policy(const char *text, void *target) {
+static bool set_on_error(const char *text, void *target) {
     seen_answer *guess = target;
     *guess = SEEN_SKIPPED;
     if (strcmp(text, "seen") == 0) {
@@ -168,9 +304,9 @@ static const value_kind as_file = {"FILE", set_text, "a file"};
 static const value_kind as_replicas = {"N|all", set_replicas, "a whole number, or all"};
 static const value_kind as_duration = {"DURATION", set_duration, "a duration, such as 30s or 5m"};
 static const value_kind as_timeout = {"DURATION", set_timeout, "1ms to 1d, such as 500ms or 30s"};
-static const value_kind as_policy = {"POLICY", set_policy, "fail, seen or new"};
+static const value_kind as_on_error = {"POLICY", set_on_error, "fail, seen or new"};
 static const value_kind as_null = {NULL, set_null, NULL};
-static const value_kind as_field = {"N|NAME", set_field,
+static const value_kind as_field = {"N|NAME", add_field,
                                     "a column's number, from 1, or a name; 16 fields at most"};
 static const value_kind as_quote = {"STYLE", set_quote, "double, backslash or none"};
 static const value_kind as_delimiter = {"C", set_delimiter, "one character, or \\t for a tab"};
@@ -185,108 +321,85 @@ static const value_kind as_endpoint = {"HOST:PORT", set_text,
 static const value_kind as_positive = {"N", set_positive, "a whole number, 1 or more"};
 static const value_kind as_jobs = {"N", set_jobs, "a whole number from 1 to 10,000"};
 static const value_kind as_attempts = {"N", set_attempts, "a whole number from 1 to 10,000"};
-static const value_kind as_period = {"DURATION", set_period, "1ms or more, such as 30s or 5m"};
+static const value_kind as_positive_duration = {"DURATION", set_positive_duration,
+                                                "1ms or more, such as 30s or 5m"};
+
+/* ---- The options ---- */
 
 #define AT(field) offsetof(settings, field)
 
 const option_spec option_table[] = {
-    {"absent", 'v', OPTIONS_ABSENT, &as_switch, AT(absent), "print the lines not seen instead"},
-    {"into", 0, OPTIONS_MERGE, &as_address, AT(into), "the filter that gains the items"},
-    {"force", 0, OPTIONS_MERGE, &as_switch, AT(force), "merge even if that overfills a layer"},
-    {"overwrite", 0, OPTIONS_COPY, &as_switch, AT(overwrite), "replace a filter that is at TO"},
-    {"jobs", 'j', OPTIONS_RUN, &as_jobs, AT(jobs), "jobs to run at once (default 1)"},
-    {"job-timeout", 0, OPTIONS_RUN, &as_period, AT(job_timeout_ms),
-     "stop a job after this long, as failed"},
-    {"split", 0, OPTIONS_RUN, &as_switch, AT(split),
-     "a lone {} becomes the row's cells, one by one"},
-    {"queue", 0, OPTIONS_RUN, &as_switch, AT(queue), "take the lines that 'seen offer' has queued"},
-    {"attempts", 0, OPTIONS_WITH_QUEUE, &as_attempts, AT(attempts),
-     "give a queued line up after so many (default 5)"},
-    {"backoff", 0, OPTIONS_WITH_QUEUE, &as_period, AT(backoff_ms),
-     "wait before a retry, which doubles (default 1m)"},
-    {"drain", 0, OPTIONS_WITH_QUEUE, &as_switch, AT(drain), "exit once the queue is empty"},
-    {"max-waiting", 0, OPTIONS_OFFER, &as_positive, AT(max_waiting),
-     "entries that the queue may hold (default 1M)"},
-    {"given-up", 0, OPTIONS_GIVEN_UP, &as_switch, AT(given_up),
-     "print the last 10,000 lines that were given up"},
-    {"owner", 0, OPTIONS_OWNER, &as_name, AT(owner),
-     "who holds the leases; one name for each worker"},
-    {"lease", 0, OPTIONS_LEASE, &as_period, AT(lease_ms), "how long a claim holds (default 5m)"},
-    {"cooldown", 0, OPTIONS_COOLDOWN | OPTIONS_WITHOUT_QUEUE, &as_duration, AT(cooldown_ms),
-     "keep a line from everyone this long before a retry"},
-    {"listen", 0, OPTIONS_SERVE, &as_listen, AT(listen),
-     "where to accept clients; or a Unix socket's path"},
-    {"metrics", 0, OPTIONS_SERVE, &as_endpoint, AT(metrics),
-     "serve /metrics and /healthz here, over HTTP"},
-    {"auth-file", 0, OPTIONS_SERVE, &as_file, AT(auth_file),
-     "clients must give the password in this file"},
-    {"allow-drop", 0, OPTIONS_SERVE, &as_switch, AT(allow_drop),
-     "let clients delete filters: DEL and FLUSHDB"},
-    {"no-create", 0, OPTIONS_SERVE, &as_switch, AT(no_create), "only BF.RESERVE creates a filter"},
-    {"max-clients", 0, OPTIONS_SERVE, &as_positive, AT(max_clients), "the most clients at once"},
-    {"max-request", 0, OPTIONS_SERVE, &as_size, AT(max_request), "the largest request to accept"},
-    {"field", 0, OPTIONS_INPUT | OPTIONS_WITHOUT_QUEUE, &as_field, AT(fields),
-     "the key is this column or member; repeat for more"},
-    {"delimiter", 0, OPTIONS_INPUT, &as_delimiter, AT(delimiter), "the character between columns"},
-    {"quote", 0, OPTIONS_INPUT, &as_quote, AT(quote),
-     "in columns: double (default), backslash or none"},
-    {"trim", 0, OPTIONS_INPUT | OPTIONS_WITHOUT_QUEUE, &as_switch, AT(trim),
-     "blanks around a key do not count"},
-    {"null", '0', OPTIONS_INPUT | OPTIONS_GIVEN_UP, &as_null, AT(line_end),
-     "lines end with NUL, in and out"},
-    {"from", 0, OPTIONS_IMPORT, &as_url, AT(from), "read the items from this key in Redis"},
-    {"fallback", 0, OPTIONS_FALLBACK, &as_address, AT(filter.fallback),
-     "an older filter, whose items count as seen; stored"},
-    {"promote", 0, OPTIONS_PROMOTE, &as_promote, AT(filter.flags),
-     "record items found in the fallback here too"},
-    {"remove", 0, OPTIONS_REMOVE, &as_switch, AT(remove),
-     "stop counting the fallback's items as seen"},
-    {"items", 0, OPTIONS_PLAN, &as_positive, AT(items), "show it after so many items, such as 25M"},
-    {"capacity", 0, OPTIONS_PARAMETERS, &as_capacity, AT(filter.capacity),
-     "items to expect, such as 100M; past that it grows"},
-    {"error-rate", 0, OPTIONS_PARAMETERS, &as_error_rate, AT(filter.error_rate),
-     "share of new items taken for seen (default 0.0001)"},
-    {"type", 0, OPTIONS_PARAMETERS, &as_type, AT(filter.type),
-     "text (default), or infohash: hex, base32 or magnet"},
-    {"grow", 0, OPTIONS_PARAMETERS, &as_grow, AT(filter.flags),
-     "expect to grow far past the capacity"},
-    {"window", 0, OPTIONS_PARAMETERS, &as_window, AT(filter.window_ms),
-     "forget an item after this long, such as 30d"},
-    {"max-size", 0, OPTIONS_PARAMETERS | OPTIONS_COPY, &as_size, AT(filter.max_size),
-     "never grow past this size, such as 2GiB"},
-    {"mirrored", 0, OPTIONS_PARAMETERS | OPTIONS_COPY, &as_mirrored, AT(filter.flags),
-     "in Redis: each worker keeps the bits, for speed"},
-    {"create", 0, OPTIONS_CREATE, &as_switch, AT(create), "create a missing filter in Redis too"},
-    {"timeout", 0, OPTIONS_CONNECT, &as_timeout, AT(filter.timeout_ms),
-     "longest wait for a server or a lock (default 10s)"},
-    {"retry-for", 0, OPTIONS_CONNECT, &as_duration, AT(retry_for_ms),
-     "wait out an outage this long (workers: default 2m)"},
-    {"on-error", 0, OPTIONS_GUESS | OPTIONS_WITHOUT_QUEUE, &as_policy, AT(on_error),
-     "in an outage: fail (default), or guess seen or new"},
-    {"wait-replicas", 0, OPTIONS_REPLICAS, &as_replicas, AT(filter.wait_replicas),
-     "an add counts only once N replicas, or all, have it"},
-    {"password-file", 0, OPTIONS_CONNECT, &as_file, AT(password_file),
-     "read Redis's password here, or set $SEEN_PASSWORD"},
-    {"bulk", 0, OPTIONS_BULK, &as_switch, AT(bulk), "on Redis, use large batches even into a pipe"},
-    {"memory", 0, OPTIONS_LINES | OPTIONS_WITHOUT_QUEUE, &as_memory, AT(memory),
-     "bound on memory for large batches (default 512MiB)"},
-    {"save-dir", 0, OPTIONS_LINES | OPTIONS_SERVE, &as_folder, AT(save_dir),
-     "where to save stranded lines or mirrors (default .)"},
-    {"stats", 0, OPTIONS_LINES, &as_switch, AT(stats), "end with a summary, even off a terminal"},
-    {"quiet", 'q', OPTIONS_QUIET, &as_switch, AT(quiet),
-     "no progress or notices; with check, no lines"},
-    {"json", 0, OPTIONS_JSON | OPTIONS_INPUT | OPTIONS_WITHOUT_QUEUE, &as_switch, AT(json),
-     "print JSON; with --field, read JSON Lines"},
-    {"repair", 0, OPTIONS_DOCTOR, &as_switch, AT(repair), "put back lost shards as empty ones"},
-    {"strict", 0, OPTIONS_DOCTOR, &as_switch, AT(strict), "fail on a risk too"},
-    {"yes", 'y', OPTIONS_YES, &as_switch, AT(yes), "do not ask"},
-    {"help", 'h', OPTIONS_GENERAL, &as_switch, AT(help), "show this help"},
-    {"version", 'V', OPTIONS_GENERAL, &as_switch, AT(version), "show the version"},
+    {"absent", 'v', &as_switch, AT(absent)},
+    {"into", 0, &as_address, AT(into)},
+    {"force", 0, &as_switch, AT(force)},
+    {"overwrite", 0, &as_switch, AT(overwrite)},
+    {"jobs", 'j', &as_jobs, AT(jobs)},
+    {"job-timeout", 0, &as_positive_duration, AT(job_timeout_ms)},
+    {"split", 0, &as_switch, AT(split)},
+    {"queue", 0, &as_switch, AT(queue)},
+    {"attempts", 0, &as_attempts, AT(attempts)},
+    {"backoff", 0, &as_positive_duration, AT(backoff_ms)},
+    {"drain", 0, &as_switch, AT(drain)},
+    {"max-waiting", 0, &as_positive, AT(max_waiting)},
+    {"given-up", 0, &as_switch, AT(given_up)},
+    {"owner", 0, &as_name, AT(owner)},
+    {"lease", 0, &as_positive_duration, AT(lease_ms)},
+    {"cooldown", 0, &as_duration, AT(cooldown_ms)},
+    {"listen", 0, &as_listen, AT(listen)},
+    {"metrics", 0, &as_endpoint, AT(metrics)},
+    {"auth-file", 0, &as_file, AT(auth_file)},
+    {"allow-drop", 0, &as_switch, AT(allow_drop)},
+    {"no-create", 0, &as_switch, AT(no_create)},
+    {"max-clients", 0, &as_positive, AT(max_clients)},
+    {"max-request", 0, &as_size, AT(max_request)},
+    {"field", 0, &as_field, AT(fields)},
+    {"delimiter", 0, &as_delimiter, AT(delimiter)},
+    {"quote", 0, &as_quote, AT(quote)},
+    {"trim", 0, &as_switch, AT(trim)},
+    {"null", '0', &as_null, AT(line_end)},
+    {"from", 0, &as_url, AT(from)},
+    {"fallback", 0, &as_address, AT(filter.fallback)},
+    {"promote", 0, &as_promote, AT(filter.flags)},
+    {"remove", 0, &as_switch, AT(remove)},
+    {"items", 0, &as_positive, AT(items)},
+    {"capacity", 0, &as_capacity, AT(filter.capacity)},
+    {"error-rate", 0, &as_error_rate, AT(filter.error_rate)},
+    {"type", 0, &as_type, AT(filter.type)},
+    {"grow", 0, &as_grow, AT(filter.flags)},
+    {"window", 0, &as_window, AT(filter.window_ms)},
+    {"max-size", 0, &as_size, AT(filter.max_size)},
+    {"mirrored", 0, &as_mirrored, AT(filter.flags)},
+    {"create", 0, &as_switch, AT(create)},
+    {"timeout", 0, &as_timeout, AT(filter.timeout_ms)},
+    {"retry-for", 0, &as_duration, AT(retry_for_ms)},
+    {"on-error", 0, &as_on_error, AT(on_error)},
+    {"wait-replicas", 0, &as_replicas, AT(filter.wait_replicas)},
+    {"password-file", 0, &as_file, AT(password_file)},
+    {"bulk", 0, &as_switch, AT(bulk)},
+    {"memory", 0, &as_memory, AT(memory)},
+    {"save-dir", 0, &as_folder, AT(save_dir)},
+    {"stats", 0, &as_switch, AT(stats)},
+    {"quiet", 'q', &as_switch, AT(quiet)},
+    {"json", 0, &as_switch, AT(json)},
+    {"repair", 0, &as_switch, AT(repair)},
+    {"strict", 0, &as_switch, AT(strict)},
+    {"yes", 'y', &as_switch, AT(yes)},
+    {"help", 'h', &as_switch, AT(help)},
+    {"version", 'V', &as_switch, AT(version)},
 };
 
 const size_t option_count = sizeof option_table / sizeof *option_table;
 
 _Static_assert(sizeof option_table / sizeof *option_table <= MAX_OPTIONS, "raise MAX_OPTIONS");
+
+const option_spec *option_named(const char *name) {
+    for (size_t i = 0; i < option_count; i++) {
+        if (strcmp(option_table[i].name, name) == 0) {
+            return &option_table[i];
+        }
+    }
+    abort(); /* a command names an option that is not in the table */
+}
 
 settings default_settings(void) {
     return (settings){.filter.size = sizeof(seen_options),
@@ -295,4 +408,32 @@ settings default_settings(void) {
                       .lease_ms = (uint64_t)5 * 60 * 1000,
                       .attempts = 5,
                       .jobs = 1};
+}
+
+/* ---- Passwords, which are read from a file so that `ps` does not show them ---- */
+
+bool load_password(const char *path, password *buffer, const char **found) {
+    if (path == NULL) {
+        return true;
+    }
+    buffer->text[0] = '\0';
+    FILE *file = fopen(path, "re");
+    bool readable =
+        file != NULL && (fgets(buffer->text, sizeof buffer->text, file) != NULL || feof(file));
+    int error = errno;
+    if (file != NULL) {
+        (void)fclose(file);
+    }
+    if (!readable) {
+        say("cannot read the password file %s: %s", path, strerror(error));
+        return false;
+    }
+    size_t size = strcspn(buffer->text, "\r\n");
+    if (size == 0 || size == sizeof buffer->text - 1) {
+        say("the first line of the password file %s is %s", path, size == 0 ? "empty" : "too long");
+        return false;
+    }
+    buffer->text[size] = '\0';
+    *found = buffer->text;
+    return true;
 }

@@ -1,33 +1,92 @@
-#include "args/parse.h"
-
+/* Turns argv into a command and its settings.
+ *
+ * Options may stand anywhere, even before the name of the command. So the parser first reads every
+ * option that any command has, and only then checks that the chosen command takes them. */
+#include <ctype.h>
 #include <getopt.h>
 #include <string.h>
+#include <strings.h>
 
+#include "args/command.h"
 #include "args/options.h"
-#include "args/suggestion.h"
+
+/* ---- Suggestions for a mistyped command or option ---- */
 
 enum {
-    OPERAND = 1,          /* getopt's code for one */
-    FIRST_LONG_CODE = 256 /* plus the index in option_table */
+    MOST_EDITS = 2,
+    SHORTEST_ABBREVIATION = 3
 };
 
+/* A search for the known word that is nearest to a mistyped word. It starts with only `typed` set.
+ */
+typedef struct suggestion {
+    const char *typed;
+    const char *best; /* NULL until a word is near enough */
+    size_t edits;     /* between `typed` and `best` */
+} suggestion;
+
+/* Returns whether at most `edits` edits turn `typed` into `known`. An edit adds, drops or changes a
+ * letter, or swaps two neighbours. The recursion is no deeper than `edits`. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static bool is_within_edits(const char *typed, const char *known, size_t edits) {
+    for (; *typed != '\0' && tolower((unsigned char)*typed) == *known; typed++) {
+        known++;
+    }
+    if (*typed == '\0' || *known == '\0' || edits == 0) {
+        return strlen(typed) + strlen(known) <= edits;
+    }
+    bool swapped = typed[0] == known[1] && typed[1] == known[0];
+    size_t replaced = swapped ? 2 : 1;
+    return is_within_edits(typed + 1, known, edits - 1) ||
+           is_within_edits(typed, known + 1, edits - 1) ||
+           is_within_edits(typed + replaced, known + replaced, edits - 1);
+}
+
+/* Makes `known` the suggestion if it is the nearest word so far. A word qualifies if it is a few
+ * edits away, or if one of the two words starts with the other. */
+static void suggestion_consider(suggestion *self, const char *known) {
+    size_t size = strlen(self->typed);
+    size_t edits = 0;
+    while (edits <= MOST_EDITS && !is_within_edits(self->typed, known, edits)) {
+        edits++;
+    }
+    bool is_near = edits <= MOST_EDITS && 2 * edits < size;
+    bool is_prefix =
+        size >= SHORTEST_ABBREVIATION && (strncasecmp(self->typed, known, size) == 0 ||
+                                          strncasecmp(self->typed, known, strlen(known)) == 0);
+    if ((is_near || is_prefix) && (self->best == NULL || edits < self->edits)) {
+        self->best = known;
+        self->edits = edits;
+    }
+}
+
+/* Returns "; did you mean ...?", or nothing if no word qualified. */
+static message suggestion_text(const suggestion *self, const char *prefix) {
+    return self->best != NULL ? message_of("; did you mean %s%s?", prefix, self->best)
+                              : (message){{0}};
+}
+
+/* ---- Reading the arguments ---- */
+
 enum {
-    /* At their default settings, Sentinel takes over 30 s to fail over, and a Cluster over 15 s. */
-    DEFAULT_RETRY_MS = 2 * 60 * 1000,
-    BRIEF_RETRY_MS = 1000
+    OPERAND = 1,            /* what getopt returns for an operand */
+    FIRST_LONG_CODE = 256,  /* for a long option it returns this, plus the index in option_table */
+    COMMAND_AND_ADDRESS = 2 /* the operands of `seen run` that are its own */
 };
 
 typedef struct parser {
-    struct option names[MAX_OPTIONS + 1];
-    char letters[2 * MAX_OPTIONS + 3];
-    bool used[MAX_OPTIONS];
-    size_t operands_before_option; /* before the last one, the command's name included */
-    size_t operands_before_dashes; /* likewise; 0 if there is no -- */
+    struct option names[MAX_OPTIONS + 1]; /* the long options, for getopt */
+    char letters[2 * MAX_OPTIONS + 3];    /* the short options, for getopt */
+    bool used[MAX_OPTIONS];               /* which rows of option_table were given */
+    /* These two count the name of the command as an operand. */
+    size_t operands_before_option; /* before the last option */
+    size_t operands_before_dashes; /* before "--", or 0 if there is no "--" */
     settings *given;
 } parser;
 
 static void describe_options_to_getopt(parser *self) {
-    /* Operands come back in order, whatever POSIXLY_CORRECT says, and errors are ours to word. */
+    /* With '-', getopt returns operands in order, whatever POSIXLY_CORRECT says. With ':', it
+     * prints no error messages, and tells a missing value from an unknown option. */
     char *letter = stpcpy(self->letters, "-:");
     for (size_t i = 0; i < option_count; i++) {
         const option_spec *spec = &option_table[i];
@@ -41,13 +100,18 @@ static void describe_options_to_getopt(parser *self) {
     }
 }
 
-/* Abbreviations are refused: a new option would break them, and --password is not a file's name. */
+/* Finds the option for which getopt returned `code` when it read `word`. Returns NULL for an
+ * unknown option, and also for an abbreviation, which getopt would accept. A new option could break
+ * a script that abbreviates, and `--password SECRET` must not be taken for --password-file. */
 static const option_spec *find_option(int code, const char *word) {
     for (size_t i = 0; i < option_count && code != 0; i++) {
         const option_spec *spec = &option_table[i];
-        if (code == spec->letter ||
-            (code == FIRST_LONG_CODE + (int)i && strcspn(word + 2, "=") == strlen(spec->name))) {
+        if (code == spec->letter) {
             return spec;
+        }
+        if (code == FIRST_LONG_CODE + (int)i) {
+            bool is_spelled_out = strcspn(word + 2, "=") == strlen(spec->name);
+            return is_spelled_out ? spec : NULL;
         }
     }
     return NULL;
@@ -62,6 +126,8 @@ static void say_unknown_option(const char *word) {
     say("unknown option --%s%s", typed.text, suggestion_text(&nearest, "--").text);
 }
 
+/* Stores the value of the option that getopt has just read, or says what is wrong with it. getopt
+ * returns ':' for a missing value, and '?' for an unknown option or an unwanted value. */
 static bool take_option(parser *self, int code, const char *word) {
     bool refused = code == '?' || code == ':';
     const option_spec *spec = find_option(refused ? optopt : code, word);
@@ -100,20 +166,25 @@ static void say_where_dashes_go(const command *chosen) {
     }
 }
 
+/* Reads all the options, and gathers the operands. The first operand is the name of the command. */
 static bool take_arguments(parser *self, int argc, char **argv) {
     settings *given = self->given;
-    given->operands = argv; /* each operand moves down, over words that getopt has passed */
+    given->operands = argv; /* the operands overwrite words that getopt has already read */
     for (;;) {
         const char *word = argv[optind];
         int code = getopt_long(argc, argv, self->letters, self->names, NULL);
         if (code == -1) {
+            /* getopt stops either at the end of the arguments or at "--". */
             self->operands_before_dashes = word != NULL ? given->operand_count : 0;
             break;
         }
         if (code == OPERAND) {
             given->operands[given->operand_count++] = optarg;
         } else if (!take_option(self, code, word)) {
-            say_where_dashes_go(given->operand_count > 2 ? find_command(given->operands[0]) : NULL);
+            if (given->operand_count > COMMAND_AND_ADDRESS) {
+                /* The option may belong to the program that `seen run` is to start. */
+                say_where_dashes_go(find_command(given->operands[0]));
+            }
             return false;
         }
     }
@@ -131,6 +202,7 @@ static const char *shift_operand(settings *given) {
     return *given->operands++;
 }
 
+/* Takes the name of the command off the operands. `seen help NAME` means `seen NAME --help`. */
 static bool choose_command(settings *given, const command **chosen) {
     const char *name = shift_operand(given);
     if (name != NULL && strcmp(name, "help") == 0) {
@@ -155,14 +227,17 @@ static bool choose_command(settings *given, const command **chosen) {
     return *chosen != NULL;
 }
 
-/* Otherwise a word of the command would be taken for the address or an option, or the reverse. */
-static bool keeps_command_apart(const parser *self, const command *chosen) {
+/* ---- Checking the arguments against the command ---- */
+
+/* For `seen run`: checks that its own arguments are not mixed with those of the program to run.
+ * Otherwise a word of that program could be taken for the address or an option, or the reverse. */
+static bool check_dashes(const parser *self, const command *chosen) {
     if (self->operands_before_dashes == 1) {
         say("the address goes before --: the form is 'seen %s %s'", chosen->name, chosen->operands);
-    } else if (self->operands_before_dashes > 2) {
+    } else if (self->operands_before_dashes > COMMAND_AND_ADDRESS) {
         say("%s reads standard input, and takes only the address and options before --",
             chosen->name);
-    } else if (self->operands_before_option > 2) {
+    } else if (self->operands_before_option > COMMAND_AND_ADDRESS) {
         say_where_dashes_go(chosen);
     } else {
         return true;
@@ -170,29 +245,47 @@ static bool keeps_command_apart(const parser *self, const command *chosen) {
     return false;
 }
 
-static bool suits_option(const option_spec *spec, const command *chosen, const settings *given) {
-    if ((spec->group & chosen->option_groups) == 0) {
-        say("%s does not take --%s", chosen->name, spec->name);
-    } else if ((spec->group & OPTIONS_WITH_QUEUE) != 0 && !given->queue) {
-        say("--%s needs --queue", spec->name);
-    } else if ((spec->group & OPTIONS_WITHOUT_QUEUE) != 0 && given->queue &&
-               (chosen->option_groups & OPTIONS_WITH_QUEUE) != 0) {
-        say("--%s is for lines from standard input, and --queue reads none", spec->name);
+/* Returns the group in which `chosen` has the option `name`, or NULL if it does not take it. */
+static const option_group *find_group(const command *chosen, const char *name) {
+    for (const option_group *const *group = chosen->option_groups; *group != NULL; group++) {
+        for (const command_option *option = (*group)->options; option->name != NULL; option++) {
+            if (strcmp(option->name, name) == 0) {
+                return *group;
+            }
+        }
+    }
+    return NULL;
+}
+
+/* Checks that `chosen` takes the option `name`, in the mode that it is in. */
+static bool check_option(const char *name, const command *chosen, const settings *given) {
+    const option_group *group = find_group(chosen, name);
+    if (group == NULL) {
+        say("%s does not take --%s", chosen->name, name);
+    } else if (group->condition == ONLY_WITH_QUEUE && !given->queue) {
+        say("--%s needs --queue", name);
+    } else if (group->condition == ONLY_WITHOUT_QUEUE && given->queue) {
+        say("--%s is for lines from standard input, and --queue reads none", name);
     } else {
         return true;
     }
     return false;
 }
 
-static bool input_options_agree(const settings *given) {
-    const char *of_columns = given->quote != QUOTE_UNSTATED ? "--quote" : NULL;
-    of_columns = given->delimiter != 0 ? "--delimiter" : of_columns;
-    if (given->json && (of_columns != NULL || given->split)) {
-        say("%s is for columns, and --json reads none", given->split ? "--split" : of_columns);
+/* Checks that the options which say how to read a line agree with each other. */
+static bool check_input_options(const settings *given) {
+    const char *column_option = NULL;
+    if (given->delimiter != 0) {
+        column_option = "--delimiter";
+    } else if (given->quote != QUOTE_UNSTATED) {
+        column_option = "--quote";
+    }
+    if (given->json && (column_option != NULL || given->split)) {
+        say("%s is for columns, and --json reads none", given->split ? "--split" : column_option);
     } else if (given->json && given->fields.count == 0) {
         say("--json needs --field, to say which member is the key");
-    } else if (of_columns != NULL && given->fields.count == 0 && !given->split) {
-        say("%s needs %s", of_columns,
+    } else if (column_option != NULL && given->fields.count == 0 && !given->split) {
+        say("%s needs %s", column_option,
             given->queue ? "--split, since the queue has the keys already"
                          : "--field, to say which column is the key");
     } else if (given->fields.count > 1 && given->filter.type == SEEN_TYPE_INFOHASH) {
@@ -203,17 +296,18 @@ static bool input_options_agree(const settings *given) {
     return false;
 }
 
-static bool suits_command(const parser *self, const command *chosen) {
-    if (chosen->ends_with_command && !keeps_command_apart(self, chosen)) {
+static bool check_arguments(const parser *self, const command *chosen) {
+    if (chosen->ends_with_command && !check_dashes(self, chosen)) {
         return false;
     }
     for (size_t i = 0; i < option_count; i++) {
-        if (self->used[i] && !suits_option(&option_table[i], chosen, self->given)) {
+        if (self->used[i] && !check_option(option_table[i].name, chosen, self->given)) {
             return false;
         }
     }
     const settings *given = self->given;
-    if ((chosen->option_groups & OPTIONS_INPUT) != 0 && !input_options_agree(given)) {
+    bool reads_lines = find_group(chosen, "field") != NULL;
+    if (reads_lines && !check_input_options(given)) {
         return false;
     }
     if ((given->filter.flags & SEEN_PROMOTE) != 0 && given->filter.fallback == NULL) {
@@ -231,18 +325,19 @@ static bool suits_command(const parser *self, const command *chosen) {
     return true;
 }
 
-static bool was_given(const parser *self, const char *name) {
-    for (size_t i = 0; i < option_count; i++) {
-        if (strcmp(option_table[i].name, name) == 0) {
-            return self->used[i];
-        }
-    }
-    return false;
-}
+/* ---- The whole command line ---- */
 
-/* Someone who asks for guesses wants lines to keep moving, so guessing starts at the first
- * time-out. With --wait-replicas all, a failover leaves the writes under way unknown, and a brief
- * retry settles them. */
+enum {
+    /* At their default settings, Sentinel takes over 30 s to fail over, and a Cluster over 15 s. */
+    DEFAULT_RETRY_MS = 2 * 60 * 1000,
+    BRIEF_RETRY_MS = 1000
+};
+
+/* Chooses how long to wait out an outage when --retry-for is not given.
+ *
+ * A user who asks for guesses with --on-error wants lines to keep moving, so the command does not
+ * wait at all. With --wait-replicas all it always waits briefly, because a failover leaves the
+ * outcome of the writes under way unknown, and a retry settles them. */
 static uint64_t default_retry_for(const command *chosen, const settings *given) {
     if (chosen->waits_by_default && given->on_error == SEEN_SKIPPED) {
         return DEFAULT_RETRY_MS;
@@ -259,11 +354,11 @@ bool parse_command_line(int argc, char **argv, const command **chosen, settings 
         say("try 'seen --help'");
         return false;
     }
-    if (*chosen != NULL && !given->help && !given->version && !suits_command(&self, *chosen)) {
+    if (*chosen != NULL && !given->help && !given->version && !check_arguments(&self, *chosen)) {
         say("try 'seen %s --help'", (*chosen)->name);
         return false;
     }
-    given->retry_at_start = was_given(&self, "retry-for");
+    given->retry_at_start = self.used[option_named("retry-for") - option_table];
     if (*chosen != NULL && !given->retry_at_start) {
         given->retry_for_ms = default_retry_for(*chosen, given);
     }

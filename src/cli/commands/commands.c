@@ -1,3 +1,4 @@
+/* The list of commands, in the order in which `seen --help` shows them. */
 #include "commands/commands.h"
 
 const command *const command_table[] = {

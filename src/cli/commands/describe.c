@@ -1,11 +1,11 @@
-/* plan and info: a filter's figures, for people and as JSON. */
+/* plan and info: the commands that show the figures of a filter. Both get a seen_info from the
+ * library, and print it either as rows of text or as JSON. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "args/options.h"
 #include "base/filter.h"
 #include "base/json.h"
 #include "base/signals.h"
@@ -15,17 +15,18 @@ enum {
     BAR_WIDTH = 20
 };
 
+/* The layers that seen_inspect has reported. */
 typedef struct layer_list {
     seen_info *layers;
     size_t count;
-    bool incomplete;
+    bool out_of_memory;
 } layer_list;
 
 static void keep_layer(void *context, const seen_info *layer) {
     layer_list *list = context;
     seen_info *layers = realloc(list->layers, (list->count + 1) * sizeof *layers);
     if (layers == NULL) {
-        list->incomplete = true;
+        list->out_of_memory = true;
         return;
     }
     layers[list->count++] = *layer;
@@ -39,6 +40,8 @@ static double bits_per_item(const seen_info *info) {
 static double share_used(const seen_info *info) {
     return info->capacity > 0 ? (double)info->items / (double)info->capacity : 0;
 }
+
+/* ---- As text ---- */
 
 static void print_row(const char *label, const char *value) {
     printf("%-20s%s\n", label, value);
@@ -71,6 +74,7 @@ static void print_parameters(const seen_info *info) {
     }
 }
 
+/* Prints when the filter will next grow, or when it is full if it cannot grow. */
 static void print_next_step(const seen_info *info) {
     message when = format_counted(info->next_step_items, "item");
     if (info->next_step_bytes != 0) {
@@ -82,6 +86,7 @@ static void print_next_step(const seen_info *info) {
     }
 }
 
+/* Returns a bar that shows how full the layer is, or nothing if the output is not a terminal. */
 static message usage_bar(const seen_info *layer) {
     message bar = {{0}};
     if (isatty(STDOUT_FILENO)) {
@@ -92,6 +97,7 @@ static message usage_bar(const seen_info *layer) {
     return bar;
 }
 
+/* Returns ", until DATE" for a layer of a filter with a window, and otherwise nothing. */
 static message expiry(const seen_info *layer) {
     message text = {{0}};
     time_t when = (time_t)(layer->expires_ms / 1000);
@@ -124,16 +130,32 @@ static void print_info(const char *address, const seen_info *info, const layer_l
     }
 }
 
-static void write_geometry(json *out, const seen_info *info) {
+/* `has_items` says that the plan is for a number of items, as with --items. */
+static void print_plan(const seen_info *info, bool has_items) {
+    print_parameters(info);
+    print_row("bits per item", message_of("%.1f", bits_per_item(info)).text);
+    if (has_items) {
+        print_row("items", message_of("%s in %s", format_count(info->items).text,
+                                      format_counted(info->layers, "layer").text)
+                               .text);
+        print_row("present error rate", format_rate(info->current_error_rate).text);
+        print_next_step(info);
+    }
+}
+
+/* ---- As JSON ---- */
+
+/* Writes the members that both a filter and each of its layers have. */
+static void write_json_dimensions(json *out, const seen_info *info) {
     json_integer(out, "capacity", info->capacity);
     json_real(out, "error_rate", info->error_rate);
     json_integer(out, "bytes", info->bytes);
     json_integer(out, "shards", info->shards);
 }
 
-static void write_parameters(json *out, const seen_info *info) {
+static void write_json_parameters(json *out, const seen_info *info) {
     json_string(out, "type", type_name(info->type));
-    write_geometry(out, info);
+    write_json_dimensions(out, info);
     json_bool(out, "grows", (info->flags & SEEN_INFO_GROWS) != 0);
     json_integer_or_null(out, "window_ms", info->window_ms);
     json_integer_or_null(out, "max_size", info->max_size);
@@ -146,7 +168,7 @@ static void write_parameters(json *out, const seen_info *info) {
     json_integer_or_null(out, "next_step_bytes", info->next_step_bytes);
 }
 
-static void write_contents(json *out, const seen_info *info) {
+static void write_json_contents(json *out, const seen_info *info) {
     json_integer(out, "items", info->items);
     json_real(out, "fill", info->fill);
     json_real(out, "current_error_rate", info->current_error_rate);
@@ -155,19 +177,19 @@ static void write_contents(json *out, const seen_info *info) {
     }
 }
 
-static void write_info(const char *address, const seen_info *info, const layer_list *list) {
+static void write_json_info(const char *address, const seen_info *info, const layer_list *list) {
     json out = {0};
     json_open(&out, NULL, '{');
     json_string(&out, "address", redacted(address).text);
     json_string(&out, "path", info->path);
-    write_parameters(&out, info);
-    write_contents(&out, info);
+    write_json_parameters(&out, info);
+    write_json_contents(&out, info);
     json_bool(&out, "over_capacity", (info->flags & SEEN_INFO_OVER_CAPACITY) != 0);
     json_open(&out, "layers", '[');
     for (size_t i = 0; i < list->count; i++) {
         json_open(&out, NULL, '{');
-        write_geometry(&out, &list->layers[i]);
-        write_contents(&out, &list->layers[i]);
+        write_json_dimensions(&out, &list->layers[i]);
+        write_json_contents(&out, &list->layers[i]);
         json_integer_or_null(&out, "expires_ms", list->layers[i].expires_ms);
         json_close(&out, '}');
     }
@@ -175,7 +197,20 @@ static void write_info(const char *address, const seen_info *info, const layer_l
     json_close(&out, '}');
 }
 
-static exit_status inspect(const cli_filter *source) {
+static void write_json_plan(const seen_info *info, bool has_items) {
+    json out = {0};
+    json_open(&out, NULL, '{');
+    write_json_parameters(&out, info);
+    json_real(&out, "bits_per_item", bits_per_item(info));
+    if (has_items) {
+        write_json_contents(&out, info);
+    }
+    json_close(&out, '}');
+}
+
+/* ---- seen info ---- */
+
+static exit_status show_info(const cli_filter *source) {
     seen_info info = {.size = sizeof info};
     layer_list list = {0};
     exit_status result = EXIT_DONE;
@@ -183,11 +218,11 @@ static exit_status inspect(const cli_filter *source) {
         UNSUSPENDED(seen_inspect(source->filter, SEEN_DETAIL_FILL, &info, keep_layer, &list));
     if (status != SEEN_OK) {
         result = say_failure(status);
-    } else if (list.incomplete) {
+    } else if (list.out_of_memory) {
         say("out of memory");
         result = EXIT_FAILED;
     } else if (source->settings->json) {
-        write_info(source->address, &info, &list);
+        write_json_info(source->address, &info, &list);
     } else {
         print_info(source->address, &info, &list);
         message fallback = cli_filter_stored_fallback(source);
@@ -203,11 +238,31 @@ static exit_status run_info(const settings *given) {
     cli_filter source = cli_filter_at(given, given->operands[0], SEEN_READ_ONLY);
     exit_status result = cli_filter_require(&source);
     if (result == EXIT_DONE) {
-        result = inspect(&source);
+        result = show_info(&source);
     }
     cli_filter_close(&source);
     return result;
 }
+
+static const option_group info_options = {
+    .heading = "Options",
+    .options = OPTIONS({"json", "print the figures as one JSON object"}),
+};
+
+const command info_command = {
+    .name = "info",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = GROUPS(&info_options, &connection_options),
+    .run = run_info,
+    .summary = "show a filter's parameters, fill and present error rate",
+    .description = "Shows a filter's parameters, size, items, present error rate and layers.\n",
+    .examples = "  seen info crawl.seen\n"
+                "  seen info --json 'redis://host#crawl' | jq .current_error_rate\n",
+};
+
+/* ---- seen plan ---- */
 
 static exit_status run_plan(const settings *given) {
     seen_info info = {.size = sizeof info};
@@ -217,50 +272,30 @@ static exit_status run_plan(const settings *given) {
         return say_failure(status);
     }
     if (given->json) {
-        json out = {0};
-        json_open(&out, NULL, '{');
-        write_parameters(&out, &info);
-        json_real(&out, "bits_per_item", bits_per_item(&info));
-        if (given->items != 0) {
-            write_contents(&out, &info);
-        }
-        json_close(&out, '}');
+        write_json_plan(&info, given->items != 0);
     } else {
-        print_parameters(&info);
-        print_row("bits per item", message_of("%.1f", bits_per_item(&info)).text);
-        if (given->items != 0) {
-            print_row("items", message_of("%s in %s", format_count(info.items).text,
-                                          format_counted(info.layers, "layer").text)
-                                   .text);
-            print_row("present error rate", format_rate(info.current_error_rate).text);
-            print_next_step(&info);
-        }
+        print_plan(&info, given->items != 0);
     }
     return EXIT_DONE;
 }
 
+static const option_group plan_options = {
+    .heading = "Options",
+    .options =
+        OPTIONS({"items", "show the filter as it would be after this many items, such as 25M"},
+                {"json", "print the figures as one JSON object"}),
+};
+
 const command plan_command = {
     .name = "plan",
     .operands = "",
-    .option_groups = OPTIONS_PLAN | OPTIONS_PARAMETERS | OPTIONS_JSON,
+    .option_groups = GROUPS(&parameter_options, &plan_options),
     .run = run_plan,
     .summary = "show what a filter would cost, and create nothing",
     .description =
-        "Shows what a filter would cost at its capacity, or after --items, and creates\nnothing.\n",
+        "Shows the size that a filter with these parameters would have, at its capacity\n"
+        "or after --items. It creates nothing.\n",
     .examples = "  seen plan --capacity 100M\n"
                 "  seen plan --items 25M\n"
                 "  seen plan --capacity 1e9 --error-rate 0.1% --json\n",
-};
-
-const command info_command = {
-    .name = "info",
-    .operands = "ADDRESS",
-    .min_operands = 1,
-    .max_operands = 1,
-    .option_groups = OPTIONS_CONNECT | OPTIONS_JSON,
-    .run = run_info,
-    .summary = "show a filter's parameters, fill and present error rate",
-    .description = "Shows a filter's parameters, size, items, present error rate and layers.\n",
-    .examples = "  seen info crawl.seen\n"
-                "  seen info --json 'redis://host#crawl' | jq .current_error_rate\n",
 };

@@ -1,24 +1,26 @@
-/* dedup, add and check: the commands that put lines through a filter. */
-#include "args/options.h"
+/* dedup, add and check: the commands that put lines through a filter. Each says which library call
+ * to make and which lines to print, and the pipeline does the rest. */
 #include "commands/commands.h"
 #include "pipeline/import.h"
 #include "pipeline/pipeline.h"
+
+/* ---- seen dedup ---- */
 
 static exit_status run_dedup(const settings *given) {
     line_action action = {.ask = ask_add, .records = true, .prints = ANSWER_BIT(SEEN_NEW)};
     return pipeline_run(given, &action);
 }
 
-static exit_status run_add(const settings *given) {
-    line_action action = {.ask = ask_add, .records = true};
-    return (given->from != NULL ? import_run : pipeline_run)(given, &action);
-}
-
-static exit_status run_check(const settings *given) {
-    answer_set wanted = ANSWER_BIT(given->absent ? SEEN_NEW : SEEN_OLD);
-    line_action action = {.ask = ask_check, .prints = given->quiet ? 0 : wanted, .seeks = wanted};
-    return pipeline_run(given, &action);
-}
+static const option_group dedup_options = {
+    .heading = "Options",
+    .options = OPTIONS(
+        {"on-error", "when the store stays unavailable: fail (the default), or go on and treat "
+                     "lines as seen (none is printed) or as new (all are printed)"},
+        {"bulk", "use large batches on Redis even when printing into a pipe or to a terminal"},
+        {"memory", MEMORY_HELP},
+        {"save-dir", "where to save lines that could not be answered or printed (default: the "
+                     "working folder)"}),
+};
 
 const command dedup_command = {
     .name = "dedup",
@@ -26,18 +28,36 @@ const command dedup_command = {
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .waits_by_default = true,
-    .option_groups =
-        OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_BULK | OPTIONS_PROMOTE,
+    .option_groups = GROUPS(&dedup_options, &input_options, &worker_filter_options,
+                            &parameter_options, &waiting_connection_options, &message_options),
     .run = run_dedup,
     .summary = "print the lines never seen before, and record them",
-    .description =
-        "Prints the lines never seen before, in input order, and records them. Of all\n"
-        "the workers that share the filter, only one prints a given line. With no FILE,\n"
-        "or for -, reads standard input. A missing filter file is created.\n",
+    .description = "Prints the lines that were never seen before, in input order, and records\n"
+                   "them. Of all the workers that share the filter, only one prints a given line.\n"
+                   "With no FILE, or for -, it reads standard input. A missing filter file is\n"
+                   "created, and an existing filter must match any parameters that you give.\n",
     .examples = "  seen dedup crawl.seen urls.txt > new-urls.txt\n"
                 "  seen dedup :memory: --capacity 50M huge.log\n"
                 "  dht-sniffer | seen dedup 'redis://host#crawl' | fetch-metadata\n"
                 "  sniffer | seen dedup 'redis://host#crawl' --retry-for 5m --on-error new\n",
+};
+
+/* ---- seen add ---- */
+
+static exit_status run_add(const settings *given) {
+    line_action action = {.ask = ask_add, .records = true};
+    return given->from != NULL ? import_run(given, &action) : pipeline_run(given, &action);
+}
+
+static const option_group add_options = {
+    .heading = "Options",
+    .options =
+        OPTIONS({"from", "read the items from this key in Redis, instead of from files"},
+                {"on-error", "when the store stays unavailable: fail (the default), or go on "
+                             "without recording the lines, and count them as seen or as new"},
+                {"memory", MEMORY_HELP},
+                {"save-dir",
+                 "where to save lines that could not be recorded (default: the working folder)"}),
 };
 
 const command add_command = {
@@ -46,15 +66,49 @@ const command add_command = {
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .waits_by_default = true,
-    .option_groups =
-        OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_IMPORT | OPTIONS_PROMOTE,
+    .option_groups = GROUPS(&add_options, &input_options, &worker_filter_options,
+                            &parameter_options, &waiting_connection_options, &message_options),
     .run = run_add,
     .summary = "record lines, and print nothing",
-    .description = "Records lines, and prints nothing. With no FILE, or for -, reads standard\n"
-                   "input. A missing filter file is created.\n",
+    .description = "Records lines as seen, and prints nothing. With no FILE, or for -, it reads\n"
+                   "standard input. A missing filter file is created, and an existing filter must\n"
+                   "match any parameters that you give.\n",
     .examples = "  seen add crawl.seen --type infohash fetched.txt\n"
                 "  zcat history.gz | seen add 'redis://host#crawl'\n"
                 "  seen add crawl.seen --from 'redis://old-host#fetched'\n",
+};
+
+/* ---- seen check ---- */
+
+static exit_status run_check(const settings *given) {
+    answer_set wanted = ANSWER_BIT(given->absent ? SEEN_NEW : SEEN_OLD);
+    line_action action = {.ask = ask_check, .prints = given->quiet ? 0 : wanted, .seeks = wanted};
+    return pipeline_run(given, &action);
+}
+
+static const option_group check_options = {
+    .heading = "Options",
+    .options =
+        OPTIONS({"absent", "print the lines that were not seen, instead"},
+                {"quiet", "print no lines, progress or notices; the exit status gives the answer"},
+                {"stats", "end with a summary, even if standard error is not a terminal"},
+                {"fallback", "count the items of this older filter as seen too"},
+                {"on-error", "when the store stays unavailable: fail (the default), or go on and "
+                             "treat lines as seen or as new"},
+                {"memory", MEMORY_HELP},
+                {"save-dir",
+                 "where to save lines that could not be answered (default: the working folder)"}),
+};
+
+static const option_group expected_parameter_options = {
+    .heading = "Making sure that it is the right filter",
+    .options = OPTIONS({"capacity", "fail unless the filter has this capacity"},
+                       {"error-rate", "fail unless it has this error rate"},
+                       {"type", "fail unless it has this type: text or infohash"},
+                       {"grow", "fail unless it was created to grow"},
+                       {"window", "fail unless it has this window"},
+                       {"max-size", "fail unless it has this bound on its size"},
+                       {"mirrored", "fail unless it is mirrored"}),
 };
 
 const command check_command = {
@@ -63,11 +117,13 @@ const command check_command = {
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .waits_by_default = true,
-    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_ABSENT,
+    .option_groups = GROUPS(&check_options, &input_options, &expected_parameter_options,
+                            &waiting_connection_options),
     .run = run_check,
     .summary = "print the lines already seen, and record nothing",
-    .description = "Prints the lines already seen, and records nothing. With no FILE, or for -,\n"
-                   "reads standard input. As with grep, the status is 1 if no line was selected.\n",
+    .description = "Prints the lines that were seen before, and records nothing. With no FILE, or\n"
+                   "for -, it reads standard input. As with grep, the exit status is 1 if no line\n"
+                   "was selected.\n",
     .examples = "  seen check --absent crawl.seen wanted.txt\n"
                 "  echo \"$url\" | seen check -q 'redis://host#crawl' && echo known\n",
 };

@@ -1,14 +1,17 @@
-/* create, fallback, clear and drop: the life of a filter. */
+/* create, list, fallback, clear and drop: the commands that manage filters and read no lines. */
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "args/options.h"
 #include "base/filter.h"
 #include "base/signals.h"
 #include "commands/commands.h"
 
+/* ---- seen create ---- */
+
+/* Receives the findings of seen_doctor, and passes on only the risk that Redis evicts the filter.
+ */
 static void warn_of_eviction(void *context, seen_severity severity, const char *topic,
                              const char *text) {
     (void)context;
@@ -21,7 +24,8 @@ static exit_status run_create(const settings *given) {
     cli_filter target = cli_filter_at(given, given->operands[0], SEEN_CREATE);
     exit_status result = cli_filter_require(&target);
     if (result == EXIT_DONE && given->filter.fallback != NULL) {
-        seen_status status = UNSUSPENDED(seen_add(target.filter, NULL, 0, NULL)); /* stores it */
+        /* The first write stores the fallback with the filter, even a write of no items. */
+        seen_status status = UNSUSPENDED(seen_add(target.filter, NULL, 0, NULL));
         result = status == SEEN_OK ? EXIT_DONE : say_failure(status);
     }
     if (result == EXIT_DONE && (target.info.flags & SEEN_INFO_CREATED) == 0 && !given->quiet) {
@@ -34,6 +38,69 @@ static exit_status run_create(const settings *given) {
     cli_filter_close(&target);
     return result;
 }
+
+static const option_group create_options = {
+    .heading = "Options",
+    .options =
+        OPTIONS({"fallback", "count the items of this older filter as seen too, for every worker"},
+                {"wait-replicas", "finish only once this many replicas of Redis have the filter"},
+                {"quiet", "do not say that the filter was created, or that it exists"}),
+};
+
+const command create_command = {
+    .name = "create",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = GROUPS(&parameter_options, &create_options, &connection_options),
+    .run = run_create,
+    .summary = "create a filter",
+    .description = "Creates a filter. If the filter exists and matches the parameters that you\n"
+                   "give, the command succeeds too, so every worker may run it when it starts.\n",
+    .examples = "  seen create crawl.seen\n"
+                "  seen create 'redis://host#crawl' --capacity 100M --type infohash\n"
+                "  seen create pages.seen --capacity 5M --window 30d --error-rate 0.1%\n",
+};
+
+/* ---- seen list ---- */
+
+static void print_name(void *context, const char *name) {
+    (void)context;
+    puts(printable(name).text);
+}
+
+static exit_status run_list(const settings *given) {
+    outage wait = {0};
+    seen_status status = SEEN_OK;
+    do {
+        status = seen_list(given->operands[0], &given->filter, print_name, NULL);
+    } while (outage_should_retry(&wait, given, status));
+    return status == SEEN_OK ? EXIT_DONE : say_failure(status);
+}
+
+static const option_group list_options = {
+    .heading = "Connection",
+    .options = OPTIONS(
+        {"timeout", "the longest wait for Redis to answer (default 10s)"},
+        {"retry-for", "keep trying for this long if Redis is unavailable (default: fail at once)"},
+        {"password-file", PASSWORD_HELP}),
+};
+
+const command list_command = {
+    .name = "list",
+    .operands = "URL",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = GROUPS(&list_options),
+    .run = run_list,
+    .summary = "name the filters on a server",
+    .description =
+        "Prints the names of the filters on a Redis server or Cluster, in sorted order.\n",
+    .examples = "  seen list redis://host\n"
+                "  seen list unix:///run/redis/redis.sock\n",
+};
+
+/* ---- seen fallback ---- */
 
 static exit_status show_fallback(const cli_filter *target) {
     char address[PATH_MAX];
@@ -64,13 +131,39 @@ static exit_status run_fallback(const settings *given) {
         cli_filter_at(given, given->operands[0], given->remove ? 0 : SEEN_READ_ONLY);
     exit_status result = cli_filter_require(&target);
     if (result == EXIT_DONE) {
-        result = (given->remove ? remove_fallback : show_fallback)(&target);
+        result = given->remove ? remove_fallback(&target) : show_fallback(&target);
     }
     cli_filter_close(&target);
     return result;
 }
 
-static bool confirmed(const settings *given, const char *action) {
+static const option_group fallback_options = {
+    .heading = "Options",
+    .options =
+        OPTIONS({"remove", "remove the fallback from the filter, instead of printing its address"},
+                {"quiet", "do not confirm the removal"}),
+};
+
+const command fallback_command = {
+    .name = "fallback",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = GROUPS(&fallback_options, &connection_options),
+    .run = run_fallback,
+    .summary = "show or remove the older filter whose items count as seen",
+    .description =
+        "Prints the address of the fallback that is stored with a filter. A fallback is\n"
+        "an older filter whose items count as seen too. After --remove, the items that\n"
+        "only the fallback knows are new again.\n",
+    .examples = "  seen fallback 'redis://host#crawl'\n"
+                "  seen fallback --remove crawl.seen\n",
+};
+
+/* ---- seen clear and seen drop ---- */
+
+/* Asks the user on the terminal, unless --yes was given. `action` is "clear" or "drop". */
+static bool user_confirms(const settings *given, const char *action) {
     if (given->yes) {
         return true;
     }
@@ -89,6 +182,7 @@ static bool confirmed(const settings *given, const char *action) {
     return false;
 }
 
+/* Says that the `change` was made, such as "cleared", or why it failed. */
 static exit_status report_change(const settings *given, seen_status status, const char *change) {
     if (status != SEEN_OK) {
         return say_failure(status);
@@ -99,25 +193,58 @@ static exit_status report_change(const settings *given, seen_status status, cons
     return EXIT_DONE;
 }
 
+static exit_status clear_filter(const cli_filter *target) {
+    const settings *given = target->settings;
+    if (!user_confirms(given, "clear")) {
+        return EXIT_USAGE;
+    }
+    exit_status result = report_change(given, UNSUSPENDED(seen_clear(target->filter)), "cleared");
+    if (result != EXIT_DONE) {
+        return result;
+    }
+    message fallback = cli_filter_stored_fallback(target);
+    if (fallback.text[0] != '\0') {
+        say("the items of its fallback %s still count as seen, until 'seen fallback --remove'",
+            fallback.text);
+    }
+    return EXIT_DONE;
+}
+
 static exit_status run_clear(const settings *given) {
     cli_filter target = cli_filter_at(given, given->operands[0], 0);
     exit_status result = cli_filter_require(&target);
     if (result == EXIT_DONE) {
-        result = confirmed(given, "clear")
-                     ? report_change(given, UNSUSPENDED(seen_clear(target.filter)), "cleared")
-                     : EXIT_USAGE;
-    }
-    message fallback = result == EXIT_DONE ? cli_filter_stored_fallback(&target) : (message){{0}};
-    if (fallback.text[0] != '\0') {
-        say("the items of its fallback %s still count as seen, until 'seen fallback --remove'",
-            fallback.text);
+        result = clear_filter(&target);
     }
     cli_filter_close(&target);
     return result;
 }
 
+static const option_group clear_options = {
+    .heading = "Options",
+    .options = OPTIONS(
+        {"yes",
+         "clear the filter without asking; this is required if standard input is not a terminal"},
+        {"quiet", "do not say that the filter was cleared"}),
+};
+
+const command clear_command = {
+    .name = "clear",
+    .operands = "ADDRESS",
+    .min_operands = 1,
+    .max_operands = 1,
+    .option_groups = GROUPS(&clear_options, &connection_options),
+    .run = run_clear,
+    .summary = "forget every item, and keep the filter",
+    .description = "Makes a filter forget every item, while running workers carry on. It asks you\n"
+                   "first.\n",
+    .examples = "  seen clear crawl.seen\n"
+                "  seen clear --yes 'redis://host#crawl'\n",
+};
+
+/* It does not open the filter first, because a damaged filter must be deletable too. */
 static exit_status run_drop(const settings *given) {
-    if (!confirmed(given, "drop")) {
+    if (!user_confirms(given, "drop")) {
         return EXIT_USAGE;
     }
     outage wait = {0};
@@ -128,48 +255,12 @@ static exit_status run_drop(const settings *given) {
     return report_change(given, status, "dropped");
 }
 
-const command create_command = {
-    .name = "create",
-    .operands = "ADDRESS",
-    .min_operands = 1,
-    .max_operands = 1,
-    .option_groups =
-        OPTIONS_PARAMETERS | OPTIONS_FALLBACK | OPTIONS_CONNECT | OPTIONS_REPLICAS | OPTIONS_QUIET,
-    .run = run_create,
-    .summary = "create a filter",
-    .description = "Creates a filter. It succeeds where one exists that matches the options, so\n"
-                   "every worker may run it.\n",
-    .examples = "  seen create crawl.seen\n"
-                "  seen create 'redis://host#crawl' --capacity 100M --type infohash\n"
-                "  seen create pages.seen --capacity 5M --window 30d --error-rate 0.1%\n",
-};
-
-const command fallback_command = {
-    .name = "fallback",
-    .operands = "ADDRESS",
-    .min_operands = 1,
-    .max_operands = 1,
-    .option_groups = OPTIONS_REMOVE | OPTIONS_CONNECT | OPTIONS_QUIET,
-    .run = run_fallback,
-    .summary = "show or remove the older filter whose items count as seen",
-    .description =
-        "Prints the address of the fallback that is stored with a filter. After --remove,\n"
-        "the items that only the fallback knows are new again.\n",
-    .examples = "  seen fallback 'redis://host#crawl'\n"
-                "  seen fallback --remove crawl.seen\n",
-};
-
-const command clear_command = {
-    .name = "clear",
-    .operands = "ADDRESS",
-    .min_operands = 1,
-    .max_operands = 1,
-    .option_groups = OPTIONS_CONNECT | OPTIONS_YES | OPTIONS_QUIET,
-    .run = run_clear,
-    .summary = "forget every item, and keep the filter",
-    .description = "Forgets every item, while running workers carry on. Asks first.\n",
-    .examples = "  seen clear crawl.seen\n"
-                "  seen clear --yes 'redis://host#crawl'\n",
+static const option_group drop_options = {
+    .heading = "Options",
+    .options = OPTIONS(
+        {"yes",
+         "delete the filter without asking; this is required if standard input is not a terminal"},
+        {"quiet", "do not say that the filter was deleted"}),
 };
 
 const command drop_command = {
@@ -177,10 +268,11 @@ const command drop_command = {
     .operands = "ADDRESS",
     .min_operands = 1,
     .max_operands = 1,
-    .option_groups = OPTIONS_CONNECT | OPTIONS_YES | OPTIONS_QUIET,
+    .option_groups = GROUPS(&drop_options, &connection_options),
     .run = run_drop,
     .summary = "delete a filter",
-    .description = "Deletes a filter, or what is left of one, and nothing else. Asks first.\n",
+    .description = "Deletes a filter, or what is left of a damaged filter, and nothing else. It\n"
+                   "asks you first.\n",
     .examples = "  seen drop crawl.seen\n"
                 "  seen drop --yes 'redis://host#crawl'\n",
 };

@@ -1,20 +1,24 @@
-/* offer and queue: filling the retry queue, and looking at it. `run --queue` empties it. */
+/* offer and queue: the commands that fill the queue and look at it. `seen run --queue` empties it.
+ */
 #include <stdio.h>
 #include <sys/param.h>
 
-#include "args/options.h"
 #include "base/filter.h"
 #include "base/json.h"
 #include "base/signals.h"
 #include "commands/commands.h"
 #include "pipeline/pipeline.h"
 
-static seen_status offer_batch(void *terms, seen_filter *filter, const batch *lines) {
+/* ---- seen offer ---- */
+
+/* Offers each key with its whole line as the payload. The pipeline never gives a command that
+ * queues more than SMALL_BATCH_LINES lines at once. */
+static seen_status offer_batch(void *policy, seen_filter *filter, const batch *lines) {
     static seen_item payloads[SMALL_BATCH_LINES];
     for (size_t i = 0; i < lines->count; i++) {
         payloads[i] = batch_line(lines, i);
     }
-    return seen_offer(filter, lines->keys, payloads, lines->count, terms, lines->answers);
+    return seen_offer(filter, lines->keys, payloads, lines->count, policy, lines->answers);
 }
 
 static message sum_up_offers(const tally *answers) {
@@ -24,10 +28,11 @@ static message sum_up_offers(const tally *answers) {
 }
 
 static exit_status run_offer(const settings *given) {
-    seen_terms terms = {.size = sizeof terms, .max_waiting = given->max_waiting};
-    /* --on-error new promises to miss no line. None can be queued in an outage, so it is saved. */
+    seen_terms policy = {.size = sizeof policy, .max_waiting = given->max_waiting};
+    /* --on-error new promises to miss no line. Nothing can be queued during an outage, so with that
+     * option the lines are saved to a file instead of being guessed. */
     line_action action = {.ask = offer_batch,
-                          .context = &terms,
+                          .context = &policy,
                           .records = true,
                           .queues = true,
                           .never_guessed = given->on_error == SEEN_NEW,
@@ -35,7 +40,38 @@ static exit_status run_offer(const settings *given) {
     return pipeline_run(given, &action);
 }
 
-/* main finds a failure to write. */
+static const option_group offer_options = {
+    .heading = "Options",
+    .options = OPTIONS(
+        {"max-waiting", "the most entries that the queue may hold (default 1M)"},
+        {"on-error", "when the store stays unavailable: fail (the default), or go on, and either "
+                     "drop the lines (seen) or save them to a file (new)"},
+        {"save-dir", "where to save lines that could not be queued (default: the working folder)"},
+        {"memory", NULL}),
+};
+
+const command offer_command = {
+    .name = "offer",
+    .operands = "ADDRESS [FILE...]",
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .waits_by_default = true,
+    .option_groups = GROUPS(&offer_options, &input_options, &worker_filter_options,
+                            &parameter_options, &waiting_connection_options, &message_options),
+    .run = run_offer,
+    .summary = "queue the unseen lines, for 'run --queue' to try and retry",
+    .description = "Queues the unseen lines, of up to 4 KiB each, for 'seen run --queue'. A key\n"
+                   "has one entry in the queue however often it comes, and that entry keeps the\n"
+                   "last four distinct lines. With no FILE, or for -, it reads standard input. A\n"
+                   "missing filter file is created, and an existing filter must match any\n"
+                   "parameters that you give.\n",
+    .examples = "  seen offer pages.seen urls.txt\n"
+                "  dht-sniffer | seen offer 'redis://host#crawl' --field 1 --delimiter ' '\n",
+};
+
+/* ---- seen queue ---- */
+
+/* Prints a page of given-up lines. main() notices if a write has failed. */
 static int print_lines(void *line_end, const seen_item *lines, size_t count) {
     for (size_t i = 0; i < count; i++) {
         (void)fwrite(lines[i].data, 1, lines[i].size, stdout);
@@ -52,6 +88,7 @@ static void print_json(const seen_queue_info *info) {
     json_integer(&out, "running", info->running);
     json_integer(&out, "given_up", info->given_up);
     json_integer(&out, "unrecorded", info->unrecorded);
+    /* 0 is written as null, so an entry that has only just become due counts as 1 ms. */
     json_integer_or_null(&out, "oldest_due_ms", info->waiting > 0 ? MAX(info->oldest_ms, 1) : 0);
     json_close(&out, '}');
 }
@@ -81,8 +118,10 @@ static exit_status show_queue(cli_filter *target) {
     if (status != SEEN_OK) {
         return say_failure(status);
     }
-    if (!given->given_up) {
-        (given->json ? print_json : print_text)(&info);
+    if (given->json) {
+        print_json(&info);
+    } else if (!given->given_up) {
+        print_text(&info);
     }
     return EXIT_DONE;
 }
@@ -105,22 +144,12 @@ static exit_status run_queue(const settings *given) {
     return result;
 }
 
-const command offer_command = {
-    .name = "offer",
-    .operands = "ADDRESS [FILE...]",
-    .min_operands = 1,
-    .max_operands = SIZE_MAX,
-    .waits_by_default = true,
-    .option_groups =
-        OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_OFFER | OPTIONS_PROMOTE,
-    .run = run_offer,
-    .summary = "queue the unseen lines, for 'run --queue' to try and retry",
-    .description =
-        "Queues the unseen lines, of up to 4 KiB each, for 'seen run --queue'. A key has\n"
-        "one entry however often it comes, which keeps its last four distinct lines.\n"
-        "With no FILE, or for -, reads standard input. A missing filter file is created.\n",
-    .examples = "  seen offer pages.seen urls.txt\n"
-                "  dht-sniffer | seen offer 'redis://host#crawl' --field 1 --delimiter ' '\n",
+static const option_group queue_options = {
+    .heading = "Options",
+    .options = OPTIONS(
+        {"json", "print the counts as one JSON object"},
+        {"given-up", "print the last 10,000 lines that were given up, instead of the counts"},
+        {"null", "with --given-up, end each line with a NUL byte instead of a newline"}),
 };
 
 const command queue_command = {
@@ -128,11 +157,11 @@ const command queue_command = {
     .operands = "ADDRESS",
     .min_operands = 1,
     .max_operands = 1,
-    .option_groups = OPTIONS_CONNECT | OPTIONS_JSON | OPTIONS_GIVEN_UP,
+    .option_groups = GROUPS(&queue_options, &connection_options),
     .run = run_queue,
     .summary = "count what is waiting, delayed, running and given up",
     .description = "Counts the entries of a filter's queue that are waiting, delayed, running and\n"
-                   "given up, and shows how long the oldest has been due.\n",
+                   "given up, and shows how long the oldest waiting entry has been due.\n",
     .examples = "  seen queue 'redis://host#crawl' --json\n"
                 "  seen queue pages.seen --given-up | seen offer pages.seen\n",
 };

@@ -1,7 +1,43 @@
-/* This file defines the run command. The code that does its work is in the run folder. */
+/* The definition and the help of `seen run`. The code that does its work is in the run folder. */
 #include "run/run.h"
-#include "args/options.h"
 #include "commands/commands.h"
+
+static const option_group run_options = {
+    .heading = "Options",
+    .options = OPTIONS(
+        {"jobs", "how many jobs to run at once (default 1)"},
+        {"job-timeout", "stop a job after this long, and count it as failed"},
+        {"lease", "how long a line stays claimed if this worker dies (default 5m)"},
+        {"split",
+         "give the job each column of the line as a separate argument, in place of a lone {}"},
+        {"delimiter", "the character between columns, for --split and --field"},
+        {"quote", "how columns are quoted: double (the default), backslash or none"},
+        {"null", NULL_HELP},
+        {"queue", "take the lines that 'seen offer' has queued, and read no input"},
+        {"save-dir", "where to save lines whose job was not finished or not recorded (default: the "
+                     "working folder)"},
+        {"quiet", "show no notices and no closing counts, only warnings and errors"},
+        {"stats", "show the closing counts even with --quiet"}),
+};
+
+static const option_group run_input_options = {
+    .heading = "Only for lines from standard input",
+    .condition = ONLY_WITHOUT_QUEUE,
+    .options = OPTIONS(
+        {"cooldown", "after a job fails, let no worker claim its line for this long"},
+        {"on-error", "when the store stays unavailable: fail (the default), or go on and treat "
+                     "lines as seen (no job starts) or as new (jobs start without a lease)"},
+        {"field", FIELD_HELP}, {"json", JSON_INPUT_HELP}, {"trim", TRIM_HELP}, {"memory", NULL}),
+};
+
+static const option_group run_queue_options = {
+    .heading = "Only with --queue",
+    .condition = ONLY_WITH_QUEUE,
+    .options = OPTIONS(
+        {"attempts", "give up on a line after this many failed attempts (default 5)"},
+        {"backoff", "how long to wait before the first retry; the wait then doubles (default 1m)"},
+        {"drain", "exit once the queue is empty, instead of waiting for more lines"}),
+};
 
 const command run_command = {
     .name = "run",
@@ -10,16 +46,20 @@ const command run_command = {
     .max_operands = SIZE_MAX,
     .ends_with_command = true,
     .waits_by_default = true,
-    .option_groups = OPTIONS_FOR_ASKING | OPTIONS_CREATE | OPTIONS_REPLICAS | OPTIONS_LEASE |
-                     OPTIONS_COOLDOWN | OPTIONS_RUN | OPTIONS_WITH_QUEUE | OPTIONS_PROMOTE,
+    .option_groups =
+        GROUPS(&run_options, &run_input_options, &run_queue_options, &worker_filter_options,
+               &parameter_options, &waiting_connection_options),
     .run = run_jobs,
     .summary = "run a command for each unseen line, and record it on success",
-    .description =
-        "Claims each unseen line of standard input, runs COMMAND for it, and records it\n"
-        "on exit status 0. After a failure and --cooldown, its next sighting tries again.\n"
-        "{} stands for the line, which is otherwise the last argument. No shell reads it.\n"
-        "With --queue, takes the lines that 'seen offer' has queued instead, and retries\n"
-        "failures by itself. Each job has SEEN_KEY and SEEN_ATTEMPT in its environment.\n",
+    .description = "Claims each unseen line of standard input, runs COMMAND for it, and records\n"
+                   "the line if COMMAND exits with status 0. A line whose job failed is tried\n"
+                   "again when it next comes. With --queue, it takes the lines that 'seen offer'\n"
+                   "has queued instead, and retries failures by itself.\n"
+                   "\n"
+                   "In the arguments, {} stands for the line. With no {}, the line is the last\n"
+                   "argument. No shell reads it. Each job has SEEN_KEY and SEEN_ATTEMPT in its\n"
+                   "environment. A missing filter file is created, and an existing filter must\n"
+                   "match any parameters that you give.\n",
     .examples = "  dht-sniffer | seen run 'redis://host#crawl' -j 50 -- fetch-metadata {}\n"
                 "  seen run pages.seen --job-timeout 30s --cooldown 1h -- wget -q -- {} < urls\n"
                 "  seen run 'redis://host#crawl' --queue -j 50 --split -- fetch-metadata {}\n",

@@ -1,21 +1,25 @@
-/* copy and merge: whole filters, from one store to another. */
+/* copy and merge: the commands that move a whole filter from one store to another. Each is one long
+ * library call. Its progress callback draws the progress line, and cancels the call after a signal.
+ */
 #include <string.h>
 
-#include "args/options.h"
 #include "base/clock.h"
 #include "base/filter.h"
 #include "base/signals.h"
 #include "commands/commands.h"
 #include "pipeline/progress.h"
 
+/* ---- What copy and merge share ---- */
+
 typedef struct transfer {
     const settings *settings;
-    const char *if_stopped; /* what an early end leaves behind */
+    const char *if_stopped; /* tells the user what state a signal has left the destination in */
     progress progress;
     outage outage;
 } transfer;
 
-static int note_progress(void *context, uint64_t done, uint64_t total) {
+/* The library calls this after each shard. A result other than 0 cancels the call. */
+static int on_progress(void *context, uint64_t done, uint64_t total) {
     transfer *self = context;
     if (total > 0 && progress_is_due(&self->progress)) {
         say_progress(message_of("seen: %u%%, %s of %s", (unsigned)(100 * done / total),
@@ -31,8 +35,9 @@ static void say_stopped(void *context) {
     say("stopped; %s", self->if_stopped);
 }
 
-/* The first signal cancels through note_progress, so that the library can tidy up. */
-static bool begin(transfer *self) {
+/* Starts the transfer. The call has unlimited grace, because the first signal cancels it through
+ * on_progress, which lets the library clean up. Only a second signal abandons it. */
+static bool begin_transfer(transfer *self) {
     if (!signals_watch()) {
         return false;
     }
@@ -46,7 +51,10 @@ static bool should_retry(transfer *self, seen_status status) {
     return outage_should_retry(&self->outage, self->settings, status);
 }
 
-static exit_status finish(transfer *self, seen_status status, const char *deed, const char *to) {
+/* Reports the outcome, or ends the process if a signal cancelled the transfer. `verb` starts the
+ * summary, as in "copied to". */
+static exit_status finish_transfer(transfer *self, seen_status status, const char *verb,
+                                   const char *to) {
     signals_leave_call();
     if (status != SEEN_OK && signals_received() != 0) {
         say_stopped(self);
@@ -56,13 +64,29 @@ static exit_status finish(transfer *self, seen_status status, const char *deed, 
         return say_failure(status);
     }
     if (self->progress.sums_up) {
-        say("%s %s in %.1f s", deed, redacted(to).text,
+        say("%s %s in %.1f s", verb, redacted(to).text,
             (double)(clock_ms() - self->progress.began_ms) / 1000);
     }
     return EXIT_DONE;
 }
 
-/* The destination must answer once before it is waited for, since its address may be mistyped. */
+/* Opens the filter FROM for reading, and passes it to `use`. */
+static exit_status with_source(const settings *given, exit_status (*use)(const cli_filter *from)) {
+    cli_filter from = cli_filter_at(given, given->operands[0], SEEN_READ_ONLY);
+    from.options.max_size = 0; /* --max-size and --mirrored describe the destination */
+    from.options.flags &= ~(uint32_t)SEEN_MIRRORED;
+    exit_status result = cli_filter_require(&from);
+    if (result == EXIT_DONE) {
+        result = use(&from);
+    }
+    cli_filter_close(&from);
+    return result;
+}
+
+/* ---- seen copy ---- */
+
+/* Makes sure that a destination in Redis answers. The copy waits out any outage once it has begun,
+ * so without this check it would wait two minutes for a mistyped address. */
 static seen_status reach_destination(const settings *given, const char *to) {
     cli_filter target = cli_filter_at(given, to, 0);
     seen_status status = cli_filter_connect(&target);
@@ -75,82 +99,28 @@ static seen_status reach_destination(const settings *given, const char *to) {
     return status;
 }
 
-static exit_status copy_from(const cli_filter *origin) {
-    const settings *given = origin->settings;
+static exit_status copy_from(const cli_filter *from) {
+    const settings *given = from->settings;
     const char *to = given->operands[1];
     transfer self = {.settings = given, .if_stopped = "no copy was made", .outage.reached = true};
     seen_status status = reach_destination(given, to);
     if (status != SEEN_OK) {
         return say_failure(status);
     }
-    if (!begin(&self)) {
+    if (!begin_transfer(&self)) {
         return EXIT_FAILED;
     }
     do {
-        status = seen_load(origin->filter, note_progress, &self);
+        status = seen_load(from->filter, on_progress, &self);
         if (status == SEEN_OK) {
-            status = seen_copy(origin->filter, to, &given->filter, given->overwrite, note_progress,
-                               &self);
+            status =
+                seen_copy(from->filter, to, &given->filter, given->overwrite, on_progress, &self);
         }
     } while (should_retry(&self, status));
-    exit_status result = finish(&self, status, "copied to", to);
+    exit_status result = finish_transfer(&self, status, "copied to", to);
     if (status == SEEN_ERR_EXISTS && !given->overwrite) {
         say("to replace a filter, add --overwrite");
     }
-    return result;
-}
-
-static exit_status merge_stores(const cli_filter *origin, cli_filter *target) {
-    const settings *given = origin->settings;
-    transfer self = {.settings = given,
-                     .if_stopped = "some items may be merged, and merging again is safe",
-                     .outage.reached = true};
-    if (!begin(&self)) {
-        return EXIT_FAILED;
-    }
-    message fallback_before = cli_filter_stored_fallback(target);
-    seen_status status = SEEN_OK;
-    do {
-        status = seen_load(origin->filter, note_progress, &self);
-        status = status == SEEN_OK ? seen_load(target->filter, note_progress, &self) : status;
-        if (status == SEEN_OK) {
-            status = seen_merge(origin->filter, target->filter, given->force, note_progress, &self);
-        }
-    } while (should_retry(&self, status));
-    exit_status result = finish(&self, status, "merged into", target->address);
-    if (status == SEEN_ERR_FULL && !given->force) {
-        say("--force merges past a layer's capacity, at a higher error rate");
-    }
-    message fallback = status == SEEN_OK ? cli_filter_stored_fallback(target) : fallback_before;
-    if (strcmp(fallback.text, fallback_before.text) != 0 && !given->quiet) {
-        say("%s now has %s%s", redacted(target->address).text,
-            fallback.text[0] != '\0' ? "the fallback " : "no fallback, as it holds all its items",
-            fallback.text);
-    }
-    cli_filter_refresh(target);
-    return result;
-}
-
-static exit_status merge_from(const cli_filter *origin) {
-    cli_filter target = cli_filter_at(origin->settings, origin->settings->into, 0);
-    exit_status result = cli_filter_require(&target);
-    if (result == EXIT_DONE) {
-        result = merge_stores(origin, &target);
-    }
-    cli_filter_close(&target);
-    return result;
-}
-
-static exit_status with_origin(const settings *given,
-                               exit_status (*use)(const cli_filter *origin)) {
-    cli_filter origin = cli_filter_at(given, given->operands[0], SEEN_READ_ONLY);
-    origin.options.max_size = 0; /* those are for the destination */
-    origin.options.flags &= ~(uint32_t)SEEN_MIRRORED;
-    exit_status result = cli_filter_require(&origin);
-    if (result == EXIT_DONE) {
-        result = use(&origin);
-    }
-    cli_filter_close(&origin);
     return result;
 }
 
@@ -159,16 +129,16 @@ static exit_status run_copy(const settings *given) {
         say("a filter cannot pass through a pipe: name a file, or write ./- for one of that name");
         return EXIT_USAGE;
     }
-    return with_origin(given, copy_from);
+    return with_source(given, copy_from);
 }
 
-static exit_status run_merge(const settings *given) {
-    if (given->into == NULL) {
-        say("merge needs --into: the form is 'seen merge FROM --into TO'");
-        return EXIT_USAGE;
-    }
-    return with_origin(given, merge_from);
-}
+static const option_group copy_options = {
+    .heading = "Options",
+    .options = OPTIONS({"overwrite", "replace the filter at TO, if there is one"},
+                       {"max-size", "give the copy this bound on its growth, such as 8GiB"},
+                       {"mirrored", "make the copy a mirrored filter; TO must be in Redis"},
+                       {"quiet", "show no progress and no summary"}),
+};
 
 const command copy_command = {
     .name = "copy",
@@ -176,15 +146,88 @@ const command copy_command = {
     .min_operands = 2,
     .max_operands = 2,
     .waits_by_default = true,
-    .option_groups = OPTIONS_COPY | OPTIONS_CONNECT | OPTIONS_QUIET,
+    .option_groups = GROUPS(&copy_options, &waiting_connection_options),
     .run = run_copy,
     .summary = "back up, restore or move a filter, between any two stores",
     .description =
         "Copies a filter and its queue, while workers carry on. The copy holds all that\n"
-        "was recorded before it began, and opens only once it is whole and verified.\n",
+        "was recorded before it began, and can be opened only once it is complete and\n"
+        "verified.\n",
     .examples = "  seen copy 'redis://host#crawl' backup.seen\n"
                 "  seen copy backup.seen 'redis://host#crawl' --overwrite\n"
                 "  seen copy crawl.seen roomier.seen --max-size 8GiB\n",
+};
+
+/* ---- seen merge ---- */
+
+/* A merge can give the destination the fallback of the source, or make its own fallback needless.
+ */
+static void say_if_fallback_changed(const cli_filter *target, const char *before) {
+    message now = cli_filter_stored_fallback(target);
+    if (strcmp(now.text, before) == 0) {
+        return;
+    }
+    if (now.text[0] != '\0') {
+        say("%s now has the fallback %s", redacted(target->address).text, now.text);
+    } else {
+        say("%s now has no fallback, as it holds all its items", redacted(target->address).text);
+    }
+}
+
+static exit_status merge_filters(const cli_filter *from, cli_filter *target) {
+    const settings *given = from->settings;
+    transfer self = {.settings = given,
+                     .if_stopped = "some items may be merged, and merging again is safe",
+                     .outage.reached = true};
+    if (!begin_transfer(&self)) {
+        return EXIT_FAILED;
+    }
+    message fallback_before = cli_filter_stored_fallback(target);
+    seen_status status = SEEN_OK;
+    do {
+        status = seen_load(from->filter, on_progress, &self);
+        if (status == SEEN_OK) {
+            status = seen_load(target->filter, on_progress, &self);
+        }
+        if (status == SEEN_OK) {
+            status = seen_merge(from->filter, target->filter, given->force, on_progress, &self);
+        }
+    } while (should_retry(&self, status));
+    exit_status result = finish_transfer(&self, status, "merged into", target->address);
+    if (status == SEEN_ERR_FULL && !given->force) {
+        say("--force merges past a layer's capacity, at a higher error rate");
+    }
+    if (status == SEEN_OK && !given->quiet) {
+        say_if_fallback_changed(target, fallback_before.text);
+    }
+    cli_filter_refresh(target);
+    return result;
+}
+
+static exit_status merge_from(const cli_filter *from) {
+    cli_filter target = cli_filter_at(from->settings, from->settings->into, 0);
+    exit_status result = cli_filter_require(&target);
+    if (result == EXIT_DONE) {
+        result = merge_filters(from, &target);
+    }
+    cli_filter_close(&target);
+    return result;
+}
+
+static exit_status run_merge(const settings *given) {
+    if (given->into == NULL) {
+        say("merge needs --into: the form is 'seen merge FROM --into TO'");
+        return EXIT_USAGE;
+    }
+    return with_source(given, merge_from);
+}
+
+static const option_group merge_options = {
+    .heading = "Options",
+    .options = OPTIONS({"into", "the filter that gains the items (required)"},
+                       {"force", "merge even if that overfills TO, which raises its error rate, or "
+                                 "takes it past its bound on size"},
+                       {"quiet", "show no progress, no notices and no summary"}),
 };
 
 const command merge_command = {
@@ -193,11 +236,12 @@ const command merge_command = {
     .min_operands = 1,
     .max_operands = 1,
     .waits_by_default = true,
-    .option_groups = OPTIONS_MERGE | OPTIONS_CONNECT | OPTIONS_QUIET,
+    .option_groups = GROUPS(&merge_options, &waiting_connection_options),
     .run = run_merge,
     .summary = "add all of one filter to another",
-    .description = "Adds all of FROM to TO, while workers carry on. The two must have the same\n"
-                   "parameters. A merge that would overfill a layer is refused, unless forced.\n",
+    .description =
+        "Adds all the items of FROM to TO, while workers carry on. The two filters must\n"
+        "have the same parameters. A merge that would overfill TO is refused.\n",
     .examples = "  seen merge laptop.seen --into 'redis://host#crawl'\n"
                 "  seen merge monday.seen --into week.seen --force\n",
 };
