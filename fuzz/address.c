@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "address/parse.h"
+#include "address/address.h"
 
 /* No message has this letter, so wherever it shows, it came from the password. */
 enum {

@@ -1,4 +1,8 @@
-/* The string that names a filter, taken apart. */
+/* An address is the string that names a filter: a file's path, ":memory:", or a Redis URL such as
+ *
+ *     rediss://user:password@host1:6380,host2/3?cacert=ca.pem#crawl
+ *
+ * This folder parses that string into an sn_address. docs/addresses.md describes the syntax. */
 #ifndef SEEN_ADDRESS_ADDRESS_H
 #define SEEN_ADDRESS_ADDRESS_H
 
@@ -18,7 +22,7 @@ typedef enum sn_address_kind {
     SN_ADDRESS_REDIS
 } sn_address_kind;
 
-/* ?path=auto|plain|bulk|module */
+/* The option ?path=, which forces a way of talking to Redis; see docs/paths.md. */
 typedef enum sn_path {
     SN_PATH_AUTO,
     SN_PATH_PLAIN,
@@ -26,7 +30,7 @@ typedef enum sn_path {
     SN_PATH_MODULE
 } sn_path;
 
-/* ?layout=: whose way of storing a filter it is. */
+/* The option ?layout=, which says which program's storage format the filter has. */
 typedef enum sn_layout {
     SN_LAYOUT_NATIVE,
     SN_LAYOUT_JAVA,
@@ -43,21 +47,22 @@ typedef struct sn_credentials {
     char *password;
 } sn_credentials;
 
-/* Strings are decoded, owned by the struct, and NULL where absent. */
+/* The struct owns its strings. They are percent-decoded, and NULL where the address has none. A
+ * file or :memory: has only `kind` and `display`. */
 typedef struct sn_address {
     sn_address_kind kind;
     char *display; /* for messages: the path, or the URL without credentials and options */
 
-    sn_endpoint endpoints[SN_MAX_ENDPOINTS]; /* servers, or sentinels */
+    sn_endpoint endpoints[SN_MAX_ENDPOINTS]; /* the servers, or the sentinels */
     size_t endpoint_count;
-    char *name; /* the fragment, or "default" */
-    bool named; /* there was a fragment */
+    char *name; /* the filter's name, which follows '#', or else "default" */
+    bool named; /* the URL has a '#' */
     sn_credentials credentials;
     uint32_t database; /* /N, or ?db=N */
     bool proxy;        /* ?proxy=yes: send only what twemproxy carries */
     sn_path path;
 
-    char *sentinel_master;
+    char *sentinel_master;               /* NULL unless the endpoints are sentinels */
     sn_credentials sentinel_credentials; /* ?sentinel_user= and ?sentinel_password= */
 
     bool tls;
@@ -72,5 +77,32 @@ typedef struct sn_address {
     int32_t java_seeds[SN_MAX_JAVA_SEEDS];
     size_t java_seed_count;
 } sn_address;
+
+/* Parses `text`. On failure there is nothing to free.
+ *
+ * If a URL has no password, it gets the first that is set of `password`, $SEEN_PASSWORD and
+ * $REDISCLI_AUTH. Sentinels with no password get $SEEN_SENTINEL_PASSWORD.
+ *
+ * An unescaped '@' is allowed only just before the host, because anywhere else it could be the end
+ * of a password. The first '#' always starts the filter's name, even inside a sentinel_password. */
+seen_status sn_address_parse(const char *text, const char *password, sn_address *address);
+
+/* Frees the strings, and wipes the passwords from memory. */
+void sn_address_free(sn_address *address);
+
+/* ---- Addresses made from other addresses, so that a filter can name its fallback ---- */
+
+/* Writes the URL of the filter `name` on the servers of a Redis address. The URL has the database
+ * and the layout, but no credentials and no TLS options, so it is safe to store. Fails with
+ * SEEN_ERR_ARGUMENT if it does not fit in `size` bytes. */
+seen_status sn_address_format(const sn_address *address, const char *name, char *url, size_t size);
+
+/* Returns whether two Redis addresses have a server, a Cluster node or a sentinel in common. It
+ * only compares their text, and resolves no names. */
+bool sn_address_same_server(const sn_address *a, const sn_address *b);
+
+/* Replaces the servers, credentials and TLS options of `address` with those of `server`, and keeps
+ * its database, layout and name. The caller must free `address` even after a failure. */
+seen_status sn_address_move(sn_address *address, const sn_address *server);
 
 #endif

@@ -1,4 +1,8 @@
-/* The ?name=value options of a URL. A new one needs an enumerator, a rule and a case. */
+/* Parses the ?name=value options of a URL, and checks that they agree. To add an option, give it a
+ * value in `option`, a row in `rules` and a case in set_option.
+ *
+ * Throughout this file, `given` is an array that says for each option whether the URL has had it.
+ */
 #include "address/url.h"
 
 #include <stdlib.h>
@@ -23,8 +27,9 @@ typedef enum option {
     OPTION_COUNT
 } option;
 
+/* What the rest of the URL must have, for an option to make sense. */
 typedef enum need {
-    NOTHING,
+    NEEDS_NOTHING,
     NEEDS_SENTINEL,
     NEEDS_TLS,
     NEEDS_JAVA
@@ -32,12 +37,12 @@ typedef enum need {
 
 static const struct {
     const char *name;
-    const char *takes;
+    const char *takes; /* describes a valid value, for error messages */
     need needs;
 } rules[OPTION_COUNT] = {
-    [DB] = {"db", "a database number", NOTHING},
-    [PROXY] = {"proxy", "yes or no", NOTHING},
-    [PATH] = {"path", "auto, plain, bulk or module", NOTHING},
+    [DB] = {"db", "a database number", NEEDS_NOTHING},
+    [PROXY] = {"proxy", "yes or no", NEEDS_NOTHING},
+    [PATH] = {"path", "auto, plain, bulk or module", NEEDS_NOTHING},
     [SENTINEL_USER] = {"sentinel_user", "a user's name", NEEDS_SENTINEL},
     [SENTINEL_PASSWORD] = {"sentinel_password", "a password", NEEDS_SENTINEL},
     [VERIFY] = {"verify", "yes or no", NEEDS_TLS},
@@ -45,7 +50,7 @@ static const struct {
     [CERT] = {"cert", "a PEM file's path", NEEDS_TLS},
     [KEY] = {"key", "a PEM file's path", NEEDS_TLS},
     [SNI] = {"sni", "a host's name", NEEDS_TLS},
-    [LAYOUT] = {"layout", "java or redisbloom", NOTHING},
+    [LAYOUT] = {"layout", "java or redisbloom", NEEDS_NOTHING},
     [BITS] = {"bits", "a power of two up to 2147483648", NEEDS_JAVA},
     [SEEDS] = {"seeds", "up to 32 integers of 32 bits, with commas between", NEEDS_JAVA},
 };
@@ -56,6 +61,7 @@ static const char default_java_seeds[] = "3,7,11,13,31,37,55";
 
 /* ---- Values ---- */
 
+/* Accepts "yes" or "no", and sets `*flag` to whether the value is `word_that_sets`. */
 static bool read_yes_or_no(sn_span value, const char *word_that_sets, bool *flag) {
     *flag = sn_span_is(value, word_that_sets);
     return sn_span_is(value, "yes") || sn_span_is(value, "no");
@@ -86,10 +92,11 @@ static bool read_seeds(sn_span list, sn_address *address) {
     while (list.at != NULL) {
         sn_span seed = sn_span_cut(&list, ',');
         bool negative = seed.size > 0 && seed.at[0] == '-';
-        sn_span digits = {seed.at + negative, seed.size - negative};
+        sn_span digits = negative ? (sn_span){seed.at + 1, seed.size - 1} : seed;
+        uint32_t max_magnitude = negative ? (uint32_t)INT32_MAX + 1 : INT32_MAX;
         uint32_t magnitude = 0;
         if (address->java_seed_count == SN_MAX_JAVA_SEEDS ||
-            !sn_span_number(digits, (uint32_t)INT32_MAX + negative, &magnitude)) {
+            !sn_span_number(digits, max_magnitude, &magnitude)) {
             return false;
         }
         address->java_seeds[address->java_seed_count++] =
@@ -98,14 +105,16 @@ static bool read_seeds(sn_span list, sn_address *address) {
     return true;
 }
 
-static bool keep(char **text, char **field) {
+/* Hands the string `*text` over to `*field`. Any text is valid, so it returns true. */
+static bool move_string(char **text, char **field) {
     *field = *text;
     *text = NULL;
     return true;
 }
 
-/* Returns whether the value is valid. An option that keeps `text` leaves it NULL. */
-static bool apply(option which, char **text, sn_address *address) {
+/* Stores the decoded value `*text` in `address`, and returns whether it is valid. If the address
+ * takes over the string, `*text` becomes NULL. */
+static bool set_option(option which, char **text, sn_address *address) {
     sn_span value = sn_span_of(*text);
     switch (which) {
     case DB:
@@ -115,19 +124,19 @@ static bool apply(option which, char **text, sn_address *address) {
     case PATH:
         return read_path(value, &address->path);
     case SENTINEL_USER:
-        return keep(text, &address->sentinel_credentials.user);
+        return move_string(text, &address->sentinel_credentials.user);
     case SENTINEL_PASSWORD:
-        return keep(text, &address->sentinel_credentials.password);
+        return move_string(text, &address->sentinel_credentials.password);
     case VERIFY:
         return read_yes_or_no(value, "no", &address->tls_insecure);
     case CACERT:
-        return keep(text, &address->cacert);
+        return move_string(text, &address->cacert);
     case CERT:
-        return keep(text, &address->cert);
+        return move_string(text, &address->cert);
     case KEY:
-        return keep(text, &address->key);
+        return move_string(text, &address->key);
     case SNI:
-        return keep(text, &address->server_name);
+        return move_string(text, &address->server_name);
     case LAYOUT:
         address->layout = sn_span_is(value, "java") ? SN_LAYOUT_JAVA : SN_LAYOUT_REDISBLOOM;
         return sn_span_is(value, "java") || sn_span_is(value, "redisbloom");
@@ -143,7 +152,8 @@ static bool apply(option which, char **text, sn_address *address) {
 
 /* ---- One option ---- */
 
-/* What follows a password may be the rest of it, after an unescaped '&'. */
+/* Returns whether an error message may quote `text`. Nothing after a sentinel_password may be
+ * quoted, because it could be the rest of a password that has an unescaped '&'. */
 static bool may_quote(sn_span text, const bool *given) {
     return !given[SENTINEL_PASSWORD] && sn_span_is_word(text, "_-.,^");
 }
@@ -167,7 +177,9 @@ static seen_status refuse_value(option which, sn_span value, const bool *given) 
                    rules[which].takes, SN_SPAN_ARGS(value));
 }
 
-static seen_status parse_option(sn_span value, bool *given, sn_address *address) {
+/* Parses one "name=value". */
+static seen_status parse_option(sn_span pair, bool *given, sn_address *address) {
+    sn_span value = pair;
     sn_span name = sn_span_cut(&value, '=');
     option which = DB;
     while (which < OPTION_COUNT && !sn_span_is(name, rules[which].name)) {
@@ -186,14 +198,15 @@ static seen_status parse_option(sn_span value, bool *given, sn_address *address)
     char *text = NULL;
     SN_TRY(which == SENTINEL_PASSWORD ? sn_span_decode(value, rules[which].name, &text)
                                       : sn_span_decode_public(value, rules[which].name, &text));
-    bool valid = apply(which, &text, address);
+    bool valid = set_option(which, &text, address);
     free(text);
     return valid ? SEEN_OK : refuse_value(which, value, given);
 }
 
 /* ---- The options together ---- */
 
-static const char *unmet(need needs, const sn_address *address) {
+/* Returns the words for what the address lacks, or NULL if it meets the need. */
+static const char *unmet_need(need needs, const sn_address *address) {
     if (needs == NEEDS_SENTINEL && address->sentinel_master == NULL) {
         return "Sentinel: use redis+sentinel://";
     }
@@ -203,18 +216,19 @@ static const char *unmet(need needs, const sn_address *address) {
     return needs == NEEDS_JAVA && address->layout != SN_LAYOUT_JAVA ? "layout=java" : NULL;
 }
 
-static const char *clash(const sn_address *address) {
-    bool beyond_plain = address->path == SN_PATH_BULK || address->path == SN_PATH_MODULE;
+/* Returns why two of the options contradict each other, or NULL if none do. */
+static const char *find_conflict(const sn_address *address) {
+    bool bulk_or_module = address->path == SN_PATH_BULK || address->path == SN_PATH_MODULE;
     if (address->key != NULL && address->cert == NULL) {
         return "the option 'key' needs 'cert'";
     }
-    if (address->layout == SN_LAYOUT_JAVA && beyond_plain) {
+    if (address->layout == SN_LAYOUT_JAVA && bulk_or_module) {
         return "layout=java cannot use path=bulk or path=module";
     }
-    if (address->layout == SN_LAYOUT_REDISBLOOM && (beyond_plain || address->proxy)) {
+    if (address->layout == SN_LAYOUT_REDISBLOOM && (bulk_or_module || address->proxy)) {
         return "layout=redisbloom cannot use path=bulk, path=module or proxy=yes";
     }
-    if (address->proxy && beyond_plain) {
+    if (address->proxy && bulk_or_module) {
         return "proxy=yes cannot carry path=bulk or path=module";
     }
     if (address->proxy && address->database != 0) {
@@ -226,14 +240,14 @@ static const char *clash(const sn_address *address) {
     return NULL;
 }
 
-static seen_status check_fit(const bool *given, const sn_address *address) {
+static seen_status check_agreement(const bool *given, const sn_address *address) {
     for (size_t i = 0; i < OPTION_COUNT; i++) {
-        const char *missing = given[i] ? unmet(rules[i].needs, address) : NULL;
+        const char *missing = given[i] ? unmet_need(rules[i].needs, address) : NULL;
         if (missing != NULL) {
             return sn_fail(SEEN_ERR_ARGUMENT, "the option '%s' needs %s", rules[i].name, missing);
         }
     }
-    const char *reason = clash(address);
+    const char *reason = find_conflict(address);
     return reason == NULL ? SEEN_OK : sn_fail(SEEN_ERR_ARGUMENT, "%s", reason);
 }
 
@@ -263,6 +277,6 @@ seen_status sn_url_parse_options(sn_span database, sn_span query, sn_address *ad
             SN_TRY(parse_option(pair, given, address));
         }
     }
-    SN_TRY(check_fit(given, address));
+    SN_TRY(check_agreement(given, address));
     return fill_defaults(given, address);
 }

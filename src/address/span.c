@@ -1,3 +1,4 @@
+/* Comparing, cutting and decoding the spans of an address's text. */
 #include "address/span.h"
 
 #include <ctype.h>
@@ -59,20 +60,20 @@ seen_status sn_span_decode(sn_span span, const char *what, char **decoded) {
     if (text == NULL) {
         return sn_out_of_memory();
     }
-    bool stray = false;
-    size_t size = sn_percent_decode(span.at, span.size, text, span.size, &stray);
-    if (stray || strlen(text) < size) {
+    bool has_bare_percent = false;
+    size_t size = sn_percent_decode(span.at, span.size, text, span.size, &has_bare_percent);
+    if (has_bare_percent || strlen(text) < size) {
         free(text);
         return sn_fail(SEEN_ERR_ARGUMENT, "%s in the address has %s", what,
-                       stray ? "a '%' that is no escape: write it as %25" : "a NUL byte");
+                       has_bare_percent ? "a '%' that is no escape: write it as %25"
+                                        : "a NUL byte");
     }
     *decoded = text;
     return SEEN_OK;
 }
 
 seen_status sn_span_decode_public(sn_span span, const char *what, char **decoded) {
-    static const char stray[] = "password=";
-    if (memmem(span.at, span.size, stray, sizeof stray - 1) != NULL) {
+    if (memmem(span.at, span.size, "password=", strlen("password=")) != NULL) {
         return sn_fail(SEEN_ERR_ARGUMENT,
                        "%s in the address runs into an option: write ?first=1&second=2#name", what);
     }

@@ -1,10 +1,11 @@
+/* Tests the parser of addresses: what it accepts, and that its errors never show a password. */
 #include "support/testing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "address/parse.h"
+#include "address/address.h"
 
 static sn_address address;
 
@@ -19,7 +20,8 @@ static void parse(const char *text) {
     parse_with(text, NULL);
 }
 
-/* The tests' passwords are made of Z, which no message has. */
+/* The passwords in these tests are made of the letter Z, which no message has. So a Z in a message
+ * means that a password has leaked. */
 static void assert_refused(const char *text, const char *cause) {
     sn_address refused;
     if (sn_address_parse(text, NULL, &refused) != SEEN_ERR_ARGUMENT) {

@@ -37,9 +37,8 @@ static int counted_asprintf(char **text, const char *format, ...) {
 #define free counted_free
 
 /* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "address/endpoints.c"
+#include "address/address.c"
 #include "address/options.c"
-#include "address/parse.c"
 #include "address/span.c"
 #include "address/url.c"
 /* NOLINTEND(bugprone-suspicious-include) */
