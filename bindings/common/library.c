@@ -1,3 +1,5 @@
+/* Makes each library call on the caller's thread if enough of its stack is left, and otherwise on a
+ * new thread with a large stack, for which the caller waits. */
 #include "library.h"
 
 #include <pthread.h>
@@ -6,13 +8,15 @@
 #include <string.h>
 
 enum {
-    /* seen.h asks for threads of 256 KiB, of which this leaves a little to the caller. The deepest
-     * call, the load of a mirror, takes about 180 KiB, and the JVM keeps the last 16 as a guard. */
+    /* The deepest call, which loads a mirror, takes about 180 KiB, and the JVM keeps the last 16
+     * KiB as a guard. This is a little under the 256 KiB that seen.h asks for, to leave the caller
+     * some stack. */
     NEEDED_STACK = 224 << 10,
     HELPER_STACK = 1 << 20
 };
 
-/* One call. `make` reads the arguments that it needs, and the others are zero. */
+/* A call with its arguments, packed so that another thread can make it. Each make_ function below
+ * reads the fields that its library_ function has set, and the other fields are zero. */
 typedef struct call {
     seen_status (*make)(const struct call *);
     seen_status status;
@@ -32,7 +36,8 @@ static _Thread_local struct {
     uintptr_t lowest;
 } stack;
 
-/* The C library fails to tell only for a main thread without /proc, and that has a large stack. */
+/* Finds the lowest address of this thread's stack. That fails only for the main thread when /proc
+ * is missing. `lowest` then stays 0, which is safe because the main thread has a large stack. */
 static __attribute__((noinline)) void find_stack(void) {
     pthread_attr_t attributes;
     stack.known = true;
@@ -74,7 +79,7 @@ static seen_status make_in_helper_thread(call *self) {
     return self->status;
 }
 
-static seen_status make(call *self) {
+static seen_status make_call(call *self) {
     return has_enough_stack() ? self->make(self) : make_in_helper_thread(self);
 }
 
@@ -100,8 +105,8 @@ seen_status library_open(const char *address, const seen_options *options, seen_
                          uint32_t *masters, seen_error *error) {
     *filter = NULL;
     *masters = 0;
-    return make(&(call){make_open, .error = error, .input = address, .options = options,
-                        .output = filter, .second_output = masters});
+    return make_call(&(call){make_open, .error = error, .input = address, .options = options,
+                             .output = filter, .second_output = masters});
 }
 
 static seen_status make_inspect(const call *self) {
@@ -119,8 +124,8 @@ static seen_status make_inspect(const call *self) {
 seen_status library_inspect(seen_filter *filter, seen_detail detail, seen_info *info,
                             uint64_t *repeats, seen_error *error) {
     *repeats = 0;
-    return make(&(call){make_inspect, .error = error, .filter = filter, .number = detail,
-                        .output = info, .second_output = repeats});
+    return make_call(&(call){make_inspect, .error = error, .filter = filter, .number = detail,
+                             .output = info, .second_output = repeats});
 }
 
 static seen_status make_ask(const call *self) {
@@ -146,8 +151,8 @@ seen_status library_take(seen_filter *filter, size_t most, const seen_terms *ter
                          seen_task **tasks, size_t *count, seen_error *error) {
     *tasks = NULL;
     *count = 0;
-    return make(&(call){make_take, .error = error, .filter = filter, .options = terms,
-                        .number = most, .output = tasks, .second_output = count});
+    return make_call(&(call){make_take, .error = error, .filter = filter, .options = terms,
+                             .number = most, .output = tasks, .second_output = count});
 }
 
 static seen_status make_inspect_queue(const call *self) {
@@ -155,7 +160,7 @@ static seen_status make_inspect_queue(const call *self) {
 }
 
 seen_status library_inspect_queue(seen_filter *filter, seen_queue_info *info, seen_error *error) {
-    return make(&(call){make_inspect_queue, .error = error, .filter = filter, .output = info});
+    return make_call(&(call){make_inspect_queue, .error = error, .filter = filter, .output = info});
 }
 
 static seen_status make_close(const call *self) {
@@ -165,5 +170,5 @@ static seen_status make_close(const call *self) {
 
 void library_close(seen_filter *filter) {
     seen_error ignored;
-    (void)make(&(call){make_close, .error = &ignored, .filter = filter});
+    (void)make_call(&(call){make_close, .error = &ignored, .filter = filter});
 }

@@ -1,19 +1,21 @@
-/* The library's calls as both bindings make them. Each is safe on a thread with little stack left:
- * the caller's language cannot see how much the library needs, so an overflow would crash it. */
+/* The library's calls, as the Python and Java bindings make them. Each is safe on a thread that has
+ * little stack left. Python and the JVM do not know how much stack the library needs, so without
+ * this an overflow would crash the process. */
 #ifndef SEEN_BINDINGS_LIBRARY_H
 #define SEEN_BINDINGS_LIBRARY_H
 
 #include <seen.h>
 
-/* As seen_open_r. `*masters` is the number of Redis masters, and 0 for a file. */
+/* Does what seen_open_r does. `*masters` becomes the number of Redis masters, and 0 for a file. */
 seen_status library_open(const char *address, const seen_options *options, seen_filter **filter,
                          uint32_t *masters, seen_error *error);
 
-/* As seen_inspect_r. `*repeats` is the number of answers of SEEN_OLD that the handle has given. */
+/* Does what seen_inspect_r does. `*repeats` becomes the number of answers of SEEN_OLD that the
+ * handle has given. */
 seen_status library_inspect(seen_filter *filter, seen_detail detail, seen_info *info,
                             uint64_t *repeats, seen_error *error);
 
-/* As seen_ask, seen_take_r, seen_inspect_queue_r and seen_close. */
+/* These do what seen_ask, seen_take_r, seen_inspect_queue_r and seen_close do. */
 seen_status library_ask(seen_filter *filter, const seen_batch *batch, seen_answer *answers,
                         seen_error *error);
 seen_status library_take(seen_filter *filter, size_t most, const seen_terms *terms,

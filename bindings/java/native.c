@@ -1,4 +1,8 @@
-/* The native methods of seen.Native. Arrays are copied, since a call may wait for a server. */
+/* The native methods of the Java class seen.Native, which JNI_OnLoad registers.
+ *
+ * Arrays are copied rather than pinned, because a call may wait for a server, and a pinned array
+ * would block the garbage collector. Once an exception is pending, the helpers here do nothing and
+ * return NULL, so a method can make several JNI calls and check for failure once. */
 #include <jni.h>
 #include <seen.h>
 #include <stdbool.h>
@@ -6,6 +10,8 @@
 #include <string.h>
 
 #include "library.h"
+
+/* ---- Converting between Java and C ---- */
 
 static seen_filter *filter_of(jlong pointer) {
     return (seen_filter *)(intptr_t)pointer; // NOLINT(performance-no-int-to-ptr)
@@ -32,8 +38,10 @@ static jlongArray new_longs(JNIEnv *env, const uint64_t *values, size_t size) {
     return array;
 }
 
-/* Native.fail throws. The message goes as bytes, since JNI's strings are not true UTF-8. */
-static void check(JNIEnv *env, jclass native, seen_status status, const seen_error *error) {
+/* Throws the exception for `status` by calling Native.fail, unless the status is SEEN_OK. The
+ * message is passed as bytes, because JNI's strings are not true UTF-8. */
+static void throw_if_failed(JNIEnv *env, jclass native, seen_status status,
+                            const seen_error *error) {
     if (status == SEEN_OK) {
         return;
     }
@@ -45,7 +53,8 @@ static void check(JNIEnv *env, jclass native, seen_status status, const seen_err
     }
 }
 
-/* Both are NULL for null, and once there is an exception. */
+/* get_bytes and get_longs return NULL for a null array. release_bytes and release_longs undo them,
+ * without copying anything back. */
 static jbyte *get_bytes(JNIEnv *env, jbyteArray array) {
     return array != NULL && !has_thrown(env) ? (*env)->GetByteArrayElements(env, array, NULL)
                                              : NULL;
@@ -56,18 +65,20 @@ static jlong *get_longs(JNIEnv *env, jlongArray array) {
                                              : NULL;
 }
 
-static void drop_bytes(JNIEnv *env, jbyteArray array, const void *elements) {
+static void release_bytes(JNIEnv *env, jbyteArray array, const void *elements) {
     if (elements != NULL) {
         (*env)->ReleaseByteArrayElements(env, array, (jbyte *)elements, JNI_ABORT);
     }
 }
 
-static void drop_longs(JNIEnv *env, jlongArray array, const void *elements) {
+static void release_longs(JNIEnv *env, jlongArray array, const void *elements) {
     if (elements != NULL) {
         (*env)->ReleaseLongArrayElements(env, array, (jlong *)elements, JNI_ABORT);
     }
 }
 
+/* Reads the retry policy from {attempts, backoff_ms, lease_ms, max_waiting}. Null gives the
+ * defaults. */
 static seen_terms read_terms(JNIEnv *env, jlongArray array) {
     jlong values[4] = {0};
     if (array != NULL) {
@@ -76,6 +87,8 @@ static seen_terms read_terms(JNIEnv *env, jlongArray array) {
     return (seen_terms){sizeof(seen_terms), (uint32_t)values[0], (uint64_t)values[1],
                         (uint64_t)values[2], (uint64_t)values[3]};
 }
+
+/* ---- The methods ---- */
 
 static jlong open_filter(JNIEnv *env, jclass native, jbyteArray address, jint flags, jlong capacity,
                          jdouble error_rate, jlong window_ms, jlong max_size, jint type,
@@ -99,11 +112,11 @@ static jlong open_filter(JNIEnv *env, jclass native, jbyteArray address, jint fl
         uint32_t count;
         seen_status status = library_open(text, &options, &filter, &count, &error);
         (*env)->SetIntArrayRegion(env, masters, 0, 1, &(jint){(jint)count});
-        check(env, native, status, &error);
+        throw_if_failed(env, native, status, &error);
     }
-    drop_bytes(env, address, text);
-    drop_bytes(env, password, options.password);
-    drop_bytes(env, fallback, options.fallback);
+    release_bytes(env, address, text);
+    release_bytes(env, password, options.password);
+    release_bytes(env, fallback, options.fallback);
     return (jlong)(intptr_t)filter;
 }
 
@@ -129,29 +142,32 @@ static void ask(JNIEnv *env, jclass native, jlong filter, jint verb, jbyteArray 
     batch.payloads = get_bytes(env, payloads);
     batch.payload_offsets = (const uint64_t *)get_longs(env, payload_offsets);
     batch.owner = (const char *)get_bytes(env, owner);
-    jbyte *room = get_bytes(env, answers);
-    if (room != NULL) {
+    jbyte *answer_bytes = get_bytes(env, answers);
+    if (answer_bytes != NULL) {
         seen_error error;
-        seen_status status = library_ask(filter_of(filter), &batch, (seen_answer *)room, &error);
-        (*env)->ReleaseByteArrayElements(env, answers, room, 0);
-        check(env, native, status, &error);
+        seen_status status =
+            library_ask(filter_of(filter), &batch, (seen_answer *)answer_bytes, &error);
+        (*env)->ReleaseByteArrayElements(env, answers, answer_bytes, 0);
+        throw_if_failed(env, native, status, &error);
     }
-    drop_longs(env, tokens, batch.tokens);
-    drop_bytes(env, items, batch.items);
-    drop_longs(env, offsets, batch.offsets);
-    drop_bytes(env, payloads, batch.payloads);
-    drop_longs(env, payload_offsets, batch.payload_offsets);
-    drop_bytes(env, owner, batch.owner);
+    release_longs(env, tokens, batch.tokens);
+    release_bytes(env, items, batch.items);
+    release_longs(env, offsets, batch.offsets);
+    release_bytes(env, payloads, batch.payloads);
+    release_longs(env, payload_offsets, batch.payload_offsets);
+    release_bytes(env, owner, batch.owner);
 }
 
-static void put(JNIEnv *env, jobjectArray array, size_t index, jobject value) {
+static void set_element(JNIEnv *env, jobjectArray array, size_t index, jobject value) {
     if (value != NULL) {
         (*env)->SetObjectArrayElement(env, array, (jsize)index, value);
         (*env)->DeleteLocalRef(env, value);
     }
 }
 
-/* Tasks in hand outweigh a failure, which the next take meets again if it lasts. */
+/* Returns three elements for each task: its item, its payload, and {token, attempt, sightings}. If
+ * the call failed after it had taken some tasks, they are returned and nothing is thrown. The next
+ * take reports the failure if it lasts. */
 static jobjectArray take(JNIEnv *env, jclass native, jlong filter, jint most,
                          jlongArray given_terms) {
     seen_terms terms = read_terms(env, given_terms);
@@ -160,27 +176,29 @@ static jobjectArray take(JNIEnv *env, jclass native, jlong filter, jint most,
     seen_error error;
     seen_status status =
         library_take(filter_of(filter), (size_t)most, &terms, &tasks, &count, &error);
-    check(env, native, count > 0 ? SEEN_OK : status, &error);
+    throw_if_failed(env, native, count > 0 ? SEEN_OK : status, &error);
     jclass object = has_thrown(env) ? NULL : (*env)->FindClass(env, "java/lang/Object");
     jobjectArray parts =
         object != NULL ? (*env)->NewObjectArray(env, (jsize)(3 * count), object, NULL) : NULL;
     for (size_t i = 0; parts != NULL && i < count; i++) {
         const seen_task *task = &tasks[i];
         uint64_t numbers[] = {task->token, task->attempt, task->sightings};
-        put(env, parts, 3 * i, new_bytes(env, task->item.data, task->item.size));
-        put(env, parts, 3 * i + 1, new_bytes(env, task->payload.data, task->payload.size));
-        put(env, parts, 3 * i + 2, new_longs(env, numbers, sizeof numbers));
+        set_element(env, parts, 3 * i, new_bytes(env, task->item.data, task->item.size));
+        set_element(env, parts, 3 * i + 1, new_bytes(env, task->payload.data, task->payload.size));
+        set_element(env, parts, 3 * i + 2, new_longs(env, numbers, sizeof numbers));
     }
     free(tasks);
     return parts;
 }
 
+/* The Java side reads the numbers of this method and of inspect_queue by their position. */
 static jlongArray inspect(JNIEnv *env, jclass native, jlong filter, jint detail) {
     seen_info info = {.size = sizeof info};
     seen_error error;
     uint64_t repeats;
-    check(env, native,
-          library_inspect(filter_of(filter), (seen_detail)detail, &info, &repeats, &error), &error);
+    throw_if_failed(
+        env, native,
+        library_inspect(filter_of(filter), (seen_detail)detail, &info, &repeats, &error), &error);
     uint64_t rate;
     memcpy(&rate, &info.error_rate, sizeof rate);
     uint64_t numbers[] = {info.flags,     info.type,      info.capacity, rate,
@@ -192,7 +210,7 @@ static jlongArray inspect(JNIEnv *env, jclass native, jlong filter, jint detail)
 static jlongArray inspect_queue(JNIEnv *env, jclass native, jlong filter) {
     seen_queue_info info = {.size = sizeof info};
     seen_error error;
-    check(env, native, library_inspect_queue(filter_of(filter), &info, &error), &error);
+    throw_if_failed(env, native, library_inspect_queue(filter_of(filter), &info, &error), &error);
     uint64_t numbers[] = {info.waiting,  info.delayed,    info.running,
                           info.given_up, info.unrecorded, info.oldest_ms};
     return new_longs(env, numbers, sizeof numbers);
@@ -204,7 +222,7 @@ static jbyteArray parse_infohash(JNIEnv *env, jclass native, jbyteArray item) {
     const char *text = (const char *)get_bytes(env, item);
     uint8_t infohash[20];
     bool parsed = text != NULL && seen_parse_infohash(text, size, infohash) == SEEN_OK;
-    drop_bytes(env, item, text);
+    release_bytes(env, item, text);
     return parsed ? new_bytes(env, infohash, sizeof infohash) : NULL;
 }
 
@@ -213,7 +231,7 @@ static jbyteArray show_address(JNIEnv *env, jclass native, jbyteArray address) {
     char shown[512];
     const char *text = (const char *)get_bytes(env, address);
     seen_show_address(text, shown, sizeof shown);
-    drop_bytes(env, address, text);
+    release_bytes(env, address, text);
     return new_bytes(env, shown, strlen(shown));
 }
 

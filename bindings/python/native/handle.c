@@ -1,41 +1,44 @@
+/* Keeps library calls safe from a fork, and from another thread that closes the filter. */
 #include "handle.h"
 
 #include <pthread.h>
 
 #include "library.h"
 
-/* A child would inherit half-made state from a call under way, and locks of SQLite, OpenSSL or the
- * resolver that no thread of its own will open. */
-static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static unsigned forks;
+/* Every library call holds this lock for reading, and a fork takes it for writing. A child that was
+ * forked in the middle of a call would inherit half-updated state, and locks of SQLite, OpenSSL or
+ * the resolver that none of its threads would ever release. */
+static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static unsigned forks; /* how many forks lie between the first process and this one */
 
 static void before_fork(void) {
-    pthread_rwlock_wrlock(&gate);
+    pthread_rwlock_wrlock(&fork_lock);
 }
 
-static void in_parent(void) {
-    pthread_rwlock_unlock(&gate);
+static void after_fork_in_parent(void) {
+    pthread_rwlock_unlock(&fork_lock);
 }
 
-static void in_child(void) {
-    gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static void after_fork_in_child(void) {
+    fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     forks++;
 }
 
 bool watch_forks(void) {
     static bool watching;
-    watching = watching || pthread_atfork(before_fork, in_parent, in_child) == 0;
+    watching =
+        watching || pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
     return watching;
 }
 
 PyThreadState *leave_python(void) {
     PyThreadState *thread = PyEval_SaveThread();
-    pthread_rwlock_rdlock(&gate);
+    pthread_rwlock_rdlock(&fork_lock);
     return thread;
 }
 
 void enter_python(PyThreadState *thread) {
-    pthread_rwlock_unlock(&gate);
+    pthread_rwlock_unlock(&fork_lock);
     PyEval_RestoreThread(thread);
 }
 
@@ -59,7 +62,7 @@ void end_call(handle *self, PyThreadState *thread) {
 
 void handle_close(handle *self) {
     self->closed = true;
-    /* The threads that were making calls in the parent are not in the child. */
+    /* After a fork, `calls` may count the parent's threads, which do not exist in the child. */
     if (self->filter != NULL && (self->calls == 0 || self->forks != forks)) {
         seen_filter *filter = self->filter;
         self->filter = NULL;

@@ -1,4 +1,5 @@
-/* An open filter that threads share, and that one of them may close or fork at any time. */
+/* The Python object for an open filter. Threads share it, and any thread may close it or fork the
+ * process while other threads are inside the library. */
 #ifndef SEEN_PYTHON_HANDLE_H
 #define SEEN_PYTHON_HANDLE_H
 
@@ -11,22 +12,25 @@ typedef struct handle {
     PyObject base;
     seen_filter *filter;
     uint32_t masters;
-    size_t calls;   /* under way, and counted under the GIL */
-    unsigned forks; /* that the process had been through when `calls` last rose */
+    size_t calls;   /* the calls that are running; the GIL guards this count */
+    unsigned forks; /* the process's count of forks when the last call began */
     bool closed;
 } handle;
 
+/* Installs the fork handlers, once. Returns false if memory is short. */
 bool watch_forks(void);
 
-/* A fork waits for what runs between these two, which is without the GIL. */
+/* These two go around a library call. They release the GIL, and make a fork wait for the call to
+ * end. */
 PyThreadState *leave_python(void);
 void enter_python(PyThreadState *thread);
 
-/* The same around a call on `self->filter`. NULL, with an exception set, if it is closed. */
+/* These two do the same for a call on `self->filter`, and keep the filter open meanwhile. If the
+ * handle is closed, begin_call sets an exception and returns NULL. */
 PyThreadState *begin_call(handle *self);
 void end_call(handle *self, PyThreadState *thread);
 
-/* The last call under way frees the filter. */
+/* Marks the handle as closed. The filter is freed now, or else when the last running call ends. */
 void handle_close(handle *self);
 
 #endif

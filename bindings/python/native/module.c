@@ -1,9 +1,10 @@
-/* seen._native: the library's calls, with Python's types. _native.pyi has their signatures.
+/* The extension module seen._native, which offers the library's calls with Python's types.
+ * _native.pyi has their signatures.
  *
  * A wheel built on any Python must run on 3.10, and newer headers break two things there even
- * under the limited API. Since 3.12, Py_RETURN_NONE and its kin take no reference, so this file
- * uses Py_NewRef. Since 3.13, a format with '#' reaches a function that refuses it before 3.13, so
- * this file passes bytes objects instead. */
+ * under the limited API. Since 3.12, Py_RETURN_NONE and similar macros take no reference, so this
+ * file uses Py_NewRef. Since 3.13, a format with '#' reaches a function that refuses it
+ * before 3.13, so this file passes bytes objects instead. */
 #include "handle.h"
 #include "library.h"
 #include "packed.h"
@@ -12,7 +13,8 @@ static PyObject *new_bytes(const void *data, size_t size) {
     return PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
 }
 
-static PyObject *fail(seen_status status, const seen_error *error) {
+/* Raises the exception for a failed call, and returns NULL. */
+static PyObject *raise_error(seen_status status, const seen_error *error) {
     PyObject *errors = PyImport_ImportModule("seen._errors");
     PyObject *exception =
         errors != NULL ? PyObject_CallMethod(errors, "from_status", "iy", status, error->message)
@@ -25,15 +27,15 @@ static PyObject *fail(seen_status status, const seen_error *error) {
     return NULL;
 }
 
-/* Returns the exception that ends a call, without raising it, or NULL if there is none. Signal
- * handlers run here: were they left to the interpreter, a KeyboardInterrupt would come as the call
- * returns, and its results would be dropped. */
+/* Returns the exception that ends a call, without raising it, or NULL if there is none. It runs
+ * Python's signal handlers first. If the interpreter ran them, it would raise a KeyboardInterrupt
+ * just as the call returns, and the call's results would be lost. */
 static PyObject *exception_of(seen_status status, const seen_error *error) {
     if (PyErr_CheckSignals() == 0) {
         if (status == SEEN_OK) {
             return NULL;
         }
-        fail(status, error);
+        raise_error(status, error);
     }
     PyObject *type;
     PyObject *exception;
@@ -48,6 +50,7 @@ static PyObject *exception_of(seen_status status, const seen_error *error) {
     return exception;
 }
 
+/* Reads the retry policy from a tuple. It is a converter for the format "O&". */
 static int read_terms(PyObject *tuple, void *into) {
     seen_terms *terms = into;
     return PyArg_ParseTuple(tuple, "IKKK", &terms->attempts, &terms->backoff_ms, &terms->lease_ms,
@@ -56,7 +59,9 @@ static int read_terms(PyObject *tuple, void *into) {
 
 /* ---- Items ---- */
 
-static PyObject *truth(uint32_t verb, seen_answer answer) {
+/* Returns True, False or None for an answer, as a borrowed reference. For a check, True means seen.
+ * For any other verb it means that the item is new, or is the caller's. */
+static PyObject *answer_as_bool(uint32_t verb, seen_answer answer) {
     if (answer == SEEN_SKIPPED || answer == SEEN_UNKNOWN || answer == SEEN_INVALID) {
         return Py_None;
     }
@@ -65,9 +70,14 @@ static PyObject *truth(uint32_t verb, seen_answer answer) {
     return yes ? Py_True : Py_False;
 }
 
-static PyObject *answer(handle *self, const seen_batch *batch, seen_answer *answers) {
+/* Makes the call, and returns the list of results. If the call failed or was interrupted, it
+ * returns (exception, results, raw answers) instead, so that the Python side keeps the answers that
+ * it did get. */
+static PyObject *run_batch(handle *self, const seen_batch *batch, seen_answer *answers) {
     Py_ssize_t count = (Py_ssize_t)batch->count;
-    PyObject *results = PyList_New(count); /* first, so that no win is lost for want of memory */
+    /* The list is allocated first. If that failed after the call, items would be recorded as new
+     * and nobody would be told. */
+    PyObject *results = PyList_New(count);
     PyThreadState *thread = results != NULL ? begin_call(self) : NULL;
     if (thread == NULL) {
         Py_XDECREF(results);
@@ -77,7 +87,7 @@ static PyObject *answer(handle *self, const seen_batch *batch, seen_answer *answ
     seen_status status = library_ask(self->filter, batch, answers, &error);
     end_call(self, thread);
     for (Py_ssize_t i = 0; i < count; i++) {
-        PyList_SetItem(results, i, Py_NewRef(truth(batch->verb, answers[i])));
+        PyList_SetItem(results, i, Py_NewRef(answer_as_bool(batch->verb, answers[i])));
     }
     PyObject *exception = exception_of(status, &error);
     return exception == NULL
@@ -85,7 +95,7 @@ static PyObject *answer(handle *self, const seen_batch *batch, seen_answer *answ
                : Py_BuildValue("NNN", exception, results, new_bytes(answers, batch->count));
 }
 
-static bool is_one_each(Py_ssize_t size, Py_ssize_t wanted) {
+static bool check_one_each(Py_ssize_t size, Py_ssize_t wanted) {
     if (size != wanted) {
         PyErr_SetString(PyExc_ValueError, "each item needs one payload, or one token");
     }
@@ -114,9 +124,9 @@ static PyObject *ask(PyObject *self, PyObject *arguments) {
     packed payloads = {0};
     PyObject *results = NULL;
     if (pack(given_items, &items) &&
-        (given_payloads == Py_None ||
-         (pack(given_payloads, &payloads) && is_one_each(PyTuple_Size(given_payloads), count))) &&
-        (tokens == NULL || is_one_each(tokens_size / (Py_ssize_t)sizeof(uint64_t), count))) {
+        (given_payloads == Py_None || (pack(given_payloads, &payloads) &&
+                                       check_one_each(PyTuple_Size(given_payloads), count))) &&
+        (tokens == NULL || check_one_each(tokens_size / (Py_ssize_t)sizeof(uint64_t), count))) {
         batch.count = (size_t)count;
         batch.items = items.bytes;
         batch.offsets = items.offsets;
@@ -124,7 +134,7 @@ static PyObject *ask(PyObject *self, PyObject *arguments) {
         batch.payload_offsets = payloads.offsets;
         batch.tokens = (const uint64_t *)(const void *)tokens;
         seen_answer *answers = PyMem_Malloc(batch.count);
-        results = answers != NULL ? answer((handle *)self, &batch, answers) : PyErr_NoMemory();
+        results = answers != NULL ? run_batch((handle *)self, &batch, answers) : PyErr_NoMemory();
         PyMem_Free(answers);
     }
     packed_free(&items);
@@ -147,6 +157,7 @@ static PyObject *list_tasks(const seen_task *tasks, size_t count) {
     return list;
 }
 
+/* Returns (exception or None, tasks). */
 static PyObject *take(PyObject *object, PyObject *arguments) {
     handle *self = (handle *)object;
     seen_terms terms = {.size = sizeof terms};
@@ -166,7 +177,8 @@ static PyObject *take(PyObject *object, PyObject *arguments) {
     if (list == NULL) {
         return NULL;
     }
-    /* Tasks in hand outweigh a failure, which the next take meets again if it lasts. */
+    /* If the call failed after it had taken some tasks, the failure is not reported. The next take
+     * reports it if it lasts. */
     PyObject *exception = exception_of(count > 0 ? SEEN_OK : status, &error);
     return Py_BuildValue("NN", exception != NULL ? exception : Py_NewRef(Py_None), list);
 }
@@ -187,7 +199,7 @@ static PyObject *inspect(PyObject *object, PyObject *arguments) {
         library_inspect(self->filter, (seen_detail)detail, &info, &repeats, &error);
     end_call(self, thread);
     if (status != SEEN_OK) {
-        return fail(status, &error);
+        return raise_error(status, &error);
     }
     return Py_BuildValue("{sIsKsdsKsKsIsIsKsKsssKsKsKsKsI}", "flags", info.flags, "capacity",
                          info.capacity, "error_rate", info.error_rate, "window_ms", info.window_ms,
@@ -209,7 +221,7 @@ static PyObject *inspect_queue(PyObject *object, PyObject *unused) {
     seen_status status = library_inspect_queue(self->filter, &info, &error);
     end_call(self, thread);
     return status != SEEN_OK
-               ? fail(status, &error)
+               ? raise_error(status, &error)
                : Py_BuildValue("KKKKKd", info.waiting, info.delayed, info.running, info.given_up,
                                info.unrecorded, (double)info.oldest_ms / 1000);
 }
@@ -238,7 +250,7 @@ static PyObject *open_handle(PyTypeObject *type, PyObject *arguments, PyObject *
     enter_python(thread);
     if (status != SEEN_OK) {
         Py_DECREF(self);
-        return fail(status, &error);
+        return raise_error(status, &error);
     }
     return &self->base;
 }

@@ -1,7 +1,9 @@
+/* Packs a tuple of Python strings and bytes into the flat form that seen_ask takes. A str becomes
+ * UTF-8. */
 #include "packed.h"
 
 enum {
-    USUAL_SIZE = 48 /* of an item, to begin with */
+    USUAL_SIZE = 48 /* a guess at an item's size, for the first allocation */
 };
 
 static bool append(packed *self, Py_ssize_t i, const char *bytes, size_t size) {
