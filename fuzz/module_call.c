@@ -32,7 +32,8 @@ enum {
 
 static sn_module_call call;
 
-/* Of exactly that size, so that the sanitizer sees any overrun. */
+/* Allocates exactly `size` bytes, so that the sanitizer sees any overrun, and repeats `pattern` in
+ * them. */
 static uint8_t *filled_with(const uint8_t *pattern, size_t pattern_size, size_t size) {
     uint8_t *bytes = malloc(sn_max(size, 1));
     assert(bytes != NULL);
@@ -148,9 +149,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t units = request_size / SN_WIRE_HASH_SIZE;
     bool valid =
         request_size % SN_WIRE_HASH_SIZE == 0 && units >= 1 && units <= SN_WIRE_MAX_HASHES + 1;
-    /* The module goes by this alone, and then ignores what the other two return. */
+    /* The module trusts sn_module_validate, and ignores the results of parsing and applying. */
     size_t total = 0;
-    assert((sn_module_foresee(request, request_size, shard, shard_size, &total) == NULL) ==
+    assert((sn_module_validate(request, request_size, shard, shard_size, &total) == NULL) ==
            (valid && is_shard(shard, shard_size, request, &(sn_geometry){0})));
     assert((sn_module_parse(&call, request, request_size) == NULL) == valid);
     if (valid) {

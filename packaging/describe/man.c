@@ -149,8 +149,8 @@ static void write_heading(const char *title, size_t size) {
     putchar('\n');
 }
 
-/* Writes one paragraph of the help. A paragraph that starts with "Some title:" becomes a section.
- */
+/* Writes one paragraph of the help. A paragraph that starts with "Some title:" becomes
+ * a section. */
 static void write_paragraph(const char *text) {
     size_t title_size = strcspn(text, ":.,\n");
     const char *rest = text + title_size;

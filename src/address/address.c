@@ -141,8 +141,8 @@ void seen_show_address(const char *text, char *shown, size_t size) {
 
 /* ---- Addresses made from other addresses ---- */
 
-/* Percent-encodes `text`, except for letters, digits, the characters of `kept` and non-ASCII bytes.
- */
+/* Percent-encodes `text`, except for letters, digits, the characters of `kept` and
+ * non-ASCII bytes. */
 static void print_encoded(FILE *out, const char *text, const char *kept) {
     const sn_percent_rule rule = {.kept = kept, .keeps_high_bytes = true, .upper_case = true};
     for (char encoded[4]; *text != '\0'; text++) {

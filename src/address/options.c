@@ -1,13 +1,14 @@
 /* Parses the ?name=value options of a URL, and checks that they agree. To add an option, give it a
  * value in `option`, a row in `rules` and a case in set_option.
  *
- * Throughout this file, `given` is an array that says for each option whether the URL has had it.
- */
+ * Throughout this file, `given` is an array that says for each option whether the URL has
+ * had it. */
 #include "address/url.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "address/address.h"
 #include "util/error.h"
 
 typedef enum option {

@@ -37,8 +37,8 @@ bool sn_span_number(sn_span span, uint32_t max, uint32_t *number);
 seen_status sn_span_decode(sn_span span, const char *what, char **decoded);
 
 /* Does what sn_span_decode does, for a part of the URL that messages may show later. It refuses
- * text that contains "password=", which means that a mistyped separator has put a password there.
- */
+ * text that contains "password=", which means that a mistyped separator has put a
+ * password there. */
 seen_status sn_span_decode_public(sn_span span, const char *what, char **decoded);
 
 #endif

@@ -13,6 +13,7 @@
 #include <strings.h>
 #include <sys/un.h>
 
+#include "address/address.h"
 #include "util/error.h"
 
 enum {

@@ -1,4 +1,5 @@
-/* Unsigned integers: in a fixed byte order at any alignment, and the arithmetic that C lacks. */
+/* Helpers for unsigned integers: reading and writing them as stored bytes, and min, max and
+ * division. */
 #ifndef SEEN_CORE_BYTES_H
 #define SEEN_CORE_BYTES_H
 
@@ -7,7 +8,8 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Big-endian, as Redis's BITFIELD reads them. `size` is 1 to 8. */
+/* sn_get reads, and sn_put writes, an integer of 1 to 8 bytes at any alignment. The byte order is
+ * big-endian, because that is how Redis's BITFIELD reads stored integers. */
 static inline uint64_t sn_get(const uint8_t *bytes, size_t size) {
     uint64_t value = 0;
     memcpy((uint8_t *)&value + 8 - size, bytes, size);
@@ -19,6 +21,7 @@ static inline void sn_put(uint8_t *bytes, size_t size, uint64_t value) {
     memcpy(bytes, (uint8_t *)&value + 8 - size, size);
 }
 
+/* These two convert between a double and its IEEE 754 bits, which is how a rate is stored. */
 static inline uint64_t sn_bits_of_double(double value) {
     uint64_t bits;
     memcpy(&bits, &value, 8);

@@ -1,3 +1,6 @@
+/* Hashes items with XXH3-128. An infohash is hashed as its 20 bytes, so that every spelling of a
+ * torrent gives the same hash. The hashes decide where bits are stored, so they must
+ * never change. */
 #include "core/hash.h"
 
 #include <string.h>
@@ -11,10 +14,11 @@
 #error "XXH3's output is stable only from xxHash 0.8"
 #endif
 
-static sn_hash split(XXH128_hash_t hash) {
+static sn_hash from_xxh(XXH128_hash_t hash) {
     return (sn_hash){.place = hash.high64, .bits = hash.low64};
 }
 
+/* An item of exactly 20 bytes is the infohash itself. Any other item is a spelling to parse. */
 static bool read_infohash(const seen_item *item, uint8_t key[SN_INFOHASH_SIZE]) {
     if (item->data != NULL && item->size == SN_INFOHASH_SIZE) {
         memcpy(key, item->data, SN_INFOHASH_SIZE);
@@ -23,7 +27,9 @@ static bool read_infohash(const seen_item *item, uint8_t key[SN_INFOHASH_SIZE]) 
     return item->data != NULL && sn_infohash_parse(item->data, item->size, key) == NULL;
 }
 
-/* Parses a run of items and then hashes it: reading bytes just written would stall on each. */
+/* Parses up to RUN items, and only then hashes them. Hashing each key straight after parsing it
+ * would stall, since the CPU would have to load bytes that it has only just stored in smaller
+ * pieces. */
 __attribute__((flatten)) static size_t hash_infohashes(const seen_item *items, size_t count,
                                                        sn_hash *hashes, seen_answer *answers) {
     enum {
@@ -39,7 +45,7 @@ __attribute__((flatten)) static size_t hash_infohashes(const seen_item *items, s
             parsed += ok;
         }
         for (size_t key = 0; key < parsed; key++) {
-            hashes[valid++] = split(XXH3_128bits(keys[key], SN_INFOHASH_SIZE));
+            hashes[valid++] = from_xxh(XXH3_128bits(keys[key], SN_INFOHASH_SIZE));
         }
     }
     return valid;
@@ -55,7 +61,7 @@ size_t sn_hash_items(seen_type type, const seen_item *items, size_t count, sn_ha
         const void *data = items[i].size == 0 ? "" : items[i].data;
         answers[i] = data != NULL ? SEEN_SKIPPED : SEEN_INVALID;
         if (data != NULL) {
-            hashes[valid++] = split(XXH3_128bits(data, items[i].size));
+            hashes[valid++] = from_xxh(XXH3_128bits(data, items[i].size));
         }
     }
     return valid;
@@ -63,4 +69,25 @@ size_t sn_hash_items(seen_type type, const seen_item *items, size_t count, sn_ha
 
 uint64_t sn_checksum(const void *data, size_t size) {
     return data == NULL ? 0 : XXH3_64bits(data, size);
+}
+
+/* It uses a hash table with linear probing, which is at most half full. */
+size_t sn_find_duplicates(const sn_hash *hashes, size_t count, uint16_t *firsts) {
+    uint16_t slots[2 * SN_MAX_DUPLICATES_BATCH]; /* an index into `hashes` plus 1, or 0 if empty */
+    size_t size = 2;
+    while (size < 4 * count && size < (size_t)2 * SN_MAX_DUPLICATES_BATCH) {
+        size *= 2;
+    }
+    memset(slots, 0, size * sizeof *slots);
+    size_t duplicates = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t at = hashes[i].bits & (size - 1);
+        while (slots[at] != 0 && memcmp(&hashes[slots[at] - 1], &hashes[i], sizeof *hashes) != 0) {
+            at = (at + 1) & (size - 1);
+        }
+        duplicates += slots[at] != 0;
+        slots[at] = slots[at] != 0 ? slots[at] : (uint16_t)(i + 1);
+        firsts[i] = slots[at] - 1;
+    }
+    return duplicates;
 }

@@ -1,3 +1,8 @@
+/* Parses the spellings of an infohash, which is the identifier of a torrent.
+ *
+ * A v1 hash has 20 bytes, written in hex, base32 or base64. A v2 hash has 32 bytes, written in hex
+ * or base64. Either may stand in a URN or a magnet link. By far the commonest spelling is 40 hex
+ * digits, which is decoded first, with SSE2 where the CPU has it. */
 #include "core/infohash.h"
 
 #include <stdbool.h>
@@ -13,12 +18,13 @@ enum {
     BASE32_DIGITS = 32,
     V1_DIGITS = 40,
     V2_DIGITS = 64,
-    V1_BASE64_DIGITS = 27, /* each of these is then padded with one '=' */
+    V1_BASE64_DIGITS = 27, /* this length and the next exclude the one '=' of padding */
     V2_BASE64_DIGITS = 43,
-    NOT_A_DIGIT = 0x100,
-    MAX_URN = 96 /* more than any that we take, so a longer one can be cut and still refused */
+    NOT_A_DIGIT = 0x100, /* a bit that no digit has, so it survives an OR of many digits */
+    MAX_URN = 96 /* longer than any valid URN, so a URN that is cut to this size is still refused */
 };
 
+/* The text that is still to be read. */
 typedef struct cursor {
     const char *at;
     size_t left;
@@ -26,10 +32,11 @@ typedef struct cursor {
 
 /* ---- Digits ---- */
 
+/* Returns the value of a hex digit, or NOT_A_DIGIT. */
 static unsigned hex_digit(char c) {
     unsigned digit = (unsigned char)c - (unsigned)'0';
     unsigned letter = ((unsigned char)c | 0x20U) - (unsigned)'a';
-    /* Masks, because a branch on digit or letter is a coin toss. */
+    /* It uses masks, because the CPU could not predict a branch between digit and letter. */
     unsigned is_digit = 0U - (digit < 10);
     unsigned is_letter = 0U - (letter < 6);
     return (digit & is_digit) | ((letter + 10) & is_letter) |
@@ -61,7 +68,8 @@ static inline __m128i decode_16_digits(const char *text, uint8_t *bytes) {
     __m128i chars = _mm_loadu_si128((const __m128i *)text);
     __m128i digit = _mm_sub_epi8(chars, _mm_set1_epi8('0'));
     __m128i letter = _mm_sub_epi8(_mm_or_si128(chars, _mm_set1_epi8(0x20)), _mm_set1_epi8('a'));
-    /* Of a valid character's two readings, the wrong one is always over 15. */
+    /* Each character is read both as a digit and as a letter. For a valid character the wrong
+     * reading is always over 15, so the minimum is the right reading. */
     __m128i nibbles = _mm_min_epu8(digit, _mm_add_epi8(letter, _mm_set1_epi8(10)));
     __m128i pairs = _mm_srli_epi16(_mm_or_si128(_mm_slli_epi16(nibbles, 12), nibbles), 8);
     _mm_storel_epi64((__m128i *)bytes, _mm_packus_epi16(pairs, pairs));
@@ -69,10 +77,11 @@ static inline __m128i decode_16_digits(const char *text, uint8_t *bytes) {
                         _mm_subs_epu8(letter, _mm_set1_epi8(5)));
 }
 
+/* Decodes 40 hex digits. */
 static inline bool decode_hex(const char *text, uint8_t *infohash) {
     __m128i excess = decode_16_digits(text, infohash);
     excess = _mm_or_si128(excess, decode_16_digits(text + 16, infohash + 8));
-    excess = _mm_or_si128(excess, decode_16_digits(text + 24, infohash + 12)); /* overlaps */
+    excess = _mm_or_si128(excess, decode_16_digits(text + 24, infohash + 12)); /* redoes 8 digits */
     return _mm_movemask_epi8(_mm_cmpeq_epi8(excess, _mm_setzero_si128())) == 0xffff;
 }
 #else
@@ -98,7 +107,8 @@ static bool decode_base32(const char *text, uint8_t *infohash) {
     return true;
 }
 
-/* In either alphabet. Unpadded, it must have both cases, or a word or cut hex digits would pass. */
+/* Accepts both the standard and the URL-safe alphabet. Text without padding must have letters of
+ * both cases, or else a long word or a truncated hex hash would pass for base64. */
 static bool decode_base64(cursor text, uint8_t *infohash) {
     static const char alphabet[] =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_";
@@ -116,18 +126,19 @@ static bool decode_base64(cursor text, uint8_t *infohash) {
             return false;
         }
         unsigned digit = (unsigned)(found - alphabet);
-        cases |= 1U << digit / 26;
-        bits = bits << 6 | (digit < 64 ? digit : digit - 2);
+        cases |= 1U << digit / 26; /* bit 0 for upper case, and bit 1 for lower case */
+        bits = bits << 6 | (digit < 64 ? digit : digit - 2); /* '-' and '_' stand for '+' and '/' */
         held += 6;
         if (held >= 8 && made < SN_INFOHASH_SIZE) {
             held -= 8;
             infohash[made++] = (uint8_t)(bits >> held);
         }
     }
+    /* The last digit has two bits to spare, which a real encoder leaves 0. */
     return (bits & 3) == 0 && (padded || (cases & 3) == 3);
 }
 
-/* The DHT carries a v2 hash as its first 20 bytes. */
+/* Keeps the first 20 of the 32 bytes of a v2 hash, as the DHT does. */
 static bool decode_v2(cursor hash, uint8_t *infohash) {
     return hash.left == V2_DIGITS && decode_hex_portable(hash.at, infohash) &&
            all_hex(hash.at + V1_DIGITS, V2_DIGITS - V1_DIGITS);
@@ -140,7 +151,8 @@ static bool decode_v1(cursor hash, uint8_t *infohash) {
 
 /* ---- URNs and magnet links ---- */
 
-/* Steps over the lower-case `prefix`, in either case. strncasecmp would obey the locale. */
+/* If `text` starts with `prefix` in either case, steps over it and returns true. `prefix` must be
+ * in lower case. strncasecmp is not used, because its result depends on the locale. */
 static bool skip(cursor *text, const char *prefix) {
     size_t size = strlen(prefix);
     if (text->left < size) {
@@ -167,6 +179,8 @@ static cursor take_until(cursor *text, char separator) {
     return taken;
 }
 
+/* Like sn_infohash_parse, each parse_ function returns NULL or the reason for its failure. "btih"
+ * introduces a v1 hash, and "btmh" a v2 hash. */
 static const char *parse_btih(cursor hash, uint8_t *infohash) {
     return decode_v1(hash, infohash) ? NULL : "btih needs 40 hex or 32 base32 digits";
 }
@@ -178,26 +192,30 @@ static const char *parse_btmh(cursor hash, uint8_t *infohash) {
     return decode_v2(hash, infohash) ? NULL : "btmh needs 64 hex digits after 1220";
 }
 
-/* What a link has said so far about its hash of one version. */
-typedef struct topic {
-    bool named;
-    const char *fault;
+/* What the xt= parameters of a magnet link have said so far about its v1 hash, or about its v2
+ * hash. */
+typedef struct link_hash {
+    bool named;        /* some parameter gave a hash of this version */
+    const char *error; /* why the hash cannot be used, or NULL */
     uint8_t infohash[SN_INFOHASH_SIZE];
-} topic;
+} link_hash;
 
-static void note_topic(topic *known, const char *fault, const uint8_t *infohash) {
-    if (fault != NULL) {
-        known->fault = fault;
+/* Records one xt= parameter. A link may repeat its hash, but must not give two different hashes. */
+static void record_hash(link_hash *known, const char *error, const uint8_t *infohash) {
+    if (error != NULL) {
+        known->error = error;
     } else if (!known->named) {
         memcpy(known->infohash, infohash, SN_INFOHASH_SIZE);
-    } else if (known->fault == NULL && memcmp(known->infohash, infohash, SN_INFOHASH_SIZE) != 0) {
-        known->fault = "magnet link names two different torrents";
+    } else if (known->error == NULL && memcmp(known->infohash, infohash, SN_INFOHASH_SIZE) != 0) {
+        known->error = "magnet link names two different torrents";
     }
     known->named = true;
 }
 
-static void read_parameter(cursor parameter, topic *v1, topic *v2) {
-    while (skip(&parameter, "amp;")) { /* copied from HTML, perhaps more than once */
+/* Reads one "name=value" of a magnet link, and ignores all but xt and its numbered forms, like
+ * xt.1. */
+static void read_parameter(cursor parameter, link_hash *v1, link_hash *v2) {
+    while (skip(&parameter, "amp;")) { /* HTML writes "&" as "&amp;", and may do so twice */
     }
     cursor name = take_until(&parameter, '=');
     if (!skip(&name, "xt") || (name.left > 0 && name.at[0] != '.')) {
@@ -208,13 +226,14 @@ static void read_parameter(cursor parameter, topic *v1, topic *v2) {
     cursor value = take_until(&parameter, '#');
     cursor urn = {buffer, sn_percent_decode(value.at, value.left, buffer, sizeof buffer, NULL)};
     if (skip(&urn, "urn:btih:")) {
-        note_topic(v1, parse_btih(urn, infohash), infohash);
+        record_hash(v1, parse_btih(urn, infohash), infohash);
     } else if (skip(&urn, "urn:btmh:")) {
-        note_topic(v2, parse_btmh(urn, infohash), infohash);
+        record_hash(v2, parse_btmh(urn, infohash), infohash);
     }
 }
 
-/* Steps to the query. Some programs write slashes after the colon. */
+/* Steps over "magnet:?", which may be percent-encoded. Some programs write slashes after
+ * the colon. */
 static bool skip_scheme(cursor *link) {
     if (!skip(link, "magnet") || !(skip(link, ":") || skip(link, "%3a"))) {
         return false;
@@ -224,8 +243,9 @@ static bool skip_scheme(cursor *link) {
     return skip(link, "?") || skip(link, "%3f");
 }
 
-/* Of a link that was percent-encoded whole, as within another URL. */
-static void read_encoded_parameters(cursor query, topic *v1, topic *v2) {
+/* Reads the parameters of a link that was percent-encoded as a whole, as it is inside
+ * another URL. */
+static void read_encoded_parameters(cursor query, link_hash *v1, link_hash *v2) {
     while (query.left > 0) {
         const char *end = memmem(query.at, query.left, "%26", 3);
         size_t size = end != NULL ? (size_t)(end - query.at) : query.left;
@@ -238,14 +258,19 @@ static void read_encoded_parameters(cursor query, topic *v1, topic *v2) {
 }
 
 static const char *parse_magnet(cursor query, bool encoded, uint8_t *infohash) {
-    topic v1 = {0};
-    topic v2 = {0};
+    link_hash v1 = {0};
+    link_hash v2 = {0};
     while (query.left > 0) {
-        (encoded ? read_encoded_parameters : read_parameter)(take_until(&query, '&'), &v1, &v2);
+        cursor part = take_until(&query, '&');
+        if (encoded) {
+            read_encoded_parameters(part, &v1, &v2);
+        } else {
+            read_parameter(part, &v1, &v2);
+        }
     }
-    const topic *key = v1.named ? &v1 : &v2; /* a hybrid torrent goes by its v1 hash */
+    const link_hash *key = v1.named ? &v1 : &v2; /* a torrent with both hashes is known by v1 */
     memcpy(infohash, key->infohash, SN_INFOHASH_SIZE);
-    return key->named ? key->fault : "magnet link has no xt=urn:btih or xt=urn:btmh";
+    return key->named ? key->error : "magnet link has no xt=urn:btih or xt=urn:btmh";
 }
 
 /* ---- Any spelling ---- */
@@ -267,7 +292,8 @@ static const char *why_not_a_hash(cursor text) {
     return "not an infohash or a magnet link";
 }
 
-/* As PostgreSQL, MySQL and SQLite print bytes. Base64 may start with "0x" too. */
+/* Removes the x'...', \x or 0x with which SQLite, PostgreSQL and MySQL print bytes. Base64 can
+ * start with "0x" too, so that prefix is removed only if hex digits follow. */
 static cursor without_hex_prefix(cursor text) {
     cursor digits = text;
     if (skip(&digits, "x'") && digits.left > 0 && digits.at[digits.left - 1] == '\'') {
@@ -279,12 +305,13 @@ static cursor without_hex_prefix(cursor text) {
     return prefixed ? digits : text;
 }
 
-/* Kept out of line, so that the common spelling needs no stack frame. */
+/* Parses every spelling but 40 hex digits. It is not inlined, so that the common spelling needs no
+ * stack frame. */
 __attribute__((noinline)) static const char *parse_other(cursor text, uint8_t *infohash) {
     cursor query = text;
     if (skip_scheme(&query)) {
-        return parse_magnet(query, query.at[-1] != '?' || text.at[strlen("magnet")] != ':',
-                            infohash);
+        bool encoded = query.at[-1] != '?' || text.at[strlen("magnet")] != ':';
+        return parse_magnet(query, encoded, infohash);
     }
     if (skip(&text, "urn:btih:")) {
         return parse_btih(text, infohash);
@@ -293,9 +320,9 @@ __attribute__((noinline)) static const char *parse_other(cursor text, uint8_t *i
         return parse_btmh(text, infohash);
     }
     cursor digits = without_hex_prefix(text);
-    bool decoded = digits.left < text.left
-                       ? digits.left == V1_DIGITS && decode_hex(digits.at, infohash)
-                       : decode_v1(text, infohash) || decode_base64(text, infohash);
+    bool had_prefix = digits.left < text.left;
+    bool decoded = had_prefix ? digits.left == V1_DIGITS && decode_hex(digits.at, infohash)
+                              : decode_v1(text, infohash) || decode_base64(text, infohash);
     return decoded || decode_v2(digits, infohash) ? NULL : why_not_a_hash(digits);
 }
 

@@ -1,4 +1,4 @@
-/* Every spelling of a torrent, reduced to its 20 bytes. */
+/* Reduces any spelling of a torrent's infohash to the same 20 bytes. */
 #ifndef SEEN_CORE_INFOHASH_H
 #define SEEN_CORE_INFOHASH_H
 
@@ -9,7 +9,8 @@ enum {
     SN_INFOHASH_SIZE = 20
 };
 
-/* Returns NULL, or a static reason why `text` is no infohash. Raw bytes are not a spelling. */
+/* Parses `text` into `infohash` and returns NULL, or returns a constant string that says why `text`
+ * is not an infohash. It does not accept the 20 raw bytes themselves. */
 const char *sn_infohash_parse(const char *text, size_t size, uint8_t infohash[SN_INFOHASH_SIZE]);
 
 #endif

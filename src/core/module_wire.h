@@ -1,4 +1,8 @@
-/* What a client and the Redis module say to each other. docs/format.md describes it. */
+/* The layout of the requests that a client sends to the Redis module, and of the module's replies.
+ *
+ * SEEN.ADD and SEEN.CHECK take pairs of a shard's key and a request. They answer with one string,
+ * which is the replies to the pairs in order. Integers are big-endian. docs/format.md has the
+ * details. */
 #ifndef SEEN_CORE_MODULE_WIRE_H
 #define SEEN_CORE_MODULE_WIRE_H
 
@@ -8,16 +12,18 @@
 enum {
     SN_WIRE_VERSION = 1,
     SN_WIRE_HASH_SIZE = 16,
-    SN_WIRE_MAX_HASHES = 4096, /* in one call, which so holds the server for a few ms at most */
-    SN_WIRE_MAX_SHARDS = 256,
+    SN_WIRE_MAX_HASHES =
+        4096,                 /* in one command, so that it holds the server for a few ms at most */
+    SN_WIRE_MAX_SHARDS = 256, /* in one command */
 
-    /* The request: the stamp that the shard must have, the count at which to stop adding, and the
-     * hashes. */
+    /* Offsets in a request. It starts with the stamp that the shard must have (see format.h). Then
+     * come the quota, which is the shard's count at which to stop adding, and the hashes. */
     SN_WIRE_QUOTA_AT = 8,
     SN_WIRE_HASHES_AT = 16,
 
-    /* The reply: the shard's stamp, its count, how many leading hashes were added rather than only
-     * checked, and a bit for each hash that was absent. */
+    /* Offsets in a reply. It has the shard's stamp and its count, then how many hashes from the
+     * start were added rather than only checked, and then a bit for each hash, which is 1 if it was
+     * absent. */
     SN_WIRE_STAMP_AT = 0,
     SN_WIRE_COUNT_AT = 8,
     SN_WIRE_ADDED_AT = 16,

@@ -1,5 +1,5 @@
 add_library(seen_module MODULE module.c call.c ../core/format.c ../core/hash.c ../core/infohash.c
-            ../core/percent.c ../core/kernel.c ../core/kernel_avx2.c ../core/kernel_choice.c)
+            ../core/percent.c ../core/kernel.c)
 target_include_directories(seen_module PRIVATE .. ../../include ${XXHASH_INCLUDE_DIR})
 set_target_properties(seen_module PROPERTIES PREFIX "" OUTPUT_NAME seen-module
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

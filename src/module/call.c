@@ -1,7 +1,9 @@
+/* Checks one request of the Redis module, and runs the kernel on its shard. */
 #include "module/call.h"
 
 #include "core/format.h"
 
+/* Checks the size of a request, and adds the number of its hashes to `*total`. */
 static const char *count_hashes(size_t size, size_t *total) {
     if (size < SN_WIRE_HASHES_AT || (size - SN_WIRE_HASHES_AT) % SN_WIRE_HASH_SIZE != 0) {
         return "ERR the request must be 16 bytes, and 16 more for each hash";
@@ -10,28 +12,33 @@ static const char *count_hashes(size_t size, size_t *total) {
     return *total > SN_WIRE_MAX_HASHES ? "ERR too many hashes: the limit is 4096" : NULL;
 }
 
+/* Checks that the string is a whole shard with the expected stamp, and reads its geometry. */
 static const char *read_header(const uint8_t *shard, size_t size, uint64_t stamp,
                                sn_geometry *geometry) {
-    return sn_header_decode(shard, size, geometry) &&
-                   sn_stamp_matches(sn_get(shard + SN_STAMP_AT, 8), stamp)
-               ? NULL
-               : "NOSHARD the key does not hold that shard";
+    bool matches = sn_header_decode(shard, size, geometry) &&
+                   sn_stamp_matches(sn_get(shard + SN_STAMP_AT, 8), stamp);
+    return matches ? NULL : "NOSHARD the key does not hold that shard";
 }
 
-const char *sn_module_foresee(const uint8_t *request, size_t request_size, const uint8_t *shard,
-                              size_t size, size_t *total) {
+const char *sn_module_validate(const uint8_t *request, size_t request_size, const uint8_t *shard,
+                               size_t size, size_t *total) {
     size_t before = *total;
     sn_geometry geometry;
     const char *error = count_hashes(request_size, total);
-    error = error != NULL ? error : read_header(shard, size, sn_get(request, 8), &geometry);
-    for (size_t i = 0; error == NULL && i < *total - before && i < SN_PREFETCH_BURST; i++) {
+    if (error == NULL) {
+        error = read_header(shard, size, sn_get(request, 8), &geometry);
+    }
+    if (error != NULL) {
+        return error;
+    }
+    for (size_t i = 0; i < *total - before && i < SN_PREFETCH_BURST; i++) {
         sn_hash hash = sn_wire_get_hash(request + SN_WIRE_HASHES_AT + i * SN_WIRE_HASH_SIZE);
         const uint8_t *block = shard + SN_HEADER_SIZE + sn_block_offset(&geometry, hash);
         for (uint32_t line = 0; line < geometry.block_size; line += 64) {
             __builtin_prefetch(block + line, 0, 2);
         }
     }
-    return error;
+    return NULL;
 }
 
 const char *sn_module_parse(sn_module_call *call, const uint8_t *request, size_t size) {
@@ -69,9 +76,10 @@ const char *sn_module_apply(sn_module_call *call, uint8_t *shard, size_t size, b
     bitmap->blocks = shard + SN_HEADER_SIZE;
     bitmap->stride = 0;
     uint64_t stored = sn_get(shard + SN_COUNT_AT, 8);
-    uint64_t room =
-        add && shard[SN_SEAL_AT] == 0 && stored < call->quota ? call->quota - stored : 0;
+    bool may_add = add && shard[SN_SEAL_AT] == 0 && stored < call->quota;
+    uint64_t room = may_add ? call->quota - stored : 0;
     call->added = call->changed = 0;
+    /* Each step adds no more hashes than there is room for, even if they are all absent. */
     while (call->added < call->count && call->changed < room) {
         size_t step = sn_min(call->count - call->added, room - call->changed);
         call->changed += sn_kernel_run(bitmap, call->hashes + call->added, step, true,

@@ -1,4 +1,9 @@
-/* seen-module.so: runs the core's kernel inside Redis, on the same plain strings. */
+/* seen-module.so, the optional Redis module. It runs the kernel inside Redis, so that a client
+ * sends only hashes. It works on the same plain strings as clients without the module do, and keeps
+ * no data of its own, so it can be loaded or unloaded at any time.
+ *
+ * This file is the part that talks to Redis: the commands, their replication, loading and
+ * unloading. call.c does the work on each shard. */
 #include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -11,11 +16,13 @@
     result (*name)(__VA_ARGS__); // NOLINT(bugprone-macro-parentheses)
 static struct { SERVER_FUNCTIONS(DECLARE) } server;
 
-static bool replicate_verbatim;
-static sn_module_call call; /* the server runs one command at a time */
+static bool replicate_verbatim; /* replicas get SEEN.ADD itself, instead of SETRANGE */
+static sn_module_call call;     /* one is enough, since the server runs one command at a time */
+
+/* ---- Replication ---- */
 
 enum {
-    SETRANGE_FRAMING = 80
+    SETRANGE_FRAMING = 80 /* about how many bytes a SETRANGE takes beside its data */
 };
 
 static void replicate_range(server_context *context, server_string *key, const uint8_t *shard,
@@ -23,9 +30,10 @@ static void replicate_range(server_context *context, server_string *key, const u
     server.Replicate(context, "SETRANGE", "slb", key, (long long)offset, shard + offset, size);
 }
 
-/* As plain commands, which a replica or an AOF understands without the module. They never come to
- * more than the shard. */
-static void replicate_effect(server_context *context, server_string *key, const uint8_t *shard) {
+/* Replicates the blocks that `call` has changed, and the shard's count, as SETRANGE commands. A
+ * replica or an AOF understands those without the module. If it takes fewer bytes, it sends the
+ * whole shard instead. */
+static void replicate_changes(server_context *context, server_string *key, const uint8_t *shard) {
     const sn_geometry *geometry = &call.bitmap.geometry;
     if (call.changed * (geometry->block_size + SETRANGE_FRAMING) >= sn_shard_size(geometry)) {
         replicate_range(context, key, shard, 0, sn_shard_size(geometry));
@@ -40,7 +48,10 @@ static void replicate_effect(server_context *context, server_string *key, const 
     replicate_range(context, key, shard, SN_COUNT_AT, 8);
 }
 
-/* Mapping a string may copy and re-encode it, so one that no shard could be is not touched. */
+/* ---- The commands ---- */
+
+/* Returns whether the key is a string whose size a shard could have. StringDMA may copy and
+ * re-encode a string, so it must not be called on any other key. */
 static bool may_be_shard(server_key *key) {
     if (key == NULL || server.KeyType(key) != SERVER_STRING_KEY) {
         return false;
@@ -49,42 +60,44 @@ static bool may_be_shard(server_key *key) {
     return size >= SN_HEADER_SIZE + SN_MIN_BLOCK && size <= SN_HEADER_SIZE + SN_MAX_SHARD;
 }
 
-/* One key of a command, and its request. */
-typedef struct part {
+/* One pair of a command's arguments: a shard's key and its request. */
+typedef struct pair {
     server_string *name;
-    server_string *argument;
+    server_string *argument; /* the request, as Redis holds it */
     server_key *key;
-    uint8_t *shard;
+    uint8_t *shard; /* NULL if the key cannot be a shard */
     size_t size;
     const uint8_t *request;
     size_t request_size;
-} part;
+} pair;
 
-static part open_part(server_context *context, server_string **arguments, bool add) {
+static pair open_pair(server_context *context, server_string **arguments, bool add) {
     int mode = add ? SERVER_READ | SERVER_WRITE : SERVER_READ;
-    part self = {.name = arguments[0], .argument = arguments[1]};
+    pair self = {.name = arguments[0], .argument = arguments[1]};
     self.request = (const uint8_t *)server.StringPtrLen(self.argument, &self.request_size);
     self.key = server.OpenKey(context, self.name, mode);
-    self.shard =
-        may_be_shard(self.key) ? (uint8_t *)server.StringDMA(self.key, &self.size, mode) : NULL;
+    if (may_be_shard(self.key)) {
+        self.shard = (uint8_t *)server.StringDMA(self.key, &self.size, mode);
+    }
     self.size = self.shard != NULL ? self.size : 0;
     return self;
 }
 
-/* Verbatim too, a replica gets one shard in a command, as any version of the module takes it. */
-static void apply_part(server_context *context, const part *self, bool add) {
+/* Applies a pair that sn_module_validate has accepted, and replicates what it changed. */
+static void apply_pair(server_context *context, const pair *self, bool add) {
     (void)sn_module_parse(&call, self->request, self->request_size);
     (void)sn_module_apply(&call, self->shard, self->size, add);
     if (call.changed > 0 && replicate_verbatim) {
         server.Replicate(context, "SEEN.ADD", "ss", self->name, self->argument);
     } else if (call.changed > 0) {
-        replicate_effect(context, self->name, self->shard);
+        replicate_changes(context, self->name, self->shard);
     }
 }
 
-/* It changes nothing unless every part is sound. */
-static int run(server_context *context, server_string **arguments, int words, bool add) {
-    static part parts[SN_WIRE_MAX_SHARDS];
+/* Runs SEEN.ADD or SEEN.CHECK. It validates every pair first, so an error changes no shard. */
+static int run_command(server_context *context, server_string **arguments, int words, bool add) {
+    static pair pairs[SN_WIRE_MAX_SHARDS];
+    /* The 1 is for the last byte of each pair's bitmap, which may be partly used. */
     static uint8_t reply[SN_WIRE_MAX_SHARDS * (SN_WIRE_BITMAP_AT + 1) + SN_WIRE_MAX_HASHES / 8];
     size_t count = (size_t)words / 2;
     if (words % 2 == 0 || count == 0 || count > SN_WIRE_MAX_SHARDS) {
@@ -93,15 +106,15 @@ static int run(server_context *context, server_string **arguments, int words, bo
     const char *error = NULL;
     size_t opened = 0;
     for (size_t hashes = 0; opened < count && error == NULL; opened++) {
-        part *each = &parts[opened];
-        *each = open_part(context, arguments + 1 + 2 * opened, add);
+        pair *each = &pairs[opened];
+        *each = open_pair(context, arguments + 1 + 2 * opened, add);
         error =
-            sn_module_foresee(each->request, each->request_size, each->shard, each->size, &hashes);
+            sn_module_validate(each->request, each->request_size, each->shard, each->size, &hashes);
     }
     uint8_t *end = reply;
-    for (const part *each = parts; each < parts + opened; each++) {
+    for (const pair *each = pairs; each < pairs + opened; each++) {
         if (error == NULL) {
-            apply_part(context, each, add);
+            apply_pair(context, each, add);
             end = mempcpy(end, call.reply, sn_wire_reply_size(call.count));
         }
         if (each->key != NULL) {
@@ -114,11 +127,11 @@ static int run(server_context *context, server_string **arguments, int words, bo
 }
 
 static int add_command(server_context *context, server_string **arguments, int count) {
-    return run(context, arguments, count, true);
+    return run_command(context, arguments, count, true);
 }
 
 static int check_command(server_context *context, server_string **arguments, int count) {
-    return run(context, arguments, count, false);
+    return run_command(context, arguments, count, false);
 }
 
 static int version_command(server_context *context, server_string **arguments, int count) {
@@ -127,7 +140,10 @@ static int version_command(server_context *context, server_string **arguments, i
                       : server.WrongArity(context);
 }
 
-/* The context starts with the function that looks up all the others. */
+/* ---- Loading ---- */
+
+/* Stores the address of the server's function `name` in `*function`. The first word of a context
+ * points to the function that does such look-ups. */
 static bool find_function(server_context *context, const char *name, void *function) {
     int (*find)(const char *name, void *function);
     memcpy(&find, context, sizeof find);
@@ -142,7 +158,8 @@ static bool find_functions(server_context *context) {
 }
 
 /* The server turns off diskless loading and atomic slot migration unless every module allows them.
- * This one keeps nothing between calls. Redis may give Valkey's bit another meaning. */
+ * This module can allow both, because it keeps nothing between commands. The bit for slot migration
+ * is set only on Valkey, since Redis may give that bit another meaning. */
 static void set_options(server_context *context) {
     void *unused;
     bool is_valkey = find_function(context, "ValkeyModule_SetModuleOptions", &unused);
@@ -156,7 +173,8 @@ static bool is_word(const server_string *argument, const char *word) {
     return size == strlen(word) && strncasecmp(text, word, size) == 0;
 }
 
-/* A call with no arguments never runs, and its error tells whether the command exists. */
+/* Returns whether SETRANGE exists under that name. Called with no arguments it never runs, and
+ * errno tells an unknown command from a wrong number of arguments. */
 static bool has_setrange(server_context *context) {
     errno = 0;
     (void)server.Call(context, "SETRANGE", "");
@@ -181,14 +199,18 @@ int RedisModule_OnLoad(server_context *context, server_string **arguments, int c
                    "or load with: replicate verbatim");
         return SERVER_FAILED;
     }
-    /* An add needs no memory, so it is not refused when there is none. */
+    /* SEEN.ADD allocates nothing, so it lacks the flag "deny-oom" and works at maxmemory too. The
+     * three numbers say that every second argument is a key. */
     return server.CreateCommand(context, "seen.add", add_command, "write", 1, -2, 2) |
            server.CreateCommand(context, "seen.check", check_command, "readonly", 1, -2, 2) |
            server.CreateCommand(context, "seen.version", version_command, "readonly fast", 0, 0, 0);
 }
 
-/* `list` has a line for each connection, which starts with "id=" and names its last command. */
-static void close_users(server_context *context, const char *list, size_t size) {
+/* ---- Unloading ---- */
+
+/* Closes each connection whose last command was one of the module's. `list` is the reply of CLIENT
+ * LIST, in which each line starts with "id=". */
+static void close_module_clients(server_context *context, const char *list, size_t size) {
     static const char field[] = " cmd=seen.";
     const char *end = list + size;
     for (const char *next; (next = memchr(list, '\n', (size_t)(end - list))); list = next + 1) {
@@ -199,8 +221,9 @@ static void close_users(server_context *context, const char *list, size_t size) 
     }
 }
 
-/* Redis 8 keeps a pointer to each connection's last command, even once it is unloaded, and crashes
- * when the connection repeats that command. So those connections must not outlive the module. */
+/* Redis 8 keeps a pointer to each connection's last command, even after the command's module is
+ * unloaded, and crashes when the connection repeats that command. So such connections are closed
+ * here. */
 int RedisModule_OnUnload(server_context *context) {
     if (server.GetServerVersion() < SERVER_VERSION_8) {
         return SERVER_OK;
@@ -214,7 +237,7 @@ int RedisModule_OnUnload(server_context *context) {
     size_t size;
     const char *list = server.CallReplyStringPtr(reply, &size);
     if (list != NULL) {
-        close_users(context, list, size);
+        close_module_clients(context, list, size);
     }
     server.FreeCallReply(reply);
     return SERVER_OK;

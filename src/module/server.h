@@ -1,4 +1,5 @@
-/* The few parts of the server's module interface that are used here. */
+/* Declares the few parts of Redis's module interface that the module uses, so that it builds
+ * without Redis's headers. Valkey has the same interface. */
 #ifndef SEEN_MODULE_SERVER_H
 #define SEEN_MODULE_SERVER_H
 
@@ -23,7 +24,9 @@ enum {
 
 typedef int server_command(server_context *context, server_string **arguments, int count);
 
-/* The server's name for each function, without its prefix, then its type. */
+/* The server's functions. Each row has the name without "RedisModule_", the result's type, and the
+ * types of the parameters. module.c expands the list twice: to declare pointers, and to look them
+ * up. */
 #define SERVER_FUNCTIONS(X)                                                                        \
     X(SetModuleAttribs, void, server_context *, const char *, int, int)                            \
     X(SetModuleOptions, void, server_context *, int)                                               \

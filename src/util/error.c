@@ -1,3 +1,5 @@
+/* Keeps each thread's last error message. A message may quote a file's name or a server's reply, so
+ * control characters are removed before anyone can print it on a terminal. */
 #include "util/error.h"
 
 #include <errno.h>
@@ -26,7 +28,7 @@ void sn_format_message(char message[SN_MESSAGE_SIZE], const char *format, va_lis
 }
 
 void sn_set_message(const char *format, ...) {
-    char message[SN_MESSAGE_SIZE] = "";
+    char message[SN_MESSAGE_SIZE] = ""; /* an argument may point into `last_message` */
     va_list arguments;
     va_start(arguments, format);
     sn_format_message(message, format, arguments);
@@ -52,7 +54,7 @@ static seen_status status_of_errno(int error_number) {
 }
 
 seen_status sn_fail_errno(int error_number, const char *action, const char *path) {
-    errno = error_number;
+    errno = error_number; /* for %m */
     return sn_fail(status_of_errno(error_number), "cannot %s %s: %m", action, path);
 }
 

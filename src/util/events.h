@@ -1,5 +1,8 @@
-/* What happens deep inside a call, for its counters. A call runs on its caller's thread from top to
- * bottom, so each thread keeps a tally, and the layers between need know nothing of it. */
+/* Counts events that happen deep inside a library call, such as retries, for seen_get_counters().
+ *
+ * A call runs on its caller's thread from top to bottom. So the lower layers count into a variable
+ * of the thread, and the API layer adds those counts to the handle's when the call ends. The layers
+ * in between need not pass anything along. */
 #ifndef SEEN_UTIL_EVENTS_H
 #define SEEN_UTIL_EVENTS_H
 
@@ -7,26 +10,29 @@
 #include <stdint.h>
 
 typedef enum sn_event {
-    SN_PLAIN_REQUEST,
+    SN_PLAIN_REQUEST, /* this and the next three are requests to Redis, by the path that
+                       * they took */
     SN_BULK_REQUEST,
     SN_MODULE_REQUEST,
     SN_LOG_REQUEST,
     SN_RETRY,
     SN_REDIRECT,
-    SN_FALLBACK_HIT,
+    SN_FALLBACK_HIT, /* an item that only the fallback knew */
     SN_EVENT_KINDS
 } sn_event;
 
 typedef struct sn_events {
-    bool any;
+    bool any; /* some count is not 0, which saves most calls from looking at them all */
     uint64_t counts[SN_EVENT_KINDS];
 } sn_events;
 
 extern _Thread_local sn_events sn_thread_events;
 
-static inline void sn_note(sn_event event, uint64_t count) {
+static inline void sn_count_event(sn_event event, uint64_t count) {
     sn_thread_events.any = true;
     sn_thread_events.counts[event] += count;
 }
+
+#define sn_note sn_count_event /* TEMPORARY */
 
 #endif

@@ -1,8 +1,10 @@
+/* Builds the latch of latch.h from a mutex and a condition variable. */
 #include "util/latch.h"
 
 #include <time.h>
 
-static void await(sn_latch *latch, uint32_t timeout_ms) {
+/* Waits until the latch is free or the time is up. The caller holds the mutex. */
+static void wait_until_free(sn_latch *latch, uint32_t timeout_ms) {
     struct timespec until = {0};
     (void)clock_gettime(CLOCK_MONOTONIC, &until);
     int64_t ns = until.tv_nsec + (int64_t)timeout_ms * 1000000;
@@ -15,12 +17,12 @@ static void await(sn_latch *latch, uint32_t timeout_ms) {
 bool sn_latch_take(sn_latch *latch, uint32_t timeout_ms) {
     pthread_mutex_lock(&latch->mutex);
     if (latch->taken) {
-        await(latch, timeout_ms);
+        wait_until_free(latch, timeout_ms);
     }
-    bool ours = !latch->taken;
+    bool was_free = !latch->taken;
     latch->taken = true;
     pthread_mutex_unlock(&latch->mutex);
-    return ours;
+    return was_free;
 }
 
 void sn_latch_give(sn_latch *latch) {

@@ -1,3 +1,4 @@
+/* Implements the wrappers of the operating system that system.h declares. */
 #include "util/system.h"
 
 #include <errno.h>
@@ -16,14 +17,14 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
-static uint64_t read_clock(clockid_t clock) {
+static uint64_t read_clock_ms(clockid_t clock) {
     struct timespec now = {0};
     (void)clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
 uint64_t sn_steady_ms(void) {
-    return read_clock(CLOCK_BOOTTIME);
+    return read_clock_ms(CLOCK_BOOTTIME);
 }
 
 uint64_t sn_steady_ns(void) {
@@ -33,7 +34,7 @@ uint64_t sn_steady_ns(void) {
 }
 
 uint64_t sn_unix_ms(void) {
-    return read_clock(CLOCK_REALTIME);
+    return read_clock_ms(CLOCK_REALTIME);
 }
 
 uint64_t sn_unix_us(void) {
@@ -49,15 +50,15 @@ void sn_sleep_us(uint64_t microseconds) {
     }
 }
 
-static atomic_int process_id;
+static atomic_int process_id; /* 0 until it is cached, and for good if no fork handler can be set */
 
-static void note_process_id(void) {
+static void cache_process_id(void) {
     process_id = getpid();
 }
 
 static void watch_forks(void) {
-    if (pthread_atfork(NULL, NULL, note_process_id) == 0) {
-        note_process_id();
+    if (pthread_atfork(NULL, NULL, cache_process_id) == 0) {
+        cache_process_id();
     }
 }
 
@@ -90,6 +91,7 @@ void *sn_allocate(size_t count, size_t size) {
     }
     uint8_t *block = malloc(bytes > 0 ? bytes : 1);
     if (block != NULL && bytes >= (size_t)2 * HUGE_PAGE) {
+        /* The advice covers the whole huge pages that lie inside the block. */
         size_t skip = -(uintptr_t)block % HUGE_PAGE;
         (void)madvise(block + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
     }

@@ -1,3 +1,4 @@
+/* Tests that every spelling of an infohash gives the same key, and that other text is refused. */
 #include "support/testing.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* Tests the hash and the kernels, against the published vectors and a bit-by-bit model. */
 #include "support/testing.h"
 
 #include <stdlib.h>
@@ -21,7 +22,7 @@ static bool bit_at(const uint8_t *bytes, size_t bit) {
     return (bytes[bit / 8] & (0x80 >> (bit % 8))) != 0;
 }
 
-/* From docs/format.md. */
+/* The test vectors are those of docs/format.md. */
 static void the_published_vectors_hold(void **state) {
     (void)state;
     static const sn_geometry geometry = {145, 14335, 128, 10};
@@ -80,7 +81,7 @@ static void extreme_places_stay_inside(void **state) {
     assert_int_equal(sn_block_offset(&largest, (sn_hash){0, UINT64_MAX}), 0);
 }
 
-/* A bit at a time. Returns the lanes that were clear. */
+/* The model of a kernel, which works one bit at a time. It returns the lanes that were clear. */
 static uint32_t reference(const sn_bitmap *bitmap, sn_hash hash, bool add) {
     uint8_t *block = sn_block_of(bitmap, hash);
     uint32_t missing = 0;
@@ -150,7 +151,7 @@ static void portable_kernel_matches_the_reference(void **state) {
     compare_every_shape(sn_kernel_portable);
 }
 
-/* AVX2, where the CPU has it. */
+/* This tests the AVX2 kernel, if the CPU has AVX2. */
 static void fastest_kernel_matches_the_reference(void **state) {
     (void)state;
 #if defined(__x86_64__)

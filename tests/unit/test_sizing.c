@@ -1,3 +1,4 @@
+/* Tests the sizing of layers and the schedule of growth, against simulations and stated bounds. */
 #include "support/testing.h"
 
 #include <math.h>
@@ -16,7 +17,7 @@ static void assert_near(double actual, double expected, double tolerance) {
     }
 }
 
-/* How many of `count` fresh items were absent. */
+/* Runs the kernel on `count` random hashes, and returns how many were absent. */
 static size_t run_random(const sn_bitmap *bitmap, size_t count, bool add, uint64_t *seed) {
     size_t total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -91,7 +92,7 @@ static void every_size_holds_its_rate_near_the_optimum(void **state) {
     }
 }
 
-/* Of one generation, grown as far as it can. */
+/* Returns the error rate of one generation that has grown as far as it can. */
 static double total_rate(const sn_root *root) {
     double total = 0;
     uint64_t capacity = 0;
@@ -128,7 +129,8 @@ static void a_shrunk_layer_fits_and_keeps_its_rate(void **state) {
     assert_false(sn_next_layer(&root, &first, 1, 0, room - room / 100, &layer));
 }
 
-/* Of one generation with `count` layers, which must each keep their own. */
+/* Returns the error rate of one generation with `count` layers, and checks that each layer keeps
+ * its share of that rate. */
 static double gentle_rate(const sn_root *root, size_t count) {
     sn_layer layers[SN_MAX_LAYERS] = {0};
     double total = 0;

@@ -157,8 +157,8 @@ static bool set_text(const char *text, void *target) {
     return *text != '\0';
 }
 
-/* A socket is written unix:PATH, unix://PATH, or as any path with a slash. All else is HOST:PORT.
- */
+/* A socket is written unix:PATH, unix://PATH, or as any path with a slash. All else
+ * is HOST:PORT. */
 static bool set_listen(const char *text, void *target) {
     listen_addresses *addresses = target;
     if (strncmp(text, "unix://", strlen("unix://")) == 0) {

@@ -17,8 +17,8 @@ enum {
     SHORTEST_ABBREVIATION = 3
 };
 
-/* A search for the known word that is nearest to a mistyped word. It starts with only `typed` set.
- */
+/* A search for the known word that is nearest to a mistyped word. It starts with only
+ * `typed` set. */
 typedef struct suggestion {
     const char *typed;
     const char *best; /* NULL until a word is near enough */

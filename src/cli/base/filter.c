@@ -75,8 +75,8 @@ seen_status cli_filter_connect(cli_filter *self) {
     self->place_info.size = sizeof self->place_info;
     seen_options options = self->options;
     if (self->settings->on_error != SEEN_SKIPPED || self->postpones) {
-        /* The command goes on working during an outage, so a dead server must not delay each call.
-         */
+        /* The command goes on working during an outage, so a dead server must not delay
+         * each call. */
         options.flags |= SEEN_FAIL_FAST;
     }
     seen_status status = seen_connect(self->address, &options, &self->place);
@@ -238,8 +238,8 @@ void cli_filter_say_fallback_share(const cli_filter *self, uint64_t known, const
 /* ---- Telling the user about growth and rollbacks ---- */
 
 /* Returns whether the filter has a new layer that is worth a message. A filter with a window adds
- * and drops layers all the time, so it counts as grown only if it is larger than ever in this run.
- */
+ * and drops layers all the time, so it counts as grown only if it is larger than ever in
+ * this run. */
 static bool has_grown(cli_filter *self, uint32_t layers_before) {
     bool is_largest = self->info.bytes > self->most_bytes;
     if (is_largest) {

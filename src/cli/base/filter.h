@@ -12,8 +12,8 @@
 /* ---- Waiting for a store ---- */
 
 /* The state of a wait for an unavailable store. It starts zeroed. A store that has never answered
- * may be a mistyped address, so the command waits for such a store only if --retry-for was given.
- */
+ * may be a mistyped address, so the command waits for such a store only if --retry-for
+ * was given. */
 typedef struct outage {
     bool reached; /* the store has answered at least once */
     bool ongoing;
@@ -72,8 +72,8 @@ seen_status cli_filter_try_open(cli_filter *self);
 /* Tries to open the filter for as long as --retry-for allows. */
 seen_status cli_filter_open(cli_filter *self);
 
-/* Takes the status of cli_filter_open. Tells the user why it failed, or that it created a filter.
- */
+/* Takes the status of cli_filter_open. Tells the user why it failed, or that it created
+ * a filter. */
 exit_status cli_filter_report_open(cli_filter *self, seen_status status);
 
 /* Calls cli_filter_open and then cli_filter_report_open. */

@@ -106,8 +106,8 @@ void suspend_allow(void) {
  *
  * SIGINT, SIGTERM and SIGHUP are blocked in every thread, and a watcher thread waits for them.
  * After the first signal, the watcher sends WAKE_SIGNAL to the main thread again and again. A
- * single interruption would be lost if it came just before the main thread entered a blocking call.
- */
+ * single interruption would be lost if it came just before the main thread entered a
+ * blocking call. */
 
 enum {
     WAKE_SIGNAL = SIGURG, /* it is ignored by default, so a stray SIGURG does no harm */

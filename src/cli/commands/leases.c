@@ -20,8 +20,8 @@ typedef struct claim_context {
 static seen_status claim_batch(void *context, seen_filter *filter, const batch *lines) {
     claim_context *claims = context;
     /* A claim by the same owner extends a lease. With one made-up name for the whole run, every
-     * repeat of a line would extend its lease, and a line that keeps coming would never be retried.
-     */
+     * repeat of a line would extend its lease, and a line that keeps coming would never
+     * be retried. */
     message made_up = message_of("%" PRIx64 "-%" PRIu64, claims->random_id, claims->batches++);
     const char *owner = claims->settings->owner != NULL ? claims->settings->owner : made_up.text;
     return seen_claim(filter, lines->keys, lines->count, owner, claims->settings->lease_ms,

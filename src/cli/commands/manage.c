@@ -10,8 +10,8 @@
 
 /* ---- seen create ---- */
 
-/* Receives the findings of seen_doctor, and passes on only the risk that Redis evicts the filter.
- */
+/* Receives the findings of seen_doctor, and passes on only the risk that Redis evicts
+ * the filter. */
 static void warn_of_eviction(void *context, seen_severity severity, const char *topic,
                              const char *text) {
     (void)context;

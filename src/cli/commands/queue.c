@@ -1,5 +1,5 @@
-/* offer and queue: the commands that fill the queue and look at it. `seen run --queue` empties it.
- */
+/* offer and queue: the commands that fill the queue and look at it. `seen run --queue`
+ * empties it. */
 #include <stdio.h>
 #include <sys/param.h>
 

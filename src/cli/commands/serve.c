@@ -1,6 +1,6 @@
 /* serve: checks the options and the store, and then starts the server in src/serve. It also gives
- * the server the parts of the command that the server needs: signal handling, and saving to files.
- */
+ * the server the parts of the command that the server needs: signal handling, and saving
+ * to files. */
 #include "serve.h"
 
 #include <errno.h>

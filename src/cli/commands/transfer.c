@@ -1,6 +1,6 @@
 /* copy and merge: the commands that move a whole filter from one store to another. Each is one long
- * library call. Its progress callback draws the progress line, and cancels the call after a signal.
- */
+ * library call. Its progress callback draws the progress line, and cancels the call after
+ * a signal. */
 #include <string.h>
 
 #include "base/clock.h"
@@ -160,8 +160,8 @@ const command copy_command = {
 
 /* ---- seen merge ---- */
 
-/* A merge can give the destination the fallback of the source, or make its own fallback needless.
- */
+/* A merge can give the destination the fallback of the source, or make its own
+ * fallback needless. */
 static void say_if_fallback_changed(const cli_filter *target, const char *before) {
     message now = cli_filter_stored_fallback(target);
     if (strcmp(now.text, before) == 0) {
