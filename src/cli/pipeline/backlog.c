@@ -1,26 +1,30 @@
+/* This file copies postponed lines, with their keys, into a batch that outlives the reader's. */
 #include "pipeline/backlog.h"
 
 #include <string.h>
 
 enum {
-    /* Two minutes of 4,000 infohashes a second. With their keys and rows, that is under 64 MiB. */
+    /* This is room for two minutes of 4,000 infohashes a second. With their keys and rows, those
+     * take under 64 MiB. */
     MAX_LINES = 500000,
     MAX_TEXT = 20 << 20
 };
 
-/* A command on regular files ends when the master is back, whatever it does meanwhile. Saved rows
- * get the header row of the file that is being read, so there must be only one. */
+/* Regular files gain nothing from a backlog, since the command cannot end before the master is
+ * back. There must be only one input, because spilled rows get the header row of the current input.
+ */
 bool backlog_suits(const settings *given, const source *input) {
     return given->on_error == SEEN_SKIPPED && given->retry_for_ms > 0 && !input->regular &&
            input->path_count == 1;
 }
 
-bool backlog_is_crowded(const backlog *self) {
+bool backlog_is_half_full(const backlog *self) {
     return self->lines.count > MAX_LINES / 2 || self->text_size > MAX_TEXT / 2 ||
            self->lines.spare_size > MAX_TEXT / 2;
 }
 
-static bool has_room(backlog *self, const batch *lines) {
+/* Returns whether the unanswered rows of `lines` fit. The memory is reserved at the first call. */
+static bool make_room(backlog *self, const batch *lines) {
     size_t count = self->lines.count;
     size_t text_size = self->text_size;
     size_t keys_size = self->lines.spare_size;
@@ -39,15 +43,16 @@ static bool has_room(backlog *self, const batch *lines) {
         backlog_free(self);
         return false;
     }
-    return batch_take_spare(&self->lines, 0) != NULL;
+    return batch_take_spare(&self->lines, 0) != NULL; /* reserves the memory for keys */
 }
 
 bool backlog_add(backlog *self, const batch *lines) {
-    if (!has_room(self, lines)) {
+    if (!make_room(self, lines)) {
         return false;
     }
     batch *kept = &self->lines;
     kept->line_end = lines->line_end;
+    /* A message about one of these lines gives this in place of a file's name. */
     kept->stretches[0] = (stretch){.start = {"postponed lines", 1}};
     kept->stretch_count = 1;
     for (size_t i = 0; i < lines->count; i++) {
@@ -67,7 +72,9 @@ bool backlog_add(backlog *self, const batch *lines) {
 }
 
 void backlog_clear(backlog *self) {
-    self->lines.count = self->lines.spare_size = self->text_size = 0;
+    self->lines.count = 0;
+    self->lines.spare_size = 0;
+    self->text_size = 0;
     journal_clear(self->journal, JOURNAL_POSTPONED);
 }
 

@@ -1,11 +1,17 @@
-/* add --from: the members of a Redis key take the place of lines. */
+/* This is `seen add --from`, which adds the members of a Redis key instead of lines of input. */
 #ifndef SEEN_CLI_PIPELINE_IMPORT_H
 #define SEEN_CLI_PIPELINE_IMPORT_H
 
 #include "base/message.h"
 #include "base/settings.h"
-#include "pipeline/action.h"
 
-exit_status import_run(const settings *given, const line_action *action);
+exit_status import_members(const settings *given);
+
+/* TEMPORARY */
+#include "pipeline/pipeline.h"
+static inline exit_status import_run(const settings *given, const line_action *action) {
+    (void)action;
+    return import_members(given);
+}
 
 #endif

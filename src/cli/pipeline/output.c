@@ -1,9 +1,11 @@
+/* This file prints lines and accounts for those that are not delivered, as output.h describes. */
 #include "pipeline/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -15,26 +17,31 @@
 #include "base/message.h"
 #include "base/signals.h"
 #include "input/lines.h"
-#include "pipeline/write.h"
 
 enum {
     PENDING_CAPACITY = 128 << 10,
-    WORTH_OWN_WRITE = 32 << 10, /* a longer run is written from where it lies */
-    LEAST_SENT_CAPACITY = 32 << 10,
-    FIRST_TRIM_MS = 10, /* the pause doubles while the reader takes nothing */
-    LONGEST_TRIM_MS = 1000,
-    DYING_READER_MS = 100 /* Ctrl-C reaches the reader too, but perhaps a little later */
+    DIRECT_WRITE_SIZE = 32 << 10, /* text of this size is written from where it lies */
+    SELECTED_CAPACITY = 2 * READ_SIZE,
+    MIN_COPY_CAPACITY = 32 << 10,
+    FIRST_TRIM_PAUSE_MS = 10, /* the pause between trims doubles while the reader takes nothing */
+    MAX_TRIM_PAUSE_MS = 1000,
+    MAX_IDLE_SLEEP_MS = 50, /* the main thread may bring a trim forward while the thread sleeps */
+    DYING_READER_MS = 100,  /* Ctrl-C reaches the reader too, but perhaps this much later */
+    DYING_READER_POLL_MS = 10
 };
 
-bool output_init(output *self, char line_end, const table *rows, rescue *undelivered,
-                 journal *in_hand) {
+bool output_init(output *self, char line_end, const table *input_table, journal *lines_journal,
+                 bool lines_are_unique) {
     struct stat file = {0};
     fstat(STDOUT_FILENO, &file);
-    *self =
-        (output){.rescue = undelivered, .journal = in_hand, .line_end = line_end, .table = rows};
-    self->has_reader = S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) || isatty(STDOUT_FILENO);
-    self->pending = malloc(PENDING_CAPACITY);
-    self->keeps_sent = undelivered != NULL && S_ISFIFO(file.st_mode);
+    bool is_pipe = S_ISFIFO(file.st_mode);
+    *self = (output){.journal = lines_journal,
+                     .lines_are_unique = lines_are_unique,
+                     .has_reader = is_pipe || S_ISSOCK(file.st_mode) || isatty(STDOUT_FILENO),
+                     .line_end = line_end,
+                     .table = input_table,
+                     .pending = malloc(PENDING_CAPACITY),
+                     .in_pipe.is_kept = lines_are_unique && is_pipe};
     if (self->pending == NULL) {
         say("out of memory");
         return false;
@@ -44,147 +51,263 @@ bool output_init(output *self, char line_end, const table *rows, rescue *undeliv
 
 void output_free(output *self) {
     free(self->pending);
-    free(self->sent);
+    free(self->selected);
+    free(self->in_pipe.text);
 }
 
-/* A row that spans lines is never cut in two either. */
+/* Returns the size of the whole lines that `text` starts with. A row of a table that spans several
+ * lines counts as one line, here and in the rest of this file. */
 static size_t whole_size(const output *self, const char *text, size_t size) {
     return self->has_tall_rows ? whole_rows_size(text, size, self->form)
                                : whole_lines_size(text, size, self->line_end);
 }
 
-/* The start of the line that holds the last `size` bytes sent. */
-static size_t start_of_last(const output *self, size_t size) {
-    return whole_size(self, self->sent, self->sent_size - MIN(size, self->sent_size));
+/* ---- The copy of what the pipe holds ---- */
+
+/* Returns the offset in the copy of the first line that is not fully read, if the last `unread`
+ * bytes are still in the pipe. */
+static size_t first_unread_line(const output *self, size_t unread) {
+    const pipe_copy *copy = &self->in_pipe;
+    return whole_size(self, copy->text, copy->size - MIN(unread, copy->size));
 }
 
-/* Keeps only what the pipe still holds. Its size is no guide: the reader may change that. Returns
- * whether any line had been read. */
-static bool forget_read_lines(output *self) {
+/* Forgets the lines that the reader has taken, and returns whether there were any. The pipe's
+ * capacity is no guide to what it holds, because the reader may change the capacity. */
+static bool trim_copy(output *self) {
+    pipe_copy *copy = &self->in_pipe;
     int unread = 0;
-    if (self->sent_size == 0 || ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0) {
+    if (copy->size == 0 || ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0) {
         return false;
     }
-    size_t stale = start_of_last(self, (size_t)unread);
-    if (stale > 0) {
-        self->sent_size -= stale;
-        memmove(self->sent, self->sent + stale, self->sent_size);
-        journal_drop(self->journal, JOURNAL_IN_PIPE, stale);
+    size_t taken = first_unread_line(self, (size_t)unread);
+    if (taken > 0) {
+        copy->size -= taken;
+        memmove(copy->text, copy->text + taken, copy->size);
+        journal_drop(self->journal, JOURNAL_IN_PIPE, taken);
     }
-    return stale > 0;
+    return taken > 0;
 }
 
-uint64_t output_trim(void *context) {
-    output *self = context;
-    if (self->sent_size > 0 && clock_ms() >= self->trim_at_ms) {
-        self->trim_pause_ms = forget_read_lines(self)
-                                  ? FIRST_TRIM_MS
-                                  : MIN(self->trim_pause_ms * 2 + FIRST_TRIM_MS, LONGEST_TRIM_MS);
-        self->trim_at_ms = clock_ms() + self->trim_pause_ms;
-    }
-    return self->sent_size > 0 ? self->trim_at_ms : UINT64_MAX;
-}
-
-static bool make_room(output *self, size_t size) {
-    if (!self->keeps_sent || self->sent_size + size <= self->sent_capacity) {
+/* Makes room in the copy for `size` more bytes. Returns false when out of memory. */
+static bool reserve_in_copy(output *self, size_t size) {
+    pipe_copy *copy = &self->in_pipe;
+    if (!copy->is_kept || copy->size + size <= copy->capacity) {
         return true;
     }
-    forget_read_lines(self);
-    size_t capacity = MAX(2 * self->sent_size + size, LEAST_SENT_CAPACITY);
-    if (capacity > self->sent_capacity || capacity < self->sent_capacity / 4) {
-        char *sent = realloc(self->sent, capacity);
-        if (sent == NULL) {
+    trim_copy(self);
+    size_t capacity = MAX(2 * copy->size + size, MIN_COPY_CAPACITY);
+    if (capacity > copy->capacity || capacity < copy->capacity / 4) {
+        char *text = realloc(copy->text, capacity);
+        if (text == NULL) {
             return false;
         }
-        self->sent = sent;
-        self->sent_capacity = capacity;
+        copy->text = text;
+        copy->capacity = capacity;
     }
     return true;
 }
 
-static void remember(output *self, const char *text, size_t size) {
-    if (self->keeps_sent && size > 0) {
-        memcpy(self->sent + self->sent_size, text, size);
-        self->sent_size += size;
-        journal_extend(self->journal, JOURNAL_IN_PIPE, self->sent, self->sent_size);
+static void append_to_copy(output *self, const char *text, size_t size) {
+    pipe_copy *copy = &self->in_pipe;
+    if (copy->is_kept && size > 0) {
+        memcpy(copy->text + copy->size, text, size);
+        copy->size += size;
+        journal_extend(self->journal, JOURNAL_IN_PIPE, copy->text, copy->size);
     }
 }
 
-/* The bytes that lie in a pipe that no one will read again. */
-static size_t stranded_in_pipe(const output *self) {
-    int unread = 0;
+/* Returns whether the pipe has lost its reader, which poll() reports as an error. After a stop
+ * signal, the reader gets a moment to die of the same signal. */
+static bool has_reader_gone(void) {
     struct pollfd pipe = {.fd = STDOUT_FILENO};
-    if (self->sent_size == 0 || ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0 || unread == 0) {
-        return 0;
-    }
-    int waits = signals_stop() != 0 ? DYING_READER_MS / 10 : 0;
-    while (poll(&pipe, 1, waits > 0 ? 10 : 0) <= 0) {
-        if (waits-- == 0) {
-            return 0;
+    int waits = signals_received() != 0 ? DYING_READER_MS / DYING_READER_POLL_MS : 0;
+    for (; waits > 0; waits--) {
+        if (poll(&pipe, 1, DYING_READER_POLL_MS) > 0) {
+            return true;
         }
     }
+    return poll(&pipe, 1, 0) > 0;
+}
+
+/* Returns how many bytes are stranded: they lie in a pipe that nobody will read again. */
+static size_t count_stranded_bytes(const output *self) {
+    int unread = 0;
+    if (self->in_pipe.size == 0 || ioctl(STDOUT_FILENO, FIONREAD, &unread) != 0 || unread == 0 ||
+        !has_reader_gone()) {
+        return 0;
+    }
+    /* The reader may have taken more lines before it went. */
     return ioctl(STDOUT_FILENO, FIONREAD, &unread) == 0 ? (size_t)unread : 0;
 }
 
-/* `torn` bytes of a line follow those in `sent`. */
-static bool rescue_stranded(output *self, size_t torn) {
-    size_t stranded = stranded_in_pipe(self);
+/* Spills the lines that are stranded in the pipe, empties the copy, and returns whether there were
+ * any. The pipe ends with `torn` bytes of a partial line, which are not in the copy. */
+static bool spill_stranded_lines(output *self, size_t torn) {
+    pipe_copy *copy = &self->in_pipe;
+    size_t stranded = count_stranded_bytes(self);
     if (stranded > torn) {
-        size_t start = start_of_last(self, stranded - torn);
-        rescue_save(self->rescue, self->sent + start, self->sent_size - start);
+        size_t start = first_unread_line(self, stranded - torn);
+        journal_spill(self->journal, SPILL_UNDELIVERED, copy->text + start, copy->size - start);
     }
-    self->sent_size = 0;
+    copy->size = 0;
     return stranded > torn;
 }
 
-/* A pipe takes up to PIPE_BUF bytes whole or not at all. So a signal tears no line, and neither
- * does another worker that writes to the same pipe. */
-static size_t next_piece(const output *self, const char *text, size_t size) {
+void output_finish(output *self) {
+    if (spill_stranded_lines(self, 0)) {
+        self->error = EPIPE;
+    }
+}
+
+/* ---- Trimming the copy while the main thread waits for input ----
+ *
+ * Without this, a worker that is killed after a quiet hour would report lines that were read long
+ * ago. A poll() with a time-out before each read would need no thread, but it made answering line
+ * by line a fifth slower. */
+
+/* This is static because the thread lasts as long as the process. */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t has_work;
+    output *output;  /* NULL while the main thread is using the output */
+    uint64_t due_ms; /* when to trim next, or UINT64_MAX if the copy is empty */
+    bool has_thread;
+} idle = {.lock = PTHREAD_MUTEX_INITIALIZER, .has_work = PTHREAD_COND_INITIALIZER};
+
+/* Trims the copy if that is due. Returns when the next trim is due, or UINT64_MAX for never. */
+static uint64_t trim_if_due(output *self) {
+    pipe_copy *copy = &self->in_pipe;
+    if (copy->size > 0 && clock_ms() >= copy->next_trim_ms) {
+        if (trim_copy(self)) {
+            copy->trim_pause_ms = FIRST_TRIM_PAUSE_MS;
+        } else {
+            copy->trim_pause_ms =
+                MIN(copy->trim_pause_ms * 2 + FIRST_TRIM_PAUSE_MS, MAX_TRIM_PAUSE_MS);
+        }
+        copy->next_trim_ms = clock_ms() + copy->trim_pause_ms;
+    }
+    return copy->size > 0 ? copy->next_trim_ms : UINT64_MAX;
+}
+
+/* This is the thread. It never ends, and it touches the output only while that is idle. */
+static void *trim_while_idle(void *unused) {
+    pthread_mutex_lock(&idle.lock);
+    for (;;) {
+        while (idle.output == NULL || idle.due_ms == UINT64_MAX) {
+            pthread_cond_wait(&idle.has_work, &idle.lock);
+        }
+        uint64_t pause_ms = (uint64_t)clock_wait_until(idle.due_ms);
+        pthread_mutex_unlock(&idle.lock);
+        clock_pause(MIN(pause_ms, MAX_IDLE_SLEEP_MS));
+        pthread_mutex_lock(&idle.lock);
+        if (idle.output != NULL) {
+            idle.due_ms = trim_if_due(idle.output);
+        }
+    }
+    return unused;
+}
+
+void output_begin_idle(output *self) {
+    pthread_mutex_lock(&idle.lock);
+    idle.due_ms = trim_if_due(self);
+    idle.output = self;
+    bool needs_thread = idle.due_ms != UINT64_MAX;
+    pthread_mutex_unlock(&idle.lock);
+    pthread_t thread;
+    if (needs_thread && idle.has_thread) {
+        pthread_cond_signal(&idle.has_work);
+    } else if (needs_thread && signals_start_thread(&thread, trim_while_idle, NULL)) {
+        pthread_detach(thread);
+        idle.has_thread = true;
+    }
+}
+
+void output_end_idle(void) {
+    pthread_mutex_lock(&idle.lock);
+    idle.output = NULL;
+    pthread_mutex_unlock(&idle.lock);
+}
+
+/* ---- Writing ---- */
+
+/* Returns how much of `text` to give to one write(). A pipe takes up to PIPE_BUF bytes whole or not
+ * at all. So with pieces of that size a signal tears no line, and neither does another worker that
+ * writes to the same pipe. A longer line is a piece by itself. */
+static size_t next_piece_size(const output *self, const char *text, size_t size) {
     if (!self->has_reader || size <= PIPE_BUF) {
         return size;
     }
     size_t piece = whole_size(self, text, PIPE_BUF);
-    if (piece == 0 && self->has_tall_rows) {
+    if (piece > 0) {
+        return piece;
+    }
+    if (self->has_tall_rows) {
         return survey_row((seen_item){text, size}, self->form, 0).size;
     }
-    return piece > 0 ? piece : first_line_size((seen_item){text, size}, self->line_end);
+    return first_line_size((seen_item){text, size}, self->line_end);
 }
 
-static void deliver(output *self, const char *text, size_t size) {
+/* Writes the next piece of `text`. After a stop signal it still writes to a file, but not to a
+ * reader, which could block it. */
+static write_result write_piece(output *self, const char *text, size_t size) {
+    if (self->has_reader && signals_received() != 0) {
+        return (write_result){.error = EINTR};
+    }
+    size_t piece = next_piece_size(self, text, size);
+    if (!reserve_in_copy(self, piece)) {
+        return (write_result){.error = ENOMEM};
+    }
+    write_result result = write_lines(STDOUT_FILENO, text, piece, self->line_end);
+    if (result.error != 0) { /* the last whole lines may be only the start of a row */
+        size_t partial_row = result.whole - whole_size(self, text, result.whole);
+        result.whole -= partial_row;
+        result.torn += partial_row;
+    }
+    return result;
+}
+
+/* Writes whole lines. Once printing has failed, it spills them instead, if they are unique. */
+static void write_or_spill(output *self, const char *text, size_t size) {
     self->has_tall_rows = self->table->has_tall_rows;
     self->form = self->table->layout.form;
     while (size > 0 && self->error == 0) {
-        write_result result = {.error = EINTR};
-        if (!self->has_reader || signals_stop() == 0) {
-            size_t piece = next_piece(self, text, size);
-            result = make_room(self, piece)
-                         ? write_lines(STDOUT_FILENO, text, piece, self->line_end)
-                         : (write_result){.error = ENOMEM};
-        }
-        if (result.error != 0) {
-            size_t cut = result.whole - whole_size(self, text, result.whole);
-            result = (write_result){result.error, result.whole - cut, result.torn + cut};
-        }
-        remember(self, text, result.whole);
-        if (self->advances_journal) {
+        write_result result = write_piece(self, text, size);
+        append_to_copy(self, text, result.whole);
+        if (self->follows_journal) {
             journal_drop(self->journal, JOURNAL_SENT, result.whole);
         }
         text += result.whole;
         size -= result.whole;
         self->error = result.error;
         if (result.error != 0) {
-            rescue_stranded(self, result.torn);
+            spill_stranded_lines(self, result.torn);
         }
     }
-    if (self->rescue != NULL) {
-        rescue_save(self->rescue, text, size);
+    if (self->lines_are_unique) {
+        journal_spill(self->journal, SPILL_UNDELIVERED, text, size);
     }
 }
 
-void output_flush(output *self) {
-    deliver(self, self->pending, self->pending_size);
+static void flush_pending(output *self) {
+    write_or_spill(self, self->pending, self->pending_size);
     self->pending_size = 0;
 }
+
+/* This is a text_fn, whose context is the output. Follow it with flush_pending. */
+static void write_buffered(void *context, const char *text, size_t size) {
+    output *self = context;
+    if (size >= DIRECT_WRITE_SIZE || self->pending_size + size > PENDING_CAPACITY) {
+        flush_pending(self);
+    }
+    if (size >= DIRECT_WRITE_SIZE) {
+        write_or_spill(self, text, size);
+    } else {
+        memcpy(self->pending + self->pending_size, text, size);
+        self->pending_size += size;
+    }
+}
+
+/* ---- Printing ---- */
 
 void output_end_cut_line(output *self) {
     struct stat file;
@@ -206,31 +329,64 @@ void output_end_cut_line(output *self) {
     close(fd);
 }
 
-/* A heading is no line to rescue: each rescue file has its own. */
-void output_heading(output *self) {
-    const heading *now = &self->table->heading;
-    if (now->edition != self->edition && self->error == 0) {
+/* A header row that cannot be printed is not spilled, since each spill file starts with it anyway.
+ */
+void output_print_heading(output *self) {
+    const heading *current = &self->table->heading;
+    if (current->edition != self->heading_version && self->error == 0) {
         self->error =
-            write_lines(STDOUT_FILENO, now->row.text, now->row.size, self->line_end).error;
-        self->edition = now->edition;
+            write_lines(STDOUT_FILENO, current->row.text, current->row.size, self->line_end).error;
+        self->heading_version = current->edition;
     }
 }
 
-void output_put(void *context, const char *text, size_t size) {
+static void append_to_selected(void *context, const char *text, size_t size) {
     output *self = context;
-    if (size >= WORTH_OWN_WRITE || self->pending_size + size > PENDING_CAPACITY) {
-        output_flush(self);
-    }
-    if (size >= WORTH_OWN_WRITE) {
-        deliver(self, text, size);
-    } else {
-        memcpy(self->pending + self->pending_size, text, size);
-        self->pending_size += size;
-    }
+    memcpy(self->selected + self->selected_size, text, size);
+    self->selected_size += size;
 }
 
-void output_finish(output *self) {
-    if (rescue_stranded(self, 0)) {
-        self->error = EPIPE;
+/* Joins the wanted rows in `selected`. Returns false if the batch is too large for that. */
+static bool select_rows(output *self, const batch *lines, answer_set wanted) {
+    row last = lines->rows[lines->count - 1];
+    if (last.offset + last.size - lines->rows[0].offset > SELECTED_CAPACITY) {
+        return false;
+    }
+    if (self->selected == NULL) {
+        self->selected = malloc(SELECTED_CAPACITY);
+        if (self->selected == NULL) {
+            return false;
+        }
+    }
+    self->selected_size = 0;
+    batch_each_run(lines, wanted, append_to_selected, self);
+    return true;
+}
+
+/* JOURNAL_SENT starts out with the whole batch, and how it shrinks depends on the answers:
+ *
+ *   - If every line is printed, each write() drops its own bytes.
+ *   - A worker with a slow reader spends most of its time here, so this is where it is likely to be
+ *     killed. It first narrows the section to the wanted lines, and then does as above.
+ *   - Otherwise the rows are dropped after every SMALL_BATCH_LINES.
+ *   - If some lines are unanswered, nothing is dropped. Those lines are yet to be spilled. */
+void output_print(output *self, const batch *lines, answer_set wanted, answer_set present) {
+    bool prints_all = (present & ~wanted) == 0;
+    bool prints_some_of_answered = !prints_all && (present & UNANSWERED) == 0;
+    if (prints_some_of_answered && self->lines_are_unique && self->has_reader &&
+        select_rows(self, lines, wanted)) {
+        self->follows_journal =
+            journal_write_text(self->journal, JOURNAL_SENT, self->selected, self->selected_size);
+        write_or_spill(self, self->selected, self->selected_size);
+        return;
+    }
+    self->follows_journal = prints_all;
+    for (size_t first = 0; first < lines->count; first += SMALL_BATCH_LINES) {
+        batch part = batch_part(lines, first, SMALL_BATCH_LINES);
+        batch_each_run(&part, wanted, write_buffered, self);
+        flush_pending(self);
+        if (prints_some_of_answered && self->error == 0) {
+            journal_drop_rows(self->journal, JOURNAL_SENT, &part);
+        }
     }
 }

@@ -1,54 +1,69 @@
-/* Standard output, where every line is either delivered whole or handed to a rescue file. */
+/* The output prints lines on standard output. If the lines cannot be had again, as when `dedup` has
+ * recorded them, each line either reaches the reader whole or is spilled as undelivered.
+ *
+ * A write() into a pipe does not deliver a line, because the reader may exit or be killed before it
+ * reads that far. So the output keeps a copy of what the pipe may still hold, both in memory and in
+ * the journal. To trim that copy is to ask the kernel how much is unread, and forget the rest. */
 #ifndef SEEN_CLI_PIPELINE_OUTPUT_H
 #define SEEN_CLI_PIPELINE_OUTPUT_H
 
-#include "pipeline/journal.h"
-#include "pipeline/rescue.h"
+#include "journal/journal.h"
+
+/* This is the copy of the last lines written, which may still be in the pipe. */
+typedef struct pipe_copy {
+    bool is_kept; /* the output is a pipe, and its lines cannot be had again */
+    char *text;
+    size_t size;
+    size_t capacity;
+    uint64_t next_trim_ms;
+    uint64_t trim_pause_ms;
+} pipe_copy;
 
 typedef struct output {
-    rescue *rescue; /* NULL if the lines can be had again */
     journal *journal;
-    bool advances_journal; /* the lines that are put are exactly its JOURNAL_SENT section */
+    bool lines_are_unique; /* they cannot be had again, so undelivered lines are spilled */
+    bool has_reader;       /* it is a pipe, socket or terminal, whose reader may stall or go away */
+    int error;             /* the errno that ended printing, or 0; EINTR means a stop signal */
+
     char line_end;
-    const table *table; /* where the rows come from */
-    unsigned edition;   /* of the last heading printed */
-    bool has_reader;    /* a pipe, socket or terminal, whose other end may stall or go away */
-    int error;          /* the errno that ended delivery, or 0 */
-
-    char *pending; /* short runs of lines, gathered for one write */
-    size_t pending_size;
-
-    bool keeps_sent;
-    char *sent; /* the last lines written, which may still be in the pipe */
-    size_t sent_size;
-    size_t sent_capacity;
-    /* Copied from `table`, which the reader may change while another thread runs output_trim. */
+    const table *table;       /* the input's, which gives the header row and the form of the rows */
+    unsigned heading_version; /* the version of the last header row that was printed */
+    /* These two are copied from `table`, which the reader may change while the copy is trimmed on
+     * another thread. */
     bool has_tall_rows;
     dialect form;
-    uint64_t trim_at_ms; /* when to see how many of them have been read */
-    uint64_t trim_pause_ms;
+
+    char *pending; /* short pieces of text are gathered here for one write() */
+    size_t pending_size;
+    char *selected; /* the lines to print from a small batch, joined; NULL until it is needed */
+    size_t selected_size;
+    bool follows_journal; /* JOURNAL_SENT holds exactly the text that is being printed */
+    pipe_copy in_pipe;
 } output;
 
-bool output_init(output *self, char line_end, const table *rows, rescue *undelivered,
-                 journal *in_hand);
+/* Returns false, after a message, when out of memory. */
+bool output_init(output *self, char line_end, const table *input_table, journal *lines_journal,
+                 bool lines_are_unique);
 void output_free(output *self);
 
 /* SIGKILL can stop a write to a file in the middle of a line. If the output continues such a file,
- * this ends that line and says so, or the next line would be joined to it and lost. */
+ * this ends the cut line and says so. Otherwise the next line would be joined to it and lost. */
 void output_end_cut_line(output *self);
 
-/* Prints the table's heading, if it is new. */
-void output_heading(output *self);
+/* Prints the table's header row, unless the same header row was printed last. */
+void output_print_heading(output *self);
 
-/* Takes whole lines. This is a text_fn, whose context is the output. */
-void output_put(void *context, const char *text, size_t size);
-void output_flush(output *self);
+/* Prints the rows of `lines` whose answer is in `wanted`, and drops them from JOURNAL_SENT as it
+ * goes. `present` is the set of all the answers in `lines`. */
+void output_print(output *self, const batch *lines, answer_set wanted, answer_set present);
 
-/* Forgets the lines that have been read from the pipe, if that is due. Returns when to call again,
- * or UINT64_MAX if none is left there. This is an idle_fn, whose context is the output. */
-uint64_t output_trim(void *context);
+/* Put these two around a read that may block for long. Between them another thread trims the copy
+ * of the pipe, so the main thread must not use the output or the journal. output_end_idle may also
+ * be called when the output is not idle. */
+void output_begin_idle(output *self);
+void output_end_idle(void);
 
-/* Call last: rescues what a reader that has gone left in the pipe. */
+/* Call this last. If the reader has gone, it spills the lines that the reader left in the pipe. */
 void output_finish(output *self);
 
 #endif

@@ -1,452 +1,512 @@
+/* This file is the loop that reads a batch, asks the filter, and prints.
+ *
+ * The loop is cut short if the store fails, if the output fails, or if a stop signal comes. However
+ * it ends, wind_up accounts for every line in hand: the line has been printed, or is in a spill
+ * file, or is still in an input file. The journal covers the case of SIGKILL.
+ *
+ * A command that prints nothing need not keep its lines in order. So while one master of a Cluster
+ * is down, that master's lines wait in a backlog, and the other lines go on. */
 #include "pipeline/pipeline.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/signals.h"
 #include "input/reader.h"
-#include "pipeline/asker.h"
+#include "journal/journal.h"
 #include "pipeline/backlog.h"
-#include "pipeline/batch_journal.h"
-#include "pipeline/idle.h"
 #include "pipeline/output.h"
-#include "pipeline/progress.h"
-#include "pipeline/recovery.h"
-
-enum {
-    NEW_LINES_CAPACITY = 2 * READ_SIZE
-};
 
 typedef struct pipeline {
     const settings *settings;
     const line_action *action;
     reader reader;
-    batch lines;
-    batch asked;    /* the part of `lines` that was last put to the filter */
-    size_t unasked; /* the first row after that part */
-    journal journal;
-    batch_journal in_hand;
-    backlog backlog;
-    uint64_t retry_at_ms; /* of the backlog */
-    asker asker;
-    output output;
-    char *new_lines; /* those of a small batch, joined; NULL until it is needed */
-    size_t new_size;
     rejects rejects;
+    caller caller;
+    output output;
+    journal journal;
     progress progress;
-    rescue undelivered;
-    rescue unanswered;
-    rescue skipped;
+
+    batch lines;          /* the batch that the reader gave last */
+    batch asked;          /* a view of the part of `lines` that is with the filter or the output */
+    size_t first_unasked; /* the index in `lines` of the first row after that part */
+    backlog backlog;
+    uint64_t next_backlog_retry_ms;
+
     answer_set answers_met;
-    bool leaves_mark; /* it records, in a filter that outlasts it */
     bool store_failed;
-    bool recovered; /* lines of a run that was killed */
+    bool recovered_lines; /* this run has reported lines from the journal of a killed run */
 } pipeline;
 
-static bool prints_once(const pipeline *self) {
-    return self->leaves_mark && action_prints_once(self->action);
+/* ---- What kind of run this is ---- */
+
+static seen_verb verb_of(const pipeline *self) {
+    return self->action->request.verb;
+}
+
+static bool changes_store(const pipeline *self) {
+    return verb_of(self) != SEEN_VERB_CHECK;
+}
+
+/* A filter in :memory: ends with the run, so a second run would give the same answers. */
+static bool makes_lasting_changes(const pipeline *self) {
+    return changes_store(self) && !cli_filter_place_is(&self->caller.target, SEEN_PLACE_MEMORY);
+}
+
+/* Returns whether the lines that are printed could not be had by running the command again. */
+static bool prints_unique_lines(const pipeline *self) {
+    return makes_lasting_changes(self) && self->action->prints != 0;
+}
+
+/* Regular files can be read again, unlike a pipe or a terminal. */
+static bool input_is_regular(const pipeline *self) {
+    return self->reader.input.files.regular;
 }
 
 static bool is_cut_short(const pipeline *self) {
-    return self->store_failed || self->output.error != 0 || signals_stop() != 0;
+    return self->store_failed || self->output.error != 0 || signals_received() != 0;
 }
 
-/* Lines that were read but never put to the filter. A file still has them, and a pipe does not. A
- * reader that has gone wants no more of them, and a check that was interrupted loses nothing. */
-static bool must_save_unasked(const pipeline *self) {
-    return !self->reader.input.files.regular &&
-           (self->store_failed || (self->action->records && is_cut_short(self) &&
-                                   (self->output.error != EPIPE || signals_stop() != 0)));
+/* ---- Lines that get no proper answer ---- */
+
+/* After an add or an offer, the lines that surely changed nothing are kept apart from the lines
+ * that may have, because each kind has its own remedy. */
+static spill_kind spill_kind_for_skipped(const pipeline *self) {
+    bool is_kept_apart = verb_of(self) == SEEN_VERB_ADD || verb_of(self) == SEEN_VERB_OFFER;
+    return is_kept_apart ? SPILL_SKIPPED : SPILL_UNANSWERED;
 }
 
-/* Lines that are surely not recorded are kept apart from those that may be: each kind has its own
- * remedy. */
-static rescue *rescue_of_skipped(pipeline *self) {
-    return self->action->records && !self->action->leases ? &self->skipped : &self->unanswered;
-}
-
-static void print_heading(pipeline *self) {
-    if (self->action->prints != 0) {
-        output_heading(&self->output);
-    }
-}
-
-static void say_where_it_stopped(const pipeline *self) {
-    const stream *input = &self->reader.input;
-    bool more = self->reader.end > self->reader.start || stream_has_more(input);
-    if (self->leaves_mark && input->files.regular && more && self->reader.next.file != NULL) {
-        say("stopped before %s:%" PRIu64 "; the input from there on is %s", self->reader.next.file,
-            self->reader.next.line,
-            self->action->leases || self->action->queues ? "untouched" : "not recorded");
-    }
-}
-
-static void put_unasked_aside(pipeline *self) {
-    batch rest = batch_part(&self->lines, MIN(self->unasked, self->lines.count), SIZE_MAX);
-    if (must_save_unasked(self)) {
-        seen_item leftover = reader_leftover(&self->reader, &self->lines);
-        batch_each_run(&rest, ANY_ANSWER, rescue_save, rescue_of_skipped(self));
-        rescue_save(rescue_of_skipped(self), leftover.data, leftover.size);
-    } else if (rest.count > 0) {
-        reader_take_back(&self->reader, &rest);
-    }
-}
-
-/* Counts the answers, and returns the set of them. */
+/* Adds a batch's answers to the totals. Returns the set of its answers, less those `ignored`. */
 static answer_set count_answers(pipeline *self, const batch *lines, answer_set ignored) {
     answer_set present = progress_count(&self->progress, lines) & ~ignored;
     self->answers_met |= present;
     return present;
 }
 
-/* Reports the lines that were refused, and saves those that got no answer. */
-static void set_failures_aside(pipeline *self, const batch *lines, answer_set present) {
+/* Reports the invalid lines, and spills the unanswered lines. `present` is from count_answers. */
+static void handle_failed_lines(pipeline *self, const batch *lines, answer_set present) {
     if ((present & ANSWER_BIT(SEEN_INVALID)) != 0) {
-        reject_invalid_lines(&self->rejects, lines, self->asker.target.info.type);
+        reject_invalid_lines(&self->rejects, lines, self->caller.target.info.type);
     }
     if ((present & UNANSWERED) != 0) {
-        batch_each_run(lines, ANSWER_BIT(SEEN_UNKNOWN), rescue_save, &self->unanswered);
-        batch_each_run(lines, ANSWER_BIT(SEEN_SKIPPED), rescue_save, rescue_of_skipped(self));
+        journal_spill_rows(&self->journal, SPILL_UNANSWERED, lines, ANSWER_BIT(SEEN_UNKNOWN));
+        journal_spill_rows(&self->journal, spill_kind_for_skipped(self), lines,
+                           ANSWER_BIT(SEEN_SKIPPED));
     }
-    if (!is_cut_short(self) && !self->asker.guesser.active) { /* once for a whole outage */
-        rescue_report(&self->unanswered);
-        rescue_report(&self->skipped);
+    /* The files are named once for a whole outage, and at an early end wind_up names them. */
+    if (!is_cut_short(self) && !self->caller.guesser.is_guessing) {
+        journal_report_spill(&self->journal, SPILL_UNANSWERED);
+        journal_report_spill(&self->journal, SPILL_SKIPPED);
     }
 }
 
-static void settle_backlog(pipeline *self) {
+/* ---- The backlog ---- */
+
+/* Counts the backlog's answers as final, and deals with the lines that still have none. */
+static void account_for_backlog(pipeline *self) {
     const batch *lines = &self->backlog.lines;
-    set_failures_aside(self, lines, count_answers(self, lines, 0));
+    handle_failed_lines(self, lines, count_answers(self, lines, 0));
 }
 
-/* Saves what is still in hand, and says all that remains to be said. */
-static void wind_up(pipeline *self) {
-    output_finish(&self->output);
-    int error = self->output.error;
-    if (error != 0 && error != EINTR && (error != EPIPE || self->leaves_mark)) {
-        say("cannot write to standard output: %s", strerror(error));
-    }
-    if (self->backlog.lines.count > 0) {
-        settle_backlog(self);
-    }
-    put_unasked_aside(self);
-    rescue_close(&self->undelivered);
-    rescue_close(&self->unanswered);
-    rescue_close(&self->skipped);
-    journal_close(&self->journal);
-    if (is_cut_short(self)) {
-        say_where_it_stopped(self);
-    }
-    rejects_report(&self->rejects);
-    guesser_report(&self->asker.guesser, self->settings->on_error);
-    progress_finish(&self->progress, self->action->sum_up, self->rejects.count);
-    if (self->progress.sums_up) {
-        cli_filter_sum_up_fallback(&self->asker.target, self->progress.answers.old, "seen before");
-    }
-}
-
-/* The main thread is still inside the library, so the answers are not ours to read. */
-static void abandon_batch(void *context) {
-    pipeline *self = context;
-    if (self->action->records) {
-        batch_each_run(&self->asked, ANY_ANSWER, rescue_save, &self->unanswered);
-    }
-    batch *postponed = &self->backlog.lines;
-    for (size_t i = 0; i < postponed->count; i++) {
-        postponed->answers[i] =
-            is_unanswered(postponed->answers[i]) ? SEEN_UNKNOWN : postponed->answers[i];
-    }
-    wind_up(self);
-}
-
-static void append_new_lines(void *context, const char *text, size_t size) {
-    pipeline *self = context;
-    memcpy(self->new_lines + self->new_size, text, size);
-    self->new_size += size;
-}
-
-/* A worker spends most of its time waiting for a slow reader, so that is when it is likely to be
- * killed. The journal should then name only the new lines. Returns false if it has printed none. */
-static bool print_new_lines_apart(pipeline *self) {
-    const batch *lines = &self->asked;
-    row last = lines->rows[lines->count - 1];
-    if (last.offset + last.size - lines->rows[0].offset > NEW_LINES_CAPACITY ||
-        (self->new_lines == NULL && (self->new_lines = malloc(NEW_LINES_CAPACITY)) == NULL)) {
-        return false;
-    }
-    self->new_size = 0;
-    batch_each_run(lines, self->action->prints, append_new_lines, self);
-    self->output.advances_journal =
-        journal_write_text(&self->journal, JOURNAL_SENT, self->new_lines, self->new_size);
-    output_put(&self->output, self->new_lines, self->new_size);
-    output_flush(&self->output);
-    return true;
-}
-
-/* Lines that are saved stay in the journal until a message has named their file. */
-static void print_lines(pipeline *self, answer_set present) {
-    bool prints_all = (present & ~self->action->prints) == 0;
-    if (!prints_all && prints_once(self) && self->output.has_reader &&
-        (present & UNANSWERED) == 0 && print_new_lines_apart(self)) {
-        return;
-    }
-    self->output.advances_journal = prints_all;
-    for (size_t first = 0; first < self->asked.count; first += SMALL_BATCH_LINES) {
-        batch part = batch_part(&self->asked, first, SMALL_BATCH_LINES);
-        batch_each_run(&part, self->action->prints, output_put, &self->output);
-        output_flush(&self->output);
-        if (!prints_all && self->output.error == 0 && (present & UNANSWERED) == 0) {
-            batch_journal_advance(&self->in_hand, &part);
-        }
-    }
-}
-
+/* Asks again about the backlog, and empties it if the outage is over. */
 static void retry_backlog(pipeline *self, bool until_answered) {
-    if (self->backlog.lines.count == 0 || is_cut_short(self)) {
+    batch *lines = &self->backlog.lines;
+    const filter_request *request = &self->action->request;
+    if (lines->count == 0 || is_cut_short(self)) {
         return;
     }
-    self->store_failed = !asker_retry(&self->asker, &self->backlog.lines, until_answered);
-    self->retry_at_ms = clock_ms() + RECHECK_MS;
-    if (!is_cut_short(self) && !self->asker.target.outage.ongoing) {
-        settle_backlog(self);
+    if (until_answered) {
+        self->store_failed = !caller_retry_until_answered(&self->caller, request, lines);
+    } else {
+        self->store_failed = !caller_retry_once(&self->caller, request, lines);
+    }
+    self->next_backlog_retry_ms = clock_ms() + OUTAGE_RECHECK_MS;
+    if (!is_cut_short(self) && !self->caller.target.outage.ongoing) {
+        account_for_backlog(self);
         backlog_clear(&self->backlog);
     }
 }
 
-/* Returns whether the unanswered lines have gone to the backlog. With a full backlog, it waits. */
+/* Asks once, and returns true if it has moved the unanswered lines to the backlog. If they do not
+ * fit there, it waits until the backlog and then these lines are answered. */
 static bool ask_or_postpone(pipeline *self, batch *lines) {
-    asker *link = &self->asker;
-    if (!link->target.postpones || link->target.place_info.masters <= 1) {
-        self->store_failed = !asker_ask(link, lines);
-        return false;
+    const filter_request *request = &self->action->request;
+    try_result result = caller_try(&self->caller, request, lines);
+    self->store_failed = result == TRY_FAILED;
+    if (result == TRY_SUCCEEDED && self->backlog.lines.count == 0) {
+        outage_end(&self->caller.target.outage);
     }
-    link->faltered = false;
-    self->store_failed = !asker_try(link, lines);
-    if (!link->faltered && self->backlog.lines.count == 0) {
-        outage_end(&link->target.outage);
-    }
-    if (!link->faltered || self->store_failed) {
+    if (result != TRY_AGAIN_LATER) {
         return false;
     }
     if (backlog_add(&self->backlog, lines)) {
         return true;
     }
     retry_backlog(self, true);
-    self->store_failed =
-        self->store_failed || (!is_cut_short(self) && !asker_retry(link, lines, true));
+    if (!is_cut_short(self)) {
+        self->store_failed = !caller_retry_until_answered(&self->caller, request, lines);
+    }
     return false;
 }
 
-static void put_part_through(pipeline *self) {
+/* ---- One batch ---- */
+
+static void ask_or_guess(pipeline *self, batch *lines) {
+    self->store_failed = !caller_ask(&self->caller, &self->action->request, lines);
+    /* --on-error new promises to miss no line. No line can be queued in an outage, so an offer
+     * leaves its lines unanswered, and they are spilled. */
+    bool must_spill = verb_of(self) == SEEN_VERB_OFFER && self->settings->on_error == SEEN_NEW;
+    if (!self->store_failed && !must_spill) {
+        caller_guess(&self->caller, lines);
+    }
+}
+
+static void print_heading(pipeline *self) {
+    if (self->action->prints != 0) {
+        output_print_heading(&self->output);
+    }
+}
+
+/* Gets the lines in `asked` answered, and then prints, rejects or spills each of them. */
+static void process_part(pipeline *self) {
     batch *lines = &self->asked;
-    answer_set present = count_answers(self, lines, ask_or_postpone(self, lines) ? UNANSWERED : 0);
+    bool postponed = false;
+    if (backlog_is_usable(&self->caller.target)) {
+        postponed = ask_or_postpone(self, lines);
+    } else {
+        ask_or_guess(self, lines);
+    }
+    answer_set present = count_answers(self, lines, postponed ? UNANSWERED : 0);
     print_heading(self);
     if ((present & self->action->prints) != 0) {
-        print_lines(self, present);
+        output_print(&self->output, lines, self->action->prints, present);
     }
-    set_failures_aside(self, lines, present);
-    lines->count = 0;
+    handle_failed_lines(self, lines, present);
+    lines->count = 0; /* so that abandon_call will not spill these lines too */
     if (!is_cut_short(self)) {
-        batch_journal_finish(&self->in_hand);
+        journal_finish_batch(&self->journal);
     }
-    cli_filter_refresh(&self->asker.target);
+    cli_filter_refresh(&self->caller.target);
     progress_draw(&self->progress, &self->reader.input.files);
 }
 
-/* A large batch for which the journal has no room is sent in small parts, which may fit. */
-static void put_batch_through(pipeline *self) {
-    bool in_parts = signals_stop() == 0 && !batch_journal_send(&self->in_hand) && prints_once(self);
-    for (self->unasked = 0; self->unasked < self->lines.count && !is_cut_short(self);) {
-        self->asked =
-            batch_part(&self->lines, self->unasked, in_parts ? SMALL_BATCH_LINES : SIZE_MAX);
-        self->unasked += self->asked.count;
-        if (in_parts) {
-            batch_journal_keep(&self->in_hand, &self->asked, ANY_ANSWER);
+/* A batch normally goes to the filter as one part. If the journal has no room for a batch whose
+ * lines are unique, the batch goes in small parts, which may fit. */
+static void process_batch(pipeline *self) {
+    self->first_unasked = 0;
+    if (signals_received() != 0) {
+        return;
+    }
+    bool is_journaled = journal_send_batch(&self->journal, &self->reader, &self->lines);
+    bool in_small_parts = !is_journaled && prints_unique_lines(self);
+    size_t part_size = in_small_parts ? SMALL_BATCH_LINES : SIZE_MAX;
+    while (self->first_unasked < self->lines.count && !is_cut_short(self)) {
+        self->asked = batch_part(&self->lines, self->first_unasked, part_size);
+        self->first_unasked += self->asked.count;
+        if (in_small_parts) {
+            journal_write_rows(&self->journal, JOURNAL_SENT, &self->asked);
         }
-        put_part_through(self);
+        process_part(self);
     }
 }
 
-/* The backlog must be tried again even if no more input comes. */
-static void await_input(pipeline *self, int fd) {
+/* ---- Reading ---- */
+
+/* Keeps retrying the backlog until `fd` is readable or the backlog is empty. */
+static void retry_backlog_until_input(pipeline *self, int fd) {
     for (bool ready = false; !ready && self->backlog.lines.count > 0 && !is_cut_short(self);) {
         struct pollfd input = {.fd = fd, .events = POLLIN};
-        ready = poll(&input, 1, clock_wait_until(self->retry_at_ms)) > 0;
-        if (clock_ms() >= self->retry_at_ms) {
+        ready = poll(&input, 1, clock_wait_until(self->next_backlog_retry_ms)) > 0;
+        if (clock_ms() >= self->next_backlog_retry_ms) {
             retry_backlog(self, false);
         }
     }
 }
 
-/* Runs before each read from a pipe. A large batch is gathered over many reads. */
+/* The reader calls this before each read from a pipe, and stops reading if it returns false. A
+ * batch that already has lines is a large one, which is being gathered over many reads. Otherwise
+ * the read may block for long. */
 static bool before_read(void *context, int fd) {
     pipeline *self = context;
-    idle_end();
+    output_end_idle();
     if (self->lines.count > 0) {
-        batch_journal_gather(&self->in_hand);
+        journal_gather_batch(&self->journal, &self->reader, &self->lines);
         return true;
     }
-    await_input(self, fd);
-    idle_begin(output_trim, &self->output);
+    retry_backlog_until_input(self, fd);
+    output_begin_idle(&self->output);
     return !is_cut_short(self);
 }
 
 static bool read_batch(pipeline *self) {
     bool has_lines = reader_next(&self->reader, &self->lines);
-    idle_end();
+    output_end_idle();
     return has_lines;
 }
 
-static void put_input_through(pipeline *self) {
-    source *files = &self->reader.input.files;
-    if (!files->regular) {
-        files->await = before_read;
-        files->await_context = self;
+static void process_input(pipeline *self) {
+    if (!input_is_regular(self)) {
+        self->reader.input.files.await = before_read;
+        self->reader.input.files.await_context = self;
     }
     while (!is_cut_short(self) && read_batch(self)) {
-        put_batch_through(self);
+        process_batch(self);
     }
     retry_backlog(self, true);
+    if (!is_cut_short(self)) {
+        print_heading(self); /* a table with no rows has had no batch to print it */
+    }
 }
 
-static exit_status outcome(const pipeline *self) {
-    if (signals_stop() != 0) {
-        signals_die(signals_stop());
+/* ---- Ending ---- */
+
+/* Returns whether to spill the lines that were read but never sent to the filter. */
+static bool must_spill_unasked_lines(const pipeline *self) {
+    if (input_is_regular(self)) {
+        return false;
     }
-    if (self->output.error == EPIPE && !self->action->records) {
+    if (self->store_failed) {
+        return true;
+    }
+    /* A check that is interrupted loses nothing, and a reader that has gone wants no more lines. */
+    bool output_failed = self->output.error != 0 && self->output.error != EPIPE;
+    return changes_store(self) && (signals_received() != 0 || output_failed);
+}
+
+/* Spills the lines that were never sent, or else rewinds the reader's position to the first of them
+ * for the message that says where the run stopped. */
+static void account_for_unasked_lines(pipeline *self) {
+    batch rest = batch_part(&self->lines, MIN(self->first_unasked, self->lines.count), SIZE_MAX);
+    if (must_spill_unasked_lines(self)) {
+        spill_kind kind = spill_kind_for_skipped(self);
+        seen_item leftover = reader_leftover(&self->reader, &self->lines);
+        journal_spill_rows(&self->journal, kind, &rest, ANY_ANSWER);
+        journal_spill(&self->journal, kind, leftover.data, leftover.size);
+    } else if (rest.count > 0) {
+        reader_take_back(&self->reader, &rest);
+    }
+}
+
+static void say_where_it_stopped(const pipeline *self) {
+    const reader *input = &self->reader;
+    bool has_more = input->end > input->start || stream_has_more(&input->input);
+    if (makes_lasting_changes(self) && input_is_regular(self) && has_more &&
+        input->next.file != NULL) {
+        say("stopped before %s:%" PRIu64 "; the input from there on is %s", input->next.file,
+            input->next.line, verb_of(self) == SEEN_VERB_ADD ? "not recorded" : "untouched");
+    }
+}
+
+/* Spills the lines that are still in hand, and prints the closing messages. */
+static void wind_up(pipeline *self) {
+    output_finish(&self->output);
+    int error = self->output.error;
+    if (error != 0 && error != EINTR && (error != EPIPE || makes_lasting_changes(self))) {
+        say("cannot write to standard output: %s", strerror(error));
+    }
+    if (self->backlog.lines.count > 0) {
+        account_for_backlog(self);
+    }
+    account_for_unasked_lines(self);
+    journal_close(&self->journal);
+    if (is_cut_short(self)) {
+        say_where_it_stopped(self);
+    }
+    rejects_report(&self->rejects);
+    guesser_report(&self->caller.guesser, self->settings->on_error);
+    progress_finish(&self->progress, self->action->sum_up, self->rejects.count);
+    if (self->progress.sums_up) {
+        cli_filter_say_fallback_share(&self->caller.target, self->progress.answers.old,
+                                      "seen before");
+    }
+}
+
+/* This runs, perhaps on another thread, when a library call outlasts a stop signal. The library may
+ * still be writing the answers of `asked`, so they are not read. The call may instead be a retry of
+ * the backlog, so the outcome of the backlog's unanswered lines is unknown too. */
+static void abandon_call(void *context) {
+    pipeline *self = context;
+    if (changes_store(self)) {
+        journal_spill_rows(&self->journal, SPILL_UNANSWERED, &self->asked, ANY_ANSWER);
+    }
+    batch *postponed = &self->backlog.lines;
+    for (size_t i = 0; i < postponed->count; i++) {
+        if (is_unanswered(postponed->answers[i])) {
+            postponed->answers[i] = SEEN_UNKNOWN;
+        }
+    }
+    wind_up(self);
+}
+
+/* Returns the exit status, unless the process should end by a signal. */
+static exit_status exit_status_or_die(const pipeline *self) {
+    if (signals_received() != 0) {
+        signals_die(signals_received());
+    }
+    if (self->output.error == EPIPE && !changes_store(self)) {
         signals_die(SIGPIPE); /* quietly, as grep does */
     }
     if (is_cut_short(self) || self->reader.failed) {
         return EXIT_FAILED;
     }
-    if (self->rejects.count > 0 || self->asker.guesser.count > 0 || self->recovered ||
-        cli_filter_is_flawed(&self->asker.target) || (self->answers_met & UNANSWERED) != 0) {
+    if (self->rejects.count > 0 || self->caller.guesser.guessed_lines > 0 ||
+        self->recovered_lines || cli_filter_has_suspect_answers(&self->caller.target) ||
+        (self->answers_met & UNANSWERED) != 0) {
         return EXIT_IMPERFECT;
     }
     bool found = self->action->seeks == 0 || (self->answers_met & self->action->seeks) != 0;
     return found ? EXIT_DONE : EXIT_NONE_SELECTED;
 }
 
-/* Large batches pay only where whole shards travel. */
-static bool make_batch(pipeline *self) {
-    const cli_filter *target = &self->asker.target;
-    bool exposed = prints_once(self) && self->output.has_reader && !self->settings->bulk;
-    bool remote = cli_filter_place_is(target, SEEN_PLACE_REDIS) &&
-                  !cli_filter_is_mirrored(target) && !self->action->queues;
-    batch_free(&self->lines);
-    self->lines = (batch){0};
-    return batch_init(&self->lines, batch_policy_for(remote, exposed, self->settings->memory));
+/* ---- Starting ---- */
+
+/* `check` only reads. `release` creates no filter, and never looks at the filter's bits. */
+static cli_filter filter_for_verb(const settings *given, seen_verb verb) {
+    const char *address = given->operands[0];
+    if (verb == SEEN_VERB_RELEASE) {
+        return cli_filter_at(given, address, 0);
+    }
+    cli_filter target = verb == SEEN_VERB_CHECK ? cli_filter_at(given, address, SEEN_READ_ONLY)
+                                                : cli_filter_for_worker(given, address);
+    target.asks_items = true;
+    return target;
 }
 
-/* All that can fail before the filter is touched. */
+static void init_journal(pipeline *self) {
+    const char *descriptions[SPILL_KINDS] = {[SPILL_UNANSWERED] = "left unanswered"};
+    if (verb_of(self) == SEEN_VERB_ADD) {
+        descriptions[SPILL_UNDELIVERED] = "recorded as new but not delivered";
+        descriptions[SPILL_UNANSWERED] = "of unknown outcome (recorded or not)";
+        descriptions[SPILL_SKIPPED] = "not recorded (feed them again)";
+    } else if (verb_of(self) == SEEN_VERB_CLAIM) {
+        descriptions[SPILL_UNDELIVERED] = "claimed but not delivered";
+    } else if (verb_of(self) == SEEN_VERB_OFFER) {
+        descriptions[SPILL_UNANSWERED] = "of unknown outcome (offer them again)";
+        descriptions[SPILL_SKIPPED] = "not queued (offer them again)";
+    }
+    journal_init(&self->journal, self->settings, &self->reader.table.heading, descriptions);
+}
+
+/* Allocates the batch, or allocates it anew. Large batches pay only where whole shards can travel
+ * to and from Redis. Unique lines for a reader that may go away are recorded only a few at a time,
+ * unless --bulk was given. */
+static bool allocate_batch(pipeline *self) {
+    const cli_filter *target = &self->caller.target;
+    bool moves_shards = cli_filter_place_is(target, SEEN_PLACE_REDIS) &&
+                        !cli_filter_is_mirrored(target) && verb_of(self) != SEEN_VERB_OFFER;
+    bool may_lose_reader =
+        prints_unique_lines(self) && self->output.has_reader && !self->settings->bulk;
+    batch_free(&self->lines);
+    self->lines = (batch){0};
+    return batch_init(&self->lines,
+                      batch_policy_for(moves_shards, may_lose_reader, self->settings->memory));
+}
+
+/* Does all that can fail before the filter is opened, so that a mistake creates no filter. */
 static exit_status prepare(pipeline *self) {
     const settings *given = self->settings;
-    exit_status result = source_init(&self->reader.input.files, given->operands + 1,
-                                     given->operand_count - 1, self->action->prints != 0);
+    source *files = &self->reader.input.files;
+    bool prints = self->action->prints != 0;
+    exit_status result = source_init(files, given->operands + 1, given->operand_count - 1, prints);
     if (result != EXIT_DONE) {
         return result;
     }
-    if (!rescue_can_save(given)) {
+    if (!spill_check_save_dir(given)) {
         return EXIT_FAILED;
     }
-    /* Lines are printed in input order, so only a command that prints none can let some overtake.
-     */
-    self->asker.target.postpones = self->action->records && self->action->prints == 0 &&
-                                   backlog_suits(given, &self->reader.input.files);
-    seen_status status = cli_filter_connect(&self->asker.target);
+    self->caller.target.postpones = changes_store(self) && !prints && backlog_suits(given, files);
+    seen_status status = cli_filter_connect(&self->caller.target);
     if (status != SEEN_OK) {
         return say_failure(status);
     }
-    self->leaves_mark =
-        self->action->records && !cli_filter_place_is(&self->asker.target, SEEN_PLACE_MEMORY);
-    rescue *undelivered = prints_once(self) ? &self->undelivered : NULL;
-    bool ready = output_init(&self->output, given->line_end, &self->reader.table, undelivered,
-                             &self->journal) &&
-                 make_batch(self);
+    bool ready = output_init(&self->output, given->line_end, &self->reader.table, &self->journal,
+                             prints_unique_lines(self)) &&
+                 allocate_batch(self);
     return ready ? EXIT_DONE : EXIT_FAILED;
 }
 
-static exit_status run(pipeline *self) {
+/* Reports what killed runs have left, and starts this run's journal if a kill could lose lines. */
+static void recover_and_start_journal(pipeline *self) {
+    const cli_filter *target = &self->caller.target;
+    if (!makes_lasting_changes(self)) {
+        return;
+    }
+    self->recovered_lines = journal_recover(target);
+    if (prints_unique_lines(self)) {
+        if (self->recovered_lines) {
+            output_end_cut_line(&self->output);
+        }
+        journal_start(&self->journal, target, JOURNAL_COPIES_EVERY_BATCH);
+    } else if (!input_is_regular(self)) {
+        journal_start(&self->journal, target, JOURNAL_COUNTS_LARGE_BATCHES);
+    }
+}
+
+static exit_status open_and_process(pipeline *self) {
     exit_status result = prepare(self);
     if (result == EXIT_DONE) {
-        result = asker_start(&self->asker);
+        result = caller_open(&self->caller);
     }
     if (result != EXIT_DONE) {
         return result;
     }
-    if ((cli_filter_is_mirrored(&self->asker.target) && !make_batch(self)) || !signals_watch()) {
+    /* Only the open filter shows whether it is mirrored, which changes the size of a batch. */
+    if (cli_filter_is_mirrored(&self->caller.target) && !allocate_batch(self)) {
         return EXIT_FAILED;
     }
-    self->recovered = self->leaves_mark && recover_journals(&self->asker.target);
-    if (self->recovered && prints_once(self)) {
-        output_end_cut_line(&self->output);
+    if (!signals_watch()) {
+        return EXIT_FAILED;
     }
-    if (prints_once(self) || (self->leaves_mark && !self->reader.input.files.regular)) {
-        self->journal = journal_for(&self->asker.target, &self->reader.table.heading);
-    }
+    recover_and_start_journal(self);
     self->progress = progress_start(self->settings, self->action->prints != 0);
-    put_input_through(self);
-    if (!is_cut_short(self)) {
-        print_heading(self); /* of a table with no rows */
-    }
+    process_input(self);
     wind_up(self);
-    return outcome(self);
+    return exit_status_or_die(self);
 }
 
-static cli_filter cli_filter_for_action(const settings *given, const line_action *action) {
-    const char *address = given->operands[0];
-    if (action->records && !action->never_creates) {
-        return cli_filter_for_worker(given, address);
+/* TEMPORARY */
+static line_action with_request(line_action action) {
+    if (action.request.verb == 0) {
+        action.request = (filter_request){.ask = action.ask, .context = action.context};
+        action.request.verb = action.records ? SEEN_VERB_ADD : SEEN_VERB_CHECK;
+        if (action.leases) {
+            action.request.verb = action.never_looks ? SEEN_VERB_RELEASE : SEEN_VERB_CLAIM;
+        } else if (action.queues) {
+            action.request.verb = SEEN_VERB_OFFER;
+        }
     }
-    return cli_filter_at(given, address, action->records ? 0 : SEEN_READ_ONLY);
-}
-
-static const char *meaning_of_unanswered(const line_action *action) {
-    if (action->queues) {
-        return "of unknown outcome (offer them again)";
-    }
-    return action->records && !action->leases ? "of unknown outcome (recorded or not)"
-                                              : "left unanswered";
+    return action;
 }
 
 exit_status pipeline_run(const settings *given, const line_action *action) {
+    line_action converted = with_request(*action); /* TEMPORARY */
+    action = &converted;                           /* TEMPORARY */
+    seen_verb verb = action->request.verb;
     pipeline self = {
         .settings = given,
         .action = action,
-        .in_hand = {.journal = &self.journal,
-                    .reader = &self.reader,
-                    .lines = &self.lines,
-                    .copies_large = action_prints_once(action)},
+        .reader = reader_for(given, &self.caller.target.info, &self.rejects),
+        .rejects.of_payloads = verb == SEEN_VERB_OFFER,
+        .caller = {.target = filter_for_verb(given, verb),
+                   .prints_new_lines = verb != SEEN_VERB_CHECK && action->prints != 0,
+                   .abandon = abandon_call,
+                   .context = &self},
         .backlog.journal = &self.journal,
-        .reader = reader_for(given, &self.asker.target.info, &self.rejects),
-        .asker = {.target = cli_filter_for_action(given, action),
-                  .action = action,
-                  .abandon = abandon_batch,
-                  .context = &self},
-        .undelivered = rescue_for(given, "undelivered",
-                                  action->leases ? "claimed but not delivered"
-                                                 : "recorded as new but not delivered"),
-        .unanswered = rescue_for(given, "unanswered", meaning_of_unanswered(action)),
-        .skipped = rescue_for(given, "skipped",
-                              action->queues ? "not queued (offer them again)"
-                                             : "not recorded (feed them again)"),
-        .rejects.of_payloads = action->queues,
     };
-    self.undelivered.heading = self.unanswered.heading = self.skipped.heading =
-        &self.reader.table.heading;
-    exit_status result = run(&self);
-    probe_exit_if_running(&self.asker.guesser.probe, (int)result);
-    cli_filter_close(&self.asker.target);
+    init_journal(&self);
+    exit_status result = open_and_process(&self);
+    if (action->totals != NULL) {
+        *action->totals = self.progress.answers;
+    }
+    caller_close(&self.caller, result);
     reader_close(&self.reader);
     batch_free(&self.lines);
     backlog_free(&self.backlog);
-    free(self.new_lines);
     output_free(&self.output);
     return result;
 }

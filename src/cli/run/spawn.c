@@ -1,3 +1,11 @@
+/* This file builds a job's arguments and environment, and starts its process.
+ *
+ * The line becomes one argument, or with --split one argument for each of its cells. Those
+ * arguments take the place of each word of the command that is exactly {}. Within a longer word, {}
+ * stands for the whole line. If the command has no {}, the arguments go at its end.
+ *
+ * All but spawn_job runs in the forked child, which then executes the program or exits. So nothing
+ * here is freed. */
 #include "run/spawn.h"
 
 #include <errno.h>
@@ -9,16 +17,91 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "run/split.h"
+#include "input/keys/hashes.h"
+#include "input/records/cells.h"
 
 #define PLACEHOLDER "{}"
+
+/* ---- Splitting a line into cells, for --split ---- */
+
+/* The NUL after the line serves as its line end, so that a cell may hold a newline. */
+static cell_cursor cells_of_line(seen_item line, dialect form) {
+    return cells_of((seen_item){line.data, line.size + 1}, form);
+}
+
+/* Returns whether `text` is the key, or the first field of a key whose fields are joined by tabs.
+ */
+static bool is_first_field_of_key(seen_item text, seen_item key) {
+    return text.size <= key.size && memcmp(text.data, key.data, text.size) == 0 &&
+           (text.size == key.size || ((const char *)key.data)[text.size] == '\t');
+}
+
+/* Returns whether `form` cuts the line into several cells, of which one is the key. `scratch` must
+ * have room for the line. */
+static bool makes_key_a_cell(seen_item line, seen_item key, dialect form, char *scratch) {
+    cell_cursor cursor = cells_of_line(line, form);
+    bool has_key = false;
+    size_t count = 0;
+    for (cell found; cells_next(&cursor, &found); count++) {
+        seen_item text = found.escaped ? cell_unescaped(found, form, scratch) : found.text;
+        if (is_first_field_of_key(text, key) || is_first_field_of_key(hash_trimmed(text), key)) {
+            has_key = true;
+        }
+    }
+    return has_key && count > 1;
+}
+
+/* The queue does not store the delimiter that a line was offered with. But a key that --field chose
+ * is one of the cells, so this looks for a delimiter that makes it so. Failing that, the delimiter
+ * is a tab if the line has one, and otherwise a space. */
+static char infer_delimiter(seen_item line, seen_item key, quote_style quote, char *scratch) {
+    for (const char *each = "\t,; |:=/\\!#$%&()*+-.<>?@[]^_`{}~"; *each != '\0'; each++) {
+        if (makes_key_a_cell(line, key, (dialect){*each, '\0', quote}, scratch)) {
+            return *each;
+        }
+    }
+    return memchr(line.data, '\t', line.size) != NULL ? '\t' : ' ';
+}
+
+/* Returns the line's cells as a list that ends with NULL, or returns NULL when out of memory. */
+static char **split_line(const settings *given, const job_input *input) {
+    /* One block holds the pointers and then the text. Neither needs more than `most` elements. */
+    size_t most = input->line.size + 2;
+    char **cells = calloc(most, sizeof *cells + 1);
+    if (cells == NULL) {
+        return NULL;
+    }
+    char *free_text = (char *)(cells + most);
+    char delimiter = input->delimiter;
+    if (delimiter == 0) {
+        delimiter = given->delimiter;
+    }
+    if (delimiter == 0) {
+        delimiter = infer_delimiter(input->line, input->key, given->quote, free_text);
+    }
+    dialect form = {delimiter, '\0', given->quote};
+    cell_cursor cursor = cells_of_line(input->line, form);
+    size_t count = 0;
+    for (cell found; cells_next(&cursor, &found);) {
+        seen_item text = found.escaped ? cell_unescaped(found, form, free_text) : found.text;
+        if (delimiter == ' ' && count > 0 && text.data == cursor.end - 1) {
+            break; /* spaces at the end of the line start no cell */
+        }
+        cells[count++] = memmove(free_text, text.data, text.size);
+        free_text[text.size] = '\0';
+        free_text += text.size + 1;
+    }
+    return cells;
+}
+
+/* ---- The arguments and the environment ---- */
 
 bool has_placeholder(const char *word) {
     return strstr(word, PLACEHOLDER) != NULL;
 }
 
-/* Returns NULL when out of memory. */
-static char *fill_in(const char *word, const char *line) {
+/* Returns a copy of `word` with `line` in place of each {}, or NULL when out of memory. */
+static char *replace_placeholders(const char *word, const char *line) {
     char *result = NULL;
     size_t size = 0;
     FILE *out = open_memstream(&result, &size);
@@ -26,9 +109,9 @@ static char *fill_in(const char *word, const char *line) {
         return NULL;
     }
     bool written = true;
-    for (const char *at; (at = strstr(word, PLACEHOLDER)) != NULL;
-         word = at + strlen(PLACEHOLDER)) {
+    for (const char *at = strstr(word, PLACEHOLDER); at != NULL; at = strstr(word, PLACEHOLDER)) {
         written = written && fprintf(out, "%.*s%s", (int)(at - word), word, line) >= 0;
+        word = at + strlen(PLACEHOLDER);
     }
     written = written && fputs(word, out) >= 0;
     if (fclose(out) != 0 || !written) {
@@ -38,14 +121,15 @@ static char *fill_in(const char *word, const char *line) {
     return result;
 }
 
-/* A key that no variable can hold is left out, and its job still runs. */
+/* Sets SEEN_KEY and SEEN_ATTEMPT. A key that no variable can hold, because it is too long or has a
+ * NUL, is left out, and its job still runs. */
 static bool set_variables(const job_input *input) {
     char attempt[sizeof "4294967295"];
     (void)snprintf(attempt, sizeof attempt, "%" PRIu32, input->attempt);
-    bool fits = strlen(input->key.data) == input->key.size &&
-                strlen("SEEN_KEY=") + input->key.size <= MAX_ARGUMENT_SIZE;
-    return (fits ? setenv("SEEN_KEY", input->key.data, 1) : unsetenv("SEEN_KEY")) == 0 &&
-           setenv("SEEN_ATTEMPT", attempt, 1) == 0;
+    bool key_fits = strlen(input->key.data) == input->key.size &&
+                    strlen("SEEN_KEY=") + input->key.size <= MAX_ARGUMENT_SIZE;
+    int key_result = key_fits ? setenv("SEEN_KEY", input->key.data, 1) : unsetenv("SEEN_KEY");
+    return key_result == 0 && setenv("SEEN_ATTEMPT", attempt, 1) == 0;
 }
 
 static size_t count_words(char *const *words) {
@@ -56,49 +140,54 @@ static size_t count_words(char *const *words) {
     return count;
 }
 
-/* Returns only on failure, with errno set. The caller then exits, which frees the arguments. */
-static void execute(const job_template *form, const job_input *input) {
-    static char *whole[2];
+/* Replaces this process with the job's program. It returns only on failure, with errno set. The
+ * pointers are static so that a leak checker does not count their memory as lost. */
+static void execute(const settings *given, const job_input *input) {
+    static char *whole_line[2];
     static char **cells;
     static char **arguments;
-    whole[0] = (char *)input->line.data;
-    char delimiter = input->delimiter;
-    if (delimiter == 0) {
-        delimiter = form->delimiter;
-    }
-    cells = form->split ? split_row(input->line, input->key, delimiter, form->quote) : whole;
+    whole_line[0] = (char *)input->line.data;
+    cells = given->split ? split_line(given, input) : whole_line;
     if (cells == NULL || !set_variables(input)) {
         return;
     }
+    char *const *words = given->operands + 1;
+    size_t word_count = given->operand_count - 1;
     size_t cell_count = count_words(cells);
-    arguments = calloc((form->word_count + 1) * (cell_count + 1), sizeof *arguments);
+    arguments = calloc((word_count + 1) * (cell_count + 1), sizeof *arguments);
     if (arguments == NULL) {
         return;
     }
     char **next = arguments;
-    bool placed = false;
-    for (size_t i = 0; i < form->word_count; i++) {
-        placed = placed || has_placeholder(form->words[i]);
-        if (strcmp(form->words[i], PLACEHOLDER) == 0) {
+    bool line_is_placed = false;
+    for (size_t i = 0; i < word_count; i++) {
+        line_is_placed = line_is_placed || has_placeholder(words[i]);
+        if (strcmp(words[i], PLACEHOLDER) == 0) {
             next = mempcpy(next, cells, cell_count * sizeof *cells);
-        } else if ((*next++ = fill_in(form->words[i], input->line.data)) == NULL) {
+            continue;
+        }
+        *next = replace_placeholders(words[i], input->line.data);
+        if (*next++ == NULL) {
             return;
         }
     }
-    if (!placed) {
+    if (!line_is_placed) {
         memcpy(next, cells, cell_count * sizeof *cells);
     }
     execvp(arguments[0], arguments);
 }
 
-/* Not posix_spawn, which cannot tie a child's life to its parent's. */
-pid_t spawn_job(const job_template *form, const job_input *input, const sigset_t *mask) {
+/* ---- The process ---- */
+
+/* This uses fork() because posix_spawn cannot make a child die with its parent. */
+pid_t spawn_job(const settings *given, const job_input *input, const sigset_t *mask) {
     if (strlen(input->line.data) != input->line.size) {
         errno = EILSEQ;
         return -1;
     }
-    int complaint[2]; /* carries an errno, or closes when the program starts */
-    if (pipe2(complaint, O_CLOEXEC) != 0) {
+    /* The child sends its errno through this pipe. If the program starts, the pipe just closes. */
+    int error_pipe[2];
+    if (pipe2(error_pipe, O_CLOEXEC) != 0) {
         return -1;
     }
     pid_t pid = fork();
@@ -106,16 +195,16 @@ pid_t spawn_job(const job_template *form, const job_input *input, const sigset_t
         setpgid(0, 0);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         sigprocmask(SIG_SETMASK, mask, NULL);
-        execute(form, input);
+        execute(given, input);
         int cause = errno;
-        _exit(write(complaint[1], &cause, sizeof cause) > 0 ? 127 : 126);
+        _exit(write(error_pipe[1], &cause, sizeof cause) > 0 ? 127 : 126);
     }
     int error = errno;
-    close(complaint[1]);
-    if (pid > 0 && read(complaint[0], &error, sizeof error) > 0) {
+    close(error_pipe[1]);
+    if (pid > 0 && read(error_pipe[0], &error, sizeof error) > 0) {
         pid = -1;
     }
-    close(complaint[0]);
+    close(error_pipe[0]);
     errno = error;
     return pid;
 }

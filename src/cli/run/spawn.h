@@ -1,4 +1,4 @@
-/* From the user's command and a line to a running process. */
+/* Spawning turns the user's command and one line into a running process. No shell is involved. */
 #ifndef SEEN_CLI_RUN_SPAWN_H
 #define SEEN_CLI_RUN_SPAWN_H
 
@@ -10,32 +10,30 @@
 #include "base/settings.h"
 
 enum {
-    MAX_ARGUMENT_SIZE = (128 << 10) - 1 /* what Linux passes in one argument */
+    MAX_ARGUMENT_SIZE = (128 << 10) - 1 /* the most that Linux passes in one argument */
 };
 
 #define LINE_HOLDS_NUL "the line holds a NUL, which no argument can"
 
-typedef struct job_template {
-    char *const *words; /* the program, and its arguments */
-    size_t word_count;
-    bool split;
-    char delimiter; /* as for split_row */
-    quote_style quote;
-} job_template;
-
-/* What one job is about. Each text has at most MAX_ARGUMENT_SIZE bytes. */
+/* This is what one job is about. The line and the key each have at most MAX_ARGUMENT_SIZE bytes. */
 typedef struct job_input {
-    seen_item line; /* without its line end */
-    seen_item key;
-    uint32_t attempt;
-    char delimiter; /* that the line was read with; 0 if it was not read as a row */
+    seen_item line;   /* without its line end */
+    seen_item key;    /* for SEEN_KEY */
+    uint32_t attempt; /* for SEEN_ATTEMPT */
+    char
+        delimiter; /* the delimiter that the line was read with, or 0 if it was not read as a row */
 } job_input;
 
+/* Returns whether a word of the command contains {}, which stands for the line. */
 bool has_placeholder(const char *word);
 
-/* Starts the job in a process group of its own, with `mask` as its signal mask. A NUL must follow
- * each text. Returns its id, or -1 and sets errno, to EILSEQ for a NUL within the line. Only for a
- * process with one thread. */
-pid_t spawn_job(const job_template *form, const job_input *input, const sigset_t *mask);
+/* Starts the command that follows the address in `given`, in a process group of its own and with
+ * `mask` as its signal mask. The line and the key must each be followed by a NUL, and the calling
+ * process must have only one thread.
+ *
+ * Returns the job's pid. On failure it returns -1 and sets errno, to EILSEQ if the line holds a
+ * NUL.
+ */
+pid_t spawn_job(const settings *given, const job_input *input, const sigset_t *mask);
 
 #endif

@@ -1,3 +1,8 @@
+/* This file has both ends of the pipes: first the supervisor's own process, and then the functions
+ * that the command calls. supervisor.h says why there is such a process.
+ *
+ * Each job has a process group of its own. To stop a job, the supervisor sends SIGTERM to the
+ * group, and SIGKILL after STOP_GRACE_MS. It reports the job once the whole group has gone. */
 #include "run/supervisor.h"
 
 #include <errno.h>
@@ -5,6 +10,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -14,87 +20,115 @@
 #include "base/clock.h"
 #include "base/message.h"
 
-typedef enum phase {
-    IDLE,
-    RUNNING,
-    STOPPING, /* had SIGTERM; over once its whole group is */
-    KILLED,
-    ENDED /* not yet reported */
-} phase;
-
-typedef struct process {
-    phase phase;
-    pid_t pid; /* also its process group */
-    uint64_t deadline_ms;
-    job_report report;
-} process;
-
-typedef struct supervisor {
-    const supervisor_terms *terms;
-    process *processes;
-    int orders;
-    int reports;
-    int child_signals;
-    sigset_t inherited_mask;
-} supervisor;
-
 enum {
-    KILL_WAIT_MS = 1000 /* a process stuck in the kernel must not hold up the rest */
+    KILL_WAIT_MS = 1000 /* a process that is stuck in the kernel is waited for only this long */
 };
 
-static bool is_alive(const process *job) {
-    return job->phase != IDLE && job->phase != ENDED;
+typedef enum order_kind {
+    ORDER_START,
+    ORDER_STOP,
+    ORDER_EXIT /* exit at once, and leave the jobs' background processes alone */
+} order_kind;
+
+/* In the pipe, the bytes of the line and then those of the key follow this header. */
+typedef struct order_header {
+    order_kind kind;
+    uint32_t slot;
+    uint32_t line_size;
+    uint32_t key_size;
+    uint32_t attempt;
+    uint32_t delimiter; /* a char, widened so that the struct has no padding to send */
+} order_header;
+
+/* ---- In the supervisor: one job ---- */
+
+typedef enum process_state {
+    PROCESS_NONE,
+    PROCESS_RUNNING,
+    PROCESS_STOPPING, /* its group has had SIGTERM */
+    PROCESS_KILLED,   /* its group has had SIGKILL */
+    PROCESS_ENDED     /* its report has not been sent yet */
+} process_state;
+
+typedef struct job_process {
+    process_state state;
+    pid_t pid;            /* this is also the id of its process group */
+    uint64_t deadline_ms; /* when it must leave its present state */
+    job_report report;
+} job_process;
+
+typedef struct supervisor {
+    const settings *settings;
+    job_process *jobs; /* one for each slot */
+    int orders;
+    int reports;
+    int child_signals;       /* a signalfd for SIGCHLD */
+    sigset_t inherited_mask; /* the signal mask that the command started with, for the jobs */
+} supervisor;
+
+static bool is_alive(const job_process *job) {
+    return job->state != PROCESS_NONE && job->state != PROCESS_ENDED;
 }
 
-static void stop(process *job, job_end why) {
-    if (job->phase == RUNNING) {
+static void start_process(supervisor *self, uint32_t slot, const job_input *input) {
+    uint64_t limit_ms = self->settings->job_timeout_ms;
+    pid_t pid = spawn_job(self->settings, input, &self->inherited_mask);
+    if (pid < 0) {
+        job_report report = {.slot = slot, .end = JOB_NOT_STARTED, .error = errno};
+        self->jobs[slot] = (job_process){.state = PROCESS_ENDED, .report = report};
+        return;
+    }
+    self->jobs[slot] =
+        (job_process){.state = PROCESS_RUNNING,
+                      .pid = pid,
+                      .deadline_ms = limit_ms > 0 ? clock_ms() + limit_ms : UINT64_MAX,
+                      .report.slot = slot};
+}
+
+/* Asks a running job to end. It will be reported as `reason`, whatever its exit status. */
+static void stop_process(job_process *job, job_end reason) {
+    if (job->state == PROCESS_RUNNING) {
         kill(-job->pid, SIGTERM);
-        kill(-job->pid, SIGCONT);
-        job->phase = STOPPING;
+        kill(-job->pid, SIGCONT); /* a suspended process would not act on the SIGTERM */
+        job->state = PROCESS_STOPPING;
         job->deadline_ms = clock_ms() + STOP_GRACE_MS;
-        job->report.end = why;
+        job->report.end = reason;
     }
 }
 
-/* A job that was told to stop has not succeeded, whatever its status. */
-static void reap(supervisor *self) {
+/* Collects every child that has exited, and ends the running jobs among them. */
+static void reap_children(supervisor *self) {
     int status = 0;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        for (size_t i = 0; i < self->terms->slots; i++) {
-            process *job = &self->processes[i];
-            if (job->phase == RUNNING && job->pid == pid) {
-                job->phase = ENDED;
+        for (size_t i = 0; i < self->settings->jobs; i++) {
+            job_process *job = &self->jobs[i];
+            if (job->state == PROCESS_RUNNING && job->pid == pid) {
+                job->state = PROCESS_ENDED;
                 job->report.end = status == 0 ? JOB_SUCCEEDED : JOB_FAILED;
             }
         }
     }
 }
 
-static void advance(process *job, uint64_t now) {
-    bool late = now >= job->deadline_ms;
-    bool told = job->phase == STOPPING || job->phase == KILLED;
-    if ((told && kill(-job->pid, 0) != 0) || (job->phase == KILLED && late)) {
-        job->phase = ENDED;
-    } else if (job->phase == STOPPING && late) {
+/* Moves a job to its next state if its deadline has passed, or if it was stopped and has gone. */
+static void advance_process(job_process *job, uint64_t now) {
+    bool is_overdue = now >= job->deadline_ms;
+    bool was_signalled = job->state == PROCESS_STOPPING || job->state == PROCESS_KILLED;
+    bool group_has_gone = was_signalled && kill(-job->pid, 0) != 0;
+    if (group_has_gone || (job->state == PROCESS_KILLED && is_overdue)) {
+        job->state = PROCESS_ENDED;
+    } else if (job->state == PROCESS_STOPPING && is_overdue) {
         kill(-job->pid, SIGKILL);
-        job->phase = KILLED;
+        job->state = PROCESS_KILLED;
         job->deadline_ms = now + KILL_WAIT_MS;
-    } else if (late) {
-        stop(job, JOB_TIMED_OUT);
+    } else if (is_overdue) {
+        stop_process(job, JOB_TIMED_OUT);
     }
 }
 
-static void start(supervisor *self, uint32_t slot, const job_input *input) {
-    uint64_t limit = self->terms->time_limit_ms;
-    pid_t pid = spawn_job(&self->terms->form, input, &self->inherited_mask);
-    job_report report = {.slot = slot, .end = JOB_NOT_STARTED, .error = pid < 0 ? errno : 0};
-    self->processes[slot] = (process){.phase = pid < 0 ? ENDED : RUNNING,
-                                      .pid = pid,
-                                      .deadline_ms = limit > 0 ? clock_ms() + limit : UINT64_MAX,
-                                      .report = report};
-}
+/* ---- In the supervisor: the main loop ---- */
 
-static bool read_all(int fd, void *buffer, size_t size) {
+static bool read_exactly(int fd, void *buffer, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t got = read(fd, (char *)buffer + done, size - done);
         if (got <= 0) {
@@ -105,116 +139,215 @@ static bool read_all(int fd, void *buffer, size_t size) {
     return true;
 }
 
-/* False when the orders have ended. */
-static bool obey(supervisor *self) {
+/* Reads one order and carries it out. Returns false if the pipe has closed. */
+static bool handle_order(supervisor *self) {
     static char line[MAX_ARGUMENT_SIZE + 1];
     static char key[MAX_ARGUMENT_SIZE + 1];
-    order next;
-    if (!read_all(self->orders, &next, sizeof next) ||
-        !read_all(self->orders, line, next.line_size) ||
-        !read_all(self->orders, key, next.key_size)) {
+    order_header order;
+    if (!read_exactly(self->orders, &order, sizeof order) ||
+        !read_exactly(self->orders, line, order.line_size) ||
+        !read_exactly(self->orders, key, order.key_size)) {
         return false;
     }
-    line[next.line_size] = key[next.key_size] = '\0';
-    if (next.kind == ORDER_START) {
-        start(
-            self, next.slot,
-            &(job_input){
-                {line, next.line_size}, {key, next.key_size}, next.attempt, (char)next.delimiter});
-    } else if (next.kind == ORDER_STOP) {
-        reap(self); /* it may have just succeeded */
-        stop(&self->processes[next.slot], JOB_STOPPED);
+    line[order.line_size] = '\0';
+    key[order.key_size] = '\0';
+    if (order.kind == ORDER_START) {
+        job_input input = {.line = {line, order.line_size},
+                           .key = {key, order.key_size},
+                           .attempt = order.attempt,
+                           .delimiter = (char)order.delimiter};
+        start_process(self, order.slot, &input);
+    } else if (order.kind == ORDER_STOP) {
+        reap_children(self); /* the job may have just succeeded */
+        stop_process(&self->jobs[order.slot], JOB_STOPPED);
     } else {
         _exit(EXIT_DONE);
     }
     return true;
 }
 
-/* Does what is due, and waits for the next event. False when the orders have ended. */
-static bool take_turn(supervisor *self) {
-    reap(self);
+/* Advances every job, sends the reports that are ready, and then waits for the next event. It never
+ * blocks on a full pipe of reports, since deadlines must hold while the command is busy. Returns
+ * false once the pipe of orders has closed. */
+static bool supervise_once(supervisor *self) {
+    reap_children(self);
     uint64_t now = clock_ms();
-    uint64_t wake_ms = UINT64_MAX;
-    bool backlog = false;
-    for (size_t i = 0; i < self->terms->slots; i++) {
-        process *job = &self->processes[i];
-        advance(job, now);
-        if (job->phase == ENDED && !backlog) {
-            backlog = write(self->reports, &job->report, sizeof job->report) < 0;
-            job->phase = backlog ? ENDED : IDLE;
+    uint64_t next_deadline_ms = UINT64_MAX;
+    bool pipe_is_full = false;
+    for (size_t i = 0; i < self->settings->jobs; i++) {
+        job_process *job = &self->jobs[i];
+        advance_process(job, now);
+        if (job->state == PROCESS_ENDED && !pipe_is_full) {
+            pipe_is_full = write(self->reports, &job->report, sizeof job->report) < 0;
+            job->state = pipe_is_full ? PROCESS_ENDED : PROCESS_NONE;
         }
-        wake_ms = is_alive(job) ? MIN(wake_ms, job->deadline_ms) : wake_ms;
+        if (is_alive(job)) {
+            next_deadline_ms = MIN(next_deadline_ms, job->deadline_ms);
+        }
     }
     struct pollfd events[] = {{.fd = self->orders, .events = POLLIN},
                               {.fd = self->child_signals, .events = POLLIN},
-                              {.fd = backlog ? self->reports : -1, .events = POLLOUT}};
-    poll(events, sizeof events / sizeof *events, clock_wait_until(wake_ms));
-    struct signalfd_siginfo taken;
-    if (events[1].revents != 0 && !read_all(self->child_signals, &taken, sizeof taken)) {
+                              {.fd = pipe_is_full ? self->reports : -1, .events = POLLOUT}};
+    poll(events, sizeof events / sizeof *events, clock_wait_until(next_deadline_ms));
+    struct signalfd_siginfo consumed;
+    if (events[1].revents != 0 && !read_exactly(self->child_signals, &consumed, sizeof consumed)) {
         return false;
     }
-    return events[0].revents == 0 || ((events[0].revents & POLLHUP) == 0 && obey(self));
+    if ((events[0].revents & POLLHUP) != 0) {
+        return false; /* the orders that are still in the pipe no longer matter */
+    }
+    return events[0].revents == 0 || handle_order(self);
 }
 
-/* Returns whether there was any to kill. */
+/* Sends SIGKILL to each child of this process, and returns whether there was any. */
 static bool kill_children(void) {
     FILE *list = fopen("/proc/thread-self/children", "re");
     if (list == NULL) {
         return false;
     }
-    bool any = false;
+    bool killed_any = false;
     char *word = NULL;
-    size_t room = 0;
-    while (getdelim(&word, &room, ' ', list) > 0) {
+    size_t capacity = 0;
+    while (getdelim(&word, &capacity, ' ', list) > 0) {
         pid_t child = (pid_t)strtol(word, NULL, 10);
-        any = (child > 0 && kill(child, SIGKILL) == 0) || any;
+        if (child > 0 && kill(child, SIGKILL) == 0) {
+            killed_any = true;
+        }
     }
     free(word);
     (void)fclose(list);
-    return any;
+    return killed_any;
 }
 
-/* Orphans become our children, so this reaches even those that left their job's group. */
-static void kill_everything(supervisor *self) {
-    for (size_t i = 0; i < self->terms->slots; i++) {
-        if (is_alive(&self->processes[i])) {
-            kill(-self->processes[i].pid, SIGKILL);
+/* Kills every job and all that it has started. The supervisor is a subreaper, so orphans become its
+ * children. Killing those again and again reaches even the processes that left their job's group.
+ */
+static void kill_all_descendants(supervisor *self) {
+    for (size_t i = 0; i < self->settings->jobs; i++) {
+        if (is_alive(&self->jobs[i])) {
+            kill(-self->jobs[i].pid, SIGKILL);
         }
     }
     uint64_t deadline_ms = clock_ms() + KILL_WAIT_MS;
     while (kill_children() && clock_ms() < deadline_ms) {
         clock_pause(1);
-        reap(self);
+        reap_children(self);
     }
 }
 
-/* Signals meant for the command pass us by, and its input is not for us or the jobs. Nor is its
- * terminal: a job that prompted there from the background would be suspended, and hold its lease
- * for ever. */
-static bool settle_in(supervisor *self) {
-    sigset_t blocked;
-    sigfillset(&blocked);
-    sigprocmask(SIG_SETMASK, &blocked, &self->inherited_mask);
+/* Detaches the new process from the command. It blocks all signals, since a signal to stop is for
+ * the command to handle. It gives up standard input, so that no job reads the command's lines. And
+ * it leaves the terminal, because a job that prompted there from the background would be suspended,
+ * and would hold its lease for ever. */
+static bool set_up_process(supervisor *self) {
+    sigset_t signals;
+    sigfillset(&signals);
+    sigprocmask(SIG_SETMASK, &signals, &self->inherited_mask);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-    sigemptyset(&blocked);
-    sigaddset(&blocked, SIGCHLD);
-    self->child_signals = signalfd(-1, &blocked, SFD_CLOEXEC);
-    self->processes = calloc(self->terms->slots, sizeof *self->processes);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    self->child_signals = signalfd(-1, &signals, SFD_CLOEXEC);
+    self->jobs = calloc(self->settings->jobs, sizeof *self->jobs);
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_NAME, "seen-jobs");
     close(STDIN_FILENO);
     return open("/dev/null", O_RDONLY) == STDIN_FILENO && self->child_signals >= 0 &&
-           self->processes != NULL && fcntl(self->reports, F_SETFL, O_NONBLOCK) == 0;
+           self->jobs != NULL && fcntl(self->reports, F_SETFL, O_NONBLOCK) == 0;
 }
 
-void supervisor_main(const supervisor_terms *terms, int orders, int reports) {
-    supervisor self = {.terms = terms, .orders = orders, .reports = reports};
-    if (!settle_in(&self)) {
+static _Noreturn void supervisor_main(const settings *given, int orders, int reports) {
+    supervisor self = {.settings = given, .orders = orders, .reports = reports};
+    if (!set_up_process(&self)) {
         _exit(EXIT_FAILED);
     }
-    while (take_turn(&self)) {
+    while (supervise_once(&self)) {
     }
-    kill_everything(&self);
+    kill_all_descendants(&self);
     _exit(EXIT_DONE);
+}
+
+/* ---- In the command ---- */
+
+bool supervisor_begin(supervisor_client *self, const settings *given) {
+    int orders[2];
+    int reports[2];
+    bool has_pipes = pipe2(orders, O_CLOEXEC) == 0 && pipe2(reports, O_CLOEXEC) == 0;
+    pid_t pid = has_pipes ? fork() : -1;
+    if (pid < 0) {
+        say("cannot start a process: %s", strerror(errno));
+        return false;
+    }
+    if (pid == 0) {
+        close(orders[1]);
+        close(reports[0]);
+        supervisor_main(given, orders[0], reports[1]);
+    }
+    close(orders[0]);
+    close(reports[1]);
+    fcntl(reports[0], F_SETFL, O_NONBLOCK);
+    *self = (supervisor_client){.pid = pid, .orders = orders[1], .reports = reports[0]};
+    return true;
+}
+
+/* An error is ignored. It means that the supervisor has died, which supervisor_next_report finds.
+ */
+static void send_bytes(const supervisor_client *self, const void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t wrote = write(self->orders, (const char *)data + done, size - done);
+        if (wrote >= 0) {
+            done += (size_t)wrote;
+        } else if (errno != EINTR) {
+            return;
+        }
+    }
+}
+
+void supervisor_start_job(supervisor_client *self, size_t slot, const job_input *input) {
+    order_header order = {.kind = ORDER_START,
+                          .slot = (uint32_t)slot,
+                          .line_size = (uint32_t)input->line.size,
+                          .key_size = (uint32_t)input->key.size,
+                          .attempt = input->attempt,
+                          .delimiter = (uint8_t)input->delimiter};
+    send_bytes(self, &order, sizeof order);
+    send_bytes(self, input->line.data, input->line.size);
+    send_bytes(self, input->key.data, input->key.size);
+}
+
+void supervisor_stop_job(supervisor_client *self, size_t slot) {
+    order_header order = {.kind = ORDER_STOP, .slot = (uint32_t)slot};
+    send_bytes(self, &order, sizeof order);
+}
+
+bool supervisor_next_report(supervisor_client *self, job_report *report) {
+    ssize_t got = read(self->reports, report, sizeof *report);
+    if (got == 0 && !self->has_died) {
+        say("the process that watches the jobs has died, and the jobs with it");
+        self->has_died = true;
+    }
+    return got > 0;
+}
+
+static void wait_for_exit(pid_t pid) {
+    while (waitpid(pid, NULL, 0) < 0 && errno == EINTR) {
+    }
+}
+
+void supervisor_end(supervisor_client *self, bool kill_all) {
+    if (self->pid == 0) {
+        return;
+    }
+    /* Closing the pipe makes the supervisor kill everything, even if ORDER_EXIT is still unread. */
+    if (kill_all) {
+        close(self->orders);
+        wait_for_exit(self->pid);
+    } else {
+        order_header order = {.kind = ORDER_EXIT};
+        send_bytes(self, &order, sizeof order);
+        wait_for_exit(self->pid);
+        close(self->orders);
+    }
+    close(self->reports);
+    self->pid = 0;
 }

@@ -1,7 +1,9 @@
-/* The supervisor: a process of its own, which starts the jobs, times them and stops them.
+/* The supervisor is a child process of `seen run` that starts the jobs, times them and stops them.
+ * The command sends it orders through one pipe, and reads a report of each job's end from another.
  *
- * It never calls the store, so time limits hold during an outage. And it outlives even a SIGKILL of
- * the command: when its orders end without ORDER_LEAVE, it kills all that the jobs have started. */
+ * It is a separate process for two reasons. It never calls the store, so time limits hold during an
+ * outage. And it outlives even a SIGKILL of the command: if the pipe of orders closes without an
+ * order to exit, it kills every process that the jobs have started. */
 #ifndef SEEN_CLI_RUN_SUPERVISOR_H
 #define SEEN_CLI_RUN_SUPERVISOR_H
 
@@ -10,47 +12,44 @@
 #include "run/spawn.h"
 
 enum {
-    STOP_GRACE_MS = 2000 /* from SIGTERM to SIGKILL */
+    STOP_GRACE_MS = 2000 /* a job that is stopped gets this long between SIGTERM and SIGKILL */
 };
-
-typedef enum order_kind {
-    ORDER_START,
-    ORDER_STOP,
-    ORDER_LEAVE
-} order_kind;
-
-/* A line and a key follow it. */
-typedef struct order {
-    order_kind kind;
-    uint32_t slot;
-    uint32_t line_size;
-    uint32_t key_size;
-    uint32_t attempt;
-    uint32_t delimiter; /* a char, widened so that the struct has no padding to send */
-} order;
 
 typedef enum job_end {
     JOB_SUCCEEDED,
     JOB_FAILED,
     JOB_TIMED_OUT,
-    JOB_STOPPED,
+    JOB_STOPPED, /* by supervisor_stop_job */
     JOB_NOT_STARTED
 } job_end;
 
-/* One comes for each ORDER_START, after which the slot is free. */
+/* Exactly one report comes for each job. After that, the job's slot may be used again. */
 typedef struct job_report {
     uint32_t slot;
     job_end end;
-    int error; /* the errno behind JOB_NOT_STARTED */
+    int error; /* for JOB_NOT_STARTED, the errno from spawn_job */
 } job_report;
 
-typedef struct supervisor_terms {
-    job_template form;
-    size_t slots;
-    uint64_t time_limit_ms; /* 0 for none */
-} supervisor_terms;
+/* This is the command's handle on the supervisor. Start it zeroed. */
+typedef struct supervisor_client {
+    pid_t pid; /* 0 before supervisor_begin and after supervisor_end */
+    int orders;
+    int reports;   /* this is readable when a job has ended */
+    bool has_died; /* the supervisor has died unasked, and a message has said so */
+} supervisor_client;
 
-/* Runs in a new child, with the ends of two pipes. */
-_Noreturn void supervisor_main(const supervisor_terms *terms, int orders, int reports);
+/* Forks the supervisor, or says why it cannot. Call it before any thread starts or store opens. */
+bool supervisor_begin(supervisor_client *self, const settings *given);
+
+/* These two only send an order. `slot` is a number below --jobs that identifies the job. */
+void supervisor_start_job(supervisor_client *self, size_t slot, const job_input *input);
+void supervisor_stop_job(supervisor_client *self, size_t slot);
+
+/* Reads one report, or returns false if there is none. It never waits. */
+bool supervisor_next_report(supervisor_client *self, job_report *report);
+
+/* Waits for the supervisor to exit. With `kill_all`, the supervisor first kills whatever is left of
+ * any job, even a background process of a job that has ended. A second call does nothing. */
+void supervisor_end(supervisor_client *self, bool kill_all);
 
 #endif
