@@ -299,14 +299,14 @@ def test_a_working_folder_that_cannot_be_written(seen, address, tmp_path):
     assert saved(seen("dedup", address, status=3).err)[-1] == LINES[-1]
 
 
-def test_a_note_of_release_1_1_is_recovered(seen, address, tmp_path):
+def test_a_journal_of_release_1_1_is_recovered(seen, address, tmp_path):
     heading, lines = b"name\n", b"printed\nlost\n"
-    note = tmp_path / f".seen-notes-{os.geteuid()}" / "abcdef"
-    note.parent.mkdir()
-    note.write_bytes(struct.pack("=8sQQQ1024sIc?2x", b"seen-n1", len(b"lost\n"), len(lines), 0,
+    path = tmp_path / f".seen-notes-{os.geteuid()}" / "abcdef"
+    path.parent.mkdir()
+    path.write_bytes(struct.pack("=8sQQQ1024sIc?2x", b"seen-n1", len(b"lost\n"), len(lines), 0,
                                  address.encode(), len(heading), b"\n", False) + heading + lines)
-    path = re.search(r" to (/.*unanswered.*)", seen("dedup", address, status=3).err)[1]
-    assert Path(path).read_text() == "name\nlost\n" and not note.exists()
+    spilled = re.search(r" to (/.*unanswered.*)", seen("dedup", address, status=3).err)[1]
+    assert Path(spilled).read_text() == "name\nlost\n" and not path.exists()
 
 
 @pytest.mark.parametrize("store", ["file"])

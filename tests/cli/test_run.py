@@ -254,11 +254,11 @@ def test_no_process_outlives_a_kill_of_its_whole_group(seen):
     wait_until(lambda: not alive(pids), "the jobs to die", timeout=10)
 
 
-def test_it_ends_if_the_watcher_of_its_jobs_is_killed(seen):
+def test_it_ends_if_the_supervisor_is_killed(seen):
     child = seen.start("run", "f", *shell("echo $PPID $$; exec sleep 99"))
     send(child, "a")
-    watcher, job = started(child)
-    os.kill(int(watcher), signal.SIGKILL)
+    supervisor, job = started(child)
+    os.kill(int(supervisor), signal.SIGKILL)
     assert child.wait(30) == 4
     wait_until(lambda: not alive([job]), "the job to die", timeout=10)
     assert free(seen, "f", "a") == ["a"]

@@ -1,5 +1,6 @@
 """run --queue: attempts, back-offs, and every way that a worker can end."""
 import hashlib
+import os
 import signal
 from collections import defaultdict
 
@@ -158,6 +159,22 @@ def test_a_worker_rides_out_an_outage(seen, proxy, name, jobs):
     proxy.heal()
     assert finish(child)[:2] == (0, [])
     seen("check", proxy.url(name), input=["a"])
+
+
+def test_tasks_that_are_asked_about_again_keep_their_tokens(seen, proxy, name):
+    """A worker whose supervisor has died waits out an outage to put its tasks back."""
+    address = proxy.url(name)
+    seen("offer", address, "--create", input=["a", "b"])
+    child = seen.start("run", address, "--queue", "-j", 2, *QUICK, "--retry-for", "1m",
+                       *shell('[ "$1" = a ] && echo $PPID; exec sleep 99'))
+    supervisor = int(read_until(child.stdout, "\n"))
+    wait_until(lambda: queued(seen, address) == (0, 0, 2, 0))
+    proxy.down()
+    os.kill(supervisor, signal.SIGKILL)
+    read_until(child.stderr, "waiting up to")
+    proxy.heal()
+    assert child.wait(30) == 4
+    assert queued(seen, address) == (2, 0, 0, 0)
 
 
 def test_a_success_that_cannot_be_recorded_is_saved(seen, proxy, name):

@@ -19,11 +19,9 @@
 #define JOURNAL_FOLDER_PREFIX "/.seen-notes-"
 
 enum {
-    /* The folders for spill files, and then /dev/shm, which even a read-only container may write.
-     */
+    /* After the folders for spill files comes /dev/shm, which a read-only container may write. */
     JOURNAL_FOLDERS = SPILL_FOLDERS + 1,
-    /* This much of the file is mapped: room for the text of a small batch, and for its replacement.
-     */
+    /* This much of the file is mapped: room for a small batch and for its replacement. */
     JOURNAL_MAPPED_SIZE = 1 << 20
 };
 
@@ -50,7 +48,7 @@ typedef struct journal_header {
     uint64_t filter_id;
     char command[16]; /* the writer's command, such as "dedup" */
     char line_end;
-    message address; /* the filter's, as journal_address gives it */
+    message address; /* the filter's address, as journal_address gives it */
 } journal_header;
 
 /* This is the writer's handle on the file. Start it zeroed. */
@@ -64,8 +62,7 @@ typedef struct journal_file {
 } journal_file;
 
 /* Gives the `path` of this user's .seen-notes-UID within the folder at `index`, which is below
- * JOURNAL_FOLDERS. Returns an errno if it is missing or belongs to another user, and otherwise 0.
- */
+ * JOURNAL_FOLDERS. Returns 0, or an errno if it is missing or belongs to another user. */
 int journal_folder(const settings *given, size_t index, bool create, char path[PATH_MAX]);
 
 /* Returns the filter's address with no password, in a form that is the same from any working

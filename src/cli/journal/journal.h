@@ -9,7 +9,7 @@
  *
  *   JOURNAL_UNSENT     from the read() that takes the line from a pipe, until it is sent
  *   JOURNAL_SENT       from just before the call to the store, until the line is printed or needs
- *                      no printing; for `seen run`, until the store knows how its job ended
+ *                      no printing; in `seen run`, for as long as the line has a job's slot
  *   JOURNAL_POSTPONED  while the line waits in the backlog for a master that is down
  *   JOURNAL_IN_PIPE    from the write() into the output pipe, until the reader has taken the line
  *
@@ -18,13 +18,12 @@
  * pipe has no offsets, and an input file may be gone by the next run.
  *
  * Where saved lines go. A command that cannot finish a line, as after a signal, a full disk or a
- * lost reply, passes the line to journal_spill. The line stays in its section until a message has
- * named the spill file. journal_close names the spill files first, and then deletes the journal's
- * file, so a run that ends by itself leaves no such file.
+ * lost reply, passes the line to journal_spill. At an early end, spilled lines stay in their
+ * sections too, until journal_close has named the spill files in messages. Only then does it delete
+ * the journal's file. So a run that ends by itself leaves no such file.
  *
  * What a kill leaves. The journal's file stays behind, unlocked, and it is valid at whatever
- * instant the kill came. It is never synced, so it outlives a process but perhaps not a crash of
- * the host.
+ * instant the kill came. It is never synced, so it may not outlast a crash of the host.
  *
  * How the next run recovers. journal_recover finds the files of dead runs, and finishes what those
  * runs would have done: it spills each section, names the spill files, and deletes the file. */

@@ -190,7 +190,9 @@ static bool lock_orphan(int fd, const cli_filter *target, journal_header *header
            read_header_if_wanted(fd, header, target);
 }
 
-/* Returns whether it reported any lines, and so do the functions below. */
+/* Recovers and deletes the file at `path` if it is an orphan for this run. A damaged file is
+ * reported and kept. Returns whether any lines were reported, as the functions that call it also
+ * do. */
 static bool recover_file(const cli_filter *target, const char *path) {
     int fd = open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0) {
@@ -216,8 +218,7 @@ static bool recover_file(const cli_filter *target, const char *path) {
 /* ---- Searching the folders ---- */
 
 /* Recovers the file at `path`, to which `link` leads, and deletes the link once the file has gone.
- * A link that leads outside any folder of journals was not made by this program, and is left alone.
- */
+ * A link that leads outside any folder of journals is another program's, and is left alone. */
 static bool recover_linked_file(const cli_filter *target, const char *link, char *path) {
     if (strstr(path, JOURNAL_FOLDER_PREFIX) == NULL) {
         return false;

@@ -84,8 +84,7 @@ static bool create_in_next_folder(spill_file *self) {
 
 /* Starts a new file so that the same options will read its lines back unchanged. Rows need their
  * header row. A first line that happens to start like a compressed file or a byte order mark needs
- * a real byte order mark before it. `text` is the first lines to be saved. Returns an errno, or 0.
- */
+ * a real byte order mark before it. `text` is the first lines to save. Returns an errno, or 0. */
 static int write_preface(spill_file *self, const char *text, size_t size) {
     char line_end = self->settings->line_end;
     self->heading_version = self->heading != NULL ? self->heading->edition : 0;

@@ -40,8 +40,7 @@ bool spill_folder(const settings *given, size_t index, char path[PATH_MAX]);
 /* Prepares a spill file, and creates nothing yet. */
 spill_file spill_for(const settings *given, const char *kind, const char *description);
 
-/* Saves `text`, which must be whole lines. It cannot fail, since standard error is the last resort.
- */
+/* Saves `text`, which must be whole lines. If no folder has room, they go to standard error. */
 void spill_write(spill_file *self, const char *text, size_t size);
 
 /* If lines were written since the last report, syncs the file, names it in a message, and returns

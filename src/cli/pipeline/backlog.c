@@ -11,8 +11,7 @@ enum {
 };
 
 /* Regular files gain nothing from a backlog, since the command cannot end before the master is
- * back. There must be only one input, because spilled rows get the header row of the current input.
- */
+ * back. There must be only one input, since spilled rows get the current input's header row. */
 bool backlog_suits(const settings *given, const source *input) {
     return given->on_error == SEEN_SKIPPED && given->retry_for_ms > 0 && !input->regular &&
            input->path_count == 1;

@@ -25,8 +25,7 @@ static inline bool backlog_is_usable(const cli_filter *target) {
 
 bool backlog_is_half_full(const backlog *self);
 
-/* Copies the unanswered rows of `lines`. If they do not all fit, it copies none and returns false.
- */
+/* Copies the unanswered rows of `lines`. Unless all fit, it copies none and returns false. */
 bool backlog_add(backlog *self, const batch *lines);
 
 void backlog_clear(backlog *self);

@@ -14,8 +14,7 @@
 
 enum {
     GRACE_MS = 1000, /* how long a call may go on after a stop signal */
-    /* A large batch gets longer, since abandoning it leaves the outcome of all its lines unknown.
-     */
+    /* A large batch gets longer, since abandoning it leaves all its lines unknown. */
     LINES_PER_MS_OF_GRACE = 500,
     MAX_RETRY_LINES = 1 << 20 /* bounds the memory for the keys that one call asks about again */
 };

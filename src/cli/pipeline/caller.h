@@ -17,8 +17,8 @@
 #include "pipeline/guess.h"
 
 enum {
-    OUTAGE_RECHECK_MS =
-        250 /* how often a worker with other work checks whether an outage is over */
+    /* A worker that has other work checks this often whether an outage is over. */
+    OUTAGE_RECHECK_MS = 250
 };
 
 /* This says what to ask the filter about a batch's keys. A verb ignores the fields that its library
@@ -27,8 +27,7 @@ enum {
 typedef struct filter_request {
     seen_verb verb;
     const char *owner;       /* the owner of the leases, or NULL for the handle's own name */
-    bool new_owner_per_call; /* each call's owner is `owner` followed by a number never used before
-                              */
+    bool new_owner_per_call; /* each claim's owner is `owner` followed by a fresh number */
     uint64_t duration_ms;    /* the lease of a claim, or the cooldown of a release */
     seen_terms terms;        /* the queue's retry policy */
     const seen_task *tasks;  /* for the verbs on tasks, the task of each key; otherwise NULL */
@@ -39,7 +38,7 @@ typedef struct filter_request {
 /* Set the first four fields, and leave the rest zeroed. */
 typedef struct caller {
     cli_filter target;
-    bool prints_new_lines;          /* so a line whose reply was lost must not pass for seen */
+    bool prints_new_lines;          /* if so, a line whose reply was lost never passes for seen */
     void (*abandon)(void *context); /* saves the lines in hand if a call outlasts a stop signal */
     void *context;
 

@@ -17,8 +17,7 @@ enum {
 
 /* ---- The probe ---- */
 
-/* Opens the filter anew and reads the header of every shard, which fails unless all are reachable.
- */
+/* Opens the filter anew, and reads the header of every shard. */
 static seen_status reach_every_shard(const store_probe *probe) {
     seen_filter *filter = NULL;
     seen_status status = seen_open(probe->address, &probe->options, &filter);

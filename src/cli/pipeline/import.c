@@ -94,8 +94,7 @@ static int take_page(void *context, const seen_item *items, size_t count) {
 }
 
 /* Scans the whole source, and starts again after an outage. The source does not get the password
- * from
- * --password-file, which is for the filter's server. */
+ * from --password-file, which is for the filter's server. */
 static void scan_source(importer *self, const settings *given) {
     seen_options options = {.size = sizeof options, .timeout_ms = given->filter.timeout_ms};
     seen_status status = SEEN_OK;

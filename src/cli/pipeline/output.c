@@ -329,8 +329,7 @@ void output_end_cut_line(output *self) {
     close(fd);
 }
 
-/* A header row that cannot be printed is not spilled, since each spill file starts with it anyway.
- */
+/* A header row that cannot be printed is not spilled, since each spill file starts with it. */
 void output_print_heading(output *self) {
     const heading *current = &self->table->heading;
     if (current->edition != self->heading_version && self->error == 0) {

@@ -25,8 +25,7 @@ static bool terminal_can_redraw(void) {
 
 progress progress_start(const settings *given, bool prints) {
     bool is_watched = !given->quiet && isatty(STDERR_FILENO);
-    /* A line that redraws itself would garble lines that are typed or printed on the same screen.
-     */
+    /* A line that redraws itself would garble lines typed or printed on the same screen. */
     bool input_is_typed = given->operand_count == 1 && given->from == NULL && isatty(STDIN_FILENO);
     bool shares_screen = input_is_typed || (prints && isatty(STDOUT_FILENO));
     bool draws = is_watched && terminal_can_redraw() && !shares_screen;
@@ -37,7 +36,7 @@ progress progress_start(const settings *given, bool prints) {
 }
 
 /* Nearly every batch has only new and seen lines. The first loop counts those with no branch, so
- * that it is vectorised, and the second loop runs only if there are other answers. */
+ * that it can be vectorised, and the second loop runs only if there are other answers. */
 answer_set progress_count(progress *self, const batch *lines) {
     const seen_answer *answers = lines->answers;
     uint32_t fresh = 0;

@@ -108,8 +108,7 @@ static void postpone_or_spill(line_feeder *self, size_t index, seen_answer answe
     pool_spill_unfinished(self->pool, text_of_row(&self->lines, index));
 }
 
-/* Returns the delimiter of the input's rows, or 0 unless the input is a table of several columns.
- */
+/* Returns the delimiter if the input is a table of several columns, and otherwise 0. */
 static char delimiter_of_rows(const line_feeder *self) {
     dialect form = self->reader.table.layout.form;
     if (self->settings->fields.count == 0 || form.delimiter == form.line_end) {
@@ -141,7 +140,7 @@ static void handle_claim_answer(line_feeder *self, size_t index, seen_answer ans
 static size_t fill_free_slots(line_feeder *self) {
     job_pool *pool = self->pool;
     batch *claim = &self->claim;
-    while (claim->count < pool_free_slots(pool) && find_candidate(self)) {
+    while (claim->count < pool_count_free_slots(pool) && find_candidate(self)) {
         self->claim_rows[claim->count] = self->next;
         claim->keys[claim->count++] = self->lines.keys[self->next++];
     }
@@ -167,7 +166,7 @@ static size_t fill_free_slots(line_feeder *self) {
 
 static void wait_for_free_slot(line_feeder *self) {
     pool_tend(self->pool);
-    while (pool_free_slots(self->pool) == 0 && !is_cut_short(self)) {
+    while (pool_count_free_slots(self->pool) == 0 && !is_cut_short(self)) {
         forget_refusals(self); /* a lease or a cooldown may end during the wait */
         pool_wait(self->pool, -1, UINT64_MAX);
         pool_tend(self->pool);

@@ -211,8 +211,7 @@ static void renew_leases(job_pool *self) {
 /* ---- Starting jobs ---- */
 
 /* Fills in `infohash` and returns true if the filter's keys are infohashes. One infohash has
- * several spellings, so such keys are compared in this form. A key that does not parse gives zeros.
- */
+ * several spellings, so such keys are compared in this form. An invalid key gives zeros. */
 static bool parse_key(const job_pool *self, seen_item key, uint8_t infohash[INFOHASH_SIZE]) {
     if (self->caller.target.info.type != SEEN_TYPE_INFOHASH) {
         return false;
@@ -293,8 +292,7 @@ void pool_start_task(job_pool *self, const seen_task *task, uint64_t leased_ms) 
         slot->token = task->token;
         return;
     }
-    /* The line to spill is the key, which `seen add` takes without knowing the payload's columns.
-     */
+    /* The line to spill is the key, which `seen add` can take with no --field. */
     char line[SEEN_MAX_PAYLOAD + 1];
     memcpy(line, task->item.data, task->item.size);
     line[task->item.size] = self->settings->line_end;
@@ -328,9 +326,8 @@ void pool_spill_unfinished(job_pool *self, seen_item lines) {
 }
 
 /* Counts how a slot's job ended, spills its line if that would be lost, and frees the slot. The
- * slot's memory stays until the slot is reused, because an abandoned call may still read the key.
- */
-static void free_slot(job_pool *self, job_slot *slot, bool store_was_told) {
+ * slot's memory stays until the slot is reused, since an abandoned call may still read it. */
+static void vacate_slot(job_pool *self, job_slot *slot, bool store_was_told) {
     if (slot->state == SLOT_SUCCEEDED) {
         self->counts.done++;
         if (!store_was_told) {
@@ -350,8 +347,7 @@ static void free_slot(job_pool *self, job_slot *slot, bool store_was_told) {
 }
 
 /* The queue has answered SEEN_YOURS for a job that ended. For a failure, that means that it counted
- * the attempt. For a success, it means that the filter had no room, and the queue keeps the item.
- */
+ * the attempt. For a success, it means that the filter is full, so the queue keeps the item. */
 static void handle_yours_from_queue(job_pool *self, const job_slot *slot) {
     if (slot->state == SLOT_FAILED && slot->attempt >= self->settings->attempts) {
         self->counts.given_up++;
@@ -373,7 +369,7 @@ static void settle_slots(job_pool *self, slot_state state) {
         }
         bool store_was_told = !is_unanswered(self->asked.answers[i]);
         if (store_was_told || !has_postponed_calls(self)) {
-            free_slot(self, slot, store_was_told);
+            vacate_slot(self, slot, store_was_told);
         }
     }
 }
@@ -442,7 +438,7 @@ static bool read_reports(job_pool *self) {
         if (report.end == JOB_SUCCEEDED) {
             slot->state = SLOT_SUCCEEDED;
         } else if (slot->state == SLOT_LEASE_LOST) {
-            free_slot(self, slot, true); /* there is no lease to release */
+            vacate_slot(self, slot, true); /* there is no lease to release */
         } else {
             slot->state = judge_failure(self, slot, &report);
         }
@@ -541,7 +537,7 @@ void pool_abandon(job_pool *self) {
     read_reports(self);
     for (size_t i = 0; i < self->settings->jobs; i++) {
         if (self->slots[i].state != SLOT_FREE) {
-            free_slot(self, &self->slots[i], false);
+            vacate_slot(self, &self->slots[i], false);
         }
     }
 }

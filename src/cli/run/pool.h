@@ -2,7 +2,7 @@
  * job until the store has been told how the job ended, which is called settling the slot. Meanwhile
  * the pool renews the line's lease.
  *
- *   to                        for a claimed line            for a task, with --queue
+ *                             for a claimed line            for a task, with --queue
  *   renew the lease           claim it again                extend
  *   settle a success          add                           done
  *   settle a failure          release, with --cooldown      fail
@@ -43,7 +43,7 @@ typedef struct job_pool {
     size_t busy_slots;
     /* A call about some of the slots uses these, which have room for all the slots. */
     batch asked;            /* it has only keys and answers */
-    seen_task *asked_tasks; /* the key and the token of each, for the queue */
+    seen_task *asked_tasks; /* each key with its token, for the verbs on tasks */
     size_t *asked_slots;    /* the index of the slot that each key is from */
 
     uint64_t next_renewal_ms;
@@ -52,11 +52,11 @@ typedef struct job_pool {
 
     bool input_keeps_lines;  /* a file or the queue keeps unfinished lines, so none is spilled */
     bool may_postpone;       /* calls are postponed in an outage, and do not wait */
-    bool call_was_postponed; /* since the pool last tried to catch up */
+    bool call_was_postponed; /* some call has failed since the pool last tried to catch up */
     bool renewal_was_missed; /* the last renewal left some lease unanswered */
-    bool filter_was_full;    /* so the queue has kept items that are done */
-    bool store_failed;       /* these two end the run, and a message has said why */
-    bool jobs_cannot_run;
+    bool filter_was_full;    /* the filter had no room for an item that is done */
+    bool store_failed;       /* a call has failed for good, which ends the run */
+    bool jobs_cannot_run;    /* something else has failed, which also ends the run */
 } job_pool;
 
 /* Returns false, after a message, when out of memory. Afterwards, begin the supervisor and open the
@@ -64,7 +64,7 @@ typedef struct job_pool {
 bool pool_init(job_pool *self, const settings *given, const heading *input_heading);
 void pool_free(job_pool *self);
 
-static inline size_t pool_free_slots(const job_pool *self) {
+static inline size_t pool_count_free_slots(const job_pool *self) {
     return self->settings->jobs - self->busy_slots;
 }
 

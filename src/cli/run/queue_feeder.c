@@ -37,7 +37,7 @@ static seen_status take_tasks(void *context, seen_filter *filter) {
     const job_pool *pool = call->pool;
     seen_terms policy = retry_policy_of(pool->settings);
     seen_status status =
-        seen_take(filter, pool_free_slots(pool), &policy, &call->tasks, &call->count);
+        seen_take(filter, pool_count_free_slots(pool), &policy, &call->tasks, &call->count);
     if (status == SEEN_OK && pool->settings->drain && call->count == 0 && pool->busy_slots == 0) {
         seen_queue_info info = {.size = sizeof info};
         status = seen_inspect_queue(filter, &info, NULL, NULL);
@@ -47,8 +47,7 @@ static seen_status take_tasks(void *context, seen_filter *filter) {
     return status;
 }
 
-/* A program may have offered an infohash as 20 raw bytes. A job needs text, so it gets hex digits.
- */
+/* A program may have offered an infohash as 20 raw bytes. Its job gets hex digits instead. */
 static void start_task(job_pool *pool, seen_task task, uint64_t taken_ms) {
     char hex[2 * INFOHASH_SIZE + 1];
     if (pool->caller.target.info.type == SEEN_TYPE_INFOHASH && task.item.size == INFOHASH_SIZE) {
@@ -96,7 +95,7 @@ void feed_from_queue(job_pool *pool) {
     uint64_t pause_ms = 0;
     while (!pool_is_cut_short(pool)) {
         uint64_t next_take_ms = UINT64_MAX; /* with every slot busy, wait for a job to end */
-        if (pool_free_slots(pool) > 0) {
+        if (pool_count_free_slots(pool) > 0) {
             take_outcome outcome = fill_free_slots(pool);
             if (outcome == QUEUE_IS_DRAINED) {
                 outage_end(&pool->caller.target.outage); /* every master has just answered */

@@ -4,8 +4,8 @@
  * arguments take the place of each word of the command that is exactly {}. Within a longer word, {}
  * stands for the whole line. If the command has no {}, the arguments go at its end.
  *
- * All but spawn_job runs in the forked child, which then executes the program or exits. So nothing
- * here is freed. */
+ * The arguments are built in the forked child, which then executes the program or exits. So their
+ * memory is never freed. */
 #include "run/spawn.h"
 
 #include <errno.h>
@@ -29,8 +29,7 @@ static cell_cursor cells_of_line(seen_item line, dialect form) {
     return cells_of((seen_item){line.data, line.size + 1}, form);
 }
 
-/* Returns whether `text` is the key, or the first field of a key whose fields are joined by tabs.
- */
+/* Returns whether `text` is the key, or the first of the key's fields, which tabs separate. */
 static bool is_first_field_of_key(seen_item text, seen_item key) {
     return text.size <= key.size && memcmp(text.data, key.data, text.size) == 0 &&
            (text.size == key.size || ((const char *)key.data)[text.size] == '\t');

@@ -20,8 +20,7 @@ typedef struct job_input {
     seen_item line;   /* without its line end */
     seen_item key;    /* for SEEN_KEY */
     uint32_t attempt; /* for SEEN_ATTEMPT */
-    char
-        delimiter; /* the delimiter that the line was read with, or 0 if it was not read as a row */
+    char delimiter;   /* what the line was cut at when it was read, or 0 if it was not a row */
 } job_input;
 
 /* Returns whether a word of the command contains {}, which stands for the line. */
@@ -31,9 +30,7 @@ bool has_placeholder(const char *word);
  * `mask` as its signal mask. The line and the key must each be followed by a NUL, and the calling
  * process must have only one thread.
  *
- * Returns the job's pid. On failure it returns -1 and sets errno, to EILSEQ if the line holds a
- * NUL.
- */
+ * Returns the job's pid, or returns -1 and sets errno. EILSEQ means that the line holds a NUL. */
 pid_t spawn_job(const settings *given, const job_input *input, const sigset_t *mask);
 
 #endif

@@ -220,8 +220,7 @@ static bool kill_children(void) {
 }
 
 /* Kills every job and all that it has started. The supervisor is a subreaper, so orphans become its
- * children. Killing those again and again reaches even the processes that left their job's group.
- */
+ * children. Killing the children repeatedly reaches even a process that left its job's group. */
 static void kill_all_descendants(supervisor *self) {
     for (size_t i = 0; i < self->settings->jobs; i++) {
         if (is_alive(&self->jobs[i])) {
@@ -290,8 +289,7 @@ bool supervisor_begin(supervisor_client *self, const settings *given) {
     return true;
 }
 
-/* An error is ignored. It means that the supervisor has died, which supervisor_next_report finds.
- */
+/* An error means that the supervisor has died, which supervisor_next_report will find. */
 static void send_bytes(const supervisor_client *self, const void *data, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t wrote = write(self->orders, (const char *)data + done, size - done);
