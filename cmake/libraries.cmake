@@ -9,7 +9,7 @@ function(require_library target name header package)
   target_link_libraries(${target} PRIVATE ${${name}_LIBRARY})
 endfunction()
 
-# What src/cli/input reads with.
+# The compression libraries that src/cli/input/formats.c unpacks input with.
 function(require_input_libraries target)
   require_library(${target} z zlib.h zlib1g-dev)
   require_library(${target} bz2 bzlib.h libbz2-dev)

@@ -1,5 +1,6 @@
-/* The command's reader gives whole rows, the same ones whatever the size of a batch or a read, and
- * plain text as it came. The first and third bytes choose the options, and the second the sizes. */
+/* Checks that the command's reader gives whole rows, that the rows and keys do not depend on the
+ * size of a batch or of a read, and that plain text comes out as it went in. The first and third
+ * bytes of the data choose the options, and the second byte chooses the sizes. */
 #include "fuzz.h"
 
 #include <fcntl.h>
@@ -22,21 +23,20 @@ typedef struct trial {
     seen_info filter;
     const uint8_t *data;
     size_t size;
-    size_t piece; /* 0 for a regular file; else a pipe gets so many bytes before each read */
-    int fd;       /* to write them to */
+    size_t piece; /* A pipe gets so many bytes before each read. 0 means a regular file. */
+    int fd;       /* The end of the pipe or file that is written. */
 } trial;
 
 typedef struct outcome {
     char *rows;
     size_t rows_size;
-    char *keys; /* each with its line's number */
+    char *keys; /* Each key follows the number of its line. */
     size_t keys_size;
     uint64_t rejected;
     bool failed;
 } outcome;
 
-/* The pipe is a packet pipe, so a read takes one piece. One more always waits, so it never pauses.
- */
+/* Writes the next piece before each read. The pipe is in packet mode, so a read takes one piece. */
 static bool feed(void *context, int unused) {
     (void)unused;
     trial *self = context;
@@ -111,7 +111,7 @@ static void check_same(const outcome *one, const outcome *other) {
     assert(memcmp(one->keys, other->keys, one->keys_size) == 0);
 }
 
-static void forget(outcome *self) {
+static void free_outcome(outcome *self) {
     free(self->rows);
     free(self->keys);
 }
@@ -121,15 +121,15 @@ static bool has_line_before_signature(const trial *self) {
     const char *text = (const char *)self->data;
     char line_end = self->given.line_end;
     size_t size = 1;
-    while (size < self->size && signature_is_open(text, size, line_end)) {
+    while (size < self->size && signature_needs_more(text, size, line_end)) {
         size++;
     }
     return (memchr(text, line_end, size) != NULL || memchr(text, '\r', size) != NULL) &&
            signature_of(text, size, line_end) != signature_of(text, self->size, line_end);
 }
 
-/* Drops the messages about bad lines, and keeps their locale loaded. */
-__attribute__((constructor)) static void hush(void) {
+/* Drops the messages about bad lines, and keeps the locale that they use loaded, for speed. */
+__attribute__((constructor)) static void silence_messages(void) {
     stderr = fopen("/dev/null", "we");
     assert(stderr != NULL && setlocale(LC_CTYPE, "C.UTF-8") != NULL);
 }
@@ -167,8 +167,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         assert(whole.rows_size == self.size + ((char)data[size - 1] != self.given.line_end));
         assert(memcmp(whole.rows, self.data, self.size) == 0);
     }
-    forget(&whole);
-    forget(&small);
-    forget(&piped);
+    free_outcome(&whole);
+    free_outcome(&small);
+    free_outcome(&piped);
     return 0;
 }

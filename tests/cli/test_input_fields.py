@@ -128,7 +128,9 @@ def test_bad_rows_are_named_and_the_rest_goes_through(seen):
     assert result.out == 'v,k\n"1\n1",a\n"6",c\n8,e\n'
     causes = {4: "no column 2", 5: "empty", 6: "3 columns and the header 2",
               7: "never closed", 9: "never closed"}
-    for line, (number, cause) in zip(result.err.splitlines(), causes.items(), strict=True):
+    errors = result.err.splitlines()
+    assert errors.pop(4).startswith("stdin:9: warning: ")  # what a live pipe would say as it waits
+    for line, (number, cause) in zip(errors, causes.items(), strict=True):
         assert line.startswith(f"stdin:{number}: ") and cause in line
 
 

@@ -35,8 +35,7 @@ def test_every_way_to_save_a_file_gives_the_same_items(seen, tmp_path):
 
 
 @pytest.mark.parametrize("encoding, end", [
-    ("utf-8-sig", "\n"), ("utf-8", "\r"), ("utf-8", "\r\n"),
-    ("utf-16-le", "\r\n"), ("utf-16-be", "\r"), ("utf-32", "\n")])
+    ("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-16-le", "\r\n"), ("utf-32", "\n")])
 def test_a_line_sent_byte_by_byte_is_answered_once_whole(seen, encoding, end):
     child = seen.start("dedup", ":memory:")
     sent = 0
@@ -47,7 +46,22 @@ def test_a_line_sent_byte_by_byte_is_answered_once_whole(seen, encoding, end):
             child.stdin.flush()
             wait_until_taken(child)
         sent = len(data)
-        assert read_until(child.stdout, "\n") == word + ("\n" if end == "\r" else end)
+        assert read_until(child.stdout, "\n") == word + end
+    assert finish(child) == (0, [], "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-be"])
+def test_cr_lines_are_answered_once_whole_from_the_fourth_on(seen, encoding):
+    child = seen.start("dedup", ":memory:")
+    sent = 0
+    for count, answered in ((4, WORDS[:4]), (5, WORDS[4:5])):
+        data = save(WORDS[:count], encoding, "\r")
+        for byte in data[sent:]:
+            child.stdin.write(bytes([byte]))
+            child.stdin.flush()
+            wait_until_taken(child)
+        sent = len(data)
+        assert read_until(child.stdout, answered[-1] + "\n").splitlines() == answered
     assert finish(child) == (0, [], "")
 
 
@@ -107,14 +121,23 @@ def test_a_crlf_that_is_cut_in_two_decides_nothing(seen, pause):
     assert (status, out.replace(b"\r\n", b"\n")) == (0, b"x\nc\rd\n")
 
 
-def test_a_cr_that_a_pause_made_a_line_end_of_is_owned_up_to(seen):
-    child = seen.start("dedup", ":memory:")
-    child.stdin.write(b"a\r")
-    child.stdin.flush()
-    assert read_until(child.stdout, "\n") == "a\n"
-    send(child, "b", "c")
-    status, _, error = finish(child)
-    assert status == 4 and "mixes CR and LF" in error
+def test_a_pause_after_a_cr_decides_nothing(seen):
+    assert feed_in_pieces(seen, [b"a\r", b"b\nc\n"], pause=1.3) == (0, b"a\rb\nc\n", b"")
+
+
+@pytest.mark.parametrize("data, printed", [(b"a\rb\rc\rd\ne\n", b"a\nb\nc\nd\ne\n"),
+                                           (b"a\nb\rc\rd\r", b"a\nb\rc\rd\r\n")])
+def test_mixed_line_ends_get_a_warning(seen, data, printed):
+    result = seen("dedup", ":memory:", input=data)
+    assert result.stdout == printed
+    assert result.err.count("mixes CR and LF") == 1 and "-0" in result.err
+
+
+@pytest.mark.parametrize("data", [b'k,v\ra,"x\ny\nz"\rb,1\r', b'k,"v\nw"\ra,1\rb,1\r',
+                                  b'k,"v\r\r\rw"\na,1\nb,1\n'])
+def test_line_ends_in_a_quoted_cell_decide_nothing(seen, data):
+    assert not seen("add", "-q", "f", "--field", "k", input=data).err
+    assert seen("check", "f", input=["a", "b", "y"]).lines == ["a", "b"]
 
 
 def test_a_cr_file_may_close_with_an_lf(seen):

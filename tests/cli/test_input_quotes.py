@@ -82,7 +82,7 @@ def test_each_file_gets_one_warning(seen, tmp_path):
 
 @pytest.mark.parametrize("row", [f'{A},"two\nlines",1', f'{A},"C:\\dir\\",1',
                                  f'{A},"see\n{B}\nor not",1', f'{A},"a ""b""",1'])
-def test_ordinary_quoting_is_not_doubted(seen, row):
+def test_ordinary_quoting_gets_no_warning(seen, row):
     result = seen("dedup", ":memory:", "--field", "k", input=["k,v,n", row])
     assert (result.out, result.err) == (f"k,v,n\n{row}\n", "")
 

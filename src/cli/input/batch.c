@@ -1,31 +1,40 @@
+/* Holds the lines of one call to the filter, and decides how many lines that is.
+ *
+ * A small batch is what one read has brought, up to a few thousand lines. A large batch gathers
+ * many reads, up to a budget of memory: with millions of items in one call, the library can move
+ * whole shards to and from Redis, which is much faster than a command for each item. */
 #include "input/batch.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 
 #include "base/units.h"
-#include "input/bytes/stream.h"
+#include "input/stream.h"
 
 enum {
-    EXPOSED_LINES = 2048, /* the most that are recorded ahead of delivery */
+    EXPOSED_LINES = 2048, /* The most lines that are recorded before they are delivered. */
     ARRAY_BYTES = sizeof(row) + sizeof(seen_item) + sizeof(seen_answer), /* for each line */
-    LIBRARY_BYTES = 48,                                                  /* for each line */
-    RESERVED_BYTES = (48 + 24) << 20, /* the library's buffers; code, huge pages and a last read */
+    LIBRARY_BYTES = 48, /* What the library needs for each line of a call. */
+    /* 48 MiB for the library's buffers, and 24 MiB for code, huge pages and one last read. */
+    RESERVED_BYTES = (48 + 24) << 20,
     HUGE_PAGE = 2 << 20,
-    PLENTIFUL_US_PER_LINE = 5, /* input that comes faster outruns Redis in small batches */
-    LONGEST_LULL_US = 50000
+    WAIT_US_PER_LINE =
+        5, /* Lines that come faster than this would outrun Redis in small batches. */
+    MAX_WAIT_US = 50000
 };
+
+/* ---- The size of a batch ---- */
 
 static bool is_limited(int resource) {
     struct rlimit limit;
     return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
-/* A ulimit counts what is only reserved, too: room for the longest line and key, threads' stacks,
- * and three times the budget, since lines may be long or short. */
+/* Returns how much memory batches may use. A ulimit also counts address space that is only
+ * reserved. That is room for the longest line, the longest key and the threads' stacks, and three
+ * times the budget, because the text and the arrays are each sized for the worst case. */
 static uint64_t memory_allowed(void) {
     uint64_t spare = seen_spare_memory();
     if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA)) {
@@ -43,16 +52,20 @@ batch_policy batch_policy_for(bool remote, bool exposed, uint64_t memory) {
     if (memory < RESERVED_BYTES + MIB) {
         return (batch_policy){.max_lines = SMALL_BATCH_LINES};
     }
-    /* Redis can take millions of items at the cost of moving its shards. Offsets have 32 bits. */
+    /* The offsets in a row have 32 bits, which limits the budget. */
     uint64_t budget = MIN(memory - RESERVED_BYTES, 3 * GIB);
     return (batch_policy){.max_lines = budget / (ARRAY_BYTES + LIBRARY_BYTES), .budget = budget};
 }
 
+/* ---- Memory ---- */
+
+/* The text has room for the budget, for an unfinished line of the greatest size, and for two more
+ * reads. */
 static size_t text_capacity(const batch *self) {
     return self->policy.budget + MAX_LINE_SIZE + (size_t)2 * MAX_TEXT_SIZE;
 }
 
-/* Address space, which becomes memory only where it is used. */
+/* Reserves address space, which takes memory only where it is used. Returns NULL on failure. */
 static void *reserve(size_t size, bool huge) {
     void *start = mmap(NULL, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -76,9 +89,9 @@ bool batch_init(batch *self, batch_policy policy) {
     self->rows = reserve(policy.max_lines * sizeof(row), huge);
     self->keys = reserve(policy.max_lines * sizeof(seen_item), huge);
     self->answers = reserve(policy.max_lines, false);
-    self->stretches = reserve(MAX_STRETCHES * sizeof(stretch), false);
+    self->ranges = reserve(MAX_LINE_RANGES * sizeof(line_range), false);
     if (self->text == NULL || self->rows == NULL || self->keys == NULL || self->answers == NULL ||
-        self->stretches == NULL) {
+        self->ranges == NULL) {
         say("cannot reserve memory for a batch: %s%s", strerror(errno),
             huge ? "; lower --memory" : "");
         return false;
@@ -107,26 +120,31 @@ void batch_free(batch *self) {
     release(self->rows, self->policy.max_lines * sizeof(row));
     release(self->keys, self->policy.max_lines * sizeof(seen_item));
     release(self->answers, self->policy.max_lines);
-    release(self->stretches, MAX_STRETCHES * sizeof(stretch));
+    release(self->ranges, MAX_LINE_RANGES * sizeof(line_range));
 }
 
-static void forget_tail(void *start, size_t used, size_t touched) {
+/* ---- Gathering a large batch ---- */
+
+/* Gives back to the system the pages of an array that lie between `used` and `touched` bytes. */
+static void release_tail(void *start, size_t used, size_t touched) {
     size_t kept = roundup(used, HUGE_PAGE);
     if (touched > kept) {
         madvise((char *)start + kept, touched - kept, MADV_DONTNEED);
     }
 }
 
-/* When the length of lines changes, pages that an earlier batch used would add to this one's. */
+/* Gives back pages that an earlier batch has touched, if they would take this batch over its
+ * budget. That happens when long lines, which fill the text, follow short lines, which fill the
+ * arrays, or the other way round. */
 static void keep_within_budget(batch *self, size_t text_size) {
     self->most_text = MAX(self->most_text, text_size);
     self->most_lines = MAX(self->most_lines, self->count);
     if (self->most_text + self->most_lines * ARRAY_BYTES + self->count * LIBRARY_BYTES >
         self->policy.budget) {
-        forget_tail(self->text, text_size, self->most_text);
-        forget_tail(self->rows, self->count * sizeof(row), self->most_lines * sizeof(row));
-        forget_tail(self->keys, self->count * sizeof(seen_item),
-                    self->most_lines * sizeof(seen_item));
+        release_tail(self->text, text_size, self->most_text);
+        release_tail(self->rows, self->count * sizeof(row), self->most_lines * sizeof(row));
+        release_tail(self->keys, self->count * sizeof(seen_item),
+                     self->most_lines * sizeof(seen_item));
         self->most_text = text_size;
         self->most_lines = self->count;
     }
@@ -139,21 +157,23 @@ bool batch_has_room(batch *self, size_t text_size, uint64_t unread) {
     keep_within_budget(self, text_size);
     uint64_t cost = text_size + (uint64_t)self->count * (ARRAY_BYTES + LIBRARY_BYTES);
     if (cost >= self->policy.budget || self->count == self->policy.max_lines ||
-        self->stretch_count == MAX_STRETCHES) {
+        self->range_count == MAX_LINE_RANGES) {
         return false;
     }
-    /* A small last batch would miss the bulk path, so share the input out evenly. */
+    /* A small last batch would be sent item by item, so share the input out evenly. */
     uint64_t most = text_size * self->policy.budget / cost;
     uint64_t total = text_size + unread;
     return unread == 0 || text_size < total / howmany(total, most);
 }
 
-/* A busy pipe runs dry for moments. Waiting is earned by the lines that came, so one line never
- * waits, and a trickle never gathers. */
-uint64_t batch_patience_us(const batch *self, uint64_t age_us) {
-    uint64_t earned = (uint64_t)self->count * PLENTIFUL_US_PER_LINE;
-    return earned > age_us ? MIN(earned - age_us, LONGEST_LULL_US) : 0;
+/* A busy pipe runs dry for moments, which should not end a large batch. Each line in the batch
+ * allows a little more waiting, so a single line is answered at once, and so is a trickle. */
+uint64_t batch_max_wait_us(const batch *self, uint64_t age_us) {
+    uint64_t allowed = (uint64_t)self->count * WAIT_US_PER_LINE;
+    return allowed > age_us ? MIN(allowed - age_us, MAX_WAIT_US) : 0;
 }
+
+/* ---- Reading a batch ---- */
 
 batch batch_part(const batch *self, size_t first, size_t most) {
     batch part = *self;
@@ -165,7 +185,7 @@ batch batch_part(const batch *self, size_t first, size_t most) {
 }
 
 position batch_position(const batch *self, size_t index) {
-    const stretch *within = &self->stretches[self->stretch_count - 1];
+    const line_range *within = &self->ranges[self->range_count - 1];
     size_t offset = self->rows[index].offset;
     while (within->offset > offset) {
         within--;

@@ -1,14 +1,26 @@
+/* Reads text into a batch's buffer, and cuts it into lines or records in place.
+ *
+ * A line ends with LF or CRLF. A "lone CR" is a CR with no LF after it: old Macs end lines with it,
+ * and in other files it is part of an item. The start of each file decides which it is:
+ *
+ *   A lone CR ends lines if three of them come before the first LF, or if there is no LF.
+ *
+ * With --field, line ends within a quoted cell do not count. Only the bytes decide, and never the
+ * time at which they arrive. A file that later turns out to use both line ends gets a warning. */
 #include "input/reader.h"
 
 #include <limits.h>
-#include <string.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
-#include "input/keys/keys.h"
-#include "input/records/json.h"
+#include "input/json_lines.h"
+#include "input/keys.h"
 
 enum {
-    TALLEST_ROW = 1 << 20 /* bytes within which a quote must close */
+    DECIDING_CRS = 3,
+    MAX_UNDECIDED_SIZE =
+        256 << 10,              /* A file that has no LF in so many bytes counts as having none. */
+    MAX_ROW_LOOKAHEAD = 1 << 20 /* A quote must close within so many bytes. */
 };
 
 reader reader_for(const settings *given, const seen_info *filter, rejects *bad_lines) {
@@ -24,63 +36,163 @@ void reader_close(reader *self) {
     table_free(&self->table);
 }
 
+/* ---- Line ends ---- */
+
+static bool has_quoted_cells(const settings *given) {
+    return given->fields.count > 0 && !given->json && given->quote != QUOTE_NONE;
+}
+
+/* Whether a quote after the byte `before` opens a cell, or is the second of a doubled quote. The
+ * delimiter is not known yet, so any candidate counts. */
+static bool may_open_quote(const settings *given, char before) {
+    return has_quoted_cells(given) &&
+           (before == given->delimiter || strchr("\t,;|\r\n\"", before) != NULL);
+}
+
+/* Applies the rule for lone CRs to the first `size` bytes of a file. `is_all` says that no more
+ * bytes will come. */
+static cr_meaning meaning_of_cr(const settings *given, const char *text, size_t size, bool is_all) {
+    size = MIN(size, MAX_UNDECIDED_SIZE);
+    size_t lone_crs = 0;
+    bool is_quoted = false;
+    char before = '\n'; /* The start of the file is the start of a line. */
+    for (size_t i = 0; i < size; i++) {
+        if (!is_quoted && text[i] == '\n') {
+            return CR_IS_TEXT;
+        }
+        if (!is_quoted && before == '\r' && ++lone_crs == DECIDING_CRS) {
+            return CR_ENDS_LINE;
+        }
+        if (text[i] == '"') {
+            is_quoted = !is_quoted && may_open_quote(given, before);
+        }
+        before = text[i];
+    }
+    if (!is_all && size < MAX_UNDECIDED_SIZE) {
+        return CR_UNDECIDED;
+    }
+    /* No LF has come outside quotes. If no CR has either, a quote may never have been closed. */
+    bool has_only_crs = memchr(text, '\r', size) != NULL && memchr(text, '\n', size) == NULL;
+    bool ends_with_cr = !is_quoted && before == '\r';
+    return lone_crs > 0 || ends_with_cr || has_only_crs ? CR_ENDS_LINE : CR_IS_TEXT;
+}
+
+static void warn_of_mixed_line_ends(reader *self) {
+    if (!self->has_warned) {
+        say("warning: %s mixes CR and LF, and a lone CR was read as %s; give it one kind of line "
+            "end, or use -0 for items that hold either",
+            shown(self->next.file).text,
+            self->lone_cr == CR_ENDS_LINE ? "a line end" : "part of its line");
+        self->has_warned = true;
+    }
+}
+
+/* Turns each CR and each CRLF in the text from offset `from` on into an LF. A CR ends its line at
+ * once, without waiting to see whether an LF follows. */
+static void convert_crs(reader *self, char *text, size_t from) {
+    size_t kept = from;
+    for (size_t i = from; i < self->end; i++) {
+        char byte = text[i];
+        if (self->last_byte == '\n' && !has_quoted_cells(self->settings)) {
+            warn_of_mixed_line_ends(self); /* An editor may add one last LF, but text follows. */
+        }
+        if (byte == '\r') {
+            text[kept++] = '\n';
+        } else if (byte != '\n' || self->last_byte != '\r') {
+            text[kept++] = byte;
+        }
+        self->last_byte = byte;
+    }
+    self->end = kept;
+}
+
+/* Deals with the lone CRs in the text that was just read, which starts at offset `from`. While
+ * their meaning is undecided, no line is taken, so all of the file is still in the buffer. */
+static void handle_lone_crs(reader *self, char *text, size_t from, bool is_all) {
+    if (self->lone_cr == CR_UNDECIDED) {
+        from = self->start;
+        self->lone_cr = meaning_of_cr(self->settings, text + from, self->end - from, is_all);
+    }
+    if (self->lone_cr == CR_ENDS_LINE) {
+        convert_crs(self, text, from);
+    }
+}
+
+/* At the end of a file, adds the line end that its last line may lack. */
+static void end_last_line(reader *self, char *text) {
+    char line_end = self->settings->line_end;
+    const char *rest = text + self->start;
+    size_t size = self->end - self->start;
+    size_t whole = whole_lines_size(rest, size, line_end);
+    if (whole == size && (size > 0 || !self->next_is_too_long)) {
+        return;
+    }
+    /* The line may be a whole file of CR lines, joined to a file of LF lines. */
+    if (line_end == '\n' && size > whole && memchr(rest + whole, '\r', size - whole - 1) != NULL) {
+        warn_of_mixed_line_ends(self);
+    }
+    text[self->end++] = line_end;
+}
+
+/* ---- Cutting the text into lines or records ---- */
+
 static void reject_long_line(reader *self) {
-    if (!self->skipping) {
+    if (!self->next_is_too_long) {
         reject_line(self->rejects, self->next, "the line is longer than 16 MiB");
     }
-    self->skipping = true;
+    self->next_is_too_long = true;
 }
 
-/* Notes where the next row comes from. False if the batch can take no more such notes. */
-static bool mark_position(reader *self, batch *lines) {
-    if (lines->count == 0) {
-        lines->stretch_count = 0; /* the text may have moved */
-    } else if (self->marked) {
-        return true;
-    }
-    if (lines->stretch_count == MAX_STRETCHES) {
-        return false;
-    }
-    lines->stretches[lines->stretch_count++] = (stretch){self->start, self->next};
-    self->marked = true;
-    return true;
-}
-
-static inline size_t key_size(const char *line, const char *line_end) {
-    return without_line_end(line, (size_t)(line_end + 1 - line)).size;
-}
-
-/* A line that spans reads is searched only once, and is the only kind that can be too long.
- * Returns whether the line at `start` is whole, and short enough. */
-static bool settle_first_line(reader *self, const char *text) {
+/* Whether the next line is whole. It first drops lines that are too long: only the next line can
+ * be, since the lines after it came in a single read. No byte is searched twice. */
+static bool find_next_line(reader *self, const char *text) {
     for (;;) {
-        const char *found =
+        const char *line_end =
             memchr(text + self->searched, self->settings->line_end, self->end - self->searched);
-        if (found == NULL) {
-            if (self->skipping || self->end - self->start > MAX_LINE_SIZE + 1) {
+        if (line_end == NULL) {
+            if (self->next_is_too_long || self->end - self->start > MAX_LINE_SIZE + 1) {
                 reject_long_line(self);
                 self->end = self->start;
             }
             self->searched = self->end;
             return false;
         }
-        if (!self->skipping && key_size(text + self->start, found) <= MAX_LINE_SIZE) {
+        size_t after = (size_t)(line_end + 1 - text);
+        if (!self->next_is_too_long &&
+            without_line_end(text + self->start, after - self->start).size <= MAX_LINE_SIZE) {
             return true;
         }
         reject_long_line(self);
-        self->skipping = false;
-        self->start = self->searched = (size_t)(found + 1 - text);
+        self->next_is_too_long = false;
+        self->start = self->searched = after;
         self->next.line++;
     }
 }
 
-/* The hot loop, so all that it needs is in locals. */
+/* Makes sure that the batch knows which file and line its next row comes from. Returns false if the
+ * batch has no room for another file. */
+static bool record_position(reader *self, batch *lines) {
+    if (lines->count == 0) {
+        lines->range_count = 0; /* The text may have moved since the last range was recorded. */
+    } else if (self->batch_has_file) {
+        return true;
+    }
+    if (lines->range_count == MAX_LINE_RANGES) {
+        return false;
+    }
+    lines->ranges[lines->range_count++] = (line_range){self->start, self->next};
+    self->batch_has_file = true;
+    return true;
+}
+
+/* Adds whole lines to the batch, each as its own key. This is the hot loop, so all that it needs is
+ * in local variables. */
 static void split_lines(reader *self, batch *lines) {
     const char *const text = lines->text;
     const char *const end = text + self->end;
     const char *line = text + self->start;
     const char line_end = self->settings->line_end;
-    const int carriage_return = line_end == '\n' ? '\r' : INT_MAX;
+    const int carriage_return = line_end == '\n' ? '\r' : INT_MAX; /* With -0, no byte matches. */
     const size_t max_lines = lines->policy.max_lines;
     row *const rows = lines->rows;
     seen_item *const keys = lines->keys;
@@ -103,86 +215,77 @@ static void split_lines(reader *self, batch *lines) {
 }
 
 static void fail_at_record(reader *self) {
-    say_at(self->next.file, self->next.line, self->record.fault.text);
+    say_at(self->next.file, self->next.line, self->record.error.text);
     self->failed = true;
 }
 
-static record_kind read_json(reader *self, seen_item lines) {
-    self->record.size = first_line_size(lines, self->settings->line_end);
-    return json_read_line(&self->settings->fields, without_line_end(lines.data, self->record.size),
-                          &self->record);
-}
-
-/* A row sees no further than its limit, however much has been read. */
-static record_kind read_row(reader *self, seen_item lines, bool hashes, bool batch_started) {
+/* Parses the record at the start of `lines` into `self->record`. A row sees at most
+ * MAX_ROW_LOOKAHEAD bytes, so that the result does not depend on how much has been read. */
+static record_kind parse_record(reader *self, seen_item lines, bool hashes, bool batch_has_rows) {
     char line_end = self->settings->line_end;
-    if (lines.size > TALLEST_ROW) {
-        size_t within = whole_lines_size(lines.data, TALLEST_ROW, line_end);
+    if (self->settings->json) {
+        self->record.size = first_line_size(lines, line_end);
+        return json_read_line(&self->settings->fields,
+                              without_line_end(lines.data, self->record.size), &self->record);
+    }
+    if (lines.size > MAX_ROW_LOOKAHEAD) {
+        size_t within = whole_lines_size(lines.data, MAX_ROW_LOOKAHEAD, line_end);
         lines.size = within > 0 ? within : first_line_size(lines, line_end);
     }
-    table_query query = {.lines = lines,
-                         .line = self->next.line,
-                         .hashes = hashes,
-                         .may_wait =
-                             stream_is_open(&self->input) && self->end - self->start < TALLEST_ROW,
-                         .batch_started = batch_started};
-    return table_read_row(&self->table, &query, &self->record);
+    row_input input = {.lines = lines,
+                       .line_number = self->next.line,
+                       .wants_hashes = hashes,
+                       .may_wait = stream_is_open(&self->input) &&
+                                   self->end - self->start < MAX_ROW_LOOKAHEAD,
+                       .batch_has_rows = batch_has_rows};
+    return table_read_row(&self->table, &input, &self->record);
 }
 
-/* Returns false if it stopped at a record that it cannot take yet. */
+/* Adds records to the batch. Returns false if it stopped at a record that it cannot take yet. */
 static bool split_records(reader *self, batch *lines, bool hashes) {
     const settings *given = self->settings;
-    record *found = &self->record;
+    record *parsed = &self->record;
     seen_item rest = reader_leftover(self, lines);
     while (rest.size > 0 && lines->count < lines->policy.max_lines) {
-        record_kind kind =
-            given->json ? read_json(self, rest) : read_row(self, rest, hashes, lines->count > 0);
-        if (kind == RECORD_FOUND) {
-            kind = add_record(lines, self->start, found, given, hashes);
+        record_kind kind = parse_record(self, rest, hashes, lines->count > 0);
+        if (kind == RECORD_DATA) {
+            kind = keys_add_record(lines, self->start, parsed, given, hashes);
         }
         if (kind == RECORD_BAD) {
-            reject_line(self->rejects, self->next, found->fault.text);
+            reject_line(self->rejects, self->next, parsed->error.text);
         } else if (kind == RECORD_FATAL) {
             fail_at_record(self);
         }
-        self->deferring = kind == RECORD_DEFERRED;
-        if (self->failed || self->deferring || kind == RECORD_UNFINISHED) {
+        self->next_needs_new_batch = kind == RECORD_NEXT_BATCH;
+        if (kind == RECORD_FATAL || kind == RECORD_NEXT_BATCH || kind == RECORD_INCOMPLETE) {
             return false;
         }
-        size_t height = given->json ? 1 : count_bytes(rest.data, found->size, given->line_end);
+        size_t height = given->json ? 1 : count_bytes(rest.data, parsed->size, given->line_end);
         self->table.has_tall_rows |= height > 1;
         self->next.line += height;
-        self->searched = self->start += found->size;
-        rest = (seen_item){lines->text + self->start, rest.size - found->size};
+        self->start += parsed->size;
+        self->searched = self->start;
+        rest = text_after(rest, parsed->size);
     }
     return true;
 }
 
-static void key_whole_lines(reader *self, batch *lines, size_t first, bool hashes) {
-    if (hashes && self->settings->line_end == '\n') {
-        tidy_hash_list(lines, first, &self->in_body, self->rejects);
-        return;
-    }
-    if (self->settings->trim) {
-        trim_keys(lines, first);
-    }
-    if (hashes) {
-        reject_hidden_faults(lines, first, self->rejects);
-    }
-}
-
-/* Takes all that is whole, or as much as the batch holds. */
+/* Adds all the whole lines that have been read to the batch, or as many as it holds. */
 static void take_lines(reader *self, batch *lines) {
     bool hashes = self->filter->type == SEEN_TYPE_INFOHASH;
-    bool more = true;
-    while (more && lines->count < lines->policy.max_lines && settle_first_line(self, lines->text) &&
-           mark_position(self, lines)) {
-        size_t first = lines->count;
+    bool goes_on = self->lone_cr != CR_UNDECIDED;
+    while (goes_on && lines->count < lines->policy.max_lines && find_next_line(self, lines->text) &&
+           record_position(self, lines)) {
         if (self->settings->fields.count > 0) {
-            more = split_records(self, lines, hashes);
-        } else {
-            split_lines(self, lines);
-            key_whole_lines(self, lines, first, hashes);
+            goes_on = split_records(self, lines, hashes);
+            continue;
+        }
+        size_t first = lines->count;
+        split_lines(self, lines);
+        if (hashes && self->settings->line_end == '\n') {
+            keys_from_hash_list(lines, first, &self->is_past_header, self->rejects);
+        } else if (hashes || self->settings->trim) {
+            keys_from_items(lines, first, self->settings->trim, hashes, self->rejects);
         }
     }
     bool file_is_done = !stream_is_open(&self->input) && self->start == self->end && !self->failed;
@@ -192,6 +295,9 @@ static void take_lines(reader *self, batch *lines) {
     }
 }
 
+/* ---- Filling a batch ---- */
+
+/* Moves the text that is in no batch yet to the front of the buffer. The batch must be empty. */
 static void move_to_front(reader *self, char *text) {
     if (self->start > 0) {
         memmove(text, text + self->start, self->end - self->start);
@@ -206,38 +312,42 @@ static bool open_next_file(reader *self) {
         return false;
     }
     self->next = (position){self->input.files.name, 1};
-    self->marked = false;
-    self->in_body = false;
+    self->lone_cr = self->settings->line_end == '\n' ? CR_UNDECIDED : CR_IS_TEXT;
+    self->last_byte = '\0';
+    self->has_warned = false;
+    self->batch_has_file = false;
+    self->is_past_header = false;
     table_start_file(&self->table, self->settings, self->next.file, self->rejects);
     return true;
 }
 
-/* Takes one step through the input: opens a file, or reads from it. */
-static bool advance(reader *self, char *text) {
-    if (!stream_is_open(&self->input)) {
-        return open_next_file(self);
+/* Reads once from the current file, and appends to the text. Returns false if the input fails. */
+static bool read_more(reader *self, char *text) {
+    size_t from = self->end;
+    ssize_t got = stream_read(&self->input, text + from);
+    if (got < 0 && self->lone_cr == CR_UNDECIDED) {
+        /* Lines that waited for the decision go first. The next read fails again. */
+        handle_lone_crs(self, text, from, true);
+        return true;
     }
-    if (table_has_doubt(&self->table) && !stream_is_ready(&self->input, PAUSE_US)) {
-        table_warn(&self->table, self->next.line);
-    }
-    ssize_t got = stream_read(&self->input, text + self->end);
     if (got < 0) {
         return false;
     }
     self->end += (size_t)got;
-    bool line_is_open =
-        self->end > self->start ? text[self->end - 1] != self->settings->line_end : self->skipping;
-    if (!stream_is_open(&self->input) && line_is_open) {
-        text[self->end++] = self->settings->line_end; /* the file's last line had none */
+    bool is_at_end = !stream_is_open(&self->input);
+    handle_lone_crs(self, text, from, is_at_end);
+    if (is_at_end) {
+        end_last_line(self, text);
     }
     return true;
 }
 
+/* Whether a batch that has lines should wait for more. Only a large batch for Redis ever does. */
 static bool should_gather_more(const reader *self, batch *lines, uint64_t began_us) {
-    return !self->deferring &&
+    return !self->next_needs_new_batch &&
            batch_has_room(lines, self->end + lines->spare_size,
                           source_unread(&self->input.files)) &&
-           stream_is_ready(&self->input, batch_patience_us(lines, clock_us() - began_us));
+           stream_is_ready(&self->input, batch_max_wait_us(lines, clock_us() - began_us));
 }
 
 bool reader_next(reader *self, batch *lines) {
@@ -249,17 +359,19 @@ bool reader_next(reader *self, batch *lines) {
     }
     uint64_t began_us = 0;
     while (!self->failed) {
-        began_us = lines->count == 0 ? clock_us() : began_us;
+        if (lines->count == 0) {
+            began_us = clock_us();
+        }
         take_lines(self, lines);
-        bool finished =
-            self->failed || (!stream_is_open(&self->input) && self->input.files.path_count == 0);
-        if (finished || (lines->count > 0 && !should_gather_more(self, lines, began_us))) {
+        bool is_open = stream_is_open(&self->input);
+        bool is_finished = self->failed || (!is_open && self->input.files.path_count == 0);
+        if (is_finished || (lines->count > 0 && !should_gather_more(self, lines, began_us))) {
             break;
         }
         if (lines->count == 0) {
             move_to_front(self, lines->text);
         }
-        self->failed = !advance(self, lines->text);
+        self->failed = !(is_open ? read_more(self, lines->text) : open_next_file(self));
     }
     return lines->count > 0;
 }

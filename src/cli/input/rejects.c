@@ -1,18 +1,18 @@
+/* Counts and reports bad lines. The first ten are shown, and after that one a minute: a worker runs
+ * for months, and its log should show a bad feed without being flooded by it. */
 #include "input/rejects.h"
-
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "input/keys/hashes.h"
-#include "input/records/json.h"
+#include "input/hashes.h"
+#include "input/json_lines.h"
 
 enum {
     SHOWN_AT_FIRST = 10,
-    THEN_ONE_EVERY_MS = 60000 /* a worker runs for months, and its log should show a bad feed */
+    THEN_ONE_EVERY_MS = 60000
 };
 
-/* Counts a bad line, and says whether to show it. */
+/* Counts a bad line, and returns whether to show it. */
 static bool count_reject(rejects *self) {
     uint64_t now = clock_ms();
     if (++self->count > SHOWN_AT_FIRST && now - self->last_shown_ms < THEN_ONE_EVERY_MS) {
@@ -43,12 +43,13 @@ const char *why_refused(seen_item key, uint32_t type) {
     return is_infohash(key) ? "not an item of this filter's type" : seen_last_error();
 }
 
-/* The cause, if it lies in how the file was saved; else NULL. */
-static const char *fault_of_form(seen_item key) {
+/* If a key is no infohash because the file needs another option, such as --field, returns a message
+ * that names the option. Otherwise returns NULL. */
+static const char *diagnose_bad_hash(seen_item key) {
     static const struct {
-        char sign;
+        char byte;
         const char *cause;
-    } faults[] = {
+    } hints[] = {
         {'\0', "not an infohash: it holds NUL bytes, as UTF-16 does; for NUL-ended items use -0"},
         {'\r', "not an infohash: it holds a CR, so the file mixes line ends"},
         {'\t', "not an infohash: for tab-separated columns use --field"},
@@ -62,25 +63,26 @@ static const char *fault_of_form(seen_item key) {
     }
     bool is_link =
         key.size > strlen("magnet:") && strncasecmp(key.data, "magnet:", strlen("magnet:")) == 0;
-    if (is_link &&
-        memmem((const char *)key.data + 1, key.size - 1, "magnet:?", strlen("magnet:?")) != NULL) {
+    if (is_link && text_contains(text_after(key, 1), "magnet:?")) {
         return TWO_TORRENTS;
     }
-    for (size_t i = 0; !is_link && i < sizeof faults / sizeof *faults; i++) {
-        if (memchr(key.data, faults[i].sign, key.size) != NULL &&
-            (faults[i].sign == '\0' || holds_hash(key))) {
-            return faults[i].cause;
+    for (size_t i = 0; !is_link && i < sizeof hints / sizeof *hints; i++) {
+        if (memchr(key.data, hints[i].byte, key.size) != NULL &&
+            (hints[i].byte == '\0' || holds_hash(key))) {
+            return hints[i].cause;
         }
     }
     return NULL;
 }
 
+/* Returns the most helpful reason for a row's answer of SEEN_INVALID. */
 static const char *why_invalid(const batch *lines, size_t index, uint32_t type) {
     seen_item key = lines->keys[index];
-    if (key.size == 0 && type == SEEN_TYPE_INFOHASH) { /* as when the asker has spoiled it */
+    /* A key with a hidden_fault that was found only after reading has been emptied. */
+    if (key.size == 0 && type == SEEN_TYPE_INFOHASH) {
         return "not one infohash or magnet link";
     }
-    const char *cause = type == SEEN_TYPE_INFOHASH ? fault_of_form(key) : NULL;
+    const char *cause = type == SEEN_TYPE_INFOHASH ? diagnose_bad_hash(key) : NULL;
     return cause != NULL ? cause : why_refused(key, type);
 }
 

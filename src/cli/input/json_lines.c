@@ -1,16 +1,33 @@
-#include "input/records/json.h"
+/* Scans a line of JSON in one pass, and keeps only the members that --field names.
+ *
+ * A line must have JSON's syntax, but only its key must be valid text or a finite number. Python
+ * writes NaN, Infinity, half a surrogate pair and other encodings into members that are never used.
+ * The scanner is our own, because no library in Debian 12 accepts such lines and keeps the key as
+ * it was written:
+ *
+ *   json-c     turns all integers past 64 bits into one value, and every half pair into U+FFFD. It
+ *              also hides a member that is there twice.
+ *   simdjson   refuses a line that is not UTF-8 throughout, and has no static library there.
+ *   RapidJSON  refuses half a pair in any member, and was last released in 2016.
+ *   Jansson, cJSON and YAJL refuse NaN. jsmn checks little syntax, and decodes no escapes.
+ *
+ * A take_ function steps past what it names, if that comes next, and returns whether it did. A
+ * scan_ or keep_ function returns false after it has set the record's error. */
+#include "input/json_lines.h"
 
 #include <ctype.h>
-#include <string.h>
 
-#include "input/bytes/signature.h"
-#include "input/utf8.h"
+#include "input/text.h"
+
+enum {
+    MAX_JSON_DEPTH = 256
+};
 
 static const char escape_letters[] = "\"\\/bfnrt";
 static const unsigned char escaped_bytes[] = "\"\\/\b\f\n\r\t";
 
-/* For each field, the part of its path that is still to be matched: empty at the member that it
- * names, and NULL in a member that does not lead there. */
+/* For each field, the part of its path, such as "a.b", that is still to be matched. The part is
+ * empty at the member that the path names, and NULL within a member that does not lead there. */
 typedef struct paths {
     const char *rest[MAX_FIELDS];
 } paths;
@@ -19,25 +36,26 @@ typedef struct scanner {
     const char *start;
     const char *at;
     const char *end;
-    bool double_byte; /* in strings, a byte above 127 and the next one are one character */
+    bool double_byte; /* In strings, a byte above 127 and the byte after it are one character. */
 
-    size_t count;
+    size_t count; /* of fields */
     paths whole;
     bool is_found[MAX_FIELDS];
     record *result;
-    record_kind kind;
+    record_kind kind; /* of the error that stopped the scan */
 } scanner;
 
-/* A string's text between its quotes, or all of another value. */
+/* The text of a string between its quotes, or the whole text of any other value. */
 typedef struct token {
     seen_item text;
     bool has_escapes;
     bool is_ascii;
-    const char *unfit; /* what the value is, if it cannot be a key */
+    const char *why_no_key; /* Says what the value is, if it cannot be a key. */
 } token;
 
-static bool refuse(scanner *self, message fault) {
-    self->kind = record_fault(self->result, RECORD_BAD, fault);
+/* Makes the line a bad record. It always returns false, so that a caller can return its result. */
+static bool refuse(scanner *self, message error) {
+    self->kind = record_error(self->result, RECORD_BAD, error);
     return false;
 }
 
@@ -51,14 +69,14 @@ static bool refuse_syntax(scanner *self, const char *expected) {
 
 /* ---- Tokens ---- */
 
-/* NUL at the end of the line. */
+/* Returns the next byte, or NUL at the end of the line. */
 static char peek(const scanner *self) {
     return (char)(self->at < self->end ? *self->at : '\0');
 }
 
 static bool take(scanner *self, char wanted) {
     bool is_there = peek(self) == wanted;
-    self->at += is_there;
+    self->at += is_there ? 1 : 0;
     return is_there;
 }
 
@@ -96,14 +114,16 @@ static bool take_number(scanner *self) {
         return false;
     }
     if (take(self, 'e') || take(self, 'E')) {
-        self->at += peek(self) == '+' || peek(self) == '-';
+        if (!take(self, '+')) {
+            take(self, '-');
+        }
         return take_digits(self);
     }
     return true;
 }
 
-/* Returns the byte or UTF-16 code unit of the escape at `*at`, and steps past it. Where there is
- * no valid escape, it returns NOT_A_CHARACTER and stays. */
+/* Returns the byte or UTF-16 code unit of the escape at `*at`, and steps past it. Where there is no
+ * valid escape, it returns NOT_A_CHARACTER and does not move. */
 static int32_t take_escape(const char **at, const char *end) {
     const char *text = *at;
     if (end - text < 2 || text[0] != '\\') {
@@ -123,13 +143,13 @@ static int32_t take_escape(const char **at, const char *end) {
         if (!isxdigit(digit)) {
             return NOT_A_CHARACTER;
         }
-        unit = unit << 4 | (digit <= '9' ? digit - '0' : (digit | ' ') - 'a' + 10);
+        unit = unit << 4 | (digit <= '9' ? digit - '0' : tolower(digit) - 'a' + 10);
     }
     *at += 6;
     return unit;
 }
 
-/* The hot loop: skips printable ASCII other than quotes and backslashes. */
+/* Skips printable ASCII other than quotes and backslashes. This is the hot loop. */
 static const char *skip_plain_text(const char *at, const char *end) {
     while (at < end && (signed char)*at >= ' ' && *at != '"' && *at != '\\') {
         at++;
@@ -137,7 +157,7 @@ static const char *skip_plain_text(const char *at, const char *end) {
     return at;
 }
 
-/* The opening quote has been taken. */
+/* Scans a string whose opening quote has been taken. */
 static bool scan_string(scanner *self, bool double_byte, token *found) {
     *found = (token){.text.data = self->at, .is_ascii = true};
     for (;;) {
@@ -155,7 +175,9 @@ static bool scan_string(scanner *self, bool double_byte, token *found) {
         } else if ((unsigned char)next >= 0x80) {
             found->is_ascii = false;
             self->at++;
-            self->at += double_byte && (unsigned char)peek(self) >= '@';
+            if (double_byte && (unsigned char)peek(self) >= '@') {
+                self->at++;
+            }
         } else {
             return refuse_syntax(self, "an escape in place of the control character");
         }
@@ -172,10 +194,10 @@ static bool scan_scalar(scanner *self, bool double_byte, token *found) {
     if (!take_number(self)) {
         self->at = first;
         if (take_word(self, "null")) {
-            found->unfit = "null";
+            found->why_no_key = "null";
         } else if (take_word(self, "NaN") || take_word(self, "Infinity") ||
                    take_word(self, "-Infinity")) {
-            found->unfit = "not a finite number";
+            found->why_no_key = "not a finite number";
         } else if (!take_word(self, "true") && !take_word(self, "false")) {
             return refuse_syntax(self, "a value");
         }
@@ -185,7 +207,7 @@ static bool scan_scalar(scanner *self, bool double_byte, token *found) {
 }
 
 /* Writes up to four bytes for the byte or escaped character at `*at`, and steps past it. Returns
- * where the next one goes, or NULL for half of a surrogate pair. */
+ * the address after those bytes, or NULL for half of a surrogate pair. */
 static char *unescape_next(const char **at, const char *end, char *out) {
     int32_t code = take_escape(at, end);
     if (code == NOT_A_CHARACTER) {
@@ -204,8 +226,9 @@ static char *unescape_next(const char **at, const char *end, char *out) {
 
 /* ---- Members ---- */
 
-/* What is left of `path` below the member `name`, or NULL. A name may itself hold dots. */
-static const char *follow(const char *path, const token *name) {
+/* If `path` starts with the member `name`, returns the rest of the path, and otherwise NULL. A name
+ * may itself hold dots. */
+static const char *path_below(const char *path, const token *name) {
     const char *at = name->text.data;
     const char *end = at + name->text.size;
     while (at < end) {
@@ -223,8 +246,9 @@ static const char *follow(const char *path, const token *name) {
     return *path == '\0' || *path == '.' ? path : NULL;
 }
 
+/* Makes a copy of `text`, with its escapes decoded, the value of `field`. */
 static bool keep_unescaped(scanner *self, size_t field, seen_item text) {
-    char *const room = record_room(self->result, field, text.size);
+    char *const room = record_allocate(self->result, field, text.size);
     if (room == NULL) {
         self->kind = RECORD_FATAL;
         return false;
@@ -242,10 +266,11 @@ static bool keep_unescaped(scanner *self, size_t field, seen_item text) {
     return true;
 }
 
-static bool keep(scanner *self, size_t field, const token *value) {
+/* Makes `value` the value of `field`, if it can be a key and the field has no value yet. */
+static bool keep_value(scanner *self, size_t field, const token *value) {
     const char *path = self->whole.rest[field];
-    if (value->unfit != NULL) {
-        return refuse(self, message_of("'%s' is %s", path, value->unfit));
+    if (value->why_no_key != NULL) {
+        return refuse(self, message_of("'%s' is %s", path, value->why_no_key));
     }
     if (self->is_found[field]) {
         return refuse(self, message_of("the line has '%s' twice", path));
@@ -261,7 +286,7 @@ static bool keep(scanner *self, size_t field, const token *value) {
 /* Keeps the value for each field whose path ends here. */
 static bool keep_if_wanted(scanner *self, const paths *here, const token *value) {
     for (size_t i = 0; here != NULL && i < self->count; i++) {
-        if (here->rest[i] != NULL && *here->rest[i] == '\0' && !keep(self, i, value)) {
+        if (here->rest[i] != NULL && *here->rest[i] == '\0' && !keep_value(self, i, value)) {
             return false;
         }
     }
@@ -270,7 +295,8 @@ static bool keep_if_wanted(scanner *self, const paths *here, const token *value)
 
 static bool scan_value(scanner *self, const paths *here, size_t depth);
 
-/* The opening brace has been taken. `here` is NULL where no field leads. */
+/* Scans an object whose opening brace has been taken. `here` is NULL if no field's path leads into
+ * the object. */
 static bool scan_object(scanner *self, const paths *here, size_t depth) {
     if (take_past_spaces(self, '}')) {
         return true;
@@ -289,8 +315,8 @@ static bool scan_object(scanner *self, const paths *here, size_t depth) {
         paths below;
         bool leads_on = false;
         for (size_t i = 0; here != NULL && i < self->count; i++) {
-            size_t dot = depth > 1;
-            below.rest[i] = here->rest[i] != NULL ? follow(here->rest[i] + dot, &name) : NULL;
+            size_t dot = depth > 1 ? 1 : 0; /* Below the top, the path starts with a dot. */
+            below.rest[i] = here->rest[i] != NULL ? path_below(here->rest[i] + dot, &name) : NULL;
             leads_on = leads_on || below.rest[i] != NULL;
         }
         if (!scan_value(self, leads_on ? &below : NULL, depth)) {
@@ -300,7 +326,7 @@ static bool scan_object(scanner *self, const paths *here, size_t depth) {
     return take(self, '}') || refuse_syntax(self, "a comma or a closing brace");
 }
 
-/* The opening bracket has been taken. */
+/* Scans an array whose opening bracket has been taken. No path leads into an array. */
 static bool scan_array(scanner *self, size_t depth) {
     if (take_past_spaces(self, ']')) {
         return true;
@@ -313,36 +339,39 @@ static bool scan_array(scanner *self, size_t depth) {
     return take(self, ']') || refuse_syntax(self, "a comma or a closing bracket");
 }
 
-/* `depth` counts the objects and arrays around the value. */
+/* Scans any value, and keeps it if a path ends here. `depth` counts the objects and arrays around
+ * the value. */
 static bool scan_value(scanner *self, const paths *here, size_t depth) {
     char first = peek_past_spaces(self);
     token value;
     if (first != '{' && first != '[') {
-        bool double_byte = self->double_byte && here == NULL; /* a key is always UTF-8 */
+        bool double_byte = self->double_byte && here == NULL; /* A key is always UTF-8. */
         return scan_scalar(self, double_byte, &value) && keep_if_wanted(self, here, &value);
     }
     if (depth == MAX_JSON_DEPTH) {
         return refuse(self, message_of("the JSON is nested more than %d deep", MAX_JSON_DEPTH));
     }
     self->at++;
-    value = (token){.unfit = first == '{' ? "an object; name a member of it" : "an array"};
+    value = (token){.why_no_key = first == '{' ? "an object; name a member of it" : "an array"};
     return keep_if_wanted(self, here, &value) &&
            (first == '{' ? scan_object(self, here, depth + 1) : scan_array(self, depth + 1));
 }
 
 /* ---- Lines ---- */
 
+/* Scans a whole line, which must be blank or be one object with all the fields. */
 static record_kind scan_line(const field_list *fields, seen_item line, bool double_byte,
-                             record *found) {
+                             record *result) {
     const char *text = line.data;
     scanner self = {.start = text,
-                    .at = text + size_of_mark(text, line.size),
+                    .at = without_bom(line).data,
                     .end = text + line.size,
                     .double_byte = double_byte,
                     .count = fields->count,
-                    .result = found};
+                    .result = result};
     for (size_t i = 0; i < self.count; i++) {
-        self.whole.rest[i] = fields->names[i] + (*fields->names[i] == '.'); /* as jq has it */
+        const char *path = fields->names[i];
+        self.whole.rest[i] = *path == '.' ? path + 1 : path; /* Users of jq write ".a.b". */
     }
     bool is_object = take_past_spaces(&self, '{');
     if (is_object && !scan_object(&self, &self.whole, 1)) {
@@ -350,39 +379,35 @@ static record_kind scan_line(const field_list *fields, seen_item line, bool doub
     }
     char next = peek_past_spaces(&self);
     if (self.at < self.end) {
-        return record_fault(found, RECORD_BAD,
-                            is_object && next != '{'
-                                ? message_of("bad JSON: there is more text after the object")
-                                : message_of("not JSON Lines: a line must be one object, as from "
-                                             "jq -c"));
+        return is_object && next != '{'
+                   ? BAD_RECORD(result, "bad JSON: there is more text after the object")
+                   : BAD_RECORD(result, "not JSON Lines: a line must be one object, as from jq -c");
     }
     for (size_t i = 0; is_object && i < self.count; i++) {
         if (!self.is_found[i]) {
-            return record_fault(found, RECORD_BAD,
-                                message_of("the line has no member '%s'", self.whole.rest[i]));
+            return BAD_RECORD(result, "the line has no member '%s'", self.whole.rest[i]);
         }
     }
-    return is_object ? RECORD_FOUND : RECORD_IGNORED;
+    return is_object ? RECORD_DATA : RECORD_SKIPPED;
 }
 
-record_kind json_read_line(const field_list *fields, seen_item line, record *found) {
-    record_kind kind = scan_line(fields, line, false, found);
+record_kind json_read_line(const field_list *fields, seen_item line, record *result) {
+    record_kind kind = scan_line(fields, line, false, result);
     if (kind != RECORD_BAD || is_utf8(line)) {
         return kind;
     }
-    /* In GBK, Big5 and Shift JIS, a character's second byte may be that of a backslash. */
-    message fault = found->fault;
-    kind = scan_line(fields, line, true, found);
-    return kind == RECORD_BAD ? record_fault(found, kind, fault) : kind;
+    /* In GBK, Big5 and Shift JIS, the second byte of a character may look like a backslash. So scan
+     * again as such text, and report the first error if that fails too. */
+    message error = result->error;
+    kind = scan_line(fields, line, true, result);
+    return kind == RECORD_BAD ? record_error(result, kind, error) : kind;
 }
 
 bool is_json_object(seen_item line) {
-    /* A damaged object is still no row of CSV. With a tab, it may be one of TSV. */
-    const char *text = line.data;
-    if (line.size > 2 && memcmp(text, "{\"", 2) == 0 && text[line.size - 1] == '}' &&
-        memchr(text, '\t', line.size) == NULL) {
+    /* A damaged object counts too, unless it has a tab and so may be a row of TSV. */
+    if (text_starts_with(line, "{\"") && text_ends_with(line, "}") && !text_contains(line, "\t")) {
         return true;
     }
     record unused = {0};
-    return json_read_line(&(field_list){0}, line, &unused) == RECORD_FOUND;
+    return json_read_line(&(field_list){0}, line, &unused) == RECORD_DATA;
 }

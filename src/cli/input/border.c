@@ -1,18 +1,18 @@
-#include "input/records/rule.h"
+/* Parses the borders and footers of drawn tables, and cuts rows into cells. border.h has the forms
+ * and the words. A row is cut at its bars if it has as many bars as the border has edges. Otherwise
+ * a cell holds a bar, or the table has none, and the row is cut at the positions of the edges. */
+#include "input/border.h"
 
 #include <fnmatch.h>
 #include <locale.h>
 #include <stdlib.h>
-#include <string.h>
 #include <wchar.h>
-
-#include "input/utf8.h"
 
 #define BOX_BAR "\u2502"
 
 enum {
     BOX_DASH = 0x2500,
-    BOX_VERTICAL = 0x2502, /* BOX_BAR, which only rows have */
+    BOX_VERTICAL = 0x2502, /* This is BOX_BAR. Rows have it, and borders do not. */
     LAST_BOX_CHARACTER = 0x257f,
     LONGEST_FOOTER = 80
 };
@@ -21,29 +21,20 @@ static bool is_dash(int32_t code) {
     return code == '-' || code == BOX_DASH;
 }
 
+/* Whether the character marks an edge in a border. Box-drawing corners and junctions all do. */
 static bool is_cross(int32_t code) {
     return code == '+' || code == '|' ||
            (code > BOX_DASH && code <= LAST_BOX_CHARACTER && code != BOX_VERTICAL);
 }
 
-seen_item without_spaces(seen_item text) {
-    const char *start = text.data;
-    const char *end = start + text.size;
-    while (start < end && *start == ' ') {
-        start++;
-    }
-    while (end > start && end[-1] == ' ') {
-        end--;
-    }
-    return (seen_item){start, (size_t)(end - start)};
-}
+/* ---- Bars and footers ---- */
 
-/* The size of the bar that `text` starts with, or 0. */
+/* Returns the size in bytes of the bar that `text` starts with, or 0. */
 static size_t size_of_bar(seen_item text) {
-    if (text.size >= strlen(BOX_BAR) && memcmp(text.data, BOX_BAR, strlen(BOX_BAR)) == 0) {
+    if (text_starts_with(text, BOX_BAR)) {
         return strlen(BOX_BAR);
     }
-    return text.size > 0 && *(const char *)text.data == '|';
+    return text_starts_with(text, "|") ? 1 : 0;
 }
 
 bool starts_with_bar(seen_item line) {
@@ -62,9 +53,11 @@ seen_item without_frame(seen_item line) {
                                                                      : line;
 }
 
-static bool matches_any(seen_item line, const char *const *patterns) {
+/* Whether the line matches one of the shell patterns in a list that ends with NULL. */
+static bool matches_footer_pattern(seen_item line, const char *const *patterns) {
     char text[LONGEST_FOOTER + 1];
-    /* Most lines are rows, and fnmatch is slow. Footers start with one of a few characters. */
+    /* Most lines are rows, and fnmatch is slow. So first test what all the patterns share: one of a
+     * few first characters, and a space in all but "Bye". */
     if (line.size == 0 || line.size > LONGEST_FOOTER ||
         strchr("(0123456789TEBR", *(const char *)line.data) == NULL ||
         (line.size > strlen("Bye") && memchr(line.data, ' ', line.size) == NULL)) {
@@ -81,22 +74,23 @@ static bool matches_any(seen_item line, const char *const *patterns) {
 }
 
 bool is_unframed_footer(seen_item line) {
-    /* The first two are psql's, which translates the word "rows". The last is SQLite's. */
+    /* The first two footers are from psql, which translates the word "rows". The last is from
+     * sqlite3. A line such as "(500) Days of Summer (film)" is a title. */
     static const char *const footers[] = {"([0-9]*[!0-9])", "Time: [0-9]* ms*", "Run Time: real *",
                                           NULL};
-    static const char *const titles[] = {"(*)*)", NULL}; /* "(500) Days of Summer (film)" */
-    return matches_any(line, footers) && !matches_any(line, titles);
+    static const char *const titles[] = {"(*)*)", NULL};
+    return matches_footer_pattern(line, footers) && !matches_footer_pattern(line, titles);
 }
 
 bool is_footer(seen_item line) {
     static const char *const of_mysql[] = {"[0-9]* row* in set*", "Empty set*", "Bye", NULL};
-    return is_unframed_footer(line) || matches_any(line, of_mysql);
+    return is_unframed_footer(line) || matches_footer_pattern(line, of_mysql);
 }
 
-/* ---- Reading a rule ---- */
+/* ---- Reading a border ---- */
 
-bool rule_parse(seen_item line, rule *found) {
-    *found = (rule){0};
+bool border_parse(seen_item line, border *found) {
+    *found = (border){0};
     size_t runs = 0; /* of dashes */
     size_t crosses = 0;
     size_t dashes = 0; /* since the last cross */
@@ -105,7 +99,7 @@ bool rule_parse(seen_item line, rule *found) {
     for (const char *at = line.data; at < end; found->length++) {
         int32_t code = utf8_next(&at, end);
         if (is_dash(code)) {
-            runs += !is_dash(last);
+            runs += is_dash(last) ? 0 : 1;
             dashes++;
         } else if (is_cross(code) && (dashes > 0 || crosses == 0)) {
             found->has_left_side |= runs == 0;
@@ -114,7 +108,7 @@ bool rule_parse(seen_item line, rule *found) {
             found->bar = code < BOX_DASH ? "|" : BOX_BAR;
             crosses++;
             dashes = 0;
-        } else if (code != ' ' && code != ':') { /* Markdown aligns a column with colons */
+        } else if (code != ' ' && code != ':') { /* Markdown aligns a column with colons. */
             return false;
         }
         last = code;
@@ -124,11 +118,12 @@ bool rule_parse(seen_item line, rule *found) {
     }
     found->has_right_side = dashes == 0;
     found->edge_count = crosses > 0 ? crosses : runs - 1;
-    found->columns = found->edge_count + 1 - found->has_left_side - found->has_right_side;
+    size_t sides = (found->has_left_side ? 1 : 0) + (found->has_right_side ? 1 : 0);
+    found->columns = found->edge_count + 1 - sides;
     return true;
 }
 
-bool rule_measure(rule *self, seen_item line) {
+bool border_measure(border *self, seen_item line) {
     self->edges = calloc(self->edge_count + 1, sizeof *self->edges);
     self->parts = calloc(self->edge_count + 1, sizeof *self->parts);
     if (self->edges == NULL || self->parts == NULL) {
@@ -143,7 +138,7 @@ bool rule_measure(rule *self, seen_item line) {
         if (is_cross(code)) {
             self->edges[count++] = position;
         } else if (self->bar == NULL && has_begun && is_dash(code) && !is_dash(last)) {
-            self->edges[count++] = position - 1;
+            self->edges[count++] = position - 1; /* The edge is the last space of the gap. */
         }
         has_begun = has_begun || is_dash(code);
         last = code;
@@ -151,21 +146,23 @@ bool rule_measure(rule *self, seen_item line) {
     return true;
 }
 
-void rule_free(rule *self) {
+void border_free(border *self) {
     free(self->edges);
     free(self->parts);
-    *self = (rule){0};
+    *self = (border){0};
 }
 
 /* ---- Cutting a line ---- */
 
 typedef size_t (*measure_fn)(int32_t code);
 
-static size_t as_one(int32_t code) {
+static size_t one_per_character(int32_t code) {
     (void)code;
     return 1;
 }
 
+/* Returns how many columns of a terminal the character takes: two for most of Chinese, and none for
+ * an accent. */
 static size_t terminal_width(int32_t code) {
     static locale_t utf8;
     if (code < 0x80) {
@@ -190,27 +187,30 @@ static size_t length_of(seen_item text, measure_fn measure) {
 }
 
 bool has_length(seen_item text, size_t length) {
-    return length_of(text, as_one) == length || length_of(text, terminal_width) == length;
+    return length_of(text, one_per_character) == length ||
+           length_of(text, terminal_width) == length;
 }
 
-bool rule_underlines(const rule *self, seen_item header) {
+bool border_underlines(const border *self, seen_item header) {
     if (self->bar != NULL && self->length > 2 * self->columns) {
-        return true; /* Markdown's rule need not be as long as its header */
+        return true; /* In Markdown, a border need not be as long as its header. */
     }
-    while (header.size > 0 && ((const char *)header.data)[header.size - 1] == ' ') {
+    while (text_ends_with(header, " ")) {
         header.size--;
     }
-    return length_of(header, as_one) <= self->length ||
+    return length_of(header, one_per_character) <= self->length ||
            length_of(header, terminal_width) <= self->length;
 }
 
-static bool is_inside_frame(const rule *self) {
+/* Whether the line that was just cut has nothing but spaces outside the sides of the table. */
+static bool is_inside_frame(const border *self) {
     return (!self->has_left_side || without_spaces(self->parts[0]).size == 0) &&
            (!self->has_right_side || without_spaces(self->parts[self->edge_count]).size == 0);
 }
 
-/* Markdown writes a bar within a cell as "\|". */
-static const char *find_bar(const rule *self, const char *start, const char *end) {
+/* Returns the next bar, or NULL. It passes over "\|", which is how Markdown writes a bar within a
+ * cell. */
+static const char *find_bar(const border *self, const char *start, const char *end) {
     const char *at = start;
     while ((at = memmem(at, (size_t)(end - at), self->bar, strlen(self->bar))) != NULL &&
            self->is_markdown && at > start && at[-1] == '\\') {
@@ -219,8 +219,8 @@ static const char *find_bar(const rule *self, const char *start, const char *end
     return at;
 }
 
-/* Works unless a cell holds a bar. */
-static bool cut_at_bars(const rule *self, seen_item line) {
+/* Cuts a line at every bar. It fails if a cell holds a bar. */
+static bool cut_at_bars(border *self, seen_item line) {
     const char *at = line.data;
     const char *end = at + line.size;
     size_t count = 0;
@@ -232,14 +232,15 @@ static bool cut_at_bars(const rule *self, seen_item line) {
     }
     self->parts[count] = (seen_item){at, (size_t)(end - at)};
     if (self->is_markdown && self->has_right_side && count + 1 == self->edge_count) {
-        self->parts[++count] = (seen_item){end, 0}; /* the last bar is optional */
+        self->parts[++count] = (seen_item){end, 0}; /* In Markdown, the last bar is optional. */
     }
     return count == self->edge_count && is_inside_frame(self);
 }
 
-/* Works if the line is aligned with the rule. */
-static bool cut_at_edges(const rule *self, seen_item line, measure_fn measure) {
-    const char *mark = self->bar != NULL ? self->bar : " ";
+/* Cuts a line at the positions of the border's edges. It fails unless, by this `measure`, the line
+ * has a bar or a space at each edge. */
+static bool cut_at_edges(border *self, seen_item line, measure_fn measure) {
+    const char *separator = self->bar != NULL ? self->bar : " ";
     const char *at = line.data;
     const char *end = at + line.size;
     size_t position = 0;
@@ -254,23 +255,25 @@ static bool cut_at_edges(const rule *self, seen_item line, measure_fn measure) {
         }
         self->parts[i] = (seen_item){start, (size_t)(at - start)};
         if (at == end && self->bar == NULL) {
-            continue; /* the line has lost its trailing spaces */
+            continue; /* An editor has removed the trailing spaces. */
         }
-        if ((size_t)(end - at) < strlen(mark) || memcmp(at, mark, strlen(mark)) != 0) {
+        if ((size_t)(end - at) < strlen(separator) ||
+            memcmp(at, separator, strlen(separator)) != 0) {
             return false;
         }
-        at += strlen(mark);
+        at += strlen(separator);
         position++;
     }
     self->parts[self->edge_count] = (seen_item){at, (size_t)(end - at)};
     return is_inside_frame(self);
 }
 
-bool rule_cut(const rule *self, seen_item line) {
+bool border_cut(border *self, seen_item line) {
     if (self->bar != NULL && cut_at_bars(self, line)) {
         return true;
     }
-    bool counts_characters = length_of(line, as_one) == self->length;
+    /* A line with as many characters as the border was padded by counting characters. */
+    bool counts_characters = length_of(line, one_per_character) == self->length;
     return (!counts_characters && cut_at_edges(self, line, terminal_width)) ||
-           cut_at_edges(self, line, as_one);
+           cut_at_edges(self, line, one_per_character);
 }
