@@ -3,6 +3,7 @@
  *   args/      parses the command line, and prints --help
  *   commands/  defines the commands, with a file for each family of them
  *   input/     reads files as people save them, and cuts them into batches of keys
+ *   journal/   keeps lines on disk, so that none is lost when the command fails or is killed
  *   pipeline/  puts batches through the filter, and prints lines
  *   run/       starts a job for each line of the input or of the queue, under a lease
  *   base/      has what the other folders share: messages, signals and the open filter

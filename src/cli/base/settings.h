@@ -32,6 +32,8 @@ typedef enum quote_style {
     QUOTE_NONE
 } quote_style;
 
+/* A process has one of these, so the fields are grouped by topic and not by size. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
 typedef struct settings {
     const char *command; /* the command's name, such as "dedup" */
     char **operands;     /* the operands that follow the command's name */

@@ -10,24 +10,6 @@
 
 /* ---- seen claim ---- */
 
-typedef struct claim_context {
-    const settings *settings;
-    /* Without --owner, these two make up an owner's name for each batch. */
-    uint64_t random_id;
-    uint64_t batches;
-} claim_context;
-
-static seen_status claim_batch(void *context, seen_filter *filter, const batch *lines) {
-    claim_context *claims = context;
-    /* A claim by the same owner extends a lease. With one made-up name for the whole run, every
-     * repeat of a line would extend its lease, and a line that keeps coming would never
-     * be retried. */
-    message made_up = message_of("%" PRIx64 "-%" PRIu64, claims->random_id, claims->batches++);
-    const char *owner = claims->settings->owner != NULL ? claims->settings->owner : made_up.text;
-    return seen_claim(filter, lines->keys, lines->count, owner, claims->settings->lease_ms,
-                      lines->answers);
-}
-
 static message sum_up_claims(const tally *answers) {
     return message_of("%s claimed, %s seen before, %s held already",
                       format_count(answers->fresh).text, format_count(answers->old).text,
@@ -35,17 +17,22 @@ static message sum_up_claims(const tally *answers) {
 }
 
 static exit_status run_claim(const settings *given) {
-    claim_context claims = {.settings = given};
-    if (getentropy(&claims.random_id, sizeof claims.random_id) != 0) {
+    uint64_t random_id = 0;
+    if (getentropy(&random_id, sizeof random_id) != 0) {
         say("cannot get random bytes: %s", strerror(errno));
         return EXIT_FAILED;
     }
-    line_action action = {.ask = claim_batch,
-                          .context = &claims,
-                          .records = true,
-                          .leases = true,
-                          .prints = ANSWER_BIT(SEEN_NEW),
-                          .sum_up = sum_up_claims};
+    message random_name = message_of("%" PRIx64, random_id);
+    filter_request claim = {
+        .verb = SEEN_VERB_CLAIM, .owner = given->owner, .duration_ms = given->lease_ms};
+    if (given->owner == NULL) {
+        /* A claim by the same owner extends a lease. With one name for the whole run, every repeat
+         * of a line would extend its lease, and a line that keeps coming would never be retried. */
+        claim.owner = random_name.text;
+        claim.new_owner_per_call = true;
+    }
+    line_action action = {
+        .request = claim, .prints = ANSWER_BIT(SEEN_NEW), .sum_up = sum_up_claims};
     return pipeline_run(given, &action);
 }
 
@@ -86,23 +73,6 @@ const command claim_command = {
 
 /* ---- seen release ---- */
 
-typedef struct release_context {
-    const settings *settings;
-    uint64_t not_held; /* the lines that the owner does not hold, and so could not release */
-} release_context;
-
-static seen_status release_batch(void *context, seen_filter *filter, const batch *lines) {
-    release_context *releases = context;
-    seen_status status = seen_release(filter, lines->keys, lines->count, releases->settings->owner,
-                                      releases->settings->cooldown_ms, lines->answers);
-    for (size_t i = 0; i < lines->count; i++) {
-        if (lines->answers[i] == SEEN_BUSY) {
-            releases->not_held++;
-        }
-    }
-    return status;
-}
-
 static message sum_up_releases(const tally *answers) {
     return message_of("%s released, %s not held", format_count(answers->yours).text,
                       format_count(answers->busy).text);
@@ -113,17 +83,13 @@ static exit_status run_release(const settings *given) {
         say("release needs the --owner that was given to claim");
         return EXIT_USAGE;
     }
-    release_context releases = {.settings = given};
-    line_action action = {.ask = release_batch,
-                          .context = &releases,
-                          .records = true,
-                          .leases = true,
-                          .never_creates = true,
-                          .never_looks = true,
-                          .sum_up = sum_up_releases};
+    filter_request release = {
+        .verb = SEEN_VERB_RELEASE, .owner = given->owner, .duration_ms = given->cooldown_ms};
+    tally totals = {0};
+    line_action action = {.request = release, .sum_up = sum_up_releases, .totals = &totals};
     exit_status result = pipeline_run(given, &action);
-    if (releases.not_held > 0 && !given->quiet) {
-        say("left %s that '%s' does not hold", format_counted(releases.not_held, "line").text,
+    if (totals.busy > 0 && !given->quiet) {
+        say("left %s that '%s' does not hold", format_counted(totals.busy, "line").text,
             given->owner);
     }
     return result;

@@ -7,7 +7,7 @@
 /* ---- seen dedup ---- */
 
 static exit_status run_dedup(const settings *given) {
-    line_action action = {.ask = ask_add, .records = true, .prints = ANSWER_BIT(SEEN_NEW)};
+    line_action action = {.request.verb = SEEN_VERB_ADD, .prints = ANSWER_BIT(SEEN_NEW)};
     return pipeline_run(given, &action);
 }
 
@@ -45,8 +45,11 @@ const command dedup_command = {
 /* ---- seen add ---- */
 
 static exit_status run_add(const settings *given) {
-    line_action action = {.ask = ask_add, .records = true};
-    return given->from != NULL ? import_run(given, &action) : pipeline_run(given, &action);
+    if (given->from != NULL) {
+        return import_members(given);
+    }
+    line_action action = {.request.verb = SEEN_VERB_ADD};
+    return pipeline_run(given, &action);
 }
 
 static const option_group add_options = {
@@ -82,7 +85,8 @@ const command add_command = {
 
 static exit_status run_check(const settings *given) {
     answer_set wanted = ANSWER_BIT(given->absent ? SEEN_NEW : SEEN_OLD);
-    line_action action = {.ask = ask_check, .prints = given->quiet ? 0 : wanted, .seeks = wanted};
+    line_action action = {
+        .request.verb = SEEN_VERB_CHECK, .prints = given->quiet ? 0 : wanted, .seeks = wanted};
     return pipeline_run(given, &action);
 }
 

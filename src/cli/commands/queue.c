@@ -11,16 +11,6 @@
 
 /* ---- seen offer ---- */
 
-/* Offers each key with its whole line as the payload. The pipeline never gives a command that
- * queues more than SMALL_BATCH_LINES lines at once. */
-static seen_status offer_batch(void *policy, seen_filter *filter, const batch *lines) {
-    static seen_item payloads[SMALL_BATCH_LINES];
-    for (size_t i = 0; i < lines->count; i++) {
-        payloads[i] = batch_line(lines, i);
-    }
-    return seen_offer(filter, lines->keys, payloads, lines->count, policy, lines->answers);
-}
-
 static message sum_up_offers(const tally *answers) {
     return message_of("%s queued, %s in the queue already, %s seen before",
                       format_count(answers->fresh).text, format_count(answers->busy).text,
@@ -29,13 +19,7 @@ static message sum_up_offers(const tally *answers) {
 
 static exit_status run_offer(const settings *given) {
     seen_terms policy = {.size = sizeof policy, .max_waiting = given->max_waiting};
-    /* --on-error new promises to miss no line. Nothing can be queued during an outage, so with that
-     * option the lines are saved to a file instead of being guessed. */
-    line_action action = {.ask = offer_batch,
-                          .context = &policy,
-                          .records = true,
-                          .queues = true,
-                          .never_guessed = given->on_error == SEEN_NEW,
+    line_action action = {.request = {.verb = SEEN_VERB_OFFER, .terms = policy},
                           .sum_up = sum_up_offers};
     return pipeline_run(given, &action);
 }

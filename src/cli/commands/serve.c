@@ -14,8 +14,8 @@
 #include "base/filter.h"
 #include "base/signals.h"
 #include "commands/commands.h"
+#include "journal/spill.h"
 #include "pipeline/mirror.h"
-#include "pipeline/rescue.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:6390"
 
@@ -134,9 +134,9 @@ static void save_mirror(const void *given, seen_filter *filter, const char *key)
 
 static void save_lines(const void *given, const char *kind, const char *meaning, const char *text,
                        size_t size) {
-    rescue file = rescue_for(given, kind, meaning);
-    rescue_save(&file, text, size);
-    rescue_close(&file);
+    spill_file file = spill_for(given, kind, meaning);
+    spill_write(&file, text, size);
+    spill_close(&file);
 }
 
 /* ---- seen serve ---- */
@@ -173,7 +173,7 @@ static exit_status serve_place(const cli_filter *target, const char *clients_pas
 }
 
 static exit_status run_serve(const settings *given) {
-    if (!rescue_can_save(given)) {
+    if (!spill_check_save_dir(given)) {
         return EXIT_USAGE;
     }
     password buffer;
