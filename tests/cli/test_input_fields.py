@@ -65,6 +65,14 @@ def test_layouts_of_hashes(seen, options, above, header, row):
     assert seen("check", "f", input=[A, B, C]).lines == [A, B]
 
 
+@pytest.mark.parametrize("first, delimiter", [
+    ("{}&dn=a, b;5;6", ";"), ("{}&dn=a;b,5,6", ","), ("{}&dn=a,b|c|d|e", ","),
+    ("{}&dn=a,b,c\t5", "\t"), ('"{}&dn=a,b,c";5', ";")])
+def test_the_order_of_delimiters_that_all_give_a_link(seen, first, delimiter):
+    lines = [first.format(f"magnet:?xt=urn:btih:{A}"), f"{B}{delimiter}7"]
+    assert seen("dedup", ":memory:", *HASHES, "--field", "1", input=lines).lines == lines
+
+
 def test_a_key_of_several_fields_keeps_them_apart(seen):
     rows = [["a", "bc"], ["ab", "c"], ["a\t", "b"], ["a", "\tb"], ["a\\t", "b"], ["a", ""],
             ["", "a"]]
