@@ -1,5 +1,6 @@
-/* A conversation gets the same replies however its bytes are cut up, and they are whole RESP.
- * The input's first byte chooses the pieces and the settings. A stand-in answers for the store. */
+/* This target checks that a session gives the same replies however its input is cut into pieces,
+ * and that the replies are whole RESP. The first byte chooses the size of the pieces, and the
+ * settings. */
 #include "fuzz.h"
 
 #include <stdlib.h>
@@ -7,20 +8,24 @@
 
 #include "commands/dispatch.h"
 
-/* The answers depend on each item alone, so not on which requests share a task. */
-static void answer(task *task) {
-    const seen_item *items = task->items.data;
-    seen_answer *answers = task->answers.data;
-    assert(task->items.size == task->answers.size * sizeof *items);
-    for (size_t i = 0; i < task->answers.size; i++) {
+/* Stands in for the store. Each answer depends on its item alone, so it does not matter which
+ * requests share an operation. */
+static void answer_operation(operation *asked) {
+    const seen_item *items = asked->batch.items.data;
+    seen_answer *answers = asked->batch.answers.data;
+    size_t count = item_batch_count(&asked->batch);
+    assert(asked->batch.items.size == count * sizeof *items);
+    for (size_t i = 0; i < count; i++) {
         const uint8_t *bytes = items[i].data;
         answers[i] = items[i].size > 0 ? bytes[items[i].size - 1] % (SEEN_YOURS + 1) : SEEN_NEW;
     }
-    const uint8_t *key = task->order.key.data;
-    outcome_fail(&task->outcome, task->order.key.size > 0 ? key[0] % 4 : SEEN_OK, "ERR stand-in");
+    seen_item key = asked->arguments.key;
+    seen_status status = key.size > 0 ? *(const uint8_t *)key.data % 4 : SEEN_OK;
+    outcome_fail(&asked->outcome, status, "ERR stand-in");
 }
 
-/* Each piece moves the input to memory of its exact size, where ASan sees any stale pointer. */
+/* Appends a piece, and moves the input to memory of its exact size, so that ASan catches any stale
+ * pointer. */
 static void receive(input *received, const uint8_t *data, size_t size) {
     size_t kept = received->bytes.size - received->used;
     buffer moved = {.data = malloc(kept + size), .size = kept + size, .capacity = kept + size};
@@ -42,32 +47,33 @@ static void save_nothing(const void *context, const char *kind, const char *mean
     (void)size;
 }
 
+/* Feeds the data to a new session in pieces of `piece` bytes, and returns all its replies. */
 static buffer converse(const serve_config *config, const uint8_t *data, size_t size, size_t piece) {
     statistics counts = {0};
-    session talk = {.config = config, .authenticated = config->password == NULL};
     uv_loop_t loop = {0}; /* only its clock is read */
     kept_wins kept;
     kept_start(&kept, config, &loop);
-    talk.statistics = &counts;
-    talk.kept = &kept;
-    TAILQ_INIT(&talk.wins);
+    session conversation;
+    session_start(&conversation, config, &loop, &counts, &kept);
     session_need need = NEED_INPUT;
     for (size_t at = 0; at < size && need == NEED_INPUT; at += piece) {
-        session_trim(&talk);
-        receive(&talk.received, data + at, size - at < piece ? size - at : piece);
-        while ((need = session_advance(&talk, SIZE_MAX)) == NEED_TASK) {
-            answer(&talk.task);
-            session_conclude(&talk);
+        session_trim(&conversation);
+        receive(&conversation.received, data + at, size - at < piece ? size - at : piece);
+        while ((need = session_advance(&conversation, SIZE_MAX)) == NEED_OPERATION) {
+            answer_operation(&conversation.operation);
+            session_finish_operation(&conversation);
         }
     }
     buffer said = {0};
-    buffer_swap(&said, &talk.out.bytes);
-    win_lists_free(&talk.wins);
-    session_free(&talk);
+    buffer_swap(&said, &conversation.out.bytes);
+    win_lists_free(&conversation.wins);
+    session_free(&conversation);
     kept_stop(&kept);
     return said;
 }
 
+/* Asserts that the bytes are whole replies. `owed` counts the elements that arrays and maps still
+ * lack. */
 static void check_framing(const char *at, size_t size) {
     const char *end = at + size;
     long owed = 0;

@@ -17,7 +17,6 @@ libxxhash-dev           header  xxhash.h
 libssl-dev              header  openssl/ssl.h
 libsqlite3-dev          header  sqlite3.h
 libuv1-dev              header  uv.h
-libevent-dev            header  event2/http.h
 zlib1g-dev              header  zlib.h
 libbz2-dev              header  bzlib.h
 liblzma-dev             header  lzma.h

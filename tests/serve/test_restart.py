@@ -28,7 +28,7 @@ def test_a_redis_that_kept_nothing(serve, fleet, seen, tmp_path):
 
     (tmp_path / "elsewhere").mkdir()
     second = serve(server.url(db=0, query="path=plain"), cwd=tmp_path / "elsewhere")
-    assert "2 filters were met before" in second.log
+    assert "2 filters are known from earlier runs" in second.log
     for key in ("made", "found"):
         assert_lost(second, key)
     assert server.call("KEYS", "*") == []

@@ -1,4 +1,5 @@
-/* What client libraries send before and between the commands that matter. */
+/* This file holds the commands that concern the connection and no filter. Client libraries send
+ * them as they connect, and to check their connections. The replies are those of Redis. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <openssl/crypto.h>
@@ -7,16 +8,21 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "commands/commands.h"
+#include "commands/handlers.h"
+#include "commands/transaction.h"
 
-/* Clients choose their commands by this, and it is the first version with CLIENT SETINFO. */
+/* Clients choose their commands by the version that the server claims. This is the first version
+ * with CLIENT SETINFO, by which a library names itself. */
 #define REDIS_VERSION "7.2.0"
 
 enum {
     MAX_CLIENT_NAME = 1024
 };
 
-/* Compares digests, so that the time taken shows nothing of a guess's merit, even its length. */
+/* ---- Logging in ---- */
+
+/* Compares digests in constant time, so that the timing reveals nothing of the password, not even
+ * its length. */
 static bool is_password(const char *password, seen_item guess) {
     unsigned char wanted[SHA256_DIGEST_LENGTH];
     unsigned char given[SHA256_DIGEST_LENGTH];
@@ -25,7 +31,7 @@ static bool is_password(const char *password, seen_item guess) {
            CRYPTO_memcmp(wanted, given, sizeof wanted) == 0;
 }
 
-/* Replies only on failure. `user` may be NULL. */
+/* Logs the client in, or replies with an error and returns false. `user` may be NULL. */
 static bool authenticate(session *self, const seen_item *user, seen_item guess) {
     const char *password = self->config->password;
     if ((user != NULL && !word_equals(*user, (seen_item){"default", strlen("default")})) ||
@@ -33,17 +39,17 @@ static bool authenticate(session *self, const seen_item *user, seen_item guess) 
         reply_error(&self->out, "WRONGPASS invalid username-password pair or user is disabled.");
         return false;
     }
-    self->authenticated = true;
+    self->is_authenticated = true;
     return true;
 }
 
-/* Replies only on failure. */
+/* Sets the client's name, or replies with an error and returns false. */
 static bool set_name(session *self, seen_item name) {
-    bool sound = name.size <= MAX_CLIENT_NAME;
-    for (size_t i = 0; sound && i < name.size; i++) {
-        sound = isgraph(((const unsigned char *)name.data)[i]);
+    bool is_valid = name.size <= MAX_CLIENT_NAME;
+    for (size_t i = 0; is_valid && i < name.size; i++) {
+        is_valid = isgraph(((const unsigned char *)name.data)[i]);
     }
-    if (!sound) {
+    if (!is_valid) {
         reply_error(&self->out,
                     "ERR Client names cannot contain spaces, newlines or special characters.");
         return false;
@@ -53,6 +59,7 @@ static bool set_name(session *self, seen_item name) {
     return true;
 }
 
+/* AUTH [user] password */
 void run_auth(session *self, const seen_item *words, size_t count) {
     if (count > 3) {
         reply_error(&self->out, "ERR syntax error");
@@ -64,27 +71,29 @@ void run_auth(session *self, const seen_item *words, size_t count) {
     }
 }
 
-static void put_pair(replies *out, const char *name, const char *value) {
+static void reply_pair(replies *out, const char *name, const char *value) {
     reply_text(out, name);
     reply_text(out, value);
 }
 
-static void greet(session *self) {
+static void reply_to_hello(session *self) {
     replies *out = &self->out;
     reply_map(out, 7);
-    put_pair(out, "server", "redis");
-    put_pair(out, "version", REDIS_VERSION);
+    reply_pair(out, "server", "redis");
+    reply_pair(out, "version", REDIS_VERSION);
     reply_text(out, "proto");
     reply_integer(out, out->resp3 ? 3 : 2);
     reply_text(out, "id");
     reply_integer(out, (int64_t)self->id);
-    put_pair(out, "mode", "standalone");
-    put_pair(out, "role", "master");
+    reply_pair(out, "mode", "standalone");
+    reply_pair(out, "role", "master");
     reply_text(out, "modules");
     reply_array(out, 0);
 }
 
-static bool take_hello_options(session *self, const seen_item *words, size_t count) {
+/* Applies HELLO's options. Replies with an error and returns false if an option is bad, or if the
+ * client is still not authenticated afterwards. */
+static bool apply_hello_options(session *self, const seen_item *words, size_t count) {
     const seen_item *name = NULL;
     for (size_t i = 2; i < count; i++) {
         if (word_is(words[i], "auth") && i + 2 < count) {
@@ -100,25 +109,29 @@ static bool take_hello_options(session *self, const seen_item *words, size_t cou
             return false;
         }
     }
-    if (!self->authenticated) {
+    if (!self->is_authenticated) {
         reply_error(&self->out, "NOAUTH authenticate first, or send HELLO 3 AUTH default PASSWORD");
         return false;
     }
     return name == NULL || set_name(self, *name);
 }
 
+/* HELLO [version [AUTH user password] [SETNAME name]] */
 void run_hello(session *self, const seen_item *words, size_t count) {
     int64_t version = self->out.resp3 ? 3 : 2;
     if (count > 1 && !word_to_integer(words[1], &version)) {
         reply_error(&self->out, "ERR Protocol version is not an integer or out of range");
     } else if (version != 2 && version != 3) {
         reply_error(&self->out, "NOPROTO unsupported protocol version");
-    } else if (take_hello_options(self, words, count)) {
+    } else if (apply_hello_options(self, words, count)) {
         self->out.resp3 = version == 3;
-        greet(self);
+        reply_to_hello(self);
     }
 }
 
+/* ---- The other commands ---- */
+
+/* PING [message] */
 void run_ping(session *self, const seen_item *words, size_t count) {
     if (count == 1) {
         reply_status(&self->out, "PONG");
@@ -129,10 +142,12 @@ void run_ping(session *self, const seen_item *words, size_t count) {
     }
 }
 
+/* ECHO message */
 void run_echo(session *self, const seen_item *words, size_t count) {
     reply_word(&self->out, words[count - 1]);
 }
 
+/* SELECT database. There is only database 0. */
 void run_select(session *self, const seen_item *words, size_t count) {
     int64_t database = 0;
     if (!word_to_integer(words[count - 1], &database)) {
@@ -144,10 +159,13 @@ void run_select(session *self, const seen_item *words, size_t count) {
     }
 }
 
-/* Some libraries add more in brackets, as in "go-redis(,go1.22)". */
+/* Recognises a library by its name. Some libraries add more in brackets, as in "go-redis(,go1.22)".
+ */
 static client_library library_named(seen_item name) {
     const char *bracket = memchr(name.data, '(', name.size);
-    name.size = bracket != NULL ? (size_t)(bracket - (const char *)name.data) : name.size;
+    if (bracket != NULL) {
+        name.size = (size_t)(bracket - (const char *)name.data);
+    }
     if (word_is(name, "go-redis")) {
         return LIBRARY_GO_REDIS;
     }
@@ -157,6 +175,7 @@ static client_library library_named(seen_item name) {
     return word_is(name, "jedis") ? LIBRARY_JEDIS : LIBRARY_OTHER;
 }
 
+/* CLIENT ID | GETNAME | SETNAME name | SETINFO attribute value */
 void run_client(session *self, const seen_item *words, size_t count) {
     replies *out = &self->out;
     if (count == 2 && word_is(words[1], "id")) {
@@ -182,6 +201,8 @@ void run_client(session *self, const seen_item *words, size_t count) {
     }
 }
 
+/* INFO [section...] always gives every section. Besides the server's own counts, it has the fields
+ * of Redis that client libraries and tools look for. */
 void run_info(session *self, const seen_item *words, size_t count) {
     (void)words;
     (void)count;
@@ -214,15 +235,16 @@ void run_quit(session *self, const seen_item *words, size_t count) {
     (void)words;
     (void)count;
     reply_status(&self->out, "OK");
-    self->ending = true;
+    self->is_ending = true;
 }
 
+/* RESET ends any transaction, and returns the connection to RESP2 with no name and no login. */
 void run_reset(session *self, const seen_item *words, size_t count) {
     (void)words;
     (void)count;
-    transaction_close(self);
+    transaction_discard(&self->transaction);
     self->name.size = 0;
     self->out.resp3 = false;
-    self->authenticated = self->config->password == NULL;
+    self->is_authenticated = self->config->password == NULL;
     reply_status(&self->out, "RESET");
 }

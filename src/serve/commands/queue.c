@@ -1,21 +1,22 @@
-/* The commands on a filter's queue. */
+/* This file holds the commands on a filter's queue. Those that have an answer for each item leave
+ * their reply to items.c. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
-#include "commands/answers.h"
-#include "commands/commands.h"
+#include "commands/handlers.h"
+#include "commands/items.h"
+#include "commands/transaction.h"
+#include "filters/actions.h"
 
 enum {
-    TOKEN_DIGITS = 16 /* in hex, and no number, which JavaScript would round */
+    /* A token travels as a string of hex digits, because JavaScript would round a 64-bit number. */
+    TOKEN_DIGITS = 16
 };
 
-static order order_for(verb action, const seen_item *words) {
-    return (order){.verb = action, .key = words[1], .terms.size = sizeof(seen_terms)};
-}
-
-/* The readers reply with an error where they return false. */
+/* ---- Reading arguments. A reader that returns false has replied with an error. ---- */
 
 static bool read_positive(session *self, seen_item word, const char *name, uint64_t *value) {
     int64_t number = 0;
@@ -27,13 +28,13 @@ static bool read_positive(session *self, seen_item word, const char *name, uint6
     return true;
 }
 
-/* attempts backoff-ms */
-static bool read_retries(session *self, const seen_item *words, seen_terms *terms) {
+/* Reads the two words `attempts backoff-ms`. */
+static bool read_retry_policy(session *self, const seen_item *words, seen_terms *terms) {
     uint64_t attempts = 0;
     if (!read_positive(self, words[0], "attempts", &attempts)) {
         return false;
     }
-    terms->attempts = attempts < UINT32_MAX ? (uint32_t)attempts : UINT32_MAX;
+    terms->attempts = (uint32_t)MIN(attempts, UINT32_MAX);
     return read_positive(self, words[1], "backoff-ms", &terms->backoff_ms);
 }
 
@@ -51,107 +52,125 @@ static bool read_token(session *self, seen_item word, uint64_t *token) {
     return true;
 }
 
-static void append(task *work, const seen_task *detail) {
-    buffer_append(&work->items, &detail->item, sizeof detail->item);
-    buffer_append(&work->details, detail, sizeof *detail);
+/* ---- The commands on items ---- */
+
+static arguments arguments_for(seen_verb verb, seen_item key) {
+    return (arguments){
+        .action = &items_action, .verb = verb, .key = key, .terms.size = sizeof(seen_terms)};
 }
 
-/* Each item is followed by its payload or its token. */
-static void gather_pairs(session *self, order asked, const seen_item *words, size_t count) {
-    bool offers = asked.verb == VERB_OFFER;
+/* Sets up the operation from `count` words in pairs. Each pair is an item, and then its payload for
+ * an offer, or its token for any other verb. */
+static void gather_pairs(session *self, arguments asked, const seen_item *words, size_t count) {
+    item_batch *gathered = &self->operation.batch;
+    bool is_offer = asked.verb == SEEN_VERB_OFFER;
     if (count % 2 != 0) {
-        reply_error(&self->out, "ERR each item needs a %s", offers ? "payload" : "token");
+        reply_error(&self->out, "ERR each item needs a %s", is_offer ? "payload" : "token");
         return;
     }
     for (size_t i = 0; i < count; i += 2) {
-        seen_task detail = {.item = words[i], .payload = words[i + 1]};
-        if (!offers && !read_token(self, words[i + 1], &detail.token)) {
-            self->task.items.size = self->task.details.size = 0;
+        uint64_t token = 0;
+        buffer_append(&gathered->items, &words[i], sizeof *words);
+        if (is_offer) {
+            buffer_append(&gathered->payloads, &words[i + 1], sizeof *words);
+        } else if (read_token(self, words[i + 1], &token)) {
+            buffer_append(&gathered->tokens, &token, sizeof token);
+        } else {
+            item_batch_clear(gathered);
             return;
         }
-        append(&self->task, &detail);
     }
-    gather(self, asked, NULL, (part){count / 2, true});
+    items_await_answers(self, asked, (pending_reply){.item_count = count / 2, .is_array = true});
 }
 
+/* SEEN.OFFER key max-waiting item payload [item payload]... */
 void run_offer(session *self, const seen_item *words, size_t count) {
-    order asked = order_for(VERB_OFFER, words);
+    arguments asked = arguments_for(SEEN_VERB_OFFER, words[1]);
     if (read_positive(self, words[2], "max-waiting", &asked.terms.max_waiting)) {
         gather_pairs(self, asked, words + 3, count - 3);
     }
 }
 
+/* SEEN.EXTEND key lease-ms item token [item token]... */
 void run_extend(session *self, const seen_item *words, size_t count) {
-    order asked = order_for(VERB_EXTEND, words);
+    arguments asked = arguments_for(SEEN_VERB_EXTEND, words[1]);
     if (read_positive(self, words[2], "lease-ms", &asked.terms.lease_ms)) {
         gather_pairs(self, asked, words + 3, count - 3);
     }
 }
 
+/* SEEN.FAIL key attempts backoff-ms item token [item token]... */
 void run_fail(session *self, const seen_item *words, size_t count) {
-    order asked = order_for(VERB_FAIL, words);
-    if (read_retries(self, words + 2, &asked.terms)) {
+    arguments asked = arguments_for(SEEN_VERB_FAIL, words[1]);
+    if (read_retry_policy(self, words + 2, &asked.terms)) {
         gather_pairs(self, asked, words + 4, count - 4);
     }
 }
 
+/* SEEN.DONE key item... */
 void run_done(session *self, const seen_item *words, size_t count) {
-    for (size_t i = 2; i < count; i++) {
-        append(&self->task, &(seen_task){.item = words[i]});
-    }
-    gather(self, order_for(VERB_DONE, words), NULL, (part){count - 2, true});
+    buffer_append(&self->operation.batch.items, words + 2, (count - 2) * sizeof *words);
+    items_await_answers(self, arguments_for(SEEN_VERB_DONE, words[1]),
+                        (pending_reply){.item_count = count - 2, .is_array = true});
 }
 
-static void reply_attempt(replies *out, const seen_task *attempt) {
-    char token[TOKEN_DIGITS + 1];
-    (void)snprintf(token, sizeof token, "%016" PRIx64, attempt->token);
-    reply_array(out, 5);
-    reply_word(out, attempt->item);
-    reply_word(out, attempt->payload);
-    reply_text(out, token);
-    reply_integer(out, attempt->attempt);
-    reply_integer(out, attempt->sightings);
-}
+/* ---- The commands on the whole queue ---- */
 
-/* A worker may start before the first offer, so a key with no filter has an empty queue. */
+/* A worker may start before the first offer, so a key with no filter counts as an empty queue. */
 static bool has_failed(const outcome *result) {
     return result->status != SEEN_OK && result->status != SEEN_ERR_NOT_FOUND;
 }
 
-/* What was taken is told even if the call then failed, or it would lose an attempt. */
-static bool conclude_take(session *self) {
-    task *work = &self->task;
-    if (work->order.verb == VERB_PUT_BACK) {
+static void reply_task(replies *out, const seen_task *task) {
+    char token[TOKEN_DIGITS + 1];
+    (void)snprintf(token, sizeof token, "%016" PRIx64, task->token);
+    reply_array(out, 5);
+    reply_word(out, task->item);
+    reply_word(out, task->payload);
+    reply_text(out, token);
+    reply_integer(out, task->attempt);
+    reply_integer(out, task->sightings);
+}
+
+/* A task that the client never hears of costs its entry an attempt. So any tasks that were taken
+ * are sent even if the call then failed, and no later error in a transaction may replace them. */
+static command_progress reply_to_take(session *self) {
+    operation *finished = &self->operation;
+    taken_tasks *taken = &finished->taken;
+    if (finished->arguments.action == &put_back_action) {
         reply_error(&self->out, "ERR the connection must stay open until SEEN.TAKE has replied");
-    } else if (work->taken.count == 0 && has_failed(&work->outcome)) {
-        reply_error(&self->out, "%s", work->outcome.error);
+    } else if (taken->count == 0 && has_failed(&finished->outcome)) {
+        reply_error(&self->out, "%s", finished->outcome.error);
     } else {
-        self->transaction.held &= work->taken.count == 0;
-        reply_array(&self->out, work->taken.count);
-        for (size_t i = 0; i < work->taken.count; i++) {
-            reply_attempt(&self->out, &work->taken.attempts[i]);
+        if (taken->count > 0) {
+            transaction_stop_holding(&self->transaction);
+        }
+        reply_array(&self->out, taken->count);
+        for (size_t i = 0; i < taken->count; i++) {
+            reply_task(&self->out, &taken->tasks[i]);
         }
     }
-    free(work->taken.attempts);
-    work->taken = (taken){0};
-    return true;
+    free(taken->tasks);
+    *taken = (taken_tasks){0};
+    return COMMAND_REPLIED;
 }
 
+/* SEEN.TAKE key attempts backoff-ms lease-ms count */
 void run_take(session *self, const seen_item *words, size_t count) {
-    order asked = order_for(VERB_TAKE, words);
-    if (read_retries(self, words + 2, &asked.terms) &&
+    (void)count;
+    arguments asked = {.action = &take_action, .key = words[1], .terms.size = sizeof(seen_terms)};
+    if (read_retry_policy(self, words + 2, &asked.terms) &&
         read_positive(self, words[4], "lease-ms", &asked.terms.lease_ms) &&
-        read_positive(self, words[count - 1], "count", &asked.most)) {
-        self->task.order = asked;
-        self->conclude = conclude_take;
+        read_positive(self, words[5], "count", &asked.max_tasks)) {
+        session_set_operation(self, asked, reply_to_take);
     }
 }
 
-static bool conclude_queue(session *self) {
-    const outcome *result = &self->task.outcome;
+static command_progress reply_with_queue_counts(session *self) {
+    const outcome *result = &self->operation.outcome;
     if (has_failed(result)) {
         reply_error(&self->out, "%s", result->error);
-        return true;
+        return COMMAND_REPLIED;
     }
     const seen_queue_info *info = &result->queue;
     const struct {
@@ -165,11 +184,12 @@ static bool conclude_queue(session *self) {
         reply_status(&self->out, fields[i].name);
         reply_integer(&self->out, (int64_t)fields[i].value);
     }
-    return true;
+    return COMMAND_REPLIED;
 }
 
+/* SEEN.QUEUE key */
 void run_queue(session *self, const seen_item *words, size_t count) {
     (void)count;
-    self->task.order = order_for(VERB_COUNT_QUEUE, words);
-    self->conclude = conclude_queue;
+    session_set_operation(self, (arguments){.action = &count_queue_action, .key = words[1]},
+                          reply_with_queue_counts);
 }

@@ -1,102 +1,137 @@
-/* One client's conversation: bytes in, replies and tasks out. It knows nothing of sockets. */
+/* A session is the state of one client's conversation. Bytes go in, and replies and operations come
+ * out. It knows nothing of sockets or threads; dispatch.h has the functions that drive it.
+ *
+ * Positions are as in wins/list.h: they count the bytes of all the session's replies. */
 #ifndef SEEN_SERVE_COMMANDS_SESSION_H
 #define SEEN_SERVE_COMMANDS_SESSION_H
 
-#include "filters/task.h"
+#include "filters/operation.h"
 #include "protocol/reply.h"
 #include "protocol/request.h"
 #include "serve.h"
+#include "statistics.h"
 #include "wins/kept.h"
 
-/* What INFO tells. */
-typedef struct statistics {
-    uint64_t clients;
-    uint64_t connections;
-    uint64_t commands;
-    uint64_t open_filters;
-    uint64_t calls;
-    uint64_t items;
-    uint64_t repeats;
-    uint64_t fallback_repeats;
-} statistics;
-
-/* Bytes that hold requests, and how many of them are dealt with. */
+/* Holds requests as bytes. */
 typedef struct input {
     buffer bytes;
-    size_t used;
+    size_t used; /* how many of the bytes have been parsed */
 } input;
 
-/* By CLIENT SETINFO. Libraries differ in how they treat a pipeline, and in how they close. */
+/* The client's library, as it names itself with CLIENT SETINFO. Libraries differ in how they treat
+ * a pipeline, and in how they close a connection. */
 typedef enum client_library {
-    LIBRARY_UNNAMED,
+    LIBRARY_OTHER,
     LIBRARY_GO_REDIS,
     LIBRARY_JEDIS,
-    LIBRARY_REDIS_PY,
-    LIBRARY_OTHER
+    LIBRARY_REDIS_PY
 } client_library;
 
-typedef struct session {
+/* transaction.c describes how a transaction moves through these states. */
+typedef enum transaction_state {
+    TRANSACTION_NONE,
+    TRANSACTION_QUEUING,  /* MULTI has been sent */
+    TRANSACTION_REJECTED, /* likewise, but a command has been refused, so EXEC will fail */
+    TRANSACTION_HELD,     /* EXEC is running, and its replies are held back */
+    TRANSACTION_STREAMING /* EXEC is running, and its replies are sent as they come */
+} transaction_state;
+
+typedef struct transaction {
+    transaction_state state;
+    replies queued;       /* the commands since MULTI, encoded again in RESP */
+    size_t queued_count;  /* of those commands */
+    input running;        /* the commands that EXEC is running */
+    uint64_t reply_start; /* the position of EXEC's reply */
+    uint64_t began_at;    /* when EXEC began */
+} transaction;
+
+/* Returns whether a running EXEC has commands that it has yet to parse. */
+static inline bool transaction_has_commands_left(const transaction *self) {
+    return self->running.used < self->running.bytes.size;
+}
+
+/* Describes the reply that is owed to one of the requests whose items are in the operation. */
+typedef struct pending_reply {
+    size_t item_count;
+    bool is_array; /* or else it is a single answer, as for BF.ADD */
+} pending_reply;
+
+typedef enum command_progress {
+    COMMAND_REPLIED,
+    COMMAND_CONTINUES /* it has set up a further operation, as for the next key of a DEL */
+} command_progress;
+
+typedef struct session session;
+
+/* Deals with the result of the session's operation. */
+typedef command_progress result_handler(session *self);
+
+struct session {
     const serve_config *config;
+    uv_loop_t *loop; /* only its clock is used */
     statistics *statistics;
     kept_wins *kept;
+
+    /* The client. */
     uint64_t id;
     buffer name;
     client_library library;
-    bool authenticated;
-    bool introduced; /* it has sent a command that it was allowed to */
-    bool ending;     /* take no more requests, but finish an EXEC */
+    bool is_authenticated;
+    bool has_run_command; /* since it was authenticated */
+    bool is_ending;       /* it takes no more requests, but it finishes a running EXEC */
 
+    /* Requests and replies. */
     input received;
+    request request;         /* the last request that was parsed */
+    bool is_request_waiting; /* that request cannot run until the operation has finished */
     uint64_t request_count;
-    replies out;
-    uint64_t out_start; /* the position of `out` among all the bytes of its replies */
-    request request;
-    bool request_waits; /* for the task before it */
+    replies out;        /* the replies that have not been handed to the socket */
+    uint64_t out_start; /* the position of the first byte in `out` */
+    transaction transaction;
 
-    /* A task stands for a run of requests that one call can answer. */
-    task task;
-    buffer parts; /* one for each of those */
-    /* Replies for the finished task and returns true, or sets up another. NULL without a task. */
-    bool (*conclude)(struct session *self);
-    size_t wanted_field; /* BF.INFO */
-    buffer keys;         /* EXISTS and DEL: those not yet asked about, last first */
-    int64_t keys_found;
+    /* The operation that is being gathered, or is under way. */
+    operation operation;
+    result_handler *on_result; /* NULL if there is no operation */
+    buffer pending_replies;    /* of pending_reply, for an operation on items */
+    size_t info_field;         /* for BF.INFO: the field that was asked for */
+    buffer keys_left;          /* for EXISTS, DEL and FLUSHDB: a stack of names */
+    int64_t keys_found;        /* for EXISTS and DEL */
 
-    win_lists wins; /* those in replies that the client may not have read yet, oldest first */
+    /* The wins in replies that the client may not have read yet, oldest first. */
+    win_lists wins;
     size_t wins_memory;
-    buffer new_wins; /* those of the task that is being concluded */
+    win_collector new_wins;
+    /* The client is redis-py, and a command in its present pipeline has failed. redis-py raises a
+     * pipeline's first error, so its caller will never see the wins in the other replies. */
+    bool has_pipeline_failed;
+};
 
-    struct {
-        bool open;
-        bool spoilt;
-        size_t count;
-        replies queued;
-        input running;
-        bool replying;        /* EXEC's array has begun, and is not whole yet */
-        bool held;            /* none of it is sent, so that an error can still take its place */
-        uint64_t reply_start; /* its position */
-        uint64_t began_at;
-    } transaction;
-} session;
+/* Starts the session of a new client. */
+void session_start(session *self, const serve_config *config, uv_loop_t *loop, statistics *counts,
+                   kept_wins *kept);
 
-static inline bool is_executing(const session *self) {
-    return self->transaction.running.used < self->transaction.running.bytes.size;
+/* Sets up an operation. Once it has run, `on_result` writes the command's reply. */
+void session_set_operation(session *self, arguments asked, result_handler *on_result);
+
+static inline bool session_has_operation(const session *self) {
+    return self->on_result != NULL;
 }
 
-/* The position at which its next reply will start. */
+/* Returns the position at which the next reply will start. */
 static inline uint64_t session_position(const session *self) {
     return self->out_start + self->out.bytes.size;
 }
 
-/* Takes the list out of `wins`, and leaves it to the caller. */
+/* Takes a list out of `wins`. The caller then owns the list. */
 void session_remove_wins(session *self, win_list *list);
 
-/* The memory that its buffers and its wins hold. */
+/* Returns the bytes that the session's buffers and wins take up. */
 size_t session_memory(const session *self);
 
-/* Frees the buffers that hold nothing. Not while it has a task. */
+/* Frees the buffers that hold nothing. The session must have no operation. */
 void session_trim(session *self);
 
+/* Frees everything except `wins`, which the caller must have dealt with. */
 void session_free(session *self);
 
 #endif

@@ -1,61 +1,75 @@
-/* Tasks for one filter that are carried out together. */
+/* A call carries out some operations on one filter, with one use of the library. The scheduler
+ * fills in the call, a thread runs it, and the scheduler then reads its results. */
 #ifndef SEEN_SERVE_FILTERS_CALL_H
 #define SEEN_SERVE_FILTERS_CALL_H
 
 #include <stdatomic.h>
 
-#include "filters/met.h"
-#include "filters/task.h"
+#include "filters/known.h"
+#include "filters/operation.h"
 #include "serve.h"
+
+/* Each call on a filter starts from the state that the last call left. */
+typedef struct filter_state {
+    seen_filter *handle;   /* NULL while the filter is closed */
+    bool is_mirror_loaded; /* by this handle */
+    bool is_mirror_saved;  /* since the filter was lost */
+    uint64_t mirror_bytes; /* 0 unless the filter is mirrored */
+} filter_state;
+
+/* These are the things that a call found out, for the scheduler to log or to count. */
+typedef struct call_events {
+    bool created;
+    bool rolled_back;
+    seen_info grown; /* zero unless the filter gained a layer */
+    seen_info
+        overfull; /* zero unless the call was the first to find the filter over its capacity */
+    uint64_t repeats;
+    uint64_t fallback_repeats; /* repeats that only a fallback knew */
+} call_events;
 
 typedef struct call {
     const serve_config *config;
-    const met_filters *met;
-    task_list tasks;      /* whose orders merge */
-    seen_filter *evicted; /* another filter's handle, to be closed here, or NULL */
+    const known_filters *known;
+    submission_list submissions; /* at least one; their arguments can all merge */
+    seen_filter *evicted;        /* another filter's handle, which the thread closes; or NULL */
 
-    /* The call updates these. */
-    seen_filter *handle; /* or NULL */
-    bool existed;        /* this server has met the filter, so its absence is a loss */
-    bool mirror_saved;   /* since the filter was lost */
-    bool mirror_loaded;  /* by this handle */
-    bool created;
-    bool rolled_back;
-    seen_info overfull;    /* zero unless the call has found that it is, and has measured it */
-    uint64_t mirror_bytes; /* 0 unless it is mirrored */
-    seen_info grown;       /* zero unless it has gained a layer */
-    uint64_t repeats;
-    uint64_t fallback_repeats; /* of the repeats, those that only a fallback knew */
-    outcome outcome;           /* its `filter` starts as the last call left it */
+    /* The scheduler sets these, and the call updates them. */
+    filter_state filter;
+    bool is_known;   /* see known.h */
+    outcome outcome; /* of all the operations; its `filter` starts as the last call left it */
+    call_events events;
 
-    /* It is creating the filter or loading its mirror. The loop reads this while the call runs. */
+    /* Set while the call creates the filter or loads its mirror, which can take long even on a
+     * healthy store. This is the only member that the event loop reads while the call runs. */
     atomic_bool is_preparing;
+
+    /* call_run sets these for the action. */
+    operation *first;           /* an action that has no items has only this operation */
+    const arguments *arguments; /* those of `first` */
+    item_batch batch;           /* the items of all the operations */
+    seen_info info_before;      /* what the handle knew before the action ran */
 } call;
 
-/* A call, with its tasks' items joined. */
-typedef struct batch {
-    call *call;
-    const order *order;
-    const seen_item *items;
-    const seen_task *details;
-    seen_answer *answers;
-    size_t count;
-    taken *taken;
-    buffer *names;
-    seen_info before; /* the handle's, as the call began or opened it */
-} batch;
+/* Carries out the call, and fills in its outcome and each operation's answers. It may block. */
+void call_run(call *self);
 
-/* Words the library's last failure as a reply. */
-seen_status note_status(batch *self, seen_status status);
+/* ---- For the actions ---- */
 
-bool place_is(const call *self, uint32_t flag);
+/* Unless `status` is SEEN_OK, records the library's last error as the outcome. Returns `status`. */
+seen_status call_record_status(call *self, seen_status status);
 
+/* Each opens a further handle, which the caller must close: on the call's filter, or on its
+ * fallback. With NULL options, any existing filter is accepted. */
+seen_status call_open_key(const call *self, const seen_options *options, seen_filter **handle);
+seen_status call_open_fallback(const call *self, seen_filter **fallback);
+
+void call_close_filter(call *self);
+
+/* Returns whether the server's place has a flag such as SEEN_PLACE_REDIS. */
+bool call_place_is(const call *self, uint32_t flag);
+
+/* Returns what the handle knows without I/O, or zeros for a NULL handle. */
 seen_info cached_info(seen_filter *handle);
-
-void replace_answers(batch *self, seen_answer from, seen_answer to);
-
-size_t count_answers(const batch *self, seen_answer answer);
-
-bool any_answer(const batch *self, seen_answer answer);
 
 #endif

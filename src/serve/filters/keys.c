@@ -1,3 +1,5 @@
+/* This file holds the rules for keys. seen_open_in enforces the same bounds, but clients may match
+ * on the text of an error reply, so the server words these errors itself. */
 #include "filters/keys.h"
 
 #include <ctype.h>
@@ -5,23 +7,26 @@
 #include <string.h>
 
 enum {
-    /* The bounds of seen_open_in. Clients may match on the replies, so they are worded here. */
-    MAX_FILE_NAME = 220,
+    MAX_FILE_NAME = 220, /* in bytes, once escaped */
     MAX_REDIS_NAME = 200
 };
 
-static bool is_plain(unsigned char byte, bool first) {
-    return isalnum(byte) || byte == '_' || byte == '-' || byte == ':' || (byte == '.' && !first);
+static bool needs_no_escape(unsigned char byte, bool is_first) {
+    return isalnum(byte) || byte == '_' || byte == '-' || byte == ':' || (byte == '.' && !is_first);
 }
 
-key_name name_of_key(seen_item key) {
-    key_name name = {""};
+printable_key key_to_print(seen_item key) {
+    printable_key printable = {""};
     const unsigned char *bytes = key.data;
-    char *end = name.text;
+    char *end = printable.text;
     for (size_t i = 0; i < key.size; i++) {
-        end += snprintf(end, sizeof "%00", is_plain(bytes[i], i == 0) ? "%c" : "%%%02X", bytes[i]);
+        if (needs_no_escape(bytes[i], i == 0)) {
+            *end++ = (char)bytes[i];
+        } else {
+            end += snprintf(end, sizeof "%00", "%%%02X", bytes[i]);
+        }
     }
-    return name;
+    return printable;
 }
 
 static seen_status check_redis_name(seen_item key, outcome *failure) {
@@ -29,13 +34,14 @@ static seen_status check_redis_name(seen_item key, outcome *failure) {
         return outcome_fail(failure, SEEN_ERR_ARGUMENT,
                             "ERR the filter's name in the address has a NUL byte");
     }
-    return key.size <= MAX_REDIS_NAME
-               ? SEEN_OK
-               : outcome_fail(failure, SEEN_ERR_ARGUMENT,
-                              "ERR the filter's name is longer than %d bytes", MAX_REDIS_NAME);
+    if (key.size > MAX_REDIS_NAME) {
+        return outcome_fail(failure, SEEN_ERR_ARGUMENT,
+                            "ERR the filter's name is longer than %d bytes", MAX_REDIS_NAME);
+    }
+    return SEEN_OK;
 }
 
-seen_status check_key(const serve_config *config, seen_item key, outcome *failure) {
+seen_status key_check(const serve_config *config, seen_item key, outcome *failure) {
     if (key.size == 0 || key.size > MAX_KEY) {
         return outcome_fail(failure, SEEN_ERR_ARGUMENT, "ERR a key must have 1 to %d bytes",
                             MAX_KEY);
@@ -43,7 +49,8 @@ seen_status check_key(const serve_config *config, seen_item key, outcome *failur
     if ((config->place_info.flags & SEEN_PLACE_REDIS) != 0) {
         return check_redis_name(key, failure);
     }
-    if (3 * key.size > MAX_FILE_NAME && strlen(name_of_key(key).text) > MAX_FILE_NAME) {
+    /* Escaping at most triples a key's size, so a short key need not be escaped to be measured. */
+    if (3 * key.size > MAX_FILE_NAME && strlen(key_to_print(key).text) > MAX_FILE_NAME) {
         return outcome_fail(failure, SEEN_ERR_ARGUMENT,
                             "ERR the key is too long for a file's name: at most %d bytes, escaped",
                             MAX_FILE_NAME);

@@ -1,17 +1,18 @@
-/* What a client's key may be, and how the log spells it. */
+/* A client's key is the name of a filter. These functions check a key, and spell it for the log. */
 #ifndef SEEN_SERVE_FILTERS_KEYS_H
 #define SEEN_SERVE_FILTERS_KEYS_H
 
-#include "filters/task.h"
+#include "filters/operation.h"
 #include "serve.h"
 
-typedef struct key_name {
+typedef struct printable_key {
     char text[3 * MAX_KEY + 1];
-} key_name;
+} printable_key;
 
-/* Escaped as in the name of its file, or in its URL. The key must have passed check_key. */
-key_name name_of_key(seen_item key);
+/* Escapes the key as in the name of its file, or in its URL. The key must have passed key_check. */
+printable_key key_to_print(seen_item key);
 
-seen_status check_key(const serve_config *config, seen_item key, outcome *failure);
+/* Returns SEEN_OK if the store can have a filter of this name, and otherwise fills in `failure`. */
+seen_status key_check(const serve_config *config, seen_item key, outcome *failure);
 
 #endif

@@ -1,5 +1,5 @@
-/* Reading the figures. Each filter is opened afresh, so that nothing stale is told. */
-#include <search.h>
+/* This file reads the filters' figures from the store. It opens each filter afresh, so that it
+ * never reports what an old handle has cached. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -9,119 +9,144 @@
 
 static const seen_options read_only = {.size = sizeof read_only, .flags = SEEN_READ_ONLY};
 
-static bool succeeded(metrics *self, seen_status status) {
-    if (status != SEEN_OK && self->log != NULL) {
+/* Returns whether `status` is SEEN_OK. Otherwise it logs the cause, and marks the metrics as
+ * failed. */
+static bool check_status(metrics *self, seen_status status) {
+    if (status == SEEN_OK) {
+        return true;
+    }
+    if (self->log != NULL) {
         self->log("%s", status == SEEN_ERR_MEMORY ? "out of memory" : seen_last_error());
     }
-    self->failed |= status != SEEN_OK;
-    return status == SEEN_OK;
+    self->failed = true;
+    return false;
 }
 
 bool metrics_note_store(metrics *self, seen_status status) {
-    self->store_is_up = succeeded(self, status);
+    self->store_is_up = check_status(self, status);
     return self->store_is_up;
 }
 
+/* ---- The tree of figures ---- */
+
 static int compare_names(const void *a, const void *b) {
-    seen_item one = ((const figures *)a)->name;
-    seen_item other = ((const figures *)b)->name;
+    seen_item one = ((const filter_figures *)a)->name;
+    seen_item other = ((const filter_figures *)b)->name;
     int order = memcmp(one.data, other.data, MIN(one.size, other.size));
     return order != 0 ? order : (int)one.size - (int)other.size;
 }
 
-/* NULL when out of memory. */
-static figures *find(metrics *self, seen_item name) {
-    figures *fresh = malloc(sizeof *fresh + name.size);
-    figures **found = NULL;
-    if (fresh != NULL) {
-        *fresh = (figures){.name = {memcpy(fresh + 1, name.data, name.size), name.size}};
-        found = tsearch(fresh, &self->filters, compare_names);
+/* Returns the figures of the filter `name`, which start empty. Returns NULL if memory ran out. */
+static filter_figures *find_or_add_figures(metrics *self, seen_item name) {
+    filter_figures *added = malloc(sizeof *added + name.size);
+    filter_figures **found = NULL;
+    if (added != NULL) {
+        *added = (filter_figures){.name = {added->name_bytes, name.size}};
+        memcpy(added->name_bytes, name.data, name.size);
+        found = tsearch(added, &self->filters, compare_names);
     }
-    if (found == NULL || *found != fresh) {
-        free(fresh);
+    if (found == NULL) {
+        free(added);
+        self->failed = true;
+        return NULL;
     }
-    self->failed |= found == NULL;
-    return found != NULL ? *found : NULL;
+    if (*found != added) {
+        free(added);
+    }
+    return *found;
 }
 
-/* A foreign layout has no queue, nor has a server without scripts. */
-static void read_figures(metrics *self, figures *filter, seen_filter *handle) {
+void metrics_free(metrics *self) {
+    tdestroy(self->filters, free);
+}
+
+/* ---- Figures from the store ---- */
+
+static void read_from_handle(metrics *self, filter_figures *filter, seen_filter *handle) {
     filter->info.size = sizeof filter->info;
     filter->queue.size = sizeof filter->queue;
     filter->is_up =
-        succeeded(self, seen_inspect(handle, SEEN_DETAIL_COUNTS, &filter->info, NULL, NULL));
-    seen_status status = filter->is_up ? seen_inspect_queue(handle, &filter->queue, NULL, NULL)
-                                       : SEEN_ERR_UNSUPPORTED;
-    filter->has_queue = status != SEEN_ERR_UNSUPPORTED && succeeded(self, status);
+        check_status(self, seen_inspect(handle, SEEN_DETAIL_COUNTS, &filter->info, NULL, NULL));
+    if (filter->is_up) {
+        /* A foreign layout has no queue, nor has a server without scripts, and that is no failure.
+         */
+        seen_status status = seen_inspect_queue(handle, &filter->queue, NULL, NULL);
+        filter->has_queue = status != SEEN_ERR_UNSUPPORTED && check_status(self, status);
+    }
 }
 
 void metrics_add_own(metrics *self) {
     seen_filter *handle = NULL;
     seen_info info = {.size = sizeof info};
-    if (succeeded(self, seen_open_in(self->place, NULL, 0, &read_only, &handle)) &&
-        succeeded(self, seen_inspect(handle, SEEN_DETAIL_CACHED, &info, NULL, NULL))) {
-        figures *filter = find(self, (seen_item){info.name, strlen(info.name)});
+    if (check_status(self, seen_open_in(self->place, NULL, 0, &read_only, &handle)) &&
+        check_status(self, seen_inspect(handle, SEEN_DETAIL_CACHED, &info, NULL, NULL))) {
+        filter_figures *filter =
+            find_or_add_figures(self, (seen_item){info.name, strlen(info.name)});
         if (filter != NULL) {
-            filter->asked = true;
-            read_figures(self, filter, handle);
+            filter->was_read = true;
+            read_from_handle(self, filter, handle);
         }
     }
     seen_close(handle);
 }
 
-/* Once the store has failed, no more filters wait for it. */
-static void ask_store(metrics *self, figures *filter, bool expected) {
-    if (filter == NULL || filter->asked || !self->store_is_up) {
+/* Opens the filter and reads its figures, unless that has been done. `filter` may be NULL. A
+ * missing filter is a failure only if it `should_exist`. Once the store is found to be down, no
+ * further filter is tried, since each would wait out a timeout. */
+static void read_from_store(metrics *self, filter_figures *filter, bool should_exist) {
+    if (filter == NULL || filter->was_read || !self->store_is_up) {
         return;
     }
     seen_filter *handle = NULL;
     seen_status status =
         seen_open_in(self->place, filter->name.data, filter->name.size, &read_only, &handle);
-    filter->asked = expected || status != SEEN_ERR_NOT_FOUND;
-    if (filter->asked && succeeded(self, status)) {
-        read_figures(self, filter, handle);
+    filter->was_read = should_exist || status != SEEN_ERR_NOT_FOUND;
+    if (filter->was_read && check_status(self, status)) {
+        read_from_handle(self, filter, handle);
     }
     seen_close(handle);
     self->store_is_up = filter->is_up || seen_ping(self->place) == SEEN_OK;
 }
 
-int metrics_add_named(void *self, const seen_item *names, size_t count) {
+void metrics_add_listed(metrics *self, seen_item name) {
+    read_from_store(self, find_or_add_figures(self, name), false);
+}
+
+void metrics_add_known(metrics *self, seen_item name) {
+    read_from_store(self, find_or_add_figures(self, name), true);
+}
+
+static int add_page_of_names(void *self, const seen_item *names, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        ask_store(self, find(self, names[i]), false);
+        metrics_add_listed(self, names[i]);
     }
     return 0;
 }
 
-void metrics_add_expected(metrics *self, seen_item name) {
-    ask_store(self, find(self, name), true);
-}
-
 void metrics_add_all(metrics *self) {
-    succeeded(self, seen_list_in(self->place, metrics_add_named, self));
+    check_status(self, seen_list_in(self->place, add_page_of_names, self));
 }
 
-/* For a moment a filter may have a second handle, which has done nothing. */
-static void keep_counters(void *self, seen_item name, const seen_counters *counters) {
-    figures *filter = find(self, name);
+/* ---- Counters from the open handles ---- */
+
+/* Records one handle's counters. For a moment a filter may have a second handle, which has made no
+ * calls, so the handle with the most calls stands for the filter. */
+static void record_counters(void *self, seen_item name, const seen_counters *counters) {
+    filter_figures *filter = find_or_add_figures(self, name);
     if (filter != NULL && counters->calls >= filter->counters.calls) {
         filter->has_counters = true;
         filter->counters = *counters;
     }
 }
 
-static void ask_about_node(const void *node, VISIT when, void *self) {
-    if (when == postorder || when == leaf) {
-        ask_store(self, *(figures *const *)node, false);
-    }
+static void read_node_from_store(const void *node, VISIT visit, void *self) {
+    read_from_store(self, figures_in_order(node, visit), false);
 }
 
 void metrics_add_counters(metrics *self, seen_place *counted) {
     self->total.size = sizeof self->total;
     self->has_counters =
-        succeeded(self, seen_get_counters_in(counted, &self->total, keep_counters, self));
-    twalk_r(self->filters, ask_about_node, self);
-}
-
-void metrics_free(metrics *self) {
-    tdestroy(self->filters, free);
+        check_status(self, seen_get_counters_in(counted, &self->total, record_counters, self));
+    /* record_counters must not call the library, so the filters that it added are read only now. */
+    twalk_r(self->filters, read_node_from_store, self);
 }

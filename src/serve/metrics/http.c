@@ -1,251 +1,277 @@
+/* This file serves HTTP in the simplest way that is correct: one request for each connection. It
+ * reads the request's head, uses only its first line, sends the response, and closes. It never has
+ * to find where a body ends, so it needs no real parser.
+ *
+ * Anyone who can reach the port may connect, so the size of a request, the time for each step and
+ * the number of connections are all bounded. */
 #include "metrics/http.h"
 
-#include <errno.h>
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
-#include <event2/event.h>
-#include <event2/http.h>
-#include <event2/listener.h>
-#include <netdb.h>
-#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <sys/param.h>
-#include <unistd.h>
-#include <uv.h>
+#include <sys/queue.h>
 
-#include "metrics.h"
-#include "network/endpoint.h"
-#include "protocol/names.h"
+#include "network/listeners.h"
 
 enum {
-    STORE_TIMEOUT_MS = 2000,
-    CLIENT_TIMEOUT_S = 10,
-    MAX_REQUEST = 16 << 10,
+    MAX_REQUEST_HEAD = 16 << 10,
+    MAX_CONNECTIONS = 256, /* a further connection evicts the oldest */
     BACKLOG = 64,
-    QUICK_LISTING_NS = 20000000,
-    LISTING_PATIENCE_NS = 500000000,
-    REST_FACTOR = 100,
-    ACCEPT_PAUSE_US = 100000
+
+    /* Each limit is for a whole step, so a client cannot extend it by sending slowly. */
+    READ_TIMEOUT_MS = 10000,
+    WRITE_TIMEOUT_MS = 60000,
+    LINGER_TIMEOUT_MS = 2000
 };
+
+typedef enum http_step {
+    STEP_READING,
+    STEP_WRITING,
+    /* The response has been written, and input is thrown away until the client closes. Closing
+     * first, with input unread, would send a reset, which could destroy the response. */
+    STEP_LINGERING
+} http_step;
+
+typedef struct http_connection {
+    uv_tcp_t socket;
+    TAILQ_ENTRY(http_connection) link;
+    http_step step;
+    uint64_t deadline; /* of the step */
+
+    char request[MAX_REQUEST_HEAD + 1]; /* ends with a NUL */
+    size_t request_size;
+
+    uv_write_t write;
+    char response_head[256];
+    char *response_body;
+} http_connection;
 
 struct http_server {
-    const serve_config *config;
-    filters *served;
-    seen_place *place;
-    struct event_base *events;
-    struct evhttp *http;
-    int stop_fd;
+    http_handler *handler;
+    void *context;
     uv_thread_t thread;
-    bool running;
-
-    /* Listing scans every key of a Redis, so it has a thread, and a slow one is kept for a while.
-     * While that thread runs, the last two are its own. */
-    buffer names;
-    pthread_t lister;
-    bool is_listing;
-    buffer fresh_names;
-    uint64_t list_again_at;
+    uv_loop_t loop; /* its `data` is the server */
+    uv_tcp_t listener;
+    uv_timer_t ticker;
+    uv_async_t stopper;
+    TAILQ_HEAD(, http_connection) connections; /* oldest first */
+    size_t connection_count;
 };
 
-/* A lost filter is in no listing, and may have no handle. */
-static void add_met(http_server *self, metrics *figures) {
-    buffer names = {0};
-    filters_name_met(self->served, &names);
-    for (size_t end = names.size; end > 0;) {
-        metrics_add_expected(figures, names_before(&names, &end));
-    }
-    buffer_free(&names);
+/* ---- The life of a connection ---- */
+
+static void on_closed(uv_handle_t *socket) {
+    http_connection *self = socket->data;
+    free(self->response_body);
+    free(self);
 }
 
-static void *list(void *context) {
-    http_server *self = context;
-    uint64_t began = uv_hrtime();
-    (void)seen_list_in(self->place, names_append, &self->fresh_names);
-    uint64_t took = uv_hrtime() - began;
-    self->list_again_at = took > QUICK_LISTING_NS ? began + REST_FACTOR * took : 0;
-    return NULL;
-}
-
-/* The scrape that starts a listing waits a little for it, and no other does. */
-static void renew_names(http_server *self) {
-    struct timespec deadline = {0};
-    if (!self->is_listing && uv_hrtime() >= self->list_again_at) {
-        self->is_listing = pthread_create(&self->lister, NULL, list, self) == 0;
-        clock_gettime(CLOCK_REALTIME, &deadline);
-        long ns = deadline.tv_nsec + LISTING_PATIENCE_NS;
-        deadline = (struct timespec){deadline.tv_sec + ns / 1000000000, ns % 1000000000};
-    }
-    if (self->is_listing && pthread_timedjoin_np(self->lister, NULL, &deadline) == 0) {
-        self->is_listing = false;
-        buffer_free(&self->names);
-        self->names = self->fresh_names;
-        self->fresh_names = (buffer){0};
+static void close_connection(http_connection *self) {
+    http_server *server = self->socket.loop->data;
+    if (!uv_is_closing((uv_handle_t *)&self->socket)) {
+        TAILQ_REMOVE(&server->connections, self, link);
+        server->connection_count--;
+        uv_close((uv_handle_t *)&self->socket, on_closed);
     }
 }
 
-/* Where the store cannot be listed, only the filters that it has met are told of. */
-static void add_listed(http_server *self, metrics *figures) {
-    renew_names(self);
-    for (size_t end = self->names.size; end > 0;) {
-        seen_item name = names_before(&self->names, &end);
-        metrics_add_named(figures, &name, 1);
+static void begin_step(http_connection *self, http_step step, uint64_t timeout_ms) {
+    uv_update_time(self->socket.loop); /* the handler may have blocked the loop */
+    self->step = step;
+    self->deadline = uv_now(self->socket.loop) + timeout_ms;
+}
+
+/* Tells libuv where to read to. A lingering connection reads over its old request. */
+static void on_alloc(uv_handle_t *socket, size_t suggested, uv_buf_t *room) {
+    (void)suggested;
+    http_connection *self = socket->data;
+    size_t used = self->step == STEP_READING ? self->request_size : 0;
+    *room = (uv_buf_t){.base = self->request + used, .len = MAX_REQUEST_HEAD - used};
+}
+
+static void on_lingering_read(uv_stream_t *socket, ssize_t size, const uv_buf_t *room) {
+    (void)room;
+    if (size < 0) {
+        close_connection(socket->data);
     }
 }
 
-static void reply(struct evhttp_request *request, int code, const char *type, const char *text,
-                  size_t size) {
-    evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", type);
-    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD) {
-        evbuffer_add(evhttp_request_get_output_buffer(request), text, size);
+static void on_written(uv_write_t *write, int error) {
+    http_connection *self = write->handle->data;
+    uv_os_fd_t descriptor = -1;
+    if (error != 0 || uv_fileno((uv_handle_t *)&self->socket, &descriptor) != 0) {
+        close_connection(self);
+        return;
     }
-    evhttp_send_reply(request, code, NULL, NULL);
+    (void)shutdown(descriptor, SHUT_WR);
+    begin_step(self, STEP_LINGERING, LINGER_TIMEOUT_MS);
+    uv_read_start(write->handle, on_alloc, on_lingering_read);
 }
 
-static void on_metrics(struct evhttp_request *request, void *context) {
-    http_server *self = context;
-    metrics figures = {.place = self->place};
-    self->config->enter_call(true);
-    if (metrics_note_store(&figures, seen_ping(self->place))) {
-        add_met(self, &figures);
-        add_listed(self, &figures);
+/* Sends the response, and takes ownership of its body. The response to a HEAD leaves the body out.
+ */
+static void send_response(http_connection *self, http_response response, bool is_head) {
+    const char *type =
+        response.content_type != NULL ? response.content_type : "text/plain; charset=utf-8";
+    (void)snprintf(self->response_head, sizeof self->response_head,
+                   "HTTP/1.1 %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\n"
+                   "Allow: GET, HEAD\r\nConnection: close\r\n\r\n",
+                   response.status, type, response.body_size);
+    self->response_body = response.body;
+    const uv_buf_t pieces[] = {{.base = self->response_head, .len = strlen(self->response_head)},
+                               {.base = response.body, .len = response.body_size}};
+    unsigned piece_count = is_head || response.body_size == 0 ? 1 : 2;
+    uv_stream_t *socket = (uv_stream_t *)&self->socket;
+    uv_read_stop(socket);
+    begin_step(self, STEP_WRITING, WRITE_TIMEOUT_MS);
+    if (uv_write(&self->write, socket, pieces, piece_count, on_written) != 0) {
+        close_connection(self);
     }
-    metrics_add_counters(&figures, self->config->place);
-    bool sound = self->config->leave_call();
-    char *text = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (out != NULL) {
-        metrics_write(&figures, out);
+}
+
+static void send_error(http_connection *self, const char *status) {
+    send_response(self, (http_response){.status = status}, false);
+}
+
+/* Returns the path in a request's target, and cuts any query off it. A target is usually a path,
+ * but through a proxy it may be a whole URL. */
+static const char *path_of(char *target) {
+    static const char scheme[] = "http://";
+    target[strcspn(target, "?")] = '\0';
+    if (strncmp(target, scheme, strlen(scheme)) != 0) {
+        return target;
     }
-    if (out != NULL && fclose(out) == 0 && sound) {
-        reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", text, size);
+    const char *host = target + strlen(scheme);
+    return host + strcspn(host, "/");
+}
+
+/* Answers a request whose head is whole. Its first line is "METHOD TARGET HTTP/1.x". */
+static void answer_request(http_connection *self) {
+    const http_server *server = self->socket.loop->data;
+    char *rest = self->request;
+    rest[strcspn(rest, "\r\n")] = '\0';
+    const char *method = strsep(&rest, " ");
+    char *target = strsep(&rest, " ");
+    const char *version = rest;
+    if (version == NULL || strncmp(version, "HTTP/1.", strlen("HTTP/1.")) != 0) {
+        send_error(self, "400 Bad Request");
+    } else if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
+        send_error(self, "405 Method Not Allowed");
     } else {
-        evhttp_send_error(request, HTTP_INTERNAL, NULL);
+        send_response(self, server->handler(server->context, path_of(target)),
+                      strcmp(method, "HEAD") == 0);
     }
-    free(text);
-    metrics_free(&figures);
 }
 
-static void on_health(struct evhttp_request *request, void *context) {
-    const http_server *self = context;
-    bool is_up = seen_ping(self->place) == SEEN_OK;
-    char text[sizeof(seen_error) + 1];
-    (void)snprintf(text, sizeof text, "%s\n", is_up ? "ok" : seen_last_error());
-    reply(request, is_up ? HTTP_OK : HTTP_SERVUNAVAIL, "text/plain; charset=utf-8", text,
-          strlen(text));
-}
-
-static void on_stop(evutil_socket_t fd, short what, void *events) {
-    (void)fd;
-    (void)what;
-    event_base_loopbreak(events);
-}
-
-/* Out of descriptors, it would otherwise spin and fill the log. */
-static void on_accept_error(struct evconnlistener *listener, void *context) {
-    (void)listener;
-    (void)context;
-    usleep(ACCEPT_PAUSE_US);
-}
-
-static void run(void *events) {
-    event_base_dispatch(events);
-}
-
-static const char *resolve(const char *given, struct sockaddr_storage *address) {
-    char text[NI_MAXHOST];
-    bool has_host = strchr(given, ':') != NULL && *given != ':';
-    (void)snprintf(text, sizeof text, "%s%s",
-                   has_host ? "" : "127.0.0.1:", given + (*given == ':'));
-    return endpoint_resolve(text, address);
-}
-
-/* Otherwise libevent closes the socket before it stops watching it, and by then another thread may
- * have been given its number. */
-static struct bufferevent *new_connection(struct event_base *events, void *context) {
-    (void)context;
-    return bufferevent_socket_new(events, -1, BEV_OPT_CLOSE_ON_FREE);
-}
-
-static bool start_listening(http_server *self, struct sockaddr_storage *address) {
-    socklen_t size = sizeof *address;
-    self->stop_fd = eventfd(0, EFD_CLOEXEC);
-    self->events = self->stop_fd >= 0 ? event_base_new() : NULL;
-    self->http = self->events != NULL ? evhttp_new(self->events) : NULL;
-    if (self->http == NULL) {
-        return false;
+static void on_request_read(uv_stream_t *socket, ssize_t size, const uv_buf_t *room) {
+    (void)room;
+    http_connection *self = socket->data;
+    if (size < 0) {
+        close_connection(self);
+        return;
     }
-    struct evconnlistener *listener = evconnlistener_new_bind(
-        self->events, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
-        BACKLOG, (struct sockaddr *)address, (int)size);
-    if (listener == NULL || evhttp_bind_listener(self->http, listener) == NULL) {
-        return false;
+    self->request_size += (size_t)size;
+    self->request[self->request_size] = '\0';
+    /* An empty line ends the head. */
+    if (strstr(self->request, "\n\r\n") != NULL || strstr(self->request, "\n\n") != NULL) {
+        answer_request(self);
+    } else if (self->request_size == MAX_REQUEST_HEAD) {
+        send_error(self, "431 Request Header Fields Too Large");
     }
-    evconnlistener_set_error_cb(listener, on_accept_error);
-    evhttp_set_bevcb(self->http, new_connection, NULL);
-    evhttp_set_allowed_methods(self->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
-    evhttp_set_max_headers_size(self->http, MAX_REQUEST);
-    evhttp_set_max_body_size(self->http, MAX_REQUEST);
-    evhttp_set_timeout(self->http, CLIENT_TIMEOUT_S);
-    return evhttp_set_cb(self->http, "/metrics", on_metrics, self) == 0 &&
-           evhttp_set_cb(self->http, "/healthz", on_health, self) == 0 &&
-           event_base_once(self->events, self->stop_fd, EV_READ, on_stop, self->events, NULL) ==
-               0 &&
-           getsockname(evconnlistener_get_fd(listener), (struct sockaddr *)address, &size) == 0;
 }
 
-static seen_status connect_apart(http_server *self) {
-    seen_options options = self->config->options;
-    options.timeout_ms = MIN(self->config->place_info.timeout_ms, STORE_TIMEOUT_MS);
-    options.wait_replicas = 0;
-    return seen_connect(self->config->address, &options, &self->place);
+/* ---- The server ---- */
+
+static void on_connection(uv_stream_t *listener, int error) {
+    http_server *self = listener->loop->data;
+    http_connection *added = error == 0 ? calloc(1, sizeof *added) : NULL;
+    if (added == NULL) {
+        return;
+    }
+    if (self->connection_count == MAX_CONNECTIONS) {
+        close_connection(TAILQ_FIRST(&self->connections));
+    }
+    (void)uv_tcp_init(&self->loop, &added->socket);
+    added->socket.data = added;
+    TAILQ_INSERT_TAIL(&self->connections, added, link);
+    self->connection_count++;
+    begin_step(added, STEP_READING, READ_TIMEOUT_MS);
+    uv_stream_t *socket = (uv_stream_t *)&added->socket;
+    if (uv_accept(listener, socket) != 0 || uv_read_start(socket, on_alloc, on_request_read) != 0) {
+        close_connection(added);
+    }
 }
 
-seen_status http_start(const serve_config *config, filters *served, http_server **started) {
-    struct sockaddr_storage address = {0};
-    const char *problem = resolve(config->metrics, &address);
-    if (problem != NULL) {
-        config->log("bad --metrics '%s': %s", config->metrics, problem);
-        return SEEN_ERR_ARGUMENT;
+/* Closes the connections whose deadline is at `time` or before. */
+static void close_expired(http_server *self, uint64_t time) {
+    for (http_connection *each = TAILQ_FIRST(&self->connections), *next = NULL; each != NULL;
+         each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each->deadline <= time) {
+            close_connection(each);
+        }
     }
-    http_server *self = *started = calloc(1, sizeof *self);
-    if (self != NULL) {
-        *self = (http_server){.config = config, .served = served, .stop_fd = -1};
-        self->running = connect_apart(self) == SEEN_OK && start_listening(self, &address) &&
-                        uv_thread_create(&self->thread, run, self->events) == 0;
+}
+
+static void on_tick(uv_timer_t *ticker) {
+    close_expired(ticker->loop->data, uv_now(ticker->loop));
+}
+
+/* Closes every handle, after which the loop ends. */
+static void close_handles(http_server *self) {
+    close_expired(self, UINT64_MAX);
+    uv_close((uv_handle_t *)&self->listener, NULL);
+    uv_close((uv_handle_t *)&self->ticker, NULL);
+    uv_close((uv_handle_t *)&self->stopper, NULL);
+}
+
+static void on_stop(uv_async_t *stopper) {
+    close_handles(stopper->loop->data);
+}
+
+static void run_loop(void *loop) {
+    uv_run(loop, UV_RUN_DEFAULT);
+}
+
+int http_start(struct sockaddr_storage *address, http_handler *handler, void *context,
+               http_server **started) {
+    enum {
+        TICK_MS = 1000
+    };
+    http_server *self = calloc(1, sizeof *self);
+    int error = self != NULL ? uv_loop_init(&self->loop) : UV_ENOMEM;
+    if (error != 0) {
+        free(self);
+        return error;
     }
-    if (self == NULL || !self->running) {
-        config->log("cannot serve metrics on %s: %s", config->metrics, strerror(errno));
-        return SEEN_ERR_IO;
+    self->handler = handler;
+    self->context = context;
+    self->loop.data = self;
+    TAILQ_INIT(&self->connections);
+    (void)uv_tcp_init(&self->loop, &self->listener);
+    (void)uv_async_init(&self->loop, &self->stopper, on_stop);
+    (void)uv_timer_init(&self->loop, &self->ticker);
+    (void)uv_timer_start(&self->ticker, on_tick, TICK_MS, TICK_MS);
+    error = listen_on_port(&self->listener, address, BACKLOG, on_connection);
+    if (error == 0) {
+        error = uv_thread_create(&self->thread, run_loop, &self->loop);
     }
-    char text[ENDPOINT_SIZE];
-    endpoint_format(&address, text);
-    config->log("metrics are at http://%s/metrics", text);
-    return SEEN_OK;
+    if (error != 0) {
+        close_handles(self);
+        run_loop(&self->loop);
+        uv_loop_close(&self->loop);
+        free(self);
+        return error;
+    }
+    *started = self;
+    return 0;
 }
 
 void http_stop(http_server *self) {
-    if (self == NULL) {
-        return;
-    }
-    if (self->running) {
-        eventfd_write(self->stop_fd, 1);
+    if (self != NULL) {
+        uv_async_send(&self->stopper);
         uv_thread_join(&self->thread);
+        uv_loop_close(&self->loop);
+        free(self);
     }
-    if (self->is_listing) {
-        pthread_join(self->lister, NULL);
-    }
-    if (self->http != NULL) {
-        evhttp_free(self->http);
-    }
-    if (self->events != NULL) {
-        event_base_free(self->events);
-    }
-    close(self->stop_fd);
-    seen_disconnect(self->place);
-    buffer_free(&self->names);
-    buffer_free(&self->fresh_names);
-    free(self);
 }

@@ -1,27 +1,21 @@
-/* The connections: their reads and writes, their memory and their deadlines. */
+/* These functions manage the set of connected clients. */
 #ifndef SEEN_SERVE_NETWORK_CLIENTS_H
 #define SEEN_SERVE_NETWORK_CLIENTS_H
 
-#include "commands/dispatch.h"
-#include "filters/filters.h"
+#include "network/client.h"
 
-typedef struct clients {
-    const serve_config *config;
-    filters *filters;
-    TAILQ_HEAD(, client) all; /* oldest first */
-    statistics statistics;
-    size_t memory; /* of all their buffers */
-    uint64_t next_delay_log_at;
-    bool stopping;
-} clients;
+void clients_start(clients *self, const serve_config *config, scheduler *filters,
+                   statistics *counts);
 
+/* Accepts the connection that waits on `listener`. If the server has its most clients already, and
+ * none can be evicted, the new client gets an error and is closed. */
 void clients_accept(clients *self, uv_stream_t *listener);
 
-/* Call ten times a second. It fails the tasks that are late, drops the clients that have stalled,
- * and frees the buffers of the idle. */
-void clients_sweep(clients *self);
+/* Fails the operations that have timed out, closes the clients that have stalled, and frees the
+ * memory that idle clients hold. Call it ten times a second. */
+void clients_tick(clients *self);
 
-/* Has each finish its task, send its replies, and close. */
+/* Has each client finish its operation, send its replies and close. */
 void clients_stop(clients *self);
 
 #endif

@@ -1,3 +1,4 @@
+/* This file encodes replies in RESP. A reply starts with a character that gives its type. */
 #include "protocol/reply.h"
 
 #include <ctype.h>
@@ -30,7 +31,7 @@ void reply_integer(replies *out, int64_t number) {
     put_number(out, ":", number);
 }
 
-/* This runs for every item, so it makes no call while there is room. */
+/* This function runs for every item, so it calls no other function while the buffer has room. */
 void reply_boolean(replies *out, bool value) {
     static const char forms[2][2][5] = {{":0\r\n", ":1\r\n"}, {"#f\r\n", "#t\r\n"}};
     enum {
@@ -80,6 +81,11 @@ void reply_array(replies *out, size_t count) {
     put_number(out, "*", (int64_t)count);
 }
 
+/* RESP2 has no maps, so there the names and values make one flat array. */
 void reply_map(replies *out, size_t pairs) {
-    put_number(out, out->resp3 ? "%" : "*", (int64_t)(out->resp3 ? pairs : 2 * pairs));
+    if (out->resp3) {
+        put_number(out, "%", (int64_t)pairs);
+    } else {
+        reply_array(out, 2 * pairs);
+    }
 }

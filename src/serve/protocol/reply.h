@@ -1,4 +1,4 @@
-/* Writes replies in RESP2 or RESP3. */
+/* These functions append replies to a buffer, in version 2 or 3 of Redis's protocol, RESP. */
 #ifndef SEEN_SERVE_PROTOCOL_REPLY_H
 #define SEEN_SERVE_PROTOCOL_REPLY_H
 
@@ -8,22 +8,27 @@
 typedef struct replies {
     buffer bytes;
     bool resp3;
-    uint64_t error_count;
+    uint64_t error_count; /* of the error replies that have been written */
 } replies;
 
 void reply_status(replies *out, const char *text);
 void reply_integer(replies *out, int64_t number);
-void reply_boolean(replies *out, bool value);
 void reply_null(replies *out);
+
+/* Each writes a bulk string. */
 void reply_word(replies *out, seen_item word);
 void reply_text(replies *out, const char *text);
 
-/* The message starts with its code. Control characters in it become spaces. */
+/* The message must start with its code, such as "ERR". Control characters become spaces, so the
+ * message may quote a client's bytes. */
 void reply_error(replies *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void reply_wrong_arity(replies *out, const char *command);
 
-/* Headers, which their elements must follow. */
+/* Each writes only a header. The caller must then write the elements, or the names and values. */
 void reply_array(replies *out, size_t count);
 void reply_map(replies *out, size_t pairs);
+
+/* Writes a boolean in RESP3, and 1 or 0 in RESP2. */
+void reply_boolean(replies *out, bool value);
 
 #endif

@@ -1,3 +1,4 @@
+/* This file parses the two forms of a request, and reads the words in them. */
 #include "protocol/request.h"
 
 #include <ctype.h>
@@ -6,11 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 enum {
-    MAX_DIGITS = 12,
-    SMALLEST_WORD = sizeof "$0\r\n\r\n" - 1,
-    MAX_NUMBER = 64
+    MAX_WORDS = 1 << 20,
+    MAX_INLINE = 64 << 10,
+    MAX_DIGITS = 12,                         /* in a length */
+    SMALLEST_WORD = sizeof "$0\r\n\r\n" - 1, /* the bytes of an empty bulk string */
+    MAX_NUMBER = 64                          /* the room for a number's text, with its NUL */
 };
 
 static const char too_large[] = "the request is too large";
@@ -20,7 +24,9 @@ static parse_result refuse(request *self, const char *problem) {
     return PARSE_BAD;
 }
 
-/* Reads the digits and CRLF at `*at`, and moves past them. */
+/* ---- Arrays of bulk strings ---- */
+
+/* Reads the digits and the CRLF at the offset `*at`, and moves `*at` past them. */
 static inline parse_result read_length(const char *input, size_t size, size_t *at,
                                        uint64_t *length) {
     size_t next = *at;
@@ -42,6 +48,7 @@ static inline parse_result read_length(const char *input, size_t size, size_t *a
     return input[next + 1] == '\n' ? PARSE_WHOLE : PARSE_BAD;
 }
 
+/* Reads the bulk string at the offset `*at`, and moves `*at` past it. */
 static inline parse_result read_word(request *self, const char *input, size_t size, size_t limit,
                                      size_t *at, seen_item *word) {
     if (*at == size) {
@@ -68,14 +75,16 @@ static inline parse_result read_word(request *self, const char *input, size_t si
     return PARSE_WHOLE;
 }
 
-/* Goes on from `checked`, and keeps the words only if `words` is given. */
+/* Reads the array's remaining words from the offset `checked`, and records how far it came. It
+ * stores the words in `words`, or only checks them if `words` is NULL. */
 static parse_result read_words(request *self, const char *input, size_t size, size_t limit,
                                seen_item *words) {
     size_t at = self->checked;
     size_t left = self->words_left;
     parse_result result = PARSE_WHOLE;
-    for (seen_item unkept; left > 0; left--) {
-        result = read_word(self, input, size, limit, &at, words != NULL ? words++ : &unkept);
+    for (; left > 0; left--) {
+        seen_item discarded;
+        result = read_word(self, input, size, limit, &at, words != NULL ? words++ : &discarded);
         if (result != PARSE_WHOLE) {
             break;
         }
@@ -85,9 +94,10 @@ static parse_result read_words(request *self, const char *input, size_t size, si
     return result;
 }
 
-/* A request that comes whole is read once. One that comes in pieces is checked piece by piece and
- * then read, so its cost is linear, and its header alone cannot make us allocate. */
+/* Parses an array. A request that arrives whole is read once. A request that arrives in pieces is
+ * checked piece by piece, and read from its start once it is whole, so the cost stays linear. */
 static parse_result parse_array(request *self, const char *input, size_t size, size_t limit) {
+    /* First finish checking a partial request. A fresh request has no words left to check. */
     parse_result result = read_words(self, input, size, limit, NULL);
     if (result != PARSE_WHOLE) {
         return result;
@@ -101,6 +111,8 @@ static parse_result parse_array(request *self, const char *input, size_t size, s
     if (result == PARSE_PARTIAL) {
         return result;
     }
+    /* Room for the words is taken only if the input could hold them all, so that a header alone
+     * cannot make the server allocate. */
     seen_item *words = NULL;
     if (count <= (size - at) / SMALLEST_WORD) {
         words = buffer_extend(&self->storage, (size_t)count * sizeof *words);
@@ -110,7 +122,10 @@ static parse_result parse_array(request *self, const char *input, size_t size, s
     return read_words(self, input, size, limit, words);
 }
 
-/* Reads what follows a backslash between double quotes. */
+/* ---- Inline commands ---- */
+
+/* Reads the escape that follows a backslash, such as `n` or `x41`, and moves `*at` past it. Returns
+ * the byte that the escape stands for. Any other character stands for itself. */
 static char unescape(char **at, const char *end) {
     static const char letters[] = "nrtba";
     static const char meanings[] = "\n\r\t\b\a";
@@ -122,14 +137,20 @@ static char unescape(char **at, const char *end) {
     }
     const char *letter = memchr(letters, *next, sizeof letters - 1);
     *at += 1;
-    return *(letter != NULL ? &meanings[letter - letters] : next);
+    if (letter != NULL) {
+        return meanings[letter - letters];
+    }
+    return *next;
 }
 
-/* Quoting is Redis's: a quote may open anywhere in a word, and must close at its end. */
+/* Reads the word at `*at`, unquotes it in place, and moves `*at` past it. Returns false if its
+ * quotes are unbalanced. The rules are Redis's: a quote may open anywhere in a word, and must close
+ * at the word's end. A backslash escapes anything within double quotes, but only ' within single
+ * quotes. */
 static bool read_inline_word(char **at, const char *end, seen_item *word) {
     char *start = *at;
     char *out = start;
-    char quote = 0;
+    char quote = 0; /* the quote that is open, or 0 */
     bool closed = false;
     while (*at < end && (quote != 0 || !isspace((unsigned char)**at))) {
         char c = *(*at)++;
@@ -152,8 +173,9 @@ static bool read_inline_word(char **at, const char *end, seen_item *word) {
     return quote == 0;
 }
 
+/* Parses one line, whose words are separated by white space. */
 static parse_result parse_inline(request *self, char *input, size_t size) {
-    size = size < MAX_INLINE ? size : MAX_INLINE;
+    size = MIN(size, MAX_INLINE);
     char *end = memchr(input + self->checked, '\n', size - self->checked);
     if (end == NULL) {
         self->checked = size;
@@ -173,6 +195,8 @@ static parse_result parse_inline(request *self, char *input, size_t size) {
     return PARSE_WHOLE;
 }
 
+/* ---- Requests and their words ---- */
+
 parse_result request_parse(request *self, char *input, size_t size, size_t limit) {
     if (self->problem != NULL) {
         return PARSE_BAD;
@@ -180,7 +204,7 @@ parse_result request_parse(request *self, char *input, size_t size, size_t limit
     if (size == 0) {
         return PARSE_PARTIAL;
     }
-    size = size < limit ? size : limit;
+    size = MIN(size, limit);
     self->storage.size = 0;
     parse_result result =
         input[0] == '*' ? parse_array(self, input, size, limit) : parse_inline(self, input, size);
@@ -204,7 +228,9 @@ bool word_equals(seen_item a, seen_item b) {
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
-static bool terminate_number(seen_item word, char text[MAX_NUMBER]) {
+/* Copies the word into a C string, and clears errno, for strtoll or strtod. Returns false if the
+ * word is empty or too long, or starts with white space, which those functions would skip. */
+static bool copy_number_text(seen_item word, char text[MAX_NUMBER]) {
     if (word.size == 0 || word.size >= MAX_NUMBER) {
         return false;
     }
@@ -217,7 +243,7 @@ static bool terminate_number(seen_item word, char text[MAX_NUMBER]) {
 bool word_to_integer(seen_item word, int64_t *number) {
     char text[MAX_NUMBER];
     char *end = NULL;
-    if (!terminate_number(word, text)) {
+    if (!copy_number_text(word, text)) {
         return false;
     }
     *number = strtoll(text, &end, 10);
@@ -227,7 +253,7 @@ bool word_to_integer(seen_item word, int64_t *number) {
 bool word_to_real(seen_item word, double *number) {
     char text[MAX_NUMBER];
     char *end = NULL;
-    if (!terminate_number(word, text)) {
+    if (!copy_number_text(word, text)) {
         return false;
     }
     *number = strtod(text, &end);

@@ -1,3 +1,4 @@
+/* This file packs the wins of an operation into a list, and steps through such lists. */
 #include "wins/list.h"
 
 #include <stdalign.h>
@@ -5,61 +6,78 @@
 #include <string.h>
 #include <sys/param.h>
 
-static size_t stride(size_t item_size) {
+enum {
+    REPLY_END_MASK = (1 << 30) - 1
+};
+
+/* Returns the room that a win takes up, with its item and its padding. */
+static size_t packed_size(size_t item_size) {
     return roundup(sizeof(win) + item_size, alignof(win));
 }
 
-void wins_collect(buffer *wins, const task *finished, size_t first, size_t count,
+void wins_collect(win_collector *self, const operation *finished, size_t first, size_t count,
                   size_t reply_end) {
-    const seen_item *items = finished->items.data;
-    const seen_answer *answers = finished->answers.data;
-    if (!verb_has_wins(finished->order.verb)) {
+    const seen_item *items = finished->batch.items.data;
+    const seen_answer *answers = finished->batch.answers.data;
+    if (!verb_has_wins(finished->arguments.verb)) {
         return;
     }
     for (size_t i = first; i < first + count; i++) {
-        bool wanted = answers[i] == SEEN_NEW || answers[i] == SEEN_UNKNOWN;
-        win *fresh = wanted ? buffer_extend(wins, stride(items[i].size)) : NULL;
-        if (fresh != NULL) {
-            *fresh = (win){.size = (uint32_t)items[i].size,
-                           .reply_end = reply_end & 0x3FFFFFFF,
+        if (answers[i] != SEEN_NEW && answers[i] != SEEN_UNKNOWN) {
+            continue;
+        }
+        win *added = buffer_extend(&self->wins, packed_size(items[i].size));
+        if (added != NULL) {
+            *added = (win){.size = (uint32_t)items[i].size,
+                           .reply_end = reply_end & REPLY_END_MASK,
                            .state = answers[i] == SEEN_NEW ? WIN_UNDELIVERED : WIN_UNKNOWN};
-            memcpy(fresh->item, items[i].data, items[i].size);
+            memcpy(added->item, items[i].data, items[i].size);
+            self->count++;
         }
     }
 }
 
-win_list *win_list_make(buffer *wins, const task *finished, uint64_t now) {
-    const order *asked = &finished->order;
-    size_t size = wins->size;
-    size_t memory = sizeof(win_list) + size + asked->key.size + asked->owner.size;
-    win_list *self = size > 0 ? malloc(memory) : NULL;
-    wins->failed |= size > 0 && self == NULL;
-    wins->size = 0;
+win_list *win_list_make(win_collector *collected, const operation *finished, uint64_t now) {
+    const arguments *asked = &finished->arguments;
+    size_t wins_size = collected->wins.size;
+    size_t count = collected->count;
+    collected->wins.size = collected->count = 0;
+    if (count == 0) {
+        return NULL;
+    }
+    size_t memory = sizeof(win_list) + wins_size + asked->key.size + asked->owner.size;
+    win_list *self = malloc(memory);
     if (self == NULL) {
+        collected->wins.failed = true;
         return NULL;
     }
     *self = (win_list){.memory = memory,
+                       .open_count = count,
                        .verb = asked->verb,
                        .key = asked->key,
                        .owner = asked->owner,
                        .filter = finished->outcome.filter,
                        .won_at = now,
                        .asked_at = now,
-                       .size = size};
-    char *end = mempcpy(self->wins, wins->data, size);
-    move_item(&self->key, &end);
-    move_item(&self->owner, &end);
-    for (const win *each = NULL; (each = win_list_next(self, each)) != NULL;) {
-        self->open_count++;
-    }
+                       .wins_size = wins_size};
+    char *room = mempcpy(self->wins, collected->wins.data, wins_size);
+    item_move_to(&self->key, &room);
+    item_move_to(&self->owner, &room);
     return self;
 }
 
+win *win_list_first(win_list *self) {
+    return (win *)self->wins; /* a list is never empty */
+}
+
 win *win_list_next(win_list *self, const win *previous) {
-    size_t at = previous != NULL
-                    ? (size_t)((const char *)previous - self->wins) + stride(previous->size)
-                    : 0;
-    return at < self->size ? (win *)(self->wins + at) : NULL;
+    size_t offset = (size_t)((const char *)previous - self->wins) + packed_size(previous->size);
+    return offset < self->wins_size ? (win *)(self->wins + offset) : NULL;
+}
+
+void win_close(win_list *list, win *told) {
+    told->state = WIN_CLOSED;
+    list->open_count--;
 }
 
 uint64_t win_end(const win_list *list, const win *one) {

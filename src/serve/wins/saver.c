@@ -1,3 +1,5 @@
+/* This file turns lists of wins into lines, and has the command write them. A save makes separate
+ * files for each filter and for each state of a win. */
 #include "wins/saver.h"
 
 #include <stdio.h>
@@ -8,37 +10,46 @@
 #include "protocol/request.h"
 
 enum {
-    /* Each save makes new files, so that the operator may move them. Saves are therefore spaced
-     * out, unless much is waiting. */
+    /* Each save makes new files, so that the operator may move the old files away. Saves are
+     * therefore spaced out, unless URGENT_MEMORY is waiting. */
     SAVE_PERIOD_MS = 10000,
-    MUCH_WAITING = 16 << 20,
-    LARGEST_FILE = 64 << 20,
+    URGENT_MEMORY = 16 << 20,
+    MAX_FILE_SIZE = 64 << 20,
     INFOHASH_SIZE = 20
 };
 
+/* ---- Writing the files ---- */
+
+/* For each state of a win, the word in its file's name, and what the log says of the file. */
 static const struct {
     const char *name;
     const char *meaning;
-} kinds[WIN_CLOSED] = {
+} file_kinds[WIN_CLOSED] = {
     [WIN_UNDELIVERED] = {"undelivered", "new items that no client was told of"},
     [WIN_UNKNOWN] = {"unanswered", "items that got no answer, and may be recorded"},
-    [WIN_PERHAPS_READ] = {"unconfirmed", "new items whose replies may not have been read"},
+    [WIN_UNCONFIRMED] = {"unconfirmed", "new items whose replies may not have been read"},
 };
 
-/* The text for one filter's files: for each state, the plain lines and those in hex. */
-typedef struct filter_text {
+/* Holds the text of one filter's files, with a plain file and a hex file for each state. */
+typedef struct filter_files {
     const serve_config *config;
-    key_name key;
-    buffer lines[WIN_CLOSED][2];
-} filter_text;
+    printable_key key;
+    buffer plain[WIN_CLOSED];
+    buffer hex[WIN_CLOSED];
+} filter_files;
 
-static void write_file(filter_text *self, win_state state, bool in_hex) {
-    buffer *text = &self->lines[state][in_hex];
+static buffer *text_of(filter_files *self, win_state state, bool is_hex_file) {
+    return is_hex_file ? &self->hex[state] : &self->plain[state];
+}
+
+/* Writes one of the files, unless it is empty, and frees its text. */
+static void write_file(filter_files *self, win_state state, bool is_hex_file) {
+    buffer *text = text_of(self, state, is_hex_file);
     char kind[32];
     char meaning[sizeof self->key + 128];
-    (void)snprintf(kind, sizeof kind, "%s%s", kinds[state].name, in_hex ? "-hex" : "");
-    (void)snprintf(meaning, sizeof meaning, "of %s (%s%s)", self->key.text, kinds[state].meaning,
-                   in_hex ? ", in hex" : "");
+    (void)snprintf(kind, sizeof kind, "%s%s", file_kinds[state].name, is_hex_file ? "-hex" : "");
+    (void)snprintf(meaning, sizeof meaning, "of %s (%s%s)", self->key.text,
+                   file_kinds[state].meaning, is_hex_file ? ", in hex" : "");
     if (text->size > 0) {
         self->config->save_lines(self->config->context, kind, meaning, text->data, text->size);
     }
@@ -48,7 +59,7 @@ static void write_file(filter_text *self, win_state state, bool in_hex) {
     buffer_free(text);
 }
 
-static bool is_line(const win *one) {
+static bool can_be_a_line(const win *one) {
     return one->size > 0 && memchr(one->item, '\n', one->size) == NULL &&
            memchr(one->item, '\r', one->size) == NULL && memchr(one->item, '\0', one->size) == NULL;
 }
@@ -60,49 +71,54 @@ static void append_line(buffer *text, const win *one, bool as_hex) {
     if (line == NULL) {
         return;
     }
-    for (size_t i = 0; as_hex && i < one->size; i++) {
-        line[2 * i] = digits[(unsigned char)one->item[i] >> 4];
-        line[2 * i + 1] = digits[one->item[i] & 15];
-    }
-    if (!as_hex) {
+    if (as_hex) {
+        for (size_t i = 0; i < one->size; i++) {
+            unsigned char byte = (unsigned char)one->item[i];
+            line[2 * i] = digits[byte >> 4];
+            line[2 * i + 1] = digits[byte & 15];
+        }
+    } else {
         memcpy(line, one->item, size);
     }
     line[size] = '\n';
 }
 
-/* Hex is an ordinary spelling of a raw infohash. Any other item that cannot be a line goes to a
- * file of its own, or its hex would be taken for the item. */
-static void append_list(filter_text *self, win_list *list) {
-    for (const win *each = NULL; (each = win_list_next(list, each)) != NULL;) {
+/* Appends a line for each win that is not closed. Hex is an ordinary spelling of a raw infohash, so
+ * that goes in the plain file. Any other item that cannot be a line goes in the hex file, since in
+ * the plain file its hex would be taken for the item itself. */
+static void append_list(filter_files *self, win_list *list) {
+    for (const win *each = win_list_first(list); each != NULL; each = win_list_next(list, each)) {
         if (each->state == WIN_CLOSED) {
             continue;
         }
-        bool is_raw = list->filter.type == SEEN_TYPE_INFOHASH && each->size == INFOHASH_SIZE;
-        bool in_hex_file = !is_raw && !is_line(each);
-        buffer *text = &self->lines[each->state][in_hex_file];
-        append_line(text, each, is_raw || in_hex_file);
-        if (text->size >= LARGEST_FILE) {
-            write_file(self, each->state, in_hex_file);
+        bool is_raw_infohash =
+            list->filter.type == SEEN_TYPE_INFOHASH && each->size == INFOHASH_SIZE;
+        bool is_hex_file = !is_raw_infohash && !can_be_a_line(each);
+        buffer *text = text_of(self, each->state, is_hex_file);
+        append_line(text, each, is_raw_infohash || is_hex_file);
+        if (text->size >= MAX_FILE_SIZE) {
+            write_file(self, each->state, is_hex_file);
         }
     }
 }
 
-/* Saves `first` and the later lists that have its key, and marks them as having no open wins. */
+/* Saves the list `first` together with the later lists that have the same key. It sets their
+ * `open_count` to 0, so that they are not saved again. */
 static void save_filter(const serve_config *config, win_list *first) {
-    filter_text text = {.config = config, .key = name_of_key(first->key)};
+    filter_files files = {.config = config, .key = key_to_print(first->key)};
     for (win_list *each = first; each != NULL; each = TAILQ_NEXT(each, link)) {
         if (word_equals(each->key, first->key)) {
-            append_list(&text, each);
+            append_list(&files, each);
             each->open_count = 0;
         }
     }
     for (win_state state = 0; state < WIN_CLOSED; state++) {
-        write_file(&text, state, false);
-        write_file(&text, state, true);
+        write_file(&files, state, false);
+        write_file(&files, state, true);
     }
 }
 
-static void save_all(const serve_config *config, win_lists *lists) {
+static void save_and_free(const serve_config *config, win_lists *lists) {
     win_list *each = NULL;
     TAILQ_FOREACH(each, lists, link) {
         if (each->open_count > 0) {
@@ -112,9 +128,11 @@ static void save_all(const serve_config *config, win_lists *lists) {
     win_lists_free(lists);
 }
 
+/* ---- Deciding when to write ---- */
+
 static void write_in_background(uv_work_t *work) {
     saver *self = work->data;
-    save_all(self->config, &self->writing);
+    save_and_free(self->config, &self->writing);
 }
 
 static void on_written(uv_work_t *work, int error) {
@@ -130,7 +148,7 @@ void saver_start(saver *self, const serve_config *config, uv_loop_t *loop) {
 }
 
 void saver_add(saver *self, win_list *list) {
-    if (list->verb == VERB_ADD) {
+    if (list->verb == SEEN_VERB_ADD) {
         TAILQ_INSERT_TAIL(&self->waiting, list, link);
         self->waiting_memory += list->memory;
     } else {
@@ -138,9 +156,9 @@ void saver_add(saver *self, win_list *list) {
     }
 }
 
-void saver_sweep(saver *self) {
+void saver_tick(saver *self) {
     uint64_t now = uv_now(self->loop);
-    bool is_due = now >= self->next_save_at || self->waiting_memory >= MUCH_WAITING;
+    bool is_due = now >= self->next_save_at || self->waiting_memory >= URGENT_MEMORY;
     if (is_due && !self->is_writing && !TAILQ_EMPTY(&self->waiting)) {
         TAILQ_CONCAT(&self->writing, &self->waiting, link);
         self->waiting_memory = 0;
@@ -151,5 +169,5 @@ void saver_sweep(saver *self) {
 }
 
 void saver_stop(saver *self) {
-    save_all(self->config, &self->waiting);
+    save_and_free(self->config, &self->waiting);
 }

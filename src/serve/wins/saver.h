@@ -1,4 +1,5 @@
-/* Writes the items that were won for nobody to files, where the operator can find them. */
+/* The saver writes the wins that no client will get to text files, one item to a line, so that the
+ * operator can have those items fetched. It writes in the background. */
 #ifndef SEEN_SERVE_WINS_SAVER_H
 #define SEEN_SERVE_WINS_SAVER_H
 
@@ -16,19 +17,19 @@ typedef struct saver {
 
     bool is_writing;
     uv_work_t work;
-    win_lists writing; /* a thread of libuv's pool has these while `is_writing` */
+    win_lists writing; /* belongs to a thread of libuv's pool while `is_writing` */
 } saver;
 
 void saver_start(saver *self, const serve_config *config, uv_loop_t *loop);
 
-/* Takes the list over. Only an add's wins are saved: after any other command, the store itself
- * still holds the work as a lease or an entry of the queue. */
+/* Takes ownership of the list. Only an add's wins are saved: after any other verb the store itself
+ * still holds the work, as a lease or as an entry of the queue. */
 void saver_add(saver *self, win_list *list);
 
-/* Call a few times a second. */
-void saver_sweep(saver *self);
+/* Starts a save if one is due. Call it a few times a second. */
+void saver_tick(saver *self);
 
-/* Saves what is left. Call it once the loop has ended. */
+/* Saves what is left, on the calling thread. Call it once the event loop has ended. */
 void saver_stop(saver *self);
 
 #endif

@@ -1,0 +1,228 @@
+/* This file holds the actions: what each kind of operation asks of the library. They run on the
+ * scheduler's threads. Unless an action has ACCESS_NONE, call.c has opened the filter for it. Each
+ * returns a status, and records any failure in the call's outcome. */
+#include "filters/actions.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "filters/call.h"
+#include "filters/nonscaling.h"
+
+/* ---- Verbs on items ---- */
+
+static seen_status add_items(call *self) {
+    seen_filter *handle = self->filter.handle;
+    const seen_item *items = self->batch.items.data;
+    seen_answer *answers = self->batch.answers.data;
+    size_t count = item_batch_count(&self->batch);
+    seen_status status = seen_add(handle, items, count, answers);
+    if (status != SEEN_ERR_FULL || !is_nonscaling_and_full(handle)) {
+        return call_record_status(self, status);
+    }
+    /* As in RedisBloom, a full NONSCALING filter still answers for its repeats. */
+    status = answer_skipped_repeats(handle, items, count, answers);
+    if (status != SEEN_OK || !item_batch_has_answer(&self->batch, SEEN_SKIPPED)) {
+        return call_record_status(self, status);
+    }
+    outcome_fail(&self->outcome, SEEN_ERR_FULL, "ERR non scaling filter is full");
+    self->outcome.is_nonscaling_full = true;
+    return SEEN_ERR_FULL;
+}
+
+static seen_status claim_or_release(call *self) {
+    const arguments *asked = self->arguments;
+    const seen_item *items = self->batch.items.data;
+    seen_answer *answers = self->batch.answers.data;
+    size_t count = item_batch_count(&self->batch);
+    char owner[MAX_OWNER + 1] = "";
+    memcpy(owner, asked->owner.data, asked->owner.size);
+    seen_status status =
+        asked->verb == SEEN_VERB_CLAIM
+            ? seen_claim(self->filter.handle, items, count, owner, asked->duration_ms, answers)
+            : seen_release(self->filter.handle, items, count, owner, asked->duration_ms, answers);
+    return call_record_status(self, status);
+}
+
+/* Carries out an extend, a fail or a done. The library takes their items and tokens as tasks. */
+static seen_status update_tasks(call *self) {
+    const arguments *asked = self->arguments;
+    const seen_item *items = self->batch.items.data;
+    const uint64_t *tokens = self->batch.tokens.data;
+    seen_answer *answers = self->batch.answers.data;
+    size_t count = item_batch_count(&self->batch);
+    seen_task *tasks = malloc(count * sizeof *tasks);
+    if (tasks == NULL) {
+        return outcome_out_of_memory(&self->outcome);
+    }
+    bool has_tokens = self->batch.tokens.size > 0;
+    for (size_t i = 0; i < count; i++) {
+        tasks[i] = (seen_task){.item = items[i], .token = has_tokens ? tokens[i] : 0};
+    }
+    seen_status status;
+    if (asked->verb == SEEN_VERB_EXTEND) {
+        status = seen_extend(self->filter.handle, tasks, count, &asked->terms, answers);
+    } else if (asked->verb == SEEN_VERB_FAIL) {
+        status = seen_fail(self->filter.handle, tasks, count, &asked->terms, answers);
+    } else {
+        status = seen_done(self->filter.handle, tasks, count, answers);
+    }
+    free(tasks);
+    return call_record_status(self, status);
+}
+
+static seen_status apply_verb(call *self) {
+    seen_filter *handle = self->filter.handle;
+    const seen_item *items = self->batch.items.data;
+    seen_answer *answers = self->batch.answers.data;
+    size_t count = item_batch_count(&self->batch);
+    switch (self->arguments->verb) {
+    case SEEN_VERB_ADD:
+        return add_items(self);
+    case SEEN_VERB_CHECK:
+        return call_record_status(self, seen_check(handle, items, count, answers));
+    case SEEN_VERB_CLAIM:
+    case SEEN_VERB_RELEASE:
+        return claim_or_release(self);
+    case SEEN_VERB_OFFER:
+        return call_record_status(self, seen_offer(handle, items, self->batch.payloads.data, count,
+                                                   &self->arguments->terms, answers));
+    default:
+        return update_tasks(self);
+    }
+}
+
+const action items_action = {.run = apply_verb, .access = ACCESS_OPEN, .has_items = true};
+
+/* ---- The queue ---- */
+
+static seen_status take_tasks(call *self) {
+    const arguments *asked = self->arguments;
+    taken_tasks *taken = &self->first->taken;
+    free(taken->tasks); /* a first try on a lost filter may have left an empty block */
+    return call_record_status(self, seen_take(self->filter.handle, asked->max_tasks, &asked->terms,
+                                              &taken->tasks, &taken->count));
+}
+
+static seen_status put_back_tasks(call *self) {
+    const taken_tasks *taken = &self->first->taken;
+    seen_answer *answers = malloc(taken->count * sizeof *answers);
+    if (answers == NULL) {
+        return outcome_out_of_memory(&self->outcome);
+    }
+    seen_status status = seen_put_back(self->filter.handle, taken->tasks, taken->count, answers);
+    free(answers);
+    return call_record_status(self, status);
+}
+
+static seen_status count_queue(call *self) {
+    seen_queue_info *info = &self->outcome.queue;
+    info->size = sizeof *info;
+    return call_record_status(self, seen_inspect_queue(self->filter.handle, info, NULL, NULL));
+}
+
+const action take_action = {.run = take_tasks, .access = ACCESS_OPEN};
+const action put_back_action = {.run = put_back_tasks, .access = ACCESS_OPEN};
+const action count_queue_action = {.run = count_queue, .access = ACCESS_OPEN};
+
+bool turn_take_into_put_back(operation *finished) {
+    if (finished->arguments.action != &take_action || finished->taken.count == 0) {
+        return false;
+    }
+    finished->arguments.action = &put_back_action;
+    return true;
+}
+
+/* ---- Whole filters ---- */
+
+static void add_layer_capacity(void *total, const seen_info *layer) {
+    *(uint64_t *)total += layer->capacity;
+}
+
+/* RedisBloom reports the capacity of all layers together, so that replaces the first layer's. */
+static seen_status inspect_filter(call *self) {
+    seen_info *info = &self->outcome.info;
+    uint64_t capacity = 0;
+    *info = (seen_info){.size = sizeof *info};
+    seen_status status =
+        seen_inspect(self->filter.handle, SEEN_DETAIL_COUNTS, info, add_layer_capacity, &capacity);
+    if (info->layers > 1 && capacity != 0) {
+        info->capacity = capacity;
+    }
+    return call_record_status(self, status);
+}
+
+/* Opening has created the filter if it was missing. Otherwise the handle may be an old one, so the
+ * filter is inspected to tell whether it still exists or is lost. */
+static seen_status reserve_filter(call *self) {
+    if (self->events.created) {
+        return SEEN_OK;
+    }
+    seen_status status = inspect_filter(self);
+    if (status != SEEN_OK) {
+        return status;
+    }
+    return outcome_fail(&self->outcome, SEEN_ERR_EXISTS, "ERR item exists");
+}
+
+static bool is_same_file(const char *path, const char *other_path) {
+    struct stat one;
+    struct stat other;
+    return stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+/* A copy of a filter may have the same id, so the names or the files must match too. */
+static bool is_same_filter(const call *self, const seen_info *one, const seen_info *other) {
+    if (one->id != other->id || one->name == NULL || other->name == NULL) {
+        return false;
+    }
+    return call_place_is(self, SEEN_PLACE_REDIS) ? strcmp(one->name, other->name) == 0
+                                                 : is_same_file(one->name, other->name);
+}
+
+/* Returns whether the call's key names the very filter that the server uses as its fallback. */
+static bool is_the_fallback(const call *self) {
+    const seen_options read_only = {.size = sizeof read_only, .flags = SEEN_READ_ONLY};
+    seen_filter *fallback = NULL;
+    seen_filter *named = NULL;
+    bool same = false;
+    if (call_open_fallback(self, &fallback) == SEEN_OK && fallback != NULL &&
+        call_open_key(self, &read_only, &named) == SEEN_OK) {
+        seen_info named_info = cached_info(named);
+        seen_info fallback_info = cached_info(fallback);
+        same = is_same_filter(self, &named_info, &fallback_info);
+    }
+    seen_close(named);
+    seen_close(fallback);
+    return same;
+}
+
+/* Deletes the filter, and forgets that it was known, so that the key can be used afresh. */
+static seen_status drop_filter(call *self) {
+    if (self->arguments->spare_fallback && is_the_fallback(self)) {
+        return SEEN_OK;
+    }
+    seen_item key = self->arguments->key;
+    seen_status status =
+        call_record_status(self, seen_drop_in(self->config->place, key.data, key.size));
+    if (status == SEEN_OK || status == SEEN_ERR_NOT_FOUND) {
+        call_close_filter(self);
+        self->is_known = false;
+        known_remove(self->known, key);
+    }
+    return status;
+}
+
+static seen_status list_filters(call *self) {
+    return call_record_status(self,
+                              seen_list_in(self->config->place, names_push, &self->first->names));
+}
+
+const action inspect_action = {.run = inspect_filter, .access = ACCESS_OPEN};
+const action exists_action = {.run = inspect_filter, .access = ACCESS_PROBE};
+const action reserve_action = {
+    .run = reserve_filter, .access = ACCESS_CREATE, .creates_or_deletes = true};
+const action drop_action = {.run = drop_filter, .access = ACCESS_NONE, .creates_or_deletes = true};
+const action list_action = {.run = list_filters, .access = ACCESS_NONE};

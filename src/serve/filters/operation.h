@@ -1,0 +1,167 @@
+/* An operation is what a client asks of one filter: its arguments, its items and its result.
+ *
+ * A client's operation points into the client's input buffer. The threads never use it. They work
+ * on a *submission*, which holds a copy with its own bytes, so that a client can stop waiting, or
+ * disconnect, while the call goes on. */
+#ifndef SEEN_SERVE_FILTERS_OPERATION_H
+#define SEEN_SERVE_FILTERS_OPERATION_H
+
+#include <sys/queue.h>
+
+#include "protocol/buffer.h"
+#include "seen.h"
+
+enum {
+    MAX_KEY = 1024,
+    MAX_OWNER = 256
+};
+
+/* ---- What is asked ---- */
+
+/* Says what a call does about the filter's handle before it runs an action. */
+typedef enum filter_access {
+    ACCESS_NONE,  /* it does not open the filter */
+    ACCESS_OPEN,  /* it opens the filter; an add, a claim or an offer may create a missing filter */
+    ACCESS_PROBE, /* it opens the filter, and a missing key is "not found" even in a foreign layout
+                   */
+    ACCESS_CREATE /* it opens the filter, or creates it even under --no-create */
+} filter_access;
+
+struct call;
+
+/* An action is the code that carries out an operation, on a thread. actions.h lists them. */
+typedef struct action {
+    seen_status (*run)(struct call *self);
+    filter_access access;
+    bool has_items;          /* it applies a seen_verb to items, and gives an answer for each */
+    bool creates_or_deletes; /* so a second try gets another reply if the first has taken effect */
+} action;
+
+typedef struct arguments {
+    const action *action;
+    seen_verb verb; /* set only if the action has items */
+    seen_item key;
+
+    /* How to create a missing filter. Where these are zero, the server's options decide. */
+    bool no_create;
+    bool nonscaling;
+    uint64_t capacity;
+    double error_rate;
+    uint64_t expansion;
+
+    /* For a claim or a release. */
+    seen_item owner;
+    uint64_t duration_ms; /* the lease, or the cooldown */
+
+    /* For the queue. */
+    seen_terms terms;
+    uint64_t max_tasks; /* for a take */
+
+    bool spare_fallback; /* a drop leaves the filter alone if it is the server's fallback */
+} arguments;
+
+/* Returns whether one call of the library can carry out two operations with these arguments. */
+bool arguments_can_merge(const arguments *a, const arguments *b);
+
+/* Returns whether SEEN_NEW from this verb is a win, which only one caller gets for an item. */
+bool verb_has_wins(seen_verb verb);
+
+/* A batch is items and their answers, as parallel arrays. */
+typedef struct item_batch {
+    buffer items;    /* of seen_item */
+    buffer payloads; /* of seen_item; empty except for an offer */
+    buffer tokens;   /* of uint64_t; empty except for an extend or a fail */
+    buffer answers;  /* of seen_answer; each is SEEN_SKIPPED until the item is answered */
+} item_batch;
+
+static inline size_t item_batch_count(const item_batch *self) {
+    return self->answers.size / sizeof(seen_answer);
+}
+
+bool item_batch_has_answer(const item_batch *self, seen_answer answer);
+void item_batch_append(item_batch *self, const item_batch *more);
+bool item_batch_is_out_of_memory(const item_batch *self);
+
+/* Empties the batch, and keeps its memory. */
+void item_batch_clear(item_batch *self);
+void item_batch_free(item_batch *self);
+
+/* ---- What came of it ---- */
+
+/* Describes the filter that gave some answers, so that a kept win can be matched with it later. */
+typedef struct filter_identity {
+    uint64_t id;
+    uint64_t window_ms;
+    uint32_t type;          /* a seen_type */
+    uint32_t handle_number; /* rises each time that the server opens the filter */
+    bool settles;           /* that handle has SEEN_INFO_SETTLES */
+} filter_identity;
+
+typedef struct outcome {
+    seen_status status;
+    char error[640]; /* the error reply for a failure, starting with its code */
+    /* The failure is that of a full NONSCALING filter. The repeats have their answers, and each
+     * item that is still SEEN_SKIPPED is a new item that the filter refused. */
+    bool is_nonscaling_full;
+    filter_identity filter;
+    seen_info info;        /* from inspect_action; its capacity is the sum of all layers' */
+    seen_queue_info queue; /* from count_queue_action */
+} outcome;
+
+/* Records a failure with its error reply, and returns `status`. */
+seen_status outcome_fail(outcome *self, seen_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+seen_status outcome_out_of_memory(outcome *self);
+
+/* Returns whether the store failed, as opposed to refusing a request as RedisBloom would. */
+bool outcome_is_store_failure(const outcome *self);
+
+/* Holds the tasks that a take has leased, until the client is told of them or they are put back. */
+typedef struct taken_tasks {
+    seen_task *tasks; /* to be freed */
+    size_t count;
+} taken_tasks;
+
+typedef struct operation {
+    arguments arguments;
+    item_batch batch;
+    taken_tasks taken;
+    buffer names; /* from list_action: a stack of names, in which a name may occur twice */
+    outcome outcome;
+} operation;
+
+/* ---- The copy that the threads work on ---- */
+
+/* A waiter stands for the client that waits for an operation. The event loop runs its hooks. */
+typedef struct waiter {
+    operation *operation;
+    /* Runs as the call of a take begins. Returns how many tasks the reply has room for. */
+    uint64_t (*reserve_take)(void *context);
+    /* Runs once `operation` holds the results. */
+    void (*on_done)(void *context);
+    void *context;
+} waiter;
+
+typedef struct submission {
+    operation operation;  /* its batch lies in this allocation, so it must not grow or be freed */
+    const waiter *waiter; /* NULL once the client has stopped waiting */
+
+    /* The scheduler sets these. */
+    struct served_filter *filter;
+    bool has_begun; /* it has left the filter's waiting list */
+    uint64_t queued_at;
+    TAILQ_ENTRY(submission) link;
+} submission;
+
+typedef TAILQ_HEAD(submission_list, submission) submission_list;
+
+/* Copies the waiter's operation, and takes over its taken tasks. Returns NULL if memory ran out. */
+submission *submission_make(const waiter *client);
+
+/* Moves the results to the waiter's operation, if there still is a waiter, and frees `self`. */
+void submission_end(submission *self);
+
+/* Copies the item's bytes to `*room`, points the item at the copy, and moves `*room` past it. */
+void item_move_to(seen_item *item, char **room);
+
+#endif
