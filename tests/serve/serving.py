@@ -71,7 +71,7 @@ def reset(wire):
 class Served:
     """`log` is what it said as it started. It must exit cleanly when the test ends.
 
-    A loaded machine can make any call late, so requests may wait 10 s unless `default_timing`.
+    A loaded machine can make any call slow, so requests may wait 10 s unless `default_timing`.
     """
 
     def __init__(self, seen, where, *options, password=None, default_timing=False, **popen):

@@ -18,7 +18,7 @@ from support.process import wait_until
 pytestmark = pytest.mark.threaded
 
 YES, NO = b":1\r\n", b":0\r\n"
-LATE = b"-ERR timed out waiting for the store"
+TIMED_OUT = b"-ERR timed out waiting for the store"
 
 
 def wait_for_kept(served, count):
@@ -53,7 +53,7 @@ def test_whatever_a_request_waits_for_it_gets_an_error_in_time(serve, folder, li
             b"".join(encode(verb, "k", "c") for verb in ["BF.EXISTS", "BF.ADD"] * 50)])
         # One after another, the pipeline's requests would outlast the store's own time-out.
         replies = [opening.read(), behind.read(), *(pipeline.read() for _ in range(100))]
-        assert all(reply.startswith(LATE) for reply in replies)
+        assert all(reply.startswith(TIMED_OUT) for reply in replies)
     wait_for_kept(served, 1)
     assert [served.bf.madd("k", *"abc", "old") for _ in range(2)] == [[1, 1, 1, 0], [0] * 4]
     log = served.stop()
@@ -67,7 +67,7 @@ def test_a_request_that_waits_for_a_thread_gets_an_error_in_time(serve, folder):
     served = serve(folder, default_timing=True)
     with locked(*folder.iterdir()):
         wires = send_and_await(served, [encode("BF.ADD", name, "x") for name in names])
-        assert all(wire.read().startswith(LATE) for wire in wires)
+        assert all(wire.read().startswith(TIMED_OUT) for wire in wires)
     wait_for_kept(served, 64)
     assert [served.bf.add(name, "x") for name in names] == [1] * 70
 
@@ -91,7 +91,7 @@ def test_but_not_if_the_store_has_stalled_before_the_load(serve, proxy, name):
     served = serve(proxy.url(), "--mirrored", default_timing=True)
     served.bf.create(name, 1e-9, 100)
     proxy.freeze()
-    assert served.wire().ask("BF.ADD", name, "a").startswith(LATE)
+    assert served.wire().ask("BF.ADD", name, "a").startswith(TIMED_OUT)
     proxy.heal()
     assert served.bf.add(name, "a") == 1
 
@@ -116,9 +116,9 @@ def test_go_redis_has_one_deadline_for_a_whole_pipeline(serve, proxy, name):
     batch = items(200)
     wire.send(b"".join(encode("BF.INSERT", name, "ITEMS", item) for item in batch))
     replies = [wire.read() for _ in batch]
-    assert replies[0] == b"*1\r\n" + YES and replies[-1].startswith(LATE)
+    assert replies[0] == b"*1\r\n" + YES and replies[-1].startswith(TIMED_OUT)
     proxy.heal()
-    failed = [item for item, reply in zip(batch, replies) if reply.startswith(LATE)]
+    failed = [item for item, reply in zip(batch, replies) if reply.startswith(TIMED_OUT)]
     wait_until(lambda: wire.ask("BF.CARD", name).startswith(b":"), "the last call to end")
     assert served.bf.madd(name, *batch) == [item in failed for item in batch]
 

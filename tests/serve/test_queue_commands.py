@@ -26,9 +26,9 @@ def take(served, key, count=10, attempts=5, backoff=1, lease=HOUR):
     return served.call("SEEN.TAKE", key, attempts, backoff, lease, count)
 
 
-def take_soon(served, key, **terms):
+def take_soon(served, key, **options):
     tasks = []
-    wait_until(lambda: tasks.extend(take(served, key, **terms)) or tasks, "a task")
+    wait_until(lambda: tasks.extend(take(served, key, **options)) or tasks, "a task")
     return tasks
 
 

@@ -1,4 +1,4 @@
-"""A restarted server remembers the filters that it has met, so their loss is still an error."""
+"""A restarted server remembers the filters that it has opened, so their loss is still an error."""
 import os
 import shutil
 
@@ -73,8 +73,8 @@ def test_where_it_remembers(serve, folder, tmp_path, variable, below):
     env = {"XDG_STATE_HOME": "", "STATE_DIRECTORY": unusable, "HOME": unusable,
            variable: str(tmp_path / "state")}
     serve(folder, env=env).bf.add("k", "x")
-    [note] = (tmp_path / "state" / below / f"seen-serve-{os.geteuid()}").glob("*/*")
-    assert note.read_text() == "k"
+    [record] = (tmp_path / "state" / below / f"seen-serve-{os.geteuid()}").glob("*/*")
+    assert record.read_text() == "k"
 
 
 def test_it_does_not_start_if_it_can_create_filters_but_not_remember_them(serve, seen, folder,
