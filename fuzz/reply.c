@@ -50,7 +50,7 @@ static const sn_reply *read_reply(const sn_reply *reply) {
     sn_reply *copy = sn_reply_copy(reply);
     assert(copy != NULL);
     check_same(reply, copy, (size_t)(next - reply));
-    assert(!sn_reply_is_passing(copy) || !sn_reply_leaves_doubt(copy));
+    assert(!sn_reply_is_transient(copy) || !sn_reply_may_have_run(copy));
     assert((sn_reply_expect(copy, SN_STRING) == SEEN_OK) == (copy->type == SN_STRING));
     if (sn_reply_expect_integers(copy, copy->size) == SEEN_OK) {
         assert(next == reply + 1 + reply->size);

@@ -1,10 +1,13 @@
-/* Exchanges of one command whose reply the caller keeps. */
+/* Single commands whose reply the caller keeps. The command is written once into the call's own
+ * buffer, and is copied from there to the connection for each attempt. */
 #include <stdlib.h>
 
 #include "client/client.h"
 #include "util/error.h"
 
-static void encode(sn_exchange *exchange, sn_writer *writer) {
+/* The stored command starts with "*COUNT\r\n". That line is not copied but written again by
+ * sn_write_command, which also counts the command and puts ASKING before it if need be. */
+static void encode_call(sn_exchange *exchange, sn_writer *writer) {
     const sn_writer *request = &((sn_call *)exchange)->request;
     if (request->failed) {
         writer->failed = true;
@@ -12,18 +15,18 @@ static void encode(sn_exchange *exchange, sn_writer *writer) {
     }
     char *arguments;
     sn_write_command(writer, strtoul(request->bytes + 1, &arguments, 10));
-    arguments += 2;
+    arguments += strlen("\r\n");
     sn_write_encoded(writer, arguments, request->size - (size_t)(arguments - request->bytes));
 }
 
-static seen_status decode(sn_exchange *exchange, const sn_reply *reply) {
+static seen_status keep_reply(sn_exchange *exchange, const sn_reply *reply) {
     sn_call *call = (sn_call *)exchange;
     free(call->reply);
     call->reply = sn_reply_copy(reply);
     return call->reply != NULL ? SEEN_OK : sn_out_of_memory();
 }
 
-static const sn_exchange_ops operations = {encode, decode};
+static const sn_exchange_ops operations = {encode_call, keep_reply};
 
 void sn_call_init(sn_call *call, uint16_t slot) {
     *call = (sn_call){.exchange = {.ops = &operations, .slot = slot}};

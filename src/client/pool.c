@@ -1,45 +1,34 @@
-/* The client's servers and connections. */
+/* The client's nodes, a pool of connections to each, and each node's health.
+ *
+ * A run borrows one connection to a node, so a pool grows to the number of threads that use the
+ * node at once. A connection is returned only when it has no reply outstanding, and is closed
+ * otherwise.
+ *
+ * Health keeps a dead server from holding up the work for the other servers. A silent host takes a
+ * whole time-out to prove silent, so a node that is not up is checked only now and then, and in two
+ * steps. First comes a health probe (see connection.h), for which no call waits long. Only when the
+ * probe has had some answer does a call log in and wait for a proper reply to PING. */
 #include "client/pool.h"
 
+#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "core/bytes.h"
 #include "util/error.h"
 #include "util/system.h"
 
-void sn_node_discard(sn_client *client, sn_link *link) {
-    client->last_disrupted_in = client->epoch;
-    sn_link_close(link);
-}
+enum {
+    MAX_SHORT_TIMEOUT_MS = 500,
+    /* The pause between two checks of a node is at least this long, and at least this many times as
+     * long as the last check took. */
+    MIN_CHECK_PAUSE_MS = 250,
+    CHECK_PAUSE_FACTOR = 4,
+    /* A call waits for a health probe for one part in this many of the time since the last check.
+     */
+    PROBE_WAIT_DIVISOR = 100
+};
 
-void sn_health_probe_close(sn_health_probe *probe) {
-    if (probe->is_open) {
-        (void)close(probe->fd);
-        probe->is_open = false;
-    }
-}
-
-static void discard_idle(sn_client *client, sn_node *node) {
-    sn_health_probe_close(&node->probe);
-    while (node->idle != NULL) {
-        sn_link *link = node->idle;
-        node->idle = link->next;
-        sn_node_discard(client, link);
-    }
-}
-
-void sn_client_free(sn_client *client) {
-    if (client == NULL) {
-        return;
-    }
-    for (size_t node = 0; client->nodes != NULL && node < client->node_count; node++) {
-        discard_idle(client, &client->nodes[node]);
-    }
-    free(client->nodes);
-    sn_tls_free(client->tls);
-    pthread_mutex_destroy(&client->mutex);
-    free(client);
-}
+/* ---- The client ---- */
 
 seen_status sn_client_new(const sn_address *address, const seen_options *options,
                           sn_client **client) {
@@ -69,45 +58,67 @@ seen_status sn_client_new(const sn_address *address, const seen_options *options
     return SEEN_OK;
 }
 
-uint16_t sn_client_node_of(const sn_client *client, uint16_t slot) {
-    return atomic_load_explicit(&client->owners[slot], memory_order_relaxed);
-}
-
-uint32_t sn_client_replicas(const sn_client *client, uint16_t node) {
-    return client->replicas[node];
-}
-
-bool sn_client_is_cluster(const sn_client *client) {
-    return atomic_load(&client->cluster);
-}
-
-void sn_find_owners(const sn_client *client, bool owns[SN_MAX_NODES]) {
-    memset(owns, 0, SN_MAX_NODES * sizeof *owns);
-    for (int slot = 0; slot < (sn_client_is_cluster(client) ? SN_SLOTS : 1); slot++) {
-        owns[sn_client_node_of(client, (uint16_t)slot)] = true;
+/* Closes the node's idle connections and its health probe. */
+static void disconnect_node(sn_client *client, sn_node *node) {
+    sn_health_probe_close(&node->probe);
+    while (node->idle != NULL) {
+        sn_connection *connection = node->idle;
+        node->idle = connection->next;
+        sn_node_discard(client, connection);
     }
 }
 
-sn_endpoint_name sn_client_node_name(sn_client *client, uint16_t node) {
-    pthread_mutex_lock(&client->mutex);
-    sn_endpoint_name name = sn_name_endpoint(&client->nodes[node].endpoint);
-    pthread_mutex_unlock(&client->mutex);
-    return name;
+void sn_client_free(sn_client *client) {
+    if (client == NULL) {
+        return;
+    }
+    for (size_t node = 0; client->nodes != NULL && node < client->node_count; node++) {
+        disconnect_node(client, &client->nodes[node]);
+    }
+    free(client->nodes);
+    sn_tls_free(client->tls);
+    pthread_mutex_destroy(&client->mutex);
+    free(client);
 }
 
-static bool same_endpoint(const sn_endpoint *a, const sn_endpoint *b) {
-    return a->port == b->port && strcmp(a->host, b->host) == 0;
+uint16_t sn_client_node_of(const sn_client *client, uint16_t slot) {
+    return atomic_load_explicit(&client->topology.masters[slot], memory_order_relaxed);
 }
 
-/* A new server takes the number of one that has left. An exchange on its way there still holds the
- * number, so one that was named within the time-out has not left. */
-static seen_status vacant_node(sn_client *client, size_t *node) {
-    bool owns[SN_MAX_NODES];
-    sn_find_owners(client, owns);
+uint32_t sn_client_replicas(const sn_client *client, uint16_t node) {
+    return client->topology.replicas[node];
+}
+
+bool sn_client_is_cluster(const sn_client *client) {
+    sn_topology_kind kind = client->topology.kind;
+    return kind == SN_KNOWN_CLUSTER || kind == SN_PARTLY_KNOWN_CLUSTER;
+}
+
+/* ---- Nodes ---- */
+
+void sn_flag_masters(const sn_client *client, bool is_master[SN_MAX_NODES]) {
+    memset(is_master, 0, SN_MAX_NODES * sizeof *is_master);
+    /* Outside a Cluster all the slots have one master, so the first slot is enough. */
+    for (int slot = 0; slot < (sn_client_is_cluster(client) ? SN_SLOTS : 1); slot++) {
+        is_master[sn_client_node_of(client, (uint16_t)slot)] = true;
+    }
+}
+
+static bool same_endpoint(const sn_endpoint *one, const sn_endpoint *other) {
+    return one->port == other->port && strcmp(one->host, other->host) == 0;
+}
+
+/* Gives a number for a new node, with the mutex held. It reuses the number of a node that has left,
+ * if there is one. A node that was named within the last two time-outs does not count as having
+ * left, since an exchange on its way there may still hold its number. */
+static seen_status make_room_for_node(sn_client *client, size_t *node) {
+    bool is_master[SN_MAX_NODES];
+    sn_flag_masters(client, is_master);
     for (*node = client->address->endpoint_count; *node < client->node_count; ++*node) {
         sn_node *former = &client->nodes[*node];
-        if (!owns[*node] && sn_steady_ms() > former->named_at + 2 * (uint64_t)client->timeout_ms) {
-            discard_idle(client, former);
+        if (!is_master[*node] &&
+            sn_steady_ms() > former->named_at + 2 * (uint64_t)client->timeout_ms) {
+            disconnect_node(client, former);
             client->health[*node] = SN_UP;
             return SEEN_OK;
         }
@@ -130,7 +141,7 @@ seen_status sn_node_find(sn_client *client, const sn_endpoint *endpoint, uint16_
     while (index < client->node_count && !same_endpoint(&client->nodes[index].endpoint, endpoint)) {
         index++;
     }
-    seen_status status = index < client->node_count ? SEEN_OK : vacant_node(client, &index);
+    seen_status status = index < client->node_count ? SEEN_OK : make_room_for_node(client, &index);
     if (status == SEEN_OK) {
         client->nodes[index].endpoint = *endpoint;
         client->nodes[index].named_at = sn_steady_ms();
@@ -140,38 +151,63 @@ seen_status sn_node_find(sn_client *client, const sn_endpoint *endpoint, uint16_
     return status;
 }
 
-void sn_nodes_prune(sn_client *client) {
-    bool owns[SN_MAX_NODES];
-    sn_find_owners(client, owns);
+void sn_disconnect_former_masters(sn_client *client) {
+    bool is_master[SN_MAX_NODES];
+    sn_flag_masters(client, is_master);
     pthread_mutex_lock(&client->mutex);
     for (size_t node = client->address->endpoint_count; node < client->node_count; node++) {
-        if (!owns[node]) {
-            discard_idle(client, &client->nodes[node]);
+        if (!is_master[node]) {
+            disconnect_node(client, &client->nodes[node]);
         }
     }
     pthread_mutex_unlock(&client->mutex);
 }
 
-seen_status sn_blame(const sn_endpoint *endpoint, seen_status status) {
-    return status == SEEN_OK
-               ? SEEN_OK
-               : sn_fail(status, "%s: %s", sn_name_endpoint(endpoint).text, seen_last_error());
+static sn_endpoint_name name_endpoint(const sn_endpoint *endpoint) {
+    sn_endpoint_name name;
+    if (endpoint->port == 0) {
+        (void)snprintf(name.text, sizeof name.text, "%s", endpoint->host);
+    } else if (strchr(endpoint->host, ':') != NULL) {
+        (void)snprintf(name.text, sizeof name.text, "[%s]:%u", endpoint->host, endpoint->port);
+    } else {
+        (void)snprintf(name.text, sizeof name.text, "%s:%u", endpoint->host, endpoint->port);
+    }
+    return name;
 }
 
-/* The server's own words are never shown, as they may quote the password. */
-static seen_status log_in(sn_link *link, const sn_credentials *login, uint64_t deadline) {
+sn_endpoint_name sn_client_node_name(sn_client *client, uint16_t node) {
+    pthread_mutex_lock(&client->mutex);
+    sn_endpoint_name name = name_endpoint(&client->nodes[node].endpoint);
+    pthread_mutex_unlock(&client->mutex);
+    return name;
+}
+
+seen_status sn_name_server_in_error(const sn_endpoint *endpoint, seen_status status) {
+    if (status == SEEN_OK) {
+        return SEEN_OK;
+    }
+    return sn_fail(status, "%s: %s", name_endpoint(endpoint).text, seen_last_error());
+}
+
+/* ---- Opening a connection ---- */
+
+/* Sends AUTH, if there are credentials. A failure never shows the server's own words, since they
+ * may quote the password. */
+static seen_status log_in(sn_connection *connection, const sn_credentials *login,
+                          uint64_t deadline) {
     sn_reply *reply;
     if (login->user == NULL && login->password == NULL) {
         return SEEN_OK;
     }
     const char *password = login->password != NULL ? login->password : "";
-    SN_TRY(login->user != NULL
-               ? sn_link_call(link, deadline, &reply, "AUTH %s %s", login->user, password)
-               : sn_link_call(link, deadline, &reply, "AUTH %s", password));
+    SN_TRY(
+        login->user != NULL
+            ? sn_connection_call(connection, deadline, &reply, "AUTH %s %s", login->user, password)
+            : sn_connection_call(connection, deadline, &reply, "AUTH %s", password));
     if (reply->type != SN_ERROR) {
         return sn_reply_expect(reply, SN_STATUS);
     }
-    if (sn_reply_is_passing(reply)) {
+    if (sn_reply_is_transient(reply)) {
         return sn_fail(SEEN_ERR_UNAVAILABLE, "Redis is busy, or has its maximum number of clients");
     }
     if (sn_reply_is_error(reply, "DENIED")) {
@@ -184,22 +220,24 @@ static seen_status log_in(sn_link *link, const sn_credentials *login, uint64_t d
                    login->user != NULL ? "user name or " : "");
 }
 
-static seen_status select_database(sn_link *link, uint32_t database, uint64_t deadline) {
+static seen_status select_database(sn_connection *connection, uint32_t database,
+                                   uint64_t deadline) {
     sn_reply *reply;
     if (database == 0) {
         return SEEN_OK;
     }
-    SN_TRY(sn_link_call(link, deadline, &reply, "SELECT %u", (uint64_t)database));
-    if (sn_reply_is_error(reply, "ERR") && !sn_reply_is_passing(reply)) {
+    SN_TRY(sn_connection_call(connection, deadline, &reply, "SELECT %u", (uint64_t)database));
+    if (sn_reply_is_error(reply, "ERR") && !sn_reply_is_transient(reply)) {
         return sn_fail(SEEN_ERR_ARGUMENT, "cannot use database %u: %.200s", database, reply->text);
     }
     return sn_reply_expect(reply, SN_STATUS);
 }
 
-/* An ACL may forbid ROLE. Then Sentinel's word stands, and a replica still refuses writes. */
-static seen_status confirm_master(sn_link *link, uint64_t deadline) {
+/* Checks that the node which Sentinel named is a master. If an ACL forbids ROLE, Sentinel is
+ * believed, and a replica would still refuse writes. */
+static seen_status confirm_master(sn_connection *connection, uint64_t deadline) {
     sn_reply *role;
-    SN_TRY(sn_link_call(link, deadline, &role, "ROLE"));
+    SN_TRY(sn_connection_call(connection, deadline, &role, "ROLE"));
     if (role->type == SN_ARRAY && role->size > 0 && role[1].type == SN_STRING &&
         strcmp(role[1].text, "master") != 0) {
         return sn_fail(SEEN_ERR_UNAVAILABLE, "Sentinel names it, but it is not the master");
@@ -207,64 +245,204 @@ static seen_status confirm_master(sn_link *link, uint64_t deadline) {
     return SEEN_OK;
 }
 
-static seen_status greet(const sn_client *client, uint16_t node, sn_link *link, uint64_t deadline) {
+/* Sends the commands that a new connection needs before any exchange. */
+static seen_status handshake(const sn_client *client, sn_connection *connection,
+                             uint64_t deadline) {
     const sn_address *address = client->address;
-    bool sentinels = address->sentinel_master != NULL;
-    if (sentinels && node < address->endpoint_count) {
-        return log_in(link, &address->sentinel_credentials, deadline);
+    bool uses_sentinel = address->sentinel_master != NULL;
+    bool is_seed_node = connection->node < address->endpoint_count;
+    if (uses_sentinel && is_seed_node) {
+        return log_in(connection, &address->sentinel_credentials, deadline);
     }
-    SN_TRY(log_in(link, &address->credentials, deadline));
-    SN_TRY(select_database(link, address->database, deadline));
-    return sentinels ? confirm_master(link, deadline) : SEEN_OK;
+    SN_TRY(log_in(connection, &address->credentials, deadline));
+    SN_TRY(select_database(connection, address->database, deadline));
+    return uses_sentinel ? confirm_master(connection, deadline) : SEEN_OK;
 }
 
-seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline, sn_link **link) {
-    sn_endpoint endpoint;
-    for (;;) {
-        pthread_mutex_lock(&client->mutex);
-        *link = client->nodes[node].idle;
-        if (*link != NULL) {
-            client->nodes[node].idle = (*link)->next;
-        } else {
-            endpoint = client->nodes[node].endpoint;
-        }
-        pthread_mutex_unlock(&client->mutex);
-        if (*link == NULL) {
-            break;
-        }
-        /* A write sent down a closed connection would have an unknown outcome for no reason. */
-        if (sn_link_usable(*link)) {
-            return SEEN_OK;
-        }
-        sn_node_discard(client, *link);
-    }
-    SN_TRY(sn_blame(&endpoint, sn_link_open(&endpoint, client->tls, deadline, link)));
+/* Opens a connection that is ready for exchanges. Each connection to a node but the first raises
+ * the epoch, since the server may have restarted in between. */
+static seen_status connect_to_node(sn_client *client, uint16_t node, const sn_endpoint *endpoint,
+                                   uint64_t deadline, sn_connection **opened) {
+    sn_connection *connection;
+    SN_TRY(sn_connection_open(endpoint, client->tls, deadline, &connection));
+    connection->node = node;
     pthread_mutex_lock(&client->mutex);
-    (*link)->node = node;
-    (*link)->opened_in = client->nodes[node].was_connected ? ++client->epoch : client->epoch;
+    connection->opened_in = client->nodes[node].was_connected ? ++client->epoch : client->epoch;
     client->nodes[node].was_connected = true;
     pthread_mutex_unlock(&client->mutex);
-    seen_status status = greet(client, node, *link, deadline);
+    seen_status status = handshake(client, connection, deadline);
     if (status != SEEN_OK) {
-        sn_node_discard(client, *link);
-        *link = NULL;
+        sn_node_discard(client, connection);
+        return status;
     }
-    return sn_blame(&endpoint, status);
+    *opened = connection;
+    return SEEN_OK;
 }
 
-void sn_node_return(sn_client *client, uint16_t node, sn_link *link) {
-    sn_link_trim(link);
+/* ---- Lending connections ---- */
+
+/* Takes the node's oldest idle connection. If there is none, it gives the node's endpoint instead,
+ * and returns NULL. */
+static sn_connection *take_idle(sn_client *client, uint16_t node, sn_endpoint *endpoint) {
     pthread_mutex_lock(&client->mutex);
-    if (same_endpoint(&client->nodes[node].endpoint, &link->endpoint)) {
-        /* The oldest is lent first, as it vouches for the most: see sn_same_server. */
-        sn_link **next = &client->nodes[node].idle;
-        while (*next != NULL && (*next)->opened_in < link->opened_in) {
-            next = &(*next)->next;
-        }
-        link->next = *next;
-        *next = link;
+    sn_connection *connection = client->nodes[node].idle;
+    if (connection != NULL) {
+        client->nodes[node].idle = connection->next;
     } else {
-        sn_node_discard(client, link);
+        *endpoint = client->nodes[node].endpoint;
     }
     pthread_mutex_unlock(&client->mutex);
+    return connection;
+}
+
+seen_status sn_node_borrow(sn_client *client, uint16_t node, uint64_t deadline,
+                           sn_connection **connection) {
+    sn_endpoint endpoint;
+    while ((*connection = take_idle(client, node, &endpoint)) != NULL) {
+        /* A write that was sent down a closed connection would be in doubt for no reason. */
+        if (sn_connection_is_usable(*connection)) {
+            return SEEN_OK;
+        }
+        sn_node_discard(client, *connection);
+    }
+    seen_status status = connect_to_node(client, node, &endpoint, deadline, connection);
+    return sn_name_server_in_error(&endpoint, status);
+}
+
+void sn_node_return(sn_client *client, uint16_t node, sn_connection *connection) {
+    sn_connection_trim(connection);
+    pthread_mutex_lock(&client->mutex);
+    if (same_endpoint(&client->nodes[node].endpoint, &connection->endpoint)) {
+        /* The oldest connection is lent first, because sn_same_server then holds most often. */
+        sn_connection **next = &client->nodes[node].idle;
+        while (*next != NULL && (*next)->opened_in < connection->opened_in) {
+            next = &(*next)->next;
+        }
+        connection->next = *next;
+        *next = connection;
+    } else {
+        /* The node's number has gone to another server meanwhile. */
+        sn_node_discard(client, connection);
+    }
+    pthread_mutex_unlock(&client->mutex);
+}
+
+void sn_node_discard(sn_client *client, sn_connection *connection) {
+    client->last_disrupted_in = client->epoch;
+    sn_connection_close(connection);
+}
+
+/* ---- Health ---- */
+
+uint32_t sn_short_timeout(const sn_client *client) {
+    return (uint32_t)sn_min(client->timeout_ms / 4 + 1, MAX_SHORT_TIMEOUT_MS);
+}
+
+void sn_node_allow_check(sn_client *client, uint16_t node) {
+    client->check_at[node] = sn_steady_ms();
+}
+
+/* Changes the node's health only if it is `from`, and returns whether it did. */
+static bool change_health(sn_client *client, uint16_t node, uint8_t from, uint8_t to) {
+    return atomic_compare_exchange_strong(&client->health[node], &from, to);
+}
+
+void sn_node_mark_failing(sn_client *client, uint16_t node) {
+    if (sn_client_is_cluster(client) && change_health(client, node, SN_UP, SN_FAILING)) {
+        sn_node_allow_check(client, node);
+    }
+}
+
+void sn_node_mark_down(sn_client *client, uint16_t node) {
+    if (client->fail_fast) {
+        client->check_at[node] = sn_steady_ms() + MIN_CHECK_PAUSE_MS;
+        client->health[node] = SN_DOWN;
+    }
+}
+
+/* Advances the node's health probe. The probe is taken out of the node meanwhile, since another
+ * thread may close a probe that it finds there. */
+static sn_probe_outcome probe_node(sn_client *client, uint16_t node, uint64_t deadline) {
+    pthread_mutex_lock(&client->mutex);
+    sn_endpoint endpoint = client->nodes[node].endpoint;
+    sn_health_probe probe = client->nodes[node].probe;
+    client->nodes[node].probe.is_open = false;
+    pthread_mutex_unlock(&client->mutex);
+
+    sn_probe_outcome outcome =
+        sn_health_probe_advance(&probe, &endpoint, sn_short_timeout(client), deadline);
+
+    pthread_mutex_lock(&client->mutex);
+    sn_health_probe_close(&client->nodes[node].probe);
+    client->nodes[node].probe = probe;
+    pthread_mutex_unlock(&client->mutex);
+    return outcome;
+}
+
+/* Whether the node gives any reply to PING in time, even an error. The point is only that a silent
+ * server must not be sent work, which would end in doubt. */
+static bool answers_ping(sn_client *client, uint16_t node, uint32_t wait_ms) {
+    uint64_t deadline = sn_steady_ms() + wait_ms;
+    sn_connection *connection;
+    sn_reply *reply;
+    if (sn_node_borrow(client, node, deadline, &connection) != SEEN_OK) {
+        return false;
+    }
+    if (sn_connection_call(connection, deadline, &reply, "PING") != SEEN_OK) {
+        sn_node_discard(client, connection);
+        return false;
+    }
+    sn_node_return(client, node, connection);
+    return true;
+}
+
+/* Checks whether a node that is not up answers again. The check was due `overdue_ms` ago. */
+static bool is_back(sn_client *client, uint16_t node, uint64_t now, uint64_t overdue_ms) {
+    /* A caller that comes seldom waits longer, so that its first call finds a node that is back. */
+    uint64_t wait_ms = (overdue_ms + MIN_CHECK_PAUSE_MS) / PROBE_WAIT_DIVISOR;
+    switch (probe_node(client, node, now + sn_min(wait_ms, sn_short_timeout(client)))) {
+    case SN_PROBE_ANSWERED:
+        /* The server is there, and a distant one needs several round trips for the login. */
+        return answers_ping(client, node, client->timeout_ms / 4 + 1);
+    case SN_PROBE_FAILED:
+        return answers_ping(client, node, sn_short_timeout(client));
+    default:
+        return false;
+    }
+}
+
+bool sn_node_is_worth_trying(sn_client *client, uint16_t node, bool work_is_required) {
+    uint8_t health = atomic_load_explicit(&client->health[node], memory_order_relaxed);
+    if (health == SN_UP || (health == SN_FAILING && work_is_required)) {
+        return true;
+    }
+    /* One thread makes the check, and keeps the other threads out by putting off the next one. */
+    uint64_t due = client->check_at[node];
+    uint64_t now = sn_steady_ms();
+    if (now < due ||
+        !atomic_compare_exchange_strong(&client->check_at[node], &due, now + client->timeout_ms)) {
+        return false;
+    }
+    bool answered = is_back(client, node, now, now - due);
+    uint64_t after = sn_steady_ms();
+    client->check_at[node] = after + sn_max(MIN_CHECK_PAUSE_MS, CHECK_PAUSE_FACTOR * (after - now));
+    client->topology.may_be_stale = true; /* a replica may have taken the node's place */
+    if (answered) {
+        /* A node that is down stays so until it has done some work, as it may still be loading. */
+        (void)change_health(client, node, SN_FAILING, SN_UP);
+    }
+    return answered;
+}
+
+bool sn_client_is_failing(sn_client *client, uint16_t slot) {
+    uint16_t node = sn_client_node_of(client, slot);
+    if (!sn_node_is_worth_trying(client, node, false)) {
+        return true;
+    }
+    /* Only finished work ends SN_DOWN, and work is sent only right after a check. So the check that
+     * was just made must not put off the next one. */
+    if (client->health[node] == SN_DOWN) {
+        sn_node_allow_check(client, node);
+    }
+    return false;
 }

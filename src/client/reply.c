@@ -1,3 +1,8 @@
+/* Reads replies, sorts errors into kinds, and parses RESP2. reply.h shows what the parser makes.
+ *
+ * The first byte of a reply gives its type: "+text" is a status, "-text" an error and ":number" an
+ * integer, each on one line. "$size" is followed by that many bytes and a line end, and "*count" by
+ * that many replies. A size or a count of -1 means nil. */
 #include "client/reply.h"
 
 #include <stdlib.h>
@@ -5,19 +10,13 @@
 
 #include "util/error.h"
 
-/* Bounds on what a broken server can make us hold. */
+/* These bound the memory that a broken server can make us take. */
 enum {
     MAX_LINE = 64 << 10,
     MAX_STRING = 512 << 20,
     MAX_REPLIES = 4 << 20,
     MAX_DIGITS = 19
 };
-
-typedef enum step {
-    PARSED,
-    INCOMPLETE,
-    MALFORMED
-} step;
 
 static bool has_text(const sn_reply *reply) {
     return reply->type == SN_STATUS || reply->type == SN_ERROR || reply->type == SN_STRING;
@@ -30,14 +29,38 @@ const sn_reply *sn_reply_next(const sn_reply *reply) {
     return reply;
 }
 
+sn_reply *sn_reply_copy(const sn_reply *reply) {
+    size_t count = (size_t)(sn_reply_next(reply) - reply);
+    size_t size = count * sizeof *reply;
+    for (size_t i = 0; i < count; i++) {
+        size += has_text(&reply[i]) ? reply[i].size + 1 : 0;
+    }
+    sn_reply *copy = malloc(size + 1);
+    if (copy == NULL) {
+        return NULL;
+    }
+    char *text = (char *)(copy + count);
+    for (size_t i = 0; i < count; i++) {
+        copy[i] = reply[i];
+        if (has_text(&reply[i])) {
+            copy[i].text = memcpy(text, reply[i].text, reply[i].size + 1);
+            text += reply[i].size + 1;
+        }
+    }
+    return copy;
+}
+
+/* ---- Kinds of error ---- */
+
 bool sn_reply_is_error(const sn_reply *reply, const char *word) {
     size_t length = strlen(word);
     return reply->type == SN_ERROR && strncmp(reply->text, word, length) == 0 &&
            (reply->text[length] == ' ' || reply->text[length] == '\0');
 }
 
-/* EXEC gives the reason why it was refused after its own code. */
-static bool is_one_of(const sn_reply *reply, const char *const *starts) {
+/* Whether the reply is an error that begins with one of `starts`, a list that ends in NULL. For a
+ * refused EXEC it looks at the cause, which follows EXEC's own words. */
+static bool is_error_among(const sn_reply *reply, const char *const *starts) {
     static const char because[] = "EXECABORT Transaction discarded because of: ";
     sn_reply cause = *reply;
     if (reply->type == SN_ERROR && strncmp(reply->text, because, sizeof because - 1) == 0) {
@@ -49,15 +72,15 @@ static bool is_one_of(const sn_reply *reply, const char *const *starts) {
     return *starts != NULL;
 }
 
-bool sn_reply_is_passing(const sn_reply *reply) {
+bool sn_reply_is_transient(const sn_reply *reply) {
     static const char *const starts[] = {"LOADING",    "BUSY",     "MASTERDOWN",
                                          "NOREPLICAS", "TRYAGAIN", "CLUSTERDOWN",
                                          "READONLY",   "MISCONF",  "ERR max number of clients",
                                          NULL};
-    return is_one_of(reply, starts);
+    return is_error_among(reply, starts);
 }
 
-bool sn_reply_leaves_doubt(const sn_reply *reply) {
+bool sn_reply_may_have_run(const sn_reply *reply) {
     static const char *const before_execution[] = {"MOVED",
                                                    "ASK",
                                                    "OOM",
@@ -74,8 +97,10 @@ bool sn_reply_leaves_doubt(const sn_reply *reply) {
                                                    "ERR string exceeds",
                                                    NULL};
     return reply->type == SN_ERROR && !sn_reply_is_error(reply, "EXECABORT") &&
-           !sn_reply_is_passing(reply) && !is_one_of(reply, before_execution);
+           !sn_reply_is_transient(reply) && !is_error_among(reply, before_execution);
 }
+
+/* ---- Checking a reply ---- */
 
 seen_status sn_reply_malformed(void) {
     return sn_fail(SEEN_ERR_UNAVAILABLE, "the server sent a malformed reply");
@@ -88,25 +113,18 @@ seen_status sn_reply_expect(const sn_reply *reply, sn_reply_type type) {
     if (reply->type != SN_ERROR) {
         return sn_reply_malformed();
     }
-    if (sn_reply_is_passing(reply)) {
+    if (sn_reply_is_transient(reply)) {
         return sn_fail(SEEN_ERR_UNAVAILABLE, "%.200s", reply->text);
     }
     if (sn_reply_is_error(reply, "NOAUTH")) {
         return sn_fail(SEEN_ERR_DENIED,
                        "Redis needs a password: put it in the address, or in SEEN_PASSWORD");
     }
-    if (is_one_of(reply, (const char *[]){"OOM", NULL})) {
+    if (is_error_among(reply, (const char *[]){"OOM", NULL})) {
         return sn_fail(SEEN_ERR_FULL, "Redis is out of memory: %.200s", reply->text);
     }
     bool denied = sn_reply_is_error(reply, "NOPERM") || sn_reply_is_error(reply, "DENIED");
     return sn_fail(denied ? SEEN_ERR_DENIED : SEEN_ERR_IO, "Redis refused: %.200s", reply->text);
-}
-
-seen_status sn_reply_check_range(const sn_reply *reply) {
-    return reply->type != SN_NIL
-               ? SEEN_OK
-               : sn_fail(SEEN_ERR_UNSUPPORTED, "the server cannot hold a filter: its GETRANGE "
-                                               "differs from Redis's, as Kvrocks's does");
 }
 
 seen_status sn_reply_expect_integers(const sn_reply *reply, size_t count) {
@@ -133,33 +151,24 @@ seen_status sn_reply_expect_page(const sn_reply *reply, uint64_t *cursor, const 
     return SEEN_OK;
 }
 
-sn_reply *sn_reply_copy(const sn_reply *reply) {
-    size_t count = (size_t)(sn_reply_next(reply) - reply);
-    size_t size = count * sizeof *reply;
-    for (size_t i = 0; i < count; i++) {
-        size += has_text(&reply[i]) ? reply[i].size + 1 : 0;
-    }
-    sn_reply *copy = malloc(size + 1);
-    if (copy == NULL) {
-        return NULL;
-    }
-    char *text = (char *)(copy + count);
-    for (size_t i = 0; i < count; i++) {
-        copy[i] = reply[i];
-        if (has_text(&reply[i])) {
-            copy[i].text = memcpy(text, reply[i].text, reply[i].size + 1);
-            text += reply[i].size + 1;
-        }
-    }
-    return copy;
+seen_status sn_reply_check_range(const sn_reply *reply) {
+    return reply->type != SN_NIL
+               ? SEEN_OK
+               : sn_fail(SEEN_ERR_UNSUPPORTED, "the server cannot hold a filter: its GETRANGE "
+                                               "differs from Redis's, as Kvrocks's does");
 }
 
-void sn_parser_start(sn_parser *parser, size_t replies) {
-    parser->awaited = replies;
-    parser->count = parser->consumed = parser->wanted = 0;
-}
+/* ---- The parser ---- */
 
-static step parse_line_end(const char *bytes, size_t size, size_t *at) {
+/* Each parse_ function reads from `bytes[*at]` on, and moves `at` past what it read. After
+ * INCOMPLETE, the whole entry is parsed again when more bytes have come. */
+typedef enum parse_result {
+    PARSED,
+    INCOMPLETE,
+    MALFORMED
+} parse_result;
+
+static parse_result parse_line_end(const char *bytes, size_t size, size_t *at) {
     if (*at + 2 > size) {
         return INCOMPLETE;
     }
@@ -167,7 +176,8 @@ static step parse_line_end(const char *bytes, size_t size, size_t *at) {
     return bytes[*at - 2] == '\r' && bytes[*at - 1] == '\n' ? PARSED : MALFORMED;
 }
 
-static step parse_number(const char *bytes, size_t size, size_t *at, int64_t *number) {
+/* Parses a decimal number that fits an int64_t, and the line end after it. */
+static parse_result parse_number(const char *bytes, size_t size, size_t *at, int64_t *number) {
     bool negative = *at < size && bytes[*at] == '-';
     size_t first = *at + negative;
     uint64_t value = 0;
@@ -182,7 +192,8 @@ static step parse_number(const char *bytes, size_t size, size_t *at, int64_t *nu
     return parse_line_end(bytes, size, at);
 }
 
-static step parse_line(const char *bytes, size_t size, size_t *at, sn_reply *reply) {
+/* Parses the text of a status or an error. */
+static parse_result parse_line(const char *bytes, size_t size, size_t *at, sn_reply *reply) {
     const char *end = memchr(bytes + *at, '\r', size - *at);
     size_t length = end != NULL ? (size_t)(end - bytes) - *at : size - *at;
     reply->offset = *at;
@@ -191,8 +202,9 @@ static step parse_line(const char *bytes, size_t size, size_t *at, sn_reply *rep
     return length > MAX_LINE ? MALFORMED : parse_line_end(bytes, size, at);
 }
 
-static step parse_one(sn_parser *parser, const char *bytes, size_t size, size_t *at,
-                      sn_reply *reply) {
+/* Parses one entry. For an array that is only the count, and its elements become awaited. */
+static parse_result parse_one(sn_parser *parser, const char *bytes, size_t size, size_t *at,
+                              sn_reply *reply) {
     char type = bytes[(*at)++];
     if (type == '+' || type == '-') {
         reply->type = type == '+' ? SN_STATUS : SN_ERROR;
@@ -202,7 +214,7 @@ static step parse_one(sn_parser *parser, const char *bytes, size_t size, size_t 
         return MALFORMED;
     }
     int64_t number = 0;
-    step result = parse_number(bytes, size, at, &number);
+    parse_result result = parse_number(bytes, size, at, &number);
     *reply = (sn_reply){.type = type == ':' ? SN_INTEGER : SN_NIL, .integer = number};
     if (result != PARSED || type == ':' || number == -1) {
         return result;
@@ -220,7 +232,7 @@ static step parse_one(sn_parser *parser, const char *bytes, size_t size, size_t 
     return parse_line_end(bytes, size, at);
 }
 
-static seen_status grow(sn_parser *parser) {
+static seen_status grow_replies(sn_parser *parser) {
     if (parser->capacity >= MAX_REPLIES) {
         return sn_reply_malformed();
     }
@@ -234,6 +246,11 @@ static seen_status grow(sn_parser *parser) {
     return SEEN_OK;
 }
 
+void sn_parser_start(sn_parser *parser, size_t replies) {
+    parser->awaited = replies;
+    parser->count = parser->consumed = parser->wanted = 0;
+}
+
 seen_status sn_parser_feed(sn_parser *parser, char *bytes, size_t size) {
     while (parser->awaited > 0) {
         size_t at = parser->consumed;
@@ -241,9 +258,9 @@ seen_status sn_parser_feed(sn_parser *parser, char *bytes, size_t size) {
             return SEEN_OK;
         }
         if (parser->count == parser->capacity) {
-            SN_TRY(grow(parser));
+            SN_TRY(grow_replies(parser));
         }
-        step result = parse_one(parser, bytes, size, &at, &parser->replies[parser->count]);
+        parse_result result = parse_one(parser, bytes, size, &at, &parser->replies[parser->count]);
         if (result != PARSED) {
             return result == INCOMPLETE ? SEEN_OK : sn_reply_malformed();
         }
@@ -251,6 +268,7 @@ seen_status sn_parser_feed(sn_parser *parser, char *bytes, size_t size) {
         parser->count++;
         parser->awaited--;
     }
+    /* The buffer cannot move any more, so offsets become pointers. Each NUL replaces a "\r". */
     for (size_t i = 0; i < parser->count; i++) {
         sn_reply *reply = &parser->replies[i];
         if (has_text(reply)) {

@@ -1,3 +1,6 @@
+/* TLS by OpenSSL, with its errors turned into messages that say what to change. OpenSSL keeps a
+ * queue of errors for each thread, which must be empty before each call whose result is examined.
+ */
 #include "client/tls.h"
 
 #include <errno.h>
@@ -10,16 +13,18 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "client/socket.h"
 #include "util/error.h"
 
 struct sn_tls {
     SSL_CTX *context;
     BIO_METHOD *transport;
-    const char *server_name;
+    const char *server_name; /* from ?sni=, or NULL to expect each server's own host name */
 };
 
-/* OpenSSL's own socket transport would raise SIGPIPE. */
+/* ---- The transport ---- */
+
+/* OpenSSL reads and writes the socket through these three functions, because its own socket
+ * transport would raise SIGPIPE. A transport's data is a pointer to the file descriptor. */
 static int transport_write(BIO *bio, const char *bytes, int size) {
     BIO_clear_retry_flags(bio);
     ssize_t moved = send(*(int *)BIO_get_data(bio), bytes, (size_t)size, MSG_NOSIGNAL);
@@ -38,6 +43,7 @@ static int transport_read(BIO *bio, char *bytes, int size) {
     return (int)moved;
 }
 
+/* Nothing is buffered here, so a flush succeeds. No other request is supported. */
 static long transport_control(BIO *bio, int command, long number, void *pointer) {
     (void)bio;
     (void)number;
@@ -45,47 +51,84 @@ static long transport_control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static const char *reason(void) {
+/* ---- Errors ---- */
+
+/* Returns the text of OpenSSL's latest error, and empties the queue of errors. */
+static const char *take_error_text(void) {
     const char *text = ERR_reason_error_string(ERR_peek_last_error());
     ERR_clear_error();
     return text != NULL ? text : "no reason given";
 }
 
-static seen_status unusable(const char *what, const char *path) {
+/* Fails for a PEM file that OpenSSL did not load. `what` says what the file should hold. */
+static seen_status fail_for_file(const char *what, const char *path) {
     if (access(path, R_OK) != 0) {
         ERR_clear_error();
         return sn_fail(SEEN_ERR_ARGUMENT, "cannot read the %s %s: %m", what, path);
     }
-    return sn_fail(SEEN_ERR_ARGUMENT, "cannot use the %s %s: %s", what, path, reason());
+    return sn_fail(SEEN_ERR_ARGUMENT, "cannot use the %s %s: %s", what, path, take_error_text());
 }
+
+/* Whether OpenSSL's latest error is the server's objection to our certificate, or to its absence.
+ */
+static bool server_refused_certificate(void) {
+    switch (ERR_GET_REASON(ERR_peek_last_error())) {
+    case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
+    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
+    case SSL_R_TLSV1_ALERT_ACCESS_DENIED:
+    case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
+    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
+    case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* The status for an OpenSSL call that did not complete. It is SEEN_OK if the call only has to be
+ * repeated when the socket is ready. */
+static seen_status status_of_call(const SSL *session, int result) {
+    int error = SSL_get_error(session, result);
+    if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) {
+        return SEEN_OK;
+    }
+    if (error != SSL_ERROR_SSL) {
+        ERR_clear_error();
+        return sn_fail(SEEN_ERR_UNAVAILABLE, "the TLS connection was closed");
+    }
+    if (server_refused_certificate()) {
+        return sn_fail(
+            SEEN_ERR_DENIED,
+            "the server wants a client certificate that it trusts (?cert= and ?key=): %s",
+            take_error_text());
+    }
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "TLS failed: %s", take_error_text());
+}
+
+/* ---- What the connections share ---- */
 
 static seen_status load_certificates(SSL_CTX *context, const sn_address *address) {
     const char *key = address->key != NULL ? address->key : address->cert;
     if (address->cacert == NULL) {
         (void)SSL_CTX_set_default_verify_paths(context);
     } else if (SSL_CTX_load_verify_locations(context, address->cacert, NULL) != 1) {
-        return unusable("CA certificate", address->cacert);
+        return fail_for_file("CA certificate", address->cacert);
     }
     if (address->cert == NULL) {
         return SEEN_OK;
     }
     if (SSL_CTX_use_certificate_chain_file(context, address->cert) != 1) {
-        return unusable("client certificate", address->cert);
+        return fail_for_file("client certificate", address->cert);
     }
     /* With an empty pass phrase, an encrypted key fails rather than prompts. */
     SSL_CTX_set_default_passwd_cb_userdata(context, "");
     if (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) != 1) {
-        return unusable("client key", key);
+        return fail_for_file("client key", key);
     }
     return SEEN_OK;
-}
-
-void sn_tls_free(sn_tls *tls) {
-    if (tls != NULL) {
-        SSL_CTX_free(tls->context);
-        BIO_meth_free(tls->transport);
-        free(tls);
-    }
 }
 
 seen_status sn_tls_new(const sn_address *address, sn_tls **tls) {
@@ -108,104 +151,91 @@ seen_status sn_tls_new(const sn_address *address, sn_tls **tls) {
     return load_certificates(context, address);
 }
 
-static bool refused_by_peer(void) {
-    switch (ERR_GET_REASON(ERR_peek_last_error())) {
-    case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
-    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
-    case SSL_R_TLSV1_ALERT_ACCESS_DENIED:
-    case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
-    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
-    case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
-    case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
-    case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
-    case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
-        return true;
-    default:
-        return false;
+void sn_tls_free(sn_tls *tls) {
+    if (tls != NULL) {
+        SSL_CTX_free(tls->context);
+        BIO_meth_free(tls->transport);
+        free(tls);
     }
 }
 
-/* SEEN_OK if the call only has to wait. */
-static seen_status explain(const SSL *session, int result) {
-    int error = SSL_get_error(session, result);
-    if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) {
-        return SEEN_OK;
-    }
-    if (error != SSL_ERROR_SSL) {
-        ERR_clear_error();
-        return sn_fail(SEEN_ERR_UNAVAILABLE, "the TLS connection was closed");
-    }
-    if (refused_by_peer()) {
-        return sn_fail(
-            SEEN_ERR_DENIED,
-            "the server wants a client certificate that it trusts (?cert= and ?key=): %s",
-            reason());
-    }
-    return sn_fail(SEEN_ERR_UNAVAILABLE, "TLS failed: %s", reason());
+/* ---- One connection ---- */
+
+static const char *name_to_verify(const sn_tls *tls, const char *host) {
+    return tls->server_name != NULL ? tls->server_name : host;
 }
 
+/* Makes the handshake check the server's certificate against `name`, which is an IP address or a
+ * host name. A host name is also sent to the server (SNI). Returns false if memory runs out. */
 static bool expect_name(SSL *session, const char *name) {
     X509_VERIFY_PARAM *check = SSL_get0_param(session);
     X509_VERIFY_PARAM_set_hostflags(check, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     if (X509_VERIFY_PARAM_set1_ip_asc(check, name) == 1) {
         return true;
     }
-    /* A final dot is for the resolver alone. An empty name would turn the check off. */
+    /* Certificates have no final dot, so it is dropped. A lone dot stays, because an empty name
+     * would turn the check off. */
     size_t size = strlen(name);
-    char *bare = strndup(name, size - (size > 1 && name[size - 1] == '.'));
+    if (size > 1 && name[size - 1] == '.') {
+        size--;
+    }
+    char *bare = strndup(name, size);
     bool set = bare != NULL && X509_VERIFY_PARAM_set1_host(check, bare, 0) == 1 &&
                SSL_set_tlsext_host_name(session, bare) == 1;
     free(bare);
     return set;
 }
 
-seen_status sn_tls_start(const sn_tls *tls, int *fd, const char *host, uint64_t deadline,
-                         sn_tls_session **session) {
-    const char *name = tls->server_name != NULL ? tls->server_name : host;
-    SSL *ssl = *session = SSL_new(tls->context);
-    BIO *bio = ssl != NULL && expect_name(ssl, name) ? BIO_new(tls->transport) : NULL;
+seen_status sn_tls_session_new(const sn_tls *tls, int *fd, const char *host,
+                               sn_tls_session **session) {
+    *session = SSL_new(tls->context);
+    if (*session == NULL || !expect_name(*session, name_to_verify(tls, host))) {
+        return sn_out_of_memory();
+    }
+    BIO *bio = BIO_new(tls->transport);
     if (bio == NULL) {
         return sn_out_of_memory();
     }
     BIO_set_data(bio, fd);
     BIO_set_init(bio, 1);
-    SSL_set_bio(ssl, bio, bio);
-    for (;;) {
-        ERR_clear_error();
-        int result = SSL_connect(ssl);
-        if (result == 1) {
-            return SEEN_OK;
-        }
-        long verdict = SSL_get_verify_result(ssl);
-        if (verdict != X509_V_OK && SSL_get_verify_mode(ssl) != SSL_VERIFY_NONE) {
-            ERR_clear_error();
-            return sn_fail(SEEN_ERR_DENIED, "the server's TLS certificate is not valid for %s: %s",
-                           name, X509_verify_cert_error_string(verdict));
-        }
-        SN_TRY(explain(ssl, result));
-        if (sn_socket_wait(*fd, SSL_want_write(ssl) ? POLLOUT : POLLIN, deadline) != SEEN_OK) {
-            return sn_fail(SEEN_ERR_UNAVAILABLE,
-                           "timed out in the TLS handshake: is it a TLS port?");
-        }
-    }
+    SSL_set_bio(*session, bio, bio);
+    return SEEN_OK;
 }
 
-void sn_tls_end(sn_tls_session *session) {
+void sn_tls_session_free(sn_tls_session *session) {
     SSL_free(session);
+}
+
+seen_status sn_tls_handshake(const sn_tls *tls, sn_tls_session *session, const char *host,
+                             short *events) {
+    ERR_clear_error();
+    int result = SSL_connect(session);
+    if (result == 1) {
+        *events = 0;
+        return SEEN_OK;
+    }
+    long verdict = SSL_get_verify_result(session);
+    if (verdict != X509_V_OK && SSL_get_verify_mode(session) != SSL_VERIFY_NONE) {
+        ERR_clear_error();
+        return sn_fail(SEEN_ERR_DENIED, "the server's TLS certificate is not valid for %s: %s",
+                       name_to_verify(tls, host), X509_verify_cert_error_string(verdict));
+    }
+    *events = SSL_want_write(session) ? POLLOUT : POLLIN;
+    return status_of_call(session, result);
 }
 
 seen_status sn_tls_send(sn_tls_session *session, const void *bytes, size_t size, size_t *moved) {
     ERR_clear_error();
     *moved = 0;
     int result = SSL_write_ex(session, bytes, size, moved);
-    return result == 1 ? SEEN_OK : explain(session, result);
+    return result == 1 ? SEEN_OK : status_of_call(session, result);
 }
 
 seen_status sn_tls_receive(sn_tls_session *session, void *bytes, size_t size, size_t *moved) {
     ERR_clear_error();
     *moved = 0;
     int result = SSL_read_ex(session, bytes, size, moved);
-    return result == 1 ? SEEN_OK : explain(session, result);
+    return result == 1 ? SEEN_OK : status_of_call(session, result);
 }
 
 bool sn_tls_pending(const sn_tls_session *session) {

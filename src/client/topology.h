@@ -1,15 +1,20 @@
-/* Who has each slot: one server, a Sentinel's master, or the masters of a Cluster. */
+/* Keeps the client's map from slots to nodes up to date. topology.c explains how. */
 #ifndef SEEN_CLIENT_TOPOLOGY_H
 #define SEEN_CLIENT_TOPOLOGY_H
 
 #include "client/pool.h"
 
-/* Asks who has the slots, if that is due. It fails only if they have never been known. */
+/* Asks the servers which node holds each slot, if that is due. Only the first discovery can fail.
+ * When a later refresh fails, the client goes on with the map that it has. */
 seen_status sn_topology_update(sn_client *client, uint64_t deadline);
-/* Reads a MOVED or ASK that came from `origin`. */
+
+/* Reads a MOVED or an ASK that came from `origin`, and gives the node that it names. MOVED also
+ * makes that node the slot's master. */
 seen_status sn_topology_redirect(sn_client *client, const sn_endpoint *origin,
                                  const sn_reply *error, uint16_t *node);
-/* How long one server may take to connect: a silent one must leave time to find the next. */
+
+/* The deadline for connecting to one node. If there may be other nodes to turn to, it is earlier
+ * than `deadline`, so that a silent node leaves time for them. */
 uint64_t sn_connect_deadline(const sn_client *client, uint64_t deadline);
 
 #endif

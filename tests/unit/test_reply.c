@@ -1,3 +1,4 @@
+/* Tests the parser of Redis replies, and the checks on what it parsed, with no server. */
 #include "support/testing.h"
 
 #include <stdlib.h>

@@ -1,10 +1,11 @@
+/* Tests the mapping of keys to the slots of a Cluster, and the hash tag chosen for each slot. */
 #include "support/testing.h"
 
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "client/slot.h"
+#include "client/command.h"
 
 /* CRC-16/XMODEM, a bit at a time. */
 static uint16_t reference_slot(const void *bytes, size_t size) {

@@ -1,11 +1,13 @@
-#include "client/writer.h"
+/* Writes commands into a buffer, and maps keys to slots. command.h describes both. */
+#include "client/command.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "core/bytes.h"
 
 enum {
-    MAX_FRAMING = 32
+    MAX_FRAMING = 32 /* room for an argument's type, its size and its two line ends */
 };
 
 bool sn_writer_grow(sn_writer *writer, size_t more) {
@@ -25,6 +27,8 @@ void sn_writer_free(sn_writer *writer) {
     *writer = (sn_writer){0};
 }
 
+/* ---- Numbers ---- */
+
 static size_t count_digits(uint64_t number) {
     size_t digits = 1;
     for (uint64_t limit = 10; digits < 20 && number >= limit; limit *= 10) {
@@ -33,7 +37,8 @@ static size_t count_digits(uint64_t number) {
     return digits;
 }
 
-/* Two at a time: bit offsets are most of what the plain way writes. */
+/* Fills the bytes from `first` to `end` with the number's digits. It takes two digits at a time,
+ * because bit offsets are most of what the plain path sends. */
 static inline void put_digits(const char *first, char *end, uint64_t number) {
     for (; end - first >= 2; number /= 100) {
         uint32_t pair = (uint32_t)(number % 100);
@@ -51,13 +56,16 @@ char *sn_decimal(char *at, uint64_t number) {
     return end;
 }
 
+/* ---- Commands piece by piece ---- */
+
 static char *end_line(char *at) {
     at[0] = '\r';
     at[1] = '\n';
     return at + 2;
 }
 
-/* Writes a type and a length, and leaves room for `body` bytes and a line's end after them. */
+/* Writes a line such as "$5\r\n", and makes room after it for `body` bytes and a line end. Returns
+ * the start of that room, or NULL if memory ran out. */
 static char *write_prefix(sn_writer *writer, char type, size_t length, size_t body) {
     if (writer->capacity - writer->size < body + MAX_FRAMING &&
         !sn_writer_grow(writer, body + MAX_FRAMING)) {
@@ -104,11 +112,18 @@ void sn_write_number(sn_writer *writer, uint64_t number) {
 }
 
 static void write_signed(sn_writer *writer, int64_t number) {
+    if (number >= 0) {
+        sn_write_number(writer, (uint64_t)number);
+        return;
+    }
     char text[21] = "-";
-    char *end = sn_decimal(text + (number < 0), number < 0 ? -(uint64_t)number : (uint64_t)number);
+    char *end = sn_decimal(text + 1, -(uint64_t)number);
     sn_write_bytes(writer, text, (size_t)(end - text));
 }
 
+/* ---- Commands from a format ---- */
+
+/* Starts a command with the words of `format`, and announces `more` arguments after those. */
 static void write_words(sn_writer *writer, size_t more, const char *format, va_list arguments) {
     size_t words = 1;
     for (const char *c = format; *c != '\0'; c++) {
@@ -146,4 +161,48 @@ void sn_write_start(sn_writer *writer, size_t more, const char *format, ...) {
     va_start(arguments, format);
     write_words(writer, more, format, arguments);
     va_end(arguments);
+}
+
+/* ---- Slots ---- */
+
+/* Redis Cluster's hash is CRC-16/XMODEM. This computes it a byte at a time, with no table. */
+static uint16_t slot_of_text(const char *text, size_t size) {
+    uint32_t crc = 0;
+    for (size_t i = 0; i < size; i++) {
+        uint32_t top = ((crc >> 8) ^ (uint8_t)text[i]) & 0xff;
+        top ^= top >> 4;
+        crc = (crc << 8) ^ (top << 12) ^ (top << 5) ^ top;
+    }
+    return crc % SN_SLOTS;
+}
+
+uint16_t sn_key_slot(const char *key, size_t size) {
+    const char *open = memchr(key, '{', size);
+    const char *close = open != NULL ? memchr(open, '}', size - (size_t)(open - key)) : NULL;
+    if (close != NULL && close > open + 1) {
+        return slot_of_text(open + 1, (size_t)(close - open - 1));
+    }
+    return slot_of_text(key, size);
+}
+
+static uint32_t tags[SN_SLOTS];
+
+/* Fills `tags`, by trying the numbers from 0 upwards until each slot has been hit. */
+static void find_tags(void) {
+    static bool has_tag[SN_SLOTS]; /* static, since the caller may have a small stack */
+    for (uint32_t tag = 0, found = 0; found < SN_SLOTS; tag++) {
+        char text[20];
+        uint16_t slot = slot_of_text(text, (size_t)(sn_decimal(text, tag) - text));
+        if (!has_tag[slot]) {
+            has_tag[slot] = true;
+            tags[slot] = tag;
+            found++;
+        }
+    }
+}
+
+uint32_t sn_slot_tag(uint16_t slot) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_tags);
+    return tags[slot];
 }
