@@ -212,7 +212,7 @@ static seen_status read_slot_range(sn_client *client, const sn_endpoint *origin,
         client->topology.replicas[node] = (uint8_t)sn_min(range->size - 3, UINT8_MAX);
         *assigned += range[2].integer - range[1].integer + 1;
     }
-    /* A master with no address is only one problem for the exchanges that need it. */
+    /* A master with no address is only a problem for the exchanges that need it. */
     return status == SEEN_ERR_UNAVAILABLE ? SEEN_OK : status;
 }
 

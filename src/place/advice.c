@@ -1,3 +1,6 @@
+/* Judges a place for `seen doctor`. A file is judged by the type of its file system. Each Redis
+ * master is judged by its reply to INFO, with one finding on each of four topics: eviction,
+ * persistence, replicas and memory. INFO is used because many hosts forbid CONFIG. */
 #include "place/advice.h"
 
 #include <inttypes.h>
@@ -7,7 +10,7 @@
 #include "place/probes.h"
 #include "util/error.h"
 
-/* File systems that older headers do not name. */
+/* The magic numbers of file systems that older kernel headers do not name. */
 #define CIFS 0xff534d42
 #define SMB2 0xfe534d42
 #define CEPH 0x00c36400
@@ -25,6 +28,7 @@ void sn_report(const sn_reporter *reporter, seen_severity severity, const char *
     }
 }
 
+/* A filter in :memory: gets the same advice as a file on tmpfs. */
 static void advise_on_disk(const sn_location *location, const sn_reporter *reporter) {
     struct statfs disk = {.f_type = TMPFS_MAGIC};
     if (location->place->address.kind == SN_ADDRESS_FILE) {
@@ -56,97 +60,104 @@ static void advise_on_disk(const sn_location *location, const sn_reporter *repor
     }
 }
 
-typedef struct server {
-    const sn_reporter *reporter;
-    const sn_reply *info;
-    const char *name;
-} server;
+/* ---- One Redis master ---- */
 
-static bool field_starts(const server *s, const char *name, const char *start) {
-    const char *value = sn_info_field(s->info, name);
+typedef struct server_report {
+    const sn_reporter *reporter;
+    const sn_reply *info; /* the master's reply to INFO */
+    const char *name;     /* its host and port */
+} server_report;
+
+/* Whether INFO has the field `name`, with a value that begins with `start`. */
+static bool field_starts(const server_report *server, const char *name, const char *start) {
+    const char *value = sn_info_field(server->info, name);
     return value != NULL && strncmp(value, start, strlen(start)) == 0;
 }
 
-static void advise_eviction(const server *s) {
-    const char *policy = sn_info_field(s->info, "maxmemory_policy");
+/* The "volatile" policies evict only keys that expire, which leases do and shards do not. */
+static void advise_on_eviction(const server_report *server) {
+    const char *policy = sn_info_field(server->info, "maxmemory_policy");
     policy = policy != NULL ? policy : "";
     int length = (int)strcspn(policy, "\r\n");
-    if (field_starts(s, "maxmemory_policy", "allkeys") ||
-        field_starts(s, "maxmemory_policy", "eviction")) { /* Dragonfly's cache mode */
-        sn_report(s->reporter, SEEN_RISK, "eviction",
-                  "%s: maxmemory-policy %.*s can evict shards; set it to noeviction", s->name,
+    if (field_starts(server, "maxmemory_policy", "allkeys") ||
+        field_starts(server, "maxmemory_policy", "eviction")) { /* Dragonfly's cache mode */
+        sn_report(server->reporter, SEEN_RISK, "eviction",
+                  "%s: maxmemory-policy %.*s can evict shards; set it to noeviction", server->name,
                   length, policy);
-    } else if (!field_starts(s, "maxmemory_policy", "noeviction") &&
-               !field_starts(s, "maxmemory_policy", "volatile")) {
-        sn_report(s->reporter, SEEN_RISK, "eviction",
+    } else if (!field_starts(server, "maxmemory_policy", "noeviction") &&
+               !field_starts(server, "maxmemory_policy", "volatile")) {
+        sn_report(server->reporter, SEEN_RISK, "eviction",
                   "%s: its maxmemory-policy is %s%.*s, so check by hand that it never evicts keys",
-                  s->name, length > 0 ? "the unknown " : "not stated", length, policy);
+                  server->name, length > 0 ? "the unknown " : "not stated", length, policy);
     } else {
-        sn_report(s->reporter, SEEN_FINE, "eviction", "%s: maxmemory-policy %.*s keeps shards%s",
-                  s->name, length, policy,
-                  field_starts(s, "maxmemory_policy", "volatile") ? ", but can evict leases" : "");
+        sn_report(server->reporter, SEEN_FINE, "eviction",
+                  "%s: maxmemory-policy %.*s keeps shards%s", server->name, length, policy,
+                  field_starts(server, "maxmemory_policy", "volatile") ? ", but can evict leases"
+                                                                       : "");
     }
 }
 
-static void advise_persistence(const server *s) {
-    if (field_starts(s, "rdb_last_bgsave_status", "err") ||
-        field_starts(s, "aof_last_write_status", "err")) {
-        sn_report(s->reporter, SEEN_RISK, "persistence",
-                  "%s: its last write to disk failed; see the server's log", s->name);
-    } else if (sn_info_number(s->info, "aof_enabled") == 0) {
-        sn_report(s->reporter, SEEN_RISK, "persistence",
+static void advise_on_persistence(const server_report *server) {
+    if (field_starts(server, "rdb_last_bgsave_status", "err") ||
+        field_starts(server, "aof_last_write_status", "err")) {
+        sn_report(server->reporter, SEEN_RISK, "persistence",
+                  "%s: its last write to disk failed; see the server's log", server->name);
+    } else if (sn_info_number(server->info, "aof_enabled") == 0) {
+        sn_report(server->reporter, SEEN_RISK, "persistence",
                   "%s: a restart forgets all since the last snapshot, if any; set appendonly yes",
-                  s->name);
+                  server->name);
     } else {
-        sn_report(s->reporter, SEEN_FINE, "persistence", "%s: appendonly is on", s->name);
+        sn_report(server->reporter, SEEN_FINE, "persistence", "%s: appendonly is on", server->name);
     }
 }
 
-static void advise_replicas(const server *s) {
-    uint64_t replicas = sn_info_number(s->info, "connected_slaves");
-    if (field_starts(s, "role", "slave")) {
-        sn_report(s->reporter, SEEN_RISK, "replicas",
-                  "%s: it is a replica, and may lag; give the master's address", s->name);
-    } else if (field_starts(s, "min_slaves_good_slaves", "0")) {
-        sn_report(s->reporter, SEEN_BROKEN, "replicas",
+static void advise_on_replicas(const server_report *server) {
+    uint64_t replicas = sn_info_number(server->info, "connected_slaves");
+    if (field_starts(server, "role", "slave")) {
+        sn_report(server->reporter, SEEN_RISK, "replicas",
+                  "%s: it is a replica, and may lag; give the master's address", server->name);
+    } else if (field_starts(server, "min_slaves_good_slaves", "0")) {
+        sn_report(server->reporter, SEEN_BROKEN, "replicas",
                   "%s: min-replicas-to-write is set and no replica is in step, so it refuses "
                   "every add",
-                  s->name);
+                  server->name);
     } else if (replicas == 0) {
-        sn_report(s->reporter, SEEN_RISK, "replicas",
+        sn_report(server->reporter, SEEN_RISK, "replicas",
                   "%s: it has no replica, so its shards go with its host; add one, or keep copies",
-                  s->name);
+                  server->name);
     } else {
-        sn_report(s->reporter, SEEN_FINE, "replicas", "%s: replicas connected: %" PRIu64, s->name,
-                  replicas);
+        sn_report(server->reporter, SEEN_FINE, "replicas", "%s: replicas connected: %" PRIu64,
+                  server->name, replicas);
     }
 }
 
-static void advise_memory(const server *s) {
-    uint64_t used = sn_info_number(s->info, "used_memory");
-    uint64_t limit = sn_info_number(s->info, "maxmemory");
-    uint64_t machine = sn_info_number(s->info, "total_system_memory");
-    /* Shards never expire, and what volatile-* could evict has gone before INFO runs. */
-    bool keeps_shards = field_starts(s, "maxmemory_policy", "noeviction") ||
-                        field_starts(s, "maxmemory_policy", "volatile");
-    uint64_t exempt = sn_info_number(s->info, "mem_not_counted_for_evict");
+static void advise_on_memory(const server_report *server) {
+    uint64_t used = sn_info_number(server->info, "used_memory");
+    uint64_t limit = sn_info_number(server->info, "maxmemory");
+    uint64_t machine = sn_info_number(server->info, "total_system_memory");
+    /* Under these policies a full server has nothing left to evict: shards never expire, and Redis
+     * evicts the keys that do before it runs INFO. */
+    bool keeps_shards = field_starts(server, "maxmemory_policy", "noeviction") ||
+                        field_starts(server, "maxmemory_policy", "volatile");
+    uint64_t exempt = sn_info_number(server->info, "mem_not_counted_for_evict");
     if (limit != 0 && used >= limit + exempt && keeps_shards) {
-        sn_report(s->reporter, SEEN_BROKEN, "memory",
+        sn_report(server->reporter, SEEN_BROKEN, "memory",
                   "%s: it has reached its maxmemory of %" PRIu64
                   " MiB, and refuses every add; raise that",
-                  s->name, limit >> 20);
+                  server->name, limit >> 20);
     } else if (limit != 0 && used > limit - limit / 10) {
-        sn_report(s->reporter, SEEN_RISK, "memory",
+        sn_report(server->reporter, SEEN_RISK, "memory",
                   "%s: it uses %" PRIu64 " MiB, and adds fail at %" PRIu64 " MiB; raise maxmemory",
-                  s->name, used >> 20, limit >> 20);
+                  server->name, used >> 20, limit >> 20);
     } else if (machine != 0 && used > machine / 2) {
-        sn_report(s->reporter, SEEN_RISK, "memory",
+        sn_report(server->reporter, SEEN_RISK, "memory",
                   "%s: it uses %" PRIu64 " of the machine's %" PRIu64
                   " MiB, and a busy filter can double while it is saved; add memory",
-                  s->name, used >> 20, machine >> 20);
+                  server->name, used >> 20, machine >> 20);
     } else {
-        sn_report(s->reporter, SEEN_FINE, "memory", "%s: it uses %" PRIu64 " of %" PRIu64 " MiB",
-                  s->name, used >> 20, (limit != 0 ? limit : machine) >> 20);
+        sn_report(server->reporter, SEEN_FINE, "memory",
+                  "%s: it uses %" PRIu64 " of %" PRIu64 " MiB", server->name, used >> 20,
+                  (limit != 0 ? limit : machine) >> 20);
     }
 }
 
@@ -167,20 +178,21 @@ seen_status sn_advise(const sn_location *location, const sn_reporter *reporter) 
         report_unchecked(reporter, "behind a proxy");
         return SEEN_OK;
     }
-    sn_poll poll;
-    seen_status status = sn_poll_masters(place, false, "INFO", &poll);
-    for (size_t i = 0; i < poll.count && status == SEEN_OK; i++) {
-        sn_endpoint_name name = sn_client_node_name(place->client, poll.calls[i].exchange.slot);
-        server s = {reporter, poll.calls[i].reply, name.text};
-        if (s.info->type != SN_STRING) {
-            report_unchecked(reporter, s.name);
+    sn_broadcast broadcast;
+    seen_status status = sn_broadcast_run(place, "INFO", &broadcast);
+    for (size_t i = 0; i < broadcast.count && status == SEEN_OK; i++) {
+        sn_endpoint_name name =
+            sn_client_node_name(place->client, broadcast.calls[i].exchange.node);
+        server_report server = {reporter, broadcast.calls[i].reply, name.text};
+        if (server.info->type != SN_STRING) {
+            report_unchecked(reporter, server.name);
             continue;
         }
-        advise_eviction(&s);
-        advise_persistence(&s);
-        advise_replicas(&s);
-        advise_memory(&s);
+        advise_on_eviction(&server);
+        advise_on_persistence(&server);
+        advise_on_replicas(&server);
+        advise_on_memory(&server);
     }
-    sn_poll_free(&poll);
+    sn_broadcast_free(&broadcast);
     return status;
 }

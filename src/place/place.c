@@ -1,3 +1,5 @@
+/* Sets up a place, and turns a filter's name into its location there. In a folder, the filter NAME
+ * is the file NAME.seen, with the name percent-encoded. */
 #include "place/place.h"
 
 #include <stdio.h>
@@ -46,17 +48,28 @@ void sn_place_free(sn_place *place) {
     sn_address_free(&place->address);
 }
 
-/* No two names come out alike. A dot at the start would hide the file, or leave the folder. */
-static size_t escape(const char *name, size_t size, char *escaped) {
+/* ---- Locations ---- */
+
+/* The bytes that are escaped could act as a hash tag, a SCAN pattern or a separator in our keys. */
+void sn_escape_name(const char *name, char *escaped) {
+    (void)sn_percent_encode(name, strlen(name),
+                            (sn_percent_rule){.kept = "-_.", .keeps_high_bytes = true}, escaped);
+}
+
+/* Escapes a name of at least one byte for a file's name or a URL, and returns the new size. No two
+ * names come out alike. A leading dot is escaped too, since it would hide the file, or lead out of
+ * the folder. */
+static size_t escape_for_path(const char *name, size_t size, char *escaped) {
     sn_percent_rule rule = {.kept = "_-:", .upper_case = true};
     char *end = sn_percent_encode(name, 1, rule, escaped);
     rule.kept = "_-:.";
     return (size_t)(sn_percent_encode(name + 1, size - 1, rule, end) - escaped);
 }
 
+/* These two leave NULL in the location if copying a string fails, and sn_locate reports that. */
 static seen_status locate_file(const char *name, size_t size, sn_location *location) {
     char escaped[3 * MAX_FILE_NAME + 1];
-    if (size == 0 || size > MAX_FILE_NAME || escape(name, size, escaped) > MAX_FILE_NAME) {
+    if (size == 0 || size > MAX_FILE_NAME || escape_for_path(name, size, escaped) > MAX_FILE_NAME) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the name is %s for a file: 1 to %d bytes, escaped",
                        size == 0 ? "too short" : "too long", MAX_FILE_NAME);
     }
@@ -81,7 +94,7 @@ static seen_status locate_on_server(const char *name, size_t size, sn_location *
     }
     const char *url = location->place->address.display;
     char escaped[3 * SN_MAX_NAME + 1];
-    (void)escape(name, size, escaped);
+    (void)escape_for_path(name, size, escaped);
     char *display;
     if (asprintf(&display, "%.*s#%s", (int)strcspn(url, "#"), url, escaped) < 0) {
         return sn_out_of_memory();
@@ -99,8 +112,10 @@ seen_status sn_locate(sn_place *place, const char *name, size_t size, sn_locatio
         location->name = strdup(place->client != NULL ? address->name : address->display);
     } else if (address->kind == SN_ADDRESS_MEMORY) {
         return sn_fail(SEEN_ERR_ARGUMENT, "a filter in :memory: has no name");
+    } else if (place->client != NULL) {
+        SN_TRY(locate_on_server(name, size, location));
     } else {
-        SN_TRY((place->client != NULL ? locate_on_server : locate_file)(name, size, location));
+        SN_TRY(locate_file(name, size, location));
     }
     return location->name != NULL && location->display != NULL ? SEEN_OK : sn_out_of_memory();
 }

@@ -1,5 +1,7 @@
-/* A place: a server, a Cluster, a folder or memory. It has all that its filters can share, and
- * knows nothing of their contents. Threads may share one. */
+/* A place is where filters are kept: a Redis server, a Cluster, a folder or memory. It holds what
+ * the filters there can share, which is the client and what is known about each server. It knows
+ * nothing of a filter's contents. A location is a place together with the name of one filter.
+ * Threads may share both. */
 #ifndef SEEN_PLACE_PLACE_H
 #define SEEN_PLACE_PLACE_H
 
@@ -7,18 +9,31 @@
 
 #include "client/client.h"
 
-/* What one server was last found to offer. */
-typedef struct sn_traits {
-    atomic_bool module;
-    atomic_bool transactions;
-    atomic_bool short_of_memory;
+/* What one server was last found able to do. The Redis store chooses its commands by this. The
+ * times are by sn_steady_ms. */
+typedef struct sn_capabilities {
+    /* probes.c finds these out by asking the server. */
+    atomic_bool module;          /* it has our module, and lets this user call it */
+    atomic_bool transactions;    /* it lets this user run MULTI and EXEC */
+    atomic_bool short_of_memory; /* whole shards in its buffers could take it past maxmemory */
     _Atomic uint8_t replicas;
-    _Atomic uint32_t carried_size; /* of the largest shards that passed whole, since the last cut */
-    _Atomic uint64_t tight_until;  /* its buffers had no room for them */
-    _Atomic uint64_t bulk_refused_until;
-    _Atomic uint64_t module_refused_until;
-    _Atomic uint64_t joins_refused_until; /* its module takes one shard in a command */
-} sn_traits;
+
+    /* The Redis store learns these from its own work. */
+    /* The largest size of shard that has passed through the server's buffers whole. It is reset
+     * when a connection fails during such a transfer. */
+    _Atomic uint32_t carried_size;
+    _Atomic uint64_t tight_until;          /* until then, its buffers count as too small for more */
+    _Atomic uint64_t bulk_refused_until;   /* it refused a bulk write, so try none until then */
+    _Atomic uint64_t module_refused_until; /* it refused a module's command, likewise */
+    _Atomic uint64_t joins_refused_until;  /* TEMPORARY */
+} sn_capabilities;
+
+/* Which masters have our module. */
+typedef enum sn_module_coverage {
+    SN_MODULE_ON_NONE,
+    SN_MODULE_ON_SOME,
+    SN_MODULE_ON_ALL
+} sn_module_coverage;
 
 typedef struct sn_place {
     sn_address address;
@@ -27,39 +42,51 @@ typedef struct sn_place {
     bool fail_fast;
     sn_client *client; /* NULL outside Redis */
 
-    /* For probes.c. */
+    /* What the probes found, and when; see probes.h. */
+    sn_capabilities capabilities[SN_MAX_NODES]; /* for each of the client's nodes */
+    _Atomic sn_module_coverage module_coverage;
     _Atomic uint64_t module_probed_at;
-    _Atomic uint8_t module_reach; /* 0, 1 or 2: no master has the module, some do, or all */
     _Atomic uint64_t load_probed_at;
-    _Atomic uint64_t unprobed_items;
-    sn_traits traits[SN_MAX_NODES];
+    _Atomic uint64_t unprobed_items; /* added since the Redis store last called sn_probe_load */
 } sn_place;
 
-/* Does no I/O. `place` starts zeroed, and is to be freed even on failure. */
+/* Parses the address, and makes the client with no I/O. `place` must start zeroed, and must be
+ * freed even on failure. */
 seen_status sn_place_init(sn_place *place, const char *address, const seen_options *options);
-/* The same for a place whose address has been filled in. */
+/* Like sn_place_init, for a place whose `address` the caller has filled in. */
 seen_status sn_place_start(sn_place *place, const seen_options *options);
 void sn_place_free(sn_place *place);
 
-static inline sn_traits *sn_traits_at(sn_place *place, uint16_t slot) {
-    return &place->traits[sn_client_node_of(place->client, slot)];
+/* The capabilities of the slot's master. */
+static inline sn_capabilities *sn_capabilities_at(sn_place *place, uint16_t slot) {
+    return &place->capabilities[sn_client_node_of(place->client, slot)];
 }
 
+#define sn_traits sn_capabilities       /* TEMPORARY */
+#define sn_traits_at sn_capabilities_at /* TEMPORARY */
+
+/* Fails with a message that `feature` does not work through a proxy. */
 seen_status sn_proxy_cannot(const sn_place *place, const char *feature);
 
-/* Where one filter is. */
+/* ---- Locations ---- */
+
 typedef struct sn_location {
     sn_place *place;
-    char *name;    /* on the server, or the file's path */
-    bool named;    /* it is not the default name */
+    char *name;    /* the filter's name in Redis, or the path of its file */
+    bool named;    /* the user gave a name, so this is not the default filter */
     char *display; /* for messages */
 } sn_location;
 
-/* A NULL `name` is that of the place's address. Free the location even on failure. */
+/* Gives the location of the filter with this name of `size` bytes. If `name` is NULL, it is the
+ * filter that the place's address names. The location must be freed even on failure. */
 seen_status sn_locate(sn_place *place, const char *name, size_t size, sn_location *location);
 void sn_location_free(sn_location *location);
 
-/* Refuses what only a filter in our own layout can do. */
+/* Escapes a filter's name for use in Redis keys. `escaped` needs room for three times as many bytes
+ * as the name has, and a terminator. */
+void sn_escape_name(const char *name, char *escaped);
+
+/* Fails with a message that says what a filter in the Java or RedisBloom layout is limited to. */
 seen_status sn_foreign_cannot(const sn_location *location);
 
 #endif

@@ -1,3 +1,9 @@
+/* Asks the masters of a place what they can do, and keeps the answers in the place's capabilities.
+ *
+ * There is no background thread: a call that needs the capabilities repeats the probe when they
+ * have grown old. Most probes are optional work for the client, so a silent master delays them only
+ * briefly, and their failures are ignored. A proxy passes few of these commands on, and is not
+ * probed. */
 #include "place/probes.h"
 
 #include <errno.h>
@@ -12,37 +18,53 @@
 
 enum {
     MAX_AGE_MS = 1000,
-
-    /* A bulk write holds a delta, a reply and a new string, and several are under way. */
-    BULK_HEADROOM = 12 * SN_MAX_SHARD
+    /* A bulk write takes three shards' worth of the server's memory, for the bits to set, the reply
+     * and the new string. Several such writes may be under way. */
+    BULK_HEADROOM = 12 * SN_MAX_SHARD,
+    /* A server that was filled to the brim would have no memory for its clients' buffers. */
+    BUFFER_HEADROOM = 256 << 10
 };
 
-void sn_poll_free(sn_poll *poll) {
-    for (size_t i = 0; i < poll->count; i++) {
-        sn_call_free(&poll->calls[i]);
-    }
-    free(poll->calls);
-    *poll = (sn_poll){0};
-}
+/* ---- One command to every master ---- */
 
-seen_status sn_poll_masters(sn_place *place, bool optional, const char *command, sn_poll *poll) {
+/* `run` is sn_client_run or sn_client_try. */
+static seen_status broadcast_by(seen_status (*run)(sn_client *, sn_exchanges), sn_place *place,
+                                const char *command, sn_broadcast *broadcast) {
     uint16_t nodes[SN_MAX_NODES];
     size_t count;
-    *poll = (sn_poll){0};
+    *broadcast = (sn_broadcast){0};
     SN_TRY(sn_client_masters(place->client, nodes, &count));
-    poll->calls = calloc(count + 1, sizeof *poll->calls);
-    if (poll->calls == NULL) {
+    broadcast->calls = calloc(count + 1, sizeof *broadcast->calls);
+    if (broadcast->calls == NULL) {
         return sn_out_of_memory();
     }
     sn_exchanges exchanges = {0};
-    for (; poll->count < count; poll->count++) {
-        sn_call *call = &poll->calls[poll->count];
-        sn_call_init(call, nodes[poll->count]);
+    for (; broadcast->count < count; broadcast->count++) {
+        sn_call *call = &broadcast->calls[broadcast->count];
+        sn_call_init(call, 0);
         call->exchange.to_node = true;
+        call->exchange.node = nodes[broadcast->count];
         sn_write(&call->request, command);
         sn_exchanges_push(&exchanges, &call->exchange);
     }
-    return (optional ? sn_client_try : sn_client_run)(place->client, exchanges);
+    return run(place->client, exchanges);
+}
+
+seen_status sn_broadcast_run(sn_place *place, const char *command, sn_broadcast *broadcast) {
+    return broadcast_by(sn_client_run, place, command, broadcast);
+}
+
+/* Like sn_broadcast_run, as optional work. */
+static seen_status broadcast_try(sn_place *place, const char *command, sn_broadcast *broadcast) {
+    return broadcast_by(sn_client_try, place, command, broadcast);
+}
+
+void sn_broadcast_free(sn_broadcast *broadcast) {
+    for (size_t i = 0; i < broadcast->count; i++) {
+        sn_call_free(&broadcast->calls[i]);
+    }
+    free(broadcast->calls);
+    *broadcast = (sn_broadcast){0};
 }
 
 const char *sn_info_field(const sn_reply *info, const char *name) {
@@ -63,71 +85,121 @@ uint64_t sn_info_number(const sn_reply *info, const char *name) {
     return value != NULL ? strtoull(value, NULL, 10) : 0;
 }
 
-/* One thread takes the turn, and the others go on with what is known. */
-static bool take_turn(_Atomic uint64_t *last, uint64_t max_age_ms) {
+/* ---- The module ---- */
+
+/* Returns true if a probe is due and the calling thread should make it. Of several threads only one
+ * does, and the others go on with what is known. With a `max_age_ms` of 0 they all probe. */
+static bool claim_due_probe(_Atomic uint64_t *probed_at, uint64_t max_age_ms) {
     uint64_t now = sn_steady_ms();
-    uint64_t before = atomic_load(last);
+    uint64_t before = atomic_load(probed_at);
     return (before == 0 || now >= before + max_age_ms) &&
-           (atomic_compare_exchange_strong(last, &before, now) || max_age_ms == 0);
+           (atomic_compare_exchange_strong(probed_at, &before, now) || max_age_ms == 0);
 }
 
 void sn_probe_module(sn_place *place, uint64_t max_age_ms) {
     const sn_address *address = &place->address;
     if (address->proxy || address->path == SN_PATH_PLAIN || address->path == SN_PATH_BULK ||
-        !take_turn(&place->module_probed_at, max_age_ms)) {
+        !claim_due_probe(&place->module_probed_at, max_age_ms)) {
         return;
     }
-    sn_poll poll;
-    (void)sn_poll_masters(place, address->path != SN_PATH_MODULE, "SEEN.VERSION", &poll);
-    size_t having = 0;
-    for (size_t i = 0; i < poll.count; i++) {
-        const sn_reply *reply = poll.calls[i].reply;
-        sn_traits *traits = &place->traits[poll.calls[i].exchange.slot];
-        if (reply != NULL) {
-            traits->module = reply->type == SN_INTEGER && reply->integer >= SN_WIRE_VERSION &&
-                             sn_steady_ms() >= traits->module_refused_until;
-        }
-        having += traits->module;
+    sn_broadcast versions;
+    if (address->path == SN_PATH_MODULE) {
+        (void)sn_broadcast_run(place, "SEEN.VERSION", &versions);
+    } else {
+        (void)broadcast_try(place, "SEEN.VERSION", &versions);
     }
-    place->module_reach = having == 0 ? 0 : 1 + (having == poll.count);
-    sn_poll_free(&poll);
+    size_t with_module = 0;
+    for (size_t i = 0; i < versions.count; i++) {
+        const sn_reply *reply = versions.calls[i].reply;
+        sn_capabilities *server = &place->capabilities[versions.calls[i].exchange.node];
+        if (reply != NULL) {
+            server->module = reply->type == SN_INTEGER && reply->integer >= SN_WIRE_VERSION &&
+                             sn_steady_ms() >= server->module_refused_until;
+        }
+        if (server->module) {
+            with_module++;
+        }
+    }
+    if (with_module == 0) {
+        place->module_coverage = SN_MODULE_ON_NONE;
+    } else {
+        place->module_coverage =
+            with_module < versions.count ? SN_MODULE_ON_SOME : SN_MODULE_ON_ALL;
+    }
+    sn_broadcast_free(&versions);
 }
 
-/* Where an ACL refuses MULTI, the commands sent after it would run one by one. */
+seen_status sn_check_forced_module(const sn_location *location) {
+    sn_place *place = location->place;
+    bool forced = place->address.path == SN_PATH_MODULE;
+    sn_probe_module(place, forced ? 0 : MAX_AGE_MS);
+    if (forced && place->module_coverage != SN_MODULE_ON_ALL) {
+        return sn_fail(SEEN_ERR_UNSUPPORTED,
+                       "%s asks for path=module, but a master lacks the module, or forbids it",
+                       location->display);
+    }
+    return SEEN_OK;
+}
+
+const char *sn_place_path(sn_place *place, bool ask) {
+    if (place->client == NULL) {
+        return place->address.kind == SN_ADDRESS_MEMORY ? "memory" : "file";
+    }
+    if (place->address.path == SN_PATH_BULK) {
+        return "bulk";
+    }
+    if (ask) {
+        sn_probe_module(place, 0);
+    }
+    static const char *const paths[] = {[SN_MODULE_ON_NONE] = "plain",
+                                        [SN_MODULE_ON_SOME] = "mixed",
+                                        [SN_MODULE_ON_ALL] = "module"};
+    return paths[atomic_load(&place->module_coverage)];
+}
+
+/* ---- Transactions, memory and replicas ---- */
+
+/* An empty transaction, in two stages: EXEC is sent only once MULTI has been accepted. */
 static void encode_transaction(sn_exchange *exchange, sn_writer *writer) {
     sn_write(writer, exchange->stage == 0 ? "MULTI" : "EXEC");
 }
 
 static seen_status decode_transaction(sn_exchange *exchange, const sn_reply *reply) {
     exchange->refused = reply->type == SN_ERROR;
-    exchange->stage |= !exchange->refused;
+    if (!exchange->refused) {
+        exchange->stage = 1;
+    }
     return SEEN_OK;
 }
 
+/* Finds out whether the node allows transactions, unless it is known to. That must be known before
+ * a real transaction is pipelined: if an ACL refuses MULTI, the commands after it run one by one.
+ */
 static void probe_transactions(sn_place *place, uint16_t node) {
     static const sn_exchange_ops operations = {encode_transaction, decode_transaction};
-    sn_exchange exchange = {.ops = &operations, .slot = node, .to_node = true};
-    if (!place->traits[node].transactions) {
+    sn_exchange exchange = {.ops = &operations, .node = node, .to_node = true};
+    if (!place->capabilities[node].transactions) {
         (void)sn_client_try(place->client, (sn_exchanges){&exchange, &exchange});
-        place->traits[node].transactions = exchange.done;
+        place->capabilities[node].transactions = exchange.done;
     }
 }
 
-/* Where INFO is forbidden, the replicas that keep up show in a short WAIT. */
-static void count_replicas_blindly(sn_place *place) {
-    sn_poll poll;
-    (void)sn_poll_masters(place, true, "WAIT 1 5", &poll);
-    for (size_t i = 0; i < poll.count; i++) {
-        const sn_reply *reply = poll.calls[i].reply;
-        sn_traits *traits = &place->traits[poll.calls[i].exchange.slot];
+/* Where INFO is forbidden, a WAIT of 5 ms counts the replicas that keep up. */
+static void count_replicas_by_wait(sn_place *place) {
+    sn_broadcast broadcast;
+    (void)broadcast_try(place, "WAIT 1 5", &broadcast);
+    for (size_t i = 0; i < broadcast.count; i++) {
+        const sn_reply *reply = broadcast.calls[i].reply;
+        sn_capabilities *capabilities = &place->capabilities[broadcast.calls[i].exchange.node];
         if (reply != NULL && reply->type == SN_INTEGER && reply->integer > 0) {
-            traits->replicas = (uint8_t)sn_min((uint64_t)reply->integer, UINT8_MAX);
+            capabilities->replicas = (uint8_t)sn_min((uint64_t)reply->integer, UINT8_MAX);
         }
     }
-    sn_poll_free(&poll);
+    sn_broadcast_free(&broadcast);
 }
 
-/* A replica that is still loading cannot answer WAIT. */
+/* Counts the replicas that INFO shows as online. A replica that is still loading cannot acknowledge
+ * writes, so waiting for it would be in vain. */
 static uint8_t count_online_replicas(const sn_reply *info) {
     uint8_t count = 0;
     for (const char *at = info->text; count < UINT8_MAX && (at = strstr(at, "state=online"));
@@ -138,61 +210,54 @@ static uint8_t count_online_replicas(const sn_reply *info) {
 }
 
 void sn_probe_load(sn_place *place) {
-    if (place->address.proxy || !take_turn(&place->load_probed_at, MAX_AGE_MS)) {
+    if (place->address.proxy || !claim_due_probe(&place->load_probed_at, MAX_AGE_MS)) {
         return;
     }
-    sn_poll poll;
-    bool blind = false;
-    (void)sn_poll_masters(place, true, "INFO", &poll);
-    for (size_t i = 0; i < poll.count; i++) {
-        const sn_reply *info = poll.calls[i].reply;
-        uint16_t node = poll.calls[i].exchange.slot;
+    sn_broadcast broadcast;
+    bool info_is_refused = false;
+    (void)broadcast_try(place, "INFO", &broadcast);
+    for (size_t i = 0; i < broadcast.count; i++) {
+        const sn_reply *info = broadcast.calls[i].reply;
+        uint16_t node = broadcast.calls[i].exchange.node;
         if (info == NULL) {
             continue;
         }
         uint64_t limit = sn_info_number(info, "maxmemory");
-        place->traits[node].short_of_memory =
+        place->capabilities[node].short_of_memory =
             limit != 0 && sn_info_number(info, "used_memory") + BULK_HEADROOM > limit;
         if (info->type == SN_STRING) {
-            place->traits[node].replicas = count_online_replicas(info);
+            place->capabilities[node].replicas = count_online_replicas(info);
+        } else {
+            info_is_refused = true;
         }
-        blind |= info->type != SN_STRING;
         probe_transactions(place, node);
     }
-    sn_poll_free(&poll);
-    if (blind) {
-        count_replicas_blindly(place);
+    sn_broadcast_free(&broadcast);
+    if (info_is_refused) {
+        count_replicas_by_wait(place);
     }
 }
 
-seen_status sn_check_forced_module(const sn_location *location) {
-    sn_place *place = location->place;
-    bool forced = place->address.path == SN_PATH_MODULE;
-    sn_probe_module(place, forced ? 0 : MAX_AGE_MS);
-    if (forced && place->module_reach < 2) {
-        return sn_fail(SEEN_ERR_UNSUPPORTED,
-                       "%s asks for path=module, but a master lacks the module, or forbids it",
-                       location->display);
-    }
-    return SEEN_OK;
-}
+/* ---- Checks ---- */
 
-seen_status sn_reach_masters(sn_place *place, uint16_t nodes[SN_MAX_NODES], size_t *count) {
+seen_status sn_connect_to_masters(sn_place *place, uint16_t nodes[SN_MAX_NODES], size_t *count) {
     SN_TRY(sn_client_masters(place->client, nodes, count));
     if (place->address.sentinel_master == NULL) {
         return SEEN_OK;
     }
-    sn_poll poll; /* so far only a sentinel has answered */
-    seen_status status = sn_poll_masters(place, false, "ROLE", &poll);
-    if (status == SEEN_OK && sn_reply_is_error(poll.calls[0].reply, "NOAUTH")) {
-        status = sn_reply_expect(poll.calls[0].reply, SN_ARRAY);
+    /* So far only a sentinel has answered, so the master's password has not been tried. */
+    sn_broadcast broadcast;
+    seen_status status = sn_broadcast_run(place, "ROLE", &broadcast);
+    if (status == SEEN_OK && sn_reply_is_error(broadcast.calls[0].reply, "NOAUTH")) {
+        status = sn_reply_expect(broadcast.calls[0].reply, SN_ARRAY);
     }
-    sn_poll_free(&poll);
+    sn_broadcast_free(&broadcast);
     return status;
 }
 
-/* A proxy answers PING by itself, and so does a master of a Cluster that is down; a read shows
- * both. Any refusal of PING shows that the server is up. */
+/* PING alone proves too little: a proxy answers it by itself, and so does a master of a Cluster
+ * that is down. So this reads a key first. It then pings a Cluster's masters, where any reply will
+ * do. */
 seen_status sn_ping(sn_place *place) {
     static const char key[] = "seen:ping";
     const sn_address *address = &place->address;
@@ -210,47 +275,34 @@ seen_status sn_ping(sn_place *place) {
     if (status != SEEN_OK || !sn_client_is_cluster(place->client)) {
         return status;
     }
-    sn_poll poll;
-    status = sn_poll_masters(place, false, "PING", &poll);
-    sn_poll_free(&poll);
+    sn_broadcast broadcast;
+    status = sn_broadcast_run(place, "PING", &broadcast);
+    sn_broadcast_free(&broadcast);
     return status;
 }
 
-seen_status sn_question_absence(sn_place *place, seen_status status) {
+seen_status sn_allow_for_stale_replica(sn_place *place, seen_status status) {
     if ((status != SEEN_ERR_NOT_FOUND && status != SEEN_ERR_LOST) || place->client == NULL ||
         place->address.proxy || sn_client_is_cluster(place->client)) {
         return status;
     }
     sn_failure absence = {0};
     sn_failure_keep(&absence, status);
-    sn_poll poll;
-    (void)sn_poll_masters(place, true, "INFO replication", &poll);
-    const char *link =
-        poll.count > 0 ? sn_info_field(poll.calls[0].reply, "master_link_status") : NULL;
-    bool behind = link != NULL && strncmp(link, "up", 2) != 0;
-    sn_poll_free(&poll);
-    return behind ? sn_fail(SEEN_ERR_UNAVAILABLE,
-                            "the server is a replica whose link to its master is down, so it may "
-                            "only seem that %s",
-                            absence.message)
-                  : sn_failure_restore(&absence);
+    sn_broadcast broadcast;
+    (void)broadcast_try(place, "INFO replication", &broadcast);
+    const char *link_status =
+        broadcast.count > 0 ? sn_info_field(broadcast.calls[0].reply, "master_link_status") : NULL;
+    bool is_stale = link_status != NULL && strncmp(link_status, "up", 2) != 0;
+    sn_broadcast_free(&broadcast);
+    return is_stale ? sn_fail(SEEN_ERR_UNAVAILABLE,
+                              "the server is a replica whose link to its master is down, so it may "
+                              "only seem that %s",
+                              absence.message)
+                    : sn_failure_restore(&absence);
 }
 
-const char *sn_place_path(sn_place *place, bool ask) {
-    if (place->client == NULL) {
-        return place->address.kind == SN_ADDRESS_MEMORY ? "memory" : "file";
-    }
-    if (place->address.path == SN_PATH_BULK) {
-        return "bulk";
-    }
-    if (ask) {
-        sn_probe_module(place, 0);
-    }
-    static const char *const paths[] = {"plain", "mixed", "module"};
-    uint8_t reach = atomic_load(&place->module_reach);
-    return paths[reach];
-}
-
+/* `call` holds one master's reply to INFO. A master whose limit is unknown is taken to have room.
+ */
 static seen_status check_node_room(const sn_location *location, const sn_call *call,
                                    uint64_t bytes) {
     uint64_t used = sn_info_number(call->reply, "used_memory");
@@ -264,7 +316,7 @@ static seen_status check_node_room(const sn_location *location, const sn_call *c
         SEEN_ERR_FULL,
         "%s does not fit: it needs %" PRIu64 " more bytes on %s, where %s leaves %" PRIu64,
         location->display, bytes,
-        sn_client_node_name(location->place->client, call->exchange.slot).text,
+        sn_client_node_name(location->place->client, call->exchange.node).text,
         maxmemory != 0 ? "maxmemory" : "the machine's memory", limit - sn_min(limit, used));
 }
 
@@ -273,13 +325,15 @@ seen_status sn_check_server_room(const sn_location *location, uint64_t bytes) {
     if (place->address.proxy) {
         return SEEN_OK;
     }
-    sn_poll poll;
-    seen_status status = sn_poll_masters(place, true, "INFO memory", &poll);
-    status = status == SEEN_ERR_MEMORY ? status : SEEN_OK;
-    for (size_t i = 0; i < poll.count && status == SEEN_OK; i++) {
-        /* Filling memory to the brim would leave none for the workers' own buffers. */
-        status = check_node_room(location, &poll.calls[i], bytes / poll.count + (256 << 10));
+    sn_broadcast broadcast;
+    seen_status status = broadcast_try(place, "INFO memory", &broadcast);
+    if (status != SEEN_ERR_MEMORY) {
+        status = SEEN_OK; /* a master that did not answer is not checked */
     }
-    sn_poll_free(&poll);
+    for (size_t i = 0; i < broadcast.count && status == SEEN_OK; i++) {
+        status = check_node_room(location, &broadcast.calls[i],
+                                 bytes / broadcast.count + BUFFER_HEADROOM);
+    }
+    sn_broadcast_free(&broadcast);
     return status;
 }

@@ -1,42 +1,61 @@
-/* What the servers offer: the module, transactions, memory and replicas. */
+/* Questions to the servers of a place that concern no particular filter: whether they answer,
+ * whether they have our module, and how much memory and how many replicas they have. */
 #ifndef SEEN_PLACE_PROBES_H
 #define SEEN_PLACE_PROBES_H
 
 #include "place/place.h"
 
-/* One command, put to every master. */
-typedef struct sn_poll {
+/* ---- One command to every master ---- */
+
+/* One call for each master. A call's `exchange.node` is its master, and its `reply` is NULL if that
+ * master did not answer. */
+typedef struct sn_broadcast {
     sn_call *calls;
     size_t count;
-} sn_poll;
+} sn_broadcast;
 
-/* An `optional` poll is brief. A master that did not answer has no reply. Free it in any case. */
-seen_status sn_poll_masters(sn_place *place, bool optional, const char *command, sn_poll *poll);
-void sn_poll_free(sn_poll *poll);
-/* The value of a field in a reply to INFO, up to its line's end, or NULL. */
+/* Sends `command` to every master, by sn_client_run. Free the broadcast even on failure. */
+seen_status sn_broadcast_run(sn_place *place, const char *command, sn_broadcast *broadcast);
+void sn_broadcast_free(sn_broadcast *broadcast);
+
+/* Finds a field in a reply to INFO, and returns its value, which ends at the line's end. Returns
+ * NULL if the field is missing, or if `info` is NULL or an error. */
 const char *sn_info_field(const sn_reply *info, const char *name);
-/* 0 where there is none. */
+/* Like sn_info_field, for a number. Returns 0 if there is none. */
 uint64_t sn_info_number(const sn_reply *info, const char *name);
 
-/* Each updates the traits, unless they are recent. */
+/* ---- Capabilities ---- */
+
+/* Updates `module` in each master's capabilities, unless that was done within `max_age_ms`. A
+ * master that does not answer keeps its old value. */
 void sn_probe_module(sn_place *place, uint64_t max_age_ms);
+
+/* Likewise updates `short_of_memory`, `replicas` and `transactions`, at most once a second. */
 void sn_probe_load(sn_place *place);
-/* Fails where the address asks for the module, and a master lacks it. */
+
+/* Probes for the module, and fails if the address has path=module but a master lacks the module. */
 seen_status sn_check_forced_module(const sn_location *location);
 
-/* Finds the masters, and logs in. */
-seen_status sn_reach_masters(sn_place *place, uint16_t nodes[SN_MAX_NODES], size_t *count);
+/* Returns the `path` of seen_info. With `ask`, it first probes for the module afresh. */
+const char *sn_place_path(sn_place *place, bool ask);
 
-/* As seen_ping. */
+/* ---- Checks ---- */
+
+/* Lists the masters, and makes sure that the client can log in to them. */
+seen_status sn_connect_to_masters(sn_place *place, uint16_t nodes[SN_MAX_NODES], size_t *count);
+
+/* Does the work of seen_ping. */
 seen_status sn_ping(sn_place *place);
 
-/* Returns `status`, or SEEN_ERR_UNAVAILABLE where what is missing may only have yet to reach a
- * replica. */
-seen_status sn_question_absence(sn_place *place, seen_status status);
+/* Takes the status of a call, and usually returns it. But SEEN_ERR_NOT_FOUND and SEEN_ERR_LOST
+ * become SEEN_ERR_UNAVAILABLE if the server is a replica that has lost its master, since whatever
+ * is missing may just not have reached the replica. */
+seen_status sn_allow_for_stale_replica(sn_place *place, seen_status status);
 
-/* seen_info's `path`. With `ask`, it may ask the servers. */
-const char *sn_place_path(sn_place *place, bool ask);
-/* SEEN_ERR_FULL if it is plain that so many more bytes would not fit on the servers. */
+/* Fails with SEEN_ERR_FULL if `bytes` more, spread over the masters, would clearly not fit. */
 seen_status sn_check_server_room(const sn_location *location, uint64_t bytes);
+
+#define sn_reach_masters sn_connect_to_masters         /* TEMPORARY */
+#define sn_question_absence sn_allow_for_stale_replica /* TEMPORARY */
 
 #endif

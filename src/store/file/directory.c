@@ -1,26 +1,34 @@
-#include "store/file/directory.h"
-
+/* Reads the file's directory, and allocates and frees the extents that it names.
+ *
+ * There is no list of free space. Whatever the directory does not name is free, so a process that
+ * is killed before it commits an extent leaks nothing. A new extent goes into the first gap that is
+ * large enough, or else at the end of the file. Another program may have changed the file, so every
+ * offset in the directory is checked before it is used. */
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "store/file/state.h"
 #include "util/error.h"
 
 enum {
-    MAX_EXTENTS = SN_MAX_LAYERS + 1
+    MAX_EXTENTS = SN_MAX_LAYERS + 1 /* one more for the lease table */
 };
 
-static seen_status truncated(const sn_file_store *file) {
+static seen_status fail_as_truncated(const sn_file_store *file) {
     return sn_store_damaged(&file->store, "it is truncated");
 }
 
+/* ---- The lock and the marks ---- */
+
+/* Checks that the path still leads to the open file, and that the file still holds this filter. */
 static seen_status check_identity(const sn_file_store *file) {
-    if (file->mapping.displaced) {
+    if (file->mapping.is_displaced) {
         return sn_fail(SEEN_ERR_LOST, "%s was deleted, moved or replaced since it was opened",
                        file->mapping.name);
     }
     if (file->mapping.size < SN_FILE_DIRECTORY_SIZE) {
-        return truncated(file);
+        return fail_as_truncated(file);
     }
     if (!sn_root_is_same(file->root, file->mapping.bytes)) {
         return sn_store_replaced(&file->store);
@@ -28,11 +36,11 @@ static seen_status check_identity(const sn_file_store *file) {
     return SEEN_OK;
 }
 
-seen_status sn_file_enter(sn_file_store *file, bool write) {
+seen_status sn_file_lock(sn_file_store *file, bool write) {
     SN_TRY(sn_mapping_lock(&file->mapping, write));
     seen_status status = check_identity(file);
     if (status != SEEN_OK) {
-        return sn_file_leave(file, status);
+        return sn_file_unlock(file, status);
     }
     uint8_t *checksum = file->mapping.bytes + SN_FILE_CHECKSUM_AT;
     if (write && sn_get(checksum, 8) != 0) {
@@ -41,7 +49,7 @@ seen_status sn_file_enter(sn_file_store *file, bool write) {
     return SEEN_OK;
 }
 
-seen_status sn_file_leave(sn_file_store *file, seen_status status) {
+seen_status sn_file_unlock(sn_file_store *file, seen_status status) {
     sn_mapping_unlock(&file->mapping);
     return status;
 }
@@ -57,38 +65,46 @@ seen_status sn_file_marks(sn_file_store *file, sn_marks *marks) {
     return SEEN_OK;
 }
 
+/* ---- Finding extents ---- */
+
+/* The slots are a ring, since a filter with a window makes and retires layers for ever. */
 static uint8_t *slot_of(const sn_file_store *file, uint64_t number) {
     return file->mapping.bytes + SN_FILE_SLOTS_AT + number % SN_MAX_LAYERS * SN_FILE_SLOT_SIZE;
 }
 
-/* Each shard takes one block more, which ends in its header, so that blocks stay aligned. */
+/* The bytes from one shard to the next. A shard's header lies at the end of one extra block, so
+ * that the real blocks stay aligned. */
 static size_t stride_of(const sn_geometry *geometry) {
     return geometry->block_size + sn_blocks_size(geometry);
 }
 
-static uint64_t aligned(uint64_t size) {
+static uint64_t round_up_to_page(uint64_t size) {
     return sn_divide_up(size, SN_FILE_ALIGNMENT) * SN_FILE_ALIGNMENT;
 }
 
 static uint64_t extent_size(const sn_geometry *geometry) {
-    return aligned((uint64_t)geometry->shards * stride_of(geometry));
+    return round_up_to_page((uint64_t)geometry->shards * stride_of(geometry));
 }
 
+/* The blocks of a layer whose extent starts at `offset`. */
 static sn_bitmap bitmap_at(const sn_file_store *file, const sn_geometry *geometry,
                            uint64_t offset) {
     return (sn_bitmap){*geometry, file->mapping.bytes + offset + geometry->block_size,
                        stride_of(geometry)};
 }
 
+/* Checks that the extent is aligned, and lies between the directory and the file's end. */
 static seen_status check_extent(const sn_file_store *file, sn_extent extent) {
     if (extent.offset < SN_FILE_DIRECTORY_SIZE || extent.offset % SN_FILE_ALIGNMENT != 0) {
         return sn_store_damaged(&file->store, "its directory does not decode");
     }
     uint64_t size = file->mapping.size;
-    return extent.offset > size || extent.size > size - extent.offset ? truncated(file) : SEEN_OK;
+    return extent.offset > size || extent.size > size - extent.offset ? fail_as_truncated(file)
+                                                                      : SEEN_OK;
 }
 
-/* An unused slot gives an empty extent. */
+/* Reads the slot that layer `number` would use, which may hold another layer. An unused slot gives
+ * an extent of size 0, and leaves `layer` as it is. */
 static seen_status read_slot(const sn_file_store *file, uint64_t number, sn_layer *layer,
                              sn_extent *extent) {
     const uint8_t *slot = slot_of(file, number);
@@ -126,6 +142,16 @@ seen_status sn_file_bitmap(const sn_file_store *file, const sn_layer *layer, sn_
     return status == SEEN_ERR_NOT_FOUND ? SEEN_ERR_LOST : status;
 }
 
+const char *sn_file_shard_problem(const sn_file_store *file, const sn_layer *layer,
+                                  const sn_bitmap *bitmap, uint32_t shard) {
+    uint64_t stamp = sn_get(sn_file_header(bitmap, shard) + SN_STAMP_AT, 8);
+    return sn_stamp_matches(stamp, sn_shard_stamp(file->id, layer->number, shard))
+               ? NULL
+               : "was overwritten";
+}
+
+/* The offset is a multiple of the alignment, so the low bits of the same word can hold the order.
+ * An impossible order gives a size that no file has, which the caller's check then rejects. */
 sn_extent sn_file_lease_extent(const sn_file_store *file) {
     uint64_t word = sn_get(file->mapping.bytes + SN_FILE_LEASES_AT, 8);
     uint64_t order = word % SN_FILE_ALIGNMENT;
@@ -136,25 +162,33 @@ sn_extent sn_file_lease_extent(const sn_file_store *file) {
                        order > SN_MAX_LEASE_ORDER ? UINT64_MAX : sn_lease_table_size(order)};
 }
 
-/* The extents in use, in the file's order. */
-static seen_status list_extents(const sn_file_store *file, sn_extent *extents, size_t *count) {
-    *count = 0;
-    for (uint64_t slot = 0; slot < MAX_EXTENTS; slot++) {
-        sn_layer layer;
-        sn_extent extent = sn_file_lease_extent(file);
-        if (slot < SN_MAX_LAYERS) {
-            SN_TRY(read_slot(file, slot, &layer, &extent));
-        }
-        if (extent.size == 0) {
-            continue;
-        }
-        SN_TRY(check_extent(file, extent));
-        size_t at = (*count)++;
-        for (; at > 0 && extents[at - 1].offset > extent.offset; at--) {
-            extents[at] = extents[at - 1];
-        }
-        extents[at] = extent;
+/* Checks an extent, and inserts it into a list that is sorted by offset. It skips an empty extent.
+ */
+static seen_status insert_extent(const sn_file_store *file, sn_extent extent, sn_extent *extents,
+                                 size_t *count) {
+    if (extent.size == 0) {
+        return SEEN_OK;
     }
+    SN_TRY(check_extent(file, extent));
+    size_t at = (*count)++;
+    for (; at > 0 && extents[at - 1].offset > extent.offset; at--) {
+        extents[at] = extents[at - 1];
+    }
+    extents[at] = extent;
+    return SEEN_OK;
+}
+
+/* Lists the extents in use, sorted by offset, and checks that none overlap. */
+static seen_status list_extents(const sn_file_store *file, sn_extent extents[MAX_EXTENTS],
+                                size_t *count) {
+    *count = 0;
+    for (uint64_t slot = 0; slot < SN_MAX_LAYERS; slot++) {
+        sn_layer layer;
+        sn_extent extent;
+        SN_TRY(read_slot(file, slot, &layer, &extent));
+        SN_TRY(insert_extent(file, extent, extents, count));
+    }
+    SN_TRY(insert_extent(file, sn_file_lease_extent(file), extents, count));
     for (size_t i = 1; i < *count; i++) {
         if (extents[i - 1].offset + extents[i - 1].size > extents[i].offset) {
             return sn_store_damaged(&file->store, "two of its layers overlap");
@@ -167,7 +201,8 @@ seen_status sn_file_check_extents(sn_file_store *file) {
     sn_extent extents[MAX_EXTENTS];
     size_t count;
     SN_TRY(list_extents(file, extents, &count));
-    /* cp and rsync may have turned runs of zeros into holes. */
+    /* cp and rsync may have turned runs of zeros into holes. A write into a hole would raise SIGBUS
+     * if the disk were full. */
     struct stat disk;
     if (file->mapping.writable && fstat(file->mapping.fd, &disk) == 0 &&
         (uint64_t)disk.st_blocks * 512 < file->mapping.size) {
@@ -178,6 +213,8 @@ seen_status sn_file_check_extents(sn_file_store *file) {
     }
     return SEEN_OK;
 }
+
+/* ---- Allocating and freeing extents ---- */
 
 seen_status sn_file_check_room(sn_store *store, uint64_t bytes) {
     const sn_mapping *mapping = &sn_file_of(store)->mapping;
@@ -199,13 +236,13 @@ seen_status sn_file_allocate(sn_file_store *file, uint64_t size, uint64_t *offse
     sn_extent extents[MAX_EXTENTS];
     size_t count;
     SN_TRY(list_extents(file, extents, &count));
-    size = aligned(size);
+    size = round_up_to_page(size);
     *offset = SN_FILE_DIRECTORY_SIZE;
     for (size_t i = 0; i < count && extents[i].offset < *offset + size; i++) {
-        *offset = aligned(extents[i].offset + extents[i].size);
+        *offset = round_up_to_page(extents[i].offset + extents[i].size);
     }
     sn_mapping_discard(&file->mapping, *offset, size); /* a killed writer may have left bytes */
-    /* Asking first spares other programs a disk that is full for a moment. */
+    /* Reserving too much would fill the disk for a moment, which could hurt other programs. */
     SN_TRY(sn_file_check_room(&file->store, size));
     sn_failure failure = {0};
     sn_failure_keep(&failure, sn_mapping_reserve(&file->mapping, *offset, size));
@@ -215,26 +252,30 @@ seen_status sn_file_allocate(sn_file_store *file, uint64_t size, uint64_t *offse
     return sn_failure_restore(&failure);
 }
 
+/* The file is cut off after its last extent. If the freed range lies before that, it becomes a
+ * hole. */
 void sn_file_free(sn_file_store *file, uint64_t offset, uint64_t size) {
     sn_extent extents[MAX_EXTENTS];
     size_t count;
     if (list_extents(file, extents, &count) == SEEN_OK) {
         sn_extent last = count > 0 ? extents[count - 1] : (sn_extent){0, SN_FILE_DIRECTORY_SIZE};
-        sn_mapping_truncate(&file->mapping, aligned(last.offset + last.size));
-        sn_mapping_discard(&file->mapping, offset, aligned(size));
+        sn_mapping_truncate(&file->mapping, round_up_to_page(last.offset + last.size));
+        sn_mapping_discard(&file->mapping, offset, round_up_to_page(size));
     }
 }
 
-static seen_status make_layer(sn_file_store *file, sn_layer *layer) {
+/* ---- Adding and dropping layers ---- */
+
+seen_status sn_file_add_layer(sn_file_store *file, sn_layer *layer) {
     sn_marks marks;
     sn_bitmap bitmap;
     SN_TRY(sn_file_marks(file, &marks));
     seen_status status = sn_file_find_layer(file, layer->number, layer, &bitmap);
     if (status != SEEN_ERR_NOT_FOUND) {
-        return status;
+        return status; /* if another worker has made the layer, `layer` is now that layer */
     }
     if (layer->number != marks.at[SN_MADE]) {
-        return SEEN_ERR_LOST; /* it was made and retired long ago */
+        return SEEN_ERR_LOST; /* the caller is far behind: this layer has been retired already */
     }
     uint64_t offset;
     SN_TRY(sn_file_allocate(file, extent_size(&layer->geometry), &offset));
@@ -242,6 +283,7 @@ static seen_status make_layer(sn_file_store *file, sn_layer *layer) {
     for (uint32_t shard = 0; shard < layer->geometry.shards; shard++) {
         sn_header_encode(file->id, layer, shard, sn_file_header(&bitmap, shard));
     }
+    /* The slot counts as unused while its record is written. Storing the offset commits it. */
     uint8_t *slot = slot_of(file, layer->number);
     sn_file_commit(slot + SN_LAYER_RECORD_SIZE, 0);
     sn_layer_encode(layer, slot);
@@ -249,21 +291,13 @@ static seen_status make_layer(sn_file_store *file, sn_layer *layer) {
     return SEEN_OK;
 }
 
-seen_status sn_file_make_layer(sn_store *store, sn_layer *layer) {
-    sn_file_store *file = sn_file_of(store);
-    SN_TRY(sn_file_enter(file, true));
-    return sn_file_leave(file, make_layer(file, layer));
-}
-
-seen_status sn_file_remove_layer(sn_store *store, const sn_layer *layer) {
-    sn_file_store *file = sn_file_of(store);
-    SN_TRY(sn_file_enter(file, true));
+seen_status sn_file_drop_layer(sn_file_store *file, const sn_layer *layer) {
     sn_layer stored = {0};
     sn_extent extent;
-    seen_status status = read_slot(file, layer->number, &stored, &extent);
-    if (status == SEEN_OK && extent.size != 0 && stored.number == layer->number) {
+    SN_TRY(read_slot(file, layer->number, &stored, &extent));
+    if (extent.size != 0 && stored.number == layer->number) {
         sn_file_commit(slot_of(file, layer->number) + SN_LAYER_RECORD_SIZE, 0);
         sn_file_free(file, extent.offset, extent.size);
     }
-    return sn_file_leave(file, status);
+    return SEEN_OK;
 }

@@ -1,95 +1,116 @@
-#include "store/file/leases.h"
-
-#include "store/file/directory.h"
+/* Keeps a file's leases in a hash table with linear probing, which has an extent of its own.
+ *
+ * A record is never removed, since that would break the chains of probes. Ending a lease only
+ * changes its expiry. When the table is too full or nearly empty, the leases that have not expired
+ * are copied to a new table, and one word of the directory then switches to that table. */
+#include "store/file/state.h"
 #include "util/error.h"
 #include "util/system.h"
 
-/* Words of the table's head. They only steer rebuilds, so a killed writer may leave them off. */
+/* The words of the table's head. They only decide when to rebuild the table, so it does no harm if
+ * a killed writer leaves them wrong. */
 enum {
-    USED_AT = 0,
-    LIVE_AT = 8,
-    LATEST_AT = 16
+    USED_AT = 0,   /* how many records are in use */
+    LIVE_AT = 8,   /* how many of those have not been ended, though they may have expired */
+    LATEST_AT = 16 /* the latest expiry */
 };
 
-/* Words of an entry. An expiry of 0 marks an unused one, and is always written last. */
+/* The words of a record. The first two are the item's hash. */
 enum {
     PLACE_AT = 0,
     BITS_AT = 8,
-    OWNER_AT = 16,
+    OWNER_AT = 16, /* 0 during the cooldown after a release */
     HOLDER_AT = 24,
-    EXPIRY_AT = 32
+    EXPIRY_AT = 32 /* Unix time in milliseconds, or UNUSED, or ENDED */
 };
 
 enum {
-    ENDED = 1, /* an expiry long past */
-    MIN_ORDER = 8
+    UNUSED = 0,
+    ENDED = 1,
+    MIN_ORDER = 8 /* the smallest table has 2^8 records */
 };
 
-typedef struct table {
+typedef struct lease_table {
     uint8_t *head;
-    uint64_t entries;
-} table;
+    uint64_t capacity; /* records: a power of two, or 0 if the file has no table */
+} lease_table;
 
-static table table_at(const sn_file_store *file, sn_extent extent) {
-    return (table){file->mapping.bytes + extent.offset,
-                   extent.size == 0 ? 0 : (extent.size - SN_LEASE_HEAD_SIZE) / SN_LEASE_SIZE};
+/* ---- Records ---- */
+
+static lease_table table_at(const sn_file_store *file, sn_extent extent) {
+    return (lease_table){file->mapping.bytes + extent.offset,
+                         extent.size == 0 ? 0 : (extent.size - SN_LEASE_HEAD_SIZE) / SN_LEASE_SIZE};
 }
 
-static uint8_t *entry_at(table t, uint64_t index) {
-    return t.head + SN_LEASE_HEAD_SIZE + index * SN_LEASE_SIZE;
+static uint8_t *record_at(lease_table table, uint64_t index) {
+    return table.head + SN_LEASE_HEAD_SIZE + index * SN_LEASE_SIZE;
 }
 
-static uint64_t expiry_of(const uint8_t *entry) {
-    return sn_get(entry + EXPIRY_AT, 8);
+static uint64_t expiry_of(const uint8_t *record) {
+    return sn_get(record + EXPIRY_AT, 8);
 }
 
-static void adjust(table t, size_t field, int64_t change) {
-    int64_t value = (int64_t)(sn_get(t.head + field, 8) + (uint64_t)change);
-    sn_put(t.head + field, 8, value < 0 ? 0 : (uint64_t)value);
-}
-
-/* The hash's entry, or the unused one where it would go. NULL only if the table is damaged. */
-static uint8_t *find(table t, sn_hash hash) {
-    for (uint64_t step = 0; step < t.entries; step++) {
-        uint8_t *entry = entry_at(t, (hash.bits + step) & (t.entries - 1));
-        if (expiry_of(entry) == 0 || (sn_get(entry + PLACE_AT, 8) == hash.place &&
-                                      sn_get(entry + BITS_AT, 8) == hash.bits)) {
-            return entry;
+/* Returns the hash's record, or else the unused record where it would go. Returns NULL if there is
+ * neither, as when there is no table or the table is damaged. */
+static uint8_t *find_record(lease_table table, sn_hash hash) {
+    for (uint64_t step = 0; step < table.capacity; step++) {
+        uint8_t *record = record_at(table, (hash.bits + step) & (table.capacity - 1));
+        if (expiry_of(record) == UNUSED || (sn_get(record + PLACE_AT, 8) == hash.place &&
+                                            sn_get(record + BITS_AT, 8) == hash.bits)) {
+            return record;
         }
     }
     return NULL;
 }
 
-static void put(table t, uint8_t *entry, sn_hash hash, uint64_t owner, uint64_t holder,
-                uint64_t expiry) {
-    adjust(t, USED_AT, expiry_of(entry) == 0);
-    adjust(t, LIVE_AT, (expiry > ENDED) - (expiry_of(entry) > ENDED));
-    sn_put(t.head + LATEST_AT, 8, sn_max(sn_get(t.head + LATEST_AT, 8), expiry));
-    sn_file_commit(entry + PLACE_AT, hash.place);
-    sn_file_commit(entry + BITS_AT, hash.bits);
-    sn_file_commit(entry + OWNER_AT, owner);
-    sn_file_commit(entry + HOLDER_AT, holder);
-    sn_file_commit(entry + EXPIRY_AT, expiry);
+/* Adds to one of the head's counts, which stops at 0. */
+static void add_to_head(lease_table table, size_t field, int64_t change) {
+    int64_t value = (int64_t)(sn_get(table.head + field, 8) + (uint64_t)change);
+    sn_put(table.head + field, 8, value < 0 ? 0 : (uint64_t)value);
 }
 
-static void replace_table(sn_file_store *file, uint64_t word) {
+/* The expiry is written last, so that an unused record stays unused until it is complete. */
+static void write_record(lease_table table, uint8_t *record, sn_hash hash, uint64_t owner,
+                         uint64_t holder, uint64_t expiry) {
+    bool was_live = expiry_of(record) > ENDED;
+    bool is_live = expiry > ENDED;
+    if (expiry_of(record) == UNUSED) {
+        add_to_head(table, USED_AT, 1);
+    }
+    if (is_live != was_live) {
+        add_to_head(table, LIVE_AT, is_live ? 1 : -1);
+    }
+    sn_put(table.head + LATEST_AT, 8, sn_max(sn_get(table.head + LATEST_AT, 8), expiry));
+    sn_file_commit(record + PLACE_AT, hash.place);
+    sn_file_commit(record + BITS_AT, hash.bits);
+    sn_file_commit(record + OWNER_AT, owner);
+    sn_file_commit(record + HOLDER_AT, holder);
+    sn_file_commit(record + EXPIRY_AT, expiry);
+}
+
+/* ---- Rebuilding the table ---- */
+
+/* Commits a new table, or no table if `directory_word` is 0, and frees the old table. */
+static void switch_table(sn_file_store *file, uint64_t directory_word) {
     sn_extent old = sn_file_lease_extent(file);
-    sn_file_commit(file->mapping.bytes + SN_FILE_LEASES_AT, word);
+    sn_file_commit(file->mapping.bytes + SN_FILE_LEASES_AT, directory_word);
     if (old.size != 0) {
         sn_file_free(file, old.offset, old.size);
     }
 }
 
+/* Moves the unexpired leases to a new table. That table is at most a third full once `incoming`
+ * more leases have been added. */
 static seen_status rebuild(sn_file_store *file, size_t incoming, uint64_t now) {
     sn_extent old_extent = sn_file_lease_extent(file);
-    table old = table_at(file, old_extent);
+    lease_table old = table_at(file, old_extent);
     uint64_t needed = incoming;
-    for (uint64_t i = 0; i < old.entries; i++) {
-        needed += expiry_of(entry_at(old, i)) > now;
+    for (uint64_t i = 0; i < old.capacity; i++) {
+        needed += expiry_of(record_at(old, i)) > now;
     }
-    /* An empty table after the old one would keep the file from shrinking. */
+    /* Keep no empty table: it could lie after the old table, and stop the file from shrinking. */
     if (needed == 0) {
-        replace_table(file, 0);
+        switch_table(file, 0);
         return SEEN_OK;
     }
     uint64_t order = MIN_ORDER;
@@ -98,33 +119,52 @@ static seen_status rebuild(sn_file_store *file, size_t incoming, uint64_t now) {
     }
     sn_extent extent = {.size = sn_lease_table_size(order)};
     SN_TRY(sn_file_allocate(file, extent.size, &extent.offset));
-    old = table_at(file, old_extent);
-    table fresh = table_at(file, extent);
-    for (uint64_t i = 0; i < old.entries; i++) {
-        const uint8_t *entry = entry_at(old, i);
-        sn_hash hash = {sn_get(entry + PLACE_AT, 8), sn_get(entry + BITS_AT, 8)};
-        uint8_t *place = expiry_of(entry) > now ? find(fresh, hash) : NULL;
-        if (place != NULL) {
-            put(fresh, place, hash, sn_get(entry + OWNER_AT, 8), sn_get(entry + HOLDER_AT, 8),
-                expiry_of(entry));
+    old = table_at(file, old_extent); /* the mapping may have moved */
+    lease_table fresh = table_at(file, extent);
+    for (uint64_t i = 0; i < old.capacity; i++) {
+        const uint8_t *record = record_at(old, i);
+        sn_hash hash = {sn_get(record + PLACE_AT, 8), sn_get(record + BITS_AT, 8)};
+        uint8_t *copy = expiry_of(record) > now ? find_record(fresh, hash) : NULL;
+        if (copy != NULL) {
+            write_record(fresh, copy, hash, sn_get(record + OWNER_AT, 8),
+                         sn_get(record + HOLDER_AT, 8), expiry_of(record));
         }
     }
-    replace_table(file, extent.offset + order);
+    switch_table(file, extent.offset + order);
     return SEEN_OK;
 }
 
-static seen_answer apply(table t, uint8_t *entry, sn_hash hash, const sn_lease_request *request,
-                         uint64_t now) {
-    bool live = expiry_of(entry) > now;
-    bool owned = live && sn_get(entry + OWNER_AT, 8) == request->owner;
+/* Whether `incoming` more leases could make the table over three quarters full. */
+static bool needs_to_grow(lease_table table, size_t incoming) {
+    return table.capacity == 0 ||
+           sn_get(table.head + USED_AT, 8) + incoming > table.capacity / 4 * 3;
+}
+
+/* Whether the table is larger than the smallest, and nearly all its leases have ended or expired.
+ */
+static bool is_worth_shrinking(lease_table table, uint64_t now) {
+    return table.capacity > 1 << MIN_ORDER &&
+           (sn_get(table.head + LIVE_AT, 8) < table.capacity / 32 ||
+            sn_get(table.head + LATEST_AT, 8) <= now);
+}
+
+/* ---- Requests ---- */
+
+/* Applies the request to one item's record, and returns the item's answer. A claim takes a lease
+ * that is free or is this owner's. A release ends this owner's lease, or turns it into a cooldown.
+ * An add ends any lease. */
+static seen_answer apply_request(lease_table table, uint8_t *record, sn_hash hash,
+                                 const sn_lease_request *request, uint64_t now) {
+    bool live = expiry_of(record) > now;
+    bool owned = live && sn_get(record + OWNER_AT, 8) == request->owner;
     uint64_t expiry = request->duration_ms != 0 ? now + request->duration_ms : ENDED;
     if (request->verb == SEEN_VERB_CLAIM && (owned || !live)) {
-        bool held = owned && sn_get(entry + HOLDER_AT, 8) == request->holder;
-        put(t, entry, hash, request->owner, request->holder, expiry);
+        bool held = owned && sn_get(record + HOLDER_AT, 8) == request->holder;
+        write_record(table, record, hash, request->owner, request->holder, expiry);
         return held ? SEEN_YOURS : SEEN_NEW;
     }
     if (request->verb == SEEN_VERB_ADD ? live : owned) {
-        put(t, entry, hash, 0, 0, expiry);
+        write_record(table, record, hash, 0, 0, expiry);
         return SEEN_YOURS;
     }
     return SEEN_BUSY;
@@ -136,25 +176,24 @@ static seen_status lease_locked(sn_file_store *file, const sn_lease_request *req
     if (extent.offset > file->mapping.size || extent.size > file->mapping.size - extent.offset) {
         return sn_store_damaged(&file->store, "it is truncated");
     }
-    table t = table_at(file, extent);
-    if (request->verb == SEEN_VERB_CLAIM &&
-        (t.entries == 0 || sn_get(t.head + USED_AT, 8) + request->count > t.entries / 4 * 3)) {
+    lease_table table = table_at(file, extent);
+    if (request->verb == SEEN_VERB_CLAIM && needs_to_grow(table, request->count)) {
         SN_TRY(rebuild(file, request->count, now));
-        t = table_at(file, sn_file_lease_extent(file));
+        table = table_at(file, sn_file_lease_extent(file));
     }
     for (size_t i = 0; i < request->count; i++) {
-        uint8_t *entry = find(t, request->hashes[i]);
-        if (entry == NULL && request->verb == SEEN_VERB_CLAIM) {
+        uint8_t *record = find_record(table, request->hashes[i]);
+        if (record == NULL && request->verb == SEEN_VERB_CLAIM) {
             return sn_store_damaged(&file->store, "its lease table is overfull");
         }
-        seen_answer answer =
-            entry != NULL ? apply(t, entry, request->hashes[i], request, now) : SEEN_BUSY;
+        seen_answer answer = record != NULL
+                                 ? apply_request(table, record, request->hashes[i], request, now)
+                                 : SEEN_BUSY;
         if (request->verb != SEEN_VERB_ADD) {
             request->answers[i] = answer;
         }
     }
-    if (t.entries > 1 << MIN_ORDER &&
-        (sn_get(t.head + LIVE_AT, 8) < t.entries / 32 || sn_get(t.head + LATEST_AT, 8) <= now)) {
+    if (is_worth_shrinking(table, now)) {
         (void)rebuild(file, 0, now); /* failing to shrink loses nothing */
     }
     return SEEN_OK;
@@ -162,9 +201,9 @@ static seen_status lease_locked(sn_file_store *file, const sn_lease_request *req
 
 seen_status sn_file_lease(sn_store *store, const sn_lease_request *request) {
     sn_file_store *file = sn_file_of(store);
-    if (request->verb == SEEN_VERB_ADD && !atomic_load(&file->leased)) {
+    if (request->verb == SEEN_VERB_ADD && !atomic_load(&file->has_leases)) {
         return SEEN_OK;
     }
-    SN_TRY(sn_file_enter(file, true));
-    return sn_file_leave(file, lease_locked(file, request));
+    SN_TRY(sn_file_lock(file, true));
+    return sn_file_unlock(file, lease_locked(file, request));
 }

@@ -1,3 +1,12 @@
+/* Maps a file, keeps the mapping as large as the file, and locks it.
+ *
+ * The lock has two parts. A latch keeps out the other threads that use this mapping. Then an fcntl
+ * lock on the file's byte 0 keeps out other mappings and other processes. It is an "open file
+ * description" lock, which the kernel drops when its holder dies, so it is never stale.
+ *
+ * A process polls for the fcntl lock, because a blocking wait could be given a deadline only by a
+ * signal. Polling has no queue, so busy processes could starve another for ever. A process that has
+ * waited long therefore takes a shared lock on byte 1, and the others pause while they see that. */
 #include "store/file/mapping.h"
 
 #include <errno.h>
@@ -12,56 +21,73 @@
 #include "util/error.h"
 #include "util/system.h"
 
-/* A forked child would share the file lock, and keep it after its parent was killed. So a child
- * starts with these files closed. */
-static pthread_mutex_t guarded_mutex = PTHREAD_MUTEX_INITIALIZER;
-static sn_mapping *guarded;
+enum {
+    DATA_BYTE = 0,
+    STARVED_BYTE = 1,
+    FIRST_PAUSE_US = 20,
+    MAX_PAUSE_US = 1000,
+    STARVED_AFTER_MS = 20,
+    MAX_YIELD_MS = 20,
+    PATH_CHECK_PERIOD_MS = 100
+};
 
-static void hold_list(void) {
-    pthread_mutex_lock(&guarded_mutex);
+/* ---- Forks ---- */
+
+/* A forked child would share the fcntl lock, and keep it held after its parent was killed. So the
+ * open files are kept in a list, and a child closes them all as it starts. */
+static pthread_mutex_t open_files_mutex = PTHREAD_MUTEX_INITIALIZER;
+static sn_mapping *open_files;
+
+static void lock_open_files(void) {
+    pthread_mutex_lock(&open_files_mutex);
 }
 
-static void release_list(void) {
-    pthread_mutex_unlock(&guarded_mutex);
+static void unlock_open_files(void) {
+    pthread_mutex_unlock(&open_files_mutex);
 }
 
 static void close_in_child(void) {
-    for (; guarded != NULL; guarded = guarded->next_guarded) {
-        (void)close(guarded->fd);
-        guarded->fd = -1;
-        guarded->bytes = NULL; /* it is not inherited */
-        guarded->size = 0;
+    for (; open_files != NULL; open_files = open_files->next_open) {
+        (void)close(open_files->fd);
+        open_files->fd = -1;
+        open_files->bytes = NULL; /* the child has not inherited the pages; see remap */
+        open_files->size = 0;
     }
-    release_list();
+    unlock_open_files();
 }
 
-/* Fork handlers run last registered first. Registering at load time lets a program's own handler
- * wait for calls under way before hold_list blocks them. */
-static __attribute__((constructor)) void watch_forks(void) {
-    (void)pthread_atfork(hold_list, release_list, close_in_child);
+/* Before a fork, the handlers that were registered last run first. These are registered at load
+ * time, so a program's own handler can wait for calls under way before lock_open_files blocks them.
+ */
+static __attribute__((constructor)) void register_fork_handlers(void) {
+    (void)pthread_atfork(lock_open_files, unlock_open_files, close_in_child);
 }
 
-static void guard_from_forks(sn_mapping *mapping) {
-    hold_list();
-    mapping->next_guarded = guarded;
-    guarded = mapping;
-    release_list();
+static void add_to_open_files(sn_mapping *mapping) {
+    lock_open_files();
+    mapping->next_open = open_files;
+    open_files = mapping;
+    unlock_open_files();
 }
 
-static void stop_guarding(sn_mapping *mapping) {
-    hold_list();
-    sn_mapping **link = &guarded;
+static void remove_from_open_files(sn_mapping *mapping) {
+    lock_open_files();
+    sn_mapping **link = &open_files;
     while (*link != NULL && *link != mapping) {
-        link = &(*link)->next_guarded;
+        link = &(*link)->next_open;
     }
     if (*link != NULL) {
-        *link = mapping->next_guarded;
+        *link = mapping->next_open;
     }
-    release_list();
+    unlock_open_files();
 }
 
+/* ---- The size of the mapping ---- */
+
+/* Resizes the mapping with mremap, which may move it. */
 static void *move_pages(const sn_mapping *mapping, uint64_t size) {
-#ifdef __SANITIZE_THREAD__ /* which forgets an address's last user at mmap, but not at mremap */
+#ifdef __SANITIZE_THREAD__
+    /* ThreadSanitizer forgets an address's last user at mmap, but not at mremap. */
     void *room = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return mremap(mapping->bytes, mapping->size, size, MREMAP_MAYMOVE | MREMAP_FIXED, room);
 #else
@@ -69,6 +95,7 @@ static void *move_pages(const sn_mapping *mapping, uint64_t size) {
 #endif
 }
 
+/* Maps, resizes or unmaps, so that the mapping has `size` bytes. The file is not changed. */
 static seen_status remap(sn_mapping *mapping, uint64_t size) {
     if (size == mapping->size) {
         return SEEN_OK;
@@ -94,63 +121,16 @@ static seen_status remap(sn_mapping *mapping, uint64_t size) {
         /* Each item lands on a random page, so small pages would make each a TLB miss. */
         (void)madvise(bytes, size, MADV_HUGEPAGE);
         if (mapping->fd >= 0) {
-            (void)madvise(bytes, size, MADV_DONTFORK); /* it would keep the lock alive in a child */
+            /* Pages that a child inherited would keep the file open, and so keep it locked. */
+            (void)madvise(bytes, size, MADV_DONTFORK);
         }
     }
     return SEEN_OK;
 }
 
-/* Following the path costs more than a small batch, so it is done when the file may have moved. */
-static void check_path(sn_mapping *mapping, const struct stat *file) {
-    enum {
-        PERIOD_MS = 100
-    };
-    uint64_t now = sn_steady_ms();
-    if (mapping->displaced || file->st_nlink == 0 || now >= mapping->followed_at + PERIOD_MS ||
-        file->st_ctim.tv_sec != mapping->changed_at.tv_sec ||
-        file->st_ctim.tv_nsec != mapping->changed_at.tv_nsec) {
-        struct stat named;
-        /* A program that has dropped its rights since may no longer see the folder. */
-        mapping->displaced = stat(mapping->path, &named) == 0
-                                 ? named.st_dev != file->st_dev || named.st_ino != file->st_ino
-                                 : errno == ENOENT || file->st_nlink == 0;
-        mapping->changed_at = file->st_ctim;
-        mapping->followed_at = now;
-    }
-}
-
-seen_status sn_mapping_name(sn_mapping *mapping, const char *path) {
-    guard_from_forks(mapping);
-    mapping->path = realpath(path, NULL);
-    return mapping->path == NULL && errno == ENOMEM ? sn_out_of_memory() : SEEN_OK;
-}
-
-static seen_status follow_file(sn_mapping *mapping) {
-    struct stat file;
-    if (fstat(mapping->fd, &file) != 0) {
-        return sn_fail_errno(errno, "examine", mapping->name);
-    }
-    if (mapping->path != NULL) {
-        check_path(mapping, &file);
-    }
-    return remap(mapping, (uint64_t)file.st_size);
-}
-
-void sn_mapping_unlock(sn_mapping *mapping) {
-    sn_lock_give(&mapping->lock, mapping->fd);
-}
-
-seen_status sn_mapping_lock(sn_mapping *mapping, bool exclusive) {
-    SN_TRY(sn_lock_take(&mapping->lock, mapping->fd, exclusive));
-    seen_status status = mapping->fd >= 0 ? follow_file(mapping) : SEEN_OK;
-    if (status != SEEN_OK) {
-        sn_mapping_unlock(mapping);
-    }
-    return status;
-}
-
+/* Returns 0, or an error number. */
 static int allocate_on_disk(int fd, uint64_t offset, uint64_t size) {
-    /* Passing the limit would raise SIGXFSZ. */
+    /* Going past the process's limit on file size would raise SIGXFSZ. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
         offset + size > limit.rlim_cur) {
@@ -191,12 +171,134 @@ void sn_mapping_truncate(sn_mapping *mapping, uint64_t size) {
     }
 }
 
+/* ---- Changes that other processes make ---- */
+
+seen_status sn_mapping_watch(sn_mapping *mapping, const char *path) {
+    add_to_open_files(mapping);
+    mapping->path = realpath(path, NULL);
+    return mapping->path == NULL && errno == ENOMEM ? sn_out_of_memory() : SEEN_OK;
+}
+
+/* Updates `is_displaced`. `file` is the open file's present status. Following the path costs more
+ * than a small batch, so it is done only if that status suggests a move, and now and then besides,
+ * since moving a folder does not show in the status of its files. */
+static void check_path(sn_mapping *mapping, const struct stat *file) {
+    uint64_t now = sn_steady_ms();
+    bool is_unlinked = file->st_nlink == 0;
+    bool has_changed = file->st_ctim.tv_sec != mapping->changed_at.tv_sec ||
+                       file->st_ctim.tv_nsec != mapping->changed_at.tv_nsec;
+    if (!mapping->is_displaced && !is_unlinked && !has_changed &&
+        now < mapping->path_checked_at + PATH_CHECK_PERIOD_MS) {
+        return;
+    }
+    struct stat named;
+    if (stat(mapping->path, &named) == 0) {
+        mapping->is_displaced = named.st_dev != file->st_dev || named.st_ino != file->st_ino;
+    } else {
+        /* Other errors prove nothing: the program may have dropped its right to see the folder. */
+        mapping->is_displaced = errno == ENOENT || is_unlinked;
+    }
+    mapping->changed_at = file->st_ctim;
+    mapping->path_checked_at = now;
+}
+
+/* Brings `is_displaced` and the mapping's size up to date, just after the lock was taken. */
+static seen_status catch_up_with_file(sn_mapping *mapping) {
+    struct stat file;
+    if (fstat(mapping->fd, &file) != 0) {
+        return sn_fail_errno(errno, "examine", mapping->name);
+    }
+    if (mapping->path != NULL) {
+        check_path(mapping, &file);
+    }
+    return remap(mapping, (uint64_t)file.st_size);
+}
+
+/* ---- The lock ---- */
+
+static seen_status timed_out(const sn_mapping *mapping) {
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "timed out after %u ms waiting for the lock on %s",
+                   mapping->lock_timeout_ms, mapping->name);
+}
+
+/* Locks or unlocks one byte without waiting. It returns 0, or -1 with errno set. */
+static int set_lock(int fd, off_t byte, short type) {
+    struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    return fcntl(fd, F_OFD_SETLK, &range);
+}
+
+/* Pauses while another process says that it is starved, but for at most MAX_YIELD_MS. To save
+ * system calls, it looks at most once in each millisecond. */
+static void yield_to_starved(sn_mapping *mapping, uint64_t now) {
+    for (int waited = 0; mapping->yielded_at != now && waited < MAX_YIELD_MS; waited++) {
+        struct flock range = {
+            .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = STARVED_BYTE, .l_len = 1};
+        if (fcntl(mapping->fd, F_OFD_GETLK, &range) != 0 || range.l_type == F_UNLCK) {
+            break;
+        }
+        sn_sleep_us(1000);
+    }
+    mapping->yielded_at = now;
+}
+
+/* Takes the fcntl lock, with pauses that double, or fails after the time-out. */
+static seen_status lock_processes(sn_mapping *mapping, bool exclusive) {
+    uint64_t start = sn_steady_ms();
+    yield_to_starved(mapping, start);
+    bool starved = false;
+    seen_status status = SEEN_OK;
+    for (uint64_t pause_us = FIRST_PAUSE_US;
+         status == SEEN_OK && set_lock(mapping->fd, DATA_BYTE, exclusive ? F_WRLCK : F_RDLCK) != 0;
+         pause_us = sn_min(pause_us * 2, MAX_PAUSE_US)) {
+        if (errno != EAGAIN && errno != EACCES && errno != EINTR) {
+            status = sn_fail_errno(errno, "lock", mapping->name);
+        } else if (sn_steady_ms() >= start + mapping->lock_timeout_ms) {
+            status = timed_out(mapping);
+        } else {
+            if (!starved && sn_steady_ms() >= start + STARVED_AFTER_MS) {
+                starved = set_lock(mapping->fd, STARVED_BYTE, F_RDLCK) == 0;
+            }
+            sn_sleep_us(pause_us);
+        }
+    }
+    if (starved) {
+        (void)set_lock(mapping->fd, STARVED_BYTE, F_UNLCK);
+    }
+    return status;
+}
+
+seen_status sn_mapping_lock(sn_mapping *mapping, bool exclusive) {
+    if (!sn_latch_take(&mapping->thread_lock, mapping->lock_timeout_ms)) {
+        return timed_out(mapping);
+    }
+    if (mapping->fd < 0) {
+        return SEEN_OK;
+    }
+    seen_status status = lock_processes(mapping, exclusive);
+    if (status != SEEN_OK) {
+        sn_latch_give(&mapping->thread_lock);
+        return status;
+    }
+    status = catch_up_with_file(mapping);
+    if (status != SEEN_OK) {
+        sn_mapping_unlock(mapping);
+    }
+    return status;
+}
+
+void sn_mapping_unlock(sn_mapping *mapping) {
+    if (mapping->fd >= 0) {
+        (void)set_lock(mapping->fd, DATA_BYTE, F_UNLCK);
+    }
+    sn_latch_give(&mapping->thread_lock);
+}
+
 void sn_mapping_close(sn_mapping *mapping) {
-    stop_guarding(mapping);
+    remove_from_open_files(mapping);
     (void)remap(mapping, 0);
     free(mapping->path);
     mapping->path = NULL;
-    mapping->displaced = false;
+    mapping->is_displaced = false;
     if (mapping->fd >= 0) {
         (void)close(mapping->fd);
         mapping->fd = -1;
