@@ -1,6 +1,5 @@
 /* Sockets: looking up a host's name, connecting, moving bytes through a connection's buffers, and
- * probing a server that has been silent. Nothing here waits beyond the deadline that it is given.
- */
+ * probing a server that has been silent. Every wait here has a deadline. */
 #include "client/connection.h"
 
 #include <errno.h>
@@ -271,9 +270,8 @@ seen_status sn_connection_send(sn_connection *connection) {
     return SEEN_OK;
 }
 
-/* Makes room for the next read, and for the whole of a long string whose size the parser knows. It
- * moves the unparsed bytes to the front of the buffer, and grows the buffer if that is too little.
- */
+/* Makes room for the next read, and for the whole of a long string whose size the parser knows. If
+ * need be, it moves the unparsed bytes to the front of the buffer, and then grows the buffer. */
 static seen_status make_room_for_input(sn_connection *connection) {
     size_t held = connection->in_end - connection->in_start;
     size_t wanted = connection->parser.awaited > 0 ? connection->parser.wanted : 0;

@@ -2,7 +2,7 @@
  * in order. Each exchange leaves the pipeline in one of these ways:
  *
  *   what happens                    the exchange is                  and is in doubt if
- *   `decode` accepts the replies    done                             an error may follow a write
+ *   `decode` accepts the replies    done                             a reply is an unknown error
  *   MOVED or ASK                    retried on the node named        another of its commands ran
  *   a transient error               retried after a pause            another of its commands ran
  *   the connection fails            retried on a new connection      it had been sent
@@ -43,7 +43,7 @@ static void mark_done(sn_pipeline *pipeline, sn_exchange *exchange) {
 
 /* `reason` is for the handle's counters. */
 static void retry(sn_pipeline *pipeline, sn_exchange *exchange, sn_event reason) {
-    sn_note(reason, 1);
+    sn_count_event(reason, 1);
     exchange->stage = 0;
     exchange->refused = false;
     sn_exchanges_push(&pipeline->run->pending, exchange);
@@ -181,7 +181,8 @@ static void encode_wait(sn_pipeline *pipeline) {
 
 /* A server may close a connection whose replies pile up, so the weight of the unanswered exchanges
  * is limited. Two heavy exchanges, such as whole shards, are enough to keep a server busy. Light
- * writes have a lower limit than reads, since a closed connection would leave them all in doubt. */
+ * writes have a lower limit than reads: their replies are about a tenth of their weight, and a
+ * closed connection would leave them all in doubt. */
 static bool has_room_for_next(const sn_pipeline *pipeline) {
     const sn_exchange *next = pipeline->queued.first;
     uint64_t limit = pipeline->run->weight_limit;

@@ -23,8 +23,7 @@ enum {
      * long as the last check took. */
     MIN_CHECK_PAUSE_MS = 250,
     CHECK_PAUSE_FACTOR = 4,
-    /* A call waits for a health probe for one part in this many of the time since the last check.
-     */
+    /* A call waits for a health probe for a hundredth of the time since the last check. */
     PROBE_WAIT_DIVISOR = 100
 };
 

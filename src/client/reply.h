@@ -46,8 +46,8 @@ bool sn_reply_is_error(const sn_reply *reply, const char *word);
 /* Whether the reply is a transient error: the command did not run, and may succeed after a wait. */
 bool sn_reply_is_transient(const sn_reply *reply);
 
-/* Whether the reply is an error that may have come after the command ran, as any unknown error may.
- */
+/* Whether the reply is an error that may have come after the command ran. That holds for every
+ * error that is not known to come before execution. */
 bool sn_reply_may_have_run(const sn_reply *reply);
 
 /* ---- Checking a reply ---- */

@@ -1,6 +1,5 @@
 /* TLS by OpenSSL, with its errors turned into messages that say what to change. OpenSSL keeps a
- * queue of errors for each thread, which must be empty before each call whose result is examined.
- */
+ * queue of errors for each thread, which must be emptied before each call that can fail. */
 #include "client/tls.h"
 
 #include <errno.h>
@@ -69,8 +68,7 @@ static seen_status fail_for_file(const char *what, const char *path) {
     return sn_fail(SEEN_ERR_ARGUMENT, "cannot use the %s %s: %s", what, path, take_error_text());
 }
 
-/* Whether OpenSSL's latest error is the server's objection to our certificate, or to its absence.
- */
+/* Whether OpenSSL's latest error says that the server rejects or misses our certificate. */
 static bool server_refused_certificate(void) {
     switch (ERR_GET_REASON(ERR_peek_last_error())) {
     case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:

@@ -172,9 +172,8 @@ static seen_status decode_transaction(sn_exchange *exchange, const sn_reply *rep
     return SEEN_OK;
 }
 
-/* Finds out whether the node allows transactions, unless it is known to. That must be known before
- * a real transaction is pipelined: if an ACL refuses MULTI, the commands after it run one by one.
- */
+/* Finds out whether the node allows transactions, unless it is known to. A real transaction must
+ * not be the test: if an ACL refuses MULTI, the commands after it run one by one. */
 static void probe_transactions(sn_place *place, uint16_t node) {
     static const sn_exchange_ops operations = {encode_transaction, decode_transaction};
     sn_exchange exchange = {.ops = &operations, .node = node, .to_node = true};
@@ -301,8 +300,7 @@ seen_status sn_allow_for_stale_replica(sn_place *place, seen_status status) {
                     : sn_failure_restore(&absence);
 }
 
-/* `call` holds one master's reply to INFO. A master whose limit is unknown is taken to have room.
- */
+/* `call` holds one master's reply to INFO. If the reply gives no limit, the check passes. */
 static seen_status check_node_room(const sn_location *location, const sn_call *call,
                                    uint64_t bytes) {
     uint64_t used = sn_info_number(call->reply, "used_memory");

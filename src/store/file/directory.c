@@ -162,8 +162,7 @@ sn_extent sn_file_lease_extent(const sn_file_store *file) {
                        order > SN_MAX_LEASE_ORDER ? UINT64_MAX : sn_lease_table_size(order)};
 }
 
-/* Checks an extent, and inserts it into a list that is sorted by offset. It skips an empty extent.
- */
+/* Unless the extent is empty, checks it and inserts it into a list that is sorted by offset. */
 static seen_status insert_extent(const sn_file_store *file, sn_extent extent, sn_extent *extents,
                                  size_t *count) {
     if (extent.size == 0) {

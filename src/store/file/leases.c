@@ -140,8 +140,7 @@ static bool needs_to_grow(lease_table table, size_t incoming) {
            sn_get(table.head + USED_AT, 8) + incoming > table.capacity / 4 * 3;
 }
 
-/* Whether the table is larger than the smallest, and nearly all its leases have ended or expired.
- */
+/* Whether the table can be smaller, and nearly all its leases have ended or expired. */
 static bool is_worth_shrinking(lease_table table, uint64_t now) {
     return table.capacity > 1 << MIN_ORDER &&
            (sn_get(table.head + LIVE_AT, 8) < table.capacity / 32 ||
@@ -163,7 +162,7 @@ static seen_answer apply_request(lease_table table, uint8_t *record, sn_hash has
         write_record(table, record, hash, request->owner, request->holder, expiry);
         return held ? SEEN_YOURS : SEEN_NEW;
     }
-    if (request->verb == SEEN_VERB_ADD ? live : owned) {
+    if (owned || (live && request->verb == SEEN_VERB_ADD)) {
         write_record(table, record, hash, 0, 0, expiry);
         return SEEN_YOURS;
     }

@@ -6,9 +6,9 @@
  * name only when it is complete and is published.
  *
  * Publishing also stores a checksum of the file, which holds until the first write clears it.
- * Verifying the checksum means reading the whole file. So a file that has passed is stamped: the
+ * Verifying the checksum means reading the whole file. So a file that has passed is labelled: the
  * nanoseconds of its modification time are set to a hash of its checksum, inode, size and the rest
- * of that time. Any write or copy destroys the stamp. Only read-only lookups trust the stamp, since
+ * of that time. Any write or copy destroys the label. Only read-only lookups trust the label, since
  * a disk can go bad without changing it. */
 #include <errno.h>
 #include <fcntl.h>
@@ -37,7 +37,7 @@ static uint64_t stored_checksum(const sn_mapping *mapping) {
     return sn_get(mapping->bytes + SN_FILE_CHECKSUM_AT, 8);
 }
 
-/* The nanoseconds that the file's modification time has if it is stamped. */
+/* The nanoseconds that the file's modification time has if it is labelled. */
 static long verified_nanoseconds(const sn_mapping *mapping, const struct stat *file) {
     const uint64_t parts[] = {stored_checksum(mapping), file->st_ino, (uint64_t)file->st_size,
                               (uint64_t)file->st_mtim.tv_sec};
@@ -45,7 +45,7 @@ static long verified_nanoseconds(const sn_mapping *mapping, const struct stat *f
 }
 
 /* This has no effect if the file is another user's, or if its file system keeps coarse times. */
-static void stamp_as_verified(const sn_mapping *mapping) {
+static void label_as_verified(const sn_mapping *mapping) {
     struct stat file;
     if (fstat(mapping->fd, &file) == 0 &&
         file.st_mtim.tv_nsec != verified_nanoseconds(mapping, &file)) {
@@ -61,15 +61,15 @@ seen_status sn_file_verify_checksum(sn_file_store *file) {
         if (stored_checksum(mapping) != compute_checksum(mapping)) {
             return sn_store_damaged(&file->store, "this copy does not match its checksum");
         }
-        stamp_as_verified(mapping);
+        label_as_verified(mapping);
     }
     file->checksum_is_due = false;
     return SEEN_OK;
 }
 
-/* For a file that has just been opened. If it is stamped and open only for reading, the check is
+/* For a file that has just been opened. If it is labelled and open only for reading, the check is
  * put off until whole shards are read. */
-static seen_status verify_unless_stamped(sn_file_store *file) {
+static seen_status verify_unless_labelled(sn_file_store *file) {
     const sn_mapping *mapping = &file->mapping;
     struct stat times;
     file->checksum_is_due = true;
@@ -144,7 +144,7 @@ seen_status sn_file_open(sn_store *store, sn_root *root) {
     SN_TRY(sn_file_lock(file, false));
     seen_status status = sn_file_check_extents(file);
     if (status == SEEN_OK) {
-        status = verify_unless_stamped(file);
+        status = verify_unless_labelled(file);
     }
     return sn_file_unlock(file, status);
 }
@@ -291,7 +291,7 @@ seen_status sn_file_publish(sn_store *store, bool overwrite) {
     }
     sn_file_commit(file->mapping.bytes + SN_FILE_CHECKSUM_AT, compute_checksum(&file->mapping));
     SN_TRY(move_to_location(file, overwrite));
-    stamp_as_verified(&file->mapping);
+    label_as_verified(&file->mapping);
     return SEEN_OK;
 }
 

@@ -57,8 +57,8 @@ static void close_in_child(void) {
 }
 
 /* Before a fork, the handlers that were registered last run first. These are registered at load
- * time, so a program's own handler can wait for calls under way before lock_open_files blocks them.
- */
+ * time, so a program's own handler can wait for the library's calls that are under way, before
+ * lock_open_files blocks those calls. */
 static __attribute__((constructor)) void register_fork_handlers(void) {
     (void)pthread_atfork(lock_open_files, unlock_open_files, close_in_child);
 }

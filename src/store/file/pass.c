@@ -87,7 +87,7 @@ static seen_status find_touched_shards(pass_state *state) {
     const sn_geometry geometry = state->layer->geometry;
     SN_TRY(ensure_tallies(file, geometry.shards));
     size_t touched = 0;
-    /* With no branch: each shard is written down, but is kept only for its first item. */
+    /* To avoid a branch, each item's shard is appended, but the list grows only if it is new. */
     for (size_t i = 0; i < state->count; i++) {
         uint32_t shard = sn_shard_of(&geometry, state->hashes[i]);
         file->touched[touched] = shard;
@@ -152,8 +152,8 @@ static void answer_items_present(pass_state *state) {
 }
 
 /* Keeps as many items as each shard's quota has room for, earliest first. The pass is `full` only
- * if a shard is at its quota already. A dropped item may else fit in the next pass, since some of
- * the kept items may turn out to be repeats of each other. */
+ * if a shard is at its quota already. Otherwise a dropped item may still fit in the next pass,
+ * since some of the kept items may be repeats of each other. */
 static void drop_items_over_quota(pass_state *state) {
     uint64_t quota = sn_shard_quota(state->layer);
     for (size_t i = 0; i < state->count; i++) {
@@ -307,7 +307,7 @@ static seen_answer peek_at_snapshot(const sn_file_store *file, sn_hash hash, boo
     if (sn_steady_ns() >= snapshot->valid_until_ns ||
         (add && sn_file_lease_extent(file).size != 0) ||
         sn_file_shard_problem(file, &snapshot->layer, bitmap,
-                              sn_shard_of(&bitmap->geometry, hash))) {
+                              sn_shard_of(&bitmap->geometry, hash)) != NULL) {
         return SEEN_SKIPPED;
     }
     bool absent = sn_missing_lanes(&bitmap->geometry, block, hash) != 0;

@@ -136,8 +136,7 @@ static inline uint8_t *sn_file_header(const sn_bitmap *bitmap, uint32_t shard) {
 const char *sn_file_shard_problem(const sn_file_store *file, const sn_layer *layer,
                                   const sn_bitmap *bitmap, uint32_t shard);
 
-/* The size is 0 if there is no lease table. The caller must check that the extent is in the file.
- */
+/* The size is 0 if there is no lease table. The caller must check the extent's bounds. */
 sn_extent sn_file_lease_extent(const sn_file_store *file);
 
 /* Checks that every extent lies in the file. For a writer it also fills any holes in them. */
@@ -158,8 +157,7 @@ seen_status sn_file_check_room(sn_store *store, uint64_t bytes);
 
 /* ---- lifecycle.c ---- */
 
-/* Closes the file, and deletes it if it is still staged. The store can then open or create again.
- */
+/* Closes the file, and deletes it if it is still staged. The store can then be used again. */
 void sn_file_detach(sn_file_store *file);
 
 /* Verifies a copy's checksum, if opening put that off. The lock must be held. */
