@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "address/parse.h"
 #include "core/percent.h"
 #include "util/error.h"
 
