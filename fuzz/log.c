@@ -12,9 +12,9 @@
 #include "fuzz.h"
 
 #include "core/bytes.h"
+#include "set/bloom/chain.h"
+#include "set/bloom/lookup.h"
 #include "set/mirror/store.h"
-#include "set/native/chain.h"
-#include "set/native/resolve.h"
 
 enum {
     SEGMENTS = 8,
@@ -178,7 +178,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     sn_bits *bits = make_filter();
     sn_hash hash = {.place = 1, .bits = 2};
     seen_answer answer = SEEN_SKIPPED;
-    seen_status status = sn_resolve(bits->filter, &hash, 1, true, &answer);
+    seen_status status = sn_bloom_lookup(bits->filter, true, &hash, 1, &answer);
     if (status == SEEN_OK) {
         assert(answer == SEEN_NEW || answer == SEEN_OLD);
         answer = SEEN_SKIPPED;
@@ -187,7 +187,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         sn_mirror_set_fresh(mirror, 0);
         sn_bits_free(mirror->bits);
         mirror->bits = NULL;
-        assert(sn_resolve(bits->filter, &hash, 1, false, &answer) == SEEN_OK);
+        assert(sn_bloom_lookup(bits->filter, false, &hash, 1, &answer) == SEEN_OK);
         assert(answer == SEEN_OLD);
     } else {
         assert(status == SEEN_ERR_LOST || status == SEEN_ERR_FORMAT);

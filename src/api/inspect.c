@@ -1,9 +1,34 @@
-/* The public calls that look at a filter or a place, and change nothing. */
+/* The public calls that look at a filter, a place or a plan, and change nothing. */
+#include "set/bloom/inspect.h"
 #include "api/handles.h"
 #include "api/structs.h"
 #include "place/names.h"
 #include "place/probes.h"
-#include "set/native/room.h"
+#include "set/mirror/mirror.h"
+
+const char *seen_version(void) {
+    return SEEN_VERSION;
+}
+
+/* `items` is NULL for a plan at the capacity. */
+static seen_status plan(const seen_options *options, const uint64_t *items, seen_info *info) {
+    seen_options checked;
+    seen_info ours;
+    SN_TRY(sn_check_struct(info, "info", "seen_info"));
+    SN_TRY(sn_read_options(options, &checked));
+    SN_TRY(sn_bloom_plan(&checked, items, &ours));
+    sn_mirror_plan(&ours);
+    sn_deliver_struct(info, &ours, sizeof ours);
+    return SEEN_OK;
+}
+
+seen_status seen_plan(const seen_options *options, seen_info *info) {
+    return plan(options, NULL, info);
+}
+
+seen_status seen_plan_items(const seen_options *options, uint64_t items, seen_info *info) {
+    return plan(options, &items, info);
+}
 
 static seen_status check_detail(seen_detail detail) {
     return (unsigned)detail <= SEEN_DETAIL_FILL
@@ -42,10 +67,6 @@ seen_status seen_inspect(seen_filter *filter, seen_detail detail, seen_info *inf
     SN_TRY(check_detail(detail));
     seen_info ours;
     SN_TRY(filter->set->ops->describe(filter->set, detail, &ours, each_layer, context));
-    sn_native *layers = filter->set->ops->layers(filter->set);
-    if (detail != SEEN_DETAIL_CACHED && layers != NULL) {
-        ours.max_items = sn_measure_room(layers, &ours).max_items;
-    }
     ours.name = filter->location.name;
     sn_deliver_struct(info, &ours, sizeof ours);
     return SEEN_OK;
@@ -54,9 +75,10 @@ seen_status seen_inspect(seen_filter *filter, seen_detail detail, seen_info *inf
 seen_status seen_ping(seen_place *place) {
     SN_TRY(sn_place_ready(place));
     SN_TRY(sn_ping(&place->shared));
-    seen_status status =
-        place->fallback_place != NULL ? sn_ping(&place->fallback_place->shared) : SEEN_OK;
-    return status == SEEN_OK ? SEEN_OK : sn_fail(status, "the fallback: %s", seen_last_error());
+    if (place->fallback_place == NULL) {
+        return SEEN_OK;
+    }
+    return sn_as_fallback_error(sn_ping(&place->fallback_place->shared));
 }
 
 seen_status seen_list_in(seen_place *place, seen_page_fn each_page, void *context) {
@@ -69,7 +91,7 @@ seen_status seen_get_counters(seen_filter *filter, seen_counters *counters) {
     SN_TRY(sn_check_struct(counters, "counters", "seen_counters"));
     SN_TRY(sn_filter_ready(filter, false));
     seen_counters ours = {0};
-    sn_account_add_to(&filter->account, &ours);
+    sn_counters_add_to(&filter->counters, &ours);
     sn_deliver_struct(counters, &ours, sizeof ours);
     return SEEN_OK;
 }
@@ -79,7 +101,7 @@ seen_status seen_get_counters_in(seen_place *place, seen_counters *total,
     SN_TRY(sn_check_struct(total, "total", "seen_counters"));
     SN_TRY(sn_place_ready(place));
     seen_counters ours;
-    sn_accounts_sum(&place->accounts, &ours, each_filter, context);
+    sn_place_counters_sum(&place->counters, &ours, each_filter, context);
     sn_deliver_struct(total, &ours, sizeof ours);
     return SEEN_OK;
 }

@@ -1,10 +1,12 @@
-/* The public calls on items. */
+/* The public calls on items: add, check, claim and release. */
 #include "api/handles.h"
 #include "core/format.h"
 #include "core/infohash.h"
 #include "place/probes.h"
 #include "util/error.h"
 
+/* Checks the arguments, has the handle's set answer, and counts the call. A call that leaves an
+ * item SEEN_UNKNOWN always fails, so that no caller can overlook that answer. */
 static seen_status ask(seen_filter *filter, sn_request request, const seen_item *items,
                        size_t count, seen_answer *answers) {
     if (count > 0 && (items == NULL || answers == NULL)) {
@@ -27,7 +29,7 @@ static seen_status ask(seen_filter *filter, sn_request request, const seen_item 
                          "a reply from %s was lost, so it is unknown whether some items were new",
                          filter->location.display);
     }
-    return sn_call_end(&filter->account.tally, timing, status, request.verb, answers, count);
+    return sn_call_end(&filter->counters, timing, status, request.verb, answers, count);
 }
 
 seen_status seen_add(seen_filter *filter, const seen_item *items, size_t count,

@@ -14,7 +14,8 @@ static seen_status queue_ready(const seen_filter *filter, bool write) {
     return filter->queue.shelf != NULL ? SEEN_OK : sn_foreign_cannot(&filter->location);
 }
 
-static seen_status read_terms(const seen_terms *given, seen_terms *terms) {
+/* Copies the caller's retry policy, which may be NULL, checks it, and fills in the defaults. */
+static seen_status read_retry_policy(const seen_terms *given, seen_terms *terms) {
     SN_TRY(sn_receive_struct(given, terms, sizeof *terms, "terms", "seen_terms"));
     if (terms->attempts > SEEN_MAX_ATTEMPTS) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the attempts must be at most %d", SEEN_MAX_ATTEMPTS);
@@ -29,26 +30,32 @@ static seen_status read_terms(const seen_terms *given, seen_terms *terms) {
     return SEEN_OK;
 }
 
-static seen_status begin(seen_filter *filter, const void *elements, size_t count,
-                         seen_answer *answers, const seen_terms *given, seen_terms *terms) {
+/* Begins each call that changes the queue. `elements` are its items or its tasks. This sets all
+ * answers to SEEN_SKIPPED, and gives the whole retry policy in `terms`. */
+static seen_status check_arguments(seen_filter *filter, const void *elements, size_t count,
+                                   seen_answer *answers, const seen_terms *given,
+                                   seen_terms *terms) {
     if (count > 0 && (elements == NULL || answers == NULL)) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the items, the tasks or the answers are NULL");
     }
     if (count > 0) {
         memset(answers, SEEN_SKIPPED, count);
     }
-    SN_TRY(read_terms(given, terms));
+    SN_TRY(read_retry_policy(given, terms));
     return queue_ready(filter, true);
 }
 
-static seen_status conclude(seen_filter *filter, seen_status status, const seen_answer *answers,
-                            size_t count) {
+/* Ends each such call. A call that leaves an item SEEN_UNKNOWN always fails. */
+static seen_status final_status(seen_filter *filter, seen_status status, const seen_answer *answers,
+                                size_t count) {
     SN_TRY(sn_question_absence(&filter->place->shared, status));
     return count > 0 && memchr(answers, SEEN_UNKNOWN, count) != NULL
                ? sn_fail(SEEN_ERR_UNAVAILABLE, "a reply from %s was lost", filter->location.display)
                : SEEN_OK;
 }
 
+/* Offers the items in batches. An item that is still SEEN_SKIPPED after that found the queue full.
+ */
 static seen_status offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
                          size_t count, const seen_terms *terms, seen_answer *answers) {
     seen_status status = sn_set_prepare_write(filter->set);
@@ -56,7 +63,7 @@ static seen_status offer(seen_filter *filter, const seen_item *items, const seen
         status = sn_queue_offer(&filter->queue, items + done, payloads + done,
                                 sn_min(count - done, SN_SHELF_BATCH), terms, answers + done);
     }
-    SN_TRY(conclude(filter, status, answers, count));
+    SN_TRY(final_status(filter, status, answers, count));
     size_t refused = 0;
     for (size_t i = 0; i < count; i++) {
         refused += answers[i] == SEEN_SKIPPED;
@@ -70,12 +77,12 @@ static seen_status offer(seen_filter *filter, const seen_item *items, const seen
 
 seen_status seen_offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
                        size_t count, const seen_terms *terms, seen_answer *answers) {
-    seen_terms own;
-    SN_TRY(begin(filter, items, count, answers, terms, &own));
+    seen_terms policy;
+    SN_TRY(check_arguments(filter, items, count, answers, terms, &policy));
     sn_timing timing = sn_call_begin(count);
     seen_status status =
-        offer(filter, items, payloads != NULL ? payloads : items, count, &own, answers);
-    return sn_call_end(&filter->account.tally, timing, status, SEEN_VERB_OFFER, answers, count);
+        offer(filter, items, payloads != NULL ? payloads : items, count, &policy, answers);
+    return sn_call_end(&filter->counters, timing, status, SEEN_VERB_OFFER, answers, count);
 }
 
 seen_status seen_take(seen_filter *filter, size_t most, const seen_terms *terms, seen_task **tasks,
@@ -85,53 +92,50 @@ seen_status seen_take(seen_filter *filter, size_t most, const seen_terms *terms,
     }
     *tasks = NULL;
     *count = 0;
-    seen_terms own;
-    SN_TRY(begin(filter, NULL, 0, NULL, terms, &own));
+    seen_terms policy;
+    SN_TRY(check_arguments(filter, NULL, 0, NULL, terms, &policy));
     sn_timing timing = sn_call_begin(most);
-    seen_status status =
-        most > 0 ? sn_queue_take(&filter->queue, sn_min(most, SN_SHELF_BATCH), &own, tasks, count)
-                 : SEEN_OK;
-    filter->account.tally.tasks_taken += *count;
-    return sn_call_end(&filter->account.tally, timing, conclude(filter, status, NULL, 0), 0, NULL,
-                       0);
+    seen_status status = most > 0 ? sn_queue_take(&filter->queue, sn_min(most, SN_SHELF_BATCH),
+                                                  &policy, tasks, count)
+                                  : SEEN_OK;
+    filter->counters.tasks_taken += *count;
+    status = final_status(filter, status, NULL, 0);
+    return sn_call_end(&filter->counters, timing, status, 0, NULL, 0); /* a take has no answers */
 }
 
-static seen_status end(seen_filter *filter, seen_verb verb, const seen_task *tasks, size_t count,
-                       const seen_terms *terms, seen_answer *answers) {
-    seen_terms own;
-    static const sn_queue_verb changes[] = {[SEEN_VERB_EXTEND] = SN_EXTEND,
-                                            [SEEN_VERB_FAIL] = SN_FAIL,
-                                            [SEEN_VERB_PUT_BACK] = SN_PUT_BACK,
-                                            [SEEN_VERB_DONE] = SN_REMOVE};
-    SN_TRY(begin(filter, tasks, count, answers, terms, &own));
+/* Extends, fails, puts back or finishes tasks, as `verb` says. */
+static seen_status change_tasks(seen_filter *filter, seen_verb verb, const seen_task *tasks,
+                                size_t count, const seen_terms *terms, seen_answer *answers) {
+    seen_terms policy;
+    SN_TRY(check_arguments(filter, tasks, count, answers, terms, &policy));
     sn_timing timing = sn_call_begin(count);
     seen_status status = SEEN_OK;
     for (size_t done = 0; done < count && status == SEEN_OK; done += SN_SHELF_BATCH) {
-        status = sn_queue_end(&filter->queue, changes[verb], tasks + done,
-                              sn_min(count - done, SN_SHELF_BATCH), &own, answers + done);
+        status = sn_queue_end(&filter->queue, verb, tasks + done,
+                              sn_min(count - done, SN_SHELF_BATCH), &policy, answers + done);
     }
-    status = conclude(filter, status, answers, count);
-    return sn_call_end(&filter->account.tally, timing, status, verb, answers, count);
+    status = final_status(filter, status, answers, count);
+    return sn_call_end(&filter->counters, timing, status, verb, answers, count);
 }
 
 seen_status seen_extend(seen_filter *filter, const seen_task *tasks, size_t count,
                         const seen_terms *terms, seen_answer *answers) {
-    return end(filter, SEEN_VERB_EXTEND, tasks, count, terms, answers);
+    return change_tasks(filter, SEEN_VERB_EXTEND, tasks, count, terms, answers);
 }
 
 seen_status seen_fail(seen_filter *filter, const seen_task *tasks, size_t count,
                       const seen_terms *terms, seen_answer *answers) {
-    return end(filter, SEEN_VERB_FAIL, tasks, count, terms, answers);
+    return change_tasks(filter, SEEN_VERB_FAIL, tasks, count, terms, answers);
 }
 
 seen_status seen_put_back(seen_filter *filter, const seen_task *tasks, size_t count,
                           seen_answer *answers) {
-    return end(filter, SEEN_VERB_PUT_BACK, tasks, count, NULL, answers);
+    return change_tasks(filter, SEEN_VERB_PUT_BACK, tasks, count, NULL, answers);
 }
 
 seen_status seen_done(seen_filter *filter, const seen_task *tasks, size_t count,
                       seen_answer *answers) {
-    return end(filter, SEEN_VERB_DONE, tasks, count, NULL, answers);
+    return change_tasks(filter, SEEN_VERB_DONE, tasks, count, NULL, answers);
 }
 
 seen_status seen_inspect_queue(seen_filter *filter, seen_queue_info *info, seen_page_fn each_page,

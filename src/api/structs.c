@@ -1,3 +1,4 @@
+/* Copies structs across the public interface, and checks the options; see structs.h. */
 #include "api/structs.h"
 
 #include "core/bytes.h"
@@ -40,6 +41,7 @@ seen_status sn_receive_struct(const void *given, void *ours, size_t size, const 
     return SEEN_OK;
 }
 
+/* Returns what is wrong with the options, or NULL. */
 static const char *problem_with(const seen_options *options) {
     if (options->flags & ~(uint32_t)(SEEN_CREATE | SEEN_READ_ONLY | SEEN_GROW | SEEN_FAIL_FAST |
                                      SEEN_PROMOTE | SEEN_MIRRORED)) {

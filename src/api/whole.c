@@ -1,159 +1,168 @@
-/* The public calls on whole filters. */
+/* The public calls on whole filters. A stored filter is its items, its queue and its stored
+ * fallback. Each call here sees to the last two, and leaves the items to the set's table. */
 #include "queue/whole.h"
+
+#include <stdio.h>
+
 #include "api/handles.h"
 #include "api/structs.h"
 #include "place/names.h"
 #include "place/scan.h"
 #include "set/fallback/fallback.h"
-#include "set/mirror/mirror.h"
-#include "set/native/native.h"
-#include "set/native/state.h"
+#include "set/stored/stored.h"
 #include "util/error.h"
 
-const char *seen_version(void) {
-    return SEEN_VERSION;
-}
-
-static seen_status plan(const seen_options *options, const uint64_t *items, seen_info *info) {
-    seen_options checked;
-    seen_info ours;
-    SN_TRY(sn_check_struct(info, "info", "seen_info"));
-    SN_TRY(sn_read_options(options, &checked));
-    SN_TRY(sn_native_plan(&checked, items, &ours));
-    sn_mirror_plan(&ours);
-    sn_deliver_struct(info, &ours, sizeof ours);
-    return SEEN_OK;
-}
-
-seen_status seen_plan(const seen_options *options, seen_info *info) {
-    return plan(options, NULL, info);
-}
-
-seen_status seen_plan_items(const seen_options *options, uint64_t items, seen_info *info) {
-    return plan(options, &items, info);
-}
-
-static seen_status layers_of(seen_filter *filter, bool write, sn_native **layers) {
-    SN_TRY(sn_filter_ready(filter, write));
-    *layers = filter->set->ops->layers(filter->set);
-    return *layers != NULL ? SEEN_OK : sn_foreign_cannot(&filter->location);
-}
+/* ---- On an open filter ---- */
 
 seen_status seen_doctor(seen_filter *filter, int repair, seen_finding_fn report, void *context) {
-    sn_native *layers;
-    SN_TRY(layers_of(filter, repair != 0, &layers));
+    SN_TRY(sn_stored_filter_ready(filter, repair != 0));
     sn_reporter reporter = {report, context};
-    SN_TRY(sn_native_doctor(layers, repair != 0, reporter));
-    SN_TRY(sn_fallback_doctor(sn_filter_alone(filter), &reporter));
+    SN_TRY(filter->own->ops->doctor(filter->own, repair != 0, &reporter));
+    SN_TRY(sn_stored_doctor(filter->own->stored, &reporter));
+    SN_TRY(sn_fallback_doctor(filter->own, &reporter));
+    /* The handle of a fallback has no queue. */
     return filter->queue.shelf != NULL ? sn_queue_doctor(filter->queue.shelf, &reporter) : SEEN_OK;
 }
 
 seen_status seen_clear(seen_filter *filter) {
-    sn_native *layers;
-    SN_TRY(layers_of(filter, true, &layers));
+    SN_TRY(sn_stored_filter_ready(filter, true));
     SN_TRY(filter->queue.shelf->ops->empty(filter->queue.shelf));
-    return sn_native_clear(layers);
+    return filter->own->ops->clear(filter->own);
 }
 
 seen_status seen_merge(seen_filter *from, seen_filter *into, int force, seen_progress_fn progress,
                        void *context) {
-    sn_native *source;
-    sn_native *sum;
-    SN_TRY(layers_of(from, false, &source));
-    SN_TRY(layers_of(into, true, &sum));
+    SN_TRY(sn_stored_filter_ready(from, false));
+    SN_TRY(sn_stored_filter_ready(into, true));
     sn_fallback fallback;
     bool changes;
-    SN_TRY(sn_fallback_after_merge(sn_filter_alone(from), sn_filter_alone(into), force != 0,
-                                   &fallback, &changes));
-    SN_TRY(sn_native_merge(source, sum, force != 0, progress, context));
-    return changes ? sn_fallback_write(sum, &fallback) : SEEN_OK;
+    SN_TRY(sn_fallback_after_merge(from->own, into->own, force != 0, &fallback, &changes));
+    SN_TRY(from->own->ops->merge_into(from->own, into->own, force != 0,
+                                      (sn_progress){progress, context}));
+    return changes ? sn_fallback_write(into->own->stored, &fallback) : SEEN_OK;
 }
 
-/* An address that one call uses. */
+seen_status seen_load(seen_filter *filter, seen_progress_fn progress, void *context) {
+    SN_TRY(sn_filter_ready(filter, false));
+    sn_set *own = filter->own;
+    return own->ops->load != NULL ? own->ops->load(own, (sn_progress){progress, context}) : SEEN_OK;
+}
+
+seen_status seen_get_fallback(seen_filter *filter, char *address, size_t size, double *error_rate) {
+    if (address == NULL || size == 0) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "there is no room for the address");
+    }
+    address[0] = '\0';
+    sn_fallback record;
+    SN_TRY(sn_filter_ready(filter, false));
+    SN_TRY(sn_fallback_read_now(filter->own, &record));
+    SN_TRY(sn_fallback_relocate(&filter->location, &filter->location, &record));
+    (void)snprintf(address, size, "%s", record.address);
+    return error_rate != NULL ? sn_fallback_error_rate(filter->set, error_rate) : SEEN_OK;
+}
+
+seen_status seen_remove_fallback(seen_filter *filter) {
+    SN_TRY(sn_filter_ready(filter, true));
+    sn_fallback record;
+    seen_status status = sn_fallback_read_now(filter->own, &record);
+    /* A record that is lost can be removed too. If the filter itself is lost, writing says so. */
+    bool has_record = status == SEEN_ERR_LOST || (status == SEEN_OK && sn_has_fallback(&record));
+    return has_record ? sn_fallback_write(filter->own->stored, &(sn_fallback){0}) : status;
+}
+
+/* ---- An address that is connected for one call ---- */
+
 typedef struct target {
     seen_place *place;
     sn_location location;
 } target;
 
-static seen_status open_target(target *at, const char *address, const seen_options *options) {
-    *at = (target){0};
-    seen_options alone; /* these calls ignore a fallback, even a mistyped one */
-    SN_TRY(sn_read_options(options, &alone));
-    alone.fallback = NULL;
-    alone.flags &= ~(uint32_t)SEEN_PROMOTE;
-    SN_TRY(seen_connect(address, &alone, &at->place));
-    return sn_locate(&at->place->shared, NULL, 0, &at->location);
+/* These calls ignore the option `fallback`, even if it is mistyped. Call close_target even after a
+ * failure. */
+static seen_status open_target(target *self, const char *address, const seen_options *options) {
+    *self = (target){0};
+    seen_options checked;
+    SN_TRY(sn_read_options(options, &checked));
+    checked.fallback = NULL;
+    checked.flags &= ~(uint32_t)SEEN_PROMOTE;
+    SN_TRY(seen_connect(address, &checked, &self->place));
+    return sn_locate(&self->place->shared, NULL, 0, &self->location);
 }
 
-static seen_status close_target(target *at, seen_status status) {
-    sn_location_free(&at->location);
-    seen_disconnect(at->place);
+/* Returns `status`. */
+static seen_status close_target(target *self, seen_status status) {
+    sn_location_free(&self->location);
+    seen_disconnect(self->place);
     return status;
 }
 
-/* What a copy takes along beside the bits. */
-typedef struct belongings {
-    const sn_location *from;
-    sn_shelf *queue; /* or NULL */
-    sn_fallback fallback;
-    uint64_t id; /* the copy's, once it has one */
-} belongings;
+/* ---- Copying ---- */
 
-static seen_status copy_belongings(void *context, sn_native *to) {
-    belongings *self = context;
-    self->id = to->root.id;
-    if (sn_has_fallback(&self->fallback)) {
-        /* The copy would replace the only filter that has the fallback's items. */
-        if (sn_fallback_is_at(&self->fallback, self->from, to->location)) {
-            return sn_fail(
-                SEEN_ERR_ARGUMENT,
-                "cannot copy %s over its own fallback; `seen fallback --remove` comes first",
-                self->from->display);
-        }
-        SN_TRY(sn_fallback_transfer(self->from, to->location, &self->fallback));
-        SN_TRY(sn_fallback_write(to, &self->fallback));
+/* What a copy is made from. */
+typedef struct copy_source {
+    sn_set *set;
+    seen_status (*copy_items)(sn_set *set, sn_stored *to, sn_progress progress);
+    sn_shelf *queue; /* or NULL, to copy no queue */
+    sn_fallback fallback;
+} copy_source;
+
+/* The queue is copied before the items. An entry that is done meanwhile moves from the queue to the
+ * filter, so in this order it cannot be missed in both. */
+static seen_status fill_copy(copy_source *source, sn_stored *copy, sn_progress progress) {
+    SN_TRY(sn_fallback_copy(source->set->location, &source->fallback, copy));
+    if (source->queue != NULL) {
+        SN_TRY(sn_queue_copy(source->queue, copy->location, copy->root.id));
     }
-    return self->queue != NULL ? sn_queue_copy(self->queue, to->location, self->id) : SEEN_OK;
+    return source->copy_items(source->set, copy, progress);
+}
+
+/* Builds the copy aside, and then publishes it at the address `to` in one step. */
+static seen_status make_copy(copy_source *source, const char *to, const seen_options *options,
+                             bool overwrite, sn_progress progress) {
+    target destination;
+    sn_stored *copy = NULL;
+    seen_status status = open_target(&destination, to, options);
+    if (status == SEEN_OK) {
+        status =
+            sn_stored_begin_copy(source->set, &destination.location, options, overwrite, &copy);
+    }
+    if (status == SEEN_OK) {
+        uint64_t id = copy->root.id;
+        status = sn_stored_end_copy(copy, fill_copy(source, copy, progress), overwrite);
+        /* This deletes the queue of the filter that was replaced, or that of the failed copy. */
+        sn_queue_sweep(&destination.location, id,
+                       status == SEEN_OK ? SN_SWEEP_OTHERS : SN_SWEEP_OWN);
+    }
+    return close_target(&destination, status);
 }
 
 seen_status seen_copy(seen_filter *from, const char *to, const seen_options *options, int overwrite,
                       seen_progress_fn progress, void *context) {
-    sn_native *source;
     seen_options checked;
-    SN_TRY(layers_of(from, false, &source));
+    SN_TRY(sn_stored_filter_ready(from, false));
     SN_TRY(sn_read_options(options, &checked));
-    belongings rest = {.from = &from->location, .queue = from->queue.shelf};
-    SN_TRY(sn_fallback_read_now(from->alone, &rest.fallback));
-    target at;
-    seen_status status = open_target(&at, to, &checked);
-    if (status == SEEN_OK) {
-        sn_copy_plan plan = {overwrite != 0, progress, context, copy_belongings, &rest};
-        status = sn_native_copy(source, &at.location, &checked, &plan);
-        sn_queue_sweep(&at.location, rest.id, status == SEEN_OK ? SN_SWEEP_OTHERS : SN_SWEEP_OWN);
-    }
-    return close_target(&at, status);
+    copy_source source = {
+        .set = from->own, .copy_items = from->own->ops->copy, .queue = from->queue.shelf};
+    SN_TRY(sn_fallback_read_now(from->own, &source.fallback));
+    return make_copy(&source, to, &checked, overwrite != 0, (sn_progress){progress, context});
 }
 
-seen_status seen_load(seen_filter *filter, seen_progress_fn progress, void *context) {
-    SN_TRY(sn_filter_ready(filter, false));
-    return sn_mirror_load(filter->set->ops->layers(filter->set), progress, context);
-}
-
+/* The store may have lost the filter, so this takes only what the handle has in its memory. */
 seen_status seen_save_mirror(seen_filter *filter, const char *to) {
     SN_TRY(sn_filter_ready(filter, false));
-    target at;
-    seen_status status = open_target(&at, to, NULL);
-    if (status == SEEN_OK) {
-        belongings rest = {.from = &filter->location};
-        sn_fallback_last_read(filter->set, &rest.fallback);
-        status = sn_mirror_save(filter->set->ops->layers(filter->set), &at.location,
-                                &(sn_copy_plan){.carry = copy_belongings, .load = &rest});
+    copy_source source = {.set = filter->own, .copy_items = filter->own->ops->copy_mirror};
+    if (source.copy_items == NULL) {
+        return sn_fail(SEEN_ERR_NOT_FOUND, "the filter is not mirrored");
     }
-    return close_target(&at, status);
+    sn_fallback_last_read(filter->set, &source.fallback);
+    seen_options defaults = {.size = sizeof defaults};
+    return make_copy(&source, to, &defaults, false, (sn_progress){0});
 }
 
+/* ---- Dropping, listing and scanning ---- */
+
 static seen_status drop(const sn_location *location) {
-    seen_status status = sn_native_drop(location);
+    seen_status status = sn_stored_drop(location);
     if (status == SEEN_OK || status == SEEN_ERR_NOT_FOUND) {
         sn_queue_sweep(location, 0, SN_SWEEP_ALL);
     }
@@ -170,35 +179,37 @@ seen_status seen_drop_in(seen_place *place, const char *name, size_t size) {
 }
 
 seen_status seen_drop(const char *address, const seen_options *options) {
-    target at;
-    seen_status status = open_target(&at, address, options);
-    return close_target(&at, status == SEEN_OK ? drop(&at.location) : status);
+    target where;
+    seen_status status = open_target(&where, address, options);
+    return close_target(&where, status == SEEN_OK ? drop(&where.location) : status);
 }
 
-typedef struct name_taker {
-    seen_name_fn take;
+typedef struct name_callback {
+    seen_name_fn each_name;
     void *context;
-} name_taker;
+} name_callback;
 
-static int give_names(void *context, const seen_item *names, size_t count) {
-    const name_taker *taker = context;
+/* Turns a page of names into one call of seen_list's callback for each name. */
+static int pass_on_names(void *context, const seen_item *names, size_t count) {
+    const name_callback *callback = context;
     for (size_t i = 0; i < count; i++) {
-        taker->take(taker->context, names[i].data);
+        callback->each_name(callback->context, names[i].data);
     }
     return 0;
 }
 
 seen_status seen_list(const char *address, const seen_options *options, seen_name_fn each_name,
                       void *context) {
-    target at;
-    seen_status status = open_target(&at, address, options);
-    if (status == SEEN_OK && (at.place->shared.client == NULL || each_name == NULL)) {
+    target where;
+    seen_status status = open_target(&where, address, options);
+    if (status == SEEN_OK && (where.place->shared.client == NULL || each_name == NULL)) {
         status = sn_fail(SEEN_ERR_ARGUMENT, "listing filters takes a Redis URL");
     }
     if (status == SEEN_OK) {
-        status = sn_list_names(&at.place->shared, give_names, &(name_taker){each_name, context});
+        status = sn_list_names(&where.place->shared, pass_on_names,
+                               &(name_callback){each_name, context});
     }
-    return close_target(&at, status);
+    return close_target(&where, status);
 }
 
 seen_status seen_scan(const char *address, const seen_options *options, seen_page_fn each_page,
@@ -209,8 +220,8 @@ seen_status seen_scan(const char *address, const seen_options *options, seen_pag
     seen_options reading;
     SN_TRY(sn_read_options(options, &reading));
     reading.wait_replicas = 0;
-    target at;
-    seen_status status = open_target(&at, address, &reading);
-    return close_target(&at, status == SEEN_OK ? sn_scan_members(&at.location, each_page, context)
-                                               : status);
+    target where;
+    seen_status status = open_target(&where, address, &reading);
+    return close_target(
+        &where, status == SEEN_OK ? sn_scan_members(&where.location, each_page, context) : status);
 }

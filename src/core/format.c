@@ -1,3 +1,5 @@
+/* Encodes and decodes the records of format.h. What is decoded comes from a store, and is not
+ * trusted, so every field is checked. */
 #include "core/format.h"
 
 #include "core/bytes.h"
@@ -23,10 +25,11 @@ static bool checksum_holds(const uint8_t *record) {
     return sn_get(record + CHECKSUM_AT, 8) == sn_checksum(record, CHECKSUM_AT);
 }
 
+/* The checksum is taken with the version set to 2; see version_of_fields. */
 void sn_root_encode(const sn_root *root, uint8_t bytes[SN_ROOT_SIZE]) {
     memset(bytes, 0, SN_ROOT_SIZE);
     memcpy(bytes, root_magic, sizeof root_magic);
-    sn_put(bytes + 8, 2, root->gentle || root->mirrored ? 2 : 1);
+    sn_put(bytes + 8, 2, 2);
     bytes[10] = (uint8_t)root->type;
     bytes[11] = (root->grows ? GROWS : 0) | (root->mirrored ? MIRRORED : 0);
     sn_put(bytes + 12, 4, root->expansion);
@@ -65,10 +68,11 @@ bool sn_root_is_same(const uint8_t known[SN_ROOT_SIZE], const uint8_t stored[SN_
 }
 
 static bool root_valid(const sn_root *root) {
+    bool may_expand = root->grows && !root->version_1_growth;
     bool window_valid =
         root->window_ms == 0 || (root->grows && root->window_ms >= SN_MIN_WINDOW_MS &&
                                  root->window_ms <= SN_MAX_DURATION_MS);
-    return window_valid && root->expansion <= (root->gentle ? SEEN_MAX_EXPANSION : 0) &&
+    return window_valid && root->expansion <= (may_expand ? SEEN_MAX_EXPANSION : 0) &&
            root->capacity >= 1 && root->capacity <= SEEN_MAX_CAPACITY &&
            root->error_rate >= SEEN_MIN_ERROR_RATE && root->error_rate <= SEEN_MAX_ERROR_RATE &&
            (root->type == SEEN_TYPE_TEXT || root->type == SEEN_TYPE_INFOHASH);
@@ -86,13 +90,14 @@ sn_decoded sn_root_decode(const uint8_t *bytes, size_t size, sn_root *root) {
         return SN_DAMAGED;
     }
     bool first_version = version == 1;
+    /* A later release may add flags to the fields of version 2, but not to those of version 1. */
     if ((bytes[11] & ~(first_version ? GROWS : GROWS | MIRRORED)) != 0) {
         return first_version ? SN_DAMAGED : SN_NEWER;
     }
     *root = (sn_root){.type = (seen_type)bytes[10],
                       .grows = bytes[11] & GROWS,
                       .mirrored = bytes[11] & MIRRORED,
-                      .gentle = (bytes[11] & GROWS) && !first_version,
+                      .version_1_growth = (bytes[11] & GROWS) && first_version,
                       .expansion = (uint32_t)sn_get(bytes + 12, 4),
                       .id = sn_get(bytes + 16, 8),
                       .capacity = sn_get(bytes + 24, 8),

@@ -1,4 +1,11 @@
-/* The stored records, which are the same in every store. docs/format.md draws them byte by byte. */
+/* The records that describe a filter, which are the same bytes in every store. docs/format.md draws
+ * them byte by byte.
+ *
+ *   root      the filter's id and parameters, which never change
+ *   marks     numbers that only rise, and say which layers the filter has now
+ *   layer     one for each layer: its capacity, error rate and geometry
+ *   header    at the start of each shard: whose shard it is, its seal, and its count of items
+ *   fallback  the address of an older filter, whose items count as seen too */
 #ifndef SEEN_CORE_FORMAT_H
 #define SEEN_CORE_FORMAT_H
 
@@ -13,7 +20,7 @@ enum {
     SN_VERSION_AT = 9, /* the only byte of a root that an upgrade changes */
     SN_LAYER_RECORD_SIZE = 64,
     SN_MAGIC_SIZE = 8,
-    SN_MAX_LAYERS = 128, /* at one time */
+    SN_MAX_LAYERS = 128, /* in one chain at one time */
     SN_MAX_LEVEL = 63
 };
 
@@ -25,28 +32,32 @@ typedef struct sn_root {
     uint64_t window_ms;
     uint64_t max_size;
     seen_type type;
-    bool grows;         /* it expects to; any other is fixed, and grows only past its capacity */
-    bool mirrored;      /* its layers are a checkpoint, and a log has the rest */
-    bool gentle;        /* it grows by the schedule of version 2 */
-    uint32_t expansion; /* in that, 0 or how many times the last layer's items the next takes */
+    /* The filter expects to grow, and so saves much of its error rate for later layers. Any other
+     * filter is *fixed*: it grows only if it gets more items than its capacity. */
+    bool grows;
+    bool mirrored; /* its layers are only a checkpoint, and a log has the newer items */
+    /* Release 1.0 made it to grow, so it keeps that release's larger steps. This is only read: no
+     * root is written with it. */
+    bool version_1_growth;
+    uint32_t expansion; /* if not 0, each layer holds this many times as much as the last */
 } sn_root;
 
-/* A filter is a chain of layers, numbered from 0, of which only the last takes new items. Marks
+/* A filter is a chain of layers, numbered from 0, of which only the last takes new items. The marks
  * only ever rise, which every store can do atomically, so workers need no coordinator. */
 typedef enum sn_mark {
     SN_MADE,    /* layers below this have all their shards; 0 while the filter is being created */
-    SN_SEALED,  /* layers below this are sealed */
-    SN_RETIRED, /* layers below this have expired */
-    SN_SWEPT,   /* layers below this are deleted */
-    SN_LEASED,  /* 1 once an item has been claimed */
-    SN_MARK_COUNT,
-    /* A mirrored filter's marks go on with these. Its log is the segments from START up to MADE. */
+    SN_SEALED,  /* layers below this take no more items */
+    SN_RETIRED, /* layers below this are no longer part of the filter */
+    SN_SWEPT,   /* layers below this have been deleted */
+    SN_LEASED,  /* 1 once any item has been claimed */
+    SN_MARK_COUNT, /* every filter has the marks above; those below are stored once they rise */
+    /* A mirrored filter's log is the segments from SN_LOG_START up to SN_LOG_MADE. */
     SN_LOG_MADE = SN_MARK_COUNT,
     SN_LOG_START,
     /* Rises each time the record of the filter's fallback changes; 0 if it never had one. */
     SN_FALLBACK,
-    /* Rises to an odd number as a clear or a repair begins, and to an even one as it ends. It is
-     * stored apart, where the first release does not look. */
+    /* Rises to an odd number as a clear or a repair begins, and to an even number as it ends. It is
+     * stored apart from the record of the other marks. */
     SN_CLEARED
 } sn_mark;
 
@@ -59,6 +70,7 @@ enum {
     SN_MARKS_SIZE = SN_MAGIC_SIZE + 8 * SN_MARK_COUNT
 };
 
+/* Where a mark lies in the record of the marks. */
 static inline size_t sn_mark_offset(sn_mark mark) {
     return SN_MAGIC_SIZE + 8 * (size_t)mark;
 }
@@ -66,13 +78,13 @@ static inline size_t sn_mark_offset(sn_mark mark) {
 typedef struct sn_layer {
     uint64_t number;
     uint64_t generation; /* the slice of time whose items it holds; 0 without a window */
-    uint32_t level;      /* how often its generation had grown before, up to SN_MAX_LEVEL */
+    uint32_t level;      /* 0 for the first layer of a generation, 1 for the next, and so on */
     uint64_t capacity;
     double error_rate;
     sn_geometry geometry;
 } sn_layer;
 
-/* The items that one shard takes. */
+/* A shard's quota is its even share of the layer's capacity. */
 static inline uint64_t sn_shard_quota(const sn_layer *layer) {
     return (layer->capacity + layer->geometry.shards - 1) / layer->geometry.shards;
 }
@@ -83,7 +95,10 @@ static inline bool sn_is_fixed_layer(const sn_root *root, const sn_layer *layer)
     return !root->grows && layer->level == 0;
 }
 
-/* Byte offsets in a shard's header. The stamp is a 7-byte token, never 0, and the seal byte. */
+/* Byte offsets in a shard's header. The *stamp* is 8 bytes: a token of 7 bytes, and then the seal,
+ * which is 0 until the layer is sealed. The token is derived from the filter's id, the layer and
+ * the shard, and is never 0. So it tells a sound shard from one that a write made anew after a
+ * loss. The *fence* is a counter that a write changes so that WAIT has something to wait for. */
 enum {
     SN_STAMP_AT = 16,
     SN_SEAL_AT = 23,
@@ -94,6 +109,7 @@ enum {
 /* The stamp of an unsealed shard. */
 uint64_t sn_shard_stamp(uint64_t id, uint64_t layer, uint32_t shard);
 
+/* Compares the tokens, and ignores the seal. */
 static inline bool sn_stamp_matches(uint64_t stored, uint64_t stamp) {
     return stored >> 8 == stamp >> 8;
 }
@@ -104,8 +120,8 @@ static inline bool sn_stamp_sealed(uint64_t stored) {
 
 typedef enum sn_decoded {
     SN_DECODED,
-    SN_FOREIGN,
-    SN_NEWER,
+    SN_FOREIGN, /* the bytes are no root at all */
+    SN_NEWER,   /* a later release wrote them */
     SN_DAMAGED
 } sn_decoded;
 
@@ -115,13 +131,14 @@ sn_decoded sn_root_decode(const uint8_t *bytes, size_t size, sn_root *root);
  */
 bool sn_root_is_same(const uint8_t known[SN_ROOT_SIZE], const uint8_t stored[SN_ROOT_SIZE]);
 
-/* All marks at zero. */
+/* Writes the marks of a new filter, which are all 0. */
 void sn_marks_encode(uint8_t bytes[SN_MARKS_SIZE]);
+/* Fills in all marks but SN_CLEARED. False if they are malformed or contradict each other. */
 bool sn_marks_decode(const uint8_t *bytes, size_t size, sn_marks *marks);
 
 /* An older filter whose items count as seen in this one. */
 typedef struct sn_fallback {
-    uint64_t id;        /* its root's; 0 for a foreign layout */
+    uint64_t id;        /* the older filter's id, or 0 for a foreign filter */
     bool beside;        /* it is in the filter's folder, or on its server or Cluster */
     char address[2048]; /* an absolute path, or a URL with no credentials; empty for none */
 } sn_fallback;
@@ -130,7 +147,7 @@ enum {
     SN_FALLBACK_RECORD_SIZE = 32 + sizeof(((sn_fallback *)0)->address) /* at most */
 };
 
-/* Returns the size. To decode a shorter record, pad it with anything. */
+/* Returns the record's size. When decoding, the bytes after the record may be anything. */
 size_t sn_fallback_encode(const sn_fallback *fallback, uint8_t bytes[SN_FALLBACK_RECORD_SIZE]);
 bool sn_fallback_decode(const uint8_t bytes[SN_FALLBACK_RECORD_SIZE], sn_fallback *fallback);
 

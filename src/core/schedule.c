@@ -1,3 +1,9 @@
+/* Sizes each layer of a chain. There are two sets of steps:
+ *
+ *   - Format version 1 sizes a layer by its level alone, in large steps. It gives every filter's
+ *     first layer, and the later layers of a filter that release 1.0 made.
+ *   - Later versions size a layer by the layers before it, in small steps, which leave less room
+ *     unused. They can therefore continue any chain. */
 #include "core/schedule.h"
 
 #include <math.h>
@@ -10,15 +16,18 @@ enum {
     SMALLEST_GROWING_LAYER = 1024,
     SMALLEST_STEP = 400
 };
-/* Version 1: each layer costs a lookup, so small ones quadruple; large ones double, to spare
- * memory. */
+
+/* ---- The steps of version 1 ---- */
+
+/* Each layer costs a lookup, so small layers quadruple. Large layers double, to spare memory. */
 enum {
     QUADRUPLE_BELOW = 32000000
 };
-/* Each level's share of the error rate against the one before: half a bit more an item. */
+/* Each level's error rate is this times that of the level before, which costs half a bit an item.
+ */
 static const double tightening = 0.8;
 
-/* The items that one generation gets when they come evenly. */
+/* The items that one generation gets, if a window's items arrive at an even pace. */
 static uint64_t generation_capacity(const sn_root *root) {
     return root->window_ms != 0 ? root->capacity * 2 / 5 : root->capacity;
 }
@@ -40,6 +49,8 @@ static uint64_t level_capacity(const sn_root *root, uint32_t level) {
     return sn_min(capacity, SEEN_MAX_CAPACITY);
 }
 
+/* The fraction of the filter's error rate that a level gets. Over all levels and all live
+ * generations, these fractions sum to less than 1. */
 static double level_share(const sn_root *root, uint32_t level) {
     double share = 1;
     if (root->window_ms != 0) {
@@ -57,7 +68,7 @@ static double level_share(const sn_root *root, uint32_t level) {
     return share;
 }
 
-sn_layer sn_plan_layer(const sn_root *root, uint64_t generation, uint32_t level) {
+sn_layer sn_version_1_layer(const sn_root *root, uint64_t generation, uint32_t level) {
     sn_layer layer = {.generation = generation,
                       .level = level,
                       .capacity = root->capacity,
@@ -70,6 +81,8 @@ sn_layer sn_plan_layer(const sn_root *root, uint64_t generation, uint32_t level)
     return layer;
 }
 
+/* ---- The steps of later versions ---- */
+
 double sn_generation_error_rate(const sn_root *root) {
     if (!root->grows) {
         return root->error_rate * (1 - SN_RATE_MARGIN);
@@ -81,7 +94,7 @@ double sn_layer_share(const sn_root *root, const sn_layer *layer) {
     return sn_is_fixed_layer(root, layer) ? 0 : layer->error_rate;
 }
 
-/* What the layers of one generation come to. */
+/* Sums over the layers that one generation has so far. */
 typedef struct totals {
     uint32_t next_level;
     uint64_t capacity;
@@ -90,8 +103,8 @@ typedef struct totals {
     double least_error_rate;
 } totals;
 
-static totals sum_up(const sn_root *root, const sn_layer *layers, size_t count,
-                     uint64_t generation) {
+static totals sum_generation(const sn_root *root, const sn_layer *layers, size_t count,
+                             uint64_t generation) {
     totals sum = {.least_error_rate = sn_generation_error_rate(root)};
     for (const sn_layer *layer = layers; layer < layers + count; layer++) {
         if (layer->generation == generation) {
@@ -113,16 +126,17 @@ static uint64_t step_capacity(const sn_root *root, const totals *before) {
     if (root->window_ms != 0) {
         return before->capacity + (before->next_level == 1 ? before->capacity / 2 : 0);
     }
-    /* Small layers take more bits an item, which smaller steps make up for. */
-    uint64_t step = before->capacity < 30000     ? before->capacity / 3
-                    : before->capacity < 1000000 ? before->capacity * 2 / 5
-                                                 : before->capacity / 2;
-    return sn_max(step, SMALLEST_STEP);
+    /* Small layers take more bits for each item, so a small filter grows by a smaller fraction. */
+    if (before->capacity < 30000) {
+        return sn_max(before->capacity / 3, SMALLEST_STEP);
+    }
+    return before->capacity < 1000000 ? before->capacity * 2 / 5 : before->capacity / 2;
 }
 
-/* Version 2 goes by the layers that are there, and so can continue any chain. A layer takes a part
- * of the error rate that is left, of which a forced merge may have left none. */
-static sn_layer plan_step(const sn_root *root, const totals *before, uint64_t generation) {
+/* A layer takes a tenth of the error rate that is left, or a fifth with a window. A forced merge
+ * may have used up the whole rate, so what is left counts as at least the lowest rate of any layer.
+ */
+static sn_layer next_step(const sn_root *root, const totals *before, uint64_t generation) {
     double left =
         fmax(sn_generation_error_rate(root) - before->error_rate, before->least_error_rate);
     sn_layer layer = {.generation = generation,
@@ -134,6 +148,8 @@ static sn_layer plan_step(const sn_root *root, const totals *before, uint64_t ge
                          : sn_size_compact_layer(&layer.capacity, layer.error_rate);
     return layer;
 }
+
+/* ---- The next layer ---- */
 
 /* Cuts the layer's capacity until it takes at most `bytes`. False if too little would be left. */
 static bool shrink_layer(sn_layer *layer, uint64_t bytes) {
@@ -150,24 +166,27 @@ static bool shrink_layer(sn_layer *layer, uint64_t bytes) {
 
 bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, uint64_t generation,
                    uint64_t live_bytes, sn_layer *next) {
-    totals before = sum_up(root, layers, count, generation);
-    *next = (root->gentle || !root->grows) && before.next_level > 0
-                ? plan_step(root, &before, generation)
-                : sn_plan_layer(root, generation, before.next_level);
+    totals before = sum_generation(root, layers, count, generation);
+    *next = !root->version_1_growth && before.next_level > 0
+                ? next_step(root, &before, generation)
+                : sn_version_1_layer(root, generation, before.next_level);
     return next->level <= SN_MAX_LEVEL &&
            (root->max_size == 0 ||
             (live_bytes < root->max_size && shrink_layer(next, root->max_size - live_bytes)));
 }
 
-uint64_t sn_layer_yield(const sn_root *root, const sn_layer *layer) {
+uint64_t sn_items_when_full(const sn_root *root, const sn_layer *layer) {
     if (sn_is_fixed_layer(root, layer)) {
         return layer->capacity;
     }
     double shards = layer->geometry.shards;
-    double deviations = 0.8 * sqrt(2 * log(shards)); /* near the greatest of so many */
+    /* The fullest of the shards is about this many standard deviations above their mean. */
+    double deviations = 0.8 * sqrt(2 * log(shards));
     return layer->capacity - (uint64_t)fmin(deviations * sqrt((double)layer->capacity * shards),
                                             (double)layer->capacity / 2);
 }
+
+/* ---- Generations ---- */
 
 /* A generation takes items for 0.4 windows and is kept for 1.05 more. So an item is remembered for
  * 1.05 to 1.45 windows, which leaves 0.05 for skew at each end, and four generations are live. */

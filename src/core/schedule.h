@@ -1,39 +1,54 @@
-/* Which layers a filter has as it grows and as time passes. */
+/* The schedule says which layers a filter gets as it grows, and as time passes. All layers that are
+ * live at once share the filter's error rate, since an item is looked up in each of them.
+ *
+ * With a window, time is cut into *generations*. Each has its own layers, which expire together.
+ * Without a window, there is only generation 0, which never expires. */
 #ifndef SEEN_CORE_SCHEDULE_H
 #define SEEN_CORE_SCHEDULE_H
 
 #include "core/format.h"
 
 enum {
-    SN_LIVE_GENERATIONS = 4
+    SN_LIVE_GENERATIONS = 4 /* the most that have not expired, at any time */
 };
 
-/* The layer for one level of one generation by the schedule of version 1, whose level 0 is every
- * filter's. It has no number yet. Its error rate is a share of the
- * filter's, such that the shares of all layers that can be live at once sum to less than 1. */
-sn_layer sn_plan_layer(const sn_root *root, uint64_t generation, uint32_t level);
+/* ---- Layers ----
+ *
+ * The layers that these return have no number yet. */
 
-/* The share of the error rate that one generation's layers may have between them. In a fixed
- * filter that is what the sizing of its first layer leaves over. */
-double sn_generation_error_rate(const sn_root *root);
+/* The layer at `level` of a generation, by the steps of format version 1. */
+sn_layer sn_version_1_layer(const sn_root *root, uint64_t generation, uint32_t level);
 
-/* What one layer takes of that share. */
-double sn_layer_share(const sn_root *root, const sn_layer *layer);
+/* A generation's first layer is the same in every version, so that their filters can be merged. */
+static inline sn_layer sn_first_layer(const sn_root *root, uint64_t generation) {
+    return sn_version_1_layer(root, generation, 0);
+}
 
-/* The layer that follows `layers` in `generation`, cut to fit the max size beside `live_bytes`.
- * False if there is no room for one. */
+/* Gives the layer that follows the chain's `layers` in `generation`. If the filter has a max size,
+ * the layer is cut to fit beside `live_bytes`. Returns false if there is no room for a layer. */
 bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, uint64_t generation,
                    uint64_t live_bytes, sn_layer *next);
 
-/* About how many items a layer has when it is full. */
-uint64_t sn_layer_yield(const sn_root *root, const sn_layer *layer);
+/* The part of the error rate that the layers of one generation may share. For a fixed filter, it is
+ * only what the sizing of the first layer leaves over. */
+double sn_generation_error_rate(const sn_root *root);
 
-/* Times are Unix times in milliseconds. With no window all is generation 0, which never expires. */
+/* How much of sn_generation_error_rate one layer takes. */
+double sn_layer_share(const sn_root *root, const sn_layer *layer);
+
+/* About how many items a layer holds when it is full. That is less than its capacity, if the layer
+ * is full as soon as one shard has its quota. */
+uint64_t sn_items_when_full(const sn_root *root, const sn_layer *layer);
+
+/* ---- Generations ----
+ *
+ * Times are Unix times in milliseconds. */
+
 uint64_t sn_generation_at(const sn_root *root, uint64_t now);
 uint64_t sn_generation_start(const sn_root *root, uint64_t generation);
 uint64_t sn_generation_expiry(const sn_root *root, uint64_t generation);
 
-/* How far two workers' clocks may differ. */
+/* How far the clocks of two workers may differ, in milliseconds. */
 uint64_t sn_skew_tolerance(const sn_root *root);
 
 #endif

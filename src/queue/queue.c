@@ -7,6 +7,7 @@
 #include "queue/redis/redis.h"
 #include "queue/rows.h"
 #include "queue/sqlite/sqlite.h"
+#include "set/stored/stored.h"
 #include "util/error.h"
 #include "util/system.h"
 
@@ -20,7 +21,7 @@ seen_status sn_shelf_new(const sn_location *location, uint64_t id, sn_shelf **sh
                                                                                         id, shelf);
 }
 
-seen_status sn_queue_init(sn_queue *queue, sn_set *set, const sn_location *location) {
+seen_status sn_queue_init(sn_queue *queue, sn_set *set, const sn_stored *stored) {
     seen_info info;
     uint64_t token;
     SN_TRY(set->ops->describe(set, SEEN_DETAIL_CACHED, &info, NULL, NULL));
@@ -28,7 +29,8 @@ seen_status sn_queue_init(sn_queue *queue, sn_set *set, const sn_location *locat
     queue->set = set;
     queue->type = (seen_type)info.type;
     queue->token = token | 1;
-    return set->ops->layers(set) != NULL ? sn_shelf_new(location, info.id, &queue->shelf) : SEEN_OK;
+    return stored != NULL ? sn_shelf_new(stored->location, stored->root.id, &queue->shelf)
+                          : SEEN_OK;
 }
 
 void sn_queue_free(sn_queue *queue) {
@@ -50,7 +52,7 @@ static bool make_slip(const sn_queue *queue, const seen_item *item, seen_answer 
     return sn_hash_items(queue->type, item, 1, &slip->hash, answer) == 1;
 }
 
-static seen_status apply(sn_queue *queue, sn_queue_verb verb, const seen_terms *terms,
+static seen_status apply(sn_queue *queue, seen_verb verb, const seen_terms *terms,
                          const sn_slip *slips, size_t count) {
     return count > 0 ? queue->shelf->ops->apply(queue->shelf, verb, terms, slips, count) : SEEN_OK;
 }
@@ -93,7 +95,7 @@ seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_i
         }
         answers[i] = answers[i] == SEEN_NEW ? SEEN_SKIPPED : answers[i];
     }
-    sn_failure_keep(&failure, apply(queue, SN_OFFER, terms, slips, used));
+    sn_failure_keep(&failure, apply(queue, SEEN_VERB_OFFER, terms, slips, used));
     free(slips);
     return sn_failure_restore(&failure);
 }
@@ -101,7 +103,7 @@ seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_i
 /* ---- Ending ---- */
 
 /* For the items whose answer is one of `chosen`, a bit for each. */
-static seen_status apply_to_items(sn_queue *queue, sn_queue_verb verb, const seen_item *items,
+static seen_status apply_to_items(sn_queue *queue, seen_verb verb, const seen_item *items,
                                   const seen_answer *answers, size_t count, unsigned chosen,
                                   seen_answer *outcomes) {
     sn_slip *slips = malloc(count * sizeof *slips);
@@ -111,7 +113,7 @@ static seen_status apply_to_items(sn_queue *queue, sn_queue_verb verb, const see
     size_t used = 0;
     for (size_t i = 0; i < count; i++) {
         if ((chosen >> answers[i] & 1) && make_slip(queue, &items[i], &outcomes[i], &slips[used])) {
-            slips[used++].bytes = verb == SN_PARK ? items[i] : (seen_item){0};
+            slips[used++].bytes = verb == SEEN_VERB_ADD ? items[i] : (seen_item){0};
         }
     }
     seen_status status = apply(queue, verb, &(seen_terms){0}, slips, used);
@@ -121,7 +123,7 @@ static seen_status apply_to_items(sn_queue *queue, sn_queue_verb verb, const see
 
 static seen_status remove_seen(sn_queue *queue, const seen_item *items, const seen_answer *answers,
                                size_t count, unsigned chosen) {
-    return apply_to_items(queue, SN_REMOVE, items, answers, count, chosen,
+    return apply_to_items(queue, SEEN_VERB_DONE, items, answers, count, chosen,
                           (seen_answer[SN_SHELF_BATCH]){0});
 }
 
@@ -149,16 +151,16 @@ static seen_status finish(sn_queue *queue, const seen_task *tasks, size_t count,
     }
     seen_status status = record(queue, items, count, answers);
     if (status == SEEN_ERR_FULL) {
-        status = apply_to_items(queue, SN_PARK, items, answers, count,
+        status = apply_to_items(queue, SEEN_VERB_ADD, items, answers, count,
                                 1U << SEEN_SKIPPED | 1U << SEEN_UNKNOWN, answers);
     }
     free(items);
     return status;
 }
 
-seen_status sn_queue_end(sn_queue *queue, sn_queue_verb verb, const seen_task *tasks, size_t count,
+seen_status sn_queue_end(sn_queue *queue, seen_verb verb, const seen_task *tasks, size_t count,
                          const seen_terms *terms, seen_answer *answers) {
-    if (verb == SN_REMOVE) {
+    if (verb == SEEN_VERB_DONE) {
         return finish(queue, tasks, count, answers);
     }
     sn_slip *slips = malloc(count * sizeof *slips);
@@ -252,7 +254,7 @@ static seen_status keep_unseen(sn_queue *queue, seen_task *tasks, size_t *count)
         }
     }
     if (unchecked > 0) {
-        (void)sn_queue_end(queue, SN_PUT_BACK, tasks + *count, unchecked, &(seen_terms){0},
+        (void)sn_queue_end(queue, SEEN_VERB_PUT_BACK, tasks + *count, unchecked, &(seen_terms){0},
                            answers);
     }
     return sn_failure_restore(&failure);

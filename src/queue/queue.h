@@ -15,8 +15,9 @@ typedef struct sn_queue {
     _Atomic uint64_t token;
 } sn_queue;
 
-/* Does no I/O. `queue` starts zeroed, and is to be freed even on failure. */
-seen_status sn_queue_init(sn_queue *queue, sn_set *set, const sn_location *location);
+/* `set` answers for the filter with its fallbacks. `stored` is NULL for a foreign filter, which
+ * gets no backend. This does no I/O. `queue` starts zeroed, and is to be freed even on failure. */
+seen_status sn_queue_init(sn_queue *queue, sn_set *set, const sn_stored *stored);
 void sn_queue_free(sn_queue *queue);
 seen_status sn_shelf_new(const sn_location *location, uint64_t id, sn_shelf **shelf);
 
@@ -26,8 +27,8 @@ seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_i
                            size_t count, const seen_terms *terms, seen_answer *answers);
 seen_status sn_queue_take(sn_queue *queue, size_t most, const seen_terms *terms, seen_task **tasks,
                           size_t *count);
-/* SN_REMOVE is for seen_done. */
-seen_status sn_queue_end(sn_queue *queue, sn_queue_verb verb, const seen_task *tasks, size_t count,
+/* `verb` is SEEN_VERB_EXTEND, _FAIL, _PUT_BACK or _DONE. */
+seen_status sn_queue_end(sn_queue *queue, seen_verb verb, const seen_task *tasks, size_t count,
                          const seen_terms *terms, seen_answer *answers);
 
 #endif

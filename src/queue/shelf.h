@@ -19,17 +19,6 @@ typedef struct sn_slip {
     seen_answer *answer; /* SEEN_SKIPPED at first */
 } sn_slip;
 
-typedef enum sn_queue_verb {
-    SN_OFFER, /* SEEN_NEW, SEEN_BUSY, or SEEN_OLD if it is parked; SEEN_SKIPPED at the bound */
-    /* These three need the token, and answer SEEN_YOURS or SEEN_BUSY. */
-    SN_EXTEND,
-    SN_FAIL,
-    SN_PUT_BACK,
-    /* These two answer SEEN_YOURS. */
-    SN_REMOVE,
-    SN_PARK /* keeps only the item, as done */
-} sn_queue_verb;
-
 /* All that a shelf holds is rows. Their numbers are stored. */
 typedef enum sn_row_kind {
     SN_ROW_DUE = 0,      /* an entry, and when it is due */
@@ -73,7 +62,15 @@ typedef struct sn_shelf sn_shelf;
 
 typedef struct sn_shelf_ops {
     void (*close)(sn_shelf *shelf);
-    seen_status (*apply)(sn_shelf *shelf, sn_queue_verb verb, const seen_terms *terms,
+    /* Changes one entry for each slip, as `verb` says:
+     *
+     * SEEN_VERB_OFFER queues the item. It answers SEEN_NEW, or SEEN_BUSY if the item has an entry
+     *   already, or SEEN_OLD if it is parked. It leaves SEEN_SKIPPED if the queue is full.
+     * SEEN_VERB_EXTEND, _FAIL and _PUT_BACK need the token, and answer SEEN_YOURS or SEEN_BUSY.
+     * SEEN_VERB_DONE removes the entry, and answers SEEN_YOURS.
+     * SEEN_VERB_ADD is for an item that is done, but that the filter had no room to add. It *parks*
+     *   the item in the place of its entry until there is room, and answers SEEN_YOURS. */
+    seen_status (*apply)(sn_shelf *shelf, seen_verb verb, const seen_terms *terms,
                          const sn_slip *slips, size_t count);
     /* First fails some of the entries whose leases have run out. */
     seen_status (*take)(sn_shelf *shelf, sn_take *take);

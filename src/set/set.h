@@ -1,55 +1,98 @@
-/* A set is whatever answers for items. Each kind is one folder behind this table, and threads may
- * share one. */
+/* A set is whatever answers "have I seen this item?". Each kind of set is one folder here, and the
+ * rest of the library knows it only through the table below:
+ *
+ *   bloom/       our Bloom filter, in a file or in Redis
+ *   mirror/      our Bloom filter in Redis, with a copy of its bits in each worker's memory
+ *   java/        the key of the Java RedisBloomFilter class
+ *   redisbloom/  a filter of RedisBloom or valkey-bloom, which is only read
+ *   fallback/    a set in front of older sets, whose items count as seen too
+ *
+ * The first two kinds are *stored filters*. What they have apart from their bits (an id,
+ * parameters, leases) is in stored/, which a new kind of stored filter builds on too. The next two
+ * kinds are *foreign*: they are in another program's format, and can only answer and describe.
+ *
+ * Threads may share a set. */
 #ifndef SEEN_SET_SET_H
 #define SEEN_SET_SET_H
 
+#include "place/advice.h"
 #include "place/place.h"
 
+typedef struct sn_set sn_set;
+typedef struct sn_stored sn_stored;
+struct sn_bloom;
+
+/* What to do with a batch of items. */
 typedef struct sn_request {
-    seen_verb verb;
-    const char *owner;    /* of leases; NULL for the handle */
-    uint64_t duration_ms; /* of a lease, or a cooldown */
+    seen_verb verb;       /* SEEN_VERB_CHECK, _ADD, _CLAIM or _RELEASE */
+    const char *owner;    /* of the leases, or NULL if the handle itself is their owner */
+    uint64_t duration_ms; /* of a claim's lease, or of a release's cooldown */
 } sn_request;
 
-typedef struct sn_set sn_set;
-typedef struct sn_native sn_native;
+/* Whom long work tells how far it has come. `report` may be NULL. */
+typedef struct sn_progress {
+    seen_progress_fn report;
+    void *context;
+} sn_progress;
 
 typedef struct sn_set_ops {
-    /* `answers` start as SEEN_SKIPPED. With no items, it still refuses a verb that it lacks. */
+    /* Fills in `answers`, which are all SEEN_SKIPPED at first. A set refuses a verb that it does
+     * not support even if there are no items. */
     seen_status (*answer)(sn_set *set, const sn_request *request, const seen_item *items,
                           size_t count, seen_answer *answers);
-    /* As seen_inspect, into a struct of this version. */
+    /* Does what seen_inspect does, into a struct of this release's size. */
     seen_status (*describe)(sn_set *set, seen_detail detail, seen_info *info,
                             seen_layer_fn each_layer, void *context);
-    /* The layers behind it, for work on a whole filter. NULL if it has none of ours. */
-    sn_native *(*layers)(sn_set *set);
     void (*close)(sn_set *set);
+
+    /* Every stored filter has the next five entries, and no other set has. They work on the items
+     * alone: the caller sees to the filter's queue and its fallback. */
+
+    seen_status (*clear)(sn_set *set);
+    seen_status (*doctor)(sn_set *set, bool repair, const sn_reporter *reporter);
+    /* Writes the items into `to`, a new filter that sn_stored_begin_copy has made. */
+    seen_status (*copy)(sn_set *set, sn_stored *to, sn_progress progress);
+    /* Adds the items to the stored filter `into`. A merge depends on the kinds of both sets, so
+     * this calls the entry of `into` that takes in items in the form that `set` has them. */
+    seen_status (*merge_into)(sn_set *set, sn_set *into, bool force, sn_progress progress);
+    /* Takes in the items of a filter that is made of Bloom layers. */
+    seen_status (*merge_from_bloom)(sn_set *set, struct sn_bloom *from, bool force,
+                                    sn_progress progress);
+
+    /* Only a set that keeps a mirror in the worker's memory has the last two entries. */
+
+    /* Loads the whole mirror now, as seen_load does. */
+    seen_status (*load)(sn_set *set, sn_progress progress);
+    /* Like `copy`, but from the mirror alone, so it works after the store has lost the filter. */
+    seen_status (*copy_mirror)(sn_set *set, sn_stored *to, sn_progress progress);
 } sn_set_ops;
 
-static inline sn_native *sn_no_layers(sn_set *set) {
-    (void)set;
-    return NULL;
-}
-
+/* Each kind's own struct begins with this. None of it changes while the set is open. */
 struct sn_set {
     const sn_set_ops *ops;
+    const sn_location *location; /* outlives the set */
+    sn_stored *stored;           /* NULL unless the set is a stored filter */
 };
 
-/* Checks an item of no interest, so as to fail if the set is lost. */
+/* Fails if the set has been lost or cannot be reached. It finds out by checking a dummy item. */
 static inline seen_status sn_set_probe(sn_set *set) {
-    static const uint8_t of_any_type[20] = {0};
-    return set->ops->answer(set, &(sn_request){.verb = SEEN_VERB_CHECK},
-                            &(seen_item){of_any_type, sizeof of_any_type}, 1,
-                            &(seen_answer){SEEN_SKIPPED});
+    static const uint8_t valid_for_any_type[20] = {0};
+    seen_item item = {valid_for_any_type, sizeof valid_for_any_type};
+    seen_answer answer = SEEN_SKIPPED;
+    return set->ops->answer(set, &(sn_request){.verb = SEEN_VERB_CHECK}, &item, 1, &answer);
 }
 
-/* An add of no items. It stores a fallback that the set was given, as any first write does. */
+/* Does what the first write to a set does besides writing: it stores the fallback that the set was
+ * opened with. This is an add of no items. */
 static inline seen_status sn_set_prepare_write(sn_set *set) {
     return set->ops->answer(set, &(sn_request){.verb = SEEN_VERB_ADD}, NULL, 0, NULL);
 }
 
-/* How each layout opens. `location` must outlive the set. Even on failure, close what it leaves. */
-typedef seen_status sn_open_fn(const sn_location *location, const seen_options *options,
-                               sn_set **set);
+/* `set` may be NULL. */
+static inline void sn_set_close(sn_set *set) {
+    if (set != NULL) {
+        set->ops->close(set);
+    }
+}
 
 #endif

@@ -1,3 +1,4 @@
+/* Packs some of a batch's items, and puts their answers back; see subset.h. */
 #include "set/subset.h"
 
 #include <stdlib.h>
@@ -6,41 +7,50 @@
 #include "util/error.h"
 #include "util/system.h"
 
-seen_status sn_subset_gather(const void *elements, size_t size, const seen_answer *answers,
-                             size_t count, seen_answer wanted, sn_subset *subset) {
-    *subset = (sn_subset){.wanted = wanted};
-    size_t chosen = 0;
-    for (size_t i = 0; i < count; i++) {
-        chosen += answers[i] == wanted;
-    }
-    if (chosen == 0) {
+/* The three arrays share one allocation, in order of falling alignment. */
+seen_status sn_subset_init(sn_subset *subset, size_t element_size, size_t capacity) {
+    *subset = (sn_subset){.element_size = element_size};
+    if (capacity == 0) {
         return SEEN_OK;
     }
-    uint8_t *next = subset->elements = sn_allocate(chosen, size + sizeof(seen_answer));
-    if (next == NULL) {
+    subset->indexes = sn_allocate(capacity, sizeof(size_t) + element_size + sizeof(seen_answer));
+    if (subset->indexes == NULL) {
         return sn_out_of_memory();
     }
-    for (size_t i = 0; i < count; i++) {
-        if (answers[i] == wanted) {
-            next = mempcpy(next, (const uint8_t *)elements + i * size, size);
-        }
-    }
-    subset->answers = memset(next, SEEN_SKIPPED, chosen);
-    subset->count = chosen;
+    subset->elements = subset->indexes + capacity;
+    subset->answers = (seen_answer *)subset->elements + capacity * element_size;
+    memset(subset->answers, SEEN_SKIPPED, capacity);
     return SEEN_OK;
 }
 
-void sn_subset_scatter(const sn_subset *subset, seen_answer *answers) {
-    for (size_t next = 0; next < subset->count; answers++) {
-        if (*answers == subset->wanted) {
-            *answers = subset->answers[next++];
+void sn_subset_append(sn_subset *subset, const void *elements, size_t index) {
+    size_t size = subset->element_size;
+    memcpy((char *)subset->elements + subset->count * size, (const char *)elements + index * size,
+           size);
+    subset->indexes[subset->count++] = index;
+}
+
+seen_status sn_subset_gather(const void *elements, size_t element_size, const seen_answer *answers,
+                             size_t count, seen_answer wanted, sn_subset *subset) {
+    size_t chosen = sn_count_answers(answers, count, wanted);
+    SN_TRY(sn_subset_init(subset, element_size, chosen));
+    for (size_t i = 0; subset->count < chosen; i++) {
+        if (answers[i] == wanted) {
+            sn_subset_append(subset, elements, i);
         }
     }
+    return SEEN_OK;
 }
 
 void sn_subset_finish(sn_subset *subset, seen_answer *answers) {
-    sn_subset_scatter(subset, answers);
-    free(subset->elements);
+    for (size_t i = 0; i < subset->count; i++) {
+        answers[subset->indexes[i]] = subset->answers[i];
+    }
+    sn_subset_free(subset);
+}
+
+void sn_subset_free(sn_subset *subset) {
+    free(subset->indexes);
     *subset = (sn_subset){0};
 }
 
@@ -48,4 +58,12 @@ void sn_replace_answers(seen_answer *answers, size_t count, seen_answer from, se
     for (size_t i = 0; i < count; i++) {
         answers[i] = answers[i] == from ? to : answers[i];
     }
+}
+
+size_t sn_count_answers(const seen_answer *answers, size_t count, seen_answer wanted) {
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        found += answers[i] == wanted;
+    }
+    return found;
 }

@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "api/handles.h"
-#include "set/native/state.h"
+#include "set/stored/stored.h"
 
 enum {
     MAX_FIELDS = 16
@@ -185,8 +185,8 @@ static uint64_t read_clock(void) {
 }
 
 static void set_clock(seen_filter *handle) {
-    if (handle != NULL && handle->set->ops->layers(handle->set) != NULL) {
-        handle->set->ops->layers(handle->set)->test_clock = clock_ms != 0 ? read_clock : NULL;
+    if (handle != NULL && handle->own->stored != NULL) {
+        handle->own->stored->test_clock = clock_ms != 0 ? read_clock : NULL;
     }
 }
 

@@ -8,9 +8,9 @@
 #include "client/pool.h"
 #include "core/schedule.h"
 #include "place/scan.h"
+#include "set/bloom/chain.h"
 #include "set/mirror/store.h"
 #include "set/mirror/sync.h"
-#include "set/native/chain.h"
 #include "support/filters.h"
 
 enum {
@@ -58,8 +58,8 @@ static void open_filter(uint32_t flags) {
     assert_ok(seen_open(test_address, &options, &filter));
 }
 
-static sn_native *layers(void) {
-    return filter->set->ops->layers(filter->set);
+static sn_bloom *bloom(void) {
+    return sn_bloom_of(filter->own);
 }
 
 static int disperse(void **state) {
@@ -83,14 +83,14 @@ static void a_layer_is_added(void **state) {
 static void a_dead_workers_step_is_finished(void **state) {
     (void)state;
     open_filter(0);
-    sn_store *store = layers()->store;
-    sn_layer second = sn_plan_layer(&layers()->root, 0, 1);
+    sn_store *store = bloom()->store;
+    sn_layer second = sn_version_1_layer(bloom()->root, 0, 1);
     second.number = 1;
     assert_ok(store->ops->make_layer(store, &second));
     assert_ok(store->ops->raise_mark(store, SN_MADE, 2));
     sn_view view = {0};
     crowd.wanted = CROWD;
-    assert_ok(sn_view_refresh(layers(), &view, true));
+    assert_ok(sn_view_refresh(bloom(), &view, true));
     assert_int_equal(crowd.taken, CROWD);
     assert_int_equal(view.marks.at[SN_SEALED], 1);
 }
@@ -119,7 +119,7 @@ static void an_unloaded_mirror_finds_the_end_of_its_log(void **state) {
     seen_close(filter); /* its creator knows it already */
     open_filter(SEEN_MIRRORED);
     crowd.wanted = CROWD;
-    assert_ok(sn_mirror_sync(sn_mirror_behind(layers()), false));
+    assert_ok(sn_mirror_sync(sn_mirror_behind(bloom()), false));
     assert_int_equal(crowd.taken, CROWD);
 }
 
@@ -128,7 +128,7 @@ static void encode_transaction(sn_exchange *exchange, sn_writer *writer) {
 }
 
 static seen_status connect_between_stages(sn_exchange *exchange, const sn_reply *reply) {
-    sn_client *client = layers()->location->place->client;
+    sn_client *client = filter->own->location->place->client;
     crowd.wanted = CROWD;
     take_idle_links(client);
     crowd.wanted = 0;
@@ -143,7 +143,7 @@ static void work_that_stops_leaves_no_transaction_open(void **state) {
     (void)state;
     static const sn_exchange_ops operations = {encode_transaction, connect_between_stages};
     open_filter(0);
-    sn_client *client = layers()->location->place->client;
+    sn_client *client = filter->own->location->place->client;
     sn_exchange exchange = {.ops = &operations};
     sn_epoch_guard_begin(sn_client_epoch(client));
     assert_status(sn_client_run(client, (sn_exchanges){&exchange, &exchange}),
@@ -180,7 +180,7 @@ static void keys_are_scanned(void **state) {
     (void)snprintf(pattern, sizeof pattern, "seen:{%s}:*:lease:*", strrchr(test_address, '#') + 1);
     size_t found = 0;
     crowd.wanted = 30;
-    assert_ok(sn_scan_keys(layers()->location->place, pattern, "seen:", count_keys, &found));
+    assert_ok(sn_scan_keys(filter->own->location->place, pattern, "seen:", count_keys, &found));
     assert_int_equal(crowd.taken, 30);
     assert_true(found >= LEASES); /* a key may come twice */
 }

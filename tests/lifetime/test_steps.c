@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "api/handles.h"
-#include "set/native/state.h"
+#include "set/stored/stored.h"
 #include "support/children.h"
 #include "support/race.h"
 #include "util/system.h"
@@ -35,7 +35,7 @@ static uint64_t read_clock(void) {
 static seen_filter *join(void) {
     seen_filter *filter = NULL;
     if (seen_open(test_address, &scene->options, &filter) == SEEN_OK) {
-        filter->set->ops->layers(filter->set)->test_clock = read_clock;
+        filter->own->stored->test_clock = read_clock;
     }
     return filter;
 }
@@ -67,7 +67,7 @@ static int add_filler(void *first) {
     if (filter == NULL) {
         return 1;
     }
-    filter->set->ops->layers(filter->set)->test_clock = stand_by_clock;
+    filter->own->stored->test_clock = stand_by_clock;
     seen_answer answers[CONTESTED];
     return start_tracing()
                ? (int)ask_range(seen_add, filter, *(uint64_t *)first, CONTESTED, answers)

@@ -44,7 +44,7 @@ static void test_layers_have_the_shapes_of_the_first_release(void **state) {
                         .error_rate = pinned[i].error_rate,
                         .grows = pinned[i].kind != FIXED,
                         .window_ms = pinned[i].kind == WINDOWED ? 86400000 : 0};
-        sn_layer layer = sn_plan_layer(&root, 0, pinned[i].level);
+        sn_layer layer = sn_version_1_layer(&root, 0, pinned[i].level);
         if (layer.capacity != pinned[i].layer_capacity ||
             !sn_geometry_equal(&layer.geometry, &pinned[i].geometry)) {
             fail_msg("row %zu has changed", i);

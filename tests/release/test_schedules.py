@@ -26,18 +26,21 @@ def version(path):
 
 def test_every_new_filter_has_version_3(tmp_path, new):
     Handle().create(tmp_path / "fixed")
-    for path, fields in (tmp_path / "fixed", 1), (tmp_path / "new", 2):
-        assert (reference.read_file(path.read_bytes())[0].version, version(path)) == (3, fields)
+    for path in tmp_path / "fixed", tmp_path / "new":
+        assert (reference.read_file(path.read_bytes())[0].version, version(path)) == (3, 2)
 
 
-def test_version_1_keeps_its_steps_and_so_does_its_copy(old, tmp_path):
+def test_version_1_keeps_its_steps_and_its_copy_takes_small_ones(old, tmp_path):
     old.add(OURS[:2000])
     old.copy(tmp_path / "copy")
     copy = Handle().open(tmp_path / "copy")
     for handle in (old, copy):
-        handle.add(OURS)
-        assert [layer.capacity for layer in handle.layers()] == [1088, 4096, 16384, 65536]
-    assert version(tmp_path / "copy") == 1
+        assert handle.add(OURS) == OLD * 2000 + NEW * 28_000
+    assert [layer.capacity for layer in old.layers()] == [1088, 4096, 16384, 65536]
+    layers = copy.layers()
+    assert [layer.capacity for layer in layers[:2]] == [1088, 4096] and layers[2].capacity < 4096
+    assert sum(layer.error_rate for layer in layers) <= RATE
+    assert version(tmp_path / "copy") == 2
 
 
 def test_a_new_filter_takes_an_old_one_and_grows_on_gently(old, new, tmp_path):

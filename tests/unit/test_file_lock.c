@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "api/handles.h"
-#include "set/native/state.h"
+#include "set/stored/stored.h"
 #include "store/file/state.h"
 #include "support/children.h"
 #include "support/filters.h"
@@ -22,7 +22,7 @@ static sn_mapping *open_mapping(void) {
     if (seen_open(path, NULL, &filter) != SEEN_OK) {
         _exit(1);
     }
-    return &sn_file_of(filter->set->ops->layers(filter->set)->store)->mapping;
+    return &sn_file_of(filter->own->stored->store)->mapping;
 }
 
 static void await(const _Atomic int *count, int wanted) {

@@ -34,9 +34,9 @@ static void a_root_is_laid_out_as_documented(void **state) {
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DECODED);
     sn_root_encode(&decoded, bytes);
     assert_int_equal(bytes[9], 3);
-    bytes[9] = 1; /* the checksum is that of the version whose steps of growth it takes */
+    bytes[9] = 2; /* the checksum is that of the version whose fields it has */
     assert_record(bytes, "SEENROOT"
-                         "\0\1\2\1\0\0\0\0"
+                         "\0\2\2\1\0\0\0\0"
                          "\1\2\3\4\5\6\7\10"
                          "\0\0\0\0\x05\xf5\xe1\0"
                          "\x3f\xd0\0\0\0\0\0\0"
@@ -115,7 +115,7 @@ static void any_flipped_bit_is_noticed(void **state) {
         uint8_t bytes[SN_ROOT_SIZE];
         sn_root_encode(&root, bytes);
         bytes[bit / 8] ^= 1 << bit % 8;
-        bool same_root_before_its_upgrade = bytes[9] == 1;
+        bool same_root_before_its_upgrade = bytes[9] == 2;
         assert_int_equal(sn_root_decode(bytes, sizeof bytes, &(sn_root){0}) == SN_DECODED,
                          same_root_before_its_upgrade);
         sn_layer_encode(&layer, bytes);
@@ -138,23 +138,36 @@ static void foreign_newer_and_truncated_roots_differ(void **state) {
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_NEWER);
 }
 
-static void version_2_is_for_gentle_growth_and_refuses_unknown_flags(void **state) {
+static void version_2_has_an_expansion_and_refuses_unknown_flags(void **state) {
     (void)state;
-    sn_root gentle = root;
-    gentle.gentle = true;
-    gentle.expansion = 0x1234;
+    sn_root expanding = root;
+    expanding.expansion = 0x1234;
     uint8_t bytes[SN_ROOT_SIZE];
     sn_root decoded;
-    sn_root_encode(&gentle, bytes);
+    sn_root_encode(&expanding, bytes);
     assert_memory_equal(bytes + 8, "\0\3", 2);
     assert_memory_equal(bytes + 11, "\1\0\0\x12\x34", 5);
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DECODED);
-    assert_true(decoded.gentle && decoded.expansion == 0x1234);
+    assert_true(!decoded.version_1_growth && decoded.expansion == 0x1234);
     bytes[9] = 2;
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DECODED);
     bytes[11] |= 0x80;
     sn_put(bytes + 56, 8, sn_checksum(bytes, 56));
     assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_NEWER);
+}
+
+static void a_root_of_version_1_keeps_its_steps_of_growth_even_when_upgraded(void **state) {
+    (void)state;
+    uint8_t bytes[SN_ROOT_SIZE];
+    sn_root_encode(&root, bytes);
+    bytes[9] = 1;
+    sn_put(bytes + 56, 8, sn_checksum(bytes, 56));
+    for (uint8_t version = 1; version <= 3; version += 2) {
+        bytes[9] = version;
+        sn_root decoded;
+        assert_int_equal(sn_root_decode(bytes, sizeof bytes, &decoded), SN_DECODED);
+        assert_true(decoded.version_1_growth);
+    }
 }
 
 static void roots_out_of_range_are_damaged(void **state) {
@@ -228,7 +241,8 @@ int main(void) {
         cmocka_unit_test(stamp_names_one_shard_sealed_or_not),
         cmocka_unit_test(any_flipped_bit_is_noticed),
         cmocka_unit_test(foreign_newer_and_truncated_roots_differ),
-        cmocka_unit_test(version_2_is_for_gentle_growth_and_refuses_unknown_flags),
+        cmocka_unit_test(version_2_has_an_expansion_and_refuses_unknown_flags),
+        cmocka_unit_test(a_root_of_version_1_keeps_its_steps_of_growth_even_when_upgraded),
         cmocka_unit_test(roots_out_of_range_are_damaged),
         cmocka_unit_test(impossible_geometries_are_refused),
         cmocka_unit_test(marks_must_be_in_order),

@@ -97,7 +97,7 @@ static double total_rate(const sn_root *root) {
     double total = 0;
     uint64_t capacity = 0;
     for (uint32_t level = 0; level <= SN_MAX_LEVEL; level++) {
-        sn_layer layer = sn_plan_layer(root, 0, level);
+        sn_layer layer = sn_version_1_layer(root, 0, level);
         assert_true(layer.capacity >= capacity && sn_geometry_valid(&layer.geometry));
         assert_true(sn_error_rate(&layer.geometry, (double)layer.capacity) <= layer.error_rate);
         capacity = layer.capacity;
@@ -119,9 +119,10 @@ static void error_shares_sum_below_one(void **state) {
 
 static void a_shrunk_layer_fits_and_keeps_its_rate(void **state) {
     (void)state;
-    sn_root root = {.capacity = 1000000, .error_rate = 1e-4, .grows = true};
-    sn_layer first = sn_plan_layer(&root, 0, 0);
-    sn_layer layer = sn_plan_layer(&root, 0, 1);
+    sn_root root = {
+        .capacity = 1000000, .error_rate = 1e-4, .grows = true, .version_1_growth = true};
+    sn_layer first = sn_version_1_layer(&root, 0, 0);
+    sn_layer layer = sn_version_1_layer(&root, 0, 1);
     uint64_t room = root.max_size = sn_layer_size(&layer.geometry) / 3;
     assert_true(sn_next_layer(&root, &first, 1, 0, 0, &layer));
     assert_in_range(sn_layer_size(&layer.geometry), room * 3 / 4, room);
@@ -131,7 +132,7 @@ static void a_shrunk_layer_fits_and_keeps_its_rate(void **state) {
 
 /* Returns the error rate of one generation with `count` layers, and checks that each layer keeps
  * its share of that rate. */
-static double gentle_rate(const sn_root *root, size_t count) {
+static double small_steps_rate(const sn_root *root, size_t count) {
     sn_layer layers[SN_MAX_LAYERS] = {0};
     double total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -144,25 +145,25 @@ static double gentle_rate(const sn_root *root, size_t count) {
     return total;
 }
 
-static void gentle_shares_sum_below_one(void **state) {
+static void shares_of_small_steps_sum_below_one(void **state) {
     (void)state;
     static const double extremes[] = {SEEN_MAX_ERROR_RATE, 1e-4, SEEN_MIN_ERROR_RATE};
     for (size_t r = 0; r < COUNT_OF(extremes); r++) {
-        sn_root root = {.capacity = 1, .error_rate = extremes[r], .grows = true, .gentle = true};
-        assert_true(gentle_rate(&root, 64) < root.error_rate);
+        sn_root root = {.capacity = 1, .error_rate = extremes[r], .grows = true};
+        assert_true(small_steps_rate(&root, 64) < root.error_rate);
         root.window_ms = 1000;
-        assert_true(SN_LIVE_GENERATIONS * gentle_rate(&root, 32) < root.error_rate);
+        assert_true(SN_LIVE_GENERATIONS * small_steps_rate(&root, 32) < root.error_rate);
         root.window_ms = 0;
         root.expansion = 1;
-        assert_true(gentle_rate(&root, SN_MAX_LAYERS) < root.error_rate);
+        assert_true(small_steps_rate(&root, SN_MAX_LAYERS) < root.error_rate);
     }
 }
 
 /* From 1 to 1,000 times the first capacity, on a logarithmic scale. */
-static void gentle_growth_takes_few_bits(void **state) {
+static void growth_in_small_steps_takes_few_bits(void **state) {
     (void)state;
     for (uint64_t capacity = 1000; capacity <= 100000000; capacity *= 10) {
-        sn_root root = {.capacity = capacity, .error_rate = 1e-4, .grows = true, .gentle = true};
+        sn_root root = {.capacity = capacity, .error_rate = 1e-4, .grows = true};
         sn_layer layers[SN_MAX_LAYERS] = {0};
         size_t count = 0;
         double held = 0;
@@ -172,7 +173,7 @@ static void gentle_growth_takes_few_bits(void **state) {
             double items = (double)capacity * pow(10, step / 1000.0);
             for (; held < items; count++) {
                 assert_true(sn_next_layer(&root, layers, count, 0, 0, &layers[count]));
-                held += (double)sn_layer_yield(&root, &layers[count]);
+                held += (double)sn_items_when_full(&root, &layers[count]);
                 bits += 8 * (double)sn_layer_size(&layers[count].geometry);
             }
             assert_true(bits / items <= 48);
@@ -221,8 +222,8 @@ int main(void) {
         cmocka_unit_test(empty_and_saturated_layers_have_finite_estimates),
         cmocka_unit_test(every_size_holds_its_rate_near_the_optimum),
         cmocka_unit_test(error_shares_sum_below_one),
-        cmocka_unit_test(gentle_shares_sum_below_one),
-        cmocka_unit_test(gentle_growth_takes_few_bits),
+        cmocka_unit_test(shares_of_small_steps_sum_below_one),
+        cmocka_unit_test(growth_in_small_steps_takes_few_bits),
         cmocka_unit_test(a_shrunk_layer_fits_and_keeps_its_rate),
         cmocka_unit_test(an_item_lasts_one_to_one_and_a_half_windows),
         cmocka_unit_test(without_a_window_nothing_expires),

@@ -28,7 +28,7 @@ static seen_status take_answers(const sn_script_call *call) {
         return sn_reply_malformed();
     }
     /* Its own first try may be what has taken the token away. */
-    bool ends_task = call->script == SN_FAIL || call->script == SN_PUT_BACK;
+    bool ends_task = call->script == SN_SCRIPT_FAIL || call->script == SN_SCRIPT_PUT_BACK;
     for (size_t i = 0; i < count && (reply != NULL || call->exchange.doubt); i++) {
         const char *letter = reply != NULL ? memchr(letters, reply->text[i], sizeof letters) : NULL;
         seen_answer answer = letter != NULL ? (seen_answer)(letter - letters) : SEEN_UNKNOWN;
@@ -76,27 +76,32 @@ static seen_status offer(sn_redis_shelf *shelf, sn_delivery *all, uint64_t bound
     return SEEN_OK;
 }
 
-seen_status sn_apply_slips(sn_shelf *shelf, sn_queue_verb verb, const seen_terms *terms,
+seen_status sn_apply_slips(sn_shelf *shelf, seen_verb verb, const seen_terms *terms,
                            const sn_slip *slips, size_t count) {
+    static const sn_script script_for[] = {
+        [SEEN_VERB_OFFER] = SN_SCRIPT_OFFER, [SEEN_VERB_EXTEND] = SN_SCRIPT_EXTEND,
+        [SEEN_VERB_FAIL] = SN_SCRIPT_FAIL,   [SEEN_VERB_PUT_BACK] = SN_SCRIPT_PUT_BACK,
+        [SEEN_VERB_DONE] = SN_SCRIPT_REMOVE, [SEEN_VERB_ADD] = SN_SCRIPT_PARK};
     uint32_t partitions;
-    SN_TRY(
-        sn_find_partitions(sn_redis_of(shelf), verb == SN_OFFER || verb == SN_PARK, &partitions));
+    SN_TRY(sn_find_partitions(sn_redis_of(shelf), verb == SEEN_VERB_OFFER || verb == SEEN_VERB_ADD,
+                              &partitions));
     for (size_t i = 0; i < count && partitions == 0; i++) {
-        *slips[i].answer = verb == SN_REMOVE ? SEEN_YOURS : SEEN_BUSY;
+        *slips[i].answer = verb == SEEN_VERB_DONE ? SEEN_YOURS : SEEN_BUSY;
     }
     if (partitions == 0) {
         return SEEN_OK;
     }
     sn_delivery all;
     sn_script_call model = {
-        .shelf = sn_redis_of(shelf), .script = verb, .write_arguments = sn_write_slips};
+        .shelf = sn_redis_of(shelf), .script = script_for[verb], .write_arguments = sn_write_slips};
     seen_status status = sn_pack(&all, model, slips, sizeof *slips, offsetof(sn_slip, hash), count);
     for (size_t i = 0; i < all.count; i++) {
         sn_set_terms(all.parcels[i].terms, terms, partitions);
     }
     if (status == SEEN_OK) {
-        status = verb == SN_OFFER ? offer(sn_redis_of(shelf), &all, terms->max_waiting, count)
-                                  : deliver(all.calls, all.count);
+        status = verb == SEEN_VERB_OFFER
+                     ? offer(sn_redis_of(shelf), &all, terms->max_waiting, count)
+                     : deliver(all.calls, all.count);
     }
     return sn_finish_delivery(&all, status);
 }

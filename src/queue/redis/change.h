@@ -4,7 +4,7 @@
 
 #include "queue/redis/partitions.h"
 
-seen_status sn_apply_slips(sn_shelf *shelf, sn_queue_verb verb, const seen_terms *terms,
+seen_status sn_apply_slips(sn_shelf *shelf, seen_verb verb, const seen_terms *terms,
                            const sn_slip *slips, size_t count);
 
 #endif

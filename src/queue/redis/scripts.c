@@ -76,7 +76,7 @@ const char *const sn_script_keys[SN_SCRIPT_KEYS] = {"entries", "due", "running",
 
 static const char *const texts[SN_SCRIPTS] = {
     /* Its first term is the bound. It also answers with the number of entries. */
-    [SN_OFFER] = GROWS
+    [SN_SCRIPT_OFFER] = GROWS
     "local size = call('ZCARD', due) + call('ZCARD', running)\n"
     "local bound, any_parked = ARGV[1] + 0, call('EXISTS', parked) == 1\n"
     "local hashes, answers, changed, values, fresh = {}, {}, {}, {}, {}\n"
@@ -117,19 +117,19 @@ static const char *const texts[SN_SCRIPTS] = {
     "if #fresh > 0 then call('ZADD', due, unpack(fresh)) end\n"
     "return {table.concat(answers), size}\n",
 
-    [SN_EXTEND] = IF_HELD("call('ZADD', running, now + lease, hash)"),
+    [SN_SCRIPT_EXTEND] = IF_HELD("call('ZADD', running, now + lease, hash)"),
 
-    [SN_FAIL] = IF_HELD("fail(hash, entry, now + i)"),
+    [SN_SCRIPT_FAIL] = IF_HELD("fail(hash, entry, now + i)"),
 
-    [SN_PUT_BACK] = IF_HELD(
+    [SN_SCRIPT_PUT_BACK] = IF_HELD(
     "call('ZREM', running, hash)\n"
     "call('HSET', entries, hash, stop(entry, 0))\n"
     "call('ZADD', due, now, hash)\n"),
 
-    [SN_REMOVE] = DRAINS REMOVE
+    [SN_SCRIPT_REMOVE] = DRAINS REMOVE
     "return string.rep('Y', #hashes)\n",
 
-    [SN_PARK] = DRAINS REMOVE
+    [SN_SCRIPT_PARK] = DRAINS REMOVE
     "for i, hash in ipairs(hashes) do call('HSET', parked, hash, ARGV[i + 4]:sub(25)) end\n"
     "return string.rep('Y', #hashes)\n",
 

@@ -4,9 +4,14 @@
 
 #include "queue/shelf.h"
 
-/* The first are the sn_queue_verbs. */
 typedef enum sn_script {
-    SN_SCRIPT_TAKE = SN_PARK + 1,
+    SN_SCRIPT_OFFER,
+    SN_SCRIPT_EXTEND,
+    SN_SCRIPT_FAIL,
+    SN_SCRIPT_PUT_BACK,
+    SN_SCRIPT_REMOVE,
+    SN_SCRIPT_PARK,
+    SN_SCRIPT_TAKE,
     SN_SCRIPT_COUNT,
     SN_SCRIPT_LIST,
     SN_SCRIPT_PUT,

@@ -90,7 +90,7 @@ static seen_status fail(sn_database *database, record *held, const seen_terms *t
 /* ---- Changing ---- */
 
 typedef struct change {
-    sn_queue_verb verb;
+    seen_verb verb;
     const seen_terms *terms;
     const sn_slip *slips;
     size_t count;
@@ -113,26 +113,27 @@ static seen_status offer(sn_database *database, change *work, const sn_slip *sli
 static seen_status apply_one(sn_database *database, change *work, const sn_slip *slip,
                              seen_answer *answer) {
     uint64_t now = sn_unix_us();
-    sn_row model = {work->verb == SN_PARK ? SN_ROW_PARKED : SN_ROW_DUE, now, slip->hash,
+    sn_row model = {work->verb == SEEN_VERB_ADD ? SN_ROW_PARKED : SN_ROW_DUE, now, slip->hash,
                     slip->bytes};
     *answer = SEEN_YOURS;
-    if (work->verb == SN_REMOVE || work->verb == SN_PARK) {
-        return sn_database_do(database, work->verb == SN_PARK ? SN_SQL_PUT : SN_SQL_DELETE, &model);
+    if (work->verb == SEEN_VERB_DONE || work->verb == SEEN_VERB_ADD) {
+        return sn_database_do(database, work->verb == SEEN_VERB_ADD ? SN_SQL_PUT : SN_SQL_DELETE,
+                              &model);
     }
     record held;
     SN_TRY(fetch(database, SN_SQL_FIND, model, &held));
-    if (work->verb == SN_OFFER) {
+    if (work->verb == SEEN_VERB_OFFER) {
         return offer(database, work, slip, &held, answer);
     }
     if (held.entry.size == 0 || sn_get(held.entry.bytes + SN_TOKEN_AT, 8) != slip->token) {
         *answer = SEEN_BUSY;
         return SEEN_OK;
     }
-    if (work->verb == SN_PUT_BACK) {
+    if (work->verb == SEEN_VERB_PUT_BACK) {
         sn_entry_stop(&held.entry, false);
         return store(database, &held, SN_ROW_DUE, now);
     }
-    return work->verb == SN_FAIL
+    return work->verb == SEEN_VERB_FAIL
                ? fail(database, &held, work->terms, now)
                : store(database, &held, SN_ROW_RUNNING, now + 1000 * work->terms->lease_ms);
 }
@@ -146,14 +147,15 @@ static seen_status apply_all(sn_database *database, void *context) {
     return SEEN_OK;
 }
 
-static seen_status apply(sn_shelf *shelf, sn_queue_verb verb, const seen_terms *terms,
+static seen_status apply(sn_shelf *shelf, seen_verb verb, const seen_terms *terms,
                          const sn_slip *slips, size_t count) {
     change work = {.verb = verb, .terms = terms, .slips = slips, .count = count};
-    memset(work.answers, verb == SN_REMOVE ? SEEN_YOURS : SEEN_BUSY,
+    memset(work.answers, verb == SEEN_VERB_DONE ? SEEN_YOURS : SEEN_BUSY,
            count); /* where there is no queue */
-    SN_TRY(sn_database_run(database_of(shelf),
-                           verb == SN_OFFER || verb == SN_PARK ? SN_MAKING : SN_WRITING, apply_all,
-                           &work));
+    SN_TRY(
+        sn_database_run(database_of(shelf),
+                        verb == SEEN_VERB_OFFER || verb == SEEN_VERB_ADD ? SN_MAKING : SN_WRITING,
+                        apply_all, &work));
     for (size_t i = 0; i < count; i++) {
         *slips[i].answer = work.answers[i];
     }

@@ -1,411 +1,432 @@
+/* Answers for a filter together with its fallbacks. A call takes three steps:
+ *
+ *   1. Check the items in the filter itself, so that those it has cost the fallbacks nothing.
+ *   2. Check the others in each fallback. An item that any of them has is SEEN_OLD.
+ *   3. Add or claim, in the filter itself, the items that no one has.
+ *
+ * Each call to the filter also reads the mark of its stored fallback. If that mark turns out to
+ * have changed, the list of fallbacks is built again, and the call's new items are checked in it.
+ */
 #include "set/fallback/fallback.h"
 
 #include <stdlib.h>
 
-#include "set/fallback/chain.h"
-#include "set/native/state.h"
+#include "set/fallback/list.h"
 #include "set/subset.h"
 #include "util/error.h"
 #include "util/events.h"
 #include "util/latch.h"
 
-enum {
-    IN_FALLBACK = 0x40 /* an answer for the time being: only a fallback knows the item */
-};
-
 #define NO_MARK UINT64_MAX
 
 typedef struct with_fallbacks {
     sn_set set;
-    sn_open_set own;
-    sn_open_set given;
-    sn_native *holder; /* where a fallback is stored; NULL for a foreign filter, or one in memory */
-    uint64_t mark_at_open;
+    sn_set *own;
+    sn_set *given;
+    bool can_store; /* false for a foreign filter, and for a filter in memory */
     bool promotes;
-    bool settles_late;       /* its mirror tells the next add of an item what a lost reply said */
-    atomic_bool had_failure; /* so there may be such items */
-    _Atomic uint64_t only_in_fallback;
+    uint64_t mark_at_open;
+    /* The filter is mirrored, and a call has failed. If that lost the reply to an add, the mirror
+     * gives the win to the next add of the same item. */
+    atomic_bool may_owe_wins;
+    _Atomic uint64_t only_in_fallback; /* how many items were found only in a fallback */
 
-    /* While the holder's mark is this one, there is no fallback, and calls skip all the rest. */
-    _Atomic uint64_t mark_of_none;
-    sn_latch building;
-    pthread_mutex_t chain_mutex; /* held only to take or replace `chain` */
-    sn_fallback_chain *chain;    /* NULL until the first call on items */
+    /* While the filter's mark has this value, it is known to have no fallback. Else NO_MARK. */
+    _Atomic uint64_t mark_without_fallback;
+    sn_latch building;          /* held while a new list is built, which does I/O */
+    pthread_mutex_t list_mutex; /* held only to take or to replace `list` */
+    sn_fallback_list *list;     /* NULL until it is first needed */
 } with_fallbacks;
+
+/* Some items, and the array for their answers. */
+typedef struct batch {
+    const seen_item *items;
+    seen_answer *answers;
+    size_t count;
+} batch;
 
 static const sn_set_ops operations;
 
-static uint64_t present_mark(const with_fallbacks *self) {
-    return self->holder != NULL
-               ? atomic_load_explicit(&self->holder->home->fallback_mark, memory_order_relaxed)
-               : 0;
-}
+/* ---- Keeping the list current ---- */
 
-/* ---- Keeping the chain current ---- */
-
-static sn_fallback_chain *take_chain(with_fallbacks *self) {
-    pthread_mutex_lock(&self->chain_mutex);
-    sn_fallback_chain *chain = self->chain;
-    if (chain != NULL) {
-        chain->users++;
+/* Returns the list, which the caller must release, or NULL if there is none yet. */
+static sn_fallback_list *take_list(with_fallbacks *self) {
+    pthread_mutex_lock(&self->list_mutex);
+    sn_fallback_list *list = self->list;
+    if (list != NULL) {
+        list->users++;
     }
-    pthread_mutex_unlock(&self->chain_mutex);
-    return chain;
+    pthread_mutex_unlock(&self->list_mutex);
+    return list;
 }
 
-/* A fallback that was removed after this handle was opened stays removed. */
-static bool must_store(const with_fallbacks *self, const sn_fallback_chain *chain) {
-    return self->holder != NULL && chain->may_store && chain->members[0].mark <= self->mark_at_open;
+/* Whether a write must first store the given fallback. It must not if the record has changed since
+ * this handle was opened, so that a fallback which someone has removed stays removed. */
+static bool must_store_given(const with_fallbacks *self, const sn_fallback_list *list) {
+    return self->can_store && list->given == SN_GIVEN_TO_STORE &&
+           list->filters[0].mark <= self->mark_at_open;
 }
 
-static bool will_do(const with_fallbacks *self, const sn_fallback_chain *chain, bool writes) {
-    return chain != NULL && sn_fallback_chain_is_current(chain) &&
-           !(writes && must_store(self, chain));
+static bool is_ready(const with_fallbacks *self, const sn_fallback_list *list, bool writes) {
+    return list != NULL && sn_fallback_list_is_current(list) &&
+           !(writes && must_store_given(self, list));
 }
 
-/* A filter that is given as its own fallback, as one key of `seen serve` may be, stores none. */
-static seen_status store_given(with_fallbacks *self, sn_fallback_chain *chain) {
-    sn_fallback given;
-    SN_TRY(sn_fallback_name(self->own.location, self->given, &given));
-    if (!sn_fallback_names(&given, self->own, self->own)) {
-        SN_TRY(sn_fallback_write(self->holder, &given));
-        chain->stored = given;
-        chain->members[0].mark = present_mark(self);
+/* Stores the given fallback, and updates the list, which no other thread has yet. Nothing is stored
+ * for a filter that was given as its own fallback, as one key of `seen serve` may be. */
+static seen_status store_given(with_fallbacks *self, sn_fallback_list *list) {
+    sn_fallback record;
+    SN_TRY(sn_fallback_record_for(self->own->location, self->given, &record));
+    if (!sn_fallback_names(&record, self->own, self->own)) {
+        SN_TRY(sn_fallback_write(self->own->stored, &record));
+        list->record = record;
+        list->filters[0].mark = sn_fallback_mark(self->own);
     }
-    chain->may_store = false;
+    list->given = SN_GIVEN_FITS;
     return SEEN_OK;
 }
 
-static seen_status rebuild(with_fallbacks *self, bool writes) {
-    if (writes && self->given.set != NULL) {
-        /* Another worker may have stored a fallback while this one was idle. */
-        SN_TRY(sn_fallback_refresh_mark(self->holder));
+/* Builds a new list, and puts it in the place of the old list. The caller holds `building`. */
+static seen_status rebuild_list(with_fallbacks *self, bool writes) {
+    if (writes && self->given != NULL) {
+        /* Another worker may have stored a fallback while this worker was idle. */
+        SN_TRY(sn_fallback_refresh_mark(self->own));
     }
-    sn_fallback_chain *fresh;
-    SN_TRY(sn_fallback_chain_build(self->own, self->given, &fresh));
-    seen_status status = writes && must_store(self, fresh) ? store_given(self, fresh) : SEEN_OK;
-    sn_fallback_chain *unused = fresh;
-    if (status == SEEN_OK) {
-        pthread_mutex_lock(&self->chain_mutex);
-        unused = self->chain;
-        self->chain = fresh;
-        self->mark_of_none = fresh->count == 1 ? fresh->members[0].mark : NO_MARK;
-        pthread_mutex_unlock(&self->chain_mutex);
+    sn_fallback_list *fresh;
+    SN_TRY(sn_fallback_list_build(self->own, self->given, &fresh));
+    if (writes && must_store_given(self, fresh)) {
+        seen_status status = store_given(self, fresh);
+        if (status != SEEN_OK) {
+            sn_fallback_list_release(fresh);
+            return status;
+        }
     }
-    sn_fallback_chain_release(unused);
-    return status;
+    pthread_mutex_lock(&self->list_mutex);
+    sn_fallback_list *old = self->list;
+    self->list = fresh;
+    self->mark_without_fallback = fresh->count == 1 ? fresh->filters[0].mark : NO_MARK;
+    pthread_mutex_unlock(&self->list_mutex);
+    sn_fallback_list_release(old);
+    return SEEN_OK;
 }
 
-/* Release the chain even on failure. */
-static seen_status current_chain(with_fallbacks *self, bool writes, sn_fallback_chain **chain) {
-    *chain = take_chain(self);
-    if (will_do(self, *chain, writes)) {
+/* Gives a list that is up to date. The caller releases it, even after a failure. */
+static seen_status take_current_list(with_fallbacks *self, bool writes, sn_fallback_list **list) {
+    *list = take_list(self);
+    if (is_ready(self, *list, writes)) {
         return SEEN_OK;
     }
-    if (!sn_latch_take(&self->building, self->own.location->place->timeout_ms)) {
+    if (!sn_latch_take(&self->building, self->own->location->place->timeout_ms)) {
         return sn_fail(SEEN_ERR_UNAVAILABLE,
                        "timed out waiting for another thread to open the fallback of %s",
-                       self->own.location->display);
+                       self->own->location->display);
     }
-    seen_status status = will_do(self, self->chain, writes) ? SEEN_OK : rebuild(self, writes);
-    sn_fallback_chain_release(*chain);
-    *chain = take_chain(self);
+    seen_status status = is_ready(self, self->list, writes) ? SEEN_OK : rebuild_list(self, writes);
+    sn_fallback_list_release(*list);
+    *list = take_list(self);
     sn_latch_give(&self->building);
     return status;
 }
 
-/* ---- Answering ---- */
-
-/* Makes the request of `set` for the items whose answer is `wanted`. */
-static seen_status ask_about(sn_set *set, const sn_request *request, const seen_item *items,
-                             size_t count, seen_answer *answers, seen_answer wanted,
-                             sn_subset *subset) {
-    seen_status status = sn_subset_gather(items, sizeof *items, answers, count, wanted, subset);
-    return status == SEEN_OK
-               ? set->ops->answer(set, request, subset->elements, subset->count, subset->answers)
-               : status;
+/* The same, but it refuses a write if the given fallback conflicts with the stored fallback. */
+static seen_status take_usable_list(with_fallbacks *self, bool writes, sn_fallback_list **list) {
+    SN_TRY(take_current_list(self, writes, list));
+    if (writes && (*list)->given == SN_GIVEN_CONFLICTS) {
+        return sn_fail(SEEN_ERR_MISMATCH,
+                       "%s has the fallback %s, not %s; `seen fallback --remove` makes way for "
+                       "another",
+                       self->own->location->display, (*list)->record.address,
+                       self->given->location->display);
+    }
+    return SEEN_OK;
 }
 
-/* Turns SEEN_NEW into IN_FALLBACK where a fallback knows the item, and into `unsure` where one
- * cannot say. An item that a fallback could not hold, as it is of another type, stays new. */
-static seen_status ask_fallbacks(const sn_fallback_chain *chain, const seen_item *items,
-                                 size_t count, seen_answer *answers, seen_answer unsure) {
+/* After a list could not be had, asks the store whether the record has changed since `mark`, which
+ * may have mended the cause. Such a handle makes no call on the filter, so it would never learn of
+ * that otherwise. The last error stays as it was. */
+static bool record_has_changed(with_fallbacks *self, uint64_t mark, seen_status status) {
     sn_failure failure = {0};
-    for (size_t at = 1; at < chain->count && memchr(answers, SEEN_NEW, count) != NULL; at++) {
-        const sn_chain_member *member = &chain->members[at];
+    sn_failure_keep(&failure, status);
+    (void)sn_fallback_refresh_mark(self->own);
+    (void)sn_failure_restore(&failure);
+    return sn_fallback_mark(self->own) != mark;
+}
+
+/* ---- Asking about some of the items ---- */
+
+static batch batch_of(const sn_subset *subset) {
+    return (batch){subset->elements, subset->answers, subset->count};
+}
+
+/* Gathers the items whose answer is `wanted`. If memory runs out, their answer becomes `unsure`. */
+static seen_status gather(batch all, seen_answer wanted, seen_answer unsure, sn_subset *subset) {
+    seen_status status =
+        sn_subset_gather(all.items, sizeof *all.items, all.answers, all.count, wanted, subset);
+    if (status != SEEN_OK) {
+        sn_replace_answers(all.answers, all.count, wanted, unsure);
+    }
+    return status;
+}
+
+static seen_status ask(sn_set *set, const sn_request *request, batch asked) {
+    return set->ops->answer(set, request, asked.items, asked.count, asked.answers);
+}
+
+/* Checks the items in each fallback in turn. An item becomes SEEN_OLD if some fallback has it,
+ * `unsure` if some fallback could not answer, and SEEN_NEW otherwise. An item that a fallback calls
+ * invalid cannot be in that fallback, so it is new there. */
+static seen_status check_fallbacks(const sn_fallback_list *list, batch unseen, seen_answer unsure) {
+    sn_failure failure = {0};
+    if (unseen.count == 0) {
+        return SEEN_OK;
+    }
+    memset(unseen.answers, SEEN_NEW, unseen.count);
+    for (size_t i = 1; i < list->count && memchr(unseen.answers, SEEN_NEW, unseen.count); i++) {
         sn_subset asked;
-        seen_status status = ask_about(member->filter.set, &(sn_request){.verb = SEEN_VERB_CHECK},
-                                       items, count, answers, SEEN_NEW, &asked);
+        seen_status status = gather(unseen, SEEN_NEW, unsure, &asked);
+        if (status == SEEN_OK) {
+            status =
+                ask(list->filters[i].set, &(sn_request){.verb = SEEN_VERB_CHECK}, batch_of(&asked));
+        }
         sn_failure_keep(&failure, status);
-        if (asked.count == 0) { /* they could not be gathered */
-            sn_replace_answers(answers, count, SEEN_NEW, unsure);
-        }
-        uint64_t hits = 0;
-        for (size_t i = 0; i < asked.count; i++) {
-            seen_answer found = asked.answers[i];
-            hits += found == SEEN_OLD;
-            asked.answers[i] = found == SEEN_OLD       ? IN_FALLBACK
-                               : found == SEEN_SKIPPED ? unsure
-                                                       : SEEN_NEW;
-        }
-        sn_note(SN_FALLBACK_HIT, hits);
-        sn_subset_finish(&asked, answers);
+        sn_replace_answers(asked.answers, asked.count, SEEN_INVALID, SEEN_NEW);
+        sn_replace_answers(asked.answers, asked.count, SEEN_SKIPPED, unsure);
+        sn_count_event(SN_FALLBACK_HIT, sn_count_answers(asked.answers, asked.count, SEEN_OLD));
+        sn_subset_finish(&asked, unseen.answers);
     }
     return sn_failure_restore(&failure);
 }
 
-/* Answers SEEN_OLD for what only a fallback knew, whatever comes of recording it. A promoted item
- * counts once, though it may have copies in the batch. */
-static seen_status answer_known(with_fallbacks *self, const seen_item *items, size_t count,
-                                seen_answer *answers, bool promote) {
-    if (memchr(answers, IN_FALLBACK, count) == NULL) {
-        return SEEN_OK;
-    }
-    sn_subset promoted = {0};
-    seen_status status = promote ? ask_about(self->own.set, &(sn_request){.verb = SEEN_VERB_ADD},
-                                             items, count, answers, IN_FALLBACK, &promoted)
-                                 : SEEN_OK;
-    uint64_t known = 0;
-    for (size_t i = 0; i < count; i++) {
-        known += promote ? i < promoted.count && promoted.answers[i] == SEEN_NEW
-                         : answers[i] == IN_FALLBACK;
-    }
-    self->only_in_fallback += known;
-    free(promoted.elements);
-    sn_replace_answers(answers, count, IN_FALLBACK, SEEN_OLD);
+/* The answer for an item that the filter has called new, if the fallbacks cannot be asked. After a
+ * check it can simply be asked again. After a write, the filter has changed. */
+static seen_answer unsure_after(seen_verb verb) {
+    return verb == SEEN_VERB_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN;
+}
+
+/* For items that went to the filter without being checked in the fallbacks first: any that the
+ * filter has called new becomes SEEN_OLD if a fallback has it. */
+static seen_status recheck_new_items(with_fallbacks *self, const sn_fallback_list *list,
+                                     seen_verb verb, batch answered) {
+    sn_subset fresh;
+    SN_TRY(gather(answered, SEEN_NEW, unsure_after(verb), &fresh));
+    seen_status status = check_fallbacks(list, batch_of(&fresh), unsure_after(verb));
+    self->only_in_fallback += sn_count_answers(fresh.answers, fresh.count, SEEN_OLD);
+    sn_subset_finish(&fresh, answered.answers);
     return status;
 }
 
-/* For items that the filter has already answered as new, and may have recorded. */
-static seen_status review_winners(with_fallbacks *self, const sn_fallback_chain *chain,
-                                  seen_verb verb, const seen_item *items, size_t count,
-                                  seen_answer *answers) {
-    seen_status status = ask_fallbacks(chain, items, count, answers,
-                                       verb == SEEN_VERB_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN);
-    (void)answer_known(self, items, count, answers, false);
-    return status;
-}
+/* ---- The three steps ---- */
 
-/* A check is no answer to an add of a repeat where that add must wait for replicas, or may be
- * handed the win of an earlier add whose reply was lost. */
-static seen_status add_repeats(with_fallbacks *self, const sn_fallback_chain *chain,
-                               const seen_item *items, size_t count, seen_answer *answers,
-                               sn_subset *repeats) {
-    if (self->own.location->place->wait_replicas == 0 &&
-        !(self->settles_late && self->had_failure)) {
+/* Step 1 has usually answered for the items that the filter has. But an add must still send them if
+ * it has to wait for replicas to confirm them, or if the mirror may owe one of them a win. */
+static seen_status add_repeats(with_fallbacks *self, const sn_fallback_list *list, batch all) {
+    if (self->own->location->place->wait_replicas == 0 && !self->may_owe_wins) {
         return SEEN_OK;
     }
+    sn_subset repeats;
+    SN_TRY(gather(all, SEEN_OLD, SEEN_SKIPPED, &repeats));
     sn_failure failure = {0};
-    sn_failure_keep(&failure, ask_about(self->own.set, &(sn_request){.verb = SEEN_VERB_ADD}, items,
-                                        count, answers, SEEN_OLD, repeats));
-    if (repeats->count == 0) {
-        sn_replace_answers(answers, count, SEEN_OLD, SEEN_SKIPPED);
-        return sn_failure_restore(&failure);
-    }
-    sn_failure_keep(&failure, review_winners(self, chain, SEEN_VERB_ADD, repeats->elements,
-                                             repeats->count, repeats->answers));
+    sn_failure_keep(&failure,
+                    ask(self->own, &(sn_request){.verb = SEEN_VERB_ADD}, batch_of(&repeats)));
+    sn_failure_keep(&failure, recheck_new_items(self, list, SEEN_VERB_ADD, batch_of(&repeats)));
+    sn_subset_finish(&repeats, all.answers);
     return sn_failure_restore(&failure);
 }
 
+/* Step 3: makes the caller's request of the filter, for the items that are still SEEN_NEW. */
+static seen_status write_new_items(with_fallbacks *self, const sn_request *request, batch unseen) {
+    sn_subset fresh;
+    SN_TRY(gather(unseen, SEEN_NEW, SEEN_SKIPPED, &fresh));
+    seen_status status = ask(self->own, request, batch_of(&fresh));
+    sn_subset_finish(&fresh, unseen.answers);
+    return status;
+}
+
+/* Adds to the filter the items that only a fallback has. They stay SEEN_OLD whatever comes of that.
+ * Each is counted when it is first added, so its repeats in the same batch are not counted. */
+static seen_status promote(with_fallbacks *self, const sn_subset *known) {
+    seen_status status = ask(self->own, &(sn_request){.verb = SEEN_VERB_ADD}, batch_of(known));
+    self->only_in_fallback += sn_count_answers(known->answers, known->count, SEEN_NEW);
+    return status;
+}
+
+/* An outage may concern only some items, such as those of one master, so the others go on. */
 static bool can_go_on(const sn_failure *failure) {
     return failure->status == SEEN_OK || failure->status == SEEN_ERR_UNAVAILABLE;
 }
 
-/* The filter is asked first, so that the items that it has cost a fallback nothing. */
-static seen_status answer_in_order(with_fallbacks *self, const sn_fallback_chain *chain,
-                                   const sn_request *request, const seen_item *items, size_t count,
-                                   seen_answer *answers) {
-    sn_set *own = self->own.set;
+/* Keeps the failure that the caller most needs to hear of: the first, unless that is only an outage
+ * and `status` is something that waiting cannot cure. */
+static void keep_worst(sn_failure *failure, seen_status status) {
+    if (failure->status == SEEN_ERR_UNAVAILABLE && status != SEEN_OK &&
+        status != SEEN_ERR_UNAVAILABLE) {
+        failure->status = SEEN_OK;
+    }
+    sn_failure_keep(failure, status);
+}
+
+static seen_status answer_in_steps(with_fallbacks *self, const sn_fallback_list *list,
+                                   const sn_request *request, batch all) {
+    bool adds = request->verb == SEEN_VERB_ADD;
+    /* A caller that gave no fallback expects an add to record every item, as an import does. */
+    bool promotes = self->promotes || (adds && self->given == NULL);
+    sn_subset unseen = {0}; /* the items that the filter lacks */
+    sn_subset known = {0};  /* those of them that a fallback has, if they are to be promoted */
     sn_failure failure = {0};
-    sn_failure_keep(&failure, own->ops->answer(own, &(sn_request){.verb = SEEN_VERB_CHECK}, items,
-                                               count, answers));
+
+    sn_failure_keep(&failure, ask(self->own, &(sn_request){.verb = SEEN_VERB_CHECK}, all));
+    keep_worst(&failure, gather(all, SEEN_NEW, SEEN_SKIPPED, &unseen));
     if (can_go_on(&failure)) {
-        sn_failure_keep(&failure, ask_fallbacks(chain, items, count, answers, SEEN_SKIPPED));
+        sn_failure_keep(&failure, check_fallbacks(list, batch_of(&unseen), SEEN_SKIPPED));
     }
-    sn_subset repeats = {0};
-    sn_subset rest = {0};
-    bool go_on = can_go_on(&failure);
-    if (go_on && request->verb == SEEN_VERB_ADD) {
-        sn_failure_keep(&failure, add_repeats(self, chain, items, count, answers, &repeats));
+    size_t only_in_fallback = sn_count_answers(unseen.answers, unseen.count, SEEN_OLD);
+    if (can_go_on(&failure) && promotes) {
+        keep_worst(&failure, gather(batch_of(&unseen), SEEN_OLD, SEEN_OLD, &known));
     }
-    /* A caller that named no fallback expects its add to record every item, as in an import. */
-    bool promote = self->promotes || (self->given.set == NULL && request->verb == SEEN_VERB_ADD);
-    if (go_on && request->verb != SEEN_VERB_CHECK) {
-        seen_status status = ask_about(own, request, items, count, answers, SEEN_NEW, &rest);
-        /* What waiting cannot cure matters more than an outage of a fallback. */
-        failure.status =
-            status != SEEN_OK && status != SEEN_ERR_UNAVAILABLE ? SEEN_OK : failure.status;
-        sn_failure_keep(&failure, status);
-    }
-    if (!go_on || (request->verb != SEEN_VERB_CHECK && rest.count == 0)) {
-        sn_replace_answers(answers, count, SEEN_NEW, SEEN_SKIPPED);
-    }
-    /* Each subset goes back to the places that still have the answer that it was gathered by. */
-    for (size_t i = 0, repeat = 0, fresh = 0; i < count; i++) {
-        if (answers[i] == SEEN_OLD && repeat < repeats.count) {
-            answers[i] = repeats.answers[repeat++];
-        } else if (answers[i] == SEEN_NEW && fresh < rest.count) {
-            answers[i] = rest.answers[fresh++];
-        }
-    }
-    free(repeats.elements);
-    free(rest.elements);
-    sn_failure_keep(&failure,
-                    answer_known(self, items, count, answers, promote && can_go_on(&failure)));
-    return sn_failure_restore(&failure);
-}
 
-/* The filter's answer has brought word that another worker has changed its stored fallback. */
-static seen_status catch_up(with_fallbacks *self, seen_status status, seen_verb verb,
-                            const seen_item *items, size_t count, seen_answer *answers) {
-    sn_failure failure = {0};
-    sn_failure_keep(&failure, status);
-    sn_fallback_chain *chain;
-    status = current_chain(self, false, &chain);
-    if (status == SEEN_OK) {
-        status = review_winners(self, chain, verb, items, count, answers);
+    if (!can_go_on(&failure)) {
+        sn_replace_answers(unseen.answers, unseen.count, SEEN_NEW, SEEN_SKIPPED);
+    } else if (request->verb != SEEN_VERB_CHECK) {
+        sn_failure_keep(&failure, adds ? add_repeats(self, list, all) : SEEN_OK);
+        keep_worst(&failure, write_new_items(self, request, batch_of(&unseen)));
+    }
+    if (known.count > 0 && can_go_on(&failure)) {
+        sn_failure_keep(&failure, promote(self, &known));
     } else {
-        sn_replace_answers(answers, count, SEEN_NEW,
-                           verb == SEEN_VERB_CHECK ? SEEN_SKIPPED : SEEN_UNKNOWN);
+        self->only_in_fallback += only_in_fallback;
     }
-    sn_failure_keep(&failure, status);
-    sn_fallback_chain_release(chain);
+    sn_subset_free(&known);
+    sn_subset_finish(&unseen, all.answers);
     return sn_failure_restore(&failure);
 }
 
-static seen_status usable_chain(with_fallbacks *self, bool writes, sn_fallback_chain **chain) {
-    SN_TRY(current_chain(self, writes, chain));
-    return writes && (*chain)->conflicts
-               ? sn_fail(SEEN_ERR_MISMATCH,
-                         "%s has the fallback %s, not %s; `seen fallback --remove` makes way for "
-                         "another",
-                         self->own.location->display, (*chain)->stored.address,
-                         self->given.location->display)
-               : SEEN_OK;
-}
-
-/* A handle that has no usable chain asks the filter nothing, so it must look for itself whether the
- * stored fallback has changed. It keeps the last error. */
-static bool has_changed_since(with_fallbacks *self, uint64_t mark, seen_status status) {
-    if (status == SEEN_OK || status == SEEN_ERR_UNAVAILABLE || self->holder == NULL) {
-        return false;
-    }
-    sn_failure failure = {0};
-    sn_failure_keep(&failure, status);
-    (void)sn_fallback_refresh_mark(self->holder);
-    (void)sn_failure_restore(&failure);
-    return present_mark(self) != mark;
-}
-
-/* Updates `*mark` to that of the stored fallback by which it has answered. */
-static seen_status answer_with_fallbacks(with_fallbacks *self, const sn_request *request,
-                                         const seen_item *items, size_t count, seen_answer *answers,
-                                         uint64_t *mark) {
+/* Gets the list, and answers by it. `*mark` is the filter's mark as the call began, and becomes the
+ * mark that the answers are based on. */
+static seen_status answer_by_list(with_fallbacks *self, const sn_request *request, batch all,
+                                  uint64_t *mark) {
     bool writes = request->verb != SEEN_VERB_CHECK;
-    sn_fallback_chain *chain;
-    seen_status status = usable_chain(self, writes, &chain);
-    if (has_changed_since(self, *mark, status)) {
-        sn_fallback_chain_release(chain);
-        status = usable_chain(self, writes, &chain);
+    sn_fallback_list *list;
+    seen_status status = take_usable_list(self, writes, &list);
+    if (status != SEEN_OK && status != SEEN_ERR_UNAVAILABLE &&
+        record_has_changed(self, *mark, status)) {
+        sn_fallback_list_release(list);
+        status = take_usable_list(self, writes, &list);
     }
-    *mark = status == SEEN_OK ? chain->members[0].mark : present_mark(self);
-    if (status == SEEN_OK) {
-        status = count > 0 ? answer_in_order(self, chain, request, items, count, answers)
-                           : self->own.set->ops->answer(self->own.set, request, items, 0, answers);
+    if (status != SEEN_OK) {
+        *mark = sn_fallback_mark(self->own);
+    } else {
+        *mark = list->filters[0].mark;
+        status = all.count > 0 ? answer_in_steps(self, list, request, all)
+                               : ask(self->own, request, all);
     }
-    sn_fallback_chain_release(chain);
+    sn_fallback_list_release(list);
     return status;
 }
+
+/* The call that has just ended with `status` has shown that another worker changed the stored
+ * fallback. So the items that it called new are checked in the new list. */
+static seen_status catch_up(with_fallbacks *self, seen_status status, seen_verb verb, batch all) {
+    sn_failure failure = {0};
+    sn_failure_keep(&failure, status);
+    sn_fallback_list *list;
+    status = take_current_list(self, false, &list);
+    if (status == SEEN_OK) {
+        status = recheck_new_items(self, list, verb, all);
+    } else {
+        sn_replace_answers(all.answers, all.count, SEEN_NEW, unsure_after(verb));
+    }
+    sn_failure_keep(&failure, status);
+    sn_fallback_list_release(list);
+    return sn_failure_restore(&failure);
+}
+
+/* ---- The table ---- */
 
 static seen_status answer(sn_set *set, const sn_request *request, const seen_item *items,
                           size_t count, seen_answer *answers) {
     with_fallbacks *self = (with_fallbacks *)set;
-    sn_set *own = self->own.set;
+    batch all = {.items = items, .count = count};
+    all.answers = answers;
     if (request->verb == SEEN_VERB_RELEASE) {
-        return own->ops->answer(own, request, items, count, answers);
+        return ask(self->own, request, all);
     }
-    uint64_t mark = present_mark(self);
-    seen_status status = mark == atomic_load_explicit(&self->mark_of_none, memory_order_relaxed)
-                             ? own->ops->answer(own, request, items, count, answers)
-                             : answer_with_fallbacks(self, request, items, count, answers, &mark);
-    if (present_mark(self) != mark && count > 0) {
-        status = catch_up(self, status, request->verb, items, count, answers);
+    uint64_t mark = sn_fallback_mark(self->own);
+    bool has_none =
+        mark == atomic_load_explicit(&self->mark_without_fallback, memory_order_relaxed);
+    seen_status status =
+        has_none ? ask(self->own, request, all) : answer_by_list(self, request, all, &mark);
+    if (sn_fallback_mark(self->own) != mark && count > 0) {
+        status = catch_up(self, status, request->verb, all);
     }
-    if (status != SEEN_OK && self->settles_late) {
-        self->had_failure = true;
+    if (status != SEEN_OK && self->own->stored != NULL && self->own->stored->root.mirrored) {
+        self->may_owe_wins = true;
     }
     return status;
 }
 
-/* ---- The rest of the table ---- */
-
+/* The figures are the filter's own, but a rollback of a fallback counts as the filter's too. */
 static seen_status describe(sn_set *set, seen_detail detail, seen_info *info,
                             seen_layer_fn each_layer, void *context) {
     with_fallbacks *self = (with_fallbacks *)set;
-    SN_TRY(self->own.set->ops->describe(self->own.set, detail, info, each_layer, context));
+    SN_TRY(self->own->ops->describe(self->own, detail, info, each_layer, context));
     info->promoted = self->only_in_fallback;
-    sn_fallback_chain *chain = self->mark_of_none == NO_MARK ? take_chain(self) : NULL;
-    for (size_t at = 1; chain != NULL && at < chain->count; at++) {
-        sn_set *older = chain->members[at].filter.set;
+    sn_fallback_list *list = self->mark_without_fallback == NO_MARK ? take_list(self) : NULL;
+    for (size_t i = 1; list != NULL && i < list->count; i++) {
+        sn_set *older = list->filters[i].set;
         seen_info figures = {0};
         (void)older->ops->describe(older, SEEN_DETAIL_CACHED, &figures, NULL, NULL);
         info->rollbacks += figures.rollbacks;
         info->flags |= (figures.flags & SEEN_INFO_ROLLED_BACK) | SEEN_INFO_FALLBACK;
     }
-    sn_fallback_chain_release(chain);
+    sn_fallback_list_release(list);
     return SEEN_OK;
-}
-
-static sn_native *layers(sn_set *set) {
-    sn_set *own = ((with_fallbacks *)set)->own.set;
-    return own->ops->layers(own);
 }
 
 static void close_set(sn_set *set) {
     with_fallbacks *self = (with_fallbacks *)set;
-    sn_fallback_chain_release(self->chain);
-    self->own.set->ops->close(self->own.set);
+    sn_fallback_list_release(self->list);
+    sn_set_close(self->own);
     free(self);
 }
 
-static const sn_set_ops operations = {answer, describe, layers, close_set};
+static const sn_set_ops operations = {.answer = answer, .describe = describe, .close = close_set};
 
-seen_status sn_fall_back(sn_open_set own, sn_open_set given, bool promotes, sn_set **set) {
-    sn_native *filter = own.set->ops->layers(own.set);
-    bool can_store = filter != NULL && own.location->place->address.kind != SN_ADDRESS_MEMORY;
-    if (!can_store && given.set == NULL) {
-        *set = own.set;
+seen_status sn_with_fallbacks(sn_set *own, sn_set *given, bool promotes, sn_set **set) {
+    bool can_store = own->stored != NULL && own->location->place->address.kind != SN_ADDRESS_MEMORY;
+    if (!can_store && given == NULL) {
+        *set = own;
         return SEEN_OK;
     }
     with_fallbacks *self = malloc(sizeof *self);
     if (self == NULL) {
         return sn_out_of_memory();
     }
-    *self = (with_fallbacks){.set = {&operations},
+    *self = (with_fallbacks){.set = {.ops = &operations, .location = own->location},
                              .own = own,
                              .given = given,
-                             .holder = can_store ? filter : NULL,
+                             .can_store = can_store,
                              .promotes = promotes,
-                             .settles_late = filter != NULL && filter->root.mirrored,
-                             .mark_of_none = given.set == NULL ? 0 : NO_MARK,
+                             .mark_at_open = sn_fallback_mark(own),
+                             .mark_without_fallback = given == NULL ? 0 : NO_MARK,
                              .building = SN_LATCH(false),
-                             .chain_mutex = PTHREAD_MUTEX_INITIALIZER};
-    self->mark_at_open = present_mark(self);
+                             .list_mutex = PTHREAD_MUTEX_INITIALIZER};
     *set = &self->set;
     return SEEN_OK;
 }
 
-void sn_fallback_last_read(sn_set *set, sn_fallback *stored) {
-    sn_fallback_chain *chain = set->ops == &operations ? take_chain((with_fallbacks *)set) : NULL;
-    *stored = chain != NULL ? chain->stored : (sn_fallback){0};
-    sn_fallback_chain_release(chain);
+/* ---- Reports ---- */
+
+void sn_fallback_last_read(sn_set *set, sn_fallback *record) {
+    sn_fallback_list *list = set->ops == &operations ? take_list((with_fallbacks *)set) : NULL;
+    *record = list != NULL ? list->record : (sn_fallback){0};
+    sn_fallback_list_release(list);
 }
 
-/* For the Java layout it is a lower bound, and for RedisBloom's NaN. */
-static seen_status measure_error_rate(const sn_fallback_chain *chain, double *rate) {
+/* Gives the chance that any of the list's fallbacks has a false positive. */
+static seen_status measure_error_rate(const sn_fallback_list *list, double *rate) {
     *rate = 0;
-    for (size_t at = 1; at < chain->count; at++) {
-        sn_set *older = chain->members[at].filter.set;
+    for (size_t i = 1; i < list->count; i++) {
+        sn_set *older = list->filters[i].set;
         seen_info figures;
         SN_TRY(older->ops->describe(older, SEEN_DETAIL_FILL, &figures, NULL, NULL));
         *rate += figures.current_error_rate * (1 - *rate);
@@ -418,36 +439,48 @@ seen_status sn_fallback_error_rate(sn_set *set, double *rate) {
     if (set->ops != &operations) {
         return SEEN_OK;
     }
-    sn_fallback_chain *chain;
-    seen_status status = current_chain((with_fallbacks *)set, false, &chain);
-    status = status == SEEN_OK ? measure_error_rate(chain, rate) : status;
-    sn_fallback_chain_release(chain);
+    sn_fallback_list *list;
+    seen_status status = take_current_list((with_fallbacks *)set, false, &list);
+    if (status == SEEN_OK) {
+        status = measure_error_rate(list, rate);
+    }
+    sn_fallback_list_release(list);
     return status;
 }
 
-seen_status sn_fallback_doctor(sn_open_set own, const sn_reporter *reporter) {
-    sn_fallback stored;
-    sn_fallback_chain *chain = NULL;
+/* Opens the stored fallbacks afresh, as a worker that was given none would, and measures them. */
+static seen_status measure_stored_fallbacks(sn_set *own, double *rate) {
+    sn_fallback_list *list;
+    SN_TRY(sn_fallback_list_build(own, NULL, &list));
+    seen_status status = measure_error_rate(list, rate);
+    sn_fallback_list_release(list);
+    return status;
+}
+
+seen_status sn_fallback_doctor(sn_set *own, const sn_reporter *reporter) {
+    sn_fallback record;
     double rate = 0;
-    seen_status status = sn_fallback_read_now(own.set, &stored);
-    if (status == SEEN_OK && sn_has_fallback(&stored)) {
-        status = sn_fallback_chain_build(own, (sn_open_set){0}, &chain);
-        status = status == SEEN_OK ? measure_error_rate(chain, &rate) : status;
+    seen_status status = sn_fallback_read_now(own, &record);
+    if (status == SEEN_OK && !sn_has_fallback(&record)) {
+        return SEEN_OK;
     }
-    sn_fallback_chain_release(chain);
-    if (status == SEEN_ERR_MISMATCH) {
-        sn_report(reporter, SEEN_FINE, "fallback", "%s", seen_last_error());
-    } else if (status != SEEN_OK && status != SEEN_ERR_UNAVAILABLE && status != SEEN_ERR_MEMORY) {
-        sn_report(reporter, SEEN_BROKEN, "fallback", "%s", seen_last_error());
-    } else if (status == SEEN_OK && rate > own.set->ops->layers(own.set)->root.error_rate) {
+    if (status == SEEN_OK) {
+        status = measure_stored_fallbacks(own, &rate);
+    }
+    if (status == SEEN_ERR_UNAVAILABLE || status == SEEN_ERR_MEMORY) {
+        return status;
+    }
+    if (status != SEEN_OK) {
+        /* A mismatch only means that the fallback is elsewhere, so that workers must give it. */
+        sn_report(reporter, status == SEEN_ERR_MISMATCH ? SEEN_FINE : SEEN_BROKEN, "fallback", "%s",
+                  seen_last_error());
+    } else if (rate > own->stored->root.error_rate) {
         sn_report(reporter, SEEN_RISK, "fallback",
                   "its workers fall back on %s, whose error rate of %.2g adds to the filter's "
                   "until `seen fallback --remove`",
-                  stored.address, rate);
-    } else if (status == SEEN_OK && sn_has_fallback(&stored)) {
-        sn_report(reporter, SEEN_FINE, "fallback", "its workers fall back on %s", stored.address);
+                  record.address, rate);
     } else {
-        return status;
+        sn_report(reporter, SEEN_FINE, "fallback", "its workers fall back on %s", record.address);
     }
     return SEEN_OK;
 }

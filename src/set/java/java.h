@@ -4,6 +4,7 @@
 
 #include "set/set.h"
 
-sn_open_fn sn_java_open;
+/* If this sets `*set`, the caller closes that even after a failure. */
+seen_status sn_java_open(const sn_location *key, const seen_options *options, sn_set **set);
 
 #endif

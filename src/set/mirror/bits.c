@@ -5,8 +5,7 @@
 
 #include "core/bytes.h"
 #include "core/sizing.h"
-#include "set/native/inspect.h"
-#include "set/native/native.h"
+#include "set/bloom/inspect.h"
 #include "util/error.h"
 
 void sn_bits_free(sn_bits *bits) {
@@ -16,7 +15,8 @@ void sn_bits_free(sn_bits *bits) {
     for (size_t i = 0; i < bits->count; i++) {
         free(bits->layers[i].shards);
     }
-    sn_native_close(bits->filter);
+    sn_bloom_free(bits->filter);
+    sn_stored_close(bits->stored);
     sn_location_free(&bits->location);
     sn_place_free(&bits->place);
     free(bits);
@@ -28,10 +28,14 @@ static seen_status set_up(sn_bits *bits, const sn_root *root, const char *displa
     if (bits->location.name == NULL || bits->location.display == NULL) {
         return sn_out_of_memory();
     }
-    SN_TRY(sn_native_new(&bits->location, true, &bits->filter));
-    bits->filter->root = *root;
-    bits->filter->root.mirrored = false;
-    return bits->filter->store->ops->create(bits->filter->store, &bits->filter->root, false);
+    SN_TRY(sn_stored_new(&bits->location, true, &bits->stored));
+    bits->stored->root = *root;
+    bits->stored->root.mirrored = false;
+    bits->filter = sn_bloom_new(bits->stored, NULL);
+    if (bits->filter == NULL) {
+        return sn_out_of_memory();
+    }
+    return bits->filter->store->ops->create(bits->filter->store, bits->filter->root, false);
 }
 
 seen_status sn_bits_new(const sn_root *root, const char *display, sn_bits **bits) {

@@ -1,8 +1,8 @@
-/* A worker's own copy of the layers: a native filter in memory, whose layers keep their numbers. */
+/* A worker's own copy of the layers: a Bloom filter in memory, whose layers keep their numbers. */
 #ifndef SEEN_SET_MIRROR_BITS_H
 #define SEEN_SET_MIRROR_BITS_H
 
-#include "set/native/state.h"
+#include "set/bloom/state.h"
 
 /* What the mirror knows of one shard of the checkpoint. */
 typedef struct sn_stored_shard {
@@ -20,7 +20,8 @@ typedef struct sn_mirrored_layer {
 typedef struct sn_bits {
     sn_place place;
     sn_location location;
-    sn_native *filter;
+    sn_stored *stored;
+    sn_bloom *filter;
     size_t count;
     sn_mirrored_layer layers[SN_MAX_LAYERS];
 } sn_bits;

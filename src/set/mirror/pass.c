@@ -66,7 +66,7 @@ static void drop_copies(pending *open) {
 static seen_status contend(sn_mirror *mirror, sn_pass *pass, pending *open) {
     sn_cursor *cursor = &mirror->cursor;
     const sn_layer *last = &sn_bits_find(mirror->bits, cursor->state.layer)->layer;
-    uint64_t limit = pass->bounded ? sn_layer_yield(&mirror->root, last) : pass->limit;
+    uint64_t limit = pass->bounded ? sn_items_when_full(&mirror->root, last) : pass->limit;
     pass->full = mirror->held >= limit;
     if (pass->full) {
         return SEEN_OK;

@@ -1,6 +1,7 @@
 #include "set/mirror/refill.h"
 
-#include "set/native/native.h"
+#include "set/bloom/bloom.h"
+#include "set/bloom/whole.h"
 #include "store/log.h"
 #include "util/error.h"
 
@@ -31,24 +32,26 @@ static seen_status merge_unless_cleared(sn_store *store, const sn_layer *layer, 
                                                  guarded->count + added);
 }
 
-static seen_status merge(sn_native *bits, sn_native *checkpoint, uint64_t cleared) {
+static seen_status merge(sn_bloom *bits, sn_bloom *checkpoint, uint64_t cleared) {
     sn_store *store = checkpoint->store;
-    if (checkpoint->root.id != bits->root.id) {
+    if (checkpoint->root->id != bits->root->id) {
         return sn_store_replaced(store);
     }
     guarded_ops guarded = {*store->ops, store->ops, cleared, 0};
     guarded.ops.read_shard = read_and_note;
     guarded.ops.merge_shard = merge_unless_cleared;
     store->ops = &guarded.ops;
-    seen_status status = sn_native_merge(bits, checkpoint, true, NULL, NULL);
+    seen_status status = sn_bloom_merge_from_bloom(&checkpoint->set, bits, true, (sn_progress){0});
     store->ops = guarded.plain;
     return status == SEEN_ERR_CANCELLED ? SEEN_OK : status;
 }
 
-seen_status sn_refill(sn_store *remote, sn_native *bits, uint64_t cleared) {
-    sn_set *checkpoint;
-    seen_status status = sn_native_open(remote->location, &(seen_options){0}, &checkpoint);
-    status = status == SEEN_OK ? merge(bits, (sn_native *)checkpoint, cleared) : status;
-    sn_native_close((sn_native *)checkpoint);
+seen_status sn_refill(sn_store *remote, sn_bloom *bits, uint64_t cleared) {
+    sn_stored *stored;
+    SN_TRY(sn_stored_open(remote->location, &(seen_options){0}, &stored));
+    sn_set *checkpoint = NULL;
+    seen_status status = sn_bloom_open(stored, &sn_bloom_ops, &(seen_options){0}, &checkpoint);
+    status = status == SEEN_OK ? merge(bits, sn_bloom_of(checkpoint), cleared) : status;
+    sn_set_close(checkpoint);
     return status;
 }

@@ -2,9 +2,9 @@
 #ifndef SEEN_SET_MIRROR_REFILL_H
 #define SEEN_SET_MIRROR_REFILL_H
 
-#include "set/native/state.h"
+#include "set/bloom/state.h"
 
 /* It stops short once SN_CLEARED has passed `cleared`, so that it never undoes a clear. */
-seen_status sn_refill(sn_store *remote, sn_native *bits, uint64_t cleared);
+seen_status sn_refill(sn_store *remote, sn_bloom *bits, uint64_t cleared);
 
 #endif

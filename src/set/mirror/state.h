@@ -1,5 +1,5 @@
 /* What the parts of a mirror share. It is a store in front of another, so that growth, windows,
- * leases, copies and merges are those of any native filter. */
+ * copies and merges are those of any Bloom filter. */
 #ifndef SEEN_SET_MIRROR_STATE_H
 #define SEEN_SET_MIRROR_STATE_H
 

@@ -13,19 +13,16 @@
 
 static void close_store(sn_store *store) {
     sn_mirror *mirror = sn_mirror_of(store);
-    mirror->remote->ops->close(mirror->remote);
     sn_bits_free(mirror->bits);
     free(mirror->late.hashes);
     free(mirror);
 }
 
-/* ---- The chain and the leases are the checkpoint's ---- */
+/* ---- The chain of layers is that of the checkpoint in Redis ---- */
 
 static seen_status read_marks(sn_store *store, sn_marks *marks) {
     sn_store *remote = sn_mirror_of(store)->remote;
-    SN_TRY(remote->ops->read_marks(remote, marks));
-    store->lease_bytes = remote->lease_bytes;
-    return SEEN_OK;
+    return remote->ops->read_marks(remote, marks);
 }
 
 static seen_status raise_mark(sn_store *store, sn_mark mark, uint64_t value) {
@@ -48,20 +45,10 @@ static seen_status remove_layer(sn_store *store, const sn_layer *layer) {
     return remote->ops->remove_layer(remote, layer);
 }
 
-static seen_status lease(sn_store *store, const sn_lease_request *request) {
-    sn_store *remote = sn_mirror_of(store)->remote;
-    return remote->ops->lease(remote, request);
-}
-
 static seen_status repair_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
                                 bool sealed) {
     sn_store *remote = sn_mirror_of(store)->remote;
     return remote->ops->repair_shard(remote, layer, shard, sealed);
-}
-
-static seen_status now(sn_store *store, uint64_t *time) {
-    sn_store *remote = sn_mirror_of(store)->remote;
-    return remote->ops->now(remote, time);
 }
 
 static seen_status check_room(sn_store *store, uint64_t bytes) {
@@ -163,7 +150,8 @@ static seen_status merge_shard(sn_store *store, const sn_layer *layer, uint32_t 
     return sn_mirror_leave(mirror, merge_own(mirror, layer, shard, blocks, added));
 }
 
-/* A filter is opened, created and copied to through its own store. */
+/* The root, the leases and the clock are reached through the filter's own store, not through this.
+ */
 static const sn_store_ops operations = {.close = close_store,
                                         .read_marks = read_marks,
                                         .raise_mark = raise_mark,
@@ -173,29 +161,27 @@ static const sn_store_ops operations = {.close = close_store,
                                         .seal_layer = seal_layer,
                                         .remove_layer = remove_layer,
                                         .pass = sn_mirror_pass,
-                                        .lease = lease,
                                         .survey = survey,
                                         .read_shard = read_shard,
                                         .merge_shard = merge_shard,
                                         .repair_shard = repair_shard,
-                                        .now = now,
                                         .examine = sn_examine_log};
 
-sn_mirror *sn_mirror_behind(sn_native *filter) {
+sn_mirror *sn_mirror_behind(sn_bloom *filter) {
     return filter != NULL && filter->store->ops == &operations ? sn_mirror_of(filter->store) : NULL;
 }
 
-seen_status sn_mirror_attach(sn_native *filter, bool writable) {
+seen_status sn_mirror_attach(sn_bloom *filter, bool writable) {
     sn_mirror *mirror = calloc(1, sizeof *mirror);
     if (mirror == NULL) {
         return sn_out_of_memory();
     }
     mirror->store.ops = &operations;
-    mirror->store.location = filter->location;
+    mirror->store.location = filter->set.location;
     mirror->store.batch_limit = SN_RECORD_ITEMS;
     mirror->store.staleness_ms = SN_STALENESS_MS;
     mirror->remote = filter->store;
-    mirror->root = filter->root;
+    mirror->root = *filter->root;
     mirror->first_size = sn_layer_size(&filter->view.layers[0].geometry);
     mirror->settles = true;
     mirror->latch = (sn_latch)SN_LATCH(false);

@@ -5,8 +5,8 @@
 #include "set/mirror/state.h"
 
 /* Puts a mirror in front of the filter's store, which must have a log. */
-seen_status sn_mirror_attach(sn_native *filter, bool writable);
+seen_status sn_mirror_attach(sn_bloom *filter, bool writable);
 /* NULL if the filter, which may be NULL too, has none. */
-sn_mirror *sn_mirror_behind(sn_native *filter);
+sn_mirror *sn_mirror_behind(sn_bloom *filter);
 
 #endif

@@ -1,3 +1,4 @@
+/* Checks items in a RedisBloom filter with BF.MEXISTS, and reads its figures with BF.INFO. */
 #include "set/redisbloom/redisbloom.h"
 
 #include <math.h>
@@ -10,16 +11,15 @@ enum {
     /* A command holds up the server's other clients, so it ends at either of these. */
     ITEMS_PER_COMMAND = 1024,
     BYTES_PER_COMMAND = 256 << 10,
-    COMMANDS_PER_RUN = 32
+    COMMANDS_PER_ROUND_TRIP = 32
 };
 
-typedef struct bloom {
+typedef struct redisbloom {
     sn_set set;
-    const sn_location *key;
     uint16_t slot;
-    seen_info opened;       /* its figures then */
-    _Atomic uint64_t items; /* the most that it was found to hold */
-} bloom;
+    seen_info opened;       /* its figures when it was opened; all zero until then */
+    _Atomic uint64_t items; /* the highest count that BF.INFO has given */
+} redisbloom;
 
 static uint16_t slot_of(const sn_location *key) {
     return sn_key_slot(key->name, strlen(key->name));
@@ -35,8 +35,9 @@ static seen_status check_module(const char *display, const sn_reply *reply) {
 
 /* ---- BF.INFO ---- */
 
-/* The servers differ in their fields, and in the order of those. */
-static const sn_reply *field(const sn_reply *pairs, const char *title, sn_reply_type type) {
+/* Finds a value by its title in BF.INFO's reply, since servers differ in their fields and in the
+ * order of those. Returns NULL if it is missing or of another type. */
+static const sn_reply *find_field(const sn_reply *pairs, const char *title, sn_reply_type type) {
     const sn_reply *name = pairs + 1;
     for (uint32_t i = 0; i + 1 < pairs->size; i += 2) {
         const sn_reply *value = sn_reply_next(name);
@@ -49,8 +50,8 @@ static const sn_reply *field(const sn_reply *pairs, const char *title, sn_reply_
     return NULL;
 }
 
-static uint64_t number(const sn_reply *pairs, const char *title) {
-    const sn_reply *value = field(pairs, title, SN_INTEGER);
+static uint64_t integer_field(const sn_reply *pairs, const char *title) {
+    const sn_reply *value = find_field(pairs, title, SN_INTEGER);
     return value != NULL && value->integer > 0 ? (uint64_t)value->integer : 0;
 }
 
@@ -65,18 +66,18 @@ static seen_status parse_figures(const sn_location *key, const sn_reply *reply, 
                        key->display);
     }
     SN_TRY(sn_reply_expect(reply, SN_ARRAY));
-    const sn_reply *rate = field(reply, "Error rate", SN_STRING); /* valkey-bloom's alone */
-    uint64_t layers = number(reply, "Number of filters");
-    uint64_t expansion = number(reply, "Expansion rate");
+    const sn_reply *rate = find_field(reply, "Error rate", SN_STRING); /* valkey-bloom's alone */
+    uint64_t layers = integer_field(reply, "Number of filters");
+    uint64_t expansion = integer_field(reply, "Expansion rate");
     *info = (seen_info){.size = sizeof *info,
                         .flags = expansion != 0 ? SEEN_INFO_GROWS : 0,
-                        .capacity = number(reply, "Capacity"),
+                        .capacity = integer_field(reply, "Capacity"),
                         .error_rate = rate != NULL ? strtod(rate->text, NULL) : NAN,
                         .type = SEEN_TYPE_TEXT,
                         .layers = (uint32_t)layers,
                         .shards = layers,
-                        .bytes = number(reply, "Size"),
-                        .items = number(reply, "Number of items inserted"),
+                        .bytes = integer_field(reply, "Size"),
+                        .items = integer_field(reply, "Number of items inserted"),
                         .fill = NAN,
                         .current_error_rate = NAN,
                         .path = "redisbloom",
@@ -84,16 +85,18 @@ static seen_status parse_figures(const sn_location *key, const sn_reply *reply, 
     return SEEN_OK;
 }
 
-/* Any BF.ADD makes a lost key anew, which only its count betrays. A smaller fall than by half may
- * be a failover. `known` is the count from before the command was sent. */
-static seen_status take_figures(bloom *self, const sn_reply *reply, uint64_t known,
-                                seen_info *info) {
-    seen_status status = parse_figures(self->key, reply, info);
+/* Parses a reply to BF.INFO, and fails if it shows that the filter was lost. Any client's BF.ADD
+ * makes a lost key anew, so a count below half of the `known` count also means loss. A smaller fall
+ * may be only a failover. `known` is from before the command was sent. */
+static seen_status check_figures(redisbloom *self, const sn_reply *reply, uint64_t known,
+                                 seen_info *info) {
+    seen_status status = parse_figures(self->set.location, reply, info);
     bool is_open = self->opened.size != 0;
     if (is_open && (status == SEEN_ERR_NOT_FOUND || status == SEEN_ERR_FORMAT ||
                     (status == SEEN_OK && 2 * info->items < known))) {
         return sn_fail(SEEN_ERR_LOST, "%s has lost data: the key was %s since it was opened",
-                       self->key->display, status == SEEN_ERR_NOT_FOUND ? "deleted" : "replaced");
+                       self->set.location->display,
+                       status == SEEN_ERR_NOT_FOUND ? "deleted" : "replaced");
     }
     if (status == SEEN_OK && info->items > known) {
         self->items = info->items;
@@ -101,12 +104,12 @@ static seen_status take_figures(bloom *self, const sn_reply *reply, uint64_t kno
     return status;
 }
 
-static seen_status read_figures(bloom *self, seen_info *info) {
+static seen_status read_figures(redisbloom *self, seen_info *info) {
     uint64_t known = self->items;
     sn_reply *reply;
-    SN_TRY(sn_client_call(self->key->place->client, &(sn_exchange){.slot = self->slot}, &reply,
-                          "BF.INFO %s", self->key->name));
-    seen_status status = take_figures(self, reply, known, info);
+    SN_TRY(sn_client_call(self->set.location->place->client, &(sn_exchange){.slot = self->slot},
+                          &reply, "BF.INFO %s", self->set.location->name));
+    seen_status status = check_figures(self, reply, known, info);
     free(reply);
     return status;
 }
@@ -115,80 +118,82 @@ static seen_status describe(sn_set *set, seen_detail detail, seen_info *info,
                             seen_layer_fn each_layer, void *context) {
     (void)each_layer; /* the server tells nothing of single layers */
     (void)context;
-    bloom *self = (bloom *)set;
+    redisbloom *self = (redisbloom *)set;
     *info = self->opened;
     return detail == SEEN_DETAIL_CACHED ? SEEN_OK : read_figures(self, info);
 }
 
 /* ---- BF.MEXISTS ---- */
 
-typedef struct question {
+typedef struct exists_command {
     sn_exchange exchange;
-    bloom *filter;
+    redisbloom *filter;
     uint64_t known_items;
     const seen_item *items;
     seen_answer *answers;
     size_t count;
-} question;
+} exists_command;
 
 /* BF.MEXISTS answers 0 for a key that is missing or of another type, so BF.INFO follows it. */
 static void encode(sn_exchange *exchange, sn_writer *writer) {
-    question *asked = (question *)exchange;
-    const char *name = asked->filter->key->name;
-    asked->known_items = asked->filter->items;
-    sn_write_start(writer, asked->count, "BF.MEXISTS %s", name);
-    for (size_t i = 0; i < asked->count; i++) {
-        const seen_item *item = &asked->items[i];
+    exists_command *command = (exists_command *)exchange;
+    const char *name = command->filter->set.location->name;
+    command->known_items = command->filter->items;
+    sn_write_start(writer, command->count, "BF.MEXISTS %s", name);
+    for (size_t i = 0; i < command->count; i++) {
+        const seen_item *item = &command->items[i];
         sn_write_bytes(writer, item->size > 0 ? item->data : "", item->size);
     }
     sn_write(writer, "BF.INFO %s", name);
 }
 
 static seen_status decode(sn_exchange *exchange, const sn_reply *replies) {
-    question *asked = (question *)exchange;
+    exists_command *command = (exists_command *)exchange;
     seen_info info;
-    SN_TRY(take_figures(asked->filter, sn_reply_next(replies), asked->known_items, &info));
+    SN_TRY(check_figures(command->filter, sn_reply_next(replies), command->known_items, &info));
     SN_TRY(sn_reply_expect(replies, SN_ARRAY));
-    if (replies->size != asked->count) {
+    if (replies->size != command->count) {
         return sn_reply_malformed();
     }
-    for (size_t i = 0; i < asked->count; i++) {
+    for (size_t i = 0; i < command->count; i++) {
         SN_TRY(sn_reply_expect(&replies[i + 1], SN_INTEGER));
-        asked->answers[i] = replies[i + 1].integer != 0 ? SEEN_OLD : SEEN_NEW;
+        command->answers[i] = replies[i + 1].integer != 0 ? SEEN_OLD : SEEN_NEW;
     }
     return SEEN_OK;
 }
 
-/* About as many of the items as fit in one command. */
-static question pose(bloom *self, const seen_item *items, size_t count, seen_answer *answers) {
+/* Makes a command for as many of the first items as one command may take. */
+static exists_command next_command(redisbloom *self, const seen_item *items, size_t count,
+                                   seen_answer *answers) {
     static const sn_exchange_ops operations = {encode, decode};
     size_t taken = 0;
     uint64_t bytes = 0;
     while (taken < sn_min(count, ITEMS_PER_COMMAND) && bytes < BYTES_PER_COMMAND) {
         bytes += items[taken++].size;
     }
-    return (question){.exchange = {.ops = &operations,
-                                   .slot = self->slot,
-                                   .weight = (uint32_t)sn_min(bytes, INT32_MAX)},
-                      .filter = self,
-                      .items = items,
-                      .answers = answers,
-                      .count = taken};
+    return (exists_command){.exchange = {.ops = &operations,
+                                         .slot = self->slot,
+                                         .weight = (uint32_t)sn_min(bytes, INT32_MAX)},
+                            .filter = self,
+                            .items = items,
+                            .answers = answers,
+                            .count = taken};
 }
 
 static seen_status answer(sn_set *set, const sn_request *request, const seen_item *items,
                           size_t count, seen_answer *answers) {
-    bloom *self = (bloom *)set;
-    seen_status status = request->verb == SEEN_VERB_CHECK ? SEEN_OK : sn_foreign_cannot(self->key);
+    redisbloom *self = (redisbloom *)set;
+    seen_status status =
+        request->verb == SEEN_VERB_CHECK ? SEEN_OK : sn_foreign_cannot(self->set.location);
     for (size_t next = 0; next < count && status == SEEN_OK;) {
-        question all[COMMANDS_PER_RUN];
+        exists_command all[COMMANDS_PER_ROUND_TRIP];
         sn_exchanges exchanges = {0};
         size_t used = 0;
-        for (; used < COMMANDS_PER_RUN && next < count; next += all[used++].count) {
-            all[used] = pose(self, items + next, count - next, answers + next);
+        for (; used < COMMANDS_PER_ROUND_TRIP && next < count; next += all[used++].count) {
+            all[used] = next_command(self, items + next, count - next, answers + next);
             sn_exchanges_push(&exchanges, &all[used].exchange);
         }
-        status = sn_client_run(self->key->place->client, exchanges);
+        status = sn_client_run(self->set.location->place->client, exchanges);
         for (size_t i = 0; i < used; i++) {
             if (!all[i].exchange.done) {
                 memset(all[i].answers, SEEN_SKIPPED, all[i].count);
@@ -200,7 +205,7 @@ static seen_status answer(sn_set *set, const sn_request *request, const seen_ite
 
 /* ---- Opening ---- */
 
-static void close_bloom(sn_set *set) {
+static void close_set(sn_set *set) {
     free(set);
 }
 
@@ -221,16 +226,16 @@ static seen_status check_options(const sn_location *key, const seen_options *opt
 
 seen_status sn_redisbloom_open(const sn_location *key, const seen_options *options, sn_set **set) {
     static const sn_set_ops operations = {
-        .answer = answer, .describe = describe, .layers = sn_no_layers, .close = close_bloom};
+        .answer = answer, .describe = describe, .close = close_set};
     if (options->flags & SEEN_CREATE) {
         return sn_foreign_cannot(key);
     }
     SN_TRY(check_options(key, options));
-    bloom *self = malloc(sizeof *self);
+    redisbloom *self = malloc(sizeof *self);
     if (self == NULL) {
         return sn_out_of_memory();
     }
-    *self = (bloom){.set = {&operations}, .key = key, .slot = slot_of(key)};
+    *self = (redisbloom){.set = {.ops = &operations, .location = key}, .slot = slot_of(key)};
     *set = &self->set;
     seen_info info;
     SN_TRY(read_figures(self, &info));
@@ -238,8 +243,9 @@ seen_status sn_redisbloom_open(const sn_location *key, const seen_options *optio
     return SEEN_OK;
 }
 
-/* A server that has the command complains of the missing argument instead. */
-seen_status sn_redisbloom_reach(sn_place *place) {
+/* This sends BF.INFO with no key. A server that has the command complains of the missing argument,
+ * and any other server of an unknown command. */
+seen_status sn_redisbloom_check_server(sn_place *place) {
     sn_reply *reply;
     SN_TRY(sn_client_call(place->client, &(sn_exchange){0}, &reply, "BF.INFO"));
     seen_status status = sn_reply_is_error(reply, "ERR")

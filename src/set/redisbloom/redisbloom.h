@@ -5,12 +5,13 @@
 
 #include "set/set.h"
 
-sn_open_fn sn_redisbloom_open;
+/* If this sets `*set`, the caller closes that even after a failure. */
+seen_status sn_redisbloom_open(const sn_location *key, const seen_options *options, sn_set **set);
 
 /* Checks that the place answers BF.* commands, without naming a key. */
-seen_status sn_redisbloom_reach(sn_place *place);
+seen_status sn_redisbloom_check_server(sn_place *place);
 
-/* Whether such a filter has the location's name. False where an ACL hides it. */
+/* Finds out whether the location's key is such a filter. A key that an ACL hides is not found. */
 seen_status sn_redisbloom_is_at(const sn_location *key, bool *found);
 
 #endif

@@ -17,10 +17,11 @@
 #include "remote.h"
 #include "scheduler.h"
 #include "server.h"
+#include "set/bloom/bloom.h"
+#include "set/bloom/lookup.h"
+#include "set/bloom/whole.h"
 #include "set/mirror/store.h"
-#include "set/native/native.h"
-#include "set/native/parameters.h"
-#include "set/native/resolve.h"
+#include "set/stored/parameters.h"
 #include "support/testing.h"
 #include "util/error.h"
 
@@ -30,7 +31,7 @@ enum {
 };
 
 typedef struct worker {
-    sn_native *filter;
+    sn_bloom *filter;
     int handle;
     connection link;
     bool unanswered[ITEMS];
@@ -70,9 +71,9 @@ static void leave(worker *w, bool survived) {
     const sn_mirror *mirror = sn_mirror_behind(w->filter);
     if (mirror != NULL) {
         note_handle(w->handle, (standing){survived, mirror->settles,
-                                          sn_max(mirror->rollbacks, w->filter->rollbacks)});
+                                          sn_max(mirror->rollbacks, w->filter->watch.rollbacks)});
     }
-    sn_native_close(w->filter);
+    sn_set_close((sn_set *)w->filter);
     w->filter = NULL;
 }
 
@@ -80,9 +81,13 @@ static bool join(worker *w) {
     *own_connection() = (connection){.restarts = restarts};
     *w = (worker){.handle = handles++};
     trace("join as handle %d", w->handle);
-    sn_set *set;
-    seen_status status = sn_native_open(&remote_location, &(seen_options){0}, &set);
-    w->filter = (sn_native *)set;
+    sn_set *set = NULL;
+    sn_stored *stored;
+    seen_status status = sn_stored_open(&remote_location, &(seen_options){0}, &stored);
+    if (status == SEEN_OK) {
+        status = sn_bloom_open(stored, &sn_bloom_ops, &(seen_options){0}, &set);
+    }
+    w->filter = sn_bloom_of(set);
     if (!succeeds(status == SEEN_OK ? sn_mirror_attach(w->filter, true) : status, "opening")) {
         leave(w, false);
     }
@@ -98,7 +103,7 @@ static void ask(worker *w, verb what, const size_t *items, size_t count) {
     }
     trace("call");
     span call = {.start = moment()};
-    bool done = succeeds(sn_resolve(w->filter, hashes, count, what == ADD, answers), "a call");
+    bool done = succeeds(sn_bloom_lookup(w->filter, what == ADD, hashes, count, answers), "a call");
     call.end = moment();
     for (size_t i = 0; i < count; i++) {
         seen_answer answer = answers[i];
@@ -129,7 +134,7 @@ static size_t pick_items(size_t items[BATCH]) {
 static void clear(worker *w) {
     trace("CLEAR");
     span *time = note_clear();
-    if (succeeds(sn_native_clear(w->filter), "a clear")) {
+    if (succeeds(sn_bloom_clear(&w->filter->set), "a clear")) {
         time->end = moment();
         trace("CLEARED");
         tally("clears");
@@ -139,7 +144,7 @@ static void clear(worker *w) {
 static void merge(worker *w) {
     size_t items[BATCH];
     size_t count = pick_items(items);
-    sn_layer first = sn_plan_layer(&server.root, 0, 0);
+    sn_layer first = sn_first_layer(&server.root, 0);
     make_small(&first);
     sn_bits *source;
     if (sn_bits_new(&server.root, "the source", &source) != SEEN_OK ||
@@ -152,7 +157,8 @@ static void merge(worker *w) {
         (void)succeeds(sn_bits_add(source, &hash, 1, &(seen_answer){0}), "filling the source");
     }
     span call = {.start = moment()};
-    seen_status status = sn_native_merge(source->filter, w->filter, true, NULL, NULL);
+    seen_status status =
+        sn_bloom_merge_from_bloom(&w->filter->set, source->filter, true, (sn_progress){0});
     call.end = moment();
     trace("MERGED: %d", status);
     /* As in any filter, it fails if its layer is cleared away or rolled back. */

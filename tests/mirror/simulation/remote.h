@@ -4,7 +4,7 @@
 
 #include "store/store.h"
 
-/* A native filter that is opened here gets such a store. */
+/* A Bloom filter that is opened here gets such a store. */
 extern sn_location remote_location;
 
 /* Gives a layer room for few items in a few shards, and so many bits that none is mistaken. */

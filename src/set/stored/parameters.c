@@ -1,0 +1,99 @@
+/* Turns options into a root, and compares options with a root; see parameters.h. */
+#include "set/stored/parameters.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/schedule.h"
+#include "util/error.h"
+
+enum {
+    DEFAULT_CAPACITY = 1000000
+};
+static const double default_error_rate = 0.0001;
+
+seen_status sn_check_max_size(const sn_root *root) {
+    if (root->max_size == 0) {
+        return SEEN_OK;
+    }
+    sn_layer first = sn_first_layer(root, 0);
+    uint64_t least =
+        sn_layer_size(&first.geometry) * (root->window_ms != 0 ? SN_LIVE_GENERATIONS : 1);
+    if (root->max_size < least) {
+        return sn_fail(SEEN_ERR_ARGUMENT,
+                       "a max size of %" PRIu64 " bytes is too small: a capacity of %" PRIu64
+                       " needs %" PRIu64,
+                       root->max_size, root->capacity, least);
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_root_from_options(const seen_options *options, sn_root *root) {
+    *root = (sn_root){
+        .capacity = options->capacity != 0 ? options->capacity : DEFAULT_CAPACITY,
+        .error_rate = options->error_rate != 0 ? options->error_rate : default_error_rate,
+        .window_ms = options->window_ms,
+        .max_size = options->max_size,
+        .type = options->type != SEEN_TYPE_DEFAULT ? (seen_type)options->type : SEEN_TYPE_TEXT,
+        .grows = (options->flags & SEEN_GROW) || options->capacity == 0 ||
+                 options->window_ms != 0 || options->expansion != 0,
+        .mirrored = options->flags & SEEN_MIRRORED,
+        .expansion = (uint32_t)options->expansion};
+    return sn_check_max_size(root);
+}
+
+seen_status sn_check_place(const sn_root *root, const sn_location *location) {
+    if (root->mirrored && location->place->client == NULL) {
+        return sn_fail(SEEN_ERR_ARGUMENT,
+                       "%s cannot be mirrored: only a filter in Redis can, as any "
+                       "other is in its workers' memory already",
+                       location->display);
+    }
+    return root->mirrored && location->place->address.proxy
+               ? sn_proxy_cannot(location->place, "a mirrored filter (MULTI and BITOP)")
+               : SEEN_OK;
+}
+
+static const char *type_name(uint32_t type) {
+    return type == SEEN_TYPE_INFOHASH ? "infohash" : "text";
+}
+
+/* An option of 0 was not set, and matches anything. `where` names the filter. */
+static seen_status match_number(const char *where, const char *name, const char *unit,
+                                uint64_t stored, uint64_t asked) {
+    if (asked == 0 || asked == stored) {
+        return SEEN_OK;
+    }
+    if (stored == 0) {
+        return sn_fail(SEEN_ERR_MISMATCH, "%s has no %s, not one of %" PRIu64 "%s", where, name,
+                       asked, unit);
+    }
+    return sn_fail(SEEN_ERR_MISMATCH, "%s has %s %" PRIu64 "%s, not %" PRIu64 "%s", where, name,
+                   stored, unit, asked, unit);
+}
+
+seen_status sn_match_options(const sn_root *root, const sn_location *location,
+                             const seen_options *options) {
+    const char *where = location->display;
+    SN_TRY(match_number(where, "capacity", "", root->capacity, options->capacity));
+    /* Parsed from "0.01%" and from "0.0001", one rate may differ in its last bit. */
+    if (options->error_rate != 0 && fabs(options->error_rate / root->error_rate - 1) > 1e-12) {
+        return sn_fail(SEEN_ERR_MISMATCH, "%s has error rate %.12g, not %.12g", where,
+                       root->error_rate, options->error_rate);
+    }
+    if (options->type != SEEN_TYPE_DEFAULT && options->type != root->type) {
+        return sn_fail(SEEN_ERR_MISMATCH, "%s has type %s, not %s", where, type_name(root->type),
+                       type_name(options->type));
+    }
+    SN_TRY(match_number(where, "window", " ms", root->window_ms, options->window_ms));
+    if ((options->flags & SEEN_GROW) && !root->grows) {
+        return sn_fail(SEEN_ERR_MISMATCH, "%s was made with a fixed capacity, and without --grow",
+                       where);
+    }
+    if ((options->flags & SEEN_MIRRORED) && !root->mirrored) {
+        return sn_fail(SEEN_ERR_MISMATCH,
+                       "%s is not mirrored; `seen copy --mirrored` makes one that is", where);
+    }
+    SN_TRY(match_number(where, "expansion", "", root->expansion, options->expansion));
+    return match_number(where, "max size", " bytes", root->max_size, options->max_size);
+}

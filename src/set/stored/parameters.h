@@ -1,0 +1,23 @@
+/* A filter's parameters, which are stored in its root: their defaults, their limits, and whether a
+ * caller's options agree with them. */
+#ifndef SEEN_SET_STORED_PARAMETERS_H
+#define SEEN_SET_STORED_PARAMETERS_H
+
+#include "core/format.h"
+#include "place/place.h"
+
+/* Gives the root that these options would create, with an id of 0. */
+seen_status sn_root_from_options(const seen_options *options, sn_root *root);
+
+/* Fails if the location cannot hold such a filter. */
+seen_status sn_check_place(const sn_root *root, const sn_location *location);
+
+/* Fails if the root's max size leaves no room for its first layer. */
+seen_status sn_check_max_size(const sn_root *root);
+
+/* Fails with SEEN_ERR_MISMATCH, and names the parameter, if one that is set in `options` differs
+ * from the root's. `location` names the filter in that message. */
+seen_status sn_match_options(const sn_root *root, const sn_location *location,
+                             const seen_options *options);
+
+#endif
