@@ -224,5 +224,5 @@ def test_a_crawl_with_failing_jobs_and_dying_workers(address, place, name):
     assert not crawl.faults and crawl.kills > 0
     assert handle.check(crawl.stream) == OLD * 400
     assert handle.inspect().layers == 2
-    # One who died between an add and its lease's end left that to run out.
+    # A worker that died after an add, and before ending the lease, left the lease to run out.
     wait_until(lambda: not place or not keys.leases(place, name), timeout=1)

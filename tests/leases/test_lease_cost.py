@@ -12,7 +12,7 @@ from support.proxy import ALWAYS
 
 BRIEF_MS, LONG_MS = 150, 600_000
 HELD = items(20, "held")
-# A forced path, so that no probe for a faster one is counted.
+# The path is forced, so that no probe for a faster path is counted.
 PLAIN = "path=plain"
 # The proxy takes a longer pause for the end of a round trip, and a busy machine makes pauses.
 PATIENCE_S = 0.1
@@ -136,11 +136,11 @@ def test_the_leases_of_a_large_batch_end_in_one_round_trip(fleet, server, name, 
     claimer = worker.handle if adder == "claimer" else Handle().open(server.url(name))
     batch = unused(5000)
     assert claimer.claim(batch, LONG_MS) == NEW * 5000
-    # The round trips for the bits of so many vary, so the count starts at the first deletion.
+    # The round trips that add a large batch vary, so the count starts at the first deletion.
     deleting = []
     worker.proxy.intercept(lambda: deleting.append(worker.proxy.round_trips), on="DEL",
                            times=ALWAYS)
-    _, last = worker.cost(batch, 4 * PATIENCE_S)  # so many are sent in several pieces
+    _, last = worker.cost(batch, 4 * PATIENCE_S)  # a large batch is sent in several pieces
     assert not keys.leases(server, name)
     assert last - deleting[0] + 1 <= 2  # one to end them, and one to keep count
 
@@ -188,7 +188,7 @@ def test_an_add_ends_a_lease_that_outlasted_later_ones(pair, server, name, endin
     assert mine.claim(["a"], LONG_MS) == NEW
     ending(mine)
     wait_for_leases(server, name, 1)
-    # These hold no lease any more, so they must not be counted as ended again.
+    # These items have no lease any more, so they must not be counted as ended again.
     assert mine.release(HELD) == BUSY * len(HELD)
     assert set(theirs.add(HELD)) <= {NEW, OLD}
     assert_add_ends_the_last_lease(theirs, "a", server, name)

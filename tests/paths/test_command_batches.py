@@ -44,7 +44,7 @@ def test_a_trickle_is_answered_line_by_line(seen, server, name, tmp_path):
 @pytest.mark.parametrize("path", ["bulk", "module"])
 def test_short_lines_keep_within_the_memory_option(
         seen, loaded, tmp_path, monkeypatch, path):
-    """They put the most items in a batch, and so the most in the library."""
+    """Short lines put the most items in a batch, and so take the most memory in the library."""
     monkeypatch.setenv("ASAN_OPTIONS",
                        os.environ["ASAN_OPTIONS"] + ":quarantine_size_mb=0")
     (tmp_path / "in").write_text("\n".join(map(str, range(1_500_000))))

@@ -47,7 +47,7 @@ def create_all(places, file, *args, **options):
             for address in (file, *addresses)]
 
 
-# False positives have to agree too, and so does the item at which a small one starts to grow.
+# False positives have to agree too, and so does the item at which a small filter grows.
 @pytest.mark.parametrize("seed, capacity, error_rate", [
     (1, 1000, 0.5), (2, 3000, 0.01), (3, 100_000, 0.01), (4, 4000, 1e-4),
     (5, 60_000, 1e-6), (6, 20_000, 1e-9)])

@@ -53,7 +53,7 @@ def test_a_lost_reply_drops_no_item(fleet, loaded, path, when, grow):
     fault = proxy.cut(when, on=LAST_COMMAND[path], skip=2)
     answers, error = handle.attempt("add", batch)
     assert fault.fired
-    # Whether the commands after the cut one had reached the server is a race.
+    # It is a race whether the commands after the cut had reached the server.
     assert set(answers) in {"request": [{NEW}], "after": [{NEW}, {NEW, UNKNOWN}]}.get(
         when, [{NEW, UNKNOWN}])
     assert (error and error.status) == (

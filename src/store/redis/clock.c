@@ -1,3 +1,6 @@
+/* Tells the time by the clock of the root's server. A round trip for each call would be too slow,
+ * so the store keeps the offset of that clock from this machine's steady clock, and measures the
+ * offset again every few seconds. */
 #include "store/redis/clock.h"
 
 #include <stdlib.h>
@@ -6,13 +9,12 @@
 #include "util/system.h"
 
 enum {
-    MAX_AGE_MS = 10000,
-    /* A reading is behind by as long as its reply took, so a slow one is taken again. */
-    QUICK_MS = 10,
-    READINGS = 3
+    OFFSET_MAX_AGE_MS = 10000,
+    QUICK_READING_MS = 10,
+    MAX_READINGS = 3
 };
 
-/* Each of these leaves `time` at 0 if the server will not tell. */
+/* Asks the server of the key's slot. This leaves `time` as it is if the server refuses TIME. */
 static seen_status ask_time(sn_redis *redis, const sn_key *key, uint64_t *time) {
     sn_reply *reply;
     SN_TRY(sn_client_call(redis->client, &(sn_exchange){.slot = key->slot}, &reply, "TIME"));
@@ -24,7 +26,8 @@ static seen_status ask_time(sn_redis *redis, const sn_key *key, uint64_t *time) 
     return SEEN_OK;
 }
 
-/* Where TIME is not to be had, the time left on a key with a known expiry tells it as well. */
+/* Does without TIME: it gives the key a known expiry, and asks how much time is left. This leaves
+ * `time` as it is if the server refuses, or if another worker has just deleted the key. */
 static seen_status infer_time(sn_redis *redis, const sn_key *key, uint64_t *time) {
     const uint64_t far_future = UINT64_C(1) << 44;
     sn_exchange exchange = {.slot = key->slot};
@@ -33,36 +36,43 @@ static seen_status infer_time(sn_redis *redis, const sn_key *key, uint64_t *time
                           far_future));
     free(reply);
     SN_TRY(sn_client_call(redis->client, &exchange, &reply, "PTTL %s", key->text));
-    if (reply->type == SN_INTEGER && reply->integer > 0) { /* another worker may have deleted it */
+    if (reply->type == SN_INTEGER && reply->integer > 0) {
         *time = far_future - (uint64_t)reply->integer;
     }
     free(reply);
     return SEEN_OK;
 }
 
-static seen_status read_offset(sn_redis *redis, int64_t *offset) {
+/* A reading is behind by as long as its reply took. So a slow reading is taken again, and the
+ * largest offset is kept. If the server will not tell the time at all, this machine's is used. */
+static seen_status measure_offset(sn_redis *redis, int64_t *offset) {
     sn_key key;
-    sn_key_beside_root(redis, &key, ":clock");
-    bool infer = redis->place->address.proxy;
-    bool known = false;
-    for (int reading = 0; reading < READINGS + infer; reading++) {
+    sn_clock_key(redis, &key);
+    bool must_infer = redis->place->address.proxy; /* A proxy does not pass TIME on. */
+    bool has_offset = false;
+    /* Inferring gets one more try, since the first may have gone to finding that TIME is refused.
+     */
+    for (int reading = 0; reading < (must_infer ? MAX_READINGS + 1 : MAX_READINGS); reading++) {
         uint64_t time = 0;
         uint64_t asked_at = sn_steady_ms();
-        SN_TRY((infer ? infer_time : ask_time)(redis, &key, &time));
+        SN_TRY(must_infer ? infer_time(redis, &key, &time) : ask_time(redis, &key, &time));
         uint64_t answered_at = sn_steady_ms();
-        infer |= time == 0;
-        if (time != 0 && (!known || (int64_t)(time - answered_at) > *offset)) {
-            *offset = (int64_t)(time - answered_at);
-            known = true;
+        if (time == 0) {
+            must_infer = true;
+            continue;
         }
-        if (time != 0 && answered_at - asked_at <= QUICK_MS) {
+        if (!has_offset || (int64_t)(time - answered_at) > *offset) {
+            *offset = (int64_t)(time - answered_at);
+            has_offset = true;
+        }
+        if (answered_at - asked_at <= QUICK_READING_MS) {
             break;
         }
     }
-    if (!known) {
+    if (!has_offset) {
         *offset = (int64_t)(sn_unix_ms() - sn_steady_ms());
     }
-    if (infer) {
+    if (must_infer) {
         (void)sn_key_delete(redis, &key);
     }
     return SEEN_OK;
@@ -71,9 +81,9 @@ static seen_status read_offset(sn_redis *redis, int64_t *offset) {
 seen_status sn_redis_now(sn_store *store, uint64_t *now) {
     sn_redis *redis = sn_redis_of(store);
     uint64_t read_at = redis->clock_read_at;
-    if (read_at == 0 || sn_steady_ms() > read_at + MAX_AGE_MS) {
+    if (read_at == 0 || sn_steady_ms() > read_at + OFFSET_MAX_AGE_MS) {
         int64_t offset = 0;
-        SN_TRY(read_offset(redis, &offset));
+        SN_TRY(measure_offset(redis, &offset));
         redis->clock_offset = offset;
         redis->clock_read_at = sn_steady_ms();
     }

@@ -4,6 +4,7 @@
 
 #include "store/store.h"
 
+/* Gives that clock's Unix time in milliseconds. Most calls do no I/O. */
 seen_status sn_redis_now(sn_store *store, uint64_t *now);
 
 #endif

@@ -1,4 +1,5 @@
-/* Finding, creating, publishing and deleting a filter's keys. */
+/* Opening, creating, publishing and destroying a filter in Redis. These are operations of the
+ * store; see store/store.h. */
 #ifndef SEEN_STORE_REDIS_LIFECYCLE_H
 #define SEEN_STORE_REDIS_LIFECYCLE_H
 

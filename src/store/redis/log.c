@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "store/redis/open_leases.h"
-#include "store/redis/records.h"
+#include "store/redis/leases.h"
+#include "store/redis/marks.h"
 #include "store/redis/shards.h"
 #include "util/events.h"
 
@@ -87,8 +87,9 @@ static seen_status make_trip(sn_store *store, sn_trip *trip) {
     sn_redis *redis = sn_redis_of(store);
     log_exchange log = {.redis = redis, .trip = trip, .wanted = trip->size};
     sn_segment_key(redis, redis->id, trip->segment, &log.key);
-    log.exchange = (sn_exchange){
-        .ops = &operations, .slot = log.key.slot, .durable = trip->confirm && redis->durable};
+    log.exchange = (sn_exchange){.ops = &operations,
+                                 .slot = log.key.slot,
+                                 .durable = trip->confirm && redis->waits_for_replicas};
     sn_exchanges exchanges = {&log.exchange, &log.exchange};
     log_exchange fence;
     if (log.exchange.durable) {
@@ -98,7 +99,7 @@ static seen_status make_trip(sn_store *store, sn_trip *trip) {
         sn_exchanges_push(&exchanges, &fence.exchange);
     }
     sn_root_check check;
-    trip->has_marks |= trip->record != NULL && sn_leases_are_recent(redis);
+    trip->has_marks |= trip->record != NULL && sn_leases_are_in_use(redis);
     if (trip->has_marks) {
         sn_root_check_start(redis, &check, &exchanges);
     }

@@ -1,4 +1,5 @@
-/* The small keys: the root, the marks, each layer's record and the fallback's. */
+/* Reading, writing and deleting one key at a time. A *record* is the value of a small key, such as
+ * the root, the marks or the description of a layer. */
 #ifndef SEEN_STORE_REDIS_RECORDS_H
 #define SEEN_STORE_REDIS_RECORDS_H
 
@@ -8,7 +9,8 @@ enum {
     SN_LONGEST_RECORD = SN_MAGIC_SIZE + 8 * SN_CLEARED /* the marks, when they are all there */
 };
 
-/* A small value. One that is too long, or not a string, reads as one of the wrong size. */
+/* The caller sets `key`, and a read fills in the rest. A value that is too long, or is not a
+ * string, is `found` with a size that no record has. */
 typedef struct sn_record {
     sn_exchange exchange;
     sn_key key;
@@ -17,42 +19,37 @@ typedef struct sn_record {
     uint8_t bytes[SN_LONGEST_RECORD + 1];
 } sn_record;
 
-/* Where the hints count the items that writers have reserved room for. */
-enum {
-    SN_RESERVED_AT = 24
-};
+/* Reads `count` records in one round trip. */
+seen_status sn_records_read(sn_redis *redis, sn_record *records, size_t count);
 
-static inline uint64_t sn_reserved_in(const sn_record *hints) {
-    return hints->size >= SN_RESERVED_AT + 8 ? sn_get(hints->bytes + SN_RESERVED_AT, 8) & INT64_MAX
-                                             : 0;
+static inline seen_status sn_record_read(sn_redis *redis, sn_record *record) {
+    return sn_records_read(redis, record, 1);
 }
 
-/* The key is set by the caller. */
-seen_status sn_record_read(sn_redis *redis, sn_record *record);
+/* Reads a record that a deletion will rest on. A proxy may send reads to a replica that lags, where
+ * a key in use seems to be missing, or to be another filter's. This fails with SEEN_ERR_UNAVAILABLE
+ * if the master is found to hold something else. */
+seen_status sn_record_read_confirmed(sn_redis *redis, sn_record *record);
+
+/* Fills in the record from one element of a reply, such as the reply to MGET. */
+void sn_record_take_value(sn_record *record, const sn_reply *value);
+
+/* Without `replace`, a key that exists stays as it is, and that is no failure. */
 seen_status sn_record_write(sn_redis *redis, const sn_key *key, const uint8_t *bytes, size_t size,
                             bool replace);
+
+/* Writes the anchor: a second copy of the root, which shows that a missing root was lost. */
+seen_status sn_write_anchor(sn_redis *redis);
+
+/* Fails with SEEN_ERR_LOST, and says that `key` is missing. */
+seen_status sn_record_lost(const sn_redis *redis, const sn_key *key);
+
 seen_status sn_key_delete(sn_redis *redis, const sn_key *key);
 
-/* A second copy of the root, in another slot, which shows that a missing root was lost. */
-seen_status sn_redis_write_anchor(sn_redis *redis);
-
-/* One command that reads the root, the marks and the hints, to learn that the filter
- * is still there. */
-typedef struct sn_root_check {
-    sn_exchange exchange;
-    sn_record records[3];
-} sn_root_check;
-
-void sn_root_check_start(sn_redis *redis, sn_root_check *check, sn_exchanges *exchanges);
-seen_status sn_root_check_finish(sn_redis *redis, sn_root_check *check, sn_marks *marks);
-
-seen_status sn_redis_upgrade(sn_store *store);
-seen_status sn_redis_read_marks(sn_store *store, sn_marks *marks);
-seen_status sn_redis_raise_mark(sn_store *store, sn_mark mark, uint64_t value);
-seen_status sn_redis_read_fallback(sn_store *store, uint8_t record[SN_FALLBACK_RECORD_SIZE]);
-seen_status sn_redis_write_fallback(sn_store *store, const uint8_t *record, size_t size);
-seen_status sn_redis_read_layers(sn_store *store, uint64_t first, size_t count, sn_layer *layers);
-seen_status sn_redis_read_layers_of(sn_redis *redis, uint64_t id, uint64_t first, size_t count,
-                                    sn_layer *layers);
+/* A write to a missing key creates the key, filled with zeros. Such a key is a *stub*. It is known
+ * by the seven bytes at `signature_at`, which are never all zero in a real key. This deletes `key`
+ * if it is a stub, or with `any_signature` whatever those bytes are. It ignores failure, and keeps
+ * the thread's last error. */
+void sn_remove_stub(sn_redis *redis, const sn_key *key, size_t signature_at, bool any_signature);
 
 #endif

@@ -1,4 +1,5 @@
-/* What the parts of the Redis store share. */
+/* The state of one Redis store, which the files of this folder share. Each open handle has a store.
+ * The threads of a handle share it, so whatever changes after opening is atomic or has a lock. */
 #ifndef SEEN_STORE_REDIS_STATE_H
 #define SEEN_STORE_REDIS_STATE_H
 
@@ -9,84 +10,103 @@
 #include "util/error.h"
 #include "util/scratch.h"
 
-typedef enum sn_binding {
-    SN_LIVE,      /* the filter at the address */
-    SN_STAGED,    /* a copy that is being written */
-    SN_PUBLISHING /* a copy that may be at the address by now */
-} sn_binding;
-
 enum {
-    SN_RECENT_SINGLES = 256
+    SN_WHOLE_SHARE = 256, /* A field named `share` is a fraction, and this value stands for 1. */
+    SN_RECENT_ITEMS = 256
 };
 
-/* For batch/blind.c. */
-typedef struct sn_blind {
-    _Atomic uint32_t repeat_share;
-    _Atomic uint32_t recent[SN_RECENT_SINGLES]; /* fingerprints of items that would be repeats */
-} sn_blind;
+/* Where the root of the store's filter is; see lifecycle.c. */
+typedef enum sn_binding {
+    SN_LIVE,      /* it is the filter at the address */
+    SN_STAGED,    /* it is a copy that is still being built, under the spare root */
+    SN_PUBLISHING /* it is a finished copy, which may be at the address by now */
+} sn_binding;
 
-/* For batch/refund.c. */
-typedef struct sn_refund_due {
-    atomic_bool taken; /* the rest is some thread's, or is waiting */
-    atomic_bool waiting;
+typedef enum sn_correction_state {
+    SN_NO_CORRECTION,
+    SN_CORRECTION_LOCKED, /* one thread is writing or reading the other fields */
+    SN_CORRECTION_WAITING
+} sn_correction_state;
+
+/* A shard whose count is too high by one, until the handle's next round trip. */
+typedef struct sn_deferred_correction {
+    _Atomic sn_correction_state state;
     sn_layer layer;
     uint32_t shard;
-    int process;
-} sn_refund_due;
+    int process; /* the id of the process that deferred the correction */
+} sn_deferred_correction;
 
-/* For batch/capacity.c: what the handle knows of how full a fixed filter's first layer is. */
+/* What pass/blind.c keeps between passes. */
+typedef struct sn_blind_writes {
+    _Atomic uint32_t repeat_share; /* a moving average over the items that were added singly */
+    _Atomic uint32_t recent_items[SN_RECENT_ITEMS]; /* the fingerprints of some of those items */
+    sn_deferred_correction correction;
+} sn_blind_writes;
+
+/* What pass/capacity.c knows of how full the first layer of a fixed filter is. */
 typedef struct sn_capacity {
-    _Atomic uint64_t held;      /* at most so many items, by the last pass; 0 before the first */
-    _Atomic uint64_t noted_at;  /* when that pass ended, by sn_steady_ns */
-    _Atomic uint32_t new_share; /* of that pass's items, in 256ths */
-    _Atomic uint64_t reserved;  /* by all writers, when the hints were last read */
-    atomic_bool full;           /* the last pass that needed room found none */
-    pthread_mutex_t mutex;      /* for the rest; never held across I/O */
-    uint64_t *counts;           /* of each shard when all were last counted, or NULL */
-    uint32_t shards;
-    uint64_t total; /* of the layer, at the same time */
+    _Atomic uint64_t held;         /* the last pass's upper estimate of the count; 0 before that */
+    _Atomic uint64_t estimated_at; /* when that pass ended, by sn_steady_ns */
+    _Atomic uint32_t new_share;    /* of that pass's items */
+    _Atomic uint64_t reserved;     /* by all writers, when the hints were last read */
+    atomic_bool found_full;        /* the last pass that needed room found none */
+
+    pthread_mutex_t mutex; /* guards the remaining fields, and is never held across I/O */
+    uint64_t *counts;      /* of each shard, when all were last counted; NULL before that */
+    uint32_t shards;       /* the length of `counts` */
+    uint64_t total;        /* the layer's count at that time */
 } sn_capacity;
 
 typedef struct sn_redis {
     sn_store store;
     sn_place *place;
-    sn_client *client; /* the place's */
-    sn_scratch scratch;
-    bool durable;                   /* it waits for replicas */
-    char name[3 * SN_MAX_NAME + 1]; /* as in keys */
+    sn_client *client; /* belongs to the place */
+    bool waits_for_replicas;
+    char name[3 * SN_MAX_NAME + 1]; /* the filter's name, escaped for use in keys */
 
-    uint64_t id;
-    bool id_known;
-    bool found; /* some key of a filter has been met at the address */
+    /* The filter that the store is bound to. lifecycle.c sets these. */
     sn_binding binding;
     uint8_t root[SN_ROOT_SIZE];
-    _Atomic uint64_t last_expiry;  /* of any lease, even an ended one, by the server's clock */
-    _Atomic uint64_t leased_until; /* the same, but 0 while no lease is open */
-    _Atomic uint64_t root_checked_at;
+    uint64_t id;
+    bool id_known;
+    bool found_keys; /* some key of a filter has been found under the name */
 
-    sn_epoch log_epoch; /* from before the last round trip to the log that succeeded */
+    /* The server's clock; see clock.c. */
+    _Atomic int64_t clock_offset;   /* the server's time, less this machine's steady clock */
+    _Atomic uint64_t clock_read_at; /* by the steady clock; 0 before the first reading */
 
-    _Atomic int64_t clock_offset; /* the server's time less the steady clock's */
-    _Atomic uint64_t clock_read_at;
+    /* What the hints last said of leases, by the server's clock; see leases.c. */
+    _Atomic uint64_t latest_lease_expiry; /* of any lease, even a lease that has been ended */
+    _Atomic uint64_t open_leases_until;   /* the same time, or 0 while no lease is open */
 
+    sn_epoch log_epoch; /* from just before the last round trip to the log that succeeded */
+
+    /* What one pass leaves for the next. */
+    sn_scratch scratch;
     _Atomic sn_epoch last_pass_epoch;
-    _Atomic uint32_t new_share; /* of recent adds, in 256ths */
-    sn_blind blind;
-    sn_refund_due refund_due;
+    _Atomic uint64_t root_checked_at; /* by the steady clock; only in a Cluster */
+    _Atomic uint32_t new_share;       /* of the items in the last large add */
+    /* The server has refused keys of several slots in one command. So it is part of a Cluster,
+     * though its ACL keeps the client from learning that. */
+    atomic_bool is_hidden_cluster;
+    sn_blind_writes blind;
     sn_capacity capacity;
 } sn_redis;
 
-static inline void sn_note_leases(sn_redis *redis, uint64_t last_expiry, uint64_t open) {
-    enum {
-        LEASE_BYTES = 213
-    }; /* a small key that expires */
-    atomic_store_explicit(&redis->store.lease_bytes, open * LEASE_BYTES, memory_order_relaxed);
-    atomic_store_explicit(&redis->last_expiry, last_expiry, memory_order_relaxed);
-    atomic_store_explicit(&redis->leased_until, open > 0 ? last_expiry : 0, memory_order_relaxed);
-}
-
 static inline sn_redis *sn_redis_of(sn_store *store) {
     return (sn_redis *)store;
+}
+
+/* A list of just this exchange, for the client to run. */
+static inline sn_exchanges sn_one_exchange(sn_exchange *exchange) {
+    exchange->next = NULL;
+    return (sn_exchanges){exchange, exchange};
+}
+
+/* BITFIELD has no u64, so a stored 8-byte number is used as a u63, without its top bit. This gives
+ * the offset in bits of that field, for the number that starts at `byte_offset`. */
+static inline uint64_t sn_u63_offset(uint64_t byte_offset) {
+    return byte_offset * 8 + 1;
 }
 
 #endif

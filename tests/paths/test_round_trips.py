@@ -1,4 +1,7 @@
 """What a batch costs on the wire, and that the savings change no answer and no count."""
+import math
+import time
+
 import pytest
 
 from support import keys
@@ -15,7 +18,7 @@ def count_of(address):
     return Handle().open(address).inspect().items
 
 
-def test_a_single_item_takes_one_trip_whether_new_or_not(server, proxy, name):
+def test_a_single_item_takes_one_round_trip_whether_new_or_not(server, proxy, name):
     Handle().create(server.url(name)).add(items(20, "old"))
     worker = Handle().open(proxy.url(name))
     worker.add(["first"])
@@ -26,7 +29,7 @@ def test_a_single_item_takes_one_trip_whether_new_or_not(server, proxy, name):
 
 
 @pytest.mark.parametrize("settle", ["close", "inspect"])
-def test_a_repeats_count_is_taken_back_in_the_end(server, name, settle):
+def test_the_count_of_a_blind_repeat_is_corrected_in_the_end(server, name, settle):
     Handle().create(server.url(name)).add(["a", "b"])
     worker = Handle().open(server.url(name))
     assert worker.add(["a"]) == OLD
@@ -34,7 +37,7 @@ def test_a_repeats_count_is_taken_back_in_the_end(server, name, settle):
     assert count_of(server.url(name)) == 2
 
 
-def test_taking_it_back_leaves_no_key_of_a_dropped_filter(server, name):
+def test_a_deferred_correction_leaves_no_key_of_a_dropped_filter(server, name):
     Handle().create(server.url(name)).add(["a", "b"])
     worker = Handle().open(server.url(name))
     worker.add(["a"])
@@ -90,7 +93,7 @@ def test_a_refusal_leaves_a_single_item_in_no_doubt(server, proxy, name, command
         assert worker.add([item]) == answer and fault.fired
 
 
-def test_an_items_copies_do_not_travel(proxy, name):
+def test_the_copies_of_an_item_are_not_sent(proxy, name):
     worker = Handle().create(proxy.url(name, "path=plain"))
     worker.add(items(2, "warm"))
     assert cost(proxy, worker, ["a", "b"] * 500) == (NEW * 2 + OLD * 998, 2)
@@ -98,19 +101,40 @@ def test_an_items_copies_do_not_travel(proxy, name):
     assert worker.check(["a", "c"] * 2) == (OLD + NEW) * 2
 
 
-def test_the_module_takes_a_batch_in_one_command_unless_it_is_the_first_releases(fleet):
+def test_the_module_takes_a_batch_in_one_command(fleet):
     proxy = fleet.proxy(fleet.server(LOAD_MODULE))
     worker = Handle().create(proxy.url(), 5_000_000)
     assert cost(proxy, worker, items(100))[0] == NEW * 100
     assert proxy.commands.count("SEEN.ADD") == 1
+
+
+@pytest.mark.parametrize("path", ["auto", "module"])
+def test_the_module_of_release_1_0_gives_way_to_the_plain_path(fleet, path):
+    """That module takes only one shard in a command, and refuses more as the proxy does here."""
+    proxy = fleet.proxy(fleet.server(LOAD_MODULE))
+    worker = Handle().create(proxy.url(query=f"path={path}"), 5_000_000)
     refusal = proxy.answer(b"-ERR wrong number of arguments for 'seen.add' command\r\n",
-                           on="SEEN.ADD")
-    assert cost(proxy, worker, items(200))[0] == OLD * 100 + NEW * 100 and refusal.fired
-    assert cost(proxy, worker, items(300))[0] == OLD * 200 + NEW * 100
+                           on="SEEN.ADD", times=math.inf)
+    began = time.monotonic()
+    for known in range(0, 400, 20):
+        assert worker.add(items(known + 20)) == OLD * known + NEW * 20
+    # A worker tries the module again after two seconds.
+    assert 1 <= refusal.fired <= 1 + (time.monotonic() - began) / 2
+    assert count_of(proxy.url()) == 400
+
+
+def test_the_module_serves_a_cluster_that_an_acl_hides(fleet):
+    """With one master and no CLUSTER SLOTS, only a refusal of mixed slots shows the Cluster."""
+    master, = fleet.cluster(LOAD_MODULE, masters=1).nodes
+    master.call("ACL", "SETUSER", "default", "-cluster")
+    proxy = fleet.proxy(master)
+    worker = Handle().create(proxy.url(), 5_000_000)
+    assert worker.add(items(100)) == NEW * 100
+    assert cost(proxy, worker, items(200))[0] == OLD * 100 + NEW * 100
     assert proxy.commands.count("SEEN.ADD") > 1 and "BITFIELD" not in proxy.commands
 
 
-def test_in_a_cluster_a_repeat_leaves_nothing_owed_to_a_master_that_may_fail(cluster, name):
+def test_in_a_cluster_a_repeat_defers_no_correction_to_a_master_that_may_fail(cluster, name):
     Handle().create(cluster.url(name)).add(["a", "b"])
     worker = Handle().open(cluster.url(name))
     assert worker.add(["a"]) == OLD
