@@ -368,7 +368,7 @@ static void answer_and_remove(lease_chunk *chunk, seen_answer answer) {
 }
 
 /* Whether the item at `position` also occurs earlier in the chunk, from `first` on. */
-static bool is_later_copy(const lease_chunk *chunk, size_t first, size_t position) {
+static bool is_duplicate(const lease_chunk *chunk, size_t first, size_t position) {
     sn_hash hash = hash_at(chunk, position);
     for (size_t i = first; i < position; i++) {
         if (hash_at(chunk, i).place == hash.place && hash_at(chunk, i).bits == hash.bits) {
@@ -379,13 +379,14 @@ static bool is_later_copy(const lease_chunk *chunk, size_t first, size_t positio
 }
 
 /* Answers the items from `first` up to `end`, once their leases have been changed. A transaction
- * changes all copies of an item at once, but a later copy is answered as a second call would be. */
+ * changes an item and its duplicates at once, but a duplicate is answered as a second call would
+ * be. */
 static void answer_changed(lease_chunk *chunk, size_t first, size_t end) {
     const sn_lease_request *request = chunk->request;
     seen_answer if_repeated = request->verb == SEEN_VERB_CLAIM ? SEEN_YOURS : SEEN_BUSY;
     for (size_t i = first; i < end; i++) {
         seen_answer found = chunk->found[i];
-        if (found != if_repeated && found != SEEN_BUSY && is_later_copy(chunk, first, i)) {
+        if (found != if_repeated && found != SEEN_BUSY && is_duplicate(chunk, first, i)) {
             found = if_repeated;
         }
         /* After a lost reply, our own first attempt may be why the item looks like a repeat. */

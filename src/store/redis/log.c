@@ -82,7 +82,7 @@ static seen_status decode_fence(sn_exchange *exchange, const sn_reply *reply) {
 }
 
 static seen_status make_trip(sn_store *store, sn_trip *trip) {
-    sn_note(SN_LOG_REQUEST, 1);
+    sn_count_event(SN_LOG_REQUEST, 1);
     static const sn_exchange_ops operations = {encode_trip, decode_trip};
     sn_redis *redis = sn_redis_of(store);
     log_exchange log = {.redis = redis, .trip = trip, .wanted = trip->size};

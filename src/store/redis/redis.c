@@ -17,8 +17,8 @@
 
 #include <stdlib.h>
 
-#include "place/names.h"
 #include "place/probes.h"
+#include "place/scan.h"
 #include "store/redis/clock.h"
 #include "store/redis/layers.h"
 #include "store/redis/leases.h"

@@ -25,7 +25,8 @@ void sn_shard_exchange_key(const sn_shard_exchange *shard, sn_key *key) {
 void sn_shard_exchange_writes(sn_shard_exchange *shard, size_t bytes) {
     shard->exchange.durable = true;
     shard->exchange.replicated = (uint32_t)bytes;
-    shard->exchange.replicas = sn_traits_at(shard->redis->place, shard->exchange.slot)->replicas;
+    shard->exchange.replicas =
+        sn_capabilities_at(shard->redis->place, shard->exchange.slot)->replicas;
 }
 
 void sn_shard_remove_stub(const sn_shard_exchange *shard) {

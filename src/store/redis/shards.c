@@ -77,7 +77,8 @@ static seen_status decode_probe(sn_exchange *exchange, const sn_reply *reply) {
 
 bool sn_whole_shards_fit(sn_redis *redis, const sn_layer *layer, uint32_t shard) {
     static const sn_exchange_ops operations = {encode_probe, decode_probe};
-    sn_traits *server = sn_traits_at(redis->place, sn_shard_slot(redis->id, layer, shard));
+    sn_capabilities *server =
+        sn_capabilities_at(redis->place, sn_shard_slot(redis->id, layer, shard));
     size_t size = sn_shard_size(&layer->geometry);
     if (size <= sn_max(ALWAYS_FITS, server->carried_size)) {
         return true;
@@ -152,7 +153,8 @@ seen_status sn_redis_read_shard(sn_store *store, const sn_layer *layer, uint32_t
     static const sn_exchange_ops in_pieces = {encode_piece_read, decode_piece_read};
     sn_redis *redis = sn_redis_of(store);
     sn_probe_load(redis->place); /* A large reply counts against the server's maxmemory. */
-    const sn_traits *server = sn_traits_at(redis->place, sn_shard_slot(redis->id, layer, shard));
+    const sn_capabilities *server =
+        sn_capabilities_at(redis->place, sn_shard_slot(redis->id, layer, shard));
     bool fits = !server->short_of_memory && sn_whole_shards_fit(redis, layer, shard);
     blocks_exchange read = {0};
     sn_shard_exchange_init(&read.shard, fits ? &whole : &in_pieces, redis, layer, shard);

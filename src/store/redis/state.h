@@ -8,7 +8,7 @@
 #include "core/bytes.h"
 #include "store/store.h"
 #include "util/error.h"
-#include "util/scratch.h"
+#include "util/memory.h"
 
 enum {
     SN_WHOLE_SHARE = 256, /* A field named `share` is a fraction, and this value stands for 1. */

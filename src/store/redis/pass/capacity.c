@@ -300,8 +300,8 @@ static seen_status wait_for_room(sn_pass_state *state, uint64_t wanted, uint64_t
 
 /* ---- Cutting the batch down to the room ---- */
 
-/* Finds the index in the pass of the first unanswered item that comes after `room` distinct ones.
- * Copies of an item take no room. Counting them could leave very few items in each pass over a
+/* Finds the index in the pass of the first unanswered item that comes after `room` distinct items.
+ * Duplicates take no room. Counting them could leave very few items in each pass over a
  * sorted backlog. */
 static seen_status find_first_without_room(const sn_pass_state *state, uint64_t room,
                                            size_t *index) {
@@ -339,7 +339,8 @@ static seen_status find_first_without_room(const sn_pass_state *state, uint64_t 
     return SEEN_OK;
 }
 
-/* Leaves in the groups only the earliest `room` distinct items of the batch, and their copies. */
+/* Leaves in the groups only the earliest `room` distinct items of the batch, and their duplicates.
+ */
 static seen_status keep_earliest(const sn_pass_state *state, sn_grouped_items *items,
                                  uint64_t room) {
     size_t end;

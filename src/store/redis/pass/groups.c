@@ -29,12 +29,12 @@ static inline shard_entry *find_entry(shard_entry *table, uint32_t mask, uint32_
 
 /* A counting sort: it counts each shard's items, gives each group its range of the arrays, and then
  * copies the items there. */
-static void sort_into_groups(const sn_pass_state *state, sn_grouped_items *items,
-                             shard_entry *table, uint32_t mask) {
+static inline __attribute__((always_inline)) void
+sort_into_groups(const sn_pass *pass, const bool *set_aside, sn_grouped_items *items,
+                 shard_entry *table, uint32_t mask) {
     /* With local copies, the compiler need not load these again after each store below. */
     const sn_geometry geometry = items->layer->geometry;
-    const sn_pass from = *state->pass;
-    const bool *set_aside = state->set_aside;
+    const sn_pass from = *pass;
     const sn_grouped_items to = *items;
     for (size_t i = 0; i < from.count; i++) {
         if (sn_awaits_answer(from.answers, set_aside, i)) {
@@ -82,7 +82,13 @@ seen_status sn_group_items(const sn_pass_state *state, const sn_layer *layer,
     items->origins = (uint32_t *)(items->hashes + count);
     items->clear_lanes = items->origins + count;
     items->absent = (uint8_t *)(items->clear_lanes + count);
-    sort_into_groups(state, items, (shard_entry *)(items->groups + max_groups), mask);
+    shard_entry *table = (shard_entry *)(items->groups + max_groups);
+    /* With a constant NULL, the compiler makes loops that do not look at the flags at all. */
+    if (state->set_aside == NULL) {
+        sort_into_groups(state->pass, NULL, items, table, mask);
+    } else {
+        sort_into_groups(state->pass, state->set_aside, items, table, mask);
+    }
     return SEEN_OK;
 }
 
@@ -125,7 +131,7 @@ seen_status sn_queue_group(sn_pass_state *state, sn_grouped_items *items, sn_gro
          * is recorded, and another worker's bits for it may not have been replicated yet. */
         slice->shard.exchange.durable = state->pass->add && state->redis->waits_for_replicas;
         step->prepare(slice);
-        sn_note(group->path->event, 1);
+        sn_count_event(group->path->event, 1);
         queued += slice->size;
     }
     return SEEN_OK;
@@ -175,7 +181,7 @@ static void update_group(const sn_pass_state *state, const sn_slice *slice) {
     const sn_shard_exchange *shard = &slice->shard;
     sn_group *group = slice->group;
     if (shard->exchange.refused) {
-        group->path->remember_refusal(sn_traits_at(state->redis->place, shard->exchange.slot),
+        group->path->remember_refusal(sn_capabilities_at(state->redis->place, shard->exchange.slot),
                                       slice);
         group->plain_only = true;
         group->must_repeat = true;

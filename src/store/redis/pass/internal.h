@@ -86,7 +86,7 @@ typedef struct sn_path_ops {
     /* Whether to write a group to the last layer without reading the group there first. */
     bool (*skips_read)(const sn_pass *pass, bool blind);
     /* Records that a server refused the slice, so that later passes choose another path. */
-    void (*remember_refusal)(sn_traits *server, const sn_slice *slice);
+    void (*remember_refusal)(sn_capabilities *server, const sn_slice *slice);
 } sn_path_ops;
 
 /* All that one pass keeps while it runs. */
@@ -99,7 +99,8 @@ typedef struct sn_pass_state {
     uint64_t winners;    /* the items that this pass has added */
 
     /* NULL, or a flag for each item. An item that is set aside takes no further part in the pass,
-     * and stays SEEN_SKIPPED. Either it is a copy of an earlier item, or its master is down. */
+     * and stays SEEN_SKIPPED. Either it duplicates an earlier item, or a master that it needs is
+     * down. */
     bool *set_aside;
     sn_failure outage; /* the failure of some masters of a Cluster, while the others carry on */
 

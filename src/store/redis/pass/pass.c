@@ -8,7 +8,7 @@
  *
  * An add takes these steps. A check takes the first two, and calls the remaining items SEEN_NEW.
  *
- *   1. Later copies of an item are set aside. At the end they get their answer from the first copy.
+ *   1. Duplicates within the batch are set aside. At the end each is answered from its original.
  *   2. The groups of every layer are read, and an item that any layer has is SEEN_OLD. The last
  *      layer need not be read if the path can write without that. The pass's first round trip
  *      usually reads the root and the marks too, to learn that the filter is still there.
@@ -32,7 +32,6 @@
 
 #include <stdlib.h>
 
-#include "core/copies.h"
 #include "place/probes.h"
 #include "store/redis/leases.h"
 #include "store/redis/marks.h"
@@ -439,20 +438,21 @@ static seen_status run_pass(sn_redis *redis, sn_pass *pass, bool *set_aside, boo
     return status;
 }
 
-/* The answer for a later copy of item `original`. If the original was added, the copy is old. */
-static seen_answer answer_of_copy(const sn_pass *pass, size_t original) {
+/* The answer for a duplicate of item `original`. If the original was added, the duplicate is old.
+ */
+static seen_answer answer_of_duplicate(const sn_pass *pass, size_t original) {
     bool added = pass->answers[original] == SEEN_NEW || sn_pass_wrote_to_sealed(pass, original);
     return pass->add && added ? SEEN_OLD : pass->answers[original];
 }
 
 /* Step 1, around the other steps. It only saves traffic: a batch that is too large to search for
- * copies sends them all, and gets the same answers. */
-static seen_status run_pass_without_copies(sn_redis *redis, sn_pass *pass, bool *was_blind) {
-    uint16_t originals[SN_MAX_COPIES_BATCH];
-    bool set_aside[SN_MAX_COPIES_BATCH];
+ * duplicates sends them all, and gets the same answers. */
+static seen_status run_pass_without_duplicates(sn_redis *redis, sn_pass *pass, bool *was_blind) {
+    uint16_t originals[SN_MAX_DUPLICATES_BATCH];
+    bool set_aside[SN_MAX_DUPLICATES_BATCH];
     size_t count = pass->count;
-    if (count < 2 || count > SN_MAX_COPIES_BATCH ||
-        sn_find_copies(pass->hashes, count, originals) == 0) {
+    if (count < 2 || count > SN_MAX_DUPLICATES_BATCH ||
+        sn_find_duplicates(pass->hashes, count, originals) == 0) {
         return run_pass(redis, pass, NULL, was_blind);
     }
     for (size_t i = 0; i < count; i++) {
@@ -461,7 +461,7 @@ static seen_status run_pass_without_copies(sn_redis *redis, sn_pass *pass, bool 
     seen_status status = run_pass(redis, pass, set_aside, was_blind);
     for (size_t i = 0; i < count; i++) {
         if (originals[i] != i && pass->answers[i] == SEEN_SKIPPED) {
-            pass->answers[i] = answer_of_copy(pass, originals[i]);
+            pass->answers[i] = answer_of_duplicate(pass, originals[i]);
         }
     }
     return status;
@@ -470,7 +470,7 @@ static seen_status run_pass_without_copies(sn_redis *redis, sn_pass *pass, bool 
 seen_status sn_redis_pass(sn_store *store, sn_pass *pass) {
     sn_redis *redis = sn_redis_of(store);
     bool was_blind;
-    seen_status status = run_pass_without_copies(redis, pass, &was_blind);
+    seen_status status = run_pass_without_duplicates(redis, pass, &was_blind);
     /* A server that refuses writes can still say that an item is a repeat. The failure has turned
      * blind writes off, so this second try reads first. */
     if (was_blind && (status == SEEN_ERR_FULL || status == SEEN_ERR_DENIED)) {
@@ -482,7 +482,7 @@ seen_status sn_redis_pass(sn_store *store, sn_pass *pass) {
         SN_TRY(sn_end_leases(redis, pass->hashes, pass->count));
         pass->counted_shards = 0;
         pass->counted_items = 0;
-        status = run_pass_without_copies(redis, pass, &was_blind);
+        status = run_pass_without_duplicates(redis, pass, &was_blind);
     }
     return status;
 }

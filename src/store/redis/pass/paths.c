@@ -254,7 +254,7 @@ static bool bulk_skips_read(const sn_pass *pass, bool blind) {
 }
 
 /* A slice that was refused only because its slot is moving says nothing about the server. */
-static void remember_bulk_refusal(sn_traits *server, const sn_slice *slice) {
+static void remember_bulk_refusal(sn_capabilities *server, const sn_slice *slice) {
     const sn_exchange *exchange = &slice->shard.exchange;
     if (exchange->cut || exchange->doubt) {
         /* The server's limits on a client may have changed, so they must be probed again. A doubt
@@ -392,7 +392,7 @@ static bool module_skips_read(const sn_pass *pass, bool blind) {
     return pass->layer_count == 1 || pass->count > SN_FEW_ITEMS;
 }
 
-static void remember_module_refusal(sn_traits *server, const sn_slice *slice) {
+static void remember_module_refusal(sn_capabilities *server, const sn_slice *slice) {
     if (slice->forbidden) {
         server->module = false;
         server->module_refused_until = sn_steady_ms() + MODULE_REFUSAL_MS;
@@ -431,7 +431,7 @@ static bool bulk_is_cheaper(const sn_redis *redis, const sn_layer *layer, const 
 }
 
 /* Whether the shard's server can take the bulk path now. Finding out may take round trips. */
-static bool bulk_is_possible(sn_redis *redis, const sn_traits *server, const sn_layer *layer,
+static bool bulk_is_possible(sn_redis *redis, const sn_capabilities *server, const sn_layer *layer,
                              uint32_t shard, bool write) {
     sn_probe_load(redis->place);
     if (write && (!server->transactions || sn_steady_ms() < server->bulk_refused_until)) {
@@ -451,8 +451,8 @@ const sn_path_ops *sn_choose_path(sn_redis *redis, const sn_layer *layer, const 
     if (group->plain_only || wanted == SN_PATH_PLAIN) {
         return &plain_path;
     }
-    const sn_traits *server =
-        sn_traits_at(redis->place, sn_shard_slot(redis->id, layer, group->shard));
+    const sn_capabilities *server =
+        sn_capabilities_at(redis->place, sn_shard_slot(redis->id, layer, group->shard));
     if (wanted == SN_PATH_MODULE) {
         bool was_refused = !server->module && sn_steady_ms() < server->module_refused_until;
         return was_refused ? &plain_path : &module_path;
