@@ -50,8 +50,7 @@ static seen_status measure_offset(sn_redis *redis, int64_t *offset) {
     sn_clock_key(redis, &key);
     bool must_infer = redis->place->address.proxy; /* A proxy does not pass TIME on. */
     bool has_offset = false;
-    /* Inferring gets one more try, since the first may have gone to finding that TIME is refused.
-     */
+    /* Inferring gets one more try, since the first may only have shown that TIME fails. */
     for (int reading = 0; reading < (must_infer ? MAX_READINGS + 1 : MAX_READINGS); reading++) {
         uint64_t time = 0;
         uint64_t asked_at = sn_steady_ms();

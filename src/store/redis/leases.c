@@ -70,8 +70,7 @@ static seen_status prepare_summary_update(summary_update *update, sn_redis *redi
     return SEEN_OK;
 }
 
-/* Updates the summary in a round trip of its own, if there is anything to say. It ignores failure.
- */
+/* Updates the summary in a separate round trip, if anything changes. It ignores failure. */
 static void update_summary(sn_redis *redis, int64_t change, uint64_t duration_ms) {
     summary_update update;
     if ((change != 0 || duration_ms != 0) &&
@@ -80,9 +79,9 @@ static void update_summary(sn_redis *redis, int64_t change, uint64_t duration_ms
     }
 }
 
-/* Follows a claim's update. If no lease was open, the summary's expiry is that of leases which have
- * all been ended. If it is far beyond the claim's, it is lowered, or short leases would seem long.
- */
+/* Call this after a claim's update. If no lease was open, the summary's expiry belongs to leases
+ * that have all been ended. If that expiry is far beyond the claim's, this lowers it to the
+ * claim's. Otherwise adds would go on deleting leases long after the new leases had run out. */
 static void drop_outdated_expiry(const summary_update *update) {
     enum {
         CLOCK_SLACK_MS = 1000 /* more than workers' readings of the server's clock differ by */
@@ -313,8 +312,8 @@ static seen_status decode_change(sn_exchange *exchange, const sn_reply *reply) {
     return lease->conflict ? SEEN_OK : sn_reply_expect(reply, SN_ARRAY);
 }
 
-/* "Drop" deletes one lease with no transaction. The cooldown is set if that has made room for it.
- */
+/* "Drop" deletes one lease with no transaction. Setting the cooldown after it may fail
+ * for want of memory, which is ignored. */
 static void encode_drop(sn_exchange *exchange, sn_writer *writer) {
     const lease_exchange *lease = (lease_exchange *)exchange;
     write_with_all_keys(lease, "DEL", writer);
@@ -346,7 +345,7 @@ static lease_exchange new_exchange(lease_chunk *chunk, const sn_exchange_ops *op
 
 /* ---- Claiming and releasing ---- */
 
-/* For an exchange that may have changed its leases, though no reply says so. */
+/* Answers the items of an exchange that may have changed their leases, though no reply says so. */
 static void answer_unknown(const lease_exchange *lease) {
     for (size_t i = lease->first; i < lease->end; i++) {
         lease->chunk->request->answers[lease->chunk->indexes[i]] = SEEN_UNKNOWN;

@@ -1,10 +1,10 @@
 /* Opens, creates, publishes and destroys a filter in Redis.
  *
- * Three keys depend only on the filter's name:
+ * Three lasting keys depend only on the filter's name:
  *
  *   - The *root* has the parameters and the random id of the filter that is at the address.
  *   - The *anchor* is a copy of the root in another slot. It tells a filter whose root was lost
- * from a filter that never was.
+ *     from a filter that never was.
  *   - The *spare root* is the root of a filter that is not at the address: a copy that is being
  *     built, or a replaced filter that is being deleted.
  *
@@ -188,8 +188,7 @@ static seen_status delete_layers(sn_redis *redis, uint64_t id, const sn_marks *m
 }
 
 /* Deletes all the keys that carry this id. SCAN is slow on a large server, so it is used only if
- * there may be keys that no record names: leases, a log, a queue, or the shards of a lost record.
- */
+ * there may be keys that no record names: leases, a log, a queue, or a lost layer's shards. */
 static seen_status delete_contents(sn_redis *redis, uint64_t id) {
     sn_record record;
     sn_marks_key(redis, id, &record.key);

@@ -114,15 +114,15 @@ seen_status sn_redis_read_marks(sn_store *store, sn_marks *marks) {
 
 /* ---- Raising ---- */
 
-/* For a write that has found the key's first byte to be 0: the key was missing, and is now a stub.
- */
+/* Call this if a write has found the key's first byte to be 0. The key was then missing, and the
+ * write has made a stub. */
 static seen_status fail_on_stub(sn_redis *redis, const sn_key *key) {
     sn_remove_stub(redis, key, 0, false);
     return sn_record_lost(redis, key);
 }
 
-/* For a server whose saturating subtraction has taken a mark to the maximum instead of to 0. This
- * puts back the mark's value from `before`, so that the filter still decodes. */
+/* Call this if the server's saturating subtraction has taken a mark to the maximum instead of to 0.
+ * It puts back the mark's value from `before`, so that the filter still decodes. */
 static seen_status fail_on_bad_saturation(sn_redis *redis, const sn_key *key, uint64_t offset,
                                           int64_t before) {
     sn_reply *reply;

@@ -257,15 +257,13 @@ seen_status sn_shard_decode_or(sn_shard_exchange *shard, const sn_reply *replies
         reply = sn_reply_next(reply);
     }
     const sn_reply *exec = reply;
-    /* If MULTI was refused, the other commands ran one by one, and what they read proves nothing.
-     */
+    /* If MULTI was refused, the other commands ran one by one, so their reads prove nothing. */
     shard->exchange.doubt |= replies->type == SN_ERROR;
     if (first_error == NULL && exec->type == SN_ARRAY && exec->size == QUEUED_COMMANDS) {
         const sn_reply *set = exec + 1;
         *callers_reply = sn_reply_next(set);
         const sn_reply *bitop = sn_reply_next(*callers_reply);
-        /* If the caller's command failed too, the shard is at fault, and the caller reports that.
-         */
+        /* If the caller's command failed too, the shard is at fault. The caller reports it. */
         shard->exchange.refused = set->type == SN_ERROR ||
                                   (bitop->type == SN_ERROR && (*callers_reply)->type != SN_ERROR);
         return SEEN_OK;

@@ -9,8 +9,7 @@
  * Any other write makes a *reservation*: it adds its size to a number in the hints key, which all
  * writers share. It then counts every shard, and writes no more items than the counts and the other
  * writers' reservations leave room for. Once its items are in the shards' counts, it subtracts its
- * reservation again. If a writer dies before that, whoever needs the room cancels the reservation.
- */
+ * reservation again. If a writer dies first, whoever needs the room cancels the reservation. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -339,8 +338,7 @@ static seen_status find_first_without_room(const sn_pass_state *state, uint64_t 
     return SEEN_OK;
 }
 
-/* Leaves in the groups only the earliest `room` distinct items of the batch, and their duplicates.
- */
+/* Leaves in the groups only the earliest `room` distinct items, and their duplicates. */
 static seen_status keep_earliest(const sn_pass_state *state, sn_grouped_items *items,
                                  uint64_t room) {
     size_t end;

@@ -438,8 +438,7 @@ static seen_status run_pass(sn_redis *redis, sn_pass *pass, bool *set_aside, boo
     return status;
 }
 
-/* The answer for a duplicate of item `original`. If the original was added, the duplicate is old.
- */
+/* The answer for a duplicate of item `original`. It is old if the original was just added. */
 static seen_answer answer_of_duplicate(const sn_pass *pass, size_t original) {
     bool added = pass->answers[original] == SEEN_NEW || sn_pass_wrote_to_sealed(pass, original);
     return pass->add && added ? SEEN_OLD : pass->answers[original];

@@ -170,12 +170,18 @@ static bool plain_skips_read(const sn_pass *pass, bool blind) {
     return blind;
 }
 
-/* Writes are short, because the server reallocates a BITFIELD's list of fields for each field, so
- * that a long command costs more for each item. No server refuses this path. */
+/* The most items in a slice. Writes are short, because the server reallocates a BITFIELD's list of
+ * fields for each field, so that a long command costs more for each item. */
+enum {
+    MAX_PLAIN_READ = 256,
+    MAX_PLAIN_WRITE = 16
+};
+
+/* No server refuses this path, so it has no `remember_refusal`. */
 static const sn_path_ops plain_path = {
     .event = SN_PLAIN_REQUEST,
-    .read = {{encode_plain_read, decode_plain_read}, .max_slice_size = 256, prepare_plain_read},
-    .write = {{encode_plain_write, decode_plain_write}, .max_slice_size = 16, prepare_plain_write},
+    .read = {{encode_plain_read, decode_plain_read}, MAX_PLAIN_READ, prepare_plain_read},
+    .write = {{encode_plain_write, decode_plain_write}, MAX_PLAIN_WRITE, prepare_plain_write},
     .finds_clear_lanes = true,
     .skips_read = plain_skips_read};
 
@@ -443,8 +449,7 @@ static bool bulk_is_possible(sn_redis *redis, const sn_capabilities *server, con
     return sn_whole_shards_fit(redis, layer, shard);
 }
 
-/* The address may force a path. A forced path that the server refuses gives way to the plain path.
- */
+/* The address may force a path. If the server refuses that path, the plain path is used. */
 const sn_path_ops *sn_choose_path(sn_redis *redis, const sn_layer *layer, const sn_group *group,
                                   bool write) {
     sn_path wanted = redis->place->address.path;
