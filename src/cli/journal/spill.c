@@ -12,8 +12,8 @@
 
 #include "base/message.h"
 #include "base/signals.h"
-#include "input/bytes/signature.h"
-#include "input/lines.h"
+#include "input/formats.h"
+#include "input/text.h"
 
 /* ---- Writing whole lines ---- */
 

@@ -10,7 +10,7 @@
 #include <limits.h>
 
 #include "base/settings.h"
-#include "input/records/table.h"
+#include "input/table.h"
 
 enum {
     SPILL_FOLDERS = 5,

@@ -52,8 +52,8 @@ bool backlog_add(backlog *self, const batch *lines) {
     batch *kept = &self->lines;
     kept->line_end = lines->line_end;
     /* A message about one of these lines gives this in place of a file's name. */
-    kept->stretches[0] = (stretch){.start = {"postponed lines", 1}};
-    kept->stretch_count = 1;
+    kept->ranges[0] = (line_range){.start = {"postponed lines", 1}};
+    kept->range_count = 1;
     for (size_t i = 0; i < lines->count; i++) {
         if (is_unanswered(lines->answers[i])) {
             row line = lines->rows[i];

@@ -4,7 +4,7 @@
 #ifndef SEEN_CLI_PIPELINE_BACKLOG_H
 #define SEEN_CLI_PIPELINE_BACKLOG_H
 
-#include "input/bytes/source.h"
+#include "input/stream.h"
 #include "journal/journal.h"
 
 /* Set `journal`, and leave the rest zeroed. */

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/signals.h"
-#include "input/keys/hashes.h"
+#include "input/hashes.h"
 #include "pipeline/mirror.h"
 
 enum {
@@ -101,9 +101,6 @@ static seen_status offer_lines(seen_filter *filter, const seen_terms *terms, con
 
 static seen_status call_library(caller *self, const filter_request *request, const batch *lines) {
     seen_filter *filter = self->target.filter;
-    if (request->ask != NULL) { /* TEMPORARY */
-        return request->ask(request->context, filter, lines);
-    }
     switch (request->verb) {
     case SEEN_VERB_ADD:
         return seen_add(filter, lines->keys, lines->count, lines->answers);

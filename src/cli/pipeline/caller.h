@@ -31,8 +31,6 @@ typedef struct filter_request {
     uint64_t duration_ms;    /* the lease of a claim, or the cooldown of a release */
     seen_terms terms;        /* the queue's retry policy */
     const seen_task *tasks;  /* for the verbs on tasks, the task of each key; otherwise NULL */
-    seen_status (*ask)(void *context, seen_filter *filter, const batch *lines); /* TEMPORARY */
-    void *context;                                                              /* TEMPORARY */
 } filter_request;
 
 /* Set the first four fields, and leave the rest zeroed. */

@@ -7,11 +7,4 @@
 
 exit_status import_members(const settings *given);
 
-/* TEMPORARY */
-#include "pipeline/pipeline.h"
-static inline exit_status import_run(const settings *given, const line_action *action) {
-    (void)action;
-    return import_members(given);
-}
-
 #endif

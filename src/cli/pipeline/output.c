@@ -16,7 +16,7 @@
 #include "base/clock.h"
 #include "base/message.h"
 #include "base/signals.h"
-#include "input/lines.h"
+#include "input/text.h"
 
 enum {
     PENDING_CAPACITY = 128 << 10,

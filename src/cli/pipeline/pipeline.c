@@ -469,23 +469,7 @@ static exit_status open_and_process(pipeline *self) {
     return exit_status_or_die(self);
 }
 
-/* TEMPORARY */
-static line_action with_request(line_action action) {
-    if (action.request.verb == 0) {
-        action.request = (filter_request){.ask = action.ask, .context = action.context};
-        action.request.verb = action.records ? SEEN_VERB_ADD : SEEN_VERB_CHECK;
-        if (action.leases) {
-            action.request.verb = action.never_looks ? SEEN_VERB_RELEASE : SEEN_VERB_CLAIM;
-        } else if (action.queues) {
-            action.request.verb = SEEN_VERB_OFFER;
-        }
-    }
-    return action;
-}
-
 exit_status pipeline_run(const settings *given, const line_action *action) {
-    line_action converted = with_request(*action); /* TEMPORARY */
-    action = &converted;                           /* TEMPORARY */
     seen_verb verb = action->request.verb;
     pipeline self = {
         .settings = given,

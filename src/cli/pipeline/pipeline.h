@@ -15,14 +15,7 @@ typedef struct line_action {
     answer_set seeks;  /* if set, the exit status is 1 unless some line has one of these answers */
     tally_fn sum_up;   /* words the summary; NULL counts the new lines and the seen lines */
     tally *totals;     /* if set, this receives the counts of the answers at the end */
-    /* TEMPORARY: the fields from here on, ask_add and ask_check */
-    seen_status (*ask)(void *context, seen_filter *filter, const batch *lines);
-    void *context;
-    bool records, leases, queues, never_creates, never_looks, never_guessed;
 } line_action;
-
-#define ask_add NULL   /* TEMPORARY */
-#define ask_check NULL /* TEMPORARY */
 
 /* Runs a command whose operands are ADDRESS [FILE...]. After a stop signal it saves the lines in
  * hand, and then ends the process by that signal. */

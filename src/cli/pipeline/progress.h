@@ -5,7 +5,7 @@
 
 #include "base/settings.h"
 #include "input/batch.h"
-#include "input/bytes/source.h"
+#include "input/stream.h"
 
 /* These count the lines that were answered SEEN_NEW, SEEN_OLD, SEEN_BUSY and SEEN_YOURS. */
 typedef struct tally {

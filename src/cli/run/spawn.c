@@ -17,8 +17,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "input/keys/hashes.h"
-#include "input/records/cells.h"
+#include "input/cells.h"
+#include "input/hashes.h"
 
 #define PLACEHOLDER "{}"
 
