@@ -25,14 +25,6 @@ void *buffer_reserve(buffer *self, size_t more) {
     return (char *)self->data + self->size;
 }
 
-void *buffer_extend(buffer *self, size_t more) {
-    void *room = buffer_reserve(self, more);
-    if (room != NULL) {
-        self->size += more;
-    }
-    return room;
-}
-
 void buffer_append(buffer *self, const void *data, size_t size) {
     void *room = buffer_extend(self, size);
     if (room != NULL && size > 0) {

@@ -21,8 +21,16 @@ typedef struct buffer {
  * room, or NULL if memory ran out. */
 void *buffer_reserve(buffer *self, size_t more);
 
-/* Does what buffer_reserve does, and adds `more` to the size. */
-void *buffer_extend(buffer *self, size_t more);
+/* Does what buffer_reserve does, and adds `more` to the size. It runs for each item's reply and for
+ * each win, so it is inline, and makes no call while the buffer has room. */
+static inline void *buffer_extend(buffer *self, size_t more) {
+    bool has_room = self->data != NULL && more <= self->capacity - self->size;
+    void *room = has_room ? (char *)self->data + self->size : buffer_reserve(self, more);
+    if (room != NULL) {
+        self->size += more;
+    }
+    return room;
+}
 
 void buffer_append(buffer *self, const void *data, size_t size);
 void buffer_swap(buffer *a, buffer *b);

@@ -31,19 +31,6 @@ void reply_integer(replies *out, int64_t number) {
     put_number(out, ":", number);
 }
 
-/* This function runs for every item, so it calls no other function while the buffer has room. */
-void reply_boolean(replies *out, bool value) {
-    static const char forms[2][2][5] = {{":0\r\n", ":1\r\n"}, {"#f\r\n", "#t\r\n"}};
-    enum {
-        SIZE = 4
-    };
-    buffer *bytes = &out->bytes;
-    if (bytes->capacity - bytes->size >= SIZE || buffer_reserve(bytes, SIZE) != NULL) {
-        memcpy((char *)bytes->data + bytes->size, forms[out->resp3][value], SIZE);
-        bytes->size += SIZE;
-    }
-}
-
 void reply_null(replies *out) {
     put(out, out->resp3 ? "_\r\n" : "$-1\r\n");
 }

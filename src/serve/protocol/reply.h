@@ -2,6 +2,8 @@
 #ifndef SEEN_SERVE_PROTOCOL_REPLY_H
 #define SEEN_SERVE_PROTOCOL_REPLY_H
 
+#include <string.h>
+
 #include "protocol/buffer.h"
 #include "seen.h"
 
@@ -28,7 +30,17 @@ void reply_wrong_arity(replies *out, const char *command);
 void reply_array(replies *out, size_t count);
 void reply_map(replies *out, size_t pairs);
 
-/* Writes a boolean in RESP3, and 1 or 0 in RESP2. */
-void reply_boolean(replies *out, bool value);
+/* Writes a boolean in RESP3, and 1 or 0 in RESP2. It runs for every item, so it is inline. */
+static inline void reply_boolean(replies *out, bool value) {
+    static const char forms[2][2][5] = {{":0\r\n", ":1\r\n"}, {"#f\r\n", "#t\r\n"}};
+    enum {
+        SIZE = 4
+    };
+    const char *form = forms[out->resp3][value];
+    void *room = buffer_extend(&out->bytes, SIZE);
+    if (room != NULL) {
+        memcpy(room, form, SIZE);
+    }
+}
 
 #endif
