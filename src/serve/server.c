@@ -16,8 +16,7 @@
 enum {
     TICK_MS = 100,
     TICK_WHILE_STOPPING_MS = 25,
-    /* In a Cluster, each thread's call has a connection to each master. This allows for 64 masters.
-     */
+    /* In a Cluster, each thread's call has a connection to each master. This allows 64 masters. */
     STORE_DESCRIPTORS = 64 * MAX_THREADS
 };
 

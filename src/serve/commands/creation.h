@@ -9,8 +9,7 @@
 const char *read_reserve_options(const seen_item *words, size_t count, arguments *asked);
 
 /* BF.INSERT key [CAPACITY n] [ERROR rate] [EXPANSION n] [NOCREATE] [NONSCALING] ITEMS item...
- * Sets `*first_item` to the index of the word after ITEMS, or to `count` if there is no such word.
- */
+ * Sets `*first_item` to the index of the word after ITEMS, or to `count` if there is none. */
 const char *read_insert_options(const seen_item *words, size_t count, arguments *asked,
                                 size_t *first_item);
 

@@ -240,8 +240,7 @@ static parse_result parse_next_request(session *self) {
     return result;
 }
 
-/* Reads the next request into `request`. Returns false, and sets `*need`, if it cannot do so now.
- */
+/* Reads the next request into `request`. If it cannot do so now, sets `*need` and returns false. */
 static bool take_next_request(session *self, size_t output_limit, session_need *need) {
     if (!transaction_has_commands_left(&self->transaction)) {
         if (transaction_is_running(&self->transaction)) {

@@ -159,8 +159,7 @@ void run_select(session *self, const seen_item *words, size_t count) {
     }
 }
 
-/* Recognises a library by its name. Some libraries add more in brackets, as in "go-redis(,go1.22)".
- */
+/* Recognises a library by its name, which brackets may follow, as in "go-redis(,go1.22)". */
 static client_library library_named(seen_item name) {
     const char *bracket = memchr(name.data, '(', name.size);
     if (bracket != NULL) {

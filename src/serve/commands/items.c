@@ -47,8 +47,7 @@ static const char *claim_word(seen_answer answer) {
 static void reply_answer(replies *out, seen_verb verb, seen_answer answer) {
     switch (verb) {
     case SEEN_VERB_ADD:
-    case SEEN_VERB_DONE: /* here SEEN_YOURS is 1 too: the queue records the item once there is room
-                          */
+    case SEEN_VERB_DONE: /* SEEN_YOURS is 1 too: the queue records the item when there is room */
         reply_boolean(out, answer != SEEN_OLD);
         break;
     case SEEN_VERB_CHECK:
@@ -116,8 +115,7 @@ static void reply_to_request(session *self, pending_reply reply, size_t first,
                              uint64_t replies_start, bool must_fail) {
     operation *finished = &self->operation;
     const seen_answer *answers = (seen_answer *)finished->batch.answers.data + first;
-    /* As in RedisBloom, the reply ends with an error at the first item that a full filter refused.
-     */
+    /* As in RedisBloom, the reply ends with an error at the first item that did not fit. */
     const seen_answer *refused = finished->outcome.is_nonscaling_full
                                      ? memchr(answers, SEEN_SKIPPED, reply.item_count)
                                      : NULL;

@@ -22,8 +22,7 @@ enum {
 typedef enum filter_access {
     ACCESS_NONE,  /* it does not open the filter */
     ACCESS_OPEN,  /* it opens the filter; an add, a claim or an offer may create a missing filter */
-    ACCESS_PROBE, /* it opens the filter, and a missing key is "not found" even in a foreign layout
-                   */
+    ACCESS_PROBE, /* it opens the filter; even a missing foreign key is only "not found" */
     ACCESS_CREATE /* it opens the filter, or creates it even under --no-create */
 } filter_access;
 

@@ -26,8 +26,7 @@ static void on_report(uv_async_t *report) {
     }
 }
 
-/* Starts another thread, as an idle one. Returns false if the pool is full or the system refuses.
- */
+/* Starts another idle thread. Returns false if the pool is full or the system refuses. */
 static bool add_thread(thread_pool *self) {
     if (self->count == MAX_THREADS) {
         return false;

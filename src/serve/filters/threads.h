@@ -44,8 +44,7 @@ void pool_release(thread_pool *self, call_thread *thread);
 /* Has an acquired thread run its `call`. */
 void thread_run(call_thread *self);
 
-/* Ends the threads, which must be idle. The pool's memory must last until the loop has run again.
- */
+/* Ends the threads, which must be idle. The pool must stay in memory until the loop runs again. */
 void pool_stop(thread_pool *self);
 
 #endif

@@ -68,8 +68,7 @@ static void read_from_handle(metrics *self, filter_figures *filter, seen_filter 
     filter->is_up =
         check_status(self, seen_inspect(handle, SEEN_DETAIL_COUNTS, &filter->info, NULL, NULL));
     if (filter->is_up) {
-        /* A foreign layout has no queue, nor has a server without scripts, and that is no failure.
-         */
+        /* It is no failure that a foreign layout, or a server without scripts, has no queue. */
         seen_status status = seen_inspect_queue(handle, &filter->queue, NULL, NULL);
         filter->has_queue = status != SEEN_ERR_UNSUPPORTED && check_status(self, status);
     }

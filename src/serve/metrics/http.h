@@ -24,8 +24,7 @@ typedef struct http_server http_server;
 int http_start(struct sockaddr_storage *address, http_handler *handler, void *context,
                http_server **started);
 
-/* Waits for a handler that is running, closes all connections, and frees the server. Accepts NULL.
- */
+/* Waits for any running handler, closes all connections, and frees the server. Accepts NULL. */
 void http_stop(http_server *self);
 
 #endif

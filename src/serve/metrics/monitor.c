@@ -79,8 +79,7 @@ static void refresh_listing(monitor *self) {
 
 /* ---- The pages ---- */
 
-/* Adds the filters that the server knows. A lost filter is in no listing, so it is found only here.
- */
+/* Adds the filters that the server knows. No listing has a lost filter, so only this finds it. */
 static void add_known_filters(monitor *self, metrics *gathered) {
     buffer names = {0};
     scheduler_list_known(self->scheduler, &names);

@@ -66,8 +66,7 @@ static bool has_had_time_to_read(const delivery *self, const win_list *list, uin
 
 void delivery_free_read_wins(const delivery *self, session *conversation, uint64_t now,
                              bool is_memory_tight) {
-    /* This runs for each client at each tick, so it asks the kernel only if a list might be freed.
-     */
+    /* This runs for each client at each tick, so it asks the kernel only if a list may be due. */
     win_list *oldest = TAILQ_FIRST(&conversation->wins);
     if (oldest == NULL || !(is_memory_tight || has_had_time_to_read(self, oldest, now) ||
                             is_far_behind(oldest, self->written))) {

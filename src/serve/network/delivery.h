@@ -8,8 +8,7 @@
  *
  *   surely read                 It is freed.
  *   surely not received         It is kept, and a retry gets it.
- *   received, but maybe unread  It is saved to a file, since giving it again could make two
- * winners. */
+ *   received, but maybe unread  It is saved, since giving it again could make two winners. */
 #ifndef SEEN_SERVE_NETWORK_DELIVERY_H
 #define SEEN_SERVE_NETWORK_DELIVERY_H
 

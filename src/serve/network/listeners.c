@@ -24,6 +24,7 @@ static bool is_port(const char *text) {
 }
 
 const char *endpoint_resolve(const char *text, struct sockaddr_storage *address) {
+    memset(address, 0, sizeof *address);
     const char *colon = strrchr(text, ':');
     if (colon == NULL || colon == text || colon - text >= NI_MAXHOST || !is_port(colon + 1)) {
         return "expected HOST:PORT, such as 127.0.0.1:6390 or [::1]:6390";

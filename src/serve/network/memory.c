@@ -72,8 +72,7 @@ bool memory_prepare_input(client *self) {
     if (in_buffers > MAX_RETAINED_BUFFERS || memory_is_tight(self->all)) {
         memory_trim(self);
     } else if (was_full && bytes->capacity < LARGEST_READ) {
-        /* The client sends faster than the buffer takes, so the buffer doubles, for larger batches.
-         */
+        /* A read has filled the buffer, so the buffer doubles, which makes the batches larger. */
         buffer_reserve(bytes, 2 * bytes->capacity - bytes->size);
     }
     size_t unfinished = bytes->size + self->session.transaction.queued.bytes.size;
