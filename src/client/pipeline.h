@@ -28,10 +28,10 @@ static inline sn_failure *sn_run_failure_for(sn_run *run, seen_status status) {
 
 typedef struct sn_pipeline {
     sn_run *run;
-    uint16_t node;
     sn_connection *connection; /* NULL once it has failed */
-    bool must_close;           /* the connection is not fit to go back to the pool */
     uint64_t deadline;         /* for the next reply */
+    uint16_t node;
+    bool must_close; /* the connection is not fit to go back to the pool */
 
     /* An exchange goes through these lists in order. */
     sn_exchanges queued;      /* not encoded yet */
@@ -41,8 +41,8 @@ typedef struct sn_pipeline {
 
     bool needs_wait;            /* a durable exchange has been encoded since the last WAIT */
     bool is_waiting;            /* a WAIT follows the exchanges in `sent` */
-    uint32_t required_replicas; /* how many replicas that WAIT must count, to confirm exchanges */
     uint8_t paced_replicas;     /* the largest `replicas` of any exchange so far */
+    uint32_t required_replicas; /* how many replicas the WAIT must count, to confirm exchanges */
 } sn_pipeline;
 
 /* Removes and returns the first exchange, or returns NULL if there is none. */
