@@ -59,12 +59,12 @@ static seen_status ask_if_standalone(sn_client *client, bool *is_standalone) {
  * left out here because their master names them a second time. */
 static long mark_one_slot(char *line, bool wanted[SN_SLOTS]) {
     long slots = 0;
-    for (int string_field = 0; line != NULL; string_field++) {
+    for (int field = 0; line != NULL; field++) {
         char *word = strsep(&line, " ");
         char *end;
         long first = strtol(word, &end, 10);
         long last = *end == '-' ? strtol(end + 1, NULL, 10) : first;
-        if (string_field >= 8 && end != word && first >= 0 && first <= last && last < SN_SLOTS) {
+        if (field >= 8 && end != word && first >= 0 && first <= last && last < SN_SLOTS) {
             if (slots == 0) {
                 wanted[first] = true;
             }

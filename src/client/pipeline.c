@@ -238,7 +238,7 @@ void sn_pipeline_send(sn_pipeline *pipeline) {
 /* ---- The replies to an exchange ---- */
 
 /* After an ASK, the reply to each command follows a reply to ASKING. This closes those gaps in the
- * array, which has `count` entries, so that `decode` sees only the replies to its own commands. */
+ * array, which has `count` values, so that `decode` sees only the replies to its own commands. */
 static void drop_asking_replies(const sn_exchange *exchange, sn_reply *replies, size_t count) {
     sn_reply *to = replies;
     const sn_reply *from = replies;

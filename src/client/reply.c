@@ -22,6 +22,7 @@ static bool has_text(const sn_reply *reply) {
     return reply->type == SN_STATUS || reply->type == SN_ERROR || reply->type == SN_STRING;
 }
 
+/* `left` counts the values still to step over, and each array adds its elements to those. */
 const sn_reply *sn_reply_next(const sn_reply *reply) {
     for (size_t left = 1; left > 0; left--, reply++) {
         left += reply->type == SN_ARRAY ? reply->size : 0;
@@ -161,7 +162,7 @@ seen_status sn_reply_check_range(const sn_reply *reply) {
 /* ---- The parser ---- */
 
 /* Each parse_ function reads from `bytes[*at]` on, and moves `at` past what it read. After
- * INCOMPLETE, the whole entry is parsed again when more bytes have come. */
+ * INCOMPLETE, the whole value is parsed again when more bytes have come. */
 typedef enum parse_result {
     PARSED,
     INCOMPLETE,
@@ -202,7 +203,7 @@ static parse_result parse_line(const char *bytes, size_t size, size_t *at, sn_re
     return length > MAX_LINE ? MALFORMED : parse_line_end(bytes, size, at);
 }
 
-/* Parses one entry. For an array that is only the count, and its elements become awaited. */
+/* Parses one value. Of an array it parses only the count, and the elements then become awaited. */
 static parse_result parse_one(sn_parser *parser, const char *bytes, size_t size, size_t *at,
                               sn_reply *reply) {
     char type = bytes[(*at)++];
@@ -215,18 +216,26 @@ static parse_result parse_one(sn_parser *parser, const char *bytes, size_t size,
     }
     int64_t number = 0;
     parse_result result = parse_number(bytes, size, at, &number);
-    *reply = (sn_reply){.type = type == ':' ? SN_INTEGER : SN_NIL, .integer = number};
-    if (result != PARSED || type == ':' || number == -1) {
+    if (result != PARSED) {
         return result;
+    }
+    if (type == ':') {
+        *reply = (sn_reply){.type = SN_INTEGER, .integer = number};
+        return PARSED;
+    }
+    if (number == -1) {
+        *reply = (sn_reply){.type = SN_NIL, .integer = number};
+        return PARSED;
     }
     if (number < 0 || number > (type == '$' ? MAX_STRING : MAX_REPLIES)) {
         return MALFORMED;
     }
-    *reply = (sn_reply){type == '$' ? SN_STRING : SN_ARRAY, (uint32_t)number, {.offset = *at}};
     if (type == '*') {
+        *reply = (sn_reply){.type = SN_ARRAY, .size = (uint32_t)number};
         parser->awaited += reply->size;
         return PARSED;
     }
+    *reply = (sn_reply){.type = SN_STRING, .size = (uint32_t)number, .offset = *at};
     *at += reply->size;
     parser->wanted = *at + 2;
     return parse_line_end(bytes, size, at);

@@ -2,7 +2,7 @@
  *
  * Replies are parsed where they lie in the receive buffer, with no copy and no tree. They become a
  * flat array of sn_reply, in which the elements of an array follow the array itself. So the reply
- * [1, ["a", "b"], 2] is six entries, and sn_reply_next steps over the nested ones:
+ * [1, ["a", "b"], 2] is six values, and sn_reply_next steps over the nested ones:
  *
  *   ARRAY of 3 | INTEGER 1 | ARRAY of 2 | STRING "a" | STRING "b" | INTEGER 2 */
 #ifndef SEEN_CLIENT_REPLY_H
@@ -76,7 +76,7 @@ seen_status sn_reply_check_range(const sn_reply *reply);
 /* A zeroed parser is ready for sn_parser_start. Its owner frees `replies`. */
 typedef struct sn_parser {
     sn_reply *replies;
-    size_t count; /* the entries in `replies`, with the elements of arrays */
+    size_t count; /* the values in `replies`, with the elements of arrays */
     size_t capacity;
     size_t awaited;  /* the replies and elements that are still to come */
     size_t consumed; /* the bytes that have been parsed */

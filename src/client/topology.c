@@ -193,24 +193,35 @@ static seen_status count_replicas_by_sentinel(sn_client *client, sn_connection *
 
 /* ---- Asking one node ---- */
 
-/* Applies one element of CLUSTER SLOTS, which is [first, last, [host, port, ...], replicas...], and
- * adds the number of its slots to `assigned`. */
+/* Whether an element of CLUSTER SLOTS is [first, last, [host, port, ...], replicas...]. */
+static bool is_slot_range(const sn_reply *range) {
+    if (range->type != SN_ARRAY || range->size < 3 || range[1].type != SN_INTEGER ||
+        range[2].type != SN_INTEGER || range[1].integer < 0 || range[2].integer >= SN_SLOTS) {
+        return false;
+    }
+    const sn_reply *master = &range[3];
+    return master->type == SN_ARRAY && master->size >= 2 &&
+           (master[1].type == SN_STRING || master[1].type == SN_NIL) &&
+           master[2].type == SN_INTEGER;
+}
+
+/* Applies one element of CLUSTER SLOTS to the map, and adds its number of slots to `assigned`. */
 static seen_status read_slot_range(sn_client *client, const sn_endpoint *origin,
                                    const sn_reply *range, int64_t *assigned) {
-    if (range->type != SN_ARRAY || range->size < 3 || range[1].type != SN_INTEGER ||
-        range[2].type != SN_INTEGER || range[1].integer < 0 || range[2].integer >= SN_SLOTS ||
-        range[3].type != SN_ARRAY || range[3].size < 2 ||
-        (range[4].type != SN_STRING && range[4].type != SN_NIL) || range[5].type != SN_INTEGER) {
+    if (!is_slot_range(range)) {
         return sn_reply_malformed();
     }
+    int64_t first = range[1].integer;
+    int64_t last = range[2].integer;
     const sn_reply *host = &range[4];
+    int64_t port = range[5].integer;
     uint16_t node = 0;
     seen_status status = find_named_node(client, origin, host->type == SN_STRING ? host->text : "",
-                                         host->size, range[5].integer, &node);
+                                         host->size, port, &node);
     if (status == SEEN_OK) {
-        assign_slots(client, range[1].integer, range[2].integer, node);
+        assign_slots(client, first, last, node);
         client->topology.replicas[node] = (uint8_t)sn_min(range->size - 3, UINT8_MAX);
-        *assigned += range[2].integer - range[1].integer + 1;
+        *assigned += last - first + 1;
     }
     /* A master with no address is only a problem for the exchanges that need it. */
     return status == SEEN_ERR_UNAVAILABLE ? SEEN_OK : status;

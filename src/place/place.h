@@ -25,7 +25,6 @@ typedef struct sn_capabilities {
     _Atomic uint64_t tight_until;          /* until then, its buffers count as too small for more */
     _Atomic uint64_t bulk_refused_until;   /* it refused a bulk write, so try none until then */
     _Atomic uint64_t module_refused_until; /* it refused a module's command, likewise */
-    _Atomic uint64_t joins_refused_until;  /* TEMPORARY */
 } sn_capabilities;
 
 /* Which masters have our module. */

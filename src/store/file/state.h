@@ -163,7 +163,7 @@ void sn_file_detach(sn_file_store *file);
 /* Verifies a copy's checksum, if opening put that off. The lock must be held. */
 seen_status sn_file_verify_checksum(sn_file_store *file);
 
-/* ---- Entries of the store's table, which store.h describes ---- */
+/* ---- Operations in the store's table, which store.h describes ---- */
 
 seen_status sn_file_open(sn_store *store, sn_root *root);
 seen_status sn_file_create(sn_store *store, const sn_root *root, bool staged);
