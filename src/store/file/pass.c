@@ -253,8 +253,6 @@ static seen_status pass_locked(sn_file_store *file, sn_pass *pass) {
     sn_marks marks;
     SN_TRY(sn_file_marks(file, &marks));
     pass->stale = marks.at[SN_MADE] != last->number + 1;
-    atomic_store_explicit(&file->has_leases, sn_file_lease_extent(file).size != 0,
-                          memory_order_relaxed);
     if (pass->stale && pass->add) {
         return SEEN_OK;
     }
