@@ -11,7 +11,7 @@
 
 static seen_status queue_ready(const seen_filter *filter, bool write) {
     SN_TRY(sn_filter_ready(filter, write));
-    return filter->queue.shelf != NULL ? SEEN_OK : sn_foreign_cannot(&filter->location);
+    return filter->queue.backend != NULL ? SEEN_OK : sn_foreign_cannot(&filter->location);
 }
 
 /* Copies the caller's retry policy, which may be NULL, checks it, and fills in the defaults. */
@@ -59,9 +59,9 @@ static seen_status final_status(seen_filter *filter, seen_status status, const s
 static seen_status offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
                          size_t count, const seen_terms *terms, seen_answer *answers) {
     seen_status status = sn_set_prepare_write(filter->set);
-    for (size_t done = 0; done < count && status == SEEN_OK; done += SN_SHELF_BATCH) {
+    for (size_t done = 0; done < count && status == SEEN_OK; done += SN_QUEUE_BATCH) {
         status = sn_queue_offer(&filter->queue, items + done, payloads + done,
-                                sn_min(count - done, SN_SHELF_BATCH), terms, answers + done);
+                                sn_min(count - done, SN_QUEUE_BATCH), terms, answers + done);
     }
     SN_TRY(final_status(filter, status, answers, count));
     size_t refused = 0;
@@ -95,7 +95,7 @@ seen_status seen_take(seen_filter *filter, size_t most, const seen_terms *terms,
     seen_terms policy;
     SN_TRY(check_arguments(filter, NULL, 0, NULL, terms, &policy));
     sn_timing timing = sn_call_begin(most);
-    seen_status status = most > 0 ? sn_queue_take(&filter->queue, sn_min(most, SN_SHELF_BATCH),
+    seen_status status = most > 0 ? sn_queue_take(&filter->queue, sn_min(most, SN_QUEUE_BATCH),
                                                   &policy, tasks, count)
                                   : SEEN_OK;
     filter->counters.tasks_taken += *count;
@@ -110,9 +110,10 @@ static seen_status change_tasks(seen_filter *filter, seen_verb verb, const seen_
     SN_TRY(check_arguments(filter, tasks, count, answers, terms, &policy));
     sn_timing timing = sn_call_begin(count);
     seen_status status = SEEN_OK;
-    for (size_t done = 0; done < count && status == SEEN_OK; done += SN_SHELF_BATCH) {
-        status = sn_queue_end(&filter->queue, verb, tasks + done,
-                              sn_min(count - done, SN_SHELF_BATCH), &policy, answers + done);
+    for (size_t done = 0; done < count && status == SEEN_OK; done += SN_QUEUE_BATCH) {
+        status =
+            sn_queue_change_tasks(&filter->queue, verb, tasks + done,
+                                  sn_min(count - done, SN_QUEUE_BATCH), &policy, answers + done);
     }
     status = final_status(filter, status, answers, count);
     return sn_call_end(&filter->counters, timing, status, verb, answers, count);
@@ -143,7 +144,7 @@ seen_status seen_inspect_queue(seen_filter *filter, seen_queue_info *info, seen_
     SN_TRY(sn_check_struct(info, "info", "seen_queue_info"));
     SN_TRY(queue_ready(filter, false));
     seen_queue_info ours = {0};
-    SN_TRY(sn_queue_inspect(filter->queue.shelf, &ours, each_page, context));
+    SN_TRY(sn_queue_inspect(filter->queue.backend, &ours, each_page, context));
     if (ours.waiting + ours.delayed + ours.running + ours.given_up + ours.unrecorded == 0) {
         /* The queue of a filter that is lost must not pass for an empty one. */
         SN_TRY(filter->set->ops->describe(filter->set, SEEN_DETAIL_COUNTS, &(seen_info){0}, NULL,

@@ -21,12 +21,13 @@ seen_status seen_doctor(seen_filter *filter, int repair, seen_finding_fn report,
     SN_TRY(sn_stored_doctor(filter->own->stored, &reporter));
     SN_TRY(sn_fallback_doctor(filter->own, &reporter));
     /* The handle of a fallback has no queue. */
-    return filter->queue.shelf != NULL ? sn_queue_doctor(filter->queue.shelf, &reporter) : SEEN_OK;
+    return filter->queue.backend != NULL ? sn_queue_doctor(filter->queue.backend, &reporter)
+                                         : SEEN_OK;
 }
 
 seen_status seen_clear(seen_filter *filter) {
     SN_TRY(sn_stored_filter_ready(filter, true));
-    SN_TRY(filter->queue.shelf->ops->empty(filter->queue.shelf));
+    SN_TRY(filter->queue.backend->ops->empty(filter->queue.backend));
     return filter->own->ops->clear(filter->own);
 }
 
@@ -102,7 +103,7 @@ static seen_status close_target(target *self, seen_status status) {
 typedef struct copy_source {
     sn_set *set;
     seen_status (*copy_items)(sn_set *set, sn_stored *to, sn_progress progress);
-    sn_shelf *queue; /* or NULL, to copy no queue */
+    sn_backend *queue; /* or NULL, to copy no queue */
     sn_fallback fallback;
 } copy_source;
 
@@ -142,7 +143,7 @@ seen_status seen_copy(seen_filter *from, const char *to, const seen_options *opt
     SN_TRY(sn_stored_filter_ready(from, false));
     SN_TRY(sn_read_options(options, &checked));
     copy_source source = {
-        .set = from->own, .copy_items = from->own->ops->copy, .queue = from->queue.shelf};
+        .set = from->own, .copy_items = from->own->ops->copy, .queue = from->queue.backend};
     SN_TRY(sn_fallback_read_now(from->own, &source.fallback));
     return make_copy(&source, to, &checked, overwrite != 0, (sn_progress){progress, context});
 }

@@ -1,3 +1,4 @@
+/* Encodes and changes the bytes of a queue's entry; entry.h describes them. */
 #include "queue/entry.h"
 
 #include <math.h>
@@ -5,10 +6,11 @@
 #include "core/bytes.h"
 #include "core/format.h"
 
+/* The state of a sighting. These numbers are stored. */
 enum {
     UNTRIED,
     TRIED,
-    IN_HAND /* by the attempt under way, for the first time */
+    BEING_TRIED /* the running task is the first to have this body */
 };
 
 size_t sn_sighting_encode(seen_item item, seen_item payload, uint8_t bytes[SN_MAX_SIGHTING]) {
@@ -40,10 +42,12 @@ bool sn_body_decode(seen_item body, seen_item *item, seen_item *payload) {
     return payload->size <= size && item_at + item->size <= size;
 }
 
+/* The size of the sighting that starts here, including its head. */
 static size_t size_at(const uint8_t *sighting) {
     return SN_SIGHTING_HEAD + sn_get(sighting + 1, 2);
 }
 
+/* The body of the sighting that starts here. */
 static seen_item body_at(const uint8_t *sighting) {
     return (seen_item){sighting + SN_SIGHTING_HEAD, size_at(sighting) - SN_SIGHTING_HEAD};
 }
@@ -61,13 +65,14 @@ bool sn_entry_load(sn_entry_bytes *entry, const void *bytes, size_t size) {
     return true;
 }
 
-void sn_entry_sight(sn_entry_bytes *entry, seen_item sighting) {
+void sn_entry_add_sighting(sn_entry_bytes *entry, seen_item sighting) {
     uint8_t *bytes = entry->bytes;
     if (entry->size == 0) {
         memset(bytes, 0, entry->size = SN_ENTRY_HEAD);
     }
     sn_put(bytes + SN_SIGHTINGS_AT, 4, sn_min(sn_get(bytes + SN_SIGHTINGS_AT, 4) + 1, UINT32_MAX));
-    /* Finds the sighting that goes: the same one, or else the oldest of four. */
+    /* Find the sighting to drop: an equal sighting, or else the oldest if the entry has no room for
+     * more. */
     size_t at = SN_ENTRY_HEAD;
     bool same = false;
     for (int i = 1; at < entry->size; i++, at += size_at(bytes + at)) {
@@ -84,35 +89,35 @@ void sn_entry_sight(sn_entry_bytes *entry, seen_item sighting) {
     bytes[SN_ENTRY_HEAD] = state;
 }
 
-seen_item sn_entry_newest(const sn_entry_bytes *entry) {
+seen_item sn_entry_newest_body(const sn_entry_bytes *entry) {
     return body_at(entry->bytes + SN_ENTRY_HEAD);
 }
 
-seen_item sn_entry_start(sn_entry_bytes *entry, uint64_t token) {
+seen_item sn_entry_start_attempt(sn_entry_bytes *entry, uint64_t token) {
     uint8_t *bytes = entry->bytes;
     sn_put(bytes + SN_TOKEN_AT, 8, token);
     sn_put(bytes + SN_ATTEMPTS_AT, 2, sn_get(bytes + SN_ATTEMPTS_AT, 2) + 1);
     for (size_t at = SN_ENTRY_HEAD; at < entry->size; at += size_at(bytes + at)) {
         if (bytes[at] == UNTRIED) {
-            bytes[at] = IN_HAND;
+            bytes[at] = BEING_TRIED;
             return body_at(bytes + at);
         }
     }
-    return sn_entry_newest(entry);
+    return sn_entry_newest_body(entry);
 }
 
-void sn_entry_stop(sn_entry_bytes *entry, bool counted) {
+void sn_entry_end_attempt(sn_entry_bytes *entry, bool counted) {
     uint8_t *bytes = entry->bytes;
     sn_put(bytes + SN_TOKEN_AT, 8, 0);
     sn_put(bytes + SN_ATTEMPTS_AT, 2, sn_get(bytes + SN_ATTEMPTS_AT, 2) - !counted);
     for (size_t at = SN_ENTRY_HEAD; at < entry->size; at += size_at(bytes + at)) {
-        if (bytes[at] == IN_HAND) {
+        if (bytes[at] == BEING_TRIED) {
             bytes[at] = counted ? TRIED : UNTRIED;
         }
     }
 }
 
-uint64_t sn_backoff(uint64_t first_ms, uint64_t attempts, uint8_t chance) {
+uint64_t sn_backoff(uint64_t first_ms, uint64_t attempts, uint8_t jitter) {
     double ms = fmin(ldexp((double)first_ms, (int)attempts - 1), (double)SN_MAX_DURATION_MS);
-    return (uint64_t)(1000 * ms * (1 + chance / 1024.0));
+    return (uint64_t)(1000 * ms * (1 + jitter / 1024.0));
 }

@@ -1,3 +1,5 @@
+/* Describes, examines, copies and deletes a queue as a whole, through its backend's rows and
+ * counts. */
 #include "queue/whole.h"
 
 #include <inttypes.h>
@@ -10,6 +12,8 @@
 #include "queue/sqlite/database.h"
 #include "util/error.h"
 
+/* Passes the payloads of the given-up rows to `each_page`, as one page. A body that does not decode
+ * is left out. */
 static seen_status show_payloads(const sn_rows *given_up, seen_page_fn each_page, void *context) {
     seen_item *payloads = calloc(given_up->count + 1, sizeof *payloads);
     if (payloads == NULL) {
@@ -25,23 +29,23 @@ static seen_status show_payloads(const sn_rows *given_up, seen_page_fn each_page
     return cancelled ? sn_fail(SEEN_ERR_CANCELLED, "cancelled") : SEEN_OK;
 }
 
-seen_status sn_queue_inspect(sn_shelf *shelf, seen_queue_info *info, seen_page_fn each_page,
+seen_status sn_queue_inspect(sn_backend *backend, seen_queue_info *info, seen_page_fn each_page,
                              void *context) {
-    SN_TRY(shelf->ops->count(shelf, info, NULL));
+    SN_TRY(backend->ops->count(backend, info, NULL));
     if (each_page == NULL || info->given_up == 0) {
         return SEEN_OK;
     }
     sn_rows given_up = {0};
-    seen_status status = sn_list_given_up(shelf, &given_up);
+    seen_status status = sn_list_given_up(backend, &given_up);
     status = status == SEEN_OK ? show_payloads(&given_up, each_page, context) : status;
     sn_rows_free(&given_up);
     return status;
 }
 
-seen_status sn_queue_doctor(sn_shelf *shelf, const sn_reporter *reporter) {
+seen_status sn_queue_doctor(sn_backend *backend, const sn_reporter *reporter) {
     seen_queue_info info = {0};
     uint64_t bytes = 0;
-    seen_status status = shelf->ops->count(shelf, &info, &bytes);
+    seen_status status = backend->ops->count(backend, &info, &bytes);
     SN_TRY(status == SEEN_ERR_UNAVAILABLE || status == SEEN_ERR_MEMORY ? status : SEEN_OK);
     uint64_t entries = info.waiting + info.delayed + info.running;
     if (status != SEEN_OK) {
@@ -65,42 +69,47 @@ seen_status sn_queue_doctor(sn_shelf *shelf, const sn_reporter *reporter) {
     return SEEN_OK;
 }
 
-typedef struct move {
-    sn_shelf *to;
+/* A copy under way: its destination, and the rows that are yet to be written there. */
+typedef struct queue_copy {
+    sn_backend *to;
     sn_rows rows;
-} move;
+} queue_copy;
 
-static seen_status put_kept(move *work) {
+/* Writes the collected rows to the destination, and empties the list. */
+static seen_status flush_rows(queue_copy *copy) {
     seen_status status = SEEN_OK;
-    for (size_t done = 0; done < work->rows.count && status == SEEN_OK; done += SN_SHELF_BATCH) {
-        status = work->to->ops->put(work->to, work->rows.rows + done,
-                                    sn_min(work->rows.count - done, SN_SHELF_BATCH));
+    for (size_t done = 0; done < copy->rows.count && status == SEEN_OK; done += SN_QUEUE_BATCH) {
+        status = copy->to->ops->put(copy->to, copy->rows.rows + done,
+                                    sn_min(copy->rows.count - done, SN_QUEUE_BATCH));
     }
-    sn_rows_free(&work->rows);
+    sn_rows_free(&copy->rows);
     return status;
 }
 
-static seen_status move_row(void *context, const sn_row *row) {
-    move *work = context;
-    SN_TRY(sn_rows_keep(&work->rows, row));
-    return work->rows.count == SN_SHELF_BATCH ? put_kept(work) : SEEN_OK;
+/* An sn_row_fn, which collects the row, and writes the rows once they fill a batch. */
+static seen_status copy_row(void *context, const sn_row *row) {
+    queue_copy *copy = context;
+    SN_TRY(sn_rows_append(&copy->rows, row));
+    return copy->rows.count == SN_QUEUE_BATCH ? flush_rows(copy) : SEEN_OK;
 }
 
-/* In the order in which an entry moves on, with the filter's bits last, so that none is missed. */
-static seen_status move_all(sn_shelf *from, move *work) {
-    SN_TRY(from->ops->list(from, SN_ROW_DUE, true, move_row, work));
-    SN_TRY(from->ops->list(from, SN_ROW_PARKED, true, move_row, work));
-    SN_TRY(put_kept(work));
-    SN_TRY(sn_list_given_up(from, &work->rows));
-    return put_kept(work);
+/* Workers may be using the queue meanwhile. So this lists the kinds of rows in the order in which
+ * an entry can pass through them, and the caller copies the filter's bits last. An entry that moves
+ * on is then still found. */
+static seen_status copy_all_rows(sn_backend *from, queue_copy *copy) {
+    SN_TRY(from->ops->list(from, SN_ROW_DUE, true, copy_row, copy));
+    SN_TRY(from->ops->list(from, SN_ROW_PARKED, true, copy_row, copy));
+    SN_TRY(flush_rows(copy));
+    SN_TRY(sn_list_given_up(from, &copy->rows));
+    return flush_rows(copy);
 }
 
-seen_status sn_queue_copy(sn_shelf *from, const sn_location *to, uint64_t id) {
-    move work = {0};
-    SN_TRY(sn_shelf_new(to, id, &work.to));
-    seen_status status = move_all(from, &work);
-    sn_rows_free(&work.rows);
-    work.to->ops->close(work.to);
+seen_status sn_queue_copy(sn_backend *from, const sn_location *to, uint64_t id) {
+    queue_copy copy = {0};
+    SN_TRY(sn_backend_new(to, id, &copy.to));
+    seen_status status = copy_all_rows(from, &copy);
+    sn_rows_free(&copy.rows);
+    copy.to->ops->close(copy.to);
     return status;
 }
 

@@ -18,35 +18,36 @@ enum {
 };
 
 /* No lease runs out, so only a failure brings a second attempt. */
-static const seen_terms terms = {.size = sizeof terms, .backoff_ms = 1};
+static const seen_terms policy = {.size = sizeof policy, .backoff_ms = 1};
 static const seen_options patient = {.size = sizeof patient, .timeout_ms = 60000};
 
-static struct { _Atomic unsigned attempts[ITEMS], wins[ITEMS], faults; } * score;
+/* In memory that all the processes share. */
+static struct { _Atomic unsigned attempts[ITEMS], wins[ITEMS], faults; } * counts;
 
 static bool offer(seen_filter *filter, uint64_t number) {
-    return seen_offer(filter, &(seen_item){&number, sizeof number}, NULL, 1, &terms,
+    return seen_offer(filter, &(seen_item){&number, sizeof number}, NULL, 1, &policy,
                       &(seen_answer){0}) == SEEN_OK;
 }
 
 static uint64_t entries_in(seen_filter *filter) {
     seen_queue_info info = {.size = sizeof info};
-    score->faults += seen_inspect_queue(filter, &info, NULL, NULL) != SEEN_OK;
+    counts->faults += seen_inspect_queue(filter, &info, NULL, NULL) != SEEN_OK;
     return info.waiting + info.delayed + info.running;
 }
 
-/* Fails each first attempt, and finishes the second. */
+/* Takes one task. It fails a first attempt, and finishes a second. */
 static void work(seen_filter *filter) {
     seen_task *task;
     size_t count;
-    score->faults += seen_take(filter, 1, &terms, &task, &count) != SEEN_OK;
+    counts->faults += seen_take(filter, 1, &policy, &task, &count) != SEEN_OK;
     if (count > 0) {
         uint64_t number;
         seen_answer answer;
         memcpy(&number, task->item.data, sizeof number);
-        score->faults += ++score->attempts[number] != task->attempt;
-        score->faults += (task->attempt == 1 ? seen_fail(filter, task, 1, &terms, &answer)
-                                             : seen_done(filter, task, 1, &answer)) != SEEN_OK;
-        score->wins[number] += answer == SEEN_NEW;
+        counts->faults += ++counts->attempts[number] != task->attempt;
+        counts->faults += (task->attempt == 1 ? seen_fail(filter, task, 1, &policy, &answer)
+                                              : seen_done(filter, task, 1, &answer)) != SEEN_OK;
+        counts->wins[number] += answer == SEEN_NEW;
     } else {
         usleep(1000);
     }
@@ -54,7 +55,7 @@ static void work(seen_filter *filter) {
 }
 
 static void *drain(void *filter) {
-    while (score->faults == 0 && entries_in(filter) > 0) {
+    while (counts->faults == 0 && entries_in(filter) > 0) {
         work(filter);
     }
     return NULL;
@@ -62,7 +63,7 @@ static void *drain(void *filter) {
 
 static void *offer_and_drain(void *filter) {
     for (uint64_t number = 0; number < ITEMS; number++) {
-        score->faults += !offer(filter, number);
+        counts->faults += !offer(filter, number);
     }
     return drain(filter);
 }
@@ -96,10 +97,10 @@ static void threads_of_several_processes_make_each_attempt_once(void **state) {
     for (size_t i = 0; i < PROCESSES; i++) {
         assert_int_equal(wait_for(children[i]), 0);
     }
-    assert_int_equal(score->faults, 0);
+    assert_int_equal(counts->faults, 0);
     for (size_t i = 0; i < ITEMS; i++) {
-        assert_int_equal(score->attempts[i], 2);
-        assert_int_equal(score->wins[i], 1);
+        assert_int_equal(counts->attempts[i], 2);
+        assert_int_equal(counts->wins[i], 1);
     }
 }
 
@@ -116,10 +117,10 @@ static void the_task_of_a_killed_process_passes_on(void **state) {
     (void)state;
     seen_filter *filter = create_filter(test_address, ITEMS, EXACT);
     assert_int_equal(WTERMSIG(wait_for(spawn(take_and_die, NULL))), SIGKILL);
-    score->attempts[0] = 1;
+    counts->attempts[0] = 1;
     drain(filter);
-    assert_int_equal(score->faults, 0);
-    assert_int_equal(score->wins[0], 1);
+    assert_int_equal(counts->faults, 0);
+    assert_int_equal(counts->wins[0], 1);
     seen_close(filter);
 }
 
@@ -132,6 +133,8 @@ static int close_and_offer(void *inherited) {
     return raise(SIGSTOP) || !offer(own, 2) || raise(SIGKILL);
 }
 
+/* Offers item 0, and forks a child that offers item 1 through a handle of its own and then
+ * stops. */
 static pid_t fork_an_offerer(seen_filter *filter) {
     assert_true(offer(filter, 0));
     pid_t child = spawn(close_and_offer, filter);
@@ -141,6 +144,7 @@ static pid_t fork_an_offerer(seen_filter *filter) {
     return child;
 }
 
+/* Lets the child offer item 2 and die, and asserts that the queue then has `count` entries. */
 static void assert_offers(pid_t child, uint64_t count) {
     assert_int_equal(kill(child, SIGCONT), 0);
     assert_int_equal(WTERMSIG(wait_for(child)), SIGKILL);
@@ -168,13 +172,13 @@ static void a_parent_that_closes_its_handle_leaves_the_child_unharmed(void **sta
 }
 
 static int clean_up(void **state) {
-    memset(score, 0, sizeof *score);
+    memset(counts, 0, sizeof *counts);
     return drop_filter(state);
 }
 
 int main(int argc, char **argv) {
     take_address(argc, argv);
-    score = shared_memory(sizeof *score);
+    counts = shared_memory(sizeof *counts);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(threads_of_several_processes_make_each_attempt_once, clean_up),
         cmocka_unit_test_teardown(the_task_of_a_killed_process_passes_on, clean_up),

@@ -1,5 +1,10 @@
-/* A script that changes entries has four terms in ARGV, and then one string for each entry: its
- * hash, a token, and any bytes. Times are in microseconds. entry.h has the layout of an entry. */
+/* The text of the queue's Lua scripts. docs/format.md describes the five keys, and entry.h the
+ * bytes of an entry. Times are in microseconds.
+ *
+ * A script that changes entries gets the retry policy in ARGV[1] to ARGV[4]: the attempts, the
+ * back-off, the lease, and how many given-up entries to keep listed. Then comes one string for each
+ * entry: its hash (16 bytes), a token (8 bytes) and any further bytes. The script answers with a
+ * letter for each entry: N for new, O for old, B for busy, Y for yours or S for skipped. */
 #include "queue/redis/scripts.h"
 
 #include <openssl/evp.h>
@@ -10,21 +15,27 @@ const char *const sn_script_keys[SN_SCRIPT_KEYS] = {"entries", "due", "running",
                                                     "given-up"};
 
 // clang-format off
+/* Names the keys, and reads the server's clock. */
 #define KEYS \
     "local entries, due, running, parked, given_up = unpack(KEYS)\n" \
     "local call, pack, read = redis.call, struct.pack, struct.unpack\n" \
     "local time = call('TIME')\n" \
     "local now = time[1] * 1000000 + time[2]\n"
 
-/* A first write that changes nothing. A server that takes none refuses it in its own words. One that
- * frees memory also lets the rest of the script write at maxmemory, so a full server can be drained. */
+/* Begins a script with a write that changes nothing, so that a server which takes no writes refuses
+ * it with its usual error. GROWS uses a command that is refused at maxmemory. DRAINS uses a command
+ * that frees memory, after which Redis lets the rest of the script write, so that a full server can
+ * be drained. */
 #define WRITES(command) KEYS \
     "local first = redis.pcall(" command ")\n" \
     "if type(first) == 'table' then return first end\n"
 #define GROWS WRITES("'ZADD', due, 'XX', 0, ''")
 #define DRAINS WRITES("'ZREM', running, ''")
 
-#define TERMS \
+/* Reads the retry policy, and defines three functions. `after` gives the position after a sighting.
+ * `stop` ends an attempt, as sn_entry_end_attempt does. `fail` gives an entry up, or makes it due
+ * after its back-off. */
+#define POLICY \
     "local attempts, backoff, lease, kept = ARGV[1] + 0, ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0\n" \
     "local lost = {err = 'NOENTRY'}\n" \
     "local function after(entry, at) return at + 3 + read('>I2', entry, at + 1) end\n" \
@@ -53,8 +64,9 @@ const char *const sn_script_keys[SN_SCRIPT_KEYS] = {"entries", "due", "running",
     "  end\n" \
     "end\n"
 
-/* Answers a letter for each entry. */
-#define IF_HELD(action) DRAINS TERMS \
+/* A script that does `action` for each entry that still has the caller's token. It answers Y for
+ * those entries, and B for the others. */
+#define IF_HELD(action) DRAINS POLICY \
     "local answers = {}\n" \
     "for i = 5, #ARGV do\n" \
     "  local hash = ARGV[i]:sub(1, 16)\n" \
@@ -65,6 +77,7 @@ const char *const sn_script_keys[SN_SCRIPT_KEYS] = {"entries", "due", "running",
     "end\n" \
     "return table.concat(answers)\n"
 
+/* Removes the entries, and any parked items with the same hashes. */
 #define REMOVE \
     "local hashes = {}\n" \
     "for i = 5, #ARGV do hashes[i - 4] = ARGV[i]:sub(1, 16) end\n" \
@@ -75,7 +88,8 @@ const char *const sn_script_keys[SN_SCRIPT_KEYS] = {"entries", "due", "running",
     "end\n"
 
 static const char *const texts[SN_SCRIPTS] = {
-    /* Its first term is the bound. It also answers with the number of entries. */
+    /* ARGV[1] is the most entries that the partition may have, instead of the attempts. The reply
+     * is the letters and the partition's number of entries. */
     [SN_SCRIPT_OFFER] = GROWS
     "local size = call('ZCARD', due) + call('ZCARD', running)\n"
     "local bound, any_parked = ARGV[1] + 0, call('EXISTS', parked) == 1\n"
@@ -133,10 +147,12 @@ static const char *const texts[SN_SCRIPTS] = {
     "for i, hash in ipairs(hashes) do call('HSET', parked, hash, ARGV[i + 4]:sub(25)) end\n"
     "return string.rep('Y', #hashes)\n",
 
-    /* After the terms come a token, the most to take, and whether an earlier try may have run. Its
-     * entries then have the token, and are among the last to have been leased. It answers whether any
-     * item is parked, and then each task's counts and body. */
-    [SN_SCRIPT_TAKE] = DRAINS TERMS
+    /* After the retry policy come a token, the most tasks to take, and whether an earlier try of
+     * this call may have run. If that try ran, its entries have the token and are among the last to
+     * have been leased, so they are handed out again. Otherwise the script fails up to 128 tasks
+     * whose leases have expired, and takes entries that are due. The reply says whether any item is
+     * parked, and then has each task's attempts, sightings and body. */
+    [SN_SCRIPT_TAKE] = DRAINS POLICY
     "local token, most = ARGV[5], ARGV[6] + 0\n"
     "local tasks = {call('EXISTS', parked)}\n"
     "local function find(entry, state)\n"
@@ -179,7 +195,8 @@ static const char *const texts[SN_SCRIPTS] = {
     "call('ZREMRANGEBYRANK', due, 0, #hashes - 1)\n"
     "return tasks\n",
 
-    /* The numbers of seen_queue_info, and with an argument the bytes. */
+    /* The reply has the numbers of seen_queue_info, and then the keys' memory in bytes, which is
+     * measured only if there is an argument. A task whose lease has expired counts as waiting. */
     [SN_SCRIPT_COUNT] = KEYS
     "local ready, late = call('ZCOUNT', due, '-inf', now), call('ZCOUNT', running, '-inf', now)\n"
     "local oldest, bytes = now, 0\n"
@@ -192,8 +209,8 @@ static const char *const texts[SN_SCRIPTS] = {
     "return {ready + late, call('ZCARD', due) - ready, call('ZCARD', running) - late,\n"
     "  (call('HGET', entries, 'given up') or 0) + 0, call('HLEN', parked), now - oldest, bytes}\n",
 
-    /* It takes a kind and a cursor, and answers the next cursor and then rows: a kind, a time, a hash
-     * and bytes. */
+    /* The arguments are a kind of row and an HSCAN cursor. The reply is the next cursor and then
+     * rows, each of which is a kind, a time, a hash and bytes. */
     [SN_SCRIPT_LIST] = KEYS
     "local rows = {'0'}\n"
     "if ARGV[1] == '3' then\n"
@@ -213,7 +230,7 @@ static const char *const texts[SN_SCRIPTS] = {
     "end\n"
     "return rows\n",
 
-    /* It takes such rows. Those given up come oldest first. */
+    /* Stores rows in the form that SN_SCRIPT_LIST gives. Given-up rows must come oldest first. */
     [SN_SCRIPT_PUT] = GROWS
     "for i = 5, #ARGV do\n"
     "  local row = ARGV[i]\n"
@@ -237,6 +254,7 @@ static const char *const texts[SN_SCRIPTS] = {
 
 static char digests[SN_SCRIPTS][41];
 
+/* Computes the SHA-1 of every script, by which Redis knows a script that it has cached. */
 static void digest_all(void) {
     for (size_t script = 0; script < SN_SCRIPTS; script++) {
         uint8_t sha1[EVP_MAX_MD_SIZE] = {0};

@@ -1,3 +1,6 @@
+/* Opens the SQLite database of a queue, runs transactions on it, and deletes it. The database of
+ * the filter FILE is FILE.queue-ID, where ID is the filter's id. docs/format.md describes its
+ * tables. */
 #include "queue/sqlite/database.h"
 
 #include <dirent.h>
@@ -15,7 +18,8 @@
 
 #define INFIX ".queue-"
 
-/* The triggers keep a count, as count(*) reads every row. */
+/* The triggers keep a count of the entries, since count(*) would read every row. They also keep the
+ * given-up list to its length. */
 static const char schema[] =
     "CREATE TABLE IF NOT EXISTS entries (hash BLOB PRIMARY KEY, kind INTEGER, time INTEGER, bytes "
     "BLOB) WITHOUT ROWID;"
@@ -49,7 +53,8 @@ static const char *const texts[SN_STATEMENTS] = {
     [SN_SQL_GIVE_UP] = "INSERT INTO given_up VALUES (NULL, ?1, ?3, ?4)",
     [SN_SQL_GIVEN_UP] = "SELECT hash, 3, time, bytes FROM given_up"};
 
-static seen_status check(const sn_database *database, int code) {
+/* Turns a result code of SQLite into a status, and sets the last error if that is a failure. */
+static seen_status status_of(const sn_database *database, int code) {
     static const seen_status statuses[] = {
         [SQLITE_BUSY] = SEEN_ERR_UNAVAILABLE, [SQLITE_FULL] = SEEN_ERR_FULL,
         [SQLITE_NOMEM] = SEEN_ERR_MEMORY,     [SQLITE_PERM] = SEEN_ERR_DENIED,
@@ -64,7 +69,7 @@ static seen_status check(const sn_database *database, int code) {
 }
 
 static seen_status execute(sn_database *database, const char *sql) {
-    return check(database, sqlite3_exec(database->connection, sql, NULL, NULL, NULL));
+    return status_of(database, sqlite3_exec(database->connection, sql, NULL, NULL, NULL));
 }
 
 static void disconnect(sn_database *database) {
@@ -76,32 +81,34 @@ static void disconnect(sn_database *database) {
     database->connection = NULL;
 }
 
-/* Through any link, and for good, though the program changes its folder. */
-static char *resolve(const char *path) {
+/* Returns the path with its links resolved, so that it stays right if the program changes its
+ * working folder. If that fails, it returns a copy of the path. The caller frees the result. */
+static char *absolute_path(const char *path) {
     char *real = realpath(path, NULL);
     return real != NULL ? real : strdup(path);
 }
 
 seen_status sn_database_init(sn_database *database) {
-    const sn_location *location = database->shelf.location;
+    const sn_location *location = database->base.location;
     database->process = sn_process_id();
     database->latch = (sn_latch)SN_LATCH(false);
     if (location->place->address.kind == SN_ADDRESS_MEMORY) {
         database->path = strdup(":memory:");
         return database->path != NULL ? SEEN_OK : sn_out_of_memory();
     }
-    char *file = resolve(location->name);
+    char *file = absolute_path(location->name);
     /* A path that SQLite could take for a URI gets a prefix. */
     if (file == NULL || asprintf(&database->path, "%s%s" INFIX "%016" PRIx64,
-                                 file[0] == '/' ? "" : "./", file, database->shelf.id) < 0) {
+                                 file[0] == '/' ? "" : "./", file, database->base.id) < 0) {
         database->path = NULL;
     }
     free(file);
     return database->path != NULL ? SEEN_OK : sn_out_of_memory();
 }
 
-/* While a child has its parent's connection, SQLite takes the parent's locks for the child's own.
- * So it is closed, but with no checkpoint, and not in the middle of a parent's transaction. */
+/* A child of fork must close the connection that it inherited, or SQLite would mistake the parent's
+ * locks for the child's. It closes it without SQLite's usual checkpoint of the write-ahead log. If
+ * the parent was in a transaction at the fork, the child leaves the connection alone. */
 void sn_database_free(sn_database *database) {
     if (database->process == sn_process_id()) {
         disconnect(database);
@@ -112,11 +119,12 @@ void sn_database_free(sn_database *database) {
     free(database->path);
 }
 
-/* It gets the filter's mode, as the same workers write both. */
+/* Creates the database's file if there is none. The file gets the owner and the mode of the
+ * filter's file, since the same workers write both. */
 static void make_file(const sn_database *database) {
     struct stat filter;
     int fd = open(database->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-    if (fd >= 0 && stat(database->shelf.location->name, &filter) == 0) {
+    if (fd >= 0 && stat(database->base.location->name, &filter) == 0) {
         (void)!fchown(fd, filter.st_uid, filter.st_gid);
         (void)fchmod(fd, filter.st_mode & 0777);
     }
@@ -125,15 +133,17 @@ static void make_file(const sn_database *database) {
     }
 }
 
-static seen_status set_up(sn_database *database) {
-    uint32_t timeout_ms = database->shelf.location->place->timeout_ms;
-    SN_TRY(check(database, sqlite3_open_v2(database->path, &database->connection,
-                                           SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)));
+/* Opens the database, creates its tables if they are missing, and prepares all the statements. */
+static seen_status open_connection(sn_database *database) {
+    uint32_t timeout_ms = database->base.location->place->timeout_ms;
+    SN_TRY(status_of(database, sqlite3_open_v2(database->path, &database->connection,
+                                               SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)));
     sqlite3_busy_timeout(database->connection, (int)sn_min(timeout_ms, INT32_MAX));
     SN_TRY(execute(database, "PRAGMA synchronous = NORMAL"));
     if (sqlite3_prepare_v2(database->connection, texts[SN_SQL_TOTALS], -1,
                            &database->statements[SN_SQL_TOTALS], NULL) != SQLITE_OK) {
-        /* Of two that switch to a log at once, one is refused without a wait. */
+        /* If two processes switch to WAL at once, SQLite refuses one of them without waiting. So
+         * this tries again for a short time. */
         seen_status status = execute(database, "PRAGMA journal_mode = WAL");
         for (uint32_t waited = 0;
              status == SEEN_ERR_UNAVAILABLE && waited < sn_min(timeout_ms, 200); waited++) {
@@ -147,14 +157,16 @@ static seen_status set_up(sn_database *database) {
     }
     for (size_t i = 0; i < SN_STATEMENTS; i++) {
         sqlite3_finalize(database->statements[i]);
-        SN_TRY(check(database, sqlite3_prepare_v2(database->connection, texts[i], -1,
-                                                  &database->statements[i], NULL)));
+        SN_TRY(status_of(database, sqlite3_prepare_v2(database->connection, texts[i], -1,
+                                                      &database->statements[i], NULL)));
     }
     return SEEN_OK;
 }
 
+/* Makes sure that the database is open, and fails if its file has been deleted or moved since it
+ * was opened. If there is no database and `make` is not set, the connection stays NULL. */
 static seen_status connect_database(sn_database *database, bool make) {
-    bool in_memory = database->shelf.location->place->address.kind == SN_ADDRESS_MEMORY;
+    bool in_memory = database->base.location->place->address.kind == SN_ADDRESS_MEMORY;
     if (database->connection != NULL) {
         int moved = 0;
         (void)sqlite3_file_control(database->connection, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
@@ -171,13 +183,14 @@ static seen_status connect_database(sn_database *database, bool make) {
     if (!in_memory) {
         make_file(database);
     }
-    seen_status status = set_up(database);
+    seen_status status = open_connection(database);
     if (status != SEEN_OK) {
         disconnect(database);
     }
     return status;
 }
 
+/* Does the work of sn_database_run, while that holds the latch. */
 static seen_status transact(sn_database *database, sn_access access,
                             seen_status (*work)(sn_database *database, void *context),
                             void *context) {
@@ -200,15 +213,16 @@ static seen_status transact(sn_database *database, sn_access access,
 seen_status sn_database_run(sn_database *database, sn_access access,
                             seen_status (*work)(sn_database *database, void *context),
                             void *context) {
-    if (!sn_latch_take(&database->latch, database->shelf.location->place->timeout_ms)) {
-        return check(database, SQLITE_BUSY);
+    if (!sn_latch_take(&database->latch, database->base.location->place->timeout_ms)) {
+        return status_of(database, SQLITE_BUSY);
     }
     seen_status status = transact(database, access, work, context);
     sn_latch_give(&database->latch);
     return status;
 }
 
-/* A parameter that the statement lacks is refused, which does no harm. */
+/* All four parameters are bound. SQLite refuses those that the statement lacks, which does no
+ * harm. */
 sqlite3_stmt *sn_database_start(sn_database *database, sn_statement statement, const sn_row *row) {
     sqlite3_stmt *prepared = database->statements[statement];
     uint8_t hash[16];
@@ -227,7 +241,7 @@ sqlite3_stmt *sn_database_start(sn_database *database, sn_statement statement, c
 seen_status sn_database_step(sn_database *database, sqlite3_stmt *statement, bool *found) {
     int code = sqlite3_step(statement);
     *found = code == SQLITE_ROW;
-    return check(database, code);
+    return status_of(database, code);
 }
 
 seen_status sn_database_do(sn_database *database, sn_statement statement, const sn_row *row) {
@@ -241,7 +255,9 @@ seen_status sn_database_empty(sn_database *database, void *unused) {
         "DELETE FROM entries; DELETE FROM given_up; UPDATE totals SET entries = 0, given_up = 0");
 }
 
-static bool is_stale(const char *name, const char *base, uint64_t id, sn_sweep which) {
+/* Whether the file `name` is a queue's database, or its -wal or -shm file, for the filter file
+ * named `base`, and has an id that `which` chooses. */
+static bool should_delete(const char *name, const char *base, uint64_t id, sn_sweep which) {
     size_t size = strlen(base);
     if (strncmp(name, base, size) != 0 || strncmp(name + size, INFIX, strlen(INFIX)) != 0) {
         return false;
@@ -253,13 +269,13 @@ static bool is_stale(const char *name, const char *base, uint64_t id, sn_sweep w
 }
 
 void sn_database_sweep(const sn_location *location, uint64_t id, sn_sweep which) {
-    char *path = resolve(location->name);
+    char *path = absolute_path(location->name);
     char *slash = path != NULL ? strrchr(path, '/') : NULL;
     char *folder = slash != NULL ? strndup(path, (size_t)(slash + 1 - path)) : strdup(".");
     DIR *listing = path != NULL && folder != NULL ? opendir(folder) : NULL;
     for (struct dirent *file;
          listing != NULL && (file = readdir(listing)) != NULL;) { // NOLINT(concurrency-mt-unsafe)
-        if (is_stale(file->d_name, slash != NULL ? slash + 1 : path, id, which)) {
+        if (should_delete(file->d_name, slash != NULL ? slash + 1 : path, id, which)) {
             (void)unlinkat(dirfd(listing), file->d_name, 0);
         }
     }

@@ -1,9 +1,9 @@
-/* The shelf of a filter in a file, or in memory. */
+/* The backend for the queue of a filter in a file or in memory. */
 #ifndef SEEN_QUEUE_SQLITE_SQLITE_H
 #define SEEN_QUEUE_SQLITE_SQLITE_H
 
-#include "queue/shelf.h"
+#include "queue/backend.h"
 
-seen_status sn_sqlite_shelf_new(const sn_location *location, uint64_t id, sn_shelf **shelf);
+seen_status sn_sqlite_backend_new(const sn_location *location, uint64_t id, sn_backend **backend);
 
 #endif
