@@ -4,8 +4,8 @@
  *     H number size layer logged items tag     begins the next segment
  *     A layer surplus limit count tag          appends an add
  *     S layer tag, R layer shard tag           a switch, a reload
- *     X distance byte                          changes a byte, so far from the segment's end
- *     C size                                   cuts so many bytes off
+ *     X distance byte                          changes a byte, this far from the segment's end
+ *     C size                                   cuts this many bytes off the segment
  *     D                                        moves the log's start on
  *
  * Any other byte is appended as it is. */
@@ -18,7 +18,7 @@
 
 enum {
     SEGMENTS = 8,
-    SPARE = 4, /* for the mirror to begin */
+    SPARE = 4, /* further segments, which the mirror may begin */
     SEGMENT_ROOM = 2 * SN_READ_SIZE,
     LAYERS = 3
 };
@@ -39,7 +39,7 @@ static void append(uint64_t segment, const uint8_t *bytes, size_t size) {
 
 /* ---- From the input to a log ---- */
 
-/* Small, or else near a power of two. */
+/* Turns the next byte of the input into a number that is small, or else near a power of two. */
 static uint64_t number(void) {
     uint8_t byte = state.input < state.input_end ? *state.input++ : 0;
     return byte < 127 ? byte : byte == 127 ? UINT64_MAX : (UINT64_C(1) << byte / 2 % 64) - byte % 2;
@@ -57,29 +57,30 @@ static void write_header(void) {
     append(state.made++, bytes, sizeof bytes);
 }
 
-static void write_entry(sn_entry_kind kind) {
+static void write_record(sn_log_record_kind kind) {
     static sn_hash hashes[SN_RECORD_ITEMS];
     static uint8_t bytes[SN_MAX_RECORD];
-    sn_entry entry = {.kind = kind, .layer = number(), .hashes = hashes};
-    entry.surplus = entry.shard = kind != SN_ENTRY_SWITCH ? number() : 0;
-    entry.limit = kind == SN_ENTRY_ADD ? number() : 0;
-    entry.count = kind == SN_ENTRY_ADD ? (uint32_t)sn_min(number(), SN_RECORD_ITEMS) : 0;
-    entry.tag = number();
-    for (uint64_t i = 0; i < entry.count; i++) {
-        hashes[i] = (sn_hash){.place = (entry.tag + i) * 0x9e3779b97f4a7c15U, .bits = i};
+    sn_log_record record = {.kind = kind, .layer = number(), .hashes = hashes};
+    record.surplus = record.shard = kind != SN_RECORD_SWITCH ? number() : 0;
+    record.limit = kind == SN_RECORD_ADD ? number() : 0;
+    record.count = kind == SN_RECORD_ADD ? (uint32_t)sn_min(number(), SN_RECORD_ITEMS) : 0;
+    record.tag = number();
+    for (uint64_t i = 0; i < record.count; i++) {
+        hashes[i] = (sn_hash){.place = (record.tag + i) * 0x9e3779b97f4a7c15U, .bits = i};
     }
-    sn_entry_encode(&entry, bytes);
-    append(state.made - 1, bytes, sn_entry_size(entry.count));
+    sn_log_record_encode(&record, bytes);
+    append(state.made - 1, bytes, sn_log_record_size(record.count));
 }
 
+/* Does the step that `letter` names; see the top of this file. */
 static void take_step(uint8_t letter) {
     size_t *size = &state.sizes[state.made - 1];
     if (letter == 'H' && state.made < SEGMENTS) {
         write_header();
     } else if (letter == 'A' || letter == 'S' || letter == 'R') {
-        write_entry(letter == 'A'   ? SN_ENTRY_ADD
-                    : letter == 'S' ? SN_ENTRY_SWITCH
-                                    : SN_ENTRY_RELOAD);
+        write_record(letter == 'A'   ? SN_RECORD_ADD
+                     : letter == 'S' ? SN_RECORD_SWITCH
+                                     : SN_RECORD_RELOAD);
     } else if (letter == 'X' && *size > 0) {
         uint8_t *byte = &segments[state.made - 1][*size - 1 - number() % *size];
         *byte = (uint8_t)number();
@@ -103,21 +104,21 @@ static seen_status read_marks(sn_store *store, sn_marks *marks) {
 }
 
 static seen_status raise_mark(sn_store *store, sn_mark mark, uint64_t value) {
-    assert(mark != SN_LOG_START); /* no sector is ever said to be folded */
+    assert(mark != SN_LOG_START); /* no turn succeeds, so no segment is deleted */
     return state.file_ops->raise_mark(store, mark, value);
 }
 
-static seen_status make_trip(sn_store *store, sn_trip *trip) {
-    assert(trip->segment < SEGMENTS + SPARE && trip->size <= SN_READ_SIZE);
-    if (trip->record != NULL) {
-        append(trip->segment, trip->record, trip->record_size);
-        trip->sent = true;
-        trip->length = state.sizes[trip->segment];
+static seen_status make_round_trip(sn_store *store, sn_log_round_trip *round_trip) {
+    assert(round_trip->segment < SEGMENTS + SPARE && round_trip->size <= SN_READ_SIZE);
+    if (round_trip->record != NULL) {
+        append(round_trip->segment, round_trip->record, round_trip->record_size);
+        round_trip->sent = true;
+        round_trip->length = state.sizes[round_trip->segment];
     }
-    size_t from = sn_min(trip->from, state.sizes[trip->segment]);
-    trip->size = sn_min(trip->size, state.sizes[trip->segment] - from);
-    memcpy(trip->bytes, segments[trip->segment] + from, trip->size);
-    return read_marks(store, &trip->marks);
+    size_t from = sn_min(round_trip->from, state.sizes[round_trip->segment]);
+    round_trip->size = sn_min(round_trip->size, state.sizes[round_trip->segment] - from);
+    memcpy(round_trip->bytes, segments[round_trip->segment] + from, round_trip->size);
+    return read_marks(store, &round_trip->marks);
 }
 
 static seen_status begin(sn_store *store, uint64_t segment, const uint8_t *header, size_t size) {
@@ -133,19 +134,23 @@ static seen_status remove_segments(sn_store *store, uint64_t first, uint64_t end
     return SEEN_OK;
 }
 
-/* The mirror leaves such a turn for later. */
+/* Refuses every turn at checkpointing, which the mirror must take as no error. */
 static seen_status refuse_turn(sn_store *store, uint32_t count, uint32_t *first,
-                               uint64_t folded[SN_SECTORS]) {
+                               uint64_t checkpointed[SN_SECTORS]) {
     (void)store;
     assert(count >= 1 && count <= SN_SECTORS);
     *first = 0;
-    folded[0] = 0;
+    checkpointed[0] = 0;
     return SEEN_ERR_UNAVAILABLE;
 }
 
+/* Makes a filter in memory whose store also has the input's log, and puts a mirror in front of
+ * it. */
 static sn_bits *make_filter(void) {
-    static const sn_log_ops log = {
-        .trip = make_trip, .begin = begin, .remove = remove_segments, .take_turn = refuse_turn};
+    static const sn_log_ops log = {.round_trip = make_round_trip,
+                                   .begin = begin,
+                                   .remove = remove_segments,
+                                   .take_turn = refuse_turn};
     static sn_store_ops operations;
     sn_bits *bits = NULL;
     sn_root root = {.id = 1, .capacity = 1000, .error_rate = 0.001};
@@ -182,9 +187,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (status == SEEN_OK) {
         assert(answer == SEEN_NEW || answer == SEEN_OLD);
         answer = SEEN_SKIPPED;
-        /* It is still there when the log has been read again from its start. */
+        /* The item must still be there when the log has been read again from its start. */
         sn_mirror *mirror = sn_mirror_behind(bits->filter);
-        sn_mirror_set_fresh(mirror, 0);
+        sn_mirror_set_fresh_until(mirror, 0);
         sn_bits_free(mirror->bits);
         mirror->bits = NULL;
         assert(sn_bloom_lookup(bits->filter, false, &hash, 1, &answer) == SEEN_OK);

@@ -1,57 +1,72 @@
-/* What a store keeps for a mirrored filter: a log in numbered segments of bytes, and how far each
- * part of the checkpoint has come. It knows nothing of what the bytes mean. One thread at a time.
- */
+/* What a store keeps for a mirrored filter, besides its layers: a log in numbered segments of
+ * bytes, and the progress of checkpointing. The store does not know what the log's bytes mean.
+ * set/mirror/state.h explains the protocol and its words. Only one thread at a time may use a
+ * store's log. */
 #ifndef SEEN_STORE_LOG_H
 #define SEEN_STORE_LOG_H
 
 #include "store/store.h"
 
-/* A sector is the same share of every layer's shards. */
+/* A filter is checkpointed by sectors. Each sector is the same share of every layer's shards. */
 enum {
     SN_SECTORS = 256
 };
 
-/* Appends to a segment, reads from it, and reads the marks, in that order. */
-typedef struct sn_trip {
+/* One round trip, which appends to a segment, reads from it and reads the marks, in that order. */
+typedef struct sn_log_round_trip {
+    /* The caller sets these. */
     uint64_t segment;
-    const uint8_t
-        *record; /* or NULL; it is sent at most once, and never to a server that `moved` */
+    /* The bytes to append, or NULL. They are sent at most once, and not if `server_changed`. */
+    const uint8_t *record;
     size_t record_size;
-    size_t from;
-    uint8_t *bytes;
-    size_t size;    /* the most to read, and then what was read */
-    bool confirm;   /* what it reads must have reached the replicas that the place waits for */
-    bool has_marks; /* set to ask for them; it may read them unasked */
+    size_t from;    /* the offset in the segment at which to read */
+    uint8_t *bytes; /* receives what is read */
+    size_t size;    /* the most bytes to read; afterwards, how many were read */
+    bool confirm;   /* wait until what is read has reached the replicas that the place waits for */
+    bool has_marks; /* asks for the marks; the store also sets this if it reads them unasked */
 
-    bool moved;      /* the server may not be that of the last trip that succeeded */
-    bool sent;       /* the record may have been appended; this holds on failure too */
-    uint64_t length; /* the segment's, just after the record; 0 if that is unknown */
+    /* The store sets these. */
+    union {                  /* TEMPORARY */
+        bool server_changed; /* the server may not be that of the last successful round trip */
+        bool moved;          /* TEMPORARY */
+    };                       /* TEMPORARY */
+    bool sent;       /* the record may have been appended; this is valid after a failure too */
+    uint64_t length; /* the segment's length just after the append, or 0 if that is unknown */
     sn_marks marks;
-} sn_trip;
+} sn_log_round_trip;
+
+#define sn_trip sn_log_round_trip   /* TEMPORARY */
+#define trip round_trip             /* TEMPORARY */
+#define note_folded save_progress   /* TEMPORARY */
+#define fold_shard checkpoint_shard /* TEMPORARY */
 
 typedef struct sn_log_ops {
-    seen_status (*trip)(sn_store *store, sn_trip *trip);
-    /* Writes the segment unless it is there, and then raises SN_LOG_MADE past it. It does nothing
-     * on another server than the last trip's, which may have forgotten the segment before. */
+    seen_status (*round_trip)(sn_store *store, sn_log_round_trip *round_trip);
+    /* Writes the segment's header unless the segment exists, and then raises SN_LOG_MADE past it.
+     * This does nothing if the server may have changed since the last round trip, because the new
+     * server may have lost the previous segment. */
     seen_status (*begin)(sn_store *store, uint64_t segment, const uint8_t *header, size_t size);
-    /* Deletes the segments from `first` up to `end`. */
+    /* Deletes the segments from `first` up to, but not including, `end`. */
     seen_status (*remove)(sn_store *store, uint64_t first, uint64_t end);
-    /* The bytes of those segments. */
+    /* Sums the lengths of the segments from `first` up to, but not including, `end`. */
     seen_status (*measure)(sn_store *store, uint64_t first, uint64_t end, uint64_t *bytes);
-    /* Gives back the room that a closed segment keeps for more. */
+    /* Frees the spare memory that the server keeps for appending to a segment that is closed. */
     seen_status (*trim)(sn_store *store, uint64_t segment);
 
-    /* Moves the shared turn on by `count` sectors, and gives where it was. Also reads, for each
-     * sector, the segment before which the checkpoint has all of the log. */
+    /* Reserves the next `count` sectors for the caller to checkpoint, starting at `*first`, by
+     * advancing a counter that all workers share. It also reads the progress: the checkpoint of
+     * sector s has all the items of the segments before `checkpointed[s]`. */
     seen_status (*take_turn)(sn_store *store, uint32_t count, uint32_t *first,
-                             uint64_t folded[SN_SECTORS]);
-    /* Raises those numbers for the sectors that are `done`, and reads them all. NULL zeroes all. */
-    seen_status (*note_folded)(sn_store *store, const bool *done, uint64_t segment,
-                               uint64_t folded[SN_SECTORS]);
-    /* ORs the blocks in, and raises the shard's count to at least `count`, in one step: a mirror
-     * that loaded the bits without their count would overfill the layer. */
-    seen_status (*fold_shard)(sn_store *store, const sn_layer *layer, uint32_t shard,
-                              const uint8_t *blocks, uint64_t count);
+                             uint64_t checkpointed[SN_SECTORS]);
+    /* Raises the progress of each sector that is `done` to `segment`, and reads the progress of all
+     * sectors. If `done` is NULL, it resets all progress to 0 instead. */
+    seen_status (*save_progress)(sn_store *store, const bool *done, uint64_t segment,
+                                 uint64_t checkpointed[SN_SECTORS]);
+    /* ORs the blocks into a shard, and raises the shard's count to at least `count`. That is one
+     * atomic step, since a mirror that loaded the bits without their count would overfill the
+     * layer. */
+    seen_status (*checkpoint_shard)(sn_store *store, const sn_layer *layer, uint32_t shard,
+                                    const uint8_t *blocks, uint64_t count);
 } sn_log_ops;
 
 #endif

@@ -2,8 +2,9 @@
  *
  *     worker BOARD ADDRESS NUMBER SEED LARGEST_BATCH FLAGS TIMEOUT_MS WAIT_REPLICAS
  *
- * All workers take items from the front of a lane, and move it only afterwards, so they race.
- * One that starts after the board says stop is the auditor.
+ * The board is a file that the test and all workers map, and a lane is a series of items; see
+ * history.h. All workers take items from the front of a lane, and advance the front only
+ * afterwards, so they race. A worker that starts after the board says stop is the auditor.
  */
 #include "worker.h"
 
@@ -26,7 +27,7 @@ enum {
 static board *shared;
 seen_filter *filter;
 static uint8_t number;
-static uint64_t dice, rollbacks;
+static uint64_t random_state, rollbacks;
 static uint32_t *numbers;
 static seen_item *items;
 static seen_answer *answers;
@@ -46,8 +47,8 @@ static uint64_t now(void) {
 }
 
 uint32_t below(uint64_t bound) {
-    dice = dice * 6364136223846793005U + 1442695040888963407U;
-    return (uint32_t)((dice >> 32) * bound >> 32);
+    random_state = random_state * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)((random_state >> 32) * bound >> 32);
 }
 
 static uint32_t least(uint64_t a, uint64_t b) {
@@ -58,7 +59,7 @@ void rest(void) {
     nanosleep(&(struct timespec){.tv_nsec = 4L * NS_PER_MS}, NULL);
 }
 
-/* Each order of magnitude is about as likely. */
+/* A random size up to `largest`, for which each order of magnitude is about as likely. */
 static uint32_t batch_size(uint32_t largest) {
     uint32_t magnitudes = 32 - (uint32_t)__builtin_clz(largest);
     return 1 + below((largest >> below(magnitudes)));
@@ -85,13 +86,15 @@ void log_call(const call *c, const seen_answer *given) {
     shared->operations += c->count;
 }
 
-__typeof__(sn_redis_fold_shard) fold_shard __asm__("__wrap_sn_redis_fold_shard");
-__typeof__(sn_redis_fold_shard) real_fold_shard __asm__("__real_sn_redis_fold_shard");
+__typeof__(sn_redis_fold_shard) checkpoint_shard __asm__("__wrap_sn_redis_fold_shard");
+__typeof__(sn_redis_fold_shard) real_checkpoint_shard __asm__("__real_sn_redis_fold_shard");
 
-/* Springs the trap once a fold has written a shard. A killed add may have won anything. */
-seen_status fold_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
-                       const uint8_t *blocks, uint64_t count) {
-    seen_status status = real_fold_shard(store, layer, shard, blocks, count);
+/* The linker puts this around the store's function. If the test has set a trap, the worker sends
+ * itself that signal just after it has checkpointed a shard. An add that is killed may have won any
+ * of its items, so it is first logged with unknown answers. */
+seen_status checkpoint_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
+                             const uint8_t *blocks, uint64_t count) {
+    seen_status status = real_checkpoint_shard(store, layer, shard, blocks, count);
     int signal =
         current != NULL && current->verb == ADD ? (int)atomic_exchange(&shared->trap, 0) : 0;
     if (signal == SIGKILL) {
@@ -130,6 +133,7 @@ void end_call(call *c, seen_status status) {
     }
 }
 
+/* Makes the call once, and logs it. Returns whether it succeeded. */
 static bool attempt(call *c) {
     for (uint32_t i = 0; i < c->count; i++) {
         numbers[i] = item_of(c, i);
@@ -144,7 +148,8 @@ static bool attempt(call *c) {
     return c->status == SEEN_OK;
 }
 
-/* A mirror is asked again, as it may yet learn what an add won. */
+/* Makes the call. An add with unknown answers is repeated while the handle settles, since a mirror
+ * may yet learn what the add won. */
 static bool perform(verb what, call c) {
     c.worker = number;
     c.verb = (uint8_t)what;
@@ -156,17 +161,19 @@ static bool perform(verb what, call c) {
     return done;
 }
 
+/* A call on `count` items of the lane, which are `step` apart and start at position `first`. */
 static call span(uint32_t lane, uint64_t first, uint32_t step, uint32_t count) {
     return (call){.first = (uint32_t)first * LANES + lane, .stride = step * LANES, .count = count};
 }
 
+/* Advances the lane's front to `from + count`, unless it is there already. */
 static void move_front(uint32_t lane, uint64_t from, uint32_t count) {
     uint64_t to = from + count;
     while (from < to && !atomic_compare_exchange_weak(&shared->fronts[lane], &from, to)) {
     }
 }
 
-/* ---- The moves ---- */
+/* ---- What a worker may do next ---- */
 
 static void add_at_the_front(uint32_t largest) {
     uint64_t front = shared->fronts[PLAIN];
@@ -186,6 +193,7 @@ static void look_around_the_front(uint32_t largest) {
     perform(CHECK, span(lane, front - least(front, count - count / 4), 1, count));
 }
 
+/* Adds, checks or claims items that were used earlier. */
 static void revisit(uint32_t largest) {
     uint32_t lane = below(2) ? PLAIN : LEASED;
     uint64_t front = shared->fronts[lane] + 1;
@@ -200,7 +208,7 @@ static void revisit(uint32_t largest) {
     }
 }
 
-/* Claims, perhaps extends, and then confirms, hands back or abandons. */
+/* Claims items and perhaps extends their leases. Then it adds, releases or abandons them. */
 static void work_under_a_lease(uint32_t largest) {
     uint64_t front = shared->fronts[LEASED];
     call c = span(LEASED, front + below(LARGEST_CLAIM / 4), 1,
@@ -218,7 +226,8 @@ static void work_under_a_lease(uint32_t largest) {
     }
 }
 
-/* Some are offered again, whatever has become of them. */
+/* Offers items, and then works on some tasks. A quarter of the offers repeat earlier items,
+ * whatever has become of them. */
 static void offer_and_work(uint32_t largest) {
     uint64_t front = shared->fronts[QUEUED];
     uint32_t count = batch_size(least(largest, LARGEST_TAKE));
@@ -231,12 +240,13 @@ static void offer_and_work(uint32_t largest) {
     work_on_tasks();
 }
 
-static void (*const moves[])(uint32_t largest) = {
+static void (*const actions[])(uint32_t largest) = {
     add_at_the_front, add_at_the_front, add_at_the_front, add_copies_of_one,  look_around_the_front,
     revisit,          revisit,          revisit,          work_under_a_lease, work_under_a_lease,
     offer_and_work,   offer_and_work};
 
-/* An answer shows that this worker has since written new items, and can claim and offer. */
+/* If the test has called the roll, this adds new items, claims and offers, and answers once all
+ * three have succeeded. So an answer shows that the worker has recovered from a fault. */
 static void answer_roll_call(uint32_t count) {
     uint64_t asked = shared->roll_call;
     if (shared->answered[number] == asked) {
@@ -258,7 +268,7 @@ static void work(uint32_t largest) {
         if (trickle) {
             rest();
         }
-        moves[below(sizeof moves / sizeof *moves)](trickle ? LARGEST_TRICKLE : largest);
+        actions[below(sizeof actions / sizeof *actions)](trickle ? LARGEST_TRICKLE : largest);
     }
 }
 
@@ -277,7 +287,7 @@ static void audit(uint32_t largest) {
 int main(int argc, char **argv) {
     require(argc == 9, "read its arguments");
     number = (uint8_t)strtoul(argv[3], NULL, 10);
-    dice = (strtoull(argv[4], NULL, 10) * MAX_WORKERS + number) * 0x9e3779b97f4a7c15U;
+    random_state = (strtoull(argv[4], NULL, 10) * MAX_WORKERS + number) * 0x9e3779b97f4a7c15U;
     uint32_t largest = (uint32_t)strtoul(argv[5], NULL, 10);
     seen_options options = {.size = sizeof options,
                             .flags = (uint32_t)strtoul(argv[6], NULL, 10),

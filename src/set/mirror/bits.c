@@ -1,3 +1,5 @@
+/* Keeps a mirror's layers in memory. The work on the bits is done by the file store, which also
+ * serves the address ":memory:". */
 #include "set/mirror/bits.h"
 
 #include <inttypes.h>
@@ -22,6 +24,7 @@ void sn_bits_free(sn_bits *bits) {
     free(bits);
 }
 
+/* Creates the filter in memory, with the parameters of the mirrored filter and no layers. */
 static seen_status set_up(sn_bits *bits, const sn_root *root, const char *display) {
     SN_TRY(sn_place_init(&bits->place, ":memory:", &(seen_options){.timeout_ms = 10000}));
     bits->location = (sn_location){&bits->place, strdup(":memory:"), false, strdup(display)};
@@ -54,6 +57,8 @@ sn_mirrored_layer *sn_bits_find(sn_bits *bits, uint64_t number) {
     return index < bits->count ? &bits->layers[index] : NULL;
 }
 
+/* Keeps the marks of the filter in memory in step with its layers, so that a copy or a merge can
+ * read it like any other filter. A mark that is higher already stays as it is. */
 static seen_status raise_marks(sn_store *store, uint64_t made, uint64_t retired) {
     SN_TRY(store->ops->raise_mark(store, SN_MADE, made));
     SN_TRY(store->ops->raise_mark(store, SN_SEALED, sn_max(made, 1) - 1));
@@ -86,7 +91,7 @@ seen_status sn_bits_append(sn_bits *bits, const sn_layer *layer) {
         SN_TRY(sn_bits_retire(bits,
                               bits->count == SN_MAX_LAYERS ? number + 1 - SN_MAX_LAYERS : number));
     }
-    /* The system would promise the memory, and then kill the worker that used it. */
+    /* The system may grant memory that it does not have, and kill the worker when that is used. */
     uint64_t size = sn_layer_size(&layer->geometry);
     if (size > seen_spare_memory()) {
         return no_memory(bits, size, "its host or container has less free");
@@ -106,6 +111,7 @@ seen_status sn_bits_append(sn_bits *bits, const sn_layer *layer) {
     return raise_marks(store, number + 1, bits->layers[0].layer.number);
 }
 
+/* Has the store in memory make the pass. With no layers to look in, every item is new. */
 static seen_status run_pass(sn_bits *bits, sn_pass pass) {
     memset(pass.answers, pass.layer_count > 0 ? SEEN_SKIPPED : SEEN_NEW, pass.count);
     return pass.layer_count > 0 ? bits->filter->store->ops->pass(bits->filter->store, &pass)
@@ -114,8 +120,8 @@ static seen_status run_pass(sn_bits *bits, sn_pass pass) {
 
 seen_status sn_bits_check(sn_bits *bits, const sn_layer *layers, size_t layer_count,
                           const sn_hash *hashes, size_t count, seen_answer *answers) {
-    sn_layer own[SN_MAX_LAYERS];
-    sn_pass pass = {.layers = own, .hashes = hashes, .count = count};
+    sn_layer chosen[SN_MAX_LAYERS];
+    sn_pass pass = {.layers = chosen, .hashes = hashes, .count = count};
     pass.answers = answers;
     uint64_t oldest = UINT64_MAX;
     for (size_t i = 0; i < layer_count; i++) {
@@ -123,7 +129,7 @@ seen_status sn_bits_check(sn_bits *bits, const sn_layer *layers, size_t layer_co
     }
     for (size_t i = 0; i < bits->count; i++) {
         if (bits->layers[i].layer.generation >= oldest) {
-            own[pass.layer_count++] = bits->layers[i].layer;
+            chosen[pass.layer_count++] = bits->layers[i].layer;
         }
     }
     return run_pass(bits, pass);
@@ -139,7 +145,7 @@ seen_status sn_bits_add(sn_bits *bits, const sn_hash *hashes, size_t count, seen
     return run_pass(bits, pass);
 }
 
-/* Those that `a` has and `b` lacks. */
+/* Counts the bits that are set in `a` and clear in `b`. */
 static uint64_t count_extra_bits(const uint8_t *a, const uint8_t *b, size_t size) {
     uint64_t extra = 0;
     for (size_t at = 0; at < size; at += 8) {
@@ -149,31 +155,34 @@ static uint64_t count_extra_bits(const uint8_t *a, const uint8_t *b, size_t size
     return extra;
 }
 
-seen_status sn_bits_join(sn_bits *bits, const sn_layer *layer, uint32_t shard,
-                         const uint8_t *blocks, uint64_t count, uint8_t *room) {
+seen_status sn_bits_merge_shard(sn_bits *bits, const sn_layer *layer, uint32_t shard,
+                                const uint8_t *blocks, uint64_t count, uint8_t *scratch) {
     sn_store *store = bits->filter->store;
-    sn_geometry one = layer->geometry;
-    one.shards = 1;
+    sn_geometry one_shard = layer->geometry;
+    one_shard.shards = 1;
     uint64_t own_count;
-    SN_TRY(store->ops->read_shard(store, layer, shard, room, &own_count));
-    uint64_t extra = own_count > 0 ? count_extra_bits(room, blocks, sn_blocks_size(&one)) : 0;
-    if (extra > 0 && count_extra_bits(blocks, room, sn_blocks_size(&one)) == 0) {
+    SN_TRY(store->ops->read_shard(store, layer, shard, scratch, &own_count));
+    uint64_t extra =
+        own_count > 0 ? count_extra_bits(scratch, blocks, sn_blocks_size(&one_shard)) : 0;
+    if (extra > 0 && count_extra_bits(blocks, scratch, sn_blocks_size(&one_shard)) == 0) {
         return SEEN_OK;
     }
-    if (extra > 0) { /* the items that only the mirror has are estimated from their bits */
-        double lane_bits = (double)one.blocks * sn_lane_width(&one) * one.lanes;
-        uint64_t set = (uint64_t)(sn_fill_from_items(&one, (double)count) * lane_bits);
-        double gained = sn_items_from_bits(&one, set + extra) - sn_items_from_bits(&one, set);
+    /* Estimate how many items only the mirror has, from the bits that only it has. */
+    if (extra > 0) {
+        double lane_bits = (double)one_shard.blocks * sn_lane_width(&one_shard) * one_shard.lanes;
+        uint64_t set = (uint64_t)(sn_fill_from_items(&one_shard, (double)count) * lane_bits);
+        double gained =
+            sn_items_from_bits(&one_shard, set + extra) - sn_items_from_bits(&one_shard, set);
         count += sn_min(own_count, (uint64_t)(gained + 0.5));
     }
     return store->ops->merge_shard(store, layer, shard, blocks, count - sn_min(count, own_count));
 }
 
-seen_status sn_bits_are_in(sn_bits *bits, const sn_layer *layer, uint32_t shard,
-                           const uint8_t *blocks, uint8_t *room, bool *all) {
+seen_status sn_bits_shard_is_subset(sn_bits *bits, const sn_layer *layer, uint32_t shard,
+                                    const uint8_t *blocks, uint8_t *scratch, bool *all) {
     sn_store *store = bits->filter->store;
-    SN_TRY(store->ops->read_shard(store, layer, shard, room, &(uint64_t){0}));
-    *all = count_extra_bits(room, blocks, sn_blocks_size(&layer->geometry)) == 0;
+    SN_TRY(store->ops->read_shard(store, layer, shard, scratch, &(uint64_t){0}));
+    *all = count_extra_bits(scratch, blocks, sn_blocks_size(&layer->geometry)) == 0;
     return SEEN_OK;
 }
 

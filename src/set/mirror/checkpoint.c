@@ -1,184 +1,181 @@
+/* Writes a mirror's bits into the checkpoint, deletes the segments that are then not needed, and
+ * chooses the size of segments; see checkpoint.h. */
 #include "set/mirror/checkpoint.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "core/bytes.h"
+#include "set/mirror/load.h"
 #include "util/error.h"
-#include "util/system.h"
 
 enum {
-    FOLLOW_PERIOD_MS = 10,
-    AUDIT_PERIOD_MS = 1000,
-    AUDIT_REST = 100, /* times as long as it took */
-    MAX_AUDIT_PERIOD_MS = 60000
+    LOG_SHARE = 8, /* the log is an eighth of the filter */
+    TURNS = 32,    /* how many turns cover all sectors, for a filter of up to 256 MiB */
+    MIN_SEGMENT = 16 << 10,
+    USUAL_SEGMENT = 1 << 20,
+    /* A sector that is this many segments behind the sectors whose turn it is has missed its own
+     * turn, as when a worker died. */
+    OVERDUE_SEGMENTS = 4,
+    /* A worker that died after raising SN_LOG_START may have left this many segments undeleted. */
+    LEFTOVER_SEGMENTS = 2,
+    /* Even a small filter keeps this many closed segments, so that a worker can fall a little
+     * behind, and can settle a lost reply. */
+    KEPT_SEGMENTS = 3
 };
 
-seen_status sn_unless_retired(sn_mirror *mirror, uint64_t layer, seen_status status) {
-    if (status != SEEN_ERR_LOST) {
-        return status;
+uint64_t sn_mirror_size(const sn_mirror *mirror) {
+    uint64_t size = 0;
+    for (size_t i = 0; mirror->bits != NULL && i < mirror->bits->count; i++) {
+        size += sn_layer_size(&mirror->bits->layers[i].layer.geometry);
     }
-    sn_failure loss = {0};
-    sn_failure_keep(&loss, status);
-    SN_TRY(mirror->remote->ops->read_marks(mirror->remote, &mirror->cursor.marks));
-    return layer < mirror->cursor.marks.at[SN_RETIRED] ? SEEN_OK : sn_failure_restore(&loss);
+    return size != 0 ? size : mirror->first_layer_size;
 }
 
-/* Here a count only rises, and a shard with none has no bits that the log lacks. */
-static seen_status survey(sn_mirror *mirror, sn_mirrored_layer *layer) {
+uint64_t sn_segment_size(uint64_t filter_size) {
+    uint64_t log = filter_size / LOG_SHARE;
+    uint64_t size = sn_max(sn_min(log / TURNS, USUAL_SEGMENT), log / SN_SECTORS);
+    return sn_min(sn_max(size, MIN_SEGMENT), SN_MAX_SEGMENT);
+}
+
+/* How many sectors to checkpoint for a closed segment of `length` bytes. At this rate, all sectors
+ * have had a turn when the log has grown by 1/LOG_SHARE of the filter's size. */
+static uint32_t sectors_for(uint64_t length, uint64_t filter_size) {
+    return (uint32_t)sn_min(sn_divide_up(length * LOG_SHARE * SN_SECTORS, filter_size), SN_SECTORS);
+}
+
+uint64_t sn_usual_log_size(uint64_t filter_size) {
+    uint64_t size = sn_segment_size(filter_size);
+    return size *
+           (sn_max(sn_divide_up(SN_SECTORS, sectors_for(size, filter_size)), KEPT_SEGMENTS) + 1);
+}
+
+/* ORs one shard of the mirror into the checkpoint, unless the shard is empty. */
+static seen_status checkpoint_shard(sn_mirror *mirror, sn_mirrored_layer *layer, uint32_t shard) {
+    sn_store *own = mirror->bits->filter->store;
     sn_store *remote = mirror->remote;
+    uint8_t *blocks = malloc(sn_blocks_size(&layer->layer.geometry));
+    uint64_t count = 0;
+    seen_status status = blocks != NULL
+                             ? own->ops->read_shard(own, &layer->layer, shard, blocks, &count)
+                             : sn_out_of_memory();
+    if (status == SEEN_OK && count > 0) {
+        status = remote->ops->log->checkpoint_shard(remote, &layer->layer, shard, blocks, count);
+    }
+    free(blocks);
+    if (status == SEEN_ERR_UNSUPPORTED) {
+        return sn_fail(status, "a mirrored filter's workers must fold its log, and this one %s",
+                       seen_last_error());
+    }
+    SN_TRY(status);
+    layer->shards[shard].count = sn_max(layer->shards[shard].count, count);
+    return SEEN_OK;
+}
+
+/* Checkpoints the layer's shards in the `chosen` sectors. For a layer that takes no more items, it
+ * skips each sector whose checkpoint has all the layer's segments already. */
+static seen_status checkpoint_layer(sn_mirror *mirror, sn_mirrored_layer *layer, const bool *chosen,
+                                    const uint64_t *checkpointed) {
     uint32_t shards = layer->layer.geometry.shards;
-    sn_shard_state *states = calloc(shards, sizeof *states);
-    seen_status status = states != NULL ? remote->ops->survey(remote, &layer->layer, false, states)
-                                        : sn_out_of_memory();
-    for (uint32_t shard = 0; shard < shards && status == SEEN_OK; shard++) {
-        sn_stored_shard *stored = &layer->shards[shard];
-        if (states[shard].problem != NULL) {
-            status = sn_store_lost_shard(remote, &layer->layer, shard, states[shard].problem);
-        } else {
-            mirror->must_restore |= states[shard].count < stored->count;
-            stored->count = states[shard].count;
-            stored->wanted |= !layer->surveyed && stored->count > 0;
+    bool open = layer->layer.number == mirror->cursor.state.layer;
+    for (uint32_t shard = 0; shard < shards; shard++) {
+        size_t sector = (size_t)shard * SN_SECTORS / shards;
+        if (chosen[sector] && (open || checkpointed[sector] < layer->end_segment)) {
+            SN_TRY(checkpoint_shard(mirror, layer, shard));
         }
     }
-    free(states);
-    SN_TRY(sn_unless_retired(mirror, layer->layer.number, status));
-    layer->surveyed = true;
     return SEEN_OK;
 }
 
-static seen_status load_shard(sn_mirror *mirror, sn_mirrored_layer *layer, uint32_t shard,
-                              uint8_t *room) {
+/* Checkpoints the `chosen` sectors of every layer, and records that they have all the segments
+ * before `end`, which the mirror must have read. Then it deletes the segments that every sector
+ * has, but keeps `kept` segments before the cursor's segment. */
+static seen_status checkpoint_sectors(sn_mirror *mirror, const bool *chosen, uint64_t *checkpointed,
+                                      uint64_t end, uint64_t kept) {
     sn_store *remote = mirror->remote;
-    uint64_t count;
-    /* The shard may bring the bits of a stray before the log shows who won them. */
-    mirror->cursor.unsettled |= mirror->cursor.stray != 0;
-    seen_status status = remote->ops->read_shard(remote, &layer->layer, shard, room, &count);
-    if (status == SEEN_OK) {
-        status = sn_bits_join(mirror->bits, &layer->layer, shard, room, count, room + SN_MAX_SHARD);
-    }
-    SN_TRY(sn_unless_retired(mirror, layer->layer.number, status));
-    layer->shards[shard].wanted = false;
-    return SEEN_OK;
-}
-
-/* Surveys what has not been, and finds the first shard that is wanted. */
-static seen_status find_wanted(sn_mirror *mirror, sn_mirrored_layer **found, uint32_t *shard,
-                               uint64_t *bytes) {
-    *found = NULL;
-    *bytes = 0;
-    for (size_t i = mirror->bits->count; i-- > 0;) {
+    sn_cursor *cursor = &mirror->cursor;
+    for (size_t i = 0; i < mirror->bits->count; i++) {
         sn_mirrored_layer *layer = &mirror->bits->layers[i];
-        SN_TRY(layer->surveyed ? SEEN_OK : survey(mirror, layer));
-        for (uint32_t each = layer->layer.geometry.shards; each-- > 0;) {
-            if (layer->shards[each].wanted) {
-                *found = layer;
-                *shard = each;
-                *bytes += sn_shard_size(&layer->layer.geometry);
-            }
-        }
+        SN_TRY(sn_unless_retired(mirror, layer->layer.number,
+                                 checkpoint_layer(mirror, layer, chosen, checkpointed)));
     }
-    return SEEN_OK;
-}
-
-/* The shards' counts are estimates, and the log's is exact but for a race or a merge. */
-static seen_status count_held(sn_mirror *mirror) {
-    const sn_log_state *state = &mirror->cursor.state;
-    const sn_mirrored_layer *last = sn_bits_find(mirror->bits, state->layer);
-    uint64_t logged = state->items[state->layer % SN_MAX_LAYERS];
-    mirror->held = 0;
-    SN_TRY(last != NULL ? sn_bits_count(mirror->bits, &last->layer, &mirror->held) : SEEN_OK);
-    if (mirror->cursor.marks.at[SN_LOG_START] > 0 &&
-        fabs((double)mirror->held - (double)logged) < sqrt((double)logged)) {
-        mirror->held = logged;
-    }
-    return SEEN_OK;
-}
-
-static seen_status load_shards(sn_mirror *mirror, uint8_t *room) {
-    uint64_t done = 0;
-    uint64_t followed_at = sn_steady_ms();
-    while (mirror->cursor.gap == SN_NO_GAP) {
-        sn_mirrored_layer *layer;
-        uint32_t shard = 0;
-        uint64_t left;
-        SN_TRY(find_wanted(mirror, &layer, &shard, &left));
-        if (mirror->must_restore) {
-            break;
-        }
-        if (mirror->progress != NULL && done + left > 0 &&
-            mirror->progress(mirror->context, done, done + left) != 0) {
-            return sn_fail(SEEN_ERR_CANCELLED, "cancelled");
-        }
-        if (layer == NULL) {
-            SN_TRY(count_held(mirror));
-            mirror->wanting = false;
-            mirror->whole = true;
-            break;
-        }
-        SN_TRY(load_shard(mirror, layer, shard, room));
-        done += sn_shard_size(&layer->layer.geometry);
-        if (sn_steady_ms() >= followed_at + FOLLOW_PERIOD_MS) {
-            SN_TRY(sn_cursor_follow(&mirror->cursor, NULL));
-            followed_at = sn_steady_ms();
-        }
-    }
-    return SEEN_OK;
-}
-
-seen_status sn_load_wanted(sn_mirror *mirror) {
-    uint8_t *room = malloc((size_t)2 * SN_MAX_SHARD);
-    seen_status status = room != NULL ? load_shards(mirror, room) : sn_out_of_memory();
-    free(room);
-    mirror->changes++;
-    return status;
-}
-
-static seen_status find_layer(sn_mirror *mirror, const sn_layer *layer, uint8_t *room) {
-    sn_store *remote = mirror->remote;
-    sn_layer stored;
-    seen_status status = remote->ops->read_layers(remote, layer->number, 1, &stored);
-    bool found = status == SEEN_OK && sn_geometry_equal(&stored.geometry, &layer->geometry);
-    for (uint32_t shard = 0; found && shard < layer->geometry.shards; shard++) {
-        status = remote->ops->read_shard(remote, layer, shard, room, &(uint64_t){0});
-        if (status != SEEN_OK) {
-            return sn_unless_retired(mirror, layer->number, status);
-        }
-        SN_TRY(sn_bits_are_in(mirror->bits, layer, shard, room, room + SN_MAX_SHARD, &found));
-    }
-    SN_TRY(status == SEEN_ERR_NOT_FOUND ? SEEN_OK : status);
-    SN_TRY(found ? SEEN_OK : remote->ops->read_marks(remote, &mirror->cursor.marks));
-    mirror->log_went_back |= !found && layer->number >= mirror->cursor.marks.at[SN_RETIRED];
-    return SEEN_OK;
-}
-
-seen_status sn_find_own_bits(sn_mirror *mirror) {
-    uint8_t *room = malloc((size_t)2 * SN_MAX_SHARD);
-    seen_status status = room != NULL ? SEEN_OK : sn_out_of_memory();
-    for (size_t i = mirror->bits->count; i-- > 0 && status == SEEN_OK && !mirror->log_went_back;) {
-        status = find_layer(mirror, &mirror->bits->layers[i].layer, room);
-    }
-    free(room);
-    return status;
-}
-
-seen_status sn_audit(sn_mirror *mirror) {
-    uint64_t began = sn_steady_ms();
-    if (began < mirror->audit_at) {
+    /* Check the cursor's position again, since a proxy hides a rollback from the epoch guard. After
+     * a rollback, the segments before `end` may hold other items than the mirror has. */
+    cursor->marks_asked_at = 0;
+    SN_TRY(sn_cursor_follow(cursor, NULL));
+    if (cursor->gap != SN_NO_GAP) {
         return SEEN_OK;
     }
-    seen_status status = SEEN_OK;
-    for (size_t i = 0; i < mirror->bits->count && status == SEEN_OK; i++) {
-        status = survey(mirror, &mirror->bits->layers[i]);
+    SN_TRY(remote->ops->log->save_progress(remote, chosen, end, checkpointed));
+    uint64_t old_start = cursor->marks.at[SN_LOG_START];
+    uint64_t start = cursor->segment - sn_min(cursor->segment, kept);
+    for (size_t sector = 0; sector < SN_SECTORS; sector++) {
+        start = sn_min(start, checkpointed[sector]);
     }
-    /* Answers need only the log's server, so another that is away stops no one. */
-    SN_TRY(status == SEEN_ERR_UNAVAILABLE ? SEEN_OK : status);
-    uint64_t ended = sn_steady_ms();
-    mirror->audit_at =
-        ended + sn_min(sn_max(AUDIT_PERIOD_MS, AUDIT_REST * (ended - began)),
-                       status == SEEN_OK ? 5 * AUDIT_PERIOD_MS : MAX_AUDIT_PERIOD_MS);
-    if (status == SEEN_OK && !mirror->must_restore) {
-        mirror->cleared = mirror->cursor.marks.at[SN_CLEARED];
+    if (start <= old_start) {
+        return SEEN_OK;
     }
-    return SEEN_OK;
+    SN_TRY(remote->ops->raise_mark(remote, SN_LOG_START, start));
+    return remote->ops->log->remove(remote, old_start - sn_min(old_start, LEFTOVER_SEGMENTS),
+                                    start);
+}
+
+/* Reads the log to its end, and then runs `work` under an epoch guard. After a gap it does nothing.
+ * A rollback could take away the bits that `work` has written, and leave the log as it was. So all
+ * of `work` must go to the servers on which the cursor has just found its position. */
+static seen_status run_guarded(sn_mirror *mirror, seen_status (*work)(sn_mirror *mirror)) {
+    sn_cursor *cursor = &mirror->cursor;
+    cursor->marks_asked_at = 0;
+    SN_TRY(sn_cursor_follow(cursor, NULL));
+    if (cursor->gap != SN_NO_GAP) {
+        return SEEN_OK;
+    }
+    sn_epoch_guard_begin(cursor->marks.epoch);
+    seen_status status = work(mirror);
+    return sn_epoch_guard_end()
+               ? sn_fail(SEEN_ERR_UNAVAILABLE, "a server of %s changed during a fold",
+                         mirror->store.location->display)
+               : status;
+}
+
+/* Reserves and checkpoints the sectors that are due for the segment which this cursor closed. It
+ * also takes on overdue sectors, up to as many again. */
+static seen_status take_turn(sn_mirror *mirror) {
+    sn_store *remote = mirror->remote;
+    sn_cursor *cursor = &mirror->cursor;
+    uint64_t closed = cursor->closed_segment;
+    uint32_t count = sectors_for(cursor->closed_length, sn_mirror_size(mirror));
+    cursor->closed_length = 0;
+    uint32_t first;
+    uint64_t checkpointed[SN_SECTORS];
+    SN_TRY(remote->ops->log->take_turn(remote, count, &first, checkpointed));
+    bool chosen[SN_SECTORS] = {0};
+    uint64_t oldest = UINT64_MAX;
+    for (uint32_t i = 0; i < count; i++) {
+        chosen[(first + i) % SN_SECTORS] = true;
+        oldest = sn_min(oldest, checkpointed[(first + i) % SN_SECTORS]);
+    }
+    for (uint32_t sector = 0; sector < SN_SECTORS && count > 0; sector++) {
+        if (checkpointed[sector] + OVERDUE_SEGMENTS < oldest) {
+            chosen[sector] = true;
+            count--;
+        }
+    }
+    /* Trim the previous segment, since other writers may still be appending to the segment that has
+     * just been closed. */
+    SN_TRY(closed > 0 ? remote->ops->log->trim(remote, closed - 1) : SEEN_OK);
+    return checkpoint_sectors(mirror, chosen, checkpointed, closed + 1, KEPT_SEGMENTS);
+}
+
+seen_status sn_checkpoint_if_due(sn_mirror *mirror) {
+    return mirror->cursor.closed_length != 0 ? run_guarded(mirror, take_turn) : SEEN_OK;
+}
+
+static seen_status checkpoint_all_sectors(sn_mirror *mirror) {
+    bool chosen[SN_SECTORS];
+    memset(chosen, true, sizeof chosen);
+    return checkpoint_sectors(mirror, chosen, (uint64_t[SN_SECTORS]){0}, mirror->cursor.segment, 0);
+}
+
+seen_status sn_checkpoint_all(sn_mirror *mirror) {
+    return run_guarded(mirror, checkpoint_all_sectors);
 }

@@ -1,21 +1,22 @@
-/* Reading the checkpoint: to load a mirror, and to see that it has kept what it had. */
+/* Checkpoints the log, a little at a time. The worker whose record closes a segment takes a *turn*:
+ * it ORs the next few sectors of its mirror into the checkpoint, and deletes the segments whose
+ * items every sector has. So the work is spread over all writers, no call waits long, and the log
+ * stays about the same size. */
 #ifndef SEEN_SET_MIRROR_CHECKPOINT_H
 #define SEEN_SET_MIRROR_CHECKPOINT_H
 
 #include "set/mirror/state.h"
 
-/* Returns `status`, but a layer that has been retired meanwhile is no loss. */
-seen_status sn_unless_retired(sn_mirror *mirror, uint64_t layer, seen_status status);
+/* The bytes of the mirror's layers, or of a first layer if none is loaded. */
+uint64_t sn_mirror_size(const sn_mirror *mirror);
+/* The size of each segment for a filter of `filter_size` bytes. */
+uint64_t sn_segment_size(uint64_t filter_size);
+/* The bytes that the log of such a filter takes while items are being added. */
+uint64_t sn_usual_log_size(uint64_t filter_size);
 
-/* Loads the shards that are wanted. It keeps up with the log meanwhile, whose start may be deleted
- * at any moment; a gap there ends it early, and so does a shard that has gone back. */
-seen_status sn_load_wanted(sn_mirror *mirror);
-
-/* For a mirror that is behind the log's start, and so has no tag to look for: unless the store has
- * gone back, the checkpoint has all its bits. If not, this sets `log_went_back`. */
-seen_status sn_find_own_bits(sn_mirror *mirror);
-
-/* Checks every shard, if that is due. One that has gone back sets `must_restore`. */
-seen_status sn_audit(sn_mirror *mirror);
+/* Takes a turn if the mirror's cursor has closed a segment. The mirror must be locked. */
+seen_status sn_checkpoint_if_due(sn_mirror *mirror);
+/* Checkpoints every sector, and deletes all the segments before the cursor's segment. */
+seen_status sn_checkpoint_all(sn_mirror *mirror);
 
 #endif

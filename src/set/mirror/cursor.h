@@ -1,7 +1,11 @@
-/* A position in the log, which only moves forward. It knows nothing of bits.
+/* A cursor is a position in the log, which only moves forward. It appends records, and passes every
+ * record that it reads to a reader. It knows nothing of bits.
  *
- * Each read begins with the tag that the last one ended in. So a segment that was deleted, made
- * anew or rolled back never passes for the one that the cursor was in. */
+ * Each read begins with the tag that the previous read ended in. So a segment that was deleted,
+ * made anew or rolled back is never mistaken for the segment that the cursor was in.
+ *
+ * A record is *in doubt* if it was sent but has not been read back, so that it may have taken
+ * effect, or may yet. */
 #ifndef SEEN_SET_MIRROR_CURSOR_H
 #define SEEN_SET_MIRROR_CURSOR_H
 
@@ -9,70 +13,83 @@
 #include "store/log.h"
 
 enum {
-    SN_STALENESS_MS = 100,
-    SN_READ_SIZE = 4 * SN_MAX_RECORD
+    SN_STALENESS_MS = 100, /* how long a mirror may answer "seen" after it has read the log */
+    SN_READ_SIZE = 4 * SN_MAX_RECORD /* the most bytes that one round trip reads */
 };
 
-#define SN_STRAYS UINT64_MAX /* more than one */
+/* In `doubtful_tag`: more than one add is in doubt. */
+#define SN_SEVERAL_TAGS UINT64_MAX
 
-/* Why a cursor cannot go on until it is placed again. */
+/* Why a cursor cannot go on until sn_cursor_seek is called. */
 typedef enum sn_gap {
     SN_NO_GAP,
-    SN_UNPLACED,
-    SN_BEHIND,     /* its segment has been folded and deleted */
-    SN_ROLLED_BACK /* the log no longer has all that it has read */
+    SN_NO_POSITION, /* the cursor is new, or its owner has discarded the position */
+    SN_BEHIND,      /* the cursor's segment has been checkpointed and deleted */
+    SN_ROLLED_BACK  /* the log no longer has all that the cursor has read */
 } sn_gap;
 
 typedef struct sn_cursor sn_cursor;
 
-/* On failure the cursor stays before the header or the entry. */
+/* What a cursor calls as it reads. If a call fails, the cursor stays before the header or record.
+ */
 typedef struct sn_log_reader {
+    /* Says that the segment which the cursor is entering begins by adding to `layer`. */
     seen_status (*reach_layer)(sn_cursor *cursor, uint64_t layer);
-    /* Called before the state advances. `awaited` is set for the entry that is being appended. */
-    seen_status (*take)(sn_cursor *cursor, const sn_entry *entry, bool awaited);
-    uint64_t (*segment_size)(sn_cursor *cursor); /* for the next one */
+    /* Is called while the cursor's `state` is still that before the record. `awaited` is true for
+     * the record that the present call of sn_cursor_follow is appending. */
+    seen_status (*apply_record)(sn_cursor *cursor, const sn_log_record *record, bool awaited);
+    /* Returns the size for a segment that the cursor is about to begin. */
+    uint64_t (*next_segment_size)(sn_cursor *cursor);
 } sn_log_reader;
 
 struct sn_cursor {
     sn_store *store;
     const sn_log_reader *reader;
     bool writable;
-    uint64_t writer; /* new at each placing, as what it wrote before is no longer its own to win */
-    uint64_t last_tag; /* of those that it has made up; starts at random */
+    /* Identifies this cursor's records. It changes at each seek, since a record that is then read
+     * again must not win its items again. */
+    uint64_t writer;
+    uint64_t
+        last_tag; /* the last tag that this cursor made up; it counts up from a random number */
 
     sn_gap gap;
     uint64_t segment;
-    size_t size;   /* the segment's */
-    size_t offset; /* 0 until the header has been read */
-    uint64_t tag;  /* the one that ends at `offset` */
+    size_t segment_size;
+    size_t offset; /* in the segment; 0 until the header has been read */
+    uint64_t tag;  /* the tag that ends at `offset` */
     sn_log_state state;
     sn_marks marks;
-    uint64_t marks_asked_at; /* 0 makes the next trip read them */
+    uint64_t marks_asked_at; /* by the steady clock; 0 makes the next round trip read the marks */
 
-    bool moved; /* it has yet to find its position on what may be another server */
+    bool server_changed; /* the server may have changed, and `tag` has not been found there yet */
 
-    /* The entry of the last call has been read back, or else it may have counted or may yet. */
-    bool met, doubt;
-    uint64_t stray; /* the tag of an add that an earlier call left in doubt, or 0, or SN_STRAYS */
-    bool unsettled; /* there is one whose outcome it will never learn */
+    /* What became of the record that the last call of sn_cursor_follow was to append. If neither is
+     * set, the record has had no effect. */
+    bool read_back, in_doubt;
+    /* The tag of an add that an earlier call left in doubt, or 0, or SN_SEVERAL_TAGS. */
+    uint64_t doubtful_tag;
+    bool outcome_lost; /* the cursor will never learn what some add in doubt has won */
 
-    size_t closed_at; /* the length of the last segment that an entry of its own closed, or 0 */
-    uint64_t closed;  /* and that segment */
+    /* The last segment that a record of this cursor closed, and that segment's length. While the
+     * length is not 0, this worker is due to checkpoint. */
+    size_t closed_length;
+    uint64_t closed_segment;
 
-    sn_hash hashes[SN_RECORD_ITEMS];
-    uint8_t record[SN_MAX_RECORD];
-    uint8_t bytes[SN_READ_SIZE];
+    sn_hash hashes[SN_RECORD_ITEMS]; /* of the record being read */
+    uint8_t encoded[SN_MAX_RECORD];  /* the record being appended */
+    uint8_t bytes[SN_READ_SIZE];     /* what the last round trip read */
 };
 
-/* At the first segment, or at the last. It must be placed before it can follow. */
-seen_status sn_cursor_place(sn_cursor *cursor, bool at_start);
+/* Puts the cursor at the start of the log's first segment, or else of its last, and ends any gap.
+ */
+seen_status sn_cursor_seek(sn_cursor *cursor, bool at_start);
 
-/* Appends `entry`, which may be NULL, and reads to the end of the log or to a gap. It drops a
- * switch to a layer that has not been made. */
-seen_status sn_cursor_follow(sn_cursor *cursor, const sn_entry *entry);
+/* Appends `record`, unless it is NULL, and reads on to the end of the log or to a gap. A gap is no
+ * failure. A switch to a layer that has not been made is dropped. */
+seen_status sn_cursor_follow(sn_cursor *cursor, const sn_log_record *record);
 
-/* After SEEN_ERR_LOST or SEEN_ERR_FORMAT: gives up the rest of its segment, or the next if it has
- * read this one. */
+/* Moves past the damage for which sn_cursor_follow returned SEEN_ERR_LOST or SEEN_ERR_FORMAT. That
+ * gives up the rest of the cursor's segment, or the next segment if the cursor was at the end. */
 seen_status sn_cursor_skip(sn_cursor *cursor);
 
 #endif

@@ -7,11 +7,12 @@
 #include "set/bloom/chain.h"
 #include "set/bloom/doctor.h"
 #include "set/bloom/whole.h"
-#include "set/mirror/fold.h"
+#include "set/mirror/checkpoint.h"
 #include "set/mirror/store.h"
 #include "set/mirror/sync.h"
 #include "util/error.h"
 
+/* Describes the Bloom filter, and adds the size of the log and what the mirror has noticed. */
 static seen_status describe(sn_set *set, seen_detail detail, seen_info *info,
                             seen_layer_fn each_layer, void *context) {
     sn_mirror *mirror = sn_mirror_behind(sn_bloom_of(set));
@@ -30,24 +31,26 @@ static seen_status describe(sn_set *set, seen_detail detail, seen_info *info,
     return SEEN_OK;
 }
 
+/* Loads the whole mirror now, and reports the progress. */
 static seen_status load(sn_set *set, sn_progress progress) {
     sn_mirror *mirror = sn_mirror_behind(sn_bloom_of(set));
-    SN_TRY(sn_mirror_enter(mirror));
+    SN_TRY(sn_mirror_lock(mirror));
     mirror->progress = progress.report;
-    mirror->context = progress.context;
+    mirror->progress_context = progress.context;
     seen_status status = sn_mirror_sync(mirror, true);
     mirror->progress = NULL;
-    return sn_mirror_leave(mirror, status);
+    return sn_mirror_unlock(mirror, status);
 }
 
+/* Copies the bits in memory without asking Redis, so it works after Redis has lost the filter. */
 static seen_status copy_mirror(sn_set *set, sn_stored *to, sn_progress progress) {
     sn_mirror *mirror = sn_mirror_behind(sn_bloom_of(set));
-    SN_TRY(sn_mirror_enter(mirror));
-    bool is_loaded = mirror->whole && mirror->bits->count > 0;
+    SN_TRY(sn_mirror_lock(mirror));
+    bool is_loaded = mirror->fully_loaded && mirror->bits->count > 0;
     seen_status status = is_loaded ? sn_bloom_copy(&mirror->bits->filter->set, to, progress)
                                    : sn_fail(SEEN_ERR_NOT_FOUND, "this handle has not loaded %s",
                                              set->location->display);
-    return sn_mirror_leave(mirror, status);
+    return sn_mirror_unlock(mirror, status);
 }
 
 static const sn_set_ops operations = {.answer = sn_bloom_answer,

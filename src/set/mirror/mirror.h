@@ -1,5 +1,5 @@
 /* Mirrored filters: each handle keeps the filter's bits in its own memory, and Redis only puts the
- * adds in order, in a log. docs/mirrors.md has the protocol. */
+ * adds in order, in a log. state.h explains the protocol. */
 #ifndef SEEN_SET_MIRROR_MIRROR_H
 #define SEEN_SET_MIRROR_MIRROR_H
 

@@ -1,29 +1,34 @@
+/* Applies the log's records to a mirror's bits. An add sets bits, a switch appends layers, and a
+ * reload marks shards of the checkpoint for loading. */
 #include "set/mirror/replay.h"
 
 #include "core/bytes.h"
 #include "set/mirror/checkpoint.h"
-#include "set/mirror/fold.h"
-#include "set/mirror/late.h"
+#include "set/mirror/load.h"
+#include "set/mirror/unreported.h"
 #include "util/error.h"
 
+/* Returns the mirror of which the cursor is a field. */
 static sn_mirror *owner_of(sn_cursor *cursor) {
     return (sn_mirror *)((char *)cursor - offsetof(sn_mirror, cursor));
 }
 
-static void start_wanting(sn_mirror *mirror) {
-    sn_mirror_set_fresh(mirror, 0);
-    mirror->wanting = true;
+/* Stops the mirror from answering by itself until a sync has loaded what it lacks. */
+static void set_needs_load(sn_mirror *mirror) {
+    sn_mirror_set_fresh_until(mirror, 0);
+    mirror->needs_load = true;
     mirror->changes++;
 }
 
-void sn_want_all(sn_mirror *mirror) {
-    start_wanting(mirror);
+void sn_mark_all_for_load(sn_mirror *mirror) {
+    set_needs_load(mirror);
     for (size_t i = 0; i < mirror->bits->count; i++) {
         mirror->bits->layers[i].surveyed = false;
     }
 }
 
-/* One that has been retired meanwhile is left out. */
+/* Reads the description of layer `number` from Redis, and appends an empty layer like it to the
+ * bits. A layer that has been retired meanwhile is left out. */
 static seen_status add_layer(sn_mirror *mirror, uint64_t number) {
     sn_store *remote = mirror->remote;
     sn_layer layer;
@@ -34,6 +39,8 @@ static seen_status add_layer(sn_mirror *mirror, uint64_t number) {
     return status == SEEN_OK ? sn_bits_append(mirror->bits, &layer) : status;
 }
 
+/* Appends the layers up to `number` that the bits lack, leaving out those that are retired. Each
+ * new layer has yet to be loaded from the checkpoint. */
 static seen_status reach_layer(sn_cursor *cursor, uint64_t number) {
     sn_mirror *mirror = owner_of(cursor);
     sn_bits *bits = mirror->bits;
@@ -42,68 +49,74 @@ static seen_status reach_layer(sn_cursor *cursor, uint64_t number) {
     }
     uint64_t next = bits->count > 0 ? bits->layers[bits->count - 1].layer.number + 1 : 0;
     for (;; next++) {
-        mirror->retired = sn_max(mirror->retired, cursor->marks.at[SN_RETIRED]);
-        next = sn_max(next, mirror->retired);
+        mirror->retired_mark = sn_max(mirror->retired_mark, cursor->marks.at[SN_RETIRED]);
+        next = sn_max(next, mirror->retired_mark);
         if (next > number) {
             return SEEN_OK;
         }
-        start_wanting(mirror);
+        set_needs_load(mirror);
         if (bits->count > 0 && bits->layers[bits->count - 1].layer.number == cursor->state.layer) {
-            bits->layers[bits->count - 1].open_until = cursor->segment + 1;
+            bits->layers[bits->count - 1].end_segment = cursor->segment + 1;
         }
         SN_TRY(add_layer(mirror, next));
     }
 }
 
-/* A writer has found its items absent from the older layers, which were closed by then. */
-static seen_status add(sn_mirror *mirror, const sn_entry *entry, bool awaited) {
+/* Sets the bits of the record's accepted hashes. If the present call is awaiting the record, its
+ * answers go to `append_answers`. If an earlier call of this handle gave up on it, its wins are
+ * kept as unreported.
+ *
+ * Only the last layer matters. The record's writer found the items absent from the older layers,
+ * which by then took no more items. */
+static seen_status apply_add(sn_mirror *mirror, const sn_log_record *record, bool awaited) {
     sn_bits *bits = mirror->bits;
-    uint32_t taken = sn_entry_taken(&mirror->cursor.state, entry);
+    uint32_t accepted = sn_accepted_hashes(&mirror->cursor.state, record);
     seen_answer scratch[SN_RECORD_ITEMS];
-    seen_answer *outcomes = awaited ? mirror->outcomes : scratch;
-    taken = sn_bits_find(bits, entry->layer) != NULL ? taken : 0;
-    memset(outcomes + taken, SEEN_SKIPPED, entry->count - taken);
-    if (taken == 0) {
+    seen_answer *answers = awaited ? mirror->append_answers : scratch;
+    accepted = sn_bits_find(bits, record->layer) != NULL ? accepted : 0;
+    memset(answers + accepted, SEEN_SKIPPED, record->count - accepted);
+    if (accepted == 0) {
         return SEEN_OK;
     }
-    seen_status status = sn_bits_add(bits, entry->hashes, taken, outcomes);
+    seen_status status = sn_bits_add(bits, record->hashes, accepted, answers);
     mirror->changes++;
     uint32_t won = 0;
-    for (uint32_t i = 0; i < taken; i++) {
-        won += outcomes[i] == SEEN_NEW;
+    for (uint32_t i = 0; i < accepted; i++) {
+        won += answers[i] == SEEN_NEW;
     }
-    mirror->held += won;
-    if (!awaited && entry->writer == mirror->cursor.writer) {
-        sn_keep_late_wins(mirror, entry->hashes, outcomes, taken);
+    mirror->last_layer_items += won;
+    if (!awaited && record->writer == mirror->cursor.writer) {
+        sn_keep_unreported_wins(mirror, record->hashes, answers, accepted);
     }
     return status;
 }
 
-/* A shard is loaded only once the log has been read, as it may hold the bits of an entry of ours
- * that is yet to come. */
-static seen_status take(sn_cursor *cursor, const sn_entry *entry, bool awaited) {
+/* A reload only marks shards. They are loaded once the log has been read to its end, because a
+ * shard may have the bits of a record of this handle that is further on, and the handle would then
+ * not see its win. */
+static seen_status apply_record(sn_cursor *cursor, const sn_log_record *record, bool awaited) {
     sn_mirror *mirror = owner_of(cursor);
     if (mirror->bits == NULL) {
         return SEEN_OK;
     }
-    if (entry->kind == SN_ENTRY_ADD) {
-        return add(mirror, entry, awaited);
+    if (record->kind == SN_RECORD_ADD) {
+        return apply_add(mirror, record, awaited);
     }
-    if (entry->kind == SN_ENTRY_SWITCH) {
-        return reach_layer(cursor, entry->layer);
+    if (record->kind == SN_RECORD_SWITCH) {
+        return reach_layer(cursor, record->layer);
     }
-    sn_mirrored_layer *layer = sn_bits_find(mirror->bits, entry->layer);
-    if (entry->shard == SN_ALL_SHARDS) {
-        sn_want_all(mirror);
-    } else if (layer != NULL && entry->shard < layer->layer.geometry.shards) {
-        start_wanting(mirror);
-        layer->shards[entry->shard].wanted = true;
+    sn_mirrored_layer *layer = sn_bits_find(mirror->bits, record->layer);
+    if (record->shard == SN_ALL_SHARDS) {
+        sn_mark_all_for_load(mirror);
+    } else if (layer != NULL && record->shard < layer->layer.geometry.shards) {
+        set_needs_load(mirror);
+        layer->shards[record->shard].needs_load = true;
     }
     return SEEN_OK;
 }
 
-static uint64_t segment_size(sn_cursor *cursor) {
+static uint64_t next_segment_size(sn_cursor *cursor) {
     return sn_segment_size(sn_mirror_size(owner_of(cursor)));
 }
 
-const sn_log_reader sn_replay = {reach_layer, take, segment_size};
+const sn_log_reader sn_replay = {reach_layer, apply_record, next_segment_size};

@@ -1,3 +1,5 @@
+/* Simulates the workers' connections: their stalls, breaks and epochs. The linker puts its epoch
+ * guard in the place of the client's. */
 #include "connection.h"
 
 #include "scheduler.h"
@@ -18,15 +20,15 @@ static seen_status unavailable(void) {
 
 bool stays_up(void) {
     connection *own = own_connection();
-    give_way(one_in(odds.stall) ? below(UINT64_C(4) << below(10)) : 0);
+    yield_for(one_in(odds.stall) ? below(UINT64_C(4) << below(10)) : 0);
     own->dead |= one_in(odds.death);
-    own->broken |= own->dead || own->restarts != restarts || one_in(odds.break_off);
+    own->broken |= own->dead || own->restarts != restarts || one_in(odds.disconnect);
     return !own->broken;
 }
 
 seen_status try_again(void) {
     trace("the connection broke");
-    return own_connection()->dead || (odds.break_off != 0 && one_in(3)) ? unavailable() : SEEN_OK;
+    return own_connection()->dead || (odds.disconnect != 0 && one_in(3)) ? unavailable() : SEEN_OK;
 }
 
 seen_status send_command(void) {
@@ -42,7 +44,7 @@ seen_status send_command(void) {
 }
 
 seen_status await_reply(void) {
-    own_connection()->broken |= one_in(odds.break_off);
+    own_connection()->broken |= one_in(odds.disconnect);
     return own_connection()->broken ? unavailable() : SEEN_OK;
 }
 

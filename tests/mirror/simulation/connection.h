@@ -1,6 +1,6 @@
-/* Each worker's way to the server, as the Redis client behaves: a new connection raises the epoch,
- * and an epoch guard holds back what would be sent after that. Workers take turns at every command.
- */
+/* Each worker's connection to the simulated server, which behaves as the Redis client does: a new
+ * connection raises the epoch, and an epoch guard holds back any command after that. Other workers
+ * may run at every command. */
 #ifndef SIMULATION_CONNECTION_H
 #define SIMULATION_CONNECTION_H
 
@@ -8,32 +8,34 @@
 
 #include <stdbool.h>
 
-/* Each is the odds against it at one command, or 0. */
+/* At each command, each of these happens with a chance of one in this number, or never if it is
+ * 0. */
 typedef struct hazards {
-    uint64_t stall, death, break_off;
+    uint64_t stall, death, disconnect;
 } hazards;
 
 extern hazards odds;
 
 typedef struct connection {
     uint32_t epoch;
-    uint64_t restarts; /* the server's, when it was made */
+    uint64_t restarts; /* the server's count of restarts when the connection was made */
     bool broken;
     bool dead; /* the worker was killed: nothing more reaches the server */
     bool guarding, guard_refused;
     uint32_t guarded_epoch;
 } connection;
 
-/* The running worker's. */
+/* Returns the connection of the worker that is running. */
 connection *own_connection(void);
 
-/* Before a command. On failure it is not sent. */
+/* Is called before a command, and reconnects if need be. On failure the command is not sent. */
 seen_status send_command(void);
-/* Between the commands of a pipeline, and before its reply. False if the connection broke. */
+/* Is called between the commands of a pipeline, and before its reply. It lets other workers run,
+ * and returns false if the connection broke. */
 bool stays_up(void);
-/* After it broke: fails if the client would not try again. */
+/* Is called after the connection broke, and fails if the client would not try again. */
 seen_status try_again(void);
-/* After a command that may run twice. */
+/* Is called after a write that is safe to repeat, and fails if the write's reply is lost. */
 seen_status await_reply(void);
 
 #endif

@@ -1,4 +1,5 @@
-/* Keeps what each worker was told in one run, and then holds that to the guarantees. */
+/* Records what each worker was told in one run, and then checks that against the filter's
+ * guarantees. */
 #ifndef SIMULATION_JUDGE_H
 #define SIMULATION_JUDGE_H
 
@@ -21,7 +22,7 @@ typedef enum verb {
 } verb;
 
 typedef struct span {
-    uint64_t start, end; /* moments */
+    uint64_t start, end; /* as given by moment() */
 } span;
 
 typedef struct outcome {
@@ -31,27 +32,30 @@ typedef struct outcome {
     seen_answer answer;
 } outcome;
 
-/* How a handle stood when it was last used. */
-typedef struct standing {
-    bool survived; /* to the end, and then added again whatever it had no answer for */
+/* The state of a handle when it was closed. */
+typedef struct handle_state {
+    bool survived; /* it lived to the end, and added again every item that it had no answer for */
     bool settles;
     uint64_t rollbacks;
-} standing;
+} handle_state;
 
 void judge_reset(void);
-void note_outcome(size_t item, outcome told);
-void note_handle(int handle, standing last);
-/* The caller sets the end if the clear succeeds. */
-span *note_clear(void);
-/* From the snapshot to the restart. */
-void note_rollback(span lost);
-bool meets_loss(span call);
+void record_outcome(size_t item, outcome told);
+void record_handle(int handle, handle_state last);
+/* Records that a clear begins now. The caller sets the span's end if the clear succeeds. */
+span *record_clear(void);
+/* `lost` runs from the snapshot to the restart. */
+void record_rollback(span lost);
+/* Whether a clear overlapped the call, or a rollback may have undone what the call relied on. */
+bool overlaps_loss(span call);
 
-void breach(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* The run's first breach, or NULL. */
+/* Records that a guarantee was broken. Only the first violation of a run is kept. */
+void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Checks the whole run, and returns its first violation, or NULL if there was none. */
 const char *verdict(void);
 
-/* Counts what has happened in all runs, by the address of its name. */
+/* Counts an event, over all runs. Names are compared by address, so each must be one string
+ * literal. */
 void tally(const char *name);
 void print_tallies(void);
 

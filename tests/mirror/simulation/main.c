@@ -2,8 +2,8 @@
  *
  *     simulation FIRST_SEED RUNS
  *
- * It prints each breach to stderr, and then what happened, as lines of a name, a tab and a count.
- * A single run is traced. */
+ * It prints each violation to stderr, and then what happened, as lines of a name, a tab and a
+ * count. A single run is traced. */
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdio.h>
@@ -37,8 +37,8 @@ typedef struct worker {
     bool unanswered[ITEMS];
 } worker;
 
-/* The odds against each, at a call or a step. */
-static struct { uint64_t clear, merge, rollback, late_append; } plan;
+/* At a call or a step, each of these happens with a chance of one in this number. */
+static struct { uint64_t clear, merge, rollback, delayed_append; } plan;
 
 static worker workers[WORKERS + 1];
 static int handles;
@@ -47,7 +47,8 @@ static uint64_t segment_room;
 
 uint64_t segment_size(uint64_t filter_size) __asm__("__wrap_sn_segment_size");
 
-/* A few records, so that each run folds many times. */
+/* Replaces sn_segment_size. A segment holds only a few records, so that each run checkpoints many
+ * times. */
 uint64_t segment_size(uint64_t filter_size) {
     (void)filter_size;
     return SN_SEGMENT_HEADER_SIZE + segment_room;
@@ -59,42 +60,49 @@ static sn_hash hash_of(size_t item) {
     return (sn_hash){.place = place, .bits = next_random(&state)};
 }
 
-/* With no hazards, no call may fail at all. */
+/* Whether the call succeeded and its worker is still alive. The only failure that is allowed is
+ * SEEN_ERR_UNAVAILABLE, and only while there are hazards. */
 static bool succeeds(seen_status status, const char *what) {
     if (status != SEEN_OK && (status != SEEN_ERR_UNAVAILABLE || odds.stall == 0)) {
-        breach("%s failed: %s", what, seen_last_error());
+        violation("%s failed: %s", what, seen_last_error());
     }
     return status == SEEN_OK && !own_connection()->dead;
 }
 
-static void leave(worker *w, bool survived) {
-    const sn_mirror *mirror = sn_mirror_behind(w->filter);
+/* Tells the judge the state of the worker's handle, and closes the handle. */
+static void close_handle(worker *self, bool survived) {
+    const sn_mirror *mirror = sn_mirror_behind(self->filter);
     if (mirror != NULL) {
-        note_handle(w->handle, (standing){survived, mirror->settles,
-                                          sn_max(mirror->rollbacks, w->filter->watch.rollbacks)});
+        record_handle(self->handle,
+                      (handle_state){survived, mirror->settles,
+                                     sn_max(mirror->rollbacks, self->filter->watch.rollbacks)});
     }
-    sn_set_close((sn_set *)w->filter);
-    w->filter = NULL;
+    sn_set_close((sn_set *)self->filter);
+    self->filter = NULL;
 }
 
-static bool join(worker *w) {
+/* Starts the worker afresh, with a new connection and a new mirror. Returns false if opening
+ * failed. */
+static bool open_handle(worker *self) {
     *own_connection() = (connection){.restarts = restarts};
-    *w = (worker){.handle = handles++};
-    trace("join as handle %d", w->handle);
+    *self = (worker){.handle = handles++};
+    trace("join as handle %d", self->handle);
     sn_set *set = NULL;
     sn_stored *stored;
     seen_status status = sn_stored_open(&remote_location, &(seen_options){0}, &stored);
     if (status == SEEN_OK) {
         status = sn_bloom_open(stored, &sn_bloom_ops, &(seen_options){0}, &set);
     }
-    w->filter = sn_bloom_of(set);
-    if (!succeeds(status == SEEN_OK ? sn_mirror_attach(w->filter, true) : status, "opening")) {
-        leave(w, false);
+    self->filter = sn_bloom_of(set);
+    if (!succeeds(status == SEEN_OK ? sn_mirror_attach(self->filter, true) : status, "opening")) {
+        close_handle(self, false);
     }
-    return w->filter != NULL;
+    return self->filter != NULL;
 }
 
-static void ask(worker *w, verb what, const size_t *items, size_t count) {
+/* Adds or checks the items, and tells the judge the answers. A worker that died has learned
+ * nothing. */
+static void ask(worker *self, verb what, const size_t *items, size_t count) {
     sn_hash hashes[ITEMS];
     seen_answer answers[ITEMS];
     for (size_t i = 0; i < count; i++) {
@@ -103,7 +111,8 @@ static void ask(worker *w, verb what, const size_t *items, size_t count) {
     }
     trace("call");
     span call = {.start = moment()};
-    bool done = succeeds(sn_bloom_lookup(w->filter, what == ADD, hashes, count, answers), "a call");
+    bool done =
+        succeeds(sn_bloom_lookup(self->filter, what == ADD, hashes, count, answers), "a call");
     call.end = moment();
     for (size_t i = 0; i < count; i++) {
         seen_answer answer = answers[i];
@@ -112,17 +121,17 @@ static void ask(worker *w, verb what, const size_t *items, size_t count) {
         }
         bool answered = answer == SEEN_NEW || answer == SEEN_OLD;
         if (done && !answered) {
-            breach("a call succeeded with no answer: item %zu", items[i]);
+            violation("a call succeeded with no answer: item %zu", items[i]);
         }
         trace("%s item %zu: %s", what == ADD ? "add" : "check", items[i],
               answered ? (answer == SEEN_NEW ? "new" : "old")
                        : (answer == SEEN_UNKNOWN ? "unknown" : "skipped"));
-        w->unanswered[items[i]] |= answer == SEEN_UNKNOWN;
-        note_outcome(items[i], (outcome){call, what, w->handle, answer});
+        self->unanswered[items[i]] |= answer == SEEN_UNKNOWN;
+        record_outcome(items[i], (outcome){call, what, self->handle, answer});
     }
 }
 
-/* Most are at the front, where the workers race. */
+/* Picks a batch of items, and returns its size. Most are at the front, where the workers race. */
 static size_t pick_items(size_t items[BATCH]) {
     size_t count = 1 + below(BATCH);
     for (size_t i = 0; i < count; i++) {
@@ -131,17 +140,18 @@ static size_t pick_items(size_t items[BATCH]) {
     return count;
 }
 
-static void clear(worker *w) {
+static void clear(worker *self) {
     trace("CLEAR");
-    span *time = note_clear();
-    if (succeeds(sn_bloom_clear(&w->filter->set), "a clear")) {
+    span *time = record_clear();
+    if (succeeds(sn_bloom_clear(&self->filter->set), "a clear")) {
         time->end = moment();
         trace("CLEARED");
         tally("clears");
     }
 }
 
-static void merge(worker *w) {
+/* Merges a filter with a few items into the worker's filter. */
+static void merge(worker *self) {
     size_t items[BATCH];
     size_t count = pick_items(items);
     sn_layer first = sn_first_layer(&server.root, 0);
@@ -158,77 +168,83 @@ static void merge(worker *w) {
     }
     span call = {.start = moment()};
     seen_status status =
-        sn_bloom_merge_from_bloom(&w->filter->set, source->filter, true, (sn_progress){0});
+        sn_bloom_merge_from_bloom(&self->filter->set, source->filter, true, (sn_progress){0});
     call.end = moment();
     trace("MERGED: %d", status);
-    /* As in any filter, it fails if its layer is cleared away or rolled back. */
-    bool done = (status != SEEN_ERR_LOST || !meets_loss(call)) && succeeds(status, "a merge");
+    /* As in any filter, a merge fails if a clear or a rollback takes its layer away. */
+    bool done = (status != SEEN_ERR_LOST || !overlaps_loss(call)) && succeeds(status, "a merge");
     for (size_t i = 0; i < count; i++) {
-        note_outcome(items[i], (outcome){call, MERGE, w->handle, done ? SEEN_OLD : SEEN_UNKNOWN});
+        record_outcome(items[i],
+                       (outcome){call, MERGE, self->handle, done ? SEEN_OLD : SEEN_UNKNOWN});
     }
     tally("merges");
     sn_bits_free(source);
 }
 
+/* The life of one worker: CALLS random calls, with a new handle after each death. */
 static void work(int number) {
-    worker *w = &workers[number];
-    give_way(one_in(2) ? below(100) : 0);
+    worker *self = &workers[number];
+    yield_for(one_in(2) ? below(100) : 0);
     for (int call = 0; call < CALLS; call++) {
-        if (w->filter == NULL && !join(w)) {
+        if (self->filter == NULL && !open_handle(self)) {
             continue;
         }
         size_t items[BATCH];
         size_t count = pick_items(items);
         if (one_in(plan.clear)) {
-            clear(w);
+            clear(self);
         } else if (one_in(plan.merge)) {
-            merge(w);
+            merge(self);
         } else if (one_in(5)) {
-            ask(w, CHECK, items, count);
+            ask(self, CHECK, items, count);
         } else {
-            ask(w, ADD, items, count);
+            ask(self, ADD, items, count);
             front += below(count + 1);
         }
         if (own_connection()->dead) {
             tally("kills");
-            leave(w, false);
+            close_handle(self, false);
         }
-        give_way(one_in(20) ? below(300) : 0);
+        yield_for(one_in(20) ? below(300) : 0);
     }
-    w->link = *own_connection();
+    self->link = *own_connection();
 }
 
-/* The survivors catch up, and ask again for what they were not told. */
-static void settle(worker *w) {
+/* After the run, a surviving worker catches up, and adds again the items that it had no answer
+ * for. */
+static void settle(worker *self) {
     size_t items[ITEMS];
     size_t count = 0;
     for (size_t item = 0; item < ITEMS; item++) {
         items[count] = item;
-        count += w->unanswered[item];
+        count += self->unanswered[item];
     }
-    *own_connection() = w->link;
-    give_way(60000);
-    ask(w, CHECK, &(size_t){ITEMS - 1}, 1);
-    ask(w, ADD, items, count);
-    leave(w, true);
+    *own_connection() = self->link;
+    yield_for(60000);
+    ask(self, CHECK, &(size_t){ITEMS - 1}, 1);
+    ask(self, ADD, items, count);
+    close_handle(self, true);
 }
 
+/* Checks every used item through a new handle. */
 static void audit(void) {
     worker *auditor = &workers[WORKERS];
     size_t items[ITEMS];
     for (size_t item = 0; item < ITEMS; item++) {
         items[item] = item;
     }
-    if (join(auditor)) {
+    if (open_handle(auditor)) {
         ask(auditor, AUDIT, items, sn_min(front + BATCH, ITEMS));
-        leave(auditor, false);
+        close_handle(auditor, false);
     }
 }
 
+/* Random odds for a hazard, or in half of the runs 0, which turns the hazard off. */
 static uint64_t maybe(uint64_t least, uint64_t spread) {
     return one_in(2) ? least + below(spread) : 0;
 }
 
+/* Resets the server to a new filter, which is fixed or growing, and begins its log. */
 static void create(void) {
     seen_options options = {
         .capacity = 100000, .error_rate = 1e-9, .flags = one_in(2) ? SEEN_GROW : 0};
@@ -236,38 +252,41 @@ static void create(void) {
     (void)succeeds(sn_root_from_options(&options, &root), "planning");
     server_reset(&root);
     segment_room = 1 + below(600);
-    (void)join(&workers[WORKERS]);
-    leave(&workers[WORKERS], false);
+    (void)open_handle(&workers[WORKERS]);
+    close_handle(&workers[WORKERS], false);
 }
 
+/* Chooses the run's hazards, and runs the workers to their end, with delayed appends and up to two
+ * rollbacks between their steps. */
 static void play(void) {
     odds = (hazards){10 + below(200), maybe(100, 500), maybe(10, 150)};
     plan.clear = one_in(4) ? 50 : 0;
     plan.merge = one_in(4) ? 30 : 0;
     plan.rollback = one_in(3) ? 50 + below(400) : 0;
-    plan.late_append = 1 + below(UINT64_C(2) << below(8));
+    plan.delayed_append = 1 + below(UINT64_C(2) << below(8));
     span lost = {0};
     uint64_t losses_left = 1 + below(2);
     while (scheduler_step()) {
-        if (one_in(plan.late_append)) {
-            (void)server_catch_up();
+        if (one_in(plan.delayed_append)) {
+            (void)server_run_delayed();
         }
         if (losses_left > 0 && lost.start == 0 && one_in(plan.rollback)) {
             server_save();
             lost.start = moment();
         } else if (lost.start != 0 && one_in(plan.rollback / 2)) {
             server_roll_back();
-            note_rollback((span){lost.start, moment()});
+            record_rollback((span){lost.start, moment()});
             tally("rollbacks");
             lost.start = 0;
             losses_left--;
         }
     }
     odds = (hazards){0};
-    while (server_catch_up()) {
+    while (server_run_delayed()) {
     }
 }
 
+/* Runs one seed. Returns its first violation, or NULL. */
 static const char *run(uint64_t seed) {
     scheduler_start(seed, work);
     judge_reset();
@@ -275,9 +294,9 @@ static const char *run(uint64_t seed) {
     front = 0;
     create();
     play();
-    for (worker *w = workers; w < workers + WORKERS; w++) {
-        if (w->filter != NULL) {
-            settle(w);
+    for (worker *self = workers; self < workers + WORKERS; self++) {
+        if (self->filter != NULL) {
+            settle(self);
         }
     }
     audit();
@@ -297,7 +316,7 @@ int main(int argc, char **argv) {
         (void)fputs("usage: simulation FIRST_SEED RUNS\n", stderr);
         return 2;
     }
-    /* Most of the time would go to fresh pages. */
+    /* Without these settings, most of the time would go to getting fresh pages from the system. */
     (void)prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     (void)mallopt(M_MMAP_THRESHOLD, 16 << 20);
     (void)mallopt(M_TRIM_THRESHOLD, 256 << 20);

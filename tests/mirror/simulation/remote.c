@@ -1,3 +1,5 @@
+/* Implements a store's table and its log on the simulated server. Every command goes through
+ * connection.c, so it may be delayed or lose its reply. */
 #include "remote.h"
 
 #include <inttypes.h>
@@ -108,6 +110,7 @@ static seen_status remove_layer(sn_store *store, const sn_layer *layer) {
 
 /* ---- Shards ---- */
 
+/* Returns what a survey would say is wrong with the layer's shards, or NULL. */
 static const char *problem_of(const sn_layer *layer) {
     const stored_layer *stored = &server.layers[layer->number];
     if (stored->blocks.size == 0) {
@@ -117,6 +120,7 @@ static const char *problem_of(const sn_layer *layer) {
                                                                         : "has the wrong length";
 }
 
+/* Sends a command on a shard, and points `*blocks` at the server's copy of the shard. */
 static seen_status reach_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
                                uint8_t **blocks) {
     SN_TRY(send_command());
@@ -150,11 +154,11 @@ static seen_status read_shard(sn_store *store, const sn_layer *layer, uint32_t s
     return SEEN_OK;
 }
 
-static seen_status fold_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
-                              const uint8_t *blocks, uint64_t count) {
+static seen_status checkpoint_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
+                                    const uint8_t *blocks, uint64_t count) {
     uint8_t *stored = NULL;
     SN_TRY(reach_shard(store, layer, shard, &stored));
-    trace("fold shard %" PRIu64 ".%" PRIu32, layer->number, shard);
+    trace("checkpoint shard %" PRIu64 ".%" PRIu32, layer->number, shard);
     sn_or_bytes(stored, blocks, sn_blocks_size(&layer->geometry));
     uint64_t *kept = &server.layers[layer->number].counts[shard];
     *kept = sn_max(*kept, count);
@@ -163,46 +167,49 @@ static seen_status fold_shard(sn_store *store, const sn_layer *layer, uint32_t s
 
 /* ---- The log ---- */
 
-/* False if the connection broke on the way. */
-static bool try_trip(sn_trip *trip, bool appending, size_t wanted) {
-    string *segment = &server.segments[trip->segment];
-    trip->sent |= appending;
-    trip->length = 0;
-    if (appending && one_in(odds.break_off)) {
+/* One try at a round trip, which reads at most `wanted` bytes. Returns false if the connection
+ * broke on the way. */
+static bool try_round_trip(sn_log_round_trip *round_trip, bool appending, size_t wanted) {
+    string *segment = &server.segments[round_trip->segment];
+    round_trip->sent |= appending;
+    round_trip->length = 0;
+    if (appending && one_in(odds.disconnect)) {
         tally("late appends");
-        server_delay(trip->segment, trip->record, trip->record_size);
+        server_delay(round_trip->segment, round_trip->record, round_trip->record_size);
         own_connection()->broken = true;
         return false;
     }
     if (appending) {
-        string_append(segment, trip->record, trip->record_size);
-        trace("append kind %d for layer %d to %" PRIu64 ", now %zu", trip->record[4],
-              trip->record[23], trip->segment, segment->size);
-        trip->length = segment->size;
+        string_append(segment, round_trip->record, round_trip->record_size);
+        trace("append kind %d for layer %d to %" PRIu64 ", now %zu", round_trip->record[4],
+              round_trip->record[23], round_trip->segment, segment->size);
+        round_trip->length = segment->size;
         if (!stays_up()) {
             tally("lost replies");
-            trip->length = 0;
+            round_trip->length = 0;
             return false;
         }
     }
-    trip->size = sn_min(wanted, segment->size - sn_min(segment->size, trip->from));
-    trace("read %zu of %" PRIu64 " from %zu", trip->size, trip->segment, trip->from);
-    if (trip->size > 0) {
-        memcpy(trip->bytes, segment->bytes + trip->from, trip->size);
+    round_trip->size = sn_min(wanted, segment->size - sn_min(segment->size, round_trip->from));
+    trace("read %zu of %" PRIu64 " from %zu", round_trip->size, round_trip->segment,
+          round_trip->from);
+    if (round_trip->size > 0) {
+        memcpy(round_trip->bytes, segment->bytes + round_trip->from, round_trip->size);
     }
-    return !trip->has_marks || stays_up();
+    return !round_trip->has_marks || stays_up();
 }
 
-static seen_status make_trip(sn_store *store, sn_trip *trip) {
+static seen_status make_round_trip(sn_store *store, sn_log_round_trip *round_trip) {
     remote *own = (remote *)store;
     uint32_t epoch = own_connection()->epoch;
-    size_t wanted = trip->size;
+    size_t wanted = round_trip->size;
     do {
         SN_TRY(send_command());
-        trip->moved = own_connection()->epoch != own->log_epoch;
-    } while (!try_trip(trip, trip->record != NULL && !trip->moved, wanted));
-    if (trip->has_marks) {
-        copy_marks(store, &trip->marks);
+        round_trip->server_changed = own_connection()->epoch != own->log_epoch;
+    } while (!try_round_trip(round_trip, round_trip->record != NULL && !round_trip->server_changed,
+                             wanted));
+    if (round_trip->has_marks) {
+        copy_marks(store, &round_trip->marks);
     }
     own->log_epoch = epoch;
     return SEEN_OK;
@@ -237,39 +244,40 @@ static seen_status trim_segment(sn_store *store, uint64_t segment) {
 }
 
 static seen_status take_turn(sn_store *store, uint32_t count, uint32_t *first,
-                             uint64_t folded[SN_SECTORS]) {
+                             uint64_t checkpointed[SN_SECTORS]) {
     (void)store;
     SN_TRY(send_command());
     tally("folds");
     *first = server.turn;
     server.turn = (uint8_t)(server.turn + count);
-    memcpy(folded, server.folded, sizeof server.folded);
+    memcpy(checkpointed, server.checkpointed, sizeof server.checkpointed);
     return await_reply();
 }
 
-static seen_status note_folded(sn_store *store, const bool *done, uint64_t segment,
-                               uint64_t folded[SN_SECTORS]) {
+static seen_status save_progress(sn_store *store, const bool *done, uint64_t segment,
+                                 uint64_t checkpointed[SN_SECTORS]) {
     (void)store;
     SN_TRY(send_command());
-    trace("note folded before %" PRIu64, segment);
+    trace("checkpointed before %" PRIu64, segment);
     if (done == NULL) {
-        memset(server.folded, 0, sizeof server.folded);
+        memset(server.checkpointed, 0, sizeof server.checkpointed);
         return await_reply();
     }
     for (size_t sector = 0; sector < SN_SECTORS; sector++) {
-        server.folded[sector] = sn_max(server.folded[sector], done[sector] ? segment : 0);
+        server.checkpointed[sector] =
+            sn_max(server.checkpointed[sector], done[sector] ? segment : 0);
     }
-    memcpy(folded, server.folded, sizeof server.folded);
+    memcpy(checkpointed, server.checkpointed, sizeof server.checkpointed);
     return await_reply();
 }
 
-static const sn_log_ops log_operations = {.trip = make_trip,
+static const sn_log_ops log_operations = {.round_trip = make_round_trip,
                                           .begin = begin_segment,
                                           .remove = remove_segments,
                                           .trim = trim_segment,
                                           .take_turn = take_turn,
-                                          .note_folded = note_folded,
-                                          .fold_shard = fold_shard};
+                                          .save_progress = save_progress,
+                                          .checkpoint_shard = checkpoint_shard};
 
 static const sn_store_ops operations = {.close = close_store,
                                         .open = open_store,
@@ -288,6 +296,8 @@ typedef seen_status store_maker(const sn_location *location, bool writable, sn_s
 store_maker new_store __asm__("__wrap_sn_file_store_new");
 store_maker new_file_store __asm__("__real_sn_file_store_new");
 
+/* The linker puts this in the place of sn_file_store_new. It makes the simulated store for
+ * `remote_location`, and a real store for a mirror's bits in memory. */
 seen_status new_store(const sn_location *location, bool writable, sn_store **store) {
     if (location != &remote_location) {
         return new_file_store(location, writable, store);

@@ -1,3 +1,5 @@
+/* Switches between the workers' coroutines as the seed decides, and replaces the library's clock,
+ * sleep and randomness. */
 #include "scheduler.h"
 
 #include <inttypes.h>
@@ -18,11 +20,11 @@ static ucontext_t between_steps;
 static void (*job)(int worker);
 static int running = WORKERS;
 static int last;
-static uint64_t dice, now, pace, stride;
+static uint64_t random_state, now, tick_odds, switch_odds;
 bool tracing;
 
 uint64_t below(uint64_t bound) {
-    return next_random(&dice) % bound;
+    return next_random(&random_state) % bound;
 }
 
 bool one_in(uint64_t odds) {
@@ -54,10 +56,10 @@ static void run(void) {
 }
 
 void scheduler_start(uint64_t seed, void (*work)(int worker)) {
-    dice = seed << 32;
+    random_state = seed << 32;
     now = 1000 * MILLISECOND;
-    pace = 1 + below(16);
-    stride = 1 + below(8);
+    tick_odds = 1 + below(16);
+    switch_odds = 1 + below(8);
     last = 0;
     job = work;
     for (coroutine *each = coroutines; each < coroutines + WORKERS; each++) {
@@ -69,9 +71,11 @@ void scheduler_start(uint64_t seed, void (*work)(int worker)) {
     }
 }
 
+/* Usually the same worker goes on, and sometimes a random worker does. If the chosen worker is
+ * asleep, a worker that wakes earlier runs instead. */
 bool scheduler_step(void) {
-    now += one_in(pace) ? MILLISECOND : 0;
-    int next = one_in(stride) ? (int)below(WORKERS) : last;
+    now += one_in(tick_odds) ? MILLISECOND : 0;
+    int next = one_in(switch_odds) ? (int)below(WORKERS) : last;
     for (int i = 0, first = next; i < WORKERS && coroutines[next].wakes_at > now; i++) {
         int other = (first + i) % WORKERS;
         next = coroutines[other].wakes_at < coroutines[next].wakes_at ? other : next;
@@ -86,7 +90,7 @@ bool scheduler_step(void) {
     return true;
 }
 
-void give_way(uint64_t milliseconds) {
+void yield_for(uint64_t milliseconds) {
     if (running == WORKERS) {
         now += milliseconds * MILLISECOND;
         return;
@@ -107,11 +111,11 @@ uint64_t steady_ms(void) {
 }
 
 void sleep_us(uint64_t microseconds) {
-    give_way(microseconds / 1000);
+    yield_for(microseconds / 1000);
 }
 
 seen_status draw(uint64_t *value) {
-    *value = next_random(&dice);
+    *value = next_random(&random_state);
     return SEEN_OK;
 }
 

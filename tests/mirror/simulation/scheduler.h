@@ -1,4 +1,5 @@
-/* Workers as coroutines, with a clock and dice that follow from one seed. The library gets both. */
+/* Runs the workers as coroutines, with a clock and random numbers that follow from one seed. The
+ * library is given the same clock and random numbers. */
 #ifndef SIMULATION_SCHEDULER_H
 #define SIMULATION_SCHEDULER_H
 
@@ -11,22 +12,23 @@ enum {
 
 /* Starts each worker in `work`. */
 void scheduler_start(uint64_t seed, void (*work)(int worker));
-/* Runs some worker until it gives way. False once all have ended. */
+/* Runs some worker until it yields. Returns false once all workers have ended. */
 bool scheduler_step(void);
-/* The one that is running, or WORKERS between steps. */
+/* Returns the number of the running worker, or WORKERS between steps. */
 int running_worker(void);
-/* Lets the others run, for at least so long. Between steps it only moves the clock. */
-void give_way(uint64_t milliseconds);
+/* Lets the other workers run for at least this long. Between steps it only moves the clock. */
+void yield_for(uint64_t milliseconds);
 
+/* A random number below `bound`. */
 uint64_t below(uint64_t bound);
-/* Never, for 0. */
+/* True with a chance of one in `odds`, and never if `odds` is 0. */
 bool one_in(uint64_t odds);
 
-/* Milliseconds in the high half, and above all earlier moments. */
+/* Returns a time that is later than all the earlier results. Its high 32 bits are milliseconds. */
 uint64_t moment(void);
 #define MILLISECOND (UINT64_C(1) << 32)
 
-/* Prints only when one seed is run alone. */
+/* A trace is printed only when a single seed is run. */
 extern bool tracing;
 void trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -1,3 +1,4 @@
+/* Keeps the simulated server's contents, its snapshot and its delayed appends. */
 #include "server.h"
 
 #include <inttypes.h>
@@ -36,7 +37,8 @@ void string_delete(string *doomed) {
     *doomed = (string){0};
 }
 
-static void unshare(string *shared) {
+/* Gives a string that shares its bytes with another string a copy of them. */
+static void own_copy(string *shared) {
     string original = *shared;
     *shared = (string){0};
     string_append(shared, original.bytes, original.size);
@@ -54,7 +56,7 @@ static void each_string(contents *all, void (*visit)(string *)) {
 static void copy(contents *to, const contents *from) {
     each_string(to, string_delete);
     *to = *from;
-    each_string(to, unshare);
+    each_string(to, own_copy);
 }
 
 void server_save(void) {
@@ -64,7 +66,7 @@ void server_save(void) {
 
 void server_roll_back(void) {
     trace("ROLL BACK");
-    while (server_catch_up()) {
+    while (server_run_delayed()) {
     }
     copy(&server, &snapshot);
     restarts++;
@@ -83,12 +85,12 @@ void server_delay(uint64_t segment, const uint8_t *record, size_t size) {
     }
 }
 
-bool server_catch_up(void) {
+bool server_run_delayed(void) {
     if (delayed_count == 0) {
         return false;
     }
     string *record = &delayed[0].record;
-    trace("a late append to %" PRIu64, delayed[0].segment);
+    trace("a delayed append to %" PRIu64, delayed[0].segment);
     string_append(&server.segments[delayed[0].segment], record->bytes, record->size);
     string_delete(record);
     memmove(delayed, delayed + 1, --delayed_count * sizeof *delayed);

@@ -1,4 +1,4 @@
-/* What one Redis would hold of a mirrored filter, and a snapshot to roll it back to. */
+/* What one Redis would hold of a mirrored filter, and a snapshot to roll that back to. */
 #ifndef SIMULATION_SERVER_H
 #define SIMULATION_SERVER_H
 
@@ -9,7 +9,7 @@ enum {
     SEGMENTS = 1024
 };
 
-/* It is missing while its size is 0. */
+/* The value of a key. The key is missing while the size is 0. */
 typedef struct string {
     uint8_t *bytes;
     size_t size;
@@ -29,7 +29,7 @@ typedef struct contents {
     sn_root root;
     sn_marks marks;
     uint8_t turn;
-    uint64_t folded[SN_SECTORS];
+    uint64_t checkpointed[SN_SECTORS];
     stored_layer layers[LAYERS];
     string segments[SEGMENTS];
 } contents;
@@ -45,9 +45,9 @@ void server_roll_back(void);
 void string_append(string *to, const uint8_t *bytes, size_t size);
 void string_delete(string *doomed);
 
-/* Holds back an append, whose sender has given up on it. */
+/* Holds back an append whose sender has given up on it, so that it arrives later. */
 void server_delay(uint64_t segment, const uint8_t *record, size_t size);
-/* Runs the oldest of those. False if there is none. */
-bool server_catch_up(void);
+/* Runs the oldest delayed append. Returns false if there is none. */
+bool server_run_delayed(void);
 
 #endif
