@@ -91,6 +91,8 @@ static bool open_handle(worker *self) {
     sn_stored *stored;
     seen_status status = sn_stored_open(&remote_location, &(seen_options){0}, &stored);
     if (status == SEEN_OK) {
+        /* The server's root lacks the flag, since no filter at ":memory:" may have it. */
+        stored->root.mirrored = true;
         status = sn_bloom_open(stored, &sn_bloom_ops, &(seen_options){0}, &set);
     }
     self->filter = sn_bloom_of(set);
