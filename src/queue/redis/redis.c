@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "core/bytes.h"
-#include "place/names.h"
 #include "queue/redis/arguments.h"
 #include "util/error.h"
 #include "util/system.h"
