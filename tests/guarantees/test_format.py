@@ -102,8 +102,11 @@ def test_a_newer_format_is_refused_and_left_alone(address, rewrite_root, name,
 def test_any_damaged_byte_of_the_root_is_refused(address, rewrite_root):
     handle = Handle()
     for offset in range(64):
+        # Version 3 with its lowest bit flipped is version 2: the same root, before an upgrade.
+        bit = 2 if offset == 9 else 1
+
         def flip(root):
-            return bytes(byte ^ (at == offset) for at, byte in enumerate(root))
+            return bytes(byte ^ bit * (at == offset) for at, byte in enumerate(root))
         rewrite_root(flip)
         with fails(Status.FORMAT):
             handle.open(address, create=True)

@@ -134,7 +134,8 @@ seen_status sn_bloom_clear(sn_set *set) {
     bool has_only_first_layer = view.count == 1 && view.layers[0].level == 0 &&
                                 view.marks.at[SN_SWEPT] == view.marks.at[SN_RETIRED];
     /* A stalled worker's mirror could write its old bits back into a layer that was zeroed. */
-    bool in_place = has_only_first_layer && !filter->root->mirrored;
+    bool has_mirror = filter->store != set->stored->store;
+    bool in_place = has_only_first_layer && !has_mirror;
     SN_TRY(in_place ? clear_in_place(filter) : replace_all_layers(filter, &view));
     filter->over_capacity = false;
     filter->counted = SN_NOT_COUNTED;
