@@ -2,8 +2,8 @@
 #include "set/bloom/inspect.h"
 #include "api/handles.h"
 #include "api/structs.h"
-#include "place/names.h"
 #include "place/probes.h"
+#include "place/scan.h"
 #include "set/mirror/mirror.h"
 
 const char *seen_version(void) {
@@ -44,7 +44,7 @@ seen_status seen_describe(seen_place *place, seen_detail detail, seen_place_info
     uint16_t nodes[SN_MAX_NODES];
     size_t masters = 0;
     if (detail != SEEN_DETAIL_CACHED && place->shared.client != NULL) {
-        SN_TRY(sn_reach_masters(&place->shared, nodes, &masters));
+        SN_TRY(sn_connect_to_masters(&place->shared, nodes, &masters));
     }
     seen_place_info ours = {.flags = (address->kind == SN_ADDRESS_REDIS ? SEEN_PLACE_REDIS : 0) |
                                      (address->kind == SN_ADDRESS_MEMORY ? SEEN_PLACE_MEMORY : 0) |

@@ -48,7 +48,7 @@ static seen_status check_arguments(seen_filter *filter, const void *elements, si
 /* Ends each such call. A call that leaves an item SEEN_UNKNOWN always fails. */
 static seen_status final_status(seen_filter *filter, seen_status status, const seen_answer *answers,
                                 size_t count) {
-    SN_TRY(sn_question_absence(&filter->place->shared, status));
+    SN_TRY(sn_allow_for_stale_replica(&filter->place->shared, status));
     return count > 0 && memchr(answers, SEEN_UNKNOWN, count) != NULL
                ? sn_fail(SEEN_ERR_UNAVAILABLE, "a reply from %s was lost", filter->location.display)
                : SEEN_OK;

@@ -6,7 +6,6 @@
 
 #include "api/handles.h"
 #include "api/structs.h"
-#include "place/names.h"
 #include "place/scan.h"
 #include "set/fallback/fallback.h"
 #include "set/stored/stored.h"

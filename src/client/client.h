@@ -95,8 +95,8 @@ struct sn_exchange {
     /* The exchange cannot work in this form, and the caller must do the job another way. That does
      * not fail the run. `decode` may set this too. */
     bool refused;
-    bool cut;   /* it was refused because its connection failed */
-    bool doubt; /* it is in doubt, as defined above; the client never clears this */
+    bool connection_failed; /* it was refused because its connection failed */
+    bool in_doubt;          /* it is in doubt, as defined above; the client never clears this */
     /* For commands that depend on earlier replies, as after WATCH: if `decode` changes the stage,
      * `encode` is called again for the same connection. Each retry starts again at stage 0. */
     uint8_t stage;

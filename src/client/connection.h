@@ -33,9 +33,6 @@ typedef struct sn_connection {
     uint64_t unpaced_bytes; /* what large writes have sent to replicas since the last WAIT */
 } sn_connection;
 
-#define sn_link sn_connection             /* TEMPORARY */
-#define sn_link_close sn_connection_close /* TEMPORARY */
-
 /* `tls` may be NULL. */
 seen_status sn_connection_open(const sn_endpoint *endpoint, const sn_tls *tls, uint64_t deadline,
                                sn_connection **connection);

@@ -52,7 +52,7 @@ static void retry(sn_pipeline *pipeline, sn_exchange *exchange, sn_event reason)
 /* The master ran these exchanges, but a failover could still undo them. */
 static void retry_unconfirmed(sn_pipeline *pipeline) {
     for (sn_exchange *exchange; (exchange = sn_exchanges_pop(&pipeline->unconfirmed)) != NULL;) {
-        exchange->doubt = true;
+        exchange->in_doubt = true;
         retry(pipeline, exchange, SN_RETRY);
     }
 }
@@ -81,12 +81,12 @@ void sn_pipeline_fail(sn_pipeline *pipeline, seen_status status) {
     retry_unconfirmed(pipeline);
     for (sn_exchange *exchange; (exchange = sn_exchanges_pop(&pipeline->sent)) != NULL;) {
         if (pipeline->connection->total_sent >= exchange->may_run_after) {
-            exchange->doubt = true;
+            exchange->in_doubt = true;
         }
         exchange->follows_ask = false;
         if (exchange->spans_keys) {
             exchange->refused = true;
-            exchange->cut = true;
+            exchange->connection_failed = true;
         } else {
             retry(pipeline, exchange, SN_RETRY);
         }
@@ -343,7 +343,7 @@ static seen_status handle_replies(sn_pipeline *pipeline, sn_reply *replies) {
     count -= exchange->askings;
     for (size_t i = 0; i < count; i++) {
         if (replies[i].type == SN_ERROR && sn_reply_may_have_run(&replies[i])) {
-            exchange->doubt = true;
+            exchange->in_doubt = true;
         }
     }
 
@@ -351,7 +351,7 @@ static seen_status handle_replies(sn_pipeline *pipeline, sn_reply *replies) {
     const sn_reply *retry_error = find_retry_error(pipeline, exchange, replies);
     seen_status status;
     if (retry_error != NULL) {
-        exchange->doubt |= ran_in_part(exchange, replies);
+        exchange->in_doubt |= ran_in_part(exchange, replies);
         status = handle_retry_error(pipeline, exchange, retry_error);
     } else {
         status = exchange->ops->decode(exchange, replies);

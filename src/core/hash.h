@@ -29,7 +29,4 @@ enum {
  * `count` is at most SN_MAX_DUPLICATES_BATCH. */
 size_t sn_find_duplicates(const sn_hash *hashes, size_t count, uint16_t *firsts);
 
-#define sn_find_copies sn_find_duplicates           /* TEMPORARY */
-#define SN_MAX_COPIES_BATCH SN_MAX_DUPLICATES_BATCH /* TEMPORARY */
-
 #endif

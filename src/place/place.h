@@ -21,8 +21,9 @@ typedef struct sn_capabilities {
     /* The Redis store learns these from its own work. */
     /* The largest size of shard that has passed through the server's buffers whole. It is reset
      * when a connection fails during such a transfer. */
-    _Atomic uint32_t carried_size;
-    _Atomic uint64_t tight_until;          /* until then, its buffers count as too small for more */
+    _Atomic uint32_t largest_shard_passed;
+    _Atomic uint64_t
+        buffers_too_small_until;           /* until then, its buffers count as too small for more */
     _Atomic uint64_t bulk_refused_until;   /* it refused a bulk write, so try none until then */
     _Atomic uint64_t module_refused_until; /* it refused a module's command, likewise */
 } sn_capabilities;
@@ -60,9 +61,6 @@ void sn_place_free(sn_place *place);
 static inline sn_capabilities *sn_capabilities_at(sn_place *place, uint16_t slot) {
     return &place->capabilities[sn_client_node_of(place->client, slot)];
 }
-
-#define sn_traits sn_capabilities       /* TEMPORARY */
-#define sn_traits_at sn_capabilities_at /* TEMPORARY */
 
 /* Fails with a message that `feature` does not work through a proxy. */
 seen_status sn_proxy_cannot(const sn_place *place, const char *feature);

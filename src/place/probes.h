@@ -55,7 +55,4 @@ seen_status sn_allow_for_stale_replica(sn_place *place, seen_status status);
 /* Fails with SEEN_ERR_FULL if `bytes` more, spread over the masters, would clearly not fit. */
 seen_status sn_check_server_room(const sn_location *location, uint64_t bytes);
 
-#define sn_reach_masters sn_connect_to_masters         /* TEMPORARY */
-#define sn_question_absence sn_allow_for_stale_replica /* TEMPORARY */
-
 #endif

@@ -26,5 +26,5 @@ static seen_status open_by_layout(const sn_location *location, const seen_option
 }
 
 seen_status sn_set_open(const sn_location *location, const seen_options *options, sn_set **set) {
-    return sn_question_absence(location->place, open_by_layout(location, options, set));
+    return sn_allow_for_stale_replica(location->place, open_by_layout(location, options, set));
 }

@@ -33,6 +33,4 @@ static inline void sn_count_event(sn_event event, uint64_t count) {
     sn_thread_events.counts[event] += count;
 }
 
-#define sn_note sn_count_event /* TEMPORARY */
-
 #endif

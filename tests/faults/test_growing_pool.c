@@ -25,13 +25,13 @@ static struct {
     bool closes; /* instead of holding them */
     size_t taken;
     size_t held;
-    sn_link *links[CROWD];
+    sn_connection *links[CROWD];
 } crowd;
 
 static void take_idle_links(sn_client *client) {
     for (size_t node = 0; node < client->node_count; node++) {
         while (client->nodes[node].idle != NULL && crowd.taken < crowd.wanted) {
-            sn_link *link;
+            sn_connection *link;
             assert_ok(sn_node_borrow(client, (uint16_t)node, UINT64_MAX, &link));
             crowd.taken++;
             if (crowd.closes) {
@@ -64,7 +64,7 @@ static sn_bloom *bloom(void) {
 
 static int disperse(void **state) {
     while (crowd.held > 0) {
-        sn_link_close(crowd.links[--crowd.held]);
+        sn_connection_close(crowd.links[--crowd.held]);
     }
     memset(&crowd, 0, sizeof crowd);
     seen_close(filter);

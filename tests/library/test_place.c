@@ -146,11 +146,11 @@ static seen_status connect_meanwhile(void *members, const sn_reply *strings, siz
     size_t masters;
     assert_ok(sn_client_masters(client, nodes, &masters));
     for (size_t i = 0; i < masters; i++) {
-        sn_link *links[THREADS + 1];
+        sn_connection *links[THREADS + 1];
         for (size_t l = 0; l <= THREADS; l++) {
             assert_ok(sn_node_borrow(client, nodes[i], UINT64_MAX, &links[l]));
         }
-        sn_link_close(links[THREADS]);
+        sn_connection_close(links[THREADS]);
         for (size_t l = THREADS; l-- > 0;) {
             sn_node_return(client, nodes[i], links[l]);
         }

@@ -132,7 +132,4 @@ message present_rate(const seen_info *info);
 /* Formats the filter's parameters as one line. */
 message describe_filter(const seen_info *info);
 
-#define cli_filter_is_flawed cli_filter_has_suspect_answers      /* TEMPORARY */
-#define cli_filter_sum_up_fallback cli_filter_say_fallback_share /* TEMPORARY */
-
 #endif

@@ -65,7 +65,4 @@ void say_progress(const char *text);
 /* Says why the last library call failed, and returns the exit status for that failure. */
 exit_status say_failure(seen_status status);
 
-#define shown(argument) redacted(argument) /* TEMPORARY */
-#define say_in_passing say_progress        /* TEMPORARY */
-
 #endif

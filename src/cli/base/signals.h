@@ -77,6 +77,4 @@ void fault_tolerate(bool owns_handles);
  * it must discard the answers of its call and close the handle. */
 bool fault_happened(void);
 
-#define signals_stop signals_received /* TEMPORARY */
-
 #endif

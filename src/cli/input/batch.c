@@ -10,7 +10,7 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 
-#include "base/units.h"
+#include "base/message.h"
 #include "input/stream.h"
 
 enum {

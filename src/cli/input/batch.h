@@ -46,11 +46,6 @@ typedef struct line_range {
     position start;
 } line_range;
 
-/* TEMPORARY */
-#define stretch line_range
-#define stretches ranges
-#define stretch_count range_count
-
 typedef struct batch {
     batch_policy policy;
     char *text; /* The reader reads into this buffer, and rows and keys point into it. */

@@ -351,7 +351,7 @@ bool signature_refuses(const signature *format, const char *file) {
     if (format == NULL || format->refusal == NULL) {
         return false;
     }
-    say("cannot read %s: it is %s", shown(file).text, format->refusal);
+    say("cannot read %s: it is %s", redacted(file).text, format->refusal);
     return true;
 }
 
@@ -382,12 +382,13 @@ bool unpacker_has_more(const unpacker *self) {
 
 ssize_t unpacker_read(unpacker *self, const char *file, char *bytes, size_t room) {
     if (self->result == CODEC_DAMAGED) {
-        say("cannot read all of %s: its %s data is damaged", shown(file).text, self->codec->name);
+        say("cannot read all of %s: its %s data is damaged", redacted(file).text,
+            self->codec->name);
         return -1;
     }
     if (self->result == CODEC_OUT_OF_MEMORY) {
         say("cannot read all of %s: it needs too much memory to unpack; use: %s FILE | seen ...",
-            shown(file).text, self->codec->command);
+            redacted(file).text, self->codec->command);
         return -1;
     }
     codec_buffers *buffers = &self->buffers;
@@ -415,8 +416,8 @@ ssize_t unpacker_read(unpacker *self, const char *file, char *bytes, size_t room
 
 bool unpacker_finish(const unpacker *self, const char *file) {
     if (self->state != NULL) {
-        say("cannot read all of %s: its %s data ends early, so it is cut short", shown(file).text,
-            self->codec->name);
+        say("cannot read all of %s: its %s data ends early, so it is cut short",
+            redacted(file).text, self->codec->name);
     }
     return self->state == NULL;
 }

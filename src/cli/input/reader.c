@@ -81,7 +81,7 @@ static void warn_of_mixed_line_ends(reader *self) {
     if (!self->has_warned) {
         say("warning: %s mixes CR and LF, and a lone CR was read as %s; give it one kind of line "
             "end, or use -0 for items that hold either",
-            shown(self->next.file).text,
+            redacted(self->next.file).text,
             self->lone_cr == CR_ENDS_LINE ? "a line end" : "part of its line");
         self->has_warned = true;
     }
@@ -261,7 +261,7 @@ static bool split_records(reader *self, batch *lines, bool hashes) {
             return false;
         }
         size_t height = given->json ? 1 : count_bytes(rest.data, parsed->size, given->line_end);
-        self->table.has_tall_rows |= height > 1;
+        self->table.has_multiline_rows |= height > 1;
         self->next.line += height;
         self->start += parsed->size;
         self->searched = self->start;

@@ -3,7 +3,7 @@
 #include "input/rejects.h"
 
 #include "base/clock.h"
-#include "base/units.h"
+#include "base/message.h"
 #include "input/hashes.h"
 #include "input/json_lines.h"
 

@@ -28,8 +28,8 @@ static const char *name_of(const char *path) {
 }
 
 static void say_unreadable(const char *name, int error) {
-    if (signals_stop() == 0) {
-        say("cannot read %s: %s", shown(name).text, strerror(error));
+    if (signals_received() == 0) {
+        say("cannot read %s: %s", redacted(name).text, strerror(error));
     }
 }
 
@@ -151,7 +151,7 @@ bool stream_has_more(const stream *self) {
 
 /* Waits for bytes of the current file. At the end of the file, it closes the file and returns 0. */
 static ssize_t read_file(source *files, char *bytes, size_t room) {
-    while (signals_stop() == 0 &&
+    while (signals_received() == 0 &&
            (files->await == NULL || files->await(files->await_context, files->fd))) {
         ssize_t got = read(files->fd, bytes, room);
         if (got == 0) {
@@ -176,7 +176,7 @@ static ssize_t read_unpacked(stream *self, char *bytes, size_t room) {
     if (self->packed == NULL) {
         return read_file(&self->files, bytes, room);
     }
-    if (signals_stop() != 0) {
+    if (signals_received() != 0) {
         return -1;
     }
     if (!unpacker_has_more(&self->unpacker)) {
@@ -216,7 +216,7 @@ static ssize_t read_decoded(stream *self, char *text) {
         }
     }
     say("cannot read all of %s: it is not valid %s from byte %" PRIu64 " on",
-        shown(self->files.name).text, from->encoding, from->offset);
+        redacted(self->files.name).text, from->encoding, from->offset);
     return -1;
 }
 
@@ -227,7 +227,7 @@ static ssize_t read_decoded(stream *self, char *text) {
 static bool start_unpacking(stream *self, const signature *format, const char *bytes, size_t size) {
     if (self->packed != NULL) {
         say("cannot read %s: it is compressed twice; use: %s FILE | seen ...",
-            shown(self->files.name).text, unpacker_command(&self->unpacker));
+            redacted(self->files.name).text, unpacker_command(&self->unpacker));
         return false;
     }
     self->packed = malloc(READ_SIZE);

@@ -35,7 +35,7 @@ void table_free(table *self) {
 
 /* Whether a line repeats the current header, as it does in files that were joined with cat. */
 static bool repeats_header(const table *self, const char *line, size_t size) {
-    if (self->heading.edition == 0) {
+    if (self->heading.version == 0) {
         return false;
     }
     seen_item text = without_bom(without_line_end(line, size));
@@ -52,7 +52,7 @@ static bool adopt_header(table *self, bool batch_has_rows) {
             return false;
         }
         free(self->heading.row.text);
-        self->heading = (heading){*header, self->heading.edition + 1};
+        self->heading = (heading){*header, self->heading.version + 1};
         *header = (text_copy){0};
     }
     layout_drop_header(&self->layout);
@@ -318,7 +318,7 @@ bool table_finish_file(table *self, record *result) {
         return false;
     }
     /* The header of a file with no rows is printed only if no other header has been. */
-    adopt_header(self, self->heading.edition > 0);
+    adopt_header(self, self->heading.version > 0);
     self->layout.lines_above = 0;
     return true;
 }

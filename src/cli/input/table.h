@@ -9,12 +9,12 @@
 /* The header that is to be printed or saved above the rows of the current batch. */
 typedef struct heading {
     text_copy row;
-    unsigned edition; /* Rises whenever the header changes. It is 0 while there is no header. */
+    unsigned version; /* Rises whenever the header changes. It is 0 while there is no header. */
 } heading;
 
 typedef struct table {
     heading heading;
-    bool has_tall_rows; /* Some row of the input has taken several lines. */
+    bool has_multiline_rows; /* Some row of the input has taken several lines. */
     rejects *rejects;
 
     /* The rest is about the current file. */

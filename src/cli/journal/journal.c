@@ -202,11 +202,11 @@ static bool ensure_file(journal *self) {
 /* Copies the table's header row into the file, if it has changed. */
 static bool update_heading(journal *self) {
     seen_item header_row = {self->heading->row.text, self->heading->row.size};
-    if (self->heading_version != self->heading->edition &&
+    if (self->heading_version != self->heading->version &&
         !replace_section(&self->file, JOURNAL_HEADING, pass_text, &header_row)) {
         return false;
     }
-    self->heading_version = self->heading->edition;
+    self->heading_version = self->heading->version;
     return true;
 }
 

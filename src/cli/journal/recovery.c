@@ -164,7 +164,7 @@ static bool spill_sections(const settings *given, int fd, const journal_header *
     killed_settings.line_end = header->line_end;
     journal_range range = header->sections[JOURNAL_HEADING];
     heading killed_heading = {.row = {bytes + range.start, range.end - range.start},
-                              .edition = range.end > range.start ? 1 : 0};
+                              .version = range.end > range.start ? 1 : 0};
     journal recovered;
     journal_init(&recovered, &killed_settings, &killed_heading, descriptions);
     for (journal_section section = JOURNAL_HEADING + 1; section < JOURNAL_SECTIONS; section++) {

@@ -87,7 +87,7 @@ static bool create_in_next_folder(spill_file *self) {
  * a real byte order mark before it. `text` is the first lines to save. Returns an errno, or 0. */
 static int write_preface(spill_file *self, const char *text, size_t size) {
     char line_end = self->settings->line_end;
-    self->heading_version = self->heading != NULL ? self->heading->edition : 0;
+    self->heading_version = self->heading != NULL ? self->heading->version : 0;
     if (self->heading_version > 0) {
         return write_lines(self->fd, self->heading->row.text, self->heading->row.size, line_end)
             .error;
@@ -126,7 +126,7 @@ static void write_to_stderr(spill_file *self, const char *text, size_t size) {
 
 void spill_write(spill_file *self, const char *text, size_t size) {
     if (size > 0 && self->fd >= 0 && self->heading != NULL &&
-        self->heading->edition != self->heading_version) {
+        self->heading->version != self->heading_version) {
         /* Rows under a different header row need a new file, which may be in the same folder. */
         spill_close(self);
         self->next_folder--;

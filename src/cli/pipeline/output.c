@@ -58,8 +58,8 @@ void output_free(output *self) {
 /* Returns the size of the whole lines that `text` starts with. A row of a table that spans several
  * lines counts as one line, here and in the rest of this file. */
 static size_t whole_size(const output *self, const char *text, size_t size) {
-    return self->has_tall_rows ? whole_rows_size(text, size, self->form)
-                               : whole_lines_size(text, size, self->line_end);
+    return self->has_multiline_rows ? whole_rows_size(text, size, self->form)
+                                    : whole_lines_size(text, size, self->line_end);
 }
 
 /* ---- The copy of what the pipe holds ---- */
@@ -241,7 +241,7 @@ static size_t next_piece_size(const output *self, const char *text, size_t size)
     if (piece > 0) {
         return piece;
     }
-    if (self->has_tall_rows) {
+    if (self->has_multiline_rows) {
         return survey_row((seen_item){text, size}, self->form, 0).size;
     }
     return first_line_size((seen_item){text, size}, self->line_end);
@@ -268,7 +268,7 @@ static write_result write_piece(output *self, const char *text, size_t size) {
 
 /* Writes whole lines. Once printing has failed, it spills them instead, if they are unique. */
 static void write_or_spill(output *self, const char *text, size_t size) {
-    self->has_tall_rows = self->table->has_tall_rows;
+    self->has_multiline_rows = self->table->has_multiline_rows;
     self->form = self->table->layout.form;
     while (size > 0 && self->error == 0) {
         write_result result = write_piece(self, text, size);
@@ -332,10 +332,10 @@ void output_end_cut_line(output *self) {
 /* A header row that cannot be printed is not spilled, since each spill file starts with it. */
 void output_print_heading(output *self) {
     const heading *current = &self->table->heading;
-    if (current->edition != self->heading_version && self->error == 0) {
+    if (current->version != self->heading_version && self->error == 0) {
         self->error =
             write_lines(STDOUT_FILENO, current->row.text, current->row.size, self->line_end).error;
-        self->heading_version = current->edition;
+        self->heading_version = current->version;
     }
 }
 

@@ -30,7 +30,7 @@ typedef struct output {
     unsigned heading_version; /* the version of the last header row that was printed */
     /* These two are copied from `table`, which the reader may change while the copy is trimmed on
      * another thread. */
-    bool has_tall_rows;
+    bool has_multiline_rows;
     dialect form;
 
     char *pending; /* short pieces of text are gathered here for one write() */

@@ -94,11 +94,11 @@ static seen_status read_answers(const sn_script_call *call) {
     /* If the call was sent twice, its first try may have ended the task, so that the second found
      * the token gone. SEEN_BUSY then means SEEN_YOURS. */
     bool ends_task = call->script == SN_SCRIPT_FAIL || call->script == SN_SCRIPT_PUT_BACK;
-    for (size_t i = 0; i < count && (reply != NULL || call->exchange.doubt); i++) {
+    for (size_t i = 0; i < count && (reply != NULL || call->exchange.in_doubt); i++) {
         const char *letter = reply != NULL ? memchr(letters, reply->text[i], sizeof letters) : NULL;
         seen_answer answer = letter != NULL ? (seen_answer)(letter - letters) : SEEN_UNKNOWN;
         *((const sn_entry_change *)batch->elements[i])->answer =
-            answer == SEEN_BUSY && ends_task && call->exchange.doubt ? SEEN_YOURS : answer;
+            answer == SEEN_BUSY && ends_task && call->exchange.in_doubt ? SEEN_YOURS : answer;
     }
     return SEEN_OK;
 }
@@ -195,7 +195,7 @@ static void write_take_arguments(const sn_script_call *call, sn_writer *writer) 
     sn_put(token, 8, take->token);
     sn_write_bytes(writer, token, sizeof token);
     sn_write_number(writer, sn_min(take->most, SN_SCRIPT_BATCH));
-    sn_write_number(writer, call->exchange.doubt);
+    sn_write_number(writer, call->exchange.in_doubt);
 }
 
 /* Passes each task in a reply of SN_SCRIPT_TAKE to `take->each_task`. A task is its attempt (2

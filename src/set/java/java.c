@@ -230,7 +230,7 @@ static void give_answers(const bits_exchange *bits, bool add, seen_answer *answe
         if (bits->exchange.done && bits->clear_bits[i] > 0) {
             *answer = add && !bits->write ? SEEN_SKIPPED : SEEN_NEW;
             bits->java->set_bits += bits->write ? bits->clear_bits[i] : 0;
-        } else if (bits->write && bits->exchange.doubt) {
+        } else if (bits->write && bits->exchange.in_doubt) {
             *answer = SEEN_UNKNOWN;
         } else if (bits->exchange.done) {
             *answer = SEEN_OLD;

@@ -44,7 +44,7 @@ static void encode_summary_update(sn_exchange *exchange, sn_writer *writer) {
              "BITFIELD %b GET u63 1 GET u63 65 OVERFLOW SAT INCRBY u63 1 %d INCRBY u63 1 %u "
              "INCRBY u63 65 %d",
              update->key.text, update->key.size, -(int64_t)update->expiry, update->expiry,
-             exchange->doubt && update->change < 0 ? 0 : update->change);
+             exchange->in_doubt && update->change < 0 ? 0 : update->change);
 }
 
 static seen_status decode_summary_update(sn_exchange *exchange, const sn_reply *reply) {
@@ -432,7 +432,7 @@ static seen_status run_on_range(lease_chunk *chunk, const sn_exchange_ops *ops, 
     for (int attempt = 1; attempt <= MAX_ATTEMPTS; attempt++) {
         lease_exchange lease = new_exchange(chunk, ops, first, end);
         seen_status status = sn_client_run(chunk->redis->client, sn_one_exchange(&lease.exchange));
-        if (changes && lease.exchange.doubt) {
+        if (changes && lease.exchange.in_doubt) {
             answer_unknown(&lease);
         }
         if (status == SEEN_ERR_FULL && chunk->request->verb == SEEN_VERB_RELEASE) {
@@ -487,7 +487,7 @@ static seen_status take_free_leases(lease_chunk *chunk) {
         if (!takes[i].exchange.done) {
             chunk->found[i] = SEEN_SKIPPED;
         }
-        if (takes[i].exchange.doubt) {
+        if (takes[i].exchange.in_doubt) {
             answer_unknown(&takes[i]);
         } else if (chunk->found[i] != SEEN_NEW) {
             chunk->summary_correction--;

@@ -40,8 +40,8 @@ static void encode_trip(sn_exchange *exchange, sn_writer *writer) {
     log_exchange *log = (log_exchange *)exchange;
     const sn_trip *trip = log->trip;
     const sn_key *key = &log->key;
-    log->appending = trip->record != NULL && !exchange->doubt && !has_moved(log);
-    log->trip->sent = log->appending || (trip->sent && exchange->doubt);
+    log->appending = trip->record != NULL && !exchange->in_doubt && !has_moved(log);
+    log->trip->sent = log->appending || (trip->sent && exchange->in_doubt);
     if (log->appending) {
         sn_write(writer, "APPEND %b %b", key->text, key->size, trip->record, trip->record_size);
     }
@@ -105,7 +105,7 @@ static seen_status make_trip(sn_store *store, sn_trip *trip) {
     }
     sn_epoch epoch = sn_client_epoch(redis->client);
     seen_status status = sn_client_run(redis->client, exchanges);
-    trip->sent &= log.exchange.doubt || trip->length != 0;
+    trip->sent &= log.exchange.in_doubt || trip->length != 0;
     SN_TRY(status);
     SN_TRY(trip->has_marks ? sn_root_check_finish(redis, &check, &trip->marks) : SEEN_OK);
     trip->moved = has_moved(&log);

@@ -142,7 +142,7 @@ void sn_encode_count_change(sn_exchange *exchange, sn_writer *writer) {
     const sn_shard_exchange *shard = (sn_shard_exchange *)exchange;
     sn_key key;
     sn_shard_exchange_key(shard, &key);
-    sn_write_count_change(writer, &key, exchange->doubt ? 0 : shard->count_change, 0);
+    sn_write_count_change(writer, &key, exchange->in_doubt ? 0 : shard->count_change, 0);
 }
 
 static seen_status decode_count_change(sn_exchange *exchange, const sn_reply *reply) {

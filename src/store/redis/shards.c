@@ -80,10 +80,10 @@ bool sn_whole_shards_fit(sn_redis *redis, const sn_layer *layer, uint32_t shard)
     sn_capabilities *server =
         sn_capabilities_at(redis->place, sn_shard_slot(redis->id, layer, shard));
     size_t size = sn_shard_size(&layer->geometry);
-    if (size <= sn_max(ALWAYS_FITS, server->carried_size)) {
+    if (size <= sn_max(ALWAYS_FITS, server->largest_shard_passed)) {
         return true;
     }
-    if (sn_steady_ms() < server->tight_until) {
+    if (sn_steady_ms() < server->buffers_too_small_until) {
         return false;
     }
     for (int attempt = 0; attempt < PROBE_ATTEMPTS; attempt++) {
@@ -91,18 +91,18 @@ bool sn_whole_shards_fit(sn_redis *redis, const sn_layer *layer, uint32_t shard)
         sn_shard_exchange_init(&probe, &operations, redis, layer, shard);
         probe.exchange.spans_keys = true;
         if (run_alone(&probe) != SEEN_OK) {
-            server->tight_until = sn_steady_ms() + AFTER_NO_SERVER_MS;
+            server->buffers_too_small_until = sn_steady_ms() + AFTER_NO_SERVER_MS;
             return false;
         }
         if (probe.exchange.done) {
-            server->carried_size = (uint32_t)size;
+            server->largest_shard_passed = (uint32_t)size;
             return true;
         }
-        if (!probe.exchange.cut) {
+        if (!probe.exchange.connection_failed) {
             return false; /* The shard's slot is moving, which says nothing about the limits. */
         }
     }
-    server->tight_until = sn_steady_ms() + AFTER_NO_ROOM_MS;
+    server->buffers_too_small_until = sn_steady_ms() + AFTER_NO_ROOM_MS;
     return false;
 }
 
@@ -258,7 +258,7 @@ seen_status sn_shard_decode_or(sn_shard_exchange *shard, const sn_reply *replies
     }
     const sn_reply *exec = reply;
     /* If MULTI was refused, the other commands ran one by one, so their reads prove nothing. */
-    shard->exchange.doubt |= replies->type == SN_ERROR;
+    shard->exchange.in_doubt |= replies->type == SN_ERROR;
     if (first_error == NULL && exec->type == SN_ARRAY && exec->size == QUEUED_COMMANDS) {
         const sn_reply *set = exec + 1;
         *callers_reply = sn_reply_next(set);

@@ -158,7 +158,7 @@ static void encode_reservation(sn_exchange *exchange, sn_writer *writer) {
     const reservation_exchange *reservation = (reservation_exchange *)exchange;
     sn_write(writer, "BITFIELD %b OVERFLOW SAT INCRBY u63 %u %d", reservation->key.text,
              reservation->key.size, sn_u63_offset(SN_RESERVED_AT),
-             exchange->doubt ? 0 : reservation->change);
+             exchange->in_doubt ? 0 : reservation->change);
 }
 
 static seen_status decode_reservation(sn_exchange *exchange, const sn_reply *reply) {

@@ -237,7 +237,7 @@ static bool stubs_may_become_shards(const sn_pass_state *state, const sn_layer *
 /* Takes the answers of one slice of a write, and works out the correction for its shard's count. */
 static void take_write_result(sn_pass_state *state, const sn_slice *slice, bool stubs_may_count) {
     const sn_exchange *exchange = &slice->shard.exchange;
-    if (exchange->doubt || (slice->shard.made_stub && stubs_may_count)) {
+    if (exchange->in_doubt || (slice->shard.made_stub && stubs_may_count)) {
         for (uint32_t i = slice->first; i < slice->first + slice->size; i++) {
             state->pass->answers[slice->items->origins[i]] = SEEN_UNKNOWN;
         }
@@ -247,7 +247,7 @@ static void take_write_result(sn_pass_state *state, const sn_slice *slice, bool 
     }
     uint32_t added = answer_written_items(state->pass, slice);
     state->winners += added;
-    if (exchange->doubt && slice->group->count_raised_early) {
+    if (exchange->in_doubt && slice->group->count_raised_early) {
         added = slice->size; /* The lost attempt may have added any item, so all stay counted. */
     }
     slice->group->correction += (int64_t)added - slice->count_raised_by;

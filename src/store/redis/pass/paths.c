@@ -262,11 +262,11 @@ static bool bulk_skips_read(const sn_pass *pass, bool blind) {
 /* A slice that was refused only because its slot is moving says nothing about the server. */
 static void remember_bulk_refusal(sn_capabilities *server, const sn_slice *slice) {
     const sn_exchange *exchange = &slice->shard.exchange;
-    if (exchange->cut || exchange->doubt) {
+    if (exchange->connection_failed || exchange->in_doubt) {
         /* The server's limits on a client may have changed, so they must be probed again. A doubt
          * with no broken connection means that MULTI was refused, so that is probed again too. */
-        server->carried_size = 0;
-        if (!exchange->cut) {
+        server->largest_shard_passed = 0;
+        if (!exchange->connection_failed) {
             server->transactions = false;
         }
     } else if (slice->forbidden) {
@@ -361,7 +361,7 @@ static seen_status decode_module(sn_exchange *exchange, const sn_reply *reply) {
         return SEEN_OK;
     }
     if (exchange->commands > 1) { /* If the fence failed, the module's command has still run. */
-        exchange->doubt |= reply[1].type != SN_ARRAY;
+        exchange->in_doubt |= reply[1].type != SN_ARRAY;
         SN_TRY(sn_shard_decode_header(&leader->shard, reply + 1));
     }
     size_t decoded = 0;

@@ -1,2 +1,0 @@
-/* TEMPORARY */
-#include "address/address.h"

@@ -1,2 +1,0 @@
-/* TEMPORARY */
-#include "base/signals.h"

@@ -1,2 +1,0 @@
-/* TEMPORARY */
-#include "input/cells.h"

@@ -1,2 +1,0 @@
-/* TEMPORARY */
-#include "core/hash.h"

@@ -1,2 +1,0 @@
-/* TEMPORARY */
-#include "place/scan.h"

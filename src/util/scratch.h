@@ -1,2 +1,0 @@
-/* TEMPORARY */
-#include "util/memory.h"
