@@ -36,7 +36,7 @@ file(GLOB history_rules CONFIGURE_DEPENDS history/*_rule.c)
 add_executable(history_checker history/checker.c ${history_rules})
 add_executable(history_worker history/worker.c history/tasks.c)
 target_include_directories(history_worker PRIVATE ../src ${XXHASH_INCLUDE_DIR})
-target_link_options(history_worker PRIVATE LINKER:--wrap=sn_redis_fold_shard)
+target_link_options(history_worker PRIVATE LINKER:--wrap=sn_redis_checkpoint_shard)
 foreach(name checker worker)
   target_link_libraries(history_${name} PRIVATE seen_static)
   set_target_properties(history_${name} PROPERTIES OUTPUT_NAME ${name}

@@ -214,7 +214,7 @@ class Contender:
 
 def race(workload: Workload, batch: int, items: int, *contenders: Contender,
          workers: int = 1) -> list[Timing]:
-    """Each one's total over several turns, since a median would leave a mirror's folds out. A
+    """Each one's total over several turns, since a median would leave a mirror's checkpoints out. A
     first turn is not counted: in it mirrors catch up, and pages are touched."""
     turns = contenders[0].setup.scale.turns
     rounds = [[each.run(workload, batch, items if turn else max(items // 4, workers), workers)

@@ -26,19 +26,11 @@ typedef struct sn_log_round_trip {
     bool has_marks; /* asks for the marks; the store also sets this if it reads them unasked */
 
     /* The store sets these. */
-    union {                  /* TEMPORARY */
-        bool server_changed; /* the server may not be that of the last successful round trip */
-        bool moved;          /* TEMPORARY */
-    };                       /* TEMPORARY */
-    bool sent;       /* the record may have been appended; this is valid after a failure too */
-    uint64_t length; /* the segment's length just after the append, or 0 if that is unknown */
+    bool server_changed; /* the server may not be that of the last successful round trip */
+    bool sent;           /* the record may have been appended; this is valid after a failure too */
+    uint64_t length;     /* the segment's length just after the append, or 0 if that is unknown */
     sn_marks marks;
 } sn_log_round_trip;
-
-#define sn_trip sn_log_round_trip   /* TEMPORARY */
-#define trip round_trip             /* TEMPORARY */
-#define note_folded save_progress   /* TEMPORARY */
-#define fold_shard checkpoint_shard /* TEMPORARY */
 
 typedef struct sn_log_ops {
     seen_status (*round_trip)(sn_store *store, sn_log_round_trip *round_trip);

@@ -84,9 +84,9 @@ class Run:
         self.wait(lambda: self.hurry() or condition(), what)
 
     def trap(self, signal_number):
-        """Returns the number of a worker that has had the signal in the middle of a fold."""
+        """Returns the number of a worker that has had the signal in the middle of a checkpoint."""
         self._board.trap = signal_number
-        self.hurry_until(lambda: self._board.trapped, "a fold")
+        self.hurry_until(lambda: self._board.trapped, "a checkpoint")
         number = self._board.trapped - 1
         if signal_number == signal.SIGKILL:
             self._workers[number].wait()

@@ -76,7 +76,8 @@ def stall_a_folder(run):
     number = run.trap(signal.SIGSTOP)
     known = set(keys.segments(run.site.place, NAME))
     run.recruit()
-    run.hurry_until(lambda: known.isdisjoint(keys.segments(run.site.place, NAME)), "the folds")
+    run.hurry_until(lambda: known.isdisjoint(keys.segments(run.site.place, NAME)),
+                    "the checkpoints")
     run.resume(number)
 
 

@@ -76,7 +76,7 @@ typedef struct board {
     _Atomic uint64_t fronts[LANES]; /* how many items each lane has used */
     _Atomic uint64_t stop;
     _Atomic uint64_t roll_call;
-    _Atomic uint64_t trap;    /* a signal, for the next worker that is in the middle of a fold */
+    _Atomic uint64_t trap; /* a signal, for the next worker that is in the middle of a checkpoint */
     _Atomic uint64_t trapped; /* one more than that worker's number */
     _Atomic uint64_t answered[MAX_WORKERS];
 } board;

@@ -86,8 +86,9 @@ void log_call(const call *c, const seen_answer *given) {
     shared->operations += c->count;
 }
 
-__typeof__(sn_redis_fold_shard) checkpoint_shard __asm__("__wrap_sn_redis_fold_shard");
-__typeof__(sn_redis_fold_shard) real_checkpoint_shard __asm__("__real_sn_redis_fold_shard");
+__typeof__(sn_redis_checkpoint_shard) checkpoint_shard __asm__("__wrap_sn_redis_checkpoint_shard");
+__typeof__(sn_redis_checkpoint_shard)
+    real_checkpoint_shard __asm__("__real_sn_redis_checkpoint_shard");
 
 /* The linker puts this around the store's function. If the test has set a trap, the worker sends
  * itself that signal just after it has checkpointed a shard. An add that is killed may have won any

@@ -29,7 +29,7 @@ def test_every_worker_follows_it_with_no_option(address, kind):
 
 
 @of_each_kind
-def test_racing_workers_win_each_item_once_through_many_folds(address, place, name, kind):
+def test_racing_workers_win_each_item_once_through_many_checkpoints(address, place, name, kind):
     mirrored(address, **KINDS[kind])
     workers = [Handle().open(address) for _ in range(3)]
 

@@ -85,12 +85,12 @@ def test_after_a_total_loss_the_mirror_is_saved_and_restores_it(seen, fleet):
     assert seen("dedup", server.url(), input=[*LINES, "first", "second"]).lines == ["second"]
 
 
-def test_a_worker_with_no_room_to_fold_says_why_and_loses_nothing(seen, fleet):
+def test_a_worker_with_no_room_to_checkpoint_says_why_and_loses_nothing(seen, fleet):
     server = fleet.server()
     seen("create", server.url(), "--capacity", "10M", "--error-rate", "1e-9", "--mirrored")
     server.call("CONFIG", "SET", "maxmemory", server.info()["used_memory"] + (2 << 20))
     lines = hashes(60_000)
     cramped = seen("dedup", server.url(), input=lines, status=4)
-    assert "must fold" in cramped.err and "short of memory" in cramped.err
+    assert "must checkpoint" in cramped.err and "short of memory" in cramped.err
     server.call("CONFIG", "SET", "maxmemory", 0)
     assert cramped.lines + seen("dedup", server.url(), input=lines).lines == lines

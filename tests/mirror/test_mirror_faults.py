@@ -56,7 +56,8 @@ def test_it_is_settled_even_after_the_call_has_failed(proxy, server, name):
     assert worker.inspect().flags & SETTLES
 
 
-def test_a_worker_that_loads_in_the_middle_of_a_fold_counts_every_item(fleet, proxy, server, name):
+def test_a_worker_that_loads_in_the_middle_of_a_checkpoint_counts_every_item(
+        fleet, proxy, server, name):
     """Or it would overfill its layer by as many as it missed."""
     folder = mirrored(proxy.url(name), 20_000, timeout_ms=SHORT_MS)
     folder.add(BATCH[:2000])
@@ -213,7 +214,7 @@ def test_a_repair_that_reconnects_counts_a_lost_segment_once(server, proxy, name
             findings = doctor.doctor(repair=True)
             reports += [each.message for each in findings if each.topic == "repair"]
         except SeenError as error:
-            assert "changed during a fold" in error.message
+            assert "changed during a checkpoint" in error.message
         doctor.close()
         if not cut.fired:
             break
@@ -272,7 +273,7 @@ def test_the_minimal_user_suffices(fleet):
     Handle().drop(address)
 
 
-def test_a_server_that_forbids_folding_is_named(fleet):
+def test_a_server_that_forbids_checkpointing_is_named(fleet):
     server = fleet.server('rename-command BITOP ""')
     with fails(Status.UNSUPPORTED, naming="BITOP") as caught:
         mirrored(server.url()).add(BATCH)

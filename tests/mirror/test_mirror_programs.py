@@ -4,8 +4,8 @@ import pytest
 from support.process import BUILD, run
 
 PROGRAMS = BUILD / "tests" / "mirror"
-HAZARDS = {"lost replies", "late appends", "kills", "folds", "clears", "merges", "rollbacks",
-           "runs that deleted segments", "runs that gained layers"}
+HAZARDS = {"lost replies", "delayed appends", "kills", "checkpoints", "clears", "merges",
+           "rollbacks", "runs that deleted segments", "runs that gained layers"}
 
 
 @pytest.mark.parametrize("first, runs", [

@@ -63,7 +63,8 @@ static seen_status checkpoint_shard(sn_mirror *mirror, sn_mirrored_layer *layer,
     }
     free(blocks);
     if (status == SEEN_ERR_UNSUPPORTED) {
-        return sn_fail(status, "a mirrored filter's workers must fold its log, and this one %s",
+        return sn_fail(status,
+                       "a mirrored filter's workers must checkpoint its log, and this one %s",
                        seen_last_error());
     }
     SN_TRY(status);
@@ -132,7 +133,7 @@ static seen_status run_guarded(sn_mirror *mirror, seen_status (*work)(sn_mirror 
     sn_epoch_guard_begin(cursor->marks.epoch);
     seen_status status = work(mirror);
     return sn_epoch_guard_end()
-               ? sn_fail(SEEN_ERR_UNAVAILABLE, "a server of %s changed during a fold",
+               ? sn_fail(SEEN_ERR_UNAVAILABLE, "a server of %s changed during a checkpoint",
                          mirror->store.location->display)
                : status;
 }

@@ -79,7 +79,7 @@ void sn_segment_key(const sn_redis *redis, uint64_t id, uint64_t segment, sn_key
     end_key(key, sn_decimal(stpcpy(start_key_with_id(redis, id, key, true), "log:"), segment));
 }
 
-void sn_folds_key(const sn_redis *redis, sn_key *key) {
+void sn_progress_key(const sn_redis *redis, sn_key *key) {
     end_key(key, stpcpy(start_key_with_id(redis, redis->id, key, true), "folds"));
 }
 

@@ -1,3 +1,5 @@
+/* A mirrored filter's log in Redis, behind the table in store/log.h. Each segment is one string, to
+ * which APPEND adds a record. One more key has how far each sector has been checkpointed. */
 #include "store/redis/log.h"
 
 #include <stdlib.h>
@@ -7,24 +9,28 @@
 #include "store/redis/shards.h"
 #include "util/events.h"
 
-/* The folds key: a number for each sector, the turn, and a fence for WAIT. */
+/* The key `:folds` has the progress of checkpointing: a number for each sector, the turn, and a
+ * fence for WAIT. */
 enum {
     TURN_BIT = SN_SECTORS * 64,
     FENCE_BIT = TURN_BIT + 64
 };
 
+/* One exchange on a key of the log. Each kind of exchange uses only some of the fields. */
 typedef struct log_exchange {
     sn_exchange exchange;
     sn_redis *redis;
     sn_key key;
-    sn_trip *trip;
-    size_t wanted;
-    bool appending; /* in this attempt */
-    uint64_t segment;
-    uint32_t count;
-    uint32_t turn;
+    sn_log_round_trip *round_trip;
+    size_t wanted;  /* the most bytes to read from the segment */
+    bool appending; /* the present attempt appends the record */
+
+    /* For the key that has the progress of checkpointing. */
+    uint64_t segment; /* the `done` sectors have been checkpointed up to this segment */
+    uint32_t count;   /* how many sectors to move the turn on by */
+    uint32_t turn;    /* the sector whose turn it was before that */
     const bool *done;
-    uint64_t *folded;
+    uint64_t *checkpointed;
 } log_exchange;
 
 static seen_status run(log_exchange *log, const sn_exchange_ops *ops) {
@@ -32,41 +38,45 @@ static seen_status run(log_exchange *log, const sn_exchange_ops *ops) {
     return sn_client_run(log->redis->client, (sn_exchanges){&log->exchange, &log->exchange});
 }
 
-static bool has_moved(const log_exchange *log) {
+static bool has_server_changed(const log_exchange *log) {
     return sn_client_epoch(log->redis->client) != log->redis->log_epoch;
 }
 
-static void encode_trip(sn_exchange *exchange, sn_writer *writer) {
+/* A record must not be appended twice, nor to a server that may have been rolled back. So it is
+ * left out if an earlier attempt may have run, or the epoch has changed, and the log is then only
+ * read. */
+static void encode_round_trip(sn_exchange *exchange, sn_writer *writer) {
     log_exchange *log = (log_exchange *)exchange;
-    const sn_trip *trip = log->trip;
+    const sn_log_round_trip *round_trip = log->round_trip;
     const sn_key *key = &log->key;
-    log->appending = trip->record != NULL && !exchange->in_doubt && !has_moved(log);
-    log->trip->sent = log->appending || (trip->sent && exchange->in_doubt);
+    log->appending = round_trip->record != NULL && !exchange->in_doubt && !has_server_changed(log);
+    log->round_trip->sent = log->appending || (round_trip->sent && exchange->in_doubt);
     if (log->appending) {
-        sn_write(writer, "APPEND %b %b", key->text, key->size, trip->record, trip->record_size);
+        sn_write(writer, "APPEND %b %b", key->text, key->size, round_trip->record,
+                 round_trip->record_size);
     }
-    sn_write(writer, "GETRANGE %b %u %u", key->text, key->size, (uint64_t)trip->from,
-             (uint64_t)(trip->from + log->wanted - 1));
+    sn_write(writer, "GETRANGE %b %u %u", key->text, key->size, (uint64_t)round_trip->from,
+             (uint64_t)(round_trip->from + log->wanted - 1));
 }
 
 /* A key of another type reads as a missing one. */
-static seen_status decode_trip(sn_exchange *exchange, const sn_reply *reply) {
+static seen_status decode_round_trip(sn_exchange *exchange, const sn_reply *reply) {
     log_exchange *log = (log_exchange *)exchange;
-    sn_trip *trip = log->trip;
-    trip->size = trip->length = 0;
+    sn_log_round_trip *round_trip = log->round_trip;
+    round_trip->size = round_trip->length = 0;
     if (sn_reply_is_error(reply, "WRONGTYPE")) {
         return SEEN_OK;
     }
     if (log->appending) {
         SN_TRY(sn_reply_expect(reply, SN_INTEGER));
-        trip->length = (uint64_t)reply++->integer;
+        round_trip->length = (uint64_t)reply++->integer;
     }
     SN_TRY(sn_reply_expect(reply, SN_STRING));
     if (reply->size > log->wanted) {
         return sn_reply_malformed();
     }
-    trip->size = reply->size;
-    memcpy(trip->bytes, reply->text, reply->size);
+    round_trip->size = reply->size;
+    memcpy(round_trip->bytes, reply->text, reply->size);
     return SEEN_OK;
 }
 
@@ -81,34 +91,35 @@ static seen_status decode_fence(sn_exchange *exchange, const sn_reply *reply) {
     return sn_reply_expect(reply, SN_ARRAY);
 }
 
-static seen_status make_trip(sn_store *store, sn_trip *trip) {
+static seen_status make_round_trip(sn_store *store, sn_log_round_trip *round_trip) {
     sn_count_event(SN_LOG_REQUEST, 1);
-    static const sn_exchange_ops operations = {encode_trip, decode_trip};
+    static const sn_exchange_ops operations = {encode_round_trip, decode_round_trip};
     sn_redis *redis = sn_redis_of(store);
-    log_exchange log = {.redis = redis, .trip = trip, .wanted = trip->size};
-    sn_segment_key(redis, redis->id, trip->segment, &log.key);
+    log_exchange log = {.redis = redis, .round_trip = round_trip, .wanted = round_trip->size};
+    sn_segment_key(redis, redis->id, round_trip->segment, &log.key);
     log.exchange = (sn_exchange){.ops = &operations,
                                  .slot = log.key.slot,
-                                 .durable = trip->confirm && redis->waits_for_replicas};
+                                 .durable = round_trip->confirm && redis->waits_for_replicas};
     sn_exchanges exchanges = {&log.exchange, &log.exchange};
     log_exchange fence;
     if (log.exchange.durable) {
         static const sn_exchange_ops fence_ops = {encode_fence, decode_fence};
-        sn_folds_key(redis, &fence.key);
+        sn_progress_key(redis, &fence.key);
         fence.exchange = (sn_exchange){.ops = &fence_ops, .slot = fence.key.slot, .durable = true};
         sn_exchanges_push(&exchanges, &fence.exchange);
     }
     sn_root_check check;
-    trip->has_marks |= trip->record != NULL && sn_leases_are_in_use(redis);
-    if (trip->has_marks) {
+    round_trip->has_marks |= round_trip->record != NULL && sn_leases_are_in_use(redis);
+    if (round_trip->has_marks) {
         sn_root_check_start(redis, &check, &exchanges);
     }
     sn_epoch epoch = sn_client_epoch(redis->client);
     seen_status status = sn_client_run(redis->client, exchanges);
-    trip->sent &= log.exchange.in_doubt || trip->length != 0;
+    round_trip->sent &= log.exchange.in_doubt || round_trip->length != 0;
     SN_TRY(status);
-    SN_TRY(trip->has_marks ? sn_root_check_finish(redis, &check, &trip->marks) : SEEN_OK);
-    trip->moved = has_moved(&log);
+    SN_TRY(round_trip->has_marks ? sn_root_check_finish(redis, &check, &round_trip->marks)
+                                 : SEEN_OK);
+    round_trip->server_changed = has_server_changed(&log);
     redis->log_epoch = epoch;
     return SEEN_OK;
 }
@@ -162,7 +173,8 @@ static seen_status measure_segments(sn_store *store, uint64_t first, uint64_t en
     return sum_segments(store, "STRLEN", first, end, bytes);
 }
 
-/* APPEND allocates up to twice the length, and BITOP writes its result anew. */
+/* APPEND allocates up to twice a string's length. ORing the string with itself makes Redis store it
+ * anew at its exact length. */
 static seen_status trim_segment(sn_store *store, uint64_t segment) {
     sn_key key;
     sn_segment_key(sn_redis_of(store), sn_redis_of(store)->id, segment, &key);
@@ -174,7 +186,9 @@ static seen_status trim_segment(sn_store *store, uint64_t segment) {
     return status;
 }
 
-static void encode_folds(sn_exchange *exchange, sn_writer *writer) {
+/* Moves the turn on, raises the number of each sector that is done, and reads all the numbers. As
+ * for a mark, a saturating subtraction and then an addition leave the larger of two values. */
+static void encode_progress(sn_exchange *exchange, sn_writer *writer) {
     const log_exchange *log = (log_exchange *)exchange;
     const sn_key *key = &log->key;
     sn_write(writer, "BITFIELD %b INCRBY u8 %u %u", key->text, key->size, (uint64_t)TURN_BIT,
@@ -189,7 +203,7 @@ static void encode_folds(sn_exchange *exchange, sn_writer *writer) {
     sn_write(writer, "GETRANGE %b 0 %u", key->text, key->size, (uint64_t)SN_SECTORS * 8 - 1);
 }
 
-static seen_status decode_folds(sn_exchange *exchange, const sn_reply *reply) {
+static seen_status decode_progress(sn_exchange *exchange, const sn_reply *reply) {
     log_exchange *log = (log_exchange *)exchange;
     _Static_assert(SN_SECTORS == 256, "the turn wraps as a byte does");
     SN_TRY(sn_reply_expect_integers(reply, 1));
@@ -199,36 +213,37 @@ static seen_status decode_folds(sn_exchange *exchange, const sn_reply *reply) {
     }
     SN_TRY(sn_reply_expect(reply, SN_STRING));
     for (size_t at = 0; at < (size_t)SN_SECTORS * 8; at += 8) {
-        log->folded[at / 8] = at + 8 <= reply->size ? sn_get((uint8_t *)reply->text + at, 8) : 0;
+        log->checkpointed[at / 8] =
+            at + 8 <= reply->size ? sn_get((uint8_t *)reply->text + at, 8) : 0;
     }
     return SEEN_OK;
 }
 
-static const sn_exchange_ops folds_ops = {encode_folds, decode_folds};
+static const sn_exchange_ops progress_ops = {encode_progress, decode_progress};
 
 static seen_status take_turn(sn_store *store, uint32_t count, uint32_t *first,
-                             uint64_t folded[SN_SECTORS]) {
+                             uint64_t checkpointed[SN_SECTORS]) {
     log_exchange log = {.redis = sn_redis_of(store), .count = count};
-    log.folded = folded;
-    sn_folds_key(log.redis, &log.key);
-    SN_TRY(run(&log, &folds_ops));
+    log.checkpointed = checkpointed;
+    sn_progress_key(log.redis, &log.key);
+    SN_TRY(run(&log, &progress_ops));
     *first = log.turn;
     return SEEN_OK;
 }
 
-static seen_status note_folded(sn_store *store, const bool *done, uint64_t segment,
-                               uint64_t folded[SN_SECTORS]) {
+static seen_status save_progress(sn_store *store, const bool *done, uint64_t segment,
+                                 uint64_t checkpointed[SN_SECTORS]) {
     log_exchange log = {.redis = sn_redis_of(store), .segment = segment, .done = done};
-    log.folded = folded;
-    sn_folds_key(log.redis, &log.key);
-    return done != NULL ? run(&log, &folds_ops) : sn_key_delete(log.redis, &log.key);
+    log.checkpointed = checkpointed;
+    sn_progress_key(log.redis, &log.key);
+    return done != NULL ? run(&log, &progress_ops) : sn_key_delete(log.redis, &log.key);
 }
 
-const sn_log_ops sn_redis_log = {.trip = make_trip,
+const sn_log_ops sn_redis_log = {.round_trip = make_round_trip,
                                  .begin = begin_segment,
                                  .remove = remove_segments,
                                  .measure = measure_segments,
                                  .trim = trim_segment,
                                  .take_turn = take_turn,
-                                 .note_folded = note_folded,
-                                 .fold_shard = sn_redis_fold_shard};
+                                 .save_progress = save_progress,
+                                 .checkpoint_shard = sn_redis_checkpoint_shard};

@@ -305,8 +305,8 @@ static seen_status decode_merge(sn_exchange *exchange, const sn_reply *replies) 
 
 /* The transaction has two keys, so it is refused while the shard's slot is moving. It is safe to
  * repeat, and is tried again after pauses that add up to a second. */
-seen_status sn_redis_fold_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
-                                const uint8_t *blocks, uint64_t count) {
+seen_status sn_redis_checkpoint_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
+                                      const uint8_t *blocks, uint64_t count) {
     enum {
         ATTEMPTS = 8
     };
@@ -343,7 +343,7 @@ seen_status sn_redis_fold_shard(sn_store *store, const sn_layer *layer, uint32_t
 /* The OR may be repeated and an addition must not be, so the count follows in a second exchange. */
 seen_status sn_redis_merge_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
                                  const uint8_t *blocks, uint64_t added) {
-    SN_TRY(sn_redis_fold_shard(store, layer, shard, blocks, 0));
+    SN_TRY(sn_redis_checkpoint_shard(store, layer, shard, blocks, 0));
     sn_shard_exchange addition;
     sn_shard_exchange_init(&addition, &sn_count_change_ops, sn_redis_of(store), layer, shard);
     sn_shard_exchange_writes(&addition, 0);

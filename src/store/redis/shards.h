@@ -20,8 +20,8 @@ seen_status sn_shard_decode_or(sn_shard_exchange *shard, const sn_reply *replies
                                const sn_reply **callers_reply);
 
 /* ORs the blocks in, and in the same transaction raises the shard's count to at least `count`. */
-seen_status sn_redis_fold_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
-                                const uint8_t *blocks, uint64_t count);
+seen_status sn_redis_checkpoint_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
+                                      const uint8_t *blocks, uint64_t count);
 
 /* These are operations of the store; see store/store.h. */
 seen_status sn_redis_read_shard(sn_store *store, const sn_layer *layer, uint32_t shard,

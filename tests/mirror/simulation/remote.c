@@ -174,7 +174,7 @@ static bool try_round_trip(sn_log_round_trip *round_trip, bool appending, size_t
     round_trip->sent |= appending;
     round_trip->length = 0;
     if (appending && one_in(odds.disconnect)) {
-        tally("late appends");
+        tally("delayed appends");
         server_delay(round_trip->segment, round_trip->record, round_trip->record_size);
         own_connection()->broken = true;
         return false;
@@ -247,7 +247,7 @@ static seen_status take_turn(sn_store *store, uint32_t count, uint32_t *first,
                              uint64_t checkpointed[SN_SECTORS]) {
     (void)store;
     SN_TRY(send_command());
-    tally("folds");
+    tally("checkpoints");
     *first = server.turn;
     server.turn = (uint8_t)(server.turn + count);
     memcpy(checkpointed, server.checkpointed, sizeof server.checkpointed);
