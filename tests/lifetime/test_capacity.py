@@ -2,6 +2,7 @@
 import collections
 import random
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,6 +85,24 @@ def test_a_writer_that_is_delayed_keeps_its_reservation(server, proxy, name):
         assert delayed.add(items(15_000)) == NEW * 15_000
         assert adds[0].result() == NEW * 25_000
     assert other.layers()[0].items == 20_000
+
+
+def test_a_write_to_a_layer_that_was_just_sealed_gives_its_reservation_back(fleet, server, name):
+    """One worker stalls as it grows a full filter, and goes on while another refills the filter."""
+    growers_proxy, writers_proxy = fleet.proxy(server), fleet.proxy(server)
+    Handle().create(server.url(name), 20_000).add(items(20_000))
+    stalled, resumed = threading.Event(), threading.Event()
+    growers_proxy.intercept(lambda: (stalled.set(), resumed.wait(30)), on="SET")
+    with ThreadPoolExecutor(1) as pool:
+        growth = pool.submit(Handle().open(growers_proxy.url(name, "path=plain")).add, ["more"])
+        assert stalled.wait(30)
+        Handle().open(server.url(name)).clear()
+        writer = Handle().open(writers_proxy.url(name, "path=bulk"))
+        sealing = writers_proxy.intercept(lambda: (resumed.set(), growth.result()), on="SET")
+        assert writer.add(items(15_000)) == NEW * 15_000 and sealing.fired
+    assert writer.inspect().layers > 1
+    [hints] = [key for key in keys.every(server, name) if key.endswith(":hints")]
+    assert server.call("GETRANGE", hints, 24, 31) == bytes(8)
 
 
 @on_every_store

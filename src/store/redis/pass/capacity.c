@@ -452,11 +452,24 @@ void sn_capacity_remember(const sn_pass_state *state, const sn_grouped_items *it
                           memory_order_relaxed);
 }
 
+/* Whether a write of the pass lost its reply. An item that wrote to a sealed shard is SEEN_UNKNOWN
+ * too, but that write was answered and counted. */
+static bool has_lost_a_reply(const sn_pass *pass) {
+    if (pass->wrote_to_sealed == NULL) {
+        return memchr(pass->answers, SEEN_UNKNOWN, pass->count) != NULL;
+    }
+    for (size_t i = 0; i < pass->count; i++) {
+        if (pass->answers[i] == SEEN_UNKNOWN && !pass->wrote_to_sealed[i]) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* After a lost reply, items may be in the shards and not in their counts. The reservation then
  * stays, and stands for those items until some writer needs the room and counts the bits. */
 void sn_capacity_end(sn_pass_state *state, seen_status status) {
-    if (state->reservation == 0 ||
-        memchr(state->pass->answers, SEEN_UNKNOWN, state->pass->count) != NULL) {
+    if (state->reservation == 0 || has_lost_a_reply(state->pass)) {
         return;
     }
     sn_failure failure = {0};
