@@ -22,10 +22,12 @@ typedef struct sn_capabilities {
     /* The largest size of shard that has passed through the server's buffers whole. It is reset
      * when a connection fails during such a transfer. */
     _Atomic uint32_t largest_shard_passed;
-    _Atomic uint64_t
-        buffers_too_small_until;           /* until then, its buffers count as too small for more */
-    _Atomic uint64_t bulk_refused_until;   /* it refused a bulk write, so try none until then */
-    _Atomic uint64_t module_refused_until; /* it refused a module's command, likewise */
+    /* After a probe with larger shards has failed, none is sent whole until this time. */
+    _Atomic uint64_t buffers_too_small_until;
+    /* After the server has refused a bulk write, or a command of the module, that path is not tried
+     * again until this time. */
+    _Atomic uint64_t bulk_refused_until;
+    _Atomic uint64_t module_refused_until;
 } sn_capabilities;
 
 /* Which masters have our module. */

@@ -27,6 +27,7 @@ void sn_hints_key(const sn_redis *redis, uint64_t id, sn_key *key);
 void sn_layer_key(const sn_redis *redis, uint64_t id, uint64_t number, sn_key *key);
 void sn_fallback_key(const sn_redis *redis, uint64_t id, sn_key *key);
 void sn_segment_key(const sn_redis *redis, uint64_t id, uint64_t segment, sn_key *key);
+/* This key has the progress of a mirrored filter's checkpoints; see log.c. */
 void sn_progress_key(const sn_redis *redis, sn_key *key);
 /* This key exists if the filter has a queue. The queue's code writes it, and its other keys. */
 void sn_queue_key(const sn_redis *redis, uint64_t id, sn_key *key);

@@ -30,7 +30,7 @@ typedef struct summary_update {
     sn_key key;
     int64_t change;
     uint64_t now;    /* 0 if no lease is being made or prolonged */
-    uint64_t expiry; /* of the leases that are; otherwise 0 */
+    uint64_t expiry; /* of the leases that are being made or prolonged, or else 0 */
     /* What the summary said just before. */
     uint64_t old_expiry;
     uint64_t old_count;
@@ -312,8 +312,8 @@ static seen_status decode_change(sn_exchange *exchange, const sn_reply *reply) {
     return lease->conflict ? SEEN_OK : sn_reply_expect(reply, SN_ARRAY);
 }
 
-/* "Drop" deletes one lease with no transaction. Setting the cooldown after it may fail
- * for want of memory, which is ignored. */
+/* "Drop" deletes one lease with no transaction. Setting the cooldown after it may fail for want of
+ * memory, which is ignored. */
 static void encode_drop(sn_exchange *exchange, sn_writer *writer) {
     const lease_exchange *lease = (lease_exchange *)exchange;
     write_with_all_keys(lease, "DEL", writer);

@@ -44,7 +44,7 @@ seen_status sn_records_read(sn_redis *redis, sn_record *records, size_t count) {
 
 /* Whether the master's value starts with other bytes than the record has. They are read by
  * BITFIELD, which a proxy takes for a write, and so sends to the master. A master at maxmemory
- * refuses BITFIELD, and must still allow a drop. So no answer counts as agreement. */
+ * refuses BITFIELD, and must still allow a drop. So if the read fails, this returns false. */
 static bool master_differs(sn_redis *redis, const sn_record *record) {
     enum {
         WORDS = SN_ROOT_SIZE / 8

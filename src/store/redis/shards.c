@@ -22,8 +22,7 @@ typedef struct blocks_exchange {
     uint8_t *target;
     const uint8_t *source;
     uint64_t new_count;
-    bool
-        forbidden; /* the server refused the transaction itself, and not because of a moving slot */
+    bool forbidden; /* the server refused the transaction, and not for a moving slot */
 } blocks_exchange;
 
 static seen_status run_alone(sn_shard_exchange *shard) {

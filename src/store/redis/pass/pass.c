@@ -21,7 +21,8 @@
  *
  * A pass never grows the filter. It leaves the items that had no room SEEN_SKIPPED, and sets
  * `full`. If it meets a sealed shard, it sets `stale`, since a newer layer exists. The caller then
- * appends a layer or learns of the newer layer, and makes another pass with the remaining items.
+ * appends a layer or learns of the newer layer, and makes another pass with the remaining items. An
+ * item that set its bits in a sealed shard has not won yet; see sn_pass_flag_sealed_write.
  *
  * Three things can go wrong without stopping the whole pass. If a server refuses a path, the group
  * starts again on the plain path. If the reply to a write is lost, the client sends the write
@@ -43,7 +44,8 @@ enum {
      * layer at a time, so that the items found in a layer are not looked up in the others. */
     MAX_LOOKUPS_AT_ONCE = 1 << 15,
     CLUSTER_ROOT_CHECK_PERIOD_MS = 100,
-    /* How often to ask the servers whether they have the module. It saves a few items little. */
+    /* How often to ask the servers whether they have the module. A pass with only a few items gains
+     * little from the module, so it asks less often. */
     MODULE_PROBE_PERIOD_MS = 2000,
     MODULE_PROBE_PERIOD_FOR_FEW_MS = 60000,
     LARGE_BATCH = 4096

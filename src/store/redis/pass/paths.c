@@ -61,7 +61,8 @@ static seen_status decode_plain_read(sn_exchange *exchange, const sn_reply *repl
             blocks_are_whole ? sn_missing_lanes(geometry, block, items->hashes[i]) : 0;
         items->absent[i] = items->clear_lanes[i] != 0;
     }
-    /* The header comes first, since it tells a missing shard from a truncated shard. */
+    /* A short block is reported only after the header is checked, since the header tells a missing
+     * shard from a truncated shard. */
     SN_TRY(sn_shard_decode_header(&slice->shard, replies));
     return blocks_are_whole ? SEEN_OK : sn_shard_lost(&slice->shard, "has the wrong length");
 }
@@ -90,8 +91,8 @@ static void encode_plain_write(sn_exchange *exchange, sn_writer *writer) {
     const sn_slice *slice = (sn_slice *)exchange;
     const sn_geometry *geometry = &slice->shard.layer->geometry;
     uint32_t width = sn_lane_width(geometry);
-    /* Every bit is set if there was no read. So it is too if the server may have restarted or
-     * failed over since the read, because it may then lack bits that the read saw. */
+    /* All of an item's bits are written if there was no read, or if the server may have restarted
+     * or failed over since the read. Such a server may lack bits that the read saw. */
     if (!sn_same_server(slice->group->lanes_read_over, exchange->connection)) {
         for (uint32_t i = slice->first; i < slice->first + slice->size; i++) {
             slice->items->clear_lanes[i] = UINT32_MAX >> (32 - geometry->lanes);
@@ -353,6 +354,7 @@ static seen_status decode_module(sn_exchange *exchange, const sn_reply *reply) {
     sn_slice *leader = (sn_slice *)exchange;
     exchange->refused = reply->type == SN_ERROR;
     if (exchange->refused) {
+        /* CROSSSLOT is no fault of the module. Later passes send one shard in each command. */
         if (leader->followers > 0 && sn_reply_is_error(reply, "CROSSSLOT")) {
             leader->shard.redis->is_hidden_cluster = true;
         } else {
@@ -449,7 +451,8 @@ static bool bulk_is_possible(sn_redis *redis, const sn_capabilities *server, con
     return sn_whole_shards_fit(redis, layer, shard);
 }
 
-/* The address may force a path. If the server refuses that path, the plain path is used. */
+/* The address may force a path. If the server refuses that path, the plain path is used for a
+ * while. */
 const sn_path_ops *sn_choose_path(sn_redis *redis, const sn_layer *layer, const sn_group *group,
                                   bool write) {
     sn_path wanted = redis->place->address.path;
