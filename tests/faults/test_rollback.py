@@ -6,7 +6,7 @@ import pytest
 from scenarios import upheaval
 from support import keys
 from support.command import EXACT, finish, read_until, send
-from support.library import NEW, OLD, UNKNOWN, Detail, Handle, assert_works, items
+from support.library import NEW, OLD, UNKNOWN, Detail, Handle, SeenError, assert_works, items
 from support.process import wait_until
 from support.proxy import ALWAYS
 
@@ -63,6 +63,68 @@ def test_layers_that_another_worker_makes_again_are_not_lost(fleet):
     assert rollbacks(worker) == 1
 
 
+def test_a_layer_that_is_made_again_in_another_size(fleet, tmp_path):
+    server = fleet.server()
+    worker = Handle().create(server.url(), 1024, grow=True)
+    server.call("SAVE")
+    worker.add(BATCH[:1300])
+    assert worker.inspect().layers == 2
+    go_back(server)
+    Handle().create(tmp_path / "other", 1024, expansion=8).add(items(1300, "other"))
+    Handle().open(server.url()).merge(tmp_path / "other", force=True)
+    assert worker.check(items(1300, "other")) == OLD * 1300
+
+
+def server_that_can_reload(fleet):
+    is_redis_6 = fleet.server().info()["redis_version"].startswith("6.")
+    return fleet.server("" if is_redis_6 else "enable-debug-command yes")
+
+
+def lose_commands(server, proxy, first, count):
+    """The server will go back over `count` commands, from number `first` on."""
+    def restore_and_disconnect():
+        server.call("DEBUG", "RELOAD", "NOSAVE")
+        server.call("CLIENT", "KILL", "TYPE", "normal")
+    server.call("FLUSHALL")
+    proxy.heal()
+    proxy.intercept(lambda: server.call("SAVE"), skip=first)
+    return proxy.intercept(restore_and_disconnect, skip=first + count - 1)
+
+
+def test_a_copy_whose_server_goes_back_is_whole_or_fails(fleet, tmp_path):
+    server = server_that_can_reload(fleet)
+    proxy = fleet.proxy(server)
+    source = Handle().create(tmp_path / "source", 1024, grow=True)
+    source.add(BATCH[:1300])
+    source.copy(proxy.url())
+    failures = 0
+    for first in range(0, len(proxy.commands) - 8, 2):
+        rollback = lose_commands(server, proxy, first, 5)
+        try:
+            source.copy(proxy.url())
+            copy = Handle().open(server.url())  # it fails if the publishing was undone
+        except SeenError:
+            failures += 1
+        else:
+            assert copy.check(BATCH[:1300]) == OLD * 1300, first
+        assert rollback.fired
+    assert failures > 0
+
+
+def test_a_filter_whose_server_goes_back_while_it_is_created_works_or_fails(fleet):
+    server = server_that_can_reload(fleet)
+    proxy = fleet.proxy(server)
+    Handle().create(proxy.url(), 1024)
+    for first in range(len(proxy.commands) - 3):
+        rollback = lose_commands(server, proxy, first, 2)
+        try:
+            worker = Handle().create(proxy.url(), 1024)
+        except SeenError:
+            continue
+        assert rollback.fired and worker.inspect(Detail.CACHED).layers == 1, first
+        assert_works(worker)
+
+
 def test_a_handle_that_only_checks(fleet):
     server = fleet.server()
     writer = Handle().create(server.url())
@@ -113,8 +175,7 @@ def test_a_lagging_replica_that_was_the_master_before(fleet):
 
 
 def test_a_reload_that_keeps_the_connection(fleet):
-    server = fleet.server("enable-debug-command yes" * (not fleet.server().info()[
-        "redis_version"].startswith("6.")))
+    server = server_that_can_reload(fleet)
     worker = Handle().create(server.url())
     server.call("SAVE")
     worker.add(BATCH)

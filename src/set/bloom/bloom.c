@@ -80,6 +80,10 @@ static seen_status make_first_layer(sn_bloom *filter, const seen_options *option
         store->ops->read_marks(store, &marks) == SEEN_OK && marks.at[SN_MADE] == 0) {
         (void)store->ops->destroy(store);
     }
+    if (failure.status == SEEN_OK && view->count == 0) {
+        return sn_fail(SEEN_ERR_UNAVAILABLE, "a server of %s went back while it was being created",
+                       sn_bloom_name(filter));
+    }
     return sn_failure_restore(&failure);
 }
 

@@ -4,7 +4,7 @@
  * layer n to layer n + 1, is four writes:
  *
  *   1. Make layer n + 1, with all its shards.
- *   2. Raise the mark SN_MADE to n + 2. The layer is now part of the chain.
+ *   2. Raise the mark SN_MADE, which counts the layers, to n + 2. The layer is now in the chain.
  *   3. Seal layer n, by setting a byte in each of its shards.
  *   4. Raise the mark SN_SEALED to n + 1.
  *
@@ -92,7 +92,10 @@ static void keep_view(sn_bloom *filter, const sn_view *view) {
 static seen_status read_listed_layers(sn_bloom *filter, const sn_marks *marks, sn_view *view) {
     uint64_t first = marks->at[SN_RETIRED];
     size_t count = (size_t)(marks->at[SN_MADE] - first);
-    bool has_them = count == view->count && (count == 0 || view->layers[0].number == first);
+    /* After a rollback, workers may have made a layer of the same number in another size. So the
+     * view's records hold only within their epoch. */
+    bool has_them = marks->epoch == view->marks.epoch && count == view->count &&
+                    (count == 0 || view->layers[0].number == first);
     view->count = 0;
     if (!has_them) {
         SN_TRY(filter->store->ops->read_layers(filter->store, first, count, view->layers));
@@ -157,11 +160,13 @@ static seen_status seal_older_layers(sn_bloom *filter, sn_view *view) {
 seen_status sn_view_refresh(sn_bloom *filter, sn_view *view, bool for_writing) {
     sn_attempts attempts = begin_attempts(filter);
     seen_status status;
+    bool held_back;
     do {
         SN_TRY(read_chain(filter, view));
         sn_epoch_guard_begin(view->marks.epoch);
         status = for_writing ? seal_older_layers(filter, view) : SEEN_OK;
-    } while (sn_epoch_guard_end() && sn_attempt_again(&attempts));
+        held_back = sn_epoch_guard_end();
+    } while (held_back && sn_attempt_again(&attempts));
     keep_view(filter, view);
     return status;
 }
@@ -272,6 +277,7 @@ seen_status sn_chain_append(sn_bloom *filter, sn_view *view, const sn_layer *lay
     }
     sn_attempts attempts = begin_attempts(filter);
     seen_status status;
+    bool held_back;
     do {
         /* Another worker may have made this layer since the view was read. Making it again would
          * replace any shard that it has lost with an empty shard, and so hide the loss. */
@@ -282,7 +288,8 @@ seen_status sn_chain_append(sn_bloom *filter, sn_view *view, const sn_layer *lay
         SN_TRY(check_room(filter, &next));
         sn_epoch_guard_begin(view->marks.epoch);
         status = make_layer(filter, &next);
-    } while (sn_epoch_guard_end() && sn_attempt_again(&attempts));
+        held_back = sn_epoch_guard_end();
+    } while (held_back && sn_attempt_again(&attempts));
     if (status != SEEN_OK && !(status == SEEN_ERR_LOST && sn_layer_was_retired(filter, &next))) {
         return status;
     }

@@ -41,8 +41,9 @@ seen_status sn_check_skew(sn_bloom *filter, const sn_layer *layer, uint64_t now)
  *
  * Each of these leaves the view up to date. */
 
-/* Appends `layer` after the view's last layer. If another worker has appended a layer first, that
- * layer stands instead, and this still succeeds. */
+/* Appends a layer like `layer` after the view's last layer, under the next number. This also
+ * succeeds if another worker has appended a layer first, or if a rollback has undone the append. So
+ * the caller must look at the view, to see what the chain has now. */
 seen_status sn_chain_append(sn_bloom *filter, sn_view *view, const sn_layer *layer);
 
 /* Takes one step of growth: appends the layer that the schedule has next. */

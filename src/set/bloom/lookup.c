@@ -347,7 +347,8 @@ seen_status sn_bloom_lookup(sn_bloom *filter, bool add, const sn_hash *hashes, s
             continue;
         }
         /* With SEEN_FAIL_FAST, the later pieces do not wait for a master that is down, and so can
-         * still get the answers of the other masters. */
+         * still get the answers of the other masters. But they need a view, which a failed reading
+         * of the chain may have left empty. */
         if (status != SEEN_ERR_UNAVAILABLE || !filter->set.location->place->fail_fast ||
             self.view.count == 0) {
             return status;

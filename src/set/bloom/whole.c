@@ -32,6 +32,9 @@ typedef struct transfer {
     uint64_t done_bytes;
     uint64_t total_bytes;
 
+    /* A copy sums the counts that it has written to each layer of `to_view`. */
+    uint64_t copied_items[SN_MAX_LAYERS];
+
     /* A merge sums these over the shards of one layer of `to`. */
     uint64_t held_items;
     uint64_t gained_items;
@@ -160,15 +163,45 @@ static seen_status copy_shard(transfer *self, const sn_layer *from, const sn_lay
                        "shard %" PRIu32 " of the copy at %s did not read back as written", shard,
                        sn_bloom_name(self->to));
     }
+    self->copied_items[to - self->to_view.layers] += count;
     return SEEN_OK;
 }
 
+static seen_status copy_went_back(const transfer *self) {
+    return sn_fail(SEEN_ERR_UNAVAILABLE, "a server of %s went back during the copy",
+                   sn_bloom_name(self->to));
+}
+
+/* Fails unless a layer of the copy still has all that was written to it. A server that is short of
+ * memory may have evicted early shards to take later ones, and a rollback may have emptied some. */
+static seen_status verify_layer(const transfer *self, size_t index) {
+    const sn_layer *layer = &self->to_view.layers[index];
+    sn_shard_state *states;
+    SN_TRY(sn_survey_layer(self->to, layer, false, &states));
+    seen_status status = SEEN_OK;
+    uint64_t items = 0;
+    for (uint32_t shard = 0; shard < layer->geometry.shards && status == SEEN_OK; shard++) {
+        if (states[shard].problem != NULL) {
+            status = sn_store_lost_shard(self->to->store, layer, shard, states[shard].problem);
+        }
+        items += states[shard].count;
+    }
+    free(states);
+    SN_TRY(status);
+    return items == self->copied_items[index] ? SEEN_OK : copy_went_back(self);
+}
+
+/* No other worker knows of the copy yet, so each append adds exactly one layer, unless a server of
+ * the copy is rolled back. */
 static seen_status copy_layers(transfer *self) {
     SN_TRY(begin_transfer(self, 1));
     SN_TRY(self->to->store->ops->check_room(self->to->store, self->total_bytes));
     for (size_t i = 0; i < self->from_view.count; i++) {
         const sn_layer *from = &self->from_view.layers[i];
         SN_TRY(sn_chain_append(self->to, &self->to_view, from));
+        if (self->to_view.count != i + 1) {
+            return copy_went_back(self);
+        }
         SN_TRY(for_each_shard(self, from, sn_last_layer(&self->to_view), copy_shard));
     }
     if (self->from_view.count == 0) { /* every layer has expired, but a filter needs a layer */
@@ -176,8 +209,14 @@ static seen_status copy_layers(transfer *self) {
         SN_TRY(sn_stored_now(self->from->set.stored, &now));
         SN_TRY(sn_chain_grow(self->to, &self->to_view, now));
     }
-    /* A server that is short of memory may have evicted early shards to take the later ones. */
-    return sn_bloom_check_shards(self->to);
+    SN_TRY(sn_view_refresh(self->to, &self->to_view, true));
+    if (self->to_view.count != sn_max(self->from_view.count, 1)) {
+        return copy_went_back(self);
+    }
+    for (size_t i = 0; i < self->to_view.count; i++) {
+        SN_TRY(verify_layer(self, i));
+    }
+    return SEEN_OK;
 }
 
 seen_status sn_bloom_copy(sn_set *set, sn_stored *to, sn_progress progress) {

@@ -4,8 +4,9 @@
  *   2. Check the others in each fallback. An item that any of them has is SEEN_OLD.
  *   3. Add or claim, in the filter itself, the items that no one has.
  *
- * Each call to the filter also reads the mark of its stored fallback. If that mark turns out to
- * have changed, the list of fallbacks is built again, and the call's new items are checked in it.
+ * A call to the filter also reads the mark of its stored fallback, though a Cluster or a mirror
+ * does so only every 100 ms. If that mark turns out to have changed, the list of fallbacks is built
+ * again, and the call's new items are checked in it.
  */
 #include "set/fallback/fallback.h"
 

@@ -4,7 +4,7 @@
  * A caller may *give* a fallback when it opens a filter. Its first write then *stores* that
  * fallback's address with the filter. From then on every handle uses that fallback or fails, until
  * it is removed. Since another worker may store a fallback at any time, this set stands in front of
- * every stored filter. While there is no fallback, it only passes the calls on.
+ * every filter in a file or in Redis. While there is no fallback, it only passes the calls on.
  *
  *   fallback.c  answers for items
  *   list.c      finds and opens all of a filter's fallbacks

@@ -91,7 +91,7 @@ static bool find_offsets(const sn_address *address, const seen_item *item, uint3
 /* ---- The key ---- */
 
 /* Takes a reply to STRLEN, and fails if the key is too long, or shorter than the `known` length
- * from before that command was sent. */
+ * from before that command was sent. It remembers any growth. */
 static seen_status check_length(sn_java *java, const sn_reply *reply, uint64_t known) {
     const sn_address *address = java->address;
     if (sn_reply_is_error(reply, "WRONGTYPE")) {
@@ -111,8 +111,8 @@ static seen_status check_length(sn_java *java, const sn_reply *reply, uint64_t k
                        java->set.location->display,
                        length == 0 ? "was deleted" : "has become shorter");
     }
-    if (length > known) {
-        java->length = length;
+    /* Another thread may have stored a greater length meanwhile, which must stay. */
+    while (length > known && !atomic_compare_exchange_weak(&java->length, &known, length)) {
     }
     return SEEN_OK;
 }
