@@ -21,8 +21,8 @@ enum {
     MAX_SHORT_TIMEOUT_MS = 500,
     /* The pause between two checks of a node is at least this long, and at least this many times as
      * long as the last check took. */
-    MIN_CHECK_PAUSE_MS = 250,
-    CHECK_PAUSE_FACTOR = 4,
+    MIN_PROBE_PAUSE_MS = 250,
+    PROBE_PAUSE_FACTOR = 4,
     /* A call waits for a health probe for a hundredth of the time since the last check. */
     PROBE_WAIT_DIVISOR = 100
 };
@@ -337,8 +337,8 @@ uint32_t sn_short_timeout(const sn_client *client) {
     return (uint32_t)sn_min(client->timeout_ms / 4 + 1, MAX_SHORT_TIMEOUT_MS);
 }
 
-void sn_node_allow_check(sn_client *client, uint16_t node) {
-    client->check_at[node] = sn_steady_ms();
+void sn_node_make_probe_due(sn_client *client, uint16_t node) {
+    client->probe_at[node] = sn_steady_ms();
 }
 
 /* Changes the node's health only if it is `from`, and returns whether it did. */
@@ -348,13 +348,13 @@ static bool change_health(sn_client *client, uint16_t node, uint8_t from, uint8_
 
 void sn_node_mark_failing(sn_client *client, uint16_t node) {
     if (sn_client_is_cluster(client) && change_health(client, node, SN_UP, SN_FAILING)) {
-        sn_node_allow_check(client, node);
+        sn_node_make_probe_due(client, node);
     }
 }
 
 void sn_node_mark_down(sn_client *client, uint16_t node) {
     if (client->fail_fast) {
-        client->check_at[node] = sn_steady_ms() + MIN_CHECK_PAUSE_MS;
+        client->probe_at[node] = sn_steady_ms() + MIN_PROBE_PAUSE_MS;
         client->health[node] = SN_DOWN;
     }
 }
@@ -398,7 +398,7 @@ static bool answers_ping(sn_client *client, uint16_t node, uint32_t wait_ms) {
 /* Checks whether a node that is not up answers again. The check was due `overdue_ms` ago. */
 static bool is_back(sn_client *client, uint16_t node, uint64_t now, uint64_t overdue_ms) {
     /* A caller that comes seldom waits longer, so that its first call finds a node that is back. */
-    uint64_t wait_ms = (overdue_ms + MIN_CHECK_PAUSE_MS) / PROBE_WAIT_DIVISOR;
+    uint64_t wait_ms = (overdue_ms + MIN_PROBE_PAUSE_MS) / PROBE_WAIT_DIVISOR;
     switch (probe_node(client, node, now + sn_min(wait_ms, sn_short_timeout(client)))) {
     case SN_PROBE_ANSWERED:
         /* The server is there, and a distant one needs several round trips for the login. */
@@ -415,16 +415,16 @@ bool sn_node_is_worth_trying(sn_client *client, uint16_t node, bool work_is_requ
     if (health == SN_UP || (health == SN_FAILING && work_is_required)) {
         return true;
     }
-    /* One thread makes the check, and keeps the other threads out by putting off the next one. */
-    uint64_t due = client->check_at[node];
+    /* One thread makes the probe, and keeps other threads out by putting off the next probe. */
+    uint64_t due = client->probe_at[node];
     uint64_t now = sn_steady_ms();
     if (now < due ||
-        !atomic_compare_exchange_strong(&client->check_at[node], &due, now + client->timeout_ms)) {
+        !atomic_compare_exchange_strong(&client->probe_at[node], &due, now + client->timeout_ms)) {
         return false;
     }
     bool answered = is_back(client, node, now, now - due);
     uint64_t after = sn_steady_ms();
-    client->check_at[node] = after + sn_max(MIN_CHECK_PAUSE_MS, CHECK_PAUSE_FACTOR * (after - now));
+    client->probe_at[node] = after + sn_max(MIN_PROBE_PAUSE_MS, PROBE_PAUSE_FACTOR * (after - now));
     client->topology.may_be_stale = true; /* a replica may have taken the node's place */
     if (answered) {
         /* A node that is down stays so until it has done some work, as it may still be loading. */
@@ -441,7 +441,7 @@ bool sn_client_is_failing(sn_client *client, uint16_t slot) {
     /* Only finished work ends SN_DOWN, and work is sent only right after a check. So the check that
      * was just made must not put off the next one. */
     if (client->health[node] == SN_DOWN) {
-        sn_node_allow_check(client, node);
+        sn_node_make_probe_due(client, node);
     }
     return false;
 }

@@ -23,7 +23,8 @@ typedef struct sn_node {
 typedef enum sn_health {
     SN_UP,
     SN_FAILING, /* it failed to connect or to answer, and gets no optional work */
-    SN_DOWN     /* it used up a whole time-out under SEEN_FAIL_FAST, and gets no work */
+    SN_DOWN     /* it used up a whole time-out under SEEN_FAIL_FAST, and gets work only just after a
+                   health probe has succeeded */
 } sn_health;
 
 /* What the servers have shown themselves to be. */
@@ -61,7 +62,7 @@ struct sn_client {
     size_t node_count;
 
     _Atomic uint8_t health[SN_MAX_NODES];    /* an sn_health for each node */
-    _Atomic uint64_t check_at[SN_MAX_NODES]; /* when next to check a node that is not up */
+    _Atomic uint64_t probe_at[SN_MAX_NODES]; /* when next to check a node that is not up */
 
     sn_topology topology;
 
@@ -113,11 +114,11 @@ void sn_node_mark_failing(sn_client *client, uint16_t node);
 /* Call this when a run has given up on the node. It has effect only with SEEN_FAIL_FAST. */
 void sn_node_mark_down(sn_client *client, uint16_t node);
 
-/* Whether to send work to the node, by its health. If the health forbids it but a check is due,
- * this checks whether the node is back, which may take a moment. */
+/* Whether to send work to the node, by its health. If the health forbids it but a probe is due,
+ * this probes whether the node is back, which may take a moment. */
 bool sn_node_is_worth_trying(sn_client *client, uint16_t node, bool work_is_required);
 
-/* Makes the node's next check due now. */
-void sn_node_allow_check(sn_client *client, uint16_t node);
+/* Makes the node's next health probe due now. */
+void sn_node_make_probe_due(sn_client *client, uint16_t node);
 
 #endif

@@ -39,10 +39,12 @@ static bool may_use_node(const sn_run *run, uint16_t node, const sn_exchange *fi
     if (!first->to_node || client->health[node] != SN_DOWN) {
         return sn_node_is_worth_trying(client, node, run->is_required);
     }
-    /* A reply to a command with no key does not show that the node serves its slots, so the node
-     * will stay down. Such a command must not delay the next check, whose work could show it. */
+    /* The node is down, and the command has no key. Only a reply to a command with a key can mark
+     * the node up again. This command uses up a health probe, so the next probe is made due at
+     * once, or commands with no key could keep the node down for ever. That is done only in a run's
+     * first round, so that its retries do not probe without a pause. */
     if (run->is_required && run->is_first_round && sn_node_is_worth_trying(client, node, true)) {
-        sn_node_allow_check(client, node);
+        sn_node_make_probe_due(client, node);
         return true;
     }
     return false;

@@ -30,7 +30,7 @@ typedef struct sn_pass {
     const sn_layer *layers;
     size_t layer_count;
     bool add;
-    bool bounded;   /* each shard of the last layer takes no more items than its quota */
+    bool has_shard_quotas; /* each shard of the last layer takes no more items than its quota */
     uint64_t limit; /* if not 0, the last layer takes no more items than this, earliest first */
     const sn_hash *hashes;
     size_t count;

@@ -133,7 +133,7 @@ static seen_status ask_store(lookup *self, uint64_t first_layer, sn_pass *pass) 
     sn_bloom *filter = self->filter;
     bool is_fixed = sn_is_fixed_layer(filter->root, sn_last_layer(&self->view));
     pass->add = self->add;
-    pass->bounded = !is_fixed;
+    pass->has_shard_quotas = !is_fixed;
     pass->limit = is_fixed ? filter->full_count : 0;
     sn_layer live[SN_MAX_LAYERS];
     pass->layers = live;

@@ -76,7 +76,7 @@ static void drop_duplicates(pending *open) {
 static seen_status append_items(sn_mirror *mirror, sn_pass *pass, pending *open) {
     sn_cursor *cursor = &mirror->cursor;
     const sn_layer *last = &sn_bits_find(mirror->bits, cursor->state.layer)->layer;
-    uint64_t limit = pass->bounded ? sn_items_when_full(&mirror->root, last) : pass->limit;
+    uint64_t limit = pass->has_shard_quotas ? sn_items_when_full(&mirror->root, last) : pass->limit;
     pass->full = mirror->last_layer_items >= limit;
     if (pass->full) {
         return SEEN_OK;

@@ -261,7 +261,7 @@ static seen_status pass_locked(sn_file_store *file, sn_pass *pass) {
         answer_items_present(&state);
     }
     SN_TRY(move_to_layer(&state, last, true));
-    if (pass->add && pass->bounded && !state.all_fit) {
+    if (pass->add && pass->has_shard_quotas && !state.all_fit) {
         answer_items_present(&state);
         drop_items_over_quota(&state);
     } else if (pass->add && pass->limit != 0) {

@@ -21,7 +21,7 @@ enum {
  * which cannot be deleted safely through a proxy. In a Cluster, a deferred correction for a master
  * that is down would fail a later call that does not need that master. */
 static bool blind_is_allowed(const sn_redis *redis, const sn_pass *pass) {
-    return pass->add && pass->count == 1 && !pass->bounded && !redis->waits_for_replicas &&
+    return pass->add && pass->count == 1 && !pass->has_shard_quotas && !redis->waits_for_replicas &&
            !redis->place->address.proxy && !sn_client_is_cluster(redis->client);
 }
 

@@ -126,7 +126,7 @@ seen_status sn_queue_group(sn_pass_state *state, sn_grouped_items *items, sn_gro
         }
         slice->first += queued;
         slice->size = (uint32_t)sn_min(step->max_slice_size, group->size - queued);
-        slice->quota = state->pass->bounded ? sn_shard_quota(items->layer) : UINT64_MAX;
+        slice->quota = state->pass->has_shard_quotas ? sn_shard_quota(items->layer) : UINT64_MAX;
         /* Even the reads of an add wait for the replicas. SEEN_OLD tells the caller that the item
          * is recorded, and another worker's bits for it may not have been replicated yet. */
         slice->shard.exchange.durable = state->pass->add && state->redis->waits_for_replicas;

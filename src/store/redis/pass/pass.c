@@ -239,6 +239,8 @@ static bool stubs_may_become_shards(const sn_pass_state *state, const sn_layer *
 /* Takes the answers of one slice of a write, and works out the correction for its shard's count. */
 static void take_write_result(sn_pass_state *state, const sn_slice *slice, bool stubs_may_count) {
     const sn_exchange *exchange = &slice->shard.exchange;
+    /* Every item is first taken to be unknown. Those that the retry found absent become new below.
+     */
     if (exchange->in_doubt || (slice->shard.made_stub && stubs_may_count)) {
         for (uint32_t i = slice->first; i < slice->first + slice->size; i++) {
             state->pass->answers[slice->items->origins[i]] = SEEN_UNKNOWN;
@@ -261,7 +263,7 @@ static seen_status write_groups(sn_pass_state *state, sn_grouped_items *items) {
         prepare_for_write(state, items, &items->groups[g]);
     }
     SN_TRY(sn_cut_to_capacity(state, items));
-    if (state->pass->bounded) {
+    if (state->pass->has_shard_quotas) {
         SN_TRY(sn_cut_to_quotas(state, items));
     }
     sn_clear_slices(state);

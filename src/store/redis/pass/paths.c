@@ -257,7 +257,7 @@ static void prepare_bulk_write(sn_slice *slice) {
 /* An OR cannot stop at a quota, so where there are quotas a read must first tell the room. */
 static bool bulk_skips_read(const sn_pass *pass, bool blind) {
     (void)blind;
-    return !pass->bounded;
+    return !pass->has_shard_quotas;
 }
 
 /* A slice that was refused only because its slot is moving says nothing about the server. */
