@@ -67,6 +67,9 @@ seen_status seen_inspect(seen_filter *filter, seen_detail detail, seen_info *inf
     SN_TRY(check_detail(detail));
     seen_info ours;
     SN_TRY(filter->set->ops->describe(filter->set, detail, &ours, each_layer, context));
+    if (detail != SEEN_DETAIL_CACHED && filter->own->stored != NULL) {
+        ours.max_items = filter->own->ops->max_items(filter->own, &ours);
+    }
     ours.name = filter->location.name;
     sn_deliver_struct(info, &ours, sizeof ours);
     return SEEN_OK;

@@ -23,7 +23,7 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const seen_filter *)a)->location.name, ((const seen_filter *)b)->location.name);
 }
 
-/* Gives a use of the open fallback of this name, or NULL if it is not open yet. */
+/* Gives the open fallback of this name, which the caller closes, or NULL if it is not open yet. */
 static seen_status find_open_fallback(seen_place *place, seen_item name, seen_filter **fallback) {
     seen_filter wanted;
     seen_status status =
@@ -41,9 +41,9 @@ static seen_status find_open_fallback(seen_place *place, seen_item name, seen_fi
 }
 
 /* Hands the newly opened `fresh` to the place, instead of `lost`, which may be NULL. If another
- * thread has put a fallback there first, that stays, and `fresh` is closed. Either way, `*fallback`
- * gets a use of the place's. Threads that race each open their own, so that none of them has to
- * wait for another's time-out. */
+ * thread has put a fallback there first, `fresh` is closed. Either way, `*fallback` becomes the
+ * handle that the place now has, and the caller closes it. Racing threads each open a handle, so
+ * that no thread has to wait for another's time-out. */
 static seen_status share_fallback(seen_place *place, seen_filter *fresh, seen_filter *lost,
                                   seen_filter **fallback) {
     seen_filter *unneeded = fresh;

@@ -102,6 +102,7 @@ static seen_status close_target(target *self, seen_status status) {
 typedef struct copy_source {
     sn_set *set;
     seen_status (*copy_items)(sn_set *set, sn_stored *to, sn_progress progress);
+    uint64_t bytes;    /* how much `copy_items` will write */
     sn_backend *queue; /* or NULL, to copy no queue */
     sn_fallback fallback;
 } copy_source;
@@ -109,6 +110,8 @@ typedef struct copy_source {
 /* The queue is copied before the items. An entry that is done meanwhile moves from the queue to the
  * filter, so in this order it cannot be missed in both. */
 static seen_status fill_copy(copy_source *source, sn_stored *copy, sn_progress progress) {
+    /* This comes first, so that a copy which cannot fit does not fill the store with its queue. */
+    SN_TRY(copy->store->ops->check_room(copy->store, source->bytes));
     SN_TRY(sn_fallback_copy(source->set->location, &source->fallback, copy));
     if (source->queue != NULL) {
         SN_TRY(sn_queue_copy(source->queue, copy->location, copy->root.id));
@@ -123,15 +126,17 @@ static seen_status make_copy(copy_source *source, const char *to, const seen_opt
     sn_stored *copy = NULL;
     seen_status status = open_target(&destination, to, options);
     if (status == SEEN_OK) {
-        status =
-            sn_stored_begin_copy(source->set, &destination.location, options, overwrite, &copy);
+        status = sn_stored_begin_copy(source->set->stored, source->bytes, &destination.location,
+                                      options, overwrite, &copy);
     }
     if (status == SEEN_OK) {
         uint64_t id = copy->root.id;
         status = sn_stored_end_copy(copy, fill_copy(source, copy, progress), overwrite);
-        /* This deletes the queue of the filter that was replaced, or that of the failed copy. */
-        sn_queue_sweep(&destination.location, id,
-                       status == SEEN_OK ? SN_SWEEP_OTHERS : SN_SWEEP_OWN);
+        if (source->queue != NULL || overwrite) {
+            /* This deletes the queue of a filter that was replaced, or that of a failed copy. */
+            sn_queue_sweep(&destination.location, id,
+                           status == SEEN_OK ? SN_SWEEP_OTHERS : SN_SWEEP_OWN);
+        }
     }
     return close_target(&destination, status);
 }
@@ -144,6 +149,7 @@ seen_status seen_copy(seen_filter *from, const char *to, const seen_options *opt
     copy_source source = {
         .set = from->own, .copy_items = from->own->ops->copy, .queue = from->queue.backend};
     SN_TRY(sn_fallback_read_now(from->own, &source.fallback));
+    SN_TRY(from->own->ops->copy_size(from->own, &source.bytes));
     return make_copy(&source, to, &checked, overwrite != 0, (sn_progress){progress, context});
 }
 
@@ -154,6 +160,7 @@ seen_status seen_save_mirror(seen_filter *filter, const char *to) {
     if (source.copy_items == NULL) {
         return sn_fail(SEEN_ERR_NOT_FOUND, "the filter is not mirrored");
     }
+    SN_TRY(filter->own->ops->mirror_size(filter->own, &source.bytes));
     sn_fallback_last_read(filter->set, &source.fallback);
     seen_options defaults = {.size = sizeof defaults};
     return make_copy(&source, to, &defaults, false, (sn_progress){0});

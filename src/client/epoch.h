@@ -51,7 +51,8 @@ bool sn_epoch_guard_refuses(const sn_client *client);
 
 /* Limits how often such work is tried. Threads that share a client open many connections to a
  * healthy server, and each raises the epoch, which must not make a call fail. So an attempt is not
- * counted if the epoch rose during it with no connection closed and no master changed. */
+ * counted if the epoch rose during it, and no connection was closed and no master changed in the
+ * epoch in which it began, or since. */
 typedef struct sn_attempts {
     const sn_client *client;
     int left;

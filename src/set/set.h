@@ -40,16 +40,21 @@ typedef struct sn_set_ops {
      * not support even if there are no items. */
     seen_status (*answer)(sn_set *set, const sn_request *request, const seen_item *items,
                           size_t count, seen_answer *answers);
-    /* Does what seen_inspect does, into a struct of this release's size. */
+    /* Does what seen_inspect does, into a struct of this release's size, except for `max_items`. */
     seen_status (*describe)(sn_set *set, seen_detail detail, seen_info *info,
                             seen_layer_fn each_layer, void *context);
     void (*close)(sn_set *set);
 
-    /* Every stored filter has the next five entries, and no other set has. They work on the items
+    /* Every stored filter has the next seven entries, and no other set has. They work on the items
      * alone: the caller sees to the filter's queue and its fallback. */
 
+    /* Gives the count at which the filter will refuse new items, or 0 for no limit. `info` is from
+     * `describe`, with counts. This is apart from `describe` since it asks the store for room. */
+    uint64_t (*max_items)(sn_set *set, const seen_info *info);
     seen_status (*clear)(sn_set *set);
     seen_status (*doctor)(sn_set *set, bool repair, const sn_reporter *reporter);
+    /* Gives the number of bytes that `copy` would write now. */
+    seen_status (*copy_size)(sn_set *set, uint64_t *bytes);
     /* Writes the items into `to`, a new filter that sn_stored_begin_copy has made. */
     seen_status (*copy)(sn_set *set, sn_stored *to, sn_progress progress);
     /* Adds the items to the stored filter `into`. A merge depends on the kinds of both sets, so
@@ -59,11 +64,13 @@ typedef struct sn_set_ops {
     seen_status (*merge_from_bloom)(sn_set *set, struct sn_bloom *from, bool force,
                                     sn_progress progress);
 
-    /* Only a set that keeps a mirror in the worker's memory has the last two entries. */
+    /* Only a set that keeps a mirror in the worker's memory has the last three entries. */
 
     /* Loads the whole mirror now, as seen_load does. */
     seen_status (*load)(sn_set *set, sn_progress progress);
-    /* Like `copy`, but from the mirror alone, so it works after the store has lost the filter. */
+    /* Like `copy_size` and `copy`, but from the mirror alone, so they work after the store has lost
+     * the filter. Both fail with SEEN_ERR_NOT_FOUND if the mirror has not been loaded. */
+    seen_status (*mirror_size)(sn_set *set, uint64_t *bytes);
     seen_status (*copy_mirror)(sn_set *set, sn_stored *to, sn_progress progress);
 } sn_set_ops;
 

@@ -16,6 +16,10 @@ def test_no_interleaving_breaks_a_guarantee(first, runs):
     assert {name for name, count in counts.items() if int(count) >= runs / 10} == HAZARDS
 
 
+def test_a_mirror_can_be_saved(server, name, tmp_path):
+    run([PROGRAMS / "test_saving", server.url(name)], cwd=tmp_path)
+
+
 @pytest.mark.threaded
 def test_threads_share_a_mirrored_handle(server, name):
     run([PROGRAMS / "test_shared_handle", server.url(name)])

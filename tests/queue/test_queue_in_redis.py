@@ -37,6 +37,26 @@ def test_offering_a_seen_item_sends_what_a_check_does(proxy, name):
     assert sent[0] == sent[1]
 
 
+def test_counting_an_empty_queue_does_not_ask_for_the_servers_memory(fleet):
+    """Idle workers and each scrape of the metrics do this again and again."""
+    server = fleet.server()
+    worker = Worker().create(server.url())
+    worker.depths()
+    before = server.calls()["INFO"]
+    for _ in range(20):
+        assert worker.depths() == (0,) * 6
+    assert server.calls()["INFO"] - before < 10
+
+
+def test_a_copy_that_cannot_fit_is_refused_before_its_queue_is_written(fleet, tmp_path):
+    server = fleet.server("maxmemory 20mb")
+    worker = Worker().create(tmp_path / "large", capacity=5_000_000)
+    worker.offer(items(100))
+    with fails(Status.FULL, naming="does not fit"):
+        worker.copy(server.url())
+    assert server.calls()["ZADD"] == 0
+
+
 def test_it_is_spread_over_the_masters_and_follows_a_slot(fleet):
     cluster = fleet.cluster()
     worker = Worker().create(cluster.url())

@@ -37,12 +37,11 @@ seen_status sn_bloom_answer(sn_set *set, const sn_request *request, const seen_i
 
 seen_status sn_bloom_describe(sn_set *set, seen_detail detail, seen_info *info,
                               seen_layer_fn each_layer, void *context) {
-    sn_bloom *filter = sn_bloom_of(set);
-    SN_TRY(sn_bloom_measure(filter, detail, info, each_layer, context));
-    if (detail != SEEN_DETAIL_CACHED) {
-        info->max_items = sn_bloom_room(filter, info).max_items;
-    }
-    return SEEN_OK;
+    return sn_bloom_measure(sn_bloom_of(set), detail, info, each_layer, context);
+}
+
+uint64_t sn_bloom_max_items(sn_set *set, const seen_info *info) {
+    return sn_bloom_room(sn_bloom_of(set), info).max_items;
 }
 
 void sn_bloom_close(sn_set *set) {
@@ -54,8 +53,10 @@ void sn_bloom_close(sn_set *set) {
 const sn_set_ops sn_bloom_ops = {.answer = sn_bloom_answer,
                                  .describe = sn_bloom_describe,
                                  .close = sn_bloom_close,
+                                 .max_items = sn_bloom_max_items,
                                  .clear = sn_bloom_clear,
                                  .doctor = sn_bloom_doctor,
+                                 .copy_size = sn_bloom_copy_size,
                                  .copy = sn_bloom_copy,
                                  .merge_into = sn_bloom_merge_into,
                                  .merge_from_bloom = sn_bloom_merge_from_bloom};

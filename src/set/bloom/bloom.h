@@ -29,6 +29,7 @@ seen_status sn_bloom_answer(sn_set *set, const sn_request *request, const seen_i
                             size_t count, seen_answer *answers);
 seen_status sn_bloom_describe(sn_set *set, seen_detail detail, seen_info *info,
                               seen_layer_fn each_layer, void *context);
+uint64_t sn_bloom_max_items(sn_set *set, const seen_info *info);
 void sn_bloom_close(sn_set *set);
 
 #endif

@@ -166,9 +166,9 @@ static seen_status ask_store(lookup *self, uint64_t first_layer, sn_pass *pass) 
     return status;
 }
 
-/* Has the adds that wrote to a sealed layer resumed at the layer after it. `indexes` has the place
- * of each of the pass's items in the piece, or is NULL if the pass had the whole piece. If memory
- * runs out, those items stay SEEN_UNKNOWN. */
+/* Records that the adds which wrote to a sealed layer must be resumed at the next layer, and frees
+ * the pass's flags. `indexes` has the position in the piece of each of the pass's items, or is NULL
+ * if the pass had the whole piece. If memory runs out, the flagged items stay SEEN_UNKNOWN. */
 static void resume_sealed_writes(lookup *self, sn_pass *pass, const size_t *indexes) {
     if (pass->wrote_to_sealed == NULL) {
         return;
@@ -185,7 +185,7 @@ static void resume_sealed_writes(lookup *self, sn_pass *pass, const size_t *inde
     free(pass->wrote_to_sealed);
 }
 
-/* Makes a pass with the items that have no answer. `open` is how many those are. */
+/* Makes a pass with the items that have no answer. There are `open` such items. */
 static seen_status pass_unanswered(lookup *self, size_t open, sn_pass *pass) {
     if (open == self->count) {
         *pass = (sn_pass){.hashes = self->hashes, .count = self->count, .answers = self->answers};
@@ -203,7 +203,8 @@ static seen_status pass_unanswered(lookup *self, size_t open, sn_pass *pass) {
     return status;
 }
 
-/* Makes a pass with the items whose adds are to be resumed at `layer`. They are at most `open`. */
+/* Makes a pass with the items whose adds are to be resumed at `layer`. There are at most `open`
+ * such items. */
 static seen_status pass_resumed(lookup *self, uint64_t layer, size_t open, sn_pass *pass) {
     sn_subset subset;
     SN_TRY(sn_subset_init(&subset, sizeof(sn_hash), open));

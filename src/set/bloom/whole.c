@@ -45,13 +45,19 @@ typedef struct transfer {
 typedef seen_status shard_fn(transfer *self, const sn_layer *from, const sn_layer *to,
                              uint32_t shard);
 
+static uint64_t total_size(const sn_view *view) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < view->count; i++) {
+        bytes += sn_layer_size(&view->layers[i].geometry);
+    }
+    return bytes;
+}
+
 /* Finds the live layers of `from`, and allocates the blocks, which are zeroed. For the progress,
  * `rounds` says how often the work will go over those layers. */
 static seen_status begin_transfer(transfer *self, int rounds) {
     SN_TRY(sn_view_get_live(self->from, &self->from_view));
-    for (size_t i = 0; i < self->from_view.count; i++) {
-        self->total_bytes += sn_layer_size(&self->from_view.layers[i].geometry) * (uint64_t)rounds;
-    }
+    self->total_bytes = total_size(&self->from_view) * (uint64_t)rounds;
     self->from_blocks = calloc(2, SN_MAX_SHARD);
     if (self->from_blocks == NULL) {
         return sn_out_of_memory();
@@ -149,6 +155,13 @@ seen_status sn_bloom_clear(sn_set *set) {
 
 /* ---- Copying ---- */
 
+seen_status sn_bloom_copy_size(sn_set *set, uint64_t *bytes) {
+    sn_view view;
+    SN_TRY(sn_view_get_live(sn_bloom_of(set), &view));
+    *bytes = total_size(&view);
+    return SEEN_OK;
+}
+
 /* Copies one shard, and reads it back to verify it. */
 static seen_status copy_shard(transfer *self, const sn_layer *from, const sn_layer *to,
                               uint32_t shard) {
@@ -195,7 +208,6 @@ static seen_status verify_layer(const transfer *self, size_t index) {
  * the copy is rolled back. */
 static seen_status copy_layers(transfer *self) {
     SN_TRY(begin_transfer(self, 1));
-    SN_TRY(self->to->store->ops->check_room(self->to->store, self->total_bytes));
     for (size_t i = 0; i < self->from_view.count; i++) {
         const sn_layer *from = &self->from_view.layers[i];
         SN_TRY(sn_chain_append(self->to, &self->to_view, from));

@@ -6,6 +6,7 @@
 #include "set/bloom/state.h"
 
 seen_status sn_bloom_clear(sn_set *set);
+seen_status sn_bloom_copy_size(sn_set *set, uint64_t *bytes);
 seen_status sn_bloom_copy(sn_set *set, sn_stored *to, sn_progress progress);
 seen_status sn_bloom_merge_into(sn_set *set, sn_set *into, bool force, sn_progress progress);
 seen_status sn_bloom_merge_from_bloom(sn_set *set, sn_bloom *from, bool force,

@@ -129,7 +129,7 @@ static seen_status take_current_list(with_fallbacks *self, bool writes, sn_fallb
     return status;
 }
 
-/* The same, but it refuses a write if the given fallback conflicts with the stored fallback. */
+/* Like take_current_list, but refuses a write if the given and the stored fallback conflict. */
 static seen_status take_usable_list(with_fallbacks *self, bool writes, sn_fallback_list **list) {
     SN_TRY(take_current_list(self, writes, list));
     if (writes && (*list)->given == SN_GIVEN_CONFLICTS) {
@@ -142,9 +142,9 @@ static seen_status take_usable_list(with_fallbacks *self, bool writes, sn_fallba
     return SEEN_OK;
 }
 
-/* After a list could not be had, asks the store whether the record has changed since `mark`, which
- * may have mended the cause. Such a handle makes no call on the filter, so it would never learn of
- * that otherwise. The last error stays as it was. */
+/* Asks the store whether the fallback's record has changed since `mark`, after getting a list has
+ * failed with `status`. A new record may have mended the cause, and a handle with no usable list
+ * makes no other call on the filter that would show it. The last error stays as it was. */
 static bool record_has_changed(with_fallbacks *self, uint64_t mark, seen_status status) {
     sn_failure failure = {0};
     sn_failure_keep(&failure, status);

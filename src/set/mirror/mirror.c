@@ -42,26 +42,48 @@ static seen_status load(sn_set *set, sn_progress progress) {
     return sn_mirror_unlock(mirror, status);
 }
 
+/* Fails unless the mirror has all of the filter's bits. The caller holds the mirror's lock. */
+static seen_status check_loaded(const sn_mirror *mirror) {
+    if (!mirror->fully_loaded || mirror->bits->count == 0) {
+        return sn_fail(SEEN_ERR_NOT_FOUND, "this handle has not loaded %s",
+                       mirror->store.location->display);
+    }
+    return SEEN_OK;
+}
+
+static seen_status mirror_size(sn_set *set, uint64_t *bytes) {
+    sn_mirror *mirror = sn_mirror_behind(sn_bloom_of(set));
+    SN_TRY(sn_mirror_lock(mirror));
+    seen_status status = check_loaded(mirror);
+    if (status == SEEN_OK) {
+        status = sn_bloom_copy_size(&mirror->bits->filter->set, bytes);
+    }
+    return sn_mirror_unlock(mirror, status);
+}
+
 /* Copies the bits in memory without asking Redis, so it works after Redis has lost the filter. */
 static seen_status copy_mirror(sn_set *set, sn_stored *to, sn_progress progress) {
     sn_mirror *mirror = sn_mirror_behind(sn_bloom_of(set));
     SN_TRY(sn_mirror_lock(mirror));
-    bool is_loaded = mirror->fully_loaded && mirror->bits->count > 0;
-    seen_status status = is_loaded ? sn_bloom_copy(&mirror->bits->filter->set, to, progress)
-                                   : sn_fail(SEEN_ERR_NOT_FOUND, "this handle has not loaded %s",
-                                             set->location->display);
+    seen_status status = check_loaded(mirror);
+    if (status == SEEN_OK) {
+        status = sn_bloom_copy(&mirror->bits->filter->set, to, progress);
+    }
     return sn_mirror_unlock(mirror, status);
 }
 
 static const sn_set_ops operations = {.answer = sn_bloom_answer,
                                       .describe = describe,
                                       .close = sn_bloom_close,
+                                      .max_items = sn_bloom_max_items,
                                       .clear = sn_bloom_clear,
                                       .doctor = sn_bloom_doctor,
+                                      .copy_size = sn_bloom_copy_size,
                                       .copy = sn_bloom_copy,
                                       .merge_into = sn_bloom_merge_into,
                                       .merge_from_bloom = sn_bloom_merge_from_bloom,
                                       .load = load,
+                                      .mirror_size = mirror_size,
                                       .copy_mirror = copy_mirror};
 
 seen_status sn_mirror_open(sn_stored *stored, const seen_options *options, sn_set **set) {

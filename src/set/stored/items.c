@@ -55,8 +55,8 @@ static seen_status raise_leased_mark(const call *self) {
     if (store->leased_mark != 0) {
         return SEEN_OK;
     }
-    /* The mark is never lowered, so a store that cannot keep leases must refuse before it is set.
-     */
+    /* The mark is never lowered. So a request with no items comes first, which a store that cannot
+     * keep leases refuses. */
     SN_TRY(change_leases(self, NULL, 0, NULL));
     SN_TRY(store->ops->raise_mark(store, SN_LEASED, 1));
     sn_marks marks;

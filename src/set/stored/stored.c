@@ -156,37 +156,31 @@ static bool is_same_filter(const sn_stored *a, const sn_stored *b) {
     return kind != SN_ADDRESS_FILE || sn_same_file(a->location->name, b->location->name);
 }
 
-static seen_status check_fits_max_size(sn_set *from, uint64_t max_size) {
-    seen_info info;
-    SN_TRY(from->ops->describe(from, SEEN_DETAIL_COUNTS, &info, NULL, NULL));
-    if (max_size < info.bytes) {
-        return sn_fail(SEEN_ERR_ARGUMENT,
-                       "a max size of %" PRIu64 " bytes is too small: %s has %" PRIu64, max_size,
-                       from->location->display, info.bytes);
-    }
-    return SEEN_OK;
-}
-
-static seen_status stage_copy(sn_set *from, sn_stored *copy, const seen_options *options,
-                              bool overwrite) {
-    const sn_stored *original = from->stored;
+/* Checks that the copy may be made, and stores its root aside. */
+static seen_status stage_copy(const sn_stored *original, uint64_t bytes, sn_stored *copy,
+                              const seen_options *options, bool overwrite) {
     bool mirrored = options->flags & SEEN_MIRRORED;
     seen_options must_match = *options;
     must_match.max_size = 0;
     must_match.flags &= ~(uint32_t)SEEN_MIRRORED;
     SN_TRY(sn_match_options(&original->root, original->location, &must_match));
     SN_TRY(check_destination(copy, overwrite));
-    /* A copy onto itself is the way to change those two parameters, and is otherwise a mistake. */
+    /* A copy onto itself is the way to change a filter's max size or whether it is mirrored, and is
+     * otherwise a mistake. */
     if (is_same_filter(original, copy) && options->max_size == 0 &&
         mirrored == copy->root.mirrored) {
         return sn_fail(SEEN_ERR_ARGUMENT, "cannot copy %s onto itself", copy->location->display);
+    }
+    if (options->max_size != 0 && options->max_size < bytes) {
+        return sn_fail(SEEN_ERR_ARGUMENT,
+                       "a max size of %" PRIu64 " bytes is too small: %s has %" PRIu64,
+                       options->max_size, original->location->display, bytes);
     }
     copy->test_clock = original->test_clock;
     copy->root = original->root;
     copy->root.mirrored = mirrored;
     copy->root.version_1_growth = false; /* today's steps of growth can continue any chain */
     if (options->max_size != 0) {
-        SN_TRY(check_fits_max_size(from, options->max_size));
         copy->root.max_size = options->max_size;
     }
     SN_TRY(sn_check_place(&copy->root, copy->location));
@@ -195,11 +189,12 @@ static seen_status stage_copy(sn_set *from, sn_stored *copy, const seen_options 
     return copy->store->ops->create(copy->store, &copy->root, true);
 }
 
-seen_status sn_stored_begin_copy(sn_set *from, const sn_location *location,
-                                 const seen_options *options, bool overwrite, sn_stored **copy) {
+seen_status sn_stored_begin_copy(const sn_stored *original, uint64_t bytes,
+                                 const sn_location *location, const seen_options *options,
+                                 bool overwrite, sn_stored **copy) {
     sn_stored *fresh;
     SN_TRY(sn_stored_new(location, true, &fresh));
-    return keep_if_ok(stage_copy(from, fresh, options, overwrite), fresh, copy);
+    return keep_if_ok(stage_copy(original, bytes, fresh, options, overwrite), fresh, copy);
 }
 
 seen_status sn_stored_end_copy(sn_stored *copy, seen_status status, bool overwrite) {

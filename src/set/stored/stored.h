@@ -38,11 +38,13 @@ seen_status sn_stored_drop(const sn_location *location);
 
 /* ---- Copying ---- */
 
-/* Starts a copy of the stored filter `from`, by making an empty filter with a new id, which is not
- * visible at `location` yet. The options may give the copy another max size, and say whether it is
- * mirrored. `*copy` is set only on success, and must then be passed to sn_stored_end_copy. */
-seen_status sn_stored_begin_copy(sn_set *from, const sn_location *location,
-                                 const seen_options *options, bool overwrite, sn_stored **copy);
+/* Starts a copy of `original`, whose items take `bytes`, by making an empty filter with a new id,
+ * which is not visible at `location` yet. The options may give the copy another max size, and say
+ * whether it is mirrored. `*copy` is set only on success, and must then be passed to
+ * sn_stored_end_copy. */
+seen_status sn_stored_begin_copy(const sn_stored *original, uint64_t bytes,
+                                 const sn_location *location, const seen_options *options,
+                                 bool overwrite, sn_stored **copy);
 
 /* If `status`, the outcome of filling the copy, is SEEN_OK, this publishes the copy at its location
  * in one step. Otherwise it deletes the copy. It closes `copy`, and returns the final outcome. */
