@@ -12,11 +12,15 @@ from support.servers import HOST
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: here\r\n\r\n"
 
 
-@pytest.fixture
-def served(serve, folder):
-    served = serve(folder, "--metrics", "0", "--capacity", "100")
+def serve_http(serve, where):
+    served = serve(where, "--metrics", "0", "--capacity", "100")
     served.http_port = int(re.search(r":(\d+)/metrics", served.log)[1])
     return served
+
+
+@pytest.fixture
+def served(serve, folder):
+    return serve_http(serve, folder)
 
 
 def connect(served):
@@ -98,3 +102,50 @@ def test_idle_connections_give_way_and_do_not_put_off_the_exit(served):
     assert oldest.recv(1) == b"" and served.bf.add("f", "a") == 1
     served.stop()
     assert time.monotonic() - began < 9
+
+
+def hold_up_with_checks(served, store, count):
+    """Freezes the store, and returns once the server has begun on `count` checks of 2 s each."""
+    first, *others = [connect(served) for _ in range(1 + count)]
+    assert ask(served, HEALTH)[0] == 200  # so the server has accepted every earlier connection
+    store.freeze()
+    first.sendall(HEALTH)
+    time.sleep(0.5)
+    for each in others:
+        each.sendall(HEALTH)
+    assert read_response(first)[0] == 503
+    time.sleep(0.5)
+
+
+def test_a_request_is_not_dropped_for_the_time_that_others_wait_for_the_store(serve, fleet):
+    store = fleet.server()
+    served = serve_http(serve, store.url())
+    punctual = connect(served)
+    hold_up_with_checks(served, store, 5)
+    punctual.sendall(HEALTH)
+    assert read_response(punctual)[0] == 503
+
+
+@pytest.mark.threaded
+def test_requests_that_wait_for_a_hung_store_do_not_put_off_the_exit(serve, fleet):
+    store = fleet.server()
+    served = serve_http(serve, store.url())
+    hold_up_with_checks(served, store, 10)
+    began = time.monotonic()
+    served.stop()
+    assert time.monotonic() - began < 9
+
+
+def test_a_slow_reader_gets_the_whole_response_although_it_sends_more(served):
+    connection = socket.socket()
+    at_test_end(connection.close)
+    connection.settimeout(30)
+    # Most of the response must still be on the server's side when the further bytes arrive.
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+    connection.connect((HOST, served.http_port))
+    served.bf.add("f", "a")
+    connection.sendall(HEALTH.replace(b"healthz", b"metrics"))
+    time.sleep(4)
+    connection.sendall(HEALTH)
+    status, headers, body = read_response(connection)
+    assert (status, len(body)) == (200, int(headers["Content-Length"]))

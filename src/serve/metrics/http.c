@@ -2,10 +2,11 @@
  * reads the request's head, uses only its first line, sends the response, and closes. It never has
  * to find where a body ends, so it needs no real parser.
  *
- * Anyone who can reach the port may connect, so the size of a request, the time for each step and
- * the number of connections are all bounded. */
+ * Anyone who can reach the port may connect, so the size of a request, the time for it and for
+ * its response, and the number of connections are all bounded. */
 #include "metrics/http.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,25 +19,16 @@ enum {
     MAX_CONNECTIONS = 256, /* a further connection evicts the oldest */
     BACKLOG = 64,
 
-    /* Each limit is for a whole step, so a client cannot extend it by sending slowly. */
-    READ_TIMEOUT_MS = 10000,
-    WRITE_TIMEOUT_MS = 60000,
-    LINGER_TIMEOUT_MS = 2000
+    /* These limits are for a whole request and a whole response, so a client cannot extend them by
+     * sending or reading slowly. */
+    REQUEST_TIMEOUT_MS = 10000,
+    RESPONSE_TIMEOUT_MS = 60000
 };
-
-typedef enum http_step {
-    STEP_READING,
-    STEP_WRITING,
-    /* The response has been written, and input is thrown away until the client closes. Closing
-     * first, with input unread, would send a reset, which could destroy the response. */
-    STEP_LINGERING
-} http_step;
 
 typedef struct http_connection {
     uv_tcp_t socket;
     TAILQ_ENTRY(http_connection) link;
-    http_step step;
-    uint64_t deadline; /* of the step */
+    uint64_t deadline; /* for the request, and then for the response */
 
     char request[MAX_REQUEST_HEAD + 1]; /* ends with a NUL */
     size_t request_size;
@@ -54,6 +46,7 @@ struct http_server {
     uv_tcp_t listener;
     uv_timer_t ticker;
     uv_async_t stopper;
+    atomic_bool is_stopping; /* shows a stop at once, whereas `stopper` waits for its turn */
     TAILQ_HEAD(, http_connection) connections; /* oldest first */
     size_t connection_count;
 };
@@ -75,17 +68,11 @@ static void close_connection(http_connection *self) {
     }
 }
 
-static void begin_step(http_connection *self, http_step step, uint64_t timeout_ms) {
-    uv_update_time(self->socket.loop); /* the handler may have blocked the loop */
-    self->step = step;
-    self->deadline = uv_now(self->socket.loop) + timeout_ms;
-}
-
-/* Tells libuv where to read to. A lingering connection reads over its old request. */
+/* Tells libuv where to put the bytes that it is about to read. */
 static void on_alloc(uv_handle_t *socket, size_t suggested, uv_buf_t *room) {
     (void)suggested;
     http_connection *self = socket->data;
-    size_t used = self->step == STEP_READING ? self->request_size : 0;
+    size_t used = self->request_size;
     *room = (uv_buf_t){.base = self->request + used, .len = MAX_REQUEST_HEAD - used};
 }
 
@@ -96,6 +83,9 @@ static void on_lingering_read(uv_stream_t *socket, ssize_t size, const uv_buf_t 
     }
 }
 
+/* Runs once the kernel has the whole response. The connection then *lingers*: its input is thrown
+ * away until the client closes. If the server closed first, any input would cause a reset, which
+ * destroys the part of the response that the client has yet to receive. */
 static void on_written(uv_write_t *write, int error) {
     http_connection *self = write->handle->data;
     uv_os_fd_t descriptor = -1;
@@ -104,11 +94,12 @@ static void on_written(uv_write_t *write, int error) {
         return;
     }
     (void)shutdown(descriptor, SHUT_WR);
-    begin_step(self, STEP_LINGERING, LINGER_TIMEOUT_MS);
+    self->request_size = 0;
     uv_read_start(write->handle, on_alloc, on_lingering_read);
 }
 
-/* Sends the response, and takes ownership of its body. A HEAD is not sent that body. */
+/* Sends the response, and takes ownership of its body. The response to a HEAD leaves the body out.
+ */
 static void send_response(http_connection *self, http_response response, bool is_head) {
     const char *type =
         response.content_type != NULL ? response.content_type : "text/plain; charset=utf-8";
@@ -122,7 +113,7 @@ static void send_response(http_connection *self, http_response response, bool is
     unsigned piece_count = is_head || response.body_size == 0 ? 1 : 2;
     uv_stream_t *socket = (uv_stream_t *)&self->socket;
     uv_read_stop(socket);
-    begin_step(self, STEP_WRITING, WRITE_TIMEOUT_MS);
+    self->deadline = uv_now(socket->loop) + RESPONSE_TIMEOUT_MS;
     if (uv_write(&self->write, socket, pieces, piece_count, on_written) != 0) {
         close_connection(self);
     }
@@ -144,9 +135,22 @@ static const char *path_of(char *target) {
     return host + strcspn(host, "/");
 }
 
+/* Runs the handler, which may block. No connection is read or written meanwhile, so that time is
+ * added to every deadline. */
+static http_response run_handler(http_server *self, const char *path) {
+    uint64_t began_at = uv_now(&self->loop);
+    http_response response = self->handler(self->context, path);
+    uv_update_time(&self->loop);
+    http_connection *each = NULL;
+    TAILQ_FOREACH(each, &self->connections, link) {
+        each->deadline += uv_now(&self->loop) - began_at;
+    }
+    return response;
+}
+
 /* Answers a request whose head is whole. Its first line is "METHOD TARGET HTTP/1.x". */
 static void answer_request(http_connection *self) {
-    const http_server *server = self->socket.loop->data;
+    http_server *server = self->socket.loop->data;
     char *rest = self->request;
     rest[strcspn(rest, "\r\n")] = '\0';
     const char *method = strsep(&rest, " ");
@@ -156,9 +160,10 @@ static void answer_request(http_connection *self) {
         send_error(self, "400 Bad Request");
     } else if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
         send_error(self, "405 Method Not Allowed");
+    } else if (server->is_stopping) { /* a handler that blocks would put off the exit */
+        send_error(self, "503 Service Unavailable");
     } else {
-        send_response(self, server->handler(server->context, path_of(target)),
-                      strcmp(method, "HEAD") == 0);
+        send_response(self, run_handler(server, path_of(target)), strcmp(method, "HEAD") == 0);
     }
 }
 
@@ -194,7 +199,7 @@ static void on_connection(uv_stream_t *listener, int error) {
     added->socket.data = added;
     TAILQ_INSERT_TAIL(&self->connections, added, link);
     self->connection_count++;
-    begin_step(added, STEP_READING, READ_TIMEOUT_MS);
+    added->deadline = uv_now(&self->loop) + REQUEST_TIMEOUT_MS;
     uv_stream_t *socket = (uv_stream_t *)&added->socket;
     if (uv_accept(listener, socket) != 0 || uv_read_start(socket, on_alloc, on_request_read) != 0) {
         close_connection(added);
@@ -268,6 +273,7 @@ int http_start(struct sockaddr_storage *address, http_handler *handler, void *co
 
 void http_stop(http_server *self) {
     if (self != NULL) {
+        self->is_stopping = true;
         uv_async_send(&self->stopper);
         uv_thread_join(&self->thread);
         uv_loop_close(&self->loop);
