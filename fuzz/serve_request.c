@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "commands/dispatch.h"
+#include "commands/session.h"
 
 /* Stands in for the store. Each answer depends on its item alone, so it does not matter which
  * requests share an operation. */

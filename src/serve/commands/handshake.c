@@ -8,8 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "commands/handlers.h"
-#include "commands/transaction.h"
+#include "commands/commands.h"
 
 /* Clients choose their commands by the version that the server claims. This is the first version
  * with CLIENT SETINFO, by which a library names itself. */

@@ -3,15 +3,10 @@
  *
  * Several requests may share the session's operation. Each leaves a pending_reply, which says how
  * many of the operation's items are that request's. */
-#include "commands/items.h"
-
 #include <stdio.h>
 #include <string.h>
 
-#include "commands/creation.h"
-#include "commands/handlers.h"
-#include "commands/transaction.h"
-#include "filters/actions.h"
+#include "commands/commands.h"
 
 enum {
     /* A pipeline's operation stops growing at this size, so that other clients get their turn. */
@@ -176,8 +171,9 @@ static command_progress reply_with_answers(session *self) {
 
 /* ---- Gathering items ---- */
 
-static arguments arguments_for(seen_verb verb, seen_item key) {
-    return (arguments){.action = &items_action, .verb = verb, .key = key};
+arguments arguments_for(seen_verb verb, seen_item key) {
+    return (arguments){
+        .action = &items_action, .verb = verb, .key = key, .terms.size = sizeof(seen_terms)};
 }
 
 bool items_can_join(const session *self, seen_verb verb, seen_item key, size_t count) {
@@ -203,8 +199,7 @@ static void gather_one(session *self, arguments asked, seen_item item) {
     items_await_answers(self, asked, (pending_reply){.item_count = 1});
 }
 
-/* Adds items to the operation, for a reply that is an array of answers. */
-static void gather_many(session *self, arguments asked, const seen_item *items, size_t count) {
+void items_gather(session *self, arguments asked, const seen_item *items, size_t count) {
     buffer_append(&self->operation.batch.items, items, count * sizeof *items);
     items_await_answers(self, asked, (pending_reply){.item_count = count, .is_array = true});
 }
@@ -219,7 +214,7 @@ void run_bf_add(session *self, const seen_item *words, size_t count) {
 
 /* BF.MADD key item... */
 void run_bf_madd(session *self, const seen_item *words, size_t count) {
-    gather_many(self, arguments_for(SEEN_VERB_ADD, words[1]), words + 2, count - 2);
+    items_gather(self, arguments_for(SEEN_VERB_ADD, words[1]), words + 2, count - 2);
 }
 
 /* BF.EXISTS key item */
@@ -230,21 +225,7 @@ void run_bf_exists(session *self, const seen_item *words, size_t count) {
 
 /* BF.MEXISTS key item... */
 void run_bf_mexists(session *self, const seen_item *words, size_t count) {
-    gather_many(self, arguments_for(SEEN_VERB_CHECK, words[1]), words + 2, count - 2);
-}
-
-/* BF.INSERT key [option...] ITEMS item... */
-void run_bf_insert(session *self, const seen_item *words, size_t count) {
-    arguments asked = arguments_for(SEEN_VERB_ADD, words[1]);
-    size_t first_item = count;
-    const char *error = read_insert_options(words, count, &asked, &first_item);
-    if (error != NULL) {
-        reply_error(&self->out, "%s", error);
-    } else if (first_item == count) {
-        reply_wrong_arity(&self->out, "bf.insert");
-    } else {
-        gather_many(self, asked, words + first_item, count - first_item);
-    }
+    items_gather(self, arguments_for(SEEN_VERB_CHECK, words[1]), words + 2, count - 2);
 }
 
 /* Runs a claim or a release. A lease must last at least 1 ms, but a cooldown may be 0. */
@@ -261,7 +242,7 @@ static void run_lease_command(session *self, seen_verb verb, const seen_item *wo
         arguments asked = arguments_for(verb, words[1]);
         asked.owner = owner;
         asked.duration_ms = (uint64_t)ms;
-        gather_many(self, asked, words + 4, count - 4);
+        items_gather(self, asked, words + 4, count - 4);
     }
 }
 

@@ -6,10 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "commands/handlers.h"
-#include "commands/items.h"
-#include "commands/transaction.h"
-#include "filters/actions.h"
+#include "commands/commands.h"
 
 enum {
     /* A token travels as a string of hex digits, because JavaScript would round a 64-bit number. */
@@ -53,11 +50,6 @@ static bool read_token(session *self, seen_item word, uint64_t *token) {
 }
 
 /* ---- The commands on items ---- */
-
-static arguments arguments_for(seen_verb verb, seen_item key) {
-    return (arguments){
-        .action = &items_action, .verb = verb, .key = key, .terms.size = sizeof(seen_terms)};
-}
 
 /* Sets up the operation from `count` words in pairs. Each pair is an item, and then its payload for
  * an offer, or its token for any other verb. */
@@ -109,9 +101,7 @@ void run_fail(session *self, const seen_item *words, size_t count) {
 
 /* SEEN.DONE key item... */
 void run_done(session *self, const seen_item *words, size_t count) {
-    buffer_append(&self->operation.batch.items, words + 2, (count - 2) * sizeof *words);
-    items_await_answers(self, arguments_for(SEEN_VERB_DONE, words[1]),
-                        (pending_reply){.item_count = count - 2, .is_array = true});
+    items_gather(self, arguments_for(SEEN_VERB_DONE, words[1]), words + 2, count - 2);
 }
 
 /* ---- The commands on the whole queue ---- */

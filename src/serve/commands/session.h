@@ -1,5 +1,6 @@
 /* A session is the state of one client's conversation. Bytes go in, and replies and operations come
- * out. It knows nothing of sockets or threads; dispatch.h has the functions that drive it.
+ * out. It knows nothing of sockets or threads. Its owner puts bytes in `received`, calls
+ * session_advance, and does what that function asks for.
  *
  * Positions are as in wins/list.h: they count the bytes of all the session's replies. */
 #ifndef SEEN_SERVE_COMMANDS_SESSION_H
@@ -106,12 +107,45 @@ struct session {
     bool has_pipeline_failed;
 };
 
+/* ---- Driving a session ---- */
+
 /* Starts the session of a new client. */
 void session_start(session *self, const serve_config *config, uv_loop_t *loop, statistics *counts,
                    kept_wins *kept);
 
+typedef enum session_need {
+    NEED_INPUT, /* append more bytes to `received` */
+    /* Run the session's operation, and then call session_finish_operation. The operation points
+     * into `received`, so that buffer must not move meanwhile. */
+    NEED_OPERATION,
+    NEED_OUTPUT, /* send the replies in `out`, to make room for more */
+    NEED_CLOSE   /* send the replies in `out`, and close the connection */
+} session_need;
+
+/* Runs requests until the session needs something. It takes no further request once `out` holds
+ * `output_limit` bytes. */
+session_need session_advance(session *self, size_t output_limit);
+
+/* Writes the replies for the operation, which now has its outcome. */
+void session_finish_operation(session *self);
+
+/* Returns the bytes that the session's buffers and wins take up. */
+size_t session_memory(const session *self);
+
+/* Frees the buffers that hold nothing. The session must have no operation. */
+void session_trim(session *self);
+
+/* Frees everything except `wins`, which the caller must have dealt with. */
+void session_free(session *self);
+
+/* ---- For the commands, and for the delivery of wins ---- */
+
 /* Sets up an operation. Once it has run, `on_result` writes the command's reply. */
-void session_set_operation(session *self, arguments asked, result_handler *on_result);
+static inline void session_set_operation(session *self, arguments asked,
+                                         result_handler *on_result) {
+    self->operation.arguments = asked;
+    self->on_result = on_result;
+}
 
 static inline bool session_has_operation(const session *self) {
     return self->on_result != NULL;
@@ -123,15 +157,9 @@ static inline uint64_t session_position(const session *self) {
 }
 
 /* Takes a list out of `wins`. The caller then owns the list. */
-void session_remove_wins(session *self, win_list *list);
-
-/* Returns the bytes that the session's buffers and wins take up. */
-size_t session_memory(const session *self);
-
-/* Frees the buffers that hold nothing. The session must have no operation. */
-void session_trim(session *self);
-
-/* Frees everything except `wins`, which the caller must have dealt with. */
-void session_free(session *self);
+static inline void session_remove_wins(session *self, win_list *list) {
+    TAILQ_REMOVE(&self->wins, list, link);
+    self->wins_memory -= list->memory;
+}
 
 #endif

@@ -8,9 +8,7 @@
  * never sees the wins beside it. So the replies are *held* back, and if the store fails, one error
  * replaces the whole array. Holding stops early if the replies grow large, if the client has waited
  * too long, or if a reply hands out tasks. */
-#include "commands/transaction.h"
-
-#include "commands/handlers.h"
+#include "commands/commands.h"
 
 /* ---- Queuing ---- */
 

@@ -1,16 +1,48 @@
 /* This file holds the actions: what each kind of operation asks of the library. They run on the
  * scheduler's threads. Unless an action has ACCESS_NONE, call.c has opened the filter for it. Each
  * returns a status, and records any failure in the call's outcome. */
-#include "filters/actions.h"
-
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "filters/call.h"
-#include "filters/nonscaling.h"
 
 /* ---- Verbs on items ---- */
+
+/* After an add has failed with SEEN_ERR_FULL, returns whether the cause is a NONSCALING filter at
+ * its capacity. The other cause is a store that has no memory or disk left. */
+static bool is_nonscaling_and_full(seen_filter *handle) {
+    seen_info info = {.size = sizeof info};
+    if (seen_inspect(handle, SEEN_DETAIL_CACHED, &info, NULL, NULL) != SEEN_OK ||
+        !is_nonscaling(&info) || info.id == 0) { /* a foreign key has no id, and is never full */
+        return false;
+    }
+    return seen_inspect(handle, SEEN_DETAIL_COUNTS, &info, NULL, NULL) == SEEN_OK &&
+           info.items >= info.capacity;
+}
+
+/* An add stops at the first item that a full filter refuses, and leaves later items SEEN_SKIPPED.
+ * This function checks the skipped items and answers the repeats, so that if it succeeds, only new
+ * items are still SEEN_SKIPPED. */
+static seen_status answer_skipped_repeats(seen_filter *handle, const seen_item *items, size_t count,
+                                          seen_answer *answers) {
+    enum {
+        CHUNK = 4096
+    };
+    seen_status status = SEEN_OK;
+    for (size_t first = 0; first < count && status == SEEN_OK; first += CHUNK) {
+        seen_answer checked[CHUNK];
+        size_t size = MIN(count - first, CHUNK);
+        status = seen_check(handle, items + first, size, checked);
+        for (size_t i = 0; i < size; i++) {
+            if (answers[first + i] == SEEN_SKIPPED && checked[i] != SEEN_NEW) {
+                answers[first + i] = checked[i];
+            }
+        }
+    }
+    return status;
+}
 
 static seen_status add_items(call *self) {
     seen_filter *handle = self->filter.handle;

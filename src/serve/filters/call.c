@@ -5,9 +5,6 @@
 
 #include <string.h>
 
-#include "filters/keys.h"
-#include "filters/nonscaling.h"
-
 /* ---- Helpers ---- */
 
 seen_status call_record_status(call *self, seen_status status) {
@@ -65,6 +62,31 @@ static bool may_create(const call *self) {
     bool brings_items = asked->verb == SEEN_VERB_ADD || asked->verb == SEEN_VERB_CLAIM ||
                         asked->verb == SEEN_VERB_OFFER;
     return brings_items && !asked->no_create && !self->config->no_create;
+}
+
+/* Changes the options of a filter that is yet to be created, so that the filter never grows.
+ *
+ * RedisBloom's NONSCALING filters refuse new items once they are full. The library has no such
+ * flag, so here a NONSCALING filter is one whose max size leaves no room for a second layer. */
+static void make_nonscaling(seen_options *options) {
+    options->flags &= ~(uint32_t)SEEN_GROW;
+    options->window_ms = options->expansion = 0;
+    seen_info planned = {.size = sizeof planned};
+    /* A capacity of 0 would imply growth, so the default capacity is spelled out. */
+    const seen_options defaults = {.size = sizeof defaults};
+    if (options->capacity == 0 && seen_plan(&defaults, &planned) == SEEN_OK) {
+        options->capacity = planned.capacity;
+    }
+    /* Options that cannot be planned stay as they are, and creating the filter then says why. */
+    if (seen_plan(options, &planned) == SEEN_OK) {
+        options->max_size = planned.bytes;
+    }
+}
+
+bool is_nonscaling(const seen_info *info) {
+    bool is_foreign = info->id == 0;
+    return (info->flags & SEEN_INFO_GROWS) == 0 && info->layers == 1 &&
+           (info->max_size == info->bytes || is_foreign);
 }
 
 /* Returns the server's options for a new filter, overridden by any that the client gave. */

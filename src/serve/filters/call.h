@@ -21,9 +21,8 @@ typedef struct filter_state {
 typedef struct call_events {
     bool created;
     bool rolled_back;
-    seen_info grown; /* zero unless the filter gained a layer */
-    seen_info
-        overfull; /* zero unless the call was the first to find the filter over its capacity */
+    seen_info grown;    /* zero unless the filter gained a layer */
+    seen_info overfull; /* zero unless this call first found the filter over its capacity */
     uint64_t repeats;
     uint64_t fallback_repeats; /* repeats that only a fallback knew */
 } call_events;
@@ -59,8 +58,8 @@ void call_run(call *self);
 /* Unless `status` is SEEN_OK, records the library's last error as the outcome. Returns `status`. */
 seen_status call_record_status(call *self, seen_status status);
 
-/* Each opens a further handle, which the caller must close: on the call's filter, or on its
- * fallback. With NULL options, any existing filter is accepted. */
+/* These open a new handle on the call's filter, or on its fallback. The caller must close the
+ * handle. With NULL options, any existing filter is accepted. */
 seen_status call_open_key(const call *self, const seen_options *options, seen_filter **handle);
 seen_status call_open_fallback(const call *self, seen_filter **fallback);
 
@@ -71,5 +70,8 @@ bool call_place_is(const call *self, uint32_t flag);
 
 /* Returns what the handle knows without I/O, or zeros for a NULL handle. */
 seen_info cached_info(seen_filter *handle);
+
+/* Returns whether the filter is what RedisBloom calls NONSCALING: it can never gain a layer. */
+bool is_nonscaling(const seen_info *info);
 
 #endif

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "filters/keys.h"
+#include "filters/operation.h"
 
 /* ---- The names of files and folders. They must stay the same from release to release. ---- */
 

@@ -9,12 +9,21 @@
 #include <sys/queue.h>
 
 #include "protocol/buffer.h"
-#include "seen.h"
+#include "serve.h"
 
 enum {
     MAX_KEY = 1024,
     MAX_OWNER = 256
 };
+
+/* ---- Keys. A client's key is the name of a filter. ---- */
+
+typedef struct printable_key {
+    char text[3 * MAX_KEY + 1];
+} printable_key;
+
+/* Escapes the key as in the name of its file, or in its URL. The key must have passed key_check. */
+printable_key key_to_print(seen_item key);
 
 /* ---- What is asked ---- */
 
@@ -28,7 +37,8 @@ typedef enum filter_access {
 
 struct call;
 
-/* An action is the code that carries out an operation, on a thread. actions.h lists them. */
+/* An action is the code that carries out an operation, on a thread. A command chooses the action,
+ * and actions.c defines it. */
 typedef struct action {
     seen_status (*run)(struct call *self);
     filter_access access;
@@ -36,9 +46,19 @@ typedef struct action {
     bool creates_or_deletes; /* so a second try gets another reply if the first has taken effect */
 } action;
 
+extern const action items_action;       /* applies the arguments' seen_verb to the item_batch */
+extern const action take_action;        /* takes tasks from the queue, into `taken` */
+extern const action put_back_action;    /* returns the tasks in `taken` to the queue */
+extern const action count_queue_action; /* fills in the outcome's `queue` */
+extern const action inspect_action;     /* fills in the outcome's `info` */
+extern const action exists_action;      /* is SEEN_ERR_NOT_FOUND if the key has no filter */
+extern const action reserve_action;     /* creates the filter, or is SEEN_ERR_EXISTS */
+extern const action drop_action;        /* deletes the filter */
+extern const action list_action;        /* pushes the store's filters onto `names`; has no key */
+
 typedef struct arguments {
     const action *action;
-    seen_verb verb; /* set only if the action has items */
+    seen_verb verb; /* 0, which is no verb, unless the action has items */
     seen_item key;
 
     /* How to create a missing filter. Where these are zero, the server's options decide. */
@@ -112,6 +132,9 @@ seen_status outcome_fail(outcome *self, seen_status status, const char *format, 
     __attribute__((format(printf, 3, 4)));
 seen_status outcome_out_of_memory(outcome *self);
 
+/* Returns SEEN_OK if the store can have a filter of this name, and otherwise fills in `failure`. */
+seen_status key_check(const serve_config *config, seen_item key, outcome *failure);
+
 /* Returns whether the store failed, as opposed to refusing a request as RedisBloom would. */
 bool outcome_is_store_failure(const outcome *self);
 
@@ -128,6 +151,10 @@ typedef struct operation {
     buffer names; /* from list_action: a stack of names, in which a name may occur twice */
     outcome outcome;
 } operation;
+
+/* Turns a finished take into the operation that puts its tasks back. Returns false, and changes
+ * nothing, if the operation is no take or has taken nothing. */
+bool turn_take_into_put_back(operation *finished);
 
 /* ---- The copy that the threads work on ---- */
 

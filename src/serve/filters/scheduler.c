@@ -14,9 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "filters/actions.h"
-#include "filters/keys.h"
-
 enum {
     MAX_OPEN_FILTERS = 256,
     FULL_CALL_ITEMS = 1 << 16 /* a call with this many items takes no more submissions */

@@ -1,15 +1,14 @@
-/* This file decides which clients may connect, and does the periodic work for each client. */
+/* This file decides which clients may connect and stay, and does the periodic work for each. */
 #include "network/clients.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "commands/transaction.h"
-#include "network/connection.h"
-#include "network/memory.h"
-#include "network/timeouts.h"
-
 enum {
+    FIRST_COMMAND_MS = 10000,
+    STALL_MS = 60000,
+    STALL_WHILE_STOPPING_MS = 5000,
+    LINGER_MS = 500,
     TRIM_AFTER_IDLE_MS = 1000
 };
 
@@ -19,10 +18,41 @@ void clients_start(clients *self, const serve_config *config, scheduler *filters
     TAILQ_INIT(&self->list);
 }
 
+/* ---- How long the server waits for a client ---- */
+
+/* Returns whether the client has been connected for long without running any command. */
+static bool is_first_command_overdue(const client *self) {
+    return !self->session.has_run_command &&
+           client_now(self) - self->connected_at >= FIRST_COMMAND_MS;
+}
+
+/* Returns whether the server holds memory or a socket only because the client has yet to finish a
+ * request or a large transaction, to read its replies, or to close. */
+static bool is_waiting_for_client(const client *self) {
+    return self->is_lingering || self->session.received.bytes.size > 0 || self->sending.size > 0 ||
+           self->session.transaction.queued.bytes.size > SMALL_SHARE;
+}
+
+/* Returns whether a client that waits for no operation should now be closed. */
+static bool has_connection_timed_out(client *self) {
+    uint64_t quiet_ms = client_now(self) - self->active_at;
+    if (self->is_lingering && !delivery_is_pending(&self->delivery, &self->session)) {
+        return self->input == INPUT_ENDED || quiet_ms >= LINGER_MS;
+    }
+    if (!self->session.is_authenticated && !self->session.has_run_command) {
+        return is_first_command_overdue(self);
+    }
+    /* A client that is merely idle may stay for ever. */
+    return is_waiting_for_client(self) &&
+           quiet_ms >= (self->all->is_stopping ? STALL_WHILE_STOPPING_MS : STALL_MS);
+}
+
 /* ---- Accepting ---- */
 
-/* Closes the oldest connection that is doing no work for a proven client, so that such connections
- * cannot lock real clients out. Returns false if there is no such connection. */
+/* Closes the oldest connection that is lingering, has not logged in, or is overdue with its first
+ * command, so that such connections cannot lock real clients out. Returns false if there is no such
+ * connection.
+ */
 static bool evict_one(clients *self) {
     client *each = NULL;
     TAILQ_FOREACH(each, &self->list, link) {
@@ -56,23 +86,6 @@ void clients_accept(clients *self, uv_stream_t *listener) {
 
 /* ---- Periodic work ---- */
 
-/* Looks after a client that waits for an operation. */
-static void tick_waiting_client(client *self) {
-    self->silent_ticks++;
-    /* Creating a filter or loading its mirror can take long on a healthy store, and no item has
-     * been sent to the store yet, so that time does not count. */
-    if (submission_is_preparing(self->submission)) {
-        set_operation_deadline(self);
-    }
-    if (has_operation_timed_out(self)) {
-        connection_stop_waiting(self);
-        connection_advance(self);
-    } else if (is_transaction_held_too_long(self)) {
-        transaction_stop_holding(&self->session.transaction);
-        connection_advance(self);
-    }
-}
-
 static void tick_client(client *self) {
     uint64_t now = client_now(self);
     size_t wins_memory_before = self->session.wins_memory;
@@ -82,7 +95,7 @@ static void tick_client(client *self) {
         memory_update(self);
     }
     if (self->submission != NULL) {
-        tick_waiting_client(self);
+        connection_tick_waiting(self);
     } else if (self->need == NEED_OUTPUT && has_freed_wins) {
         connection_advance(self); /* the memory of its wins may be what held its requests up */
     } else if (has_connection_timed_out(self)) {

@@ -2,18 +2,26 @@
  * a connection on: bytes arrive (on_read), an operation ends (on_operation_done), or the kernel has
  * room for more replies (on_writable). Each records what happened, and then calls
  * connection_advance. */
-#include "network/connection.h"
+#include "network/clients.h"
 
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 
-#include "filters/actions.h"
-#include "network/memory.h"
-#include "network/timeouts.h"
+#include "commands/commands.h"
 
 enum {
-    KEEPALIVE_S = 60,
-    TIMEOUT_LOG_PERIOD_MS = 10000
+    /* A large operation, and any operation that waits behind it, gets longer than `max_wait_ms`. */
+    ITEMS_PER_EXTRA_MS = 100,
+    /* go-redis has one deadline, of 3 s or more, for all the replies to a pipeline. */
+    PIPELINE_EXTRA_MS = 1000,
+    TRANSACTION_EXTRA_MS = 250,
+    /* A client that simply has no more to send closes its sending half at once. A client that
+     * closes it this many ticks later, while it waits for an operation, has given up. Ticks are
+     * counted instead of time, because a busy server may be slow to read a prompt close. */
+    GIVEN_UP_TICKS = 3,
+    TIMEOUT_LOG_PERIOD_MS = 10000,
+    KEEPALIVE_S = 60
 };
 
 /* ---- Closing ---- */
@@ -55,7 +63,47 @@ static bool can_close_now(client *self) {
     return self->input == INPUT_ENDED && !delivery_is_pending(&self->delivery, &self->session);
 }
 
-/* ---- Operations ---- */
+/* ---- How long a client waits for the store ---- */
+
+/* A client library that times out by itself drops its connection, and cannot tell its caller what
+ * happened. So the server answers first: after `max_wait_ms`, which is shorter than any library's
+ * default timeout, a request gets an error that says to send it again. */
+
+/* Returns the time by which the whole pipeline needs its replies, or UINT64_MAX if the client's
+ * library has no such limit. */
+static uint64_t pipeline_deadline(const client *self) {
+    if (self->session.library != LIBRARY_GO_REDIS) {
+        return UINT64_MAX;
+    }
+    return self->pipeline.sent_at + self->all->config->max_wait_ms + PIPELINE_EXTRA_MS;
+}
+
+/* Sets the deadline of the operation that the client has submitted, counting from now. */
+static void set_operation_deadline(client *self) {
+    size_t items = submission_pending_items(self->submission);
+    uint64_t wait_ms = self->all->config->max_wait_ms + items / ITEMS_PER_EXTRA_MS;
+    self->deadline = MIN(client_now(self) + wait_ms, pipeline_deadline(self));
+}
+
+/* Returns whether the client's next operation should fail at once, without being submitted. */
+static bool has_pipeline_timed_out(const client *self) {
+    return self->pipeline.has_timed_out || client_now(self) >= pipeline_deadline(self);
+}
+
+/* Returns whether a running EXEC has held its replies for as long as the client can wait. */
+static bool is_transaction_held_too_long(const client *self) {
+    const transaction *running = &self->session.transaction;
+    uint64_t max_hold_ms = self->all->config->max_wait_ms + TRANSACTION_EXTRA_MS;
+    return running->state == TRANSACTION_HELD &&
+           client_now(self) - running->began_at >= max_hold_ms;
+}
+
+/* A transaction that can be held no longer has its last chance to fail as a whole. So its present
+ * operation then times out early if it looks stuck, having used half of its time. */
+static bool has_operation_timed_out(const client *self) {
+    uint64_t early_ms = is_transaction_held_too_long(self) ? self->all->config->max_wait_ms / 2 : 0;
+    return client_now(self) + early_ms >= self->deadline;
+}
 
 /* Gives the session's operation the outcome of a timeout. `has_begun` says whether its call had
  * begun, and so may still take effect. */
@@ -72,6 +120,34 @@ static void record_timeout(client *self, bool has_begun) {
         all->next_timeout_log_at = client_now(self) + TIMEOUT_LOG_PERIOD_MS;
     }
 }
+
+/* Fails the operation that the client waits for with a timeout error. A call that has begun goes
+ * on, and its wins are kept. Call connection_advance afterwards. */
+static void stop_waiting(client *self) {
+    bool has_begun = submission_abandon(self->submission);
+    self->submission = NULL;
+    self->take_reserve = 0;
+    record_timeout(self, has_begun);
+    session_finish_operation(&self->session);
+}
+
+void connection_tick_waiting(client *self) {
+    self->silent_ticks++;
+    /* Creating a filter or loading its mirror can take long on a healthy store, and no item has
+     * been sent to the store yet, so that time does not count. */
+    if (submission_is_preparing(self->submission)) {
+        set_operation_deadline(self);
+    }
+    if (has_operation_timed_out(self)) {
+        stop_waiting(self);
+        connection_advance(self);
+    } else if (is_transaction_held_too_long(self)) {
+        transaction_stop_holding(&self->session.transaction);
+        connection_advance(self);
+    }
+}
+
+/* ---- Operations ---- */
 
 /* Submits the session's operation. If the operation fails at once, replies to it instead. */
 static void start_operation(client *self) {
@@ -100,14 +176,6 @@ static void on_operation_done(void *context) {
         session_finish_operation(&self->session);
         connection_advance(self);
     }
-}
-
-void connection_stop_waiting(client *self) {
-    bool has_begun = submission_abandon(self->submission);
-    self->submission = NULL;
-    self->take_reserve = 0;
-    record_timeout(self, has_begun);
-    session_finish_operation(&self->session);
 }
 
 /* Runs the session's requests until it waits for an operation, for input or for room to reply. */
@@ -172,8 +240,8 @@ static void record_input(client *self, size_t size) {
         self->pipeline.sent_at = client_now(self);
         self->pipeline.has_timed_out = false;
     }
-    if (bytes->size <
-        bytes->capacity) { /* a read that leaves room has emptied the kernel's buffer */
+    /* A read that leaves room has emptied the kernel's buffer. */
+    if (bytes->size < bytes->capacity) {
         self->pipeline.has_backlog = false;
     }
     self->silent_ticks = 0;
@@ -188,8 +256,8 @@ static void on_end_of_input(client *self) {
         }
         return;
     }
-    if (self->submission != NULL && has_client_given_up(self)) {
-        connection_stop_waiting(self);
+    if (self->submission != NULL && self->silent_ticks >= GIVEN_UP_TICKS) {
+        stop_waiting(self);
     }
     connection_advance(self);
 }

@@ -5,7 +5,7 @@
  * on what all clients hold together. Past half the budget, memory is *tight*: buffers are freed as
  * soon as they are empty, and takes are small. Past the whole budget it is *exhausted*: each client
  * gets only a small share, and larger requests are refused. */
-#include "network/memory.h"
+#include "network/clients.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -1,12 +1,11 @@
-/* This file turns lists of wins into lines, and has the command write them. A save makes separate
- * files for each filter and for each state of a win. */
+/* This file turns lists of wins into lines, and has the configuration's `save_lines` write them. A
+ * save makes separate files for each filter and for each state of a win. */
 #include "wins/saver.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "filters/keys.h"
 #include "protocol/request.h"
 
 enum {

@@ -1,4 +1,6 @@
-/* This file lists the metrics, and writes them in Prometheus's text format:
+/* The first half of this file reads the filters' figures from the store. It opens each filter
+ * afresh, so that it never reports what an old handle has cached. The second half lists the
+ * metrics, and writes them in Prometheus's text format:
  *
  *   # HELP seen_filter_items Items recorded.
  *   # TYPE seen_filter_items gauge
@@ -6,18 +8,184 @@
  *
  * A line with a value is a *sample*. All the samples of one metric must stand together, so the
  * output goes metric by metric, and walks over the filters for each metric. */
+#include "metrics.h"
+
 #include <ctype.h>
 #include <locale.h>
 #include <math.h>
+#include <search.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <wchar.h>
 #include <wctype.h>
 
-#include "metrics.h"
-#include "metrics/figures.h"
-
 #define COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* This is what has been read about one filter. */
+typedef struct filter_figures {
+    seen_item name; /* points to `name_bytes` */
+    bool was_read;  /* the store was asked about it, and it exists or should exist */
+    bool is_up;     /* it could be read, and `info` is set */
+    seen_info info;
+    bool has_queue;
+    seen_queue_info queue;
+    bool has_counters;
+    seen_counters counters;
+    char name_bytes[];
+} filter_figures;
+
+/* twalk_r visits an inner node three times and a leaf once. This returns a node's figures at the
+ * one visit that comes in the order of their names, and NULL at any other visit. */
+static filter_figures *figures_in_order(const void *node, VISIT visit) {
+    return visit == postorder || visit == leaf ? *(filter_figures *const *)node : NULL;
+}
+
+static const seen_options read_only = {.size = sizeof read_only, .flags = SEEN_READ_ONLY};
+
+/* Returns whether `status` is SEEN_OK. Otherwise it logs the cause, and marks the metrics as
+ * failed. */
+static bool check_status(metrics *self, seen_status status) {
+    if (status == SEEN_OK) {
+        return true;
+    }
+    if (self->log != NULL) {
+        self->log("%s", status == SEEN_ERR_MEMORY ? "out of memory" : seen_last_error());
+    }
+    self->failed = true;
+    return false;
+}
+
+bool metrics_note_store(metrics *self, seen_status status) {
+    self->store_is_up = check_status(self, status);
+    return self->store_is_up;
+}
+
+/* ---- The tree of figures ---- */
+
+static int compare_names(const void *a, const void *b) {
+    seen_item one = ((const filter_figures *)a)->name;
+    seen_item other = ((const filter_figures *)b)->name;
+    int order = memcmp(one.data, other.data, MIN(one.size, other.size));
+    return order != 0 ? order : (int)one.size - (int)other.size;
+}
+
+/* Returns the figures of the filter `name`, which start empty. Returns NULL if memory ran out. */
+static filter_figures *find_or_add_figures(metrics *self, seen_item name) {
+    filter_figures *added = malloc(sizeof *added + name.size);
+    filter_figures **found = NULL;
+    if (added != NULL) {
+        *added = (filter_figures){.name = {added->name_bytes, name.size}};
+        memcpy(added->name_bytes, name.data, name.size);
+        found = tsearch(added, &self->filters, compare_names);
+    }
+    if (found == NULL) {
+        free(added);
+        self->failed = true;
+        return NULL;
+    }
+    if (*found != added) {
+        free(added);
+    }
+    return *found;
+}
+
+void metrics_free(metrics *self) {
+    tdestroy(self->filters, free);
+}
+
+/* ---- Figures from the store ---- */
+
+static void read_from_handle(metrics *self, filter_figures *filter, seen_filter *handle) {
+    filter->info.size = sizeof filter->info;
+    filter->queue.size = sizeof filter->queue;
+    filter->is_up =
+        check_status(self, seen_inspect(handle, SEEN_DETAIL_COUNTS, &filter->info, NULL, NULL));
+    if (filter->is_up) {
+        /* It is no failure that a foreign layout, or a server without scripts, has no queue. */
+        seen_status status = seen_inspect_queue(handle, &filter->queue, NULL, NULL);
+        filter->has_queue = status != SEEN_ERR_UNSUPPORTED && check_status(self, status);
+    }
+}
+
+void metrics_add_own(metrics *self) {
+    seen_filter *handle = NULL;
+    seen_info info = {.size = sizeof info};
+    if (check_status(self, seen_open_in(self->place, NULL, 0, &read_only, &handle)) &&
+        check_status(self, seen_inspect(handle, SEEN_DETAIL_CACHED, &info, NULL, NULL))) {
+        filter_figures *filter =
+            find_or_add_figures(self, (seen_item){info.name, strlen(info.name)});
+        if (filter != NULL) {
+            filter->was_read = true;
+            read_from_handle(self, filter, handle);
+        }
+    }
+    seen_close(handle);
+}
+
+/* Opens the filter and reads its figures, unless that has been done. `filter` may be NULL. A
+ * missing filter is a failure only if it `should_exist`. Once the store is found to be down, no
+ * further filter is tried, since each would wait out a timeout. */
+static void read_from_store(metrics *self, filter_figures *filter, bool should_exist) {
+    if (filter == NULL || filter->was_read || !self->store_is_up) {
+        return;
+    }
+    seen_filter *handle = NULL;
+    seen_status status =
+        seen_open_in(self->place, filter->name.data, filter->name.size, &read_only, &handle);
+    filter->was_read = should_exist || status != SEEN_ERR_NOT_FOUND;
+    if (filter->was_read && check_status(self, status)) {
+        read_from_handle(self, filter, handle);
+    }
+    seen_close(handle);
+    self->store_is_up = filter->is_up || seen_ping(self->place) == SEEN_OK;
+}
+
+void metrics_add_listed(metrics *self, seen_item name) {
+    read_from_store(self, find_or_add_figures(self, name), false);
+}
+
+void metrics_add_known(metrics *self, seen_item name) {
+    read_from_store(self, find_or_add_figures(self, name), true);
+}
+
+static int add_page_of_names(void *self, const seen_item *names, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        metrics_add_listed(self, names[i]);
+    }
+    return 0;
+}
+
+void metrics_add_all(metrics *self) {
+    check_status(self, seen_list_in(self->place, add_page_of_names, self));
+}
+
+/* ---- Counters from the open handles ---- */
+
+/* Records one handle's counters. For a moment a filter may have a second handle, which has made no
+ * calls, so the handle with the most calls stands for the filter. */
+static void record_counters(void *self, seen_item name, const seen_counters *counters) {
+    filter_figures *filter = find_or_add_figures(self, name);
+    if (filter != NULL && counters->calls >= filter->counters.calls) {
+        filter->has_counters = true;
+        filter->counters = *counters;
+    }
+}
+
+static void read_node_from_store(const void *node, VISIT visit, void *self) {
+    read_from_store(self, figures_in_order(node, visit), false);
+}
+
+void metrics_add_counters(metrics *self, seen_place *counted) {
+    self->total.size = sizeof self->total;
+    self->has_counters =
+        check_status(self, seen_get_counters_in(counted, &self->total, record_counters, self));
+    /* record_counters must not call the library, so the filters that it added are read only now. */
+    twalk_r(self->filters, read_node_from_store, self);
+}
+
+/* ---- The text format ---- */
 
 typedef struct metric_writer metric_writer;
 
@@ -39,8 +207,6 @@ struct metric_writer {
     bool has_written_header;
     const seen_item *filter_name; /* for the label `filter`; NULL for a sample of the whole place */
 };
-
-/* ---- The text format ---- */
 
 /* Returns whether the name is UTF-8 with only printable characters, newlines and tabs. */
 static bool is_printable_utf8(seen_item name) {
