@@ -3,6 +3,7 @@ import pytest
 import redis
 
 from support.command import read_until
+from support.proxy import ALWAYS
 from support.servers import HOST
 
 
@@ -66,4 +67,16 @@ def test_flushdb_spares_the_fallback(serve, seen, fleet, folder, kind):
     served = serve(server.url() if server else folder, "--allow-drop", "--fallback", old)
     served.bf.add("f", "a")
     assert served.client.flushdb() and served.call("EXISTS", "f", "copy") == 0
+    assert served.bf.madd("f", "x", "a") == [0, 1]
+
+
+def test_flushdb_drops_nothing_that_it_cannot_tell_from_the_fallback(serve, seen, fleet):
+    server = fleet.server()
+    proxy = fleet.proxy(server)
+    seen("add", server.url("old"), "--create", "--capacity", "100", input=["x"])
+    served = serve(server.url(), "--allow-drop", "--fallback", proxy.url("old"))
+    proxy.answer(b"-NOPERM not now\r\n", times=ALWAYS)
+    with pytest.raises(redis.ResponseError, match="not now"):
+        served.client.flushdb()
+    proxy.heal()
     assert served.bf.madd("f", "x", "a") == [0, 1]

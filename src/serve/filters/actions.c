@@ -214,27 +214,42 @@ static bool is_same_filter(const call *self, const seen_info *one, const seen_in
                                                  : is_same_file(one->name, other->name);
 }
 
-/* Returns whether the call's key names the very filter that the server uses as its fallback. */
-static bool is_the_fallback(const call *self) {
+/* Finds out whether the call's key names the very filter that the server uses as its fallback. If
+ * either is missing, lost or no filter, they differ. Any other error leaves that open, and so
+ * fails. */
+static seen_status compare_with_fallback(call *self, bool *same) {
     const seen_options read_only = {.size = sizeof read_only, .flags = SEEN_READ_ONLY};
     seen_filter *fallback = NULL;
     seen_filter *named = NULL;
-    bool same = false;
-    if (call_open_fallback(self, &fallback) == SEEN_OK && fallback != NULL &&
-        call_open_key(self, &read_only, &named) == SEEN_OK) {
+    *same = false;
+    seen_status status = call_open_fallback(self, &fallback);
+    if (status == SEEN_OK && fallback != NULL) {
+        status = call_open_key(self, &read_only, &named);
+    }
+    if (named != NULL) {
         seen_info named_info = cached_info(named);
         seen_info fallback_info = cached_info(fallback);
-        same = is_same_filter(self, &named_info, &fallback_info);
+        *same = is_same_filter(self, &named_info, &fallback_info);
     }
+    if (status == SEEN_ERR_NOT_FOUND || status == SEEN_ERR_LOST || status == SEEN_ERR_FORMAT) {
+        status = SEEN_OK;
+    }
+    status = call_record_status(self, status);
     seen_close(named);
     seen_close(fallback);
-    return same;
+    return status;
 }
 
-/* Deletes the filter, and forgets that it was known, so that the key can be used afresh. */
+/* Deletes the filter, for DEL and FLUSHDB, of which only the latter spares the server's fallback.
+ * The key is then no longer known, so it can be used afresh. That holds for a missing filter too,
+ * which is how DEL clears a lost one. */
 static seen_status drop_filter(call *self) {
-    if (self->arguments->spare_fallback && is_the_fallback(self)) {
-        return SEEN_OK;
+    if (self->arguments->spare_fallback) {
+        bool is_fallback;
+        seen_status compared = compare_with_fallback(self, &is_fallback);
+        if (compared != SEEN_OK || is_fallback) {
+            return compared;
+        }
     }
     seen_item key = self->arguments->key;
     seen_status status =
