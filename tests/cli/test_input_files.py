@@ -122,15 +122,44 @@ def test_a_crlf_that_is_cut_in_two_decides_nothing(seen, pause):
 
 
 def test_a_pause_after_a_cr_decides_nothing(seen):
-    assert feed_in_pieces(seen, [b"a\r", b"b\nc\n"], pause=1.3) == (0, b"a\rb\nc\n", b"")
+    status, out, error = feed_in_pieces(seen, [b"a\r", b"b\nc\n"], pause=1.3)
+    assert (status, out) == (0, b"a\rb\nc\n")
+    assert error == seen("dedup", ":memory:", input=b"a\rb\nc\n").err.encode()
 
 
 @pytest.mark.parametrize("data, printed", [(b"a\rb\rc\rd\ne\n", b"a\nb\nc\nd\ne\n"),
-                                           (b"a\nb\rc\rd\r", b"a\nb\rc\rd\r\n")])
+                                           (b"a\nb\rc\rd\r", b"a\nb\rc\rd\r\n"),
+                                           (b"a\nb\rc\rd\re\r\n", b"a\nb\rc\rd\re\r\n"),
+                                           (b"a\r\nb\rc\nd\re\n", b"a\r\nb\rc\nd\re\n"),
+                                           (b"a\rb\n", b"a\rb\n")])
 def test_mixed_line_ends_get_a_warning(seen, data, printed):
     result = seen("dedup", ":memory:", input=data)
     assert result.stdout == printed
     assert result.err.count("mixes CR and LF") == 1 and "-0" in result.err
+
+
+@pytest.mark.parametrize("options, data", [
+    (("--field", "k"), b'k\n"x\ry"\na\rb\rc\n'),
+    (HASHES, f"{hashes(2)[0]}\n# more\r{hashes(2)[1]}\n".encode()),
+    ((), b"a line\n" * 100_000 + b"b\rc\nd\n")], ids=["column", "comment", "far down"])
+def test_cr_lines_below_lf_lines_never_pass_in_silence(seen, options, data):
+    assert seen("add", "-q", "f", *options, input=data).err.count("mixes CR and LF") == 1
+
+
+def test_cr_lines_on_a_live_pipe_get_their_warning_before_any_lf(seen):
+    child = seen.start("dedup", ":memory:")
+    for piece in (b"a\nb\r", b"c"):
+        child.stdin.write(piece)
+        child.stdin.flush()
+        wait_until_taken(child)
+    read_until(child.stderr, "mixes CR and LF")
+    assert child.communicate(timeout=30)[0] == b"a\nb\rc\n"
+
+
+@pytest.mark.parametrize("options, data", [(("-0",), b"a\nb\rc\0"),
+                                           (("--field", "k"), b"k\r\r\na\r\r\nb\r\r\n")])
+def test_a_cr_that_can_hide_no_line_gets_no_warning(seen, options, data):
+    assert not seen("add", "-q", "f", *options, input=data).err
 
 
 @pytest.mark.parametrize("data", [b'k,v\ra,"x\ny\nz"\rb,1\r', b'k,"v\nw"\ra,1\rb,1\r',

@@ -6,7 +6,8 @@
  *   A lone CR ends lines if three of them come before the first LF, or if there is no LF.
  *
  * With --field, line ends within a quoted cell do not count. Only the bytes decide, and never the
- * time at which they arrive. A file that later turns out to use both line ends gets a warning. */
+ * time at which they arrive. Wherever the decision may be wrong, the file gets a warning: at text
+ * after an LF if lone CRs end lines, and at text after a lone CR if they do not. */
 #include "input/reader.h"
 
 #include <limits.h>
@@ -18,9 +19,8 @@
 
 enum {
     DECIDING_CRS = 3,
-    MAX_UNDECIDED_SIZE =
-        256 << 10,              /* A file that has no LF in so many bytes counts as having none. */
-    MAX_ROW_LOOKAHEAD = 1 << 20 /* A quote must close within so many bytes. */
+    MAX_UNDECIDED_SIZE = 256 << 10, /* Only this many bytes decide what a lone CR means. */
+    MAX_ROW_LOOKAHEAD = 1 << 20     /* A quote must close within this many bytes. */
 };
 
 reader reader_for(const settings *given, const seen_info *filter, rejects *bad_lines) {
@@ -87,6 +87,50 @@ static void warn_of_mixed_line_ends(reader *self) {
     }
 }
 
+/* Whether a CR has more of its line after it, so that it may have been meant to end a line. */
+static bool is_cr_within_line(char byte, char next) {
+    return (byte == '\r') & (next != '\n') & (next != '\r'); /* && would stop vectorisation. */
+}
+
+/* All input passes through here. Most has no CR, and for CRLF files the loop is vectorised. */
+static bool has_cr_within_line(const char *text, size_t size) {
+    if (memchr(text, '\r', size) == NULL) {
+        return false;
+    }
+    unsigned char found = 0;
+    for (size_t i = 1; i < size; i++) {
+        found |= is_cr_within_line(text[i - 1], text[i]);
+    }
+    return found != 0;
+}
+
+/* Does the same, slowly, but passes over quoted cells. `text` must begin at the start of a row. */
+static bool has_unquoted_cr_within_line(const settings *given, const char *text, size_t size) {
+    bool is_quoted = false;
+    char before = '\n';
+    for (size_t i = 0; i < size; i++) {
+        if (!is_quoted && is_cr_within_line(before, text[i])) {
+            return true;
+        }
+        if (text[i] == '"') {
+            is_quoted = !is_quoted && may_open_quote(given, before);
+        }
+        before = text[i];
+    }
+    return false;
+}
+
+/* In a file of LF lines, warns if the text from offset `from` on may hide lines that end in CR. */
+static void warn_of_crs_within_lines(reader *self, const char *text, size_t from) {
+    if (from > self->start) {
+        from--; /* The previous read may have ended with the CR. */
+    }
+    if (!self->has_warned && has_cr_within_line(text + from, self->end - from) &&
+        has_unquoted_cr_within_line(self->settings, text + self->start, self->end - self->start)) {
+        warn_of_mixed_line_ends(self);
+    }
+}
+
 /* Turns each CR and each CRLF in the text from offset `from` on into an LF. A CR ends its line at
  * once, without waiting to see whether an LF follows. */
 static void convert_crs(reader *self, char *text, size_t from) {
@@ -115,23 +159,20 @@ static void handle_lone_crs(reader *self, char *text, size_t from, bool is_all) 
     }
     if (self->lone_cr == CR_ENDS_LINE) {
         convert_crs(self, text, from);
+    } else if (self->lone_cr == CR_IS_TEXT && self->settings->line_end == '\n') {
+        warn_of_crs_within_lines(self, text, from);
     }
 }
 
 /* At the end of a file, adds the line end that its last line may lack. */
 static void end_last_line(reader *self, char *text) {
     char line_end = self->settings->line_end;
-    const char *rest = text + self->start;
-    size_t size = self->end - self->start;
-    size_t whole = whole_lines_size(rest, size, line_end);
-    if (whole == size && (size > 0 || !self->next_is_too_long)) {
-        return;
+    /* What has come of a line that is too long has been dropped, but that line must end too. */
+    bool lacks_end =
+        self->end > self->start ? text[self->end - 1] != line_end : self->next_is_too_long;
+    if (lacks_end) {
+        text[self->end++] = line_end;
     }
-    /* The line may be a whole file of CR lines, joined to a file of LF lines. */
-    if (line_end == '\n' && size > whole && memchr(rest + whole, '\r', size - whole - 1) != NULL) {
-        warn_of_mixed_line_ends(self);
-    }
-    text[self->end++] = line_end;
 }
 
 /* ---- Cutting the text into lines or records ---- */
