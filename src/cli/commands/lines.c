@@ -54,13 +54,14 @@ static exit_status run_add(const settings *given) {
 
 static const option_group add_options = {
     .heading = "Options",
-    .options =
-        OPTIONS({"from", "read the items from this key in Redis, instead of from files"},
-                {"on-error", "when the store stays unavailable: fail (the default), or go on "
-                             "without recording the lines, and count them as seen or as new"},
-                {"memory", MEMORY_HELP},
-                {"save-dir",
-                 "where to save lines that could not be recorded (default: the working folder)"}),
+    .options = OPTIONS(
+        {"from",
+         "read the items from this hash, set or sorted set in Redis, instead of from files"},
+        {"on-error", "when the store stays unavailable: fail (the default), or go on "
+                     "without recording the lines, and count them as seen or as new"},
+        {"memory", MEMORY_HELP},
+        {"save-dir",
+         "where to save lines that could not be recorded (default: the working folder)"}),
 };
 
 const command add_command = {

@@ -10,7 +10,8 @@ static const option_group run_options = {
         {"lease", "how long a line stays claimed if this worker dies (default 5m)"},
         {"split",
          "give the job each column of the line as a separate argument, in place of a lone {}"},
-        {"delimiter", "the character between columns, for --split and --field"},
+        {"delimiter", "the character between columns, for --field and --split; by default --field "
+                      "finds it in the input, and --split alone cuts at tabs, or else at spaces"},
         {"quote", "how columns are quoted: double (the default), backslash or none"},
         {"null", NULL_HELP},
         {"queue", "take the lines that 'seen offer' has queued, and read no input"},

@@ -4,10 +4,11 @@
 
 const option_group input_options = {
     .heading = "Input",
-    .options =
-        OPTIONS({"field", FIELD_HELP}, {"delimiter", "the character between columns, for --field"},
-                {"quote", "how columns are quoted: double (the default), backslash or none"},
-                {"json", JSON_INPUT_HELP}, {"trim", TRIM_HELP}, {"null", NULL_HELP}),
+    .options = OPTIONS({"field", FIELD_HELP},
+                       {"delimiter", "the character between columns, for --field (default: a tab, "
+                                     "comma, semicolon or bar, as the file shows)"},
+                       {"quote", "how columns are quoted: double (the default), backslash or none"},
+                       {"json", JSON_INPUT_HELP}, {"trim", TRIM_HELP}, {"null", NULL_HELP}),
 };
 
 const option_group parameter_options = {
@@ -18,7 +19,8 @@ const option_group parameter_options = {
         {"error-rate", "the share of new items that may be mistaken for seen (default 0.0001)"},
         {"type",
          "what the items are: text (the default), or infohash for hex, base32 and magnet links"},
-        {"grow", "expect far more items than the capacity"},
+        {"grow", "expect far more items than the capacity: the filter starts larger, and stays "
+                 "smaller as it grows"},
         {"window", "forget each item after this long, such as 30d"},
         {"max-size", "never grow past this size, such as 2GiB"},
         {"mirrored",
@@ -60,5 +62,8 @@ const option_group waiting_connection_options = {
 
 const option_group general_options = {
     .heading = "Help",
-    .options = OPTIONS({"help", "show this help"}, {"version", "show the version of seen"}),
+    .options = OPTIONS(
+        {"help",
+         "show this help; 'seen --help' lists the forms of an address, and the exit statuses"},
+        {"version", "show the version of seen"}),
 };
