@@ -19,11 +19,11 @@
 
 enum {
     MAX_SHORT_TIMEOUT_MS = 500,
-    /* The pause between two checks of a node is at least this long, and at least this many times as
-     * long as the last check took. */
+    /* The pause between two probes of a node is at least this long, and at least this many times as
+     * long as the last probe took. */
     MIN_PROBE_PAUSE_MS = 250,
     PROBE_PAUSE_FACTOR = 4,
-    /* A call waits for a health probe for a hundredth of the time since the last check. */
+    /* A call waits for a health probe for a hundredth of the time since the last probe. */
     PROBE_WAIT_DIVISOR = 100
 };
 
@@ -395,7 +395,7 @@ static bool answers_ping(sn_client *client, uint16_t node, uint32_t wait_ms) {
     return true;
 }
 
-/* Checks whether a node that is not up answers again. The check was due `overdue_ms` ago. */
+/* Checks whether a node that is not up answers again. The probe was due `overdue_ms` ago. */
 static bool is_back(sn_client *client, uint16_t node, uint64_t now, uint64_t overdue_ms) {
     /* A caller that comes seldom waits longer, so that its first call finds a node that is back. */
     uint64_t wait_ms = (overdue_ms + MIN_PROBE_PAUSE_MS) / PROBE_WAIT_DIVISOR;
@@ -438,7 +438,7 @@ bool sn_client_is_failing(sn_client *client, uint16_t slot) {
     if (!sn_node_is_worth_trying(client, node, false)) {
         return true;
     }
-    /* Only finished work ends SN_DOWN, and work is sent only right after a check. So the check that
+    /* Only finished work ends SN_DOWN, and work is sent only right after a probe. So the probe that
      * was just made must not put off the next one. */
     if (client->health[node] == SN_DOWN) {
         sn_node_make_probe_due(client, node);

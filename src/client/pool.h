@@ -62,7 +62,7 @@ struct sn_client {
     size_t node_count;
 
     _Atomic uint8_t health[SN_MAX_NODES];    /* an sn_health for each node */
-    _Atomic uint64_t probe_at[SN_MAX_NODES]; /* when next to check a node that is not up */
+    _Atomic uint64_t probe_at[SN_MAX_NODES]; /* when next to probe a node that is not up */
 
     sn_topology topology;
 

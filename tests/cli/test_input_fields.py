@@ -53,6 +53,7 @@ def test_rows_agree_with_pythons_csv(seen, address, tmp_path, delimiter):
     (("--field", "hash"), [], ["hash"], '"{}"'),
     (("--field", "2"), ["Report", ""], ["name,id"], '"a, b", {} '),
     (("--field", "2"), ["Report"], [], "a,b,c;{}"),
+    (("--field", "2"), ["Report,2024"], ["name,hash"], "a,{}"),
     (("--field", "1"), [], [], "{}|A film, or two|https://site.example/0"),
     (("--field", "1"), [], [], "{},Action|Comedy|Drama"),
     (("--field", "2"), ["# notes"], [], '"Heroes" S01\t{}'),

@@ -47,6 +47,7 @@ static void print_row(const char *label, const char *value) {
     printf("%-20s%s\n", label, value);
 }
 
+/* Prints the rows that `seen info` and `seen plan` share. */
 static void print_parameters(const seen_info *info) {
     print_row("type", type_name(info->type));
     print_row("capacity", message_of("%s%s, %s", format_counted(info->capacity, "item").text,

@@ -16,7 +16,8 @@
  *   4. With a name, it is the first line that has the key. A line with nothing but the name is a
  *      title if the next line has the name among other cells.
  *   5. With a number and hashes, it is the widest line above the first hash, except that a line
- *      whose key cell names hashes does not give way to a line whose key cell does not.
+ *      whose key cell names hashes does not give way to a line whose key cell does not, and wins
+ *      a tie against it. Any other tie goes to the earlier line.
  *   6. With a number and text, there is no header. */
 #include "input/layout.h"
 
@@ -242,13 +243,18 @@ static bool keep_as_header(layout *self, const row_input *input, const trial *li
 static record_kind skip_line_above_rows(layout *self, const row_input *input, const trial *line,
                                         record *result) {
     seen_item key_cell = line->row.wanted.text;
-    bool names_key = key_cell.size > 0 && names_hashes(key_cell);
-    if (line->row.filled > self->width && (names_key || !self->header_names_hashes)) {
-        self->header_names_hashes = names_key && !self->key.has_names && line->row.filled > 1;
+    bool says_hash = key_cell.size > 0 && names_hashes(key_cell);
+    /* A line with a single cell, such as "List of hashes", is more likely a title than a header. */
+    bool labels_column = says_hash && !self->key.has_names && line->row.filled > 1;
+    bool is_wider = line->row.filled > self->width && (says_hash || !self->header_names_hashes);
+    bool wins_tie = line->row.filled == self->width && labels_column && !self->header_names_hashes;
+    if (is_wider || wins_tie) {
+        self->header_names_hashes = labels_column;
         if (!keep_as_header(self, input, line)) {
             return FATAL_RECORD(result, "out of memory");
         }
-    } else if (!self->key.has_names && !names_key && !text_starts_with(input->lines, "#")) {
+    } else if (!self->key.has_names && !says_hash && !text_starts_with(input->lines, "#")) {
+        /* This may be a row with a bad hash, which is decided once a row with a hash has come. */
         self->hashless[self->hashless_count++] =
             (hashless_line){input->line_number, line->row.cells};
     }

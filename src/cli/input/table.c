@@ -44,11 +44,12 @@ static bool repeats_header(const table *self, const char *line, size_t size) {
 }
 
 /* Makes the header that the layout has found the one to print. A batch has only one header, so this
- * returns false, and does nothing, if the header is new and the batch already has rows. */
-static bool adopt_header(table *self, bool batch_has_rows) {
+ * returns false, and does nothing, if the header is new and `keep_current` is set, as it is while
+ * the batch has rows. */
+static bool adopt_header(table *self, bool keep_current) {
     text_copy *header = &self->layout.header;
     if (header->text != NULL && !repeats_header(self, header->text, header->size)) {
-        if (batch_has_rows) {
+        if (keep_current) {
             return false;
         }
         free(self->heading.row.text);

@@ -146,8 +146,9 @@ exit_status run_jobs(const settings *given) {
     if (result == EXIT_DONE) {
         result = run_to_the_end(&self);
     }
+    /* After a full run the supervisor has ended already. This stops it after an early failure. */
     supervisor_end(&self.pool.supervisor, true);
-    caller_close(&self.pool.caller, result);
+    caller_close(&self.pool.caller, result); /* this may end the process */
     line_feeder_free(&self.feeder);
     pool_free(&self.pool);
     return result;
