@@ -2,8 +2,8 @@
  *
  *     redis://[credentials@]hosts[/database][?options][#name]
  *     redis+sentinel://[credentials@]hosts/master[/database][?options][#name]
- *     unix://[credentials@]/path[?options][#name]
- */
+ *
+ * unix://[credentials@]/path[?options][#name] */
 #include "address/url.h"
 
 #include <arpa/inet.h>

@@ -1,7 +1,7 @@
 /* The public calls for bindings. Each wraps one of the other public calls, in two ways that suit a
  * foreign language. A batch is flat: one buffer of bytes, and the offset of each item in it. And
- * the error is returned with the call, since the language may switch threads before it could ask.
- */
+ * the error is returned with the call, since the language may switch threads before it could
+ * ask. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -46,8 +46,8 @@ seen_status sn_stored_filter_ready(const seen_filter *filter, bool write);
 
 #define sn_null_handle_pointer() sn_fail(SEEN_ERR_ARGUMENT, "the pointer for the handle is NULL")
 
-/* Returns `status`. If that is a failure, the last error is made to say that the fallback failed.
- */
+/* Returns `status`. If that is a failure, the last error is made to say that the fallback
+ * failed. */
 seen_status sn_as_fallback_error(seen_status status);
 
 /* Makes a handle with its sets, but with no queue and no registered counters, which a fallback does

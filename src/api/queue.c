@@ -54,8 +54,8 @@ static seen_status final_status(seen_filter *filter, seen_status status, const s
                : SEEN_OK;
 }
 
-/* Offers the items in batches. An item that is still SEEN_SKIPPED after that found the queue full.
- */
+/* Offers the items in batches. An item that is still SEEN_SKIPPED after that found the queue
+ * full. */
 static seen_status offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
                          size_t count, const seen_terms *terms, seen_answer *answers) {
     seen_status status = sn_set_prepare_write(filter->set);

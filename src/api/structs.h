@@ -5,8 +5,8 @@
 
 #include "seen.h"
 
-/* Fails unless `given` starts with a plausible size. The message names its `variable` and `type`.
- */
+/* Fails unless `given` starts with a plausible size. The message names its `variable` and
+ * `type`. */
 seen_status sn_check_struct(const void *given, const char *variable, const char *type);
 
 /* Copies the caller's struct into `ours`, of `size` bytes; NULL gives all zeros. It fails if the

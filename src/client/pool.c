@@ -438,8 +438,8 @@ bool sn_client_is_failing(sn_client *client, uint16_t slot) {
     if (!sn_node_is_worth_trying(client, node, false)) {
         return true;
     }
-    /* Only finished work ends SN_DOWN, and work is sent only right after a probe. So the probe that
-     * was just made must not put off the next one. */
+    /* The caller will now send work, which a node that is down gets only after a fresh probe. The
+     * call above has used that probe up, so another is made due. */
     if (client->health[node] == SN_DOWN) {
         sn_node_make_probe_due(client, node);
     }

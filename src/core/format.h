@@ -127,8 +127,8 @@ typedef enum sn_decoded {
 
 void sn_root_encode(const sn_root *root, uint8_t bytes[SN_ROOT_SIZE]);
 sn_decoded sn_root_decode(const uint8_t *bytes, size_t size, sn_root *root);
-/* Whether `stored` is still the root `known`, perhaps upgraded to a version that this code reads.
- */
+/* Whether `stored` is still the root `known`, perhaps upgraded to a version that this code
+ * reads. */
 bool sn_root_is_same(const uint8_t known[SN_ROOT_SIZE], const uint8_t stored[SN_ROOT_SIZE]);
 
 /* Writes the marks of a new filter, which are all 0. */

@@ -23,8 +23,8 @@ enum {
 enum {
     QUADRUPLE_BELOW = 32000000
 };
-/* Each level's error rate is this times that of the level before, which costs half a bit an item.
- */
+/* Each level's error rate is this times that of the level before, which costs half a bit an
+ * item. */
 static const double tightening = 0.8;
 
 /* The items that one generation gets, if a window's items arrive at an even pace. */
@@ -134,8 +134,8 @@ static uint64_t step_capacity(const sn_root *root, const totals *before) {
 }
 
 /* A layer takes a tenth of the error rate that is left, or a fifth with a window. A forced merge
- * may have used up the whole rate, so what is left counts as at least the lowest rate of any layer.
- */
+ * may have used up the whole rate, so what is left counts as at least the lowest rate of any
+ * layer. */
 static sn_layer next_step(const sn_root *root, const totals *before, uint64_t generation) {
     double left =
         fmax(sn_generation_error_rate(root) - before->error_rate, before->least_error_rate);

@@ -96,18 +96,17 @@ static bool claim_due_probe(_Atomic uint64_t *probed_at, uint64_t max_age_ms) {
            (atomic_compare_exchange_strong(probed_at, &before, now) || max_age_ms == 0);
 }
 
-void sn_probe_module(sn_place *place, uint64_t max_age_ms) {
+/* Does the work of sn_probe_module. `run` is sn_client_run, to wait for every master, or
+ * sn_client_try. The status says whether every master answered. */
+static seen_status probe_module_by(seen_status (*run)(sn_client *, sn_exchanges), sn_place *place,
+                                   uint64_t max_age_ms) {
     const sn_address *address = &place->address;
     if (address->proxy || address->path == SN_PATH_PLAIN || address->path == SN_PATH_BULK ||
         !claim_due_probe(&place->module_probed_at, max_age_ms)) {
-        return;
+        return SEEN_OK;
     }
     sn_broadcast versions;
-    if (address->path == SN_PATH_MODULE) {
-        (void)sn_broadcast_run(place, "SEEN.VERSION", &versions);
-    } else {
-        (void)broadcast_try(place, "SEEN.VERSION", &versions);
-    }
+    seen_status status = broadcast_by(run, place, "SEEN.VERSION", &versions);
     size_t with_module = 0;
     for (size_t i = 0; i < versions.count; i++) {
         const sn_reply *reply = versions.calls[i].reply;
@@ -127,13 +126,22 @@ void sn_probe_module(sn_place *place, uint64_t max_age_ms) {
             with_module < versions.count ? SN_MODULE_ON_SOME : SN_MODULE_ON_ALL;
     }
     sn_broadcast_free(&versions);
+    return status;
+}
+
+void sn_probe_module(sn_place *place, uint64_t max_age_ms) {
+    (void)probe_module_by(sn_client_try, place, max_age_ms);
 }
 
 seen_status sn_check_forced_module(const sn_location *location) {
     sn_place *place = location->place;
-    bool forced = place->address.path == SN_PATH_MODULE;
-    sn_probe_module(place, forced ? 0 : MAX_AGE_MS);
-    if (forced && place->module_coverage != SN_MODULE_ON_ALL) {
+    if (place->address.path != SN_PATH_MODULE) {
+        sn_probe_module(place, MAX_AGE_MS);
+        return SEEN_OK;
+    }
+    seen_status status = probe_module_by(sn_client_run, place, 0);
+    if (place->module_coverage != SN_MODULE_ON_ALL) {
+        SN_TRY(status); /* a master that did not answer may well have the module */
         return sn_fail(SEEN_ERR_UNSUPPORTED,
                        "%s asks for path=module, but a master lacks the module, or forbids it",
                        location->display);

@@ -53,6 +53,16 @@ def test_a_path_that_cannot_be_had_is_an_error(server, name):
         Handle().create(server.url(name, "path=quick"))
 
 
+def test_a_master_that_is_down_is_not_taken_to_lack_the_module(fleet):
+    cluster = fleet.cluster(LOAD, "cluster-require-full-coverage no")
+    Handle().create(cluster.url(query="path=module"))
+    needed = {cluster.owner(key) for key in (keys.parameters("default"), keys.anchor("default"))}
+    down = next(node for node in cluster.nodes if node not in needed)
+    down.kill()
+    with fails(Status.UNAVAILABLE):
+        Handle().open(cluster.url(query="path=module"), timeout_ms=300)
+
+
 @pytest.mark.parametrize("grow", [False, True])
 def test_only_large_batches_go_in_bulk(server, name, grow):
     handle = Handle().create(server.url(name), grow=grow)

@@ -118,6 +118,7 @@ seen_status cli_filter_open(cli_filter *self) {
 }
 
 void cli_filter_warn_of_replicas(cli_filter *self) {
+    /* This also learns the number of masters, which pipeline/guess.c needs. */
     (void)seen_describe(self->place, SEEN_DETAIL_COUNTS, &self->place_info);
     uint64_t wanted = self->options.wait_replicas;
     if (wanted > 0 && wanted < self->place_info.replicas) {

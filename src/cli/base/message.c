@@ -1,5 +1,6 @@
-/* Builds the text of the command's messages, and writes it to standard error. Everything passes
- * through printable() on the way, because file names and Redis keys may hold escape sequences. */
+/* Builds the text of the command's messages, and writes it to standard error. Everything but the
+ * progress line passes through printable() on the way, because file names and Redis keys may hold
+ * escape sequences. */
 #include "base/message.h"
 
 #include <inttypes.h>

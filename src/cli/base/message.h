@@ -37,8 +37,8 @@ typedef struct message {
 
 message message_of(const char *format, ...) PRINTF_LIKE(1);
 
-/* Returns `text` with a question mark in place of each control character, and of each byte that is
- * not UTF-8. */
+/* Returns `text` with a question mark in place of each byte of a control character, and of each
+ * byte that is not UTF-8. */
 message printable(const char *text);
 
 /* Makes a command-line argument safe to quote in a message. The result is printable, and if the

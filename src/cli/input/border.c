@@ -56,8 +56,9 @@ seen_item without_frame(seen_item line) {
 /* Whether the line matches one of the shell patterns in a list that ends with NULL. */
 static bool matches_footer_pattern(seen_item line, const char *const *patterns) {
     char text[LONGEST_FOOTER + 1];
-    /* Most lines are rows, and fnmatch is slow. So first test what all the patterns share: one of a
-     * few first characters, and a space in all but "Bye". */
+    /* Most lines are rows, and fnmatch is slow. So this first tests for the first characters of the
+     * callers' patterns, which must be kept in step, and for a space, which every real footer but
+     * "Bye" has. Some patterns rely on that test, to leave out a key such as "(3rd)". */
     if (line.size == 0 || line.size > LONGEST_FOOTER ||
         strchr("(0123456789TEBR", *(const char *)line.data) == NULL ||
         (line.size > strlen("Bye") && memchr(line.data, ' ', line.size) == NULL)) {

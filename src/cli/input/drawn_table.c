@@ -70,12 +70,16 @@ typedef struct table_start {
 /* Whether to look for a border below this line. Looking makes a live pipe wait for the next line,
  * so a line that could be a row of text counts only if it is spaced like a drawn header. */
 static bool may_be_header(const layout *shape, const row_input *input, seen_item line) {
-    if (line.size == 0 || shape->key.has_names) {
-        return line.size > 0;
+    if (line.size == 0) {
+        return false;
+    }
+    if (shape->key.has_names) {
+        return true;
     }
     if (input->wants_hashes) {
         return !holds_hash(line);
     }
+    /* With a space as the delimiter, ordinary rows are spaced like this too. */
     return shape->given_delimiter != ' ' &&
            (text_starts_with(line, " ") || starts_with_bar(line) || text_contains(line, "  ") ||
             text_contains(line, " | "));

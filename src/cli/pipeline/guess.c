@@ -66,19 +66,19 @@ static const char *guess_name(seen_answer guess) {
 
 void guesser_record_outage(guesser *self, const cli_filter *target, uint64_t cost_ms) {
     uint64_t now = clock_ms();
-    bool is_cluster = target->place_info.masters > 1;
+    bool has_several_masters = target->place_info.masters > 1;
     if (self->is_guessing) {
         /* A call can keep failing although the probe gets through, as when replicas are missing. In
          * a Cluster, a call that fails quickly has only skipped the master that is down. */
-        bool timed_out = !is_cluster || cost_ms >= target->place_info.timeout_ms / 2;
-        self->next_call_ms = timed_out ? now + SKIP_FACTOR * cost_ms : 0;
+        bool should_pause = !has_several_masters || cost_ms >= target->place_info.timeout_ms / 2;
+        self->next_call_ms = should_pause ? now + SKIP_FACTOR * cost_ms : 0;
     } else {
         say("%s; lines count as %s until it is back", seen_last_error(),
             guess_name(target->settings->on_error));
         self->is_guessing = true;
         self->last_message_ms = now;
     }
-    if (!is_cluster) {
+    if (!has_several_masters) {
         start_probe(&self->probe, target);
     }
 }

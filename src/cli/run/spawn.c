@@ -66,29 +66,30 @@ static char infer_delimiter(seen_item line, seen_item key, quote_style quote, ch
 static char **split_line(const settings *given, const job_input *input) {
     /* One block holds the pointers and then the text. Neither needs more than `most` elements. */
     size_t most = input->line.size + 2;
-    char **cells = calloc(most, sizeof *cells + 1);
+    char **cells = calloc(most, sizeof(char *) + sizeof(char));
     if (cells == NULL) {
         return NULL;
     }
-    char *free_text = (char *)(cells + most);
+    char *next_text = (char *)(cells + most);
     char delimiter = input->delimiter;
     if (delimiter == 0) {
         delimiter = given->delimiter;
     }
     if (delimiter == 0) {
-        delimiter = infer_delimiter(input->line, input->key, given->quote, free_text);
+        delimiter = infer_delimiter(input->line, input->key, given->quote, next_text);
     }
     dialect form = {delimiter, '\0', given->quote};
     cell_cursor cursor = cells_of_line(input->line, form);
     size_t count = 0;
     for (cell found; cells_next(&cursor, &found);) {
-        seen_item text = found.escaped ? cell_unescaped(found, form, free_text) : found.text;
+        seen_item text = found.escaped ? cell_unescaped(found, form, next_text) : found.text;
         if (delimiter == ' ' && count > 0 && text.data == cursor.end - 1) {
             break; /* spaces at the end of the line start no cell */
         }
-        cells[count++] = memmove(free_text, text.data, text.size);
-        free_text[text.size] = '\0';
-        free_text += text.size + 1;
+        /* An unescaped cell is at `next_text` already, so the two may overlap. */
+        cells[count++] = memmove(next_text, text.data, text.size);
+        next_text[text.size] = '\0';
+        next_text += text.size + 1;
     }
     return cells;
 }

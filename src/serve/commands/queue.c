@@ -68,6 +68,7 @@ static void gather_pairs(session *self, arguments asked, const seen_item *words,
         } else if (read_token(self, words[i + 1], &token)) {
             buffer_append(&gathered->tokens, &token, sizeof token);
         } else {
+            /* These commands never join an earlier request, so the batch holds only this one. */
             item_batch_clear(gathered);
             return;
         }

@@ -98,8 +98,8 @@ static void on_written(uv_write_t *write, int error) {
     uv_read_start(write->handle, on_alloc, on_lingering_read);
 }
 
-/* Sends the response, and takes ownership of its body. The response to a HEAD leaves the body out.
- */
+/* Sends the response, and takes ownership of its body. The response to a HEAD leaves the body
+ * out. */
 static void send_response(http_connection *self, http_response response, bool is_head) {
     const char *type =
         response.content_type != NULL ? response.content_type : "text/plain; charset=utf-8";

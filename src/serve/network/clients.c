@@ -51,8 +51,8 @@ static bool has_connection_timed_out(client *self) {
 
 /* Closes the oldest connection that is lingering, has not logged in, or is overdue with its first
  * command, so that such connections cannot lock real clients out. Returns false if there is no such
- * connection.
- */
+ *
+ * connection. */
 static bool evict_one(clients *self) {
     client *each = NULL;
     TAILQ_FOREACH(each, &self->list, link) {

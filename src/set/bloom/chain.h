@@ -55,8 +55,8 @@ seen_status sn_chain_retire(sn_bloom *filter, sn_view *view, uint64_t number);
 /* For a filter with a window: deletes expired layers, and starts a generation if one is due. */
 seen_status sn_chain_advance_window(sn_bloom *filter, sn_view *view, uint64_t now);
 
-/* Fails with SEEN_ERR_UNAVAILABLE, for work that gives up because others keep changing the chain.
- */
+/* Fails with SEEN_ERR_UNAVAILABLE, for work that gives up because others keep changing the
+ * chain. */
 seen_status sn_chain_keeps_changing(const sn_bloom *filter);
 
 #endif

@@ -6,8 +6,8 @@
  *
  * A call to the filter also reads the mark of its stored fallback, though a Cluster or a mirror
  * does so only every 100 ms. If that mark turns out to have changed, the list of fallbacks is built
- * again, and the call's new items are checked in it.
- */
+ * again, and the call's new items are checked in
+ * it. */
 #include "set/fallback/fallback.h"
 
 #include <stdlib.h>

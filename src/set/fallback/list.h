@@ -37,8 +37,8 @@ typedef struct sn_fallback_list {
 } sn_fallback_list;
 
 /* Reads the records, and opens the fallbacks that they name. `given` may be NULL. Both sets must
- * outlive the list. It fails if a record names a filter that is not listed, nor beside its holder.
- */
+ * outlive the list. It fails if a record names a filter that is not listed, nor beside its
+ * holder. */
 seen_status sn_fallback_list_build(sn_set *own, sn_set *given, sn_fallback_list **list);
 
 /* Gives up one use of the list, and frees it after the last. `list` may be NULL. */

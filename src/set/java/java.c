@@ -222,8 +222,8 @@ static seen_status decode(sn_exchange *exchange, const sn_reply *replies) {
     return SEEN_OK;
 }
 
-/* An item with a clear bit is new, but in the read of an add it stays SEEN_SKIPPED for the write.
- */
+/* An item with a clear bit is new, but in the read of an add it stays SEEN_SKIPPED for the
+ * write. */
 static void give_answers(const bits_exchange *bits, bool add, seen_answer *answers) {
     for (uint32_t i = 0; i < bits->count; i++) {
         seen_answer *answer = &answers[bits->indexes[i]];
@@ -238,8 +238,8 @@ static void give_answers(const bits_exchange *bits, bool add, seen_answer *answe
     }
 }
 
-/* Reads or writes the bits of the items that have no answer yet. Each exchange starts as `model`.
- */
+/* Reads or writes the bits of the items that have no answer yet. Each exchange starts as
+ * `model`. */
 static seen_status run_exchanges(bits_exchange model, size_t count, bool add,
                                  seen_answer *answers) {
     bits_exchange *all = calloc(sn_divide_up(count, ITEMS_PER_COMMAND), sizeof *all);

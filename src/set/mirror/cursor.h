@@ -30,8 +30,8 @@ typedef enum sn_gap {
 
 typedef struct sn_cursor sn_cursor;
 
-/* What a cursor calls as it reads. If a call fails, the cursor stays before the header or record.
- */
+/* What a cursor calls as it reads. If a call fails, the cursor stays before the header or
+ * record. */
 typedef struct sn_log_reader {
     /* Says that the segment which the cursor is entering begins by adding to `layer`. */
     seen_status (*reach_layer)(sn_cursor *cursor, uint64_t layer);
@@ -80,8 +80,8 @@ struct sn_cursor {
     uint8_t bytes[SN_READ_SIZE];     /* what the last round trip read */
 };
 
-/* Puts the cursor at the start of the log's first segment, or else of its last, and ends any gap.
- */
+/* Puts the cursor at the start of the log's first segment, or else of its last, and ends any
+ * gap. */
 seen_status sn_cursor_seek(sn_cursor *cursor, bool at_start);
 
 /* Appends `record`, unless it is NULL, and reads on to the end of the log or to a gap. A gap is no

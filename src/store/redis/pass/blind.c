@@ -17,9 +17,10 @@ enum {
     AVERAGED_ITEMS = 16                 /* each item has this fraction of the moving average */
 };
 
-/* A quota can be kept only by reading the count first. A write to a missing shard makes a stub,
- * which cannot be deleted safely through a proxy. In a Cluster, a deferred correction for a master
- * that is down would fail a later call that does not need that master. */
+/* A quota can be kept only by reading the count first, so only a fixed filter's first layer is
+ * written blind. The wait for replicas would not cover a deferred correction. A write to a missing
+ * shard makes a stub, which cannot be deleted safely through a proxy. In a Cluster, a deferred
+ * correction for a master that is down would fail a later call that does not need that master. */
 static bool blind_is_allowed(const sn_redis *redis, const sn_pass *pass) {
     return pass->add && pass->count == 1 && !pass->has_shard_quotas && !redis->waits_for_replicas &&
            !redis->place->address.proxy && !sn_client_is_cluster(redis->client);
@@ -50,7 +51,8 @@ void sn_blind_learn(sn_redis *redis, const sn_pass *pass, seen_status status) {
         return;
     }
     if (status != SEEN_OK) {
-        /* Read first from now on, since a server that refuses writes may still answer repeats. */
+        /* Read first until several items have been new again, since a server that refuses writes
+         * may still answer repeats. */
         redis->blind.repeat_share = SN_WHOLE_SHARE;
         return;
     }

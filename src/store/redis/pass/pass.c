@@ -11,7 +11,8 @@
  *   1. Duplicates within the batch are set aside. At the end each is answered from its original.
  *   2. The groups of every layer are read, and an item that any layer has is SEEN_OLD. The last
  *      layer need not be read if the path can write without that. The pass's first round trip
- *      usually reads the root and the marks too, to learn that the filter is still there.
+ *      reads the root and the marks too (in a Cluster, every 100 ms), to learn that the filter is
+ *      still there.
  *   3. Each group of the last layer is cut down to its absent items, and then to those that have
  *      room, by the layer's capacity (capacity.c) or by each shard's quota (counts.c).
  *   4. Those items are written. Redis runs each write atomically, and its reply tells which items
@@ -27,7 +28,7 @@
  * Three things can go wrong without stopping the whole pass. If a server refuses a path, the group
  * starts again on the plain path. If the reply to a write is lost, the client sends the write
  * again, and the items that then seem present are SEEN_UNKNOWN, since the first attempt may have
- * added them. If a master of a Cluster is down, the other masters' items still get their answers,
+ * added them. If a master of a Cluster is down, the other masters' items usually get their answers,
  * and the pass returns the failure at its end. */
 #include "store/redis/pass/pass.h"
 
@@ -239,8 +240,8 @@ static bool stubs_may_become_shards(const sn_pass_state *state, const sn_layer *
 /* Takes the answers of one slice of a write, and works out the correction for its shard's count. */
 static void take_write_result(sn_pass_state *state, const sn_slice *slice, bool stubs_may_count) {
     const sn_exchange *exchange = &slice->shard.exchange;
-    /* Every item is first taken to be unknown. Those that the retry found absent become new below.
-     */
+    /* Every item is first taken to be unknown. Those that the retry adds become new
+     * below. */
     if (exchange->in_doubt || (slice->shard.made_stub && stubs_may_count)) {
         for (uint32_t i = slice->first; i < slice->first + slice->size; i++) {
             state->pass->answers[slice->items->origins[i]] = SEEN_UNKNOWN;
@@ -384,8 +385,8 @@ static seen_status visit_all_layers(sn_pass_state *state) {
 /* Decides whether this pass checks the root, and if so starts the next period. On one server every
  * pass does. In a Cluster that would make a hot spot of the root's master, so a handle checks only
  * once in each period. While leases are in use, every add checks, to learn whether any are open.
- * No pass waits for a root's master that is failing: the shards' stamps still show a filter that
- * was dropped or has grown. */
+ * No pass waits a whole time-out for a root's master that is failing: the shards' stamps still show
+ * a filter that was dropped or has grown. */
 static bool schedule_root_check(sn_redis *redis, const sn_pass *pass) {
     if (!sn_client_is_cluster(redis->client)) {
         return true;
