@@ -17,6 +17,9 @@
  *        - The connection failed or timed out, or too few replicas acknowledged the write.
  *   4. It returns when no exchange is left to send, or when none has finished for a whole time-out.
  *
+ * An exchange on several keys is not sent again after ASK or a failed connection. It is `refused`,
+ * and its caller must do the work in another way.
+ *
  * So a command may run twice. An exchange is "in doubt" once an attempt may have run without its
  * result being accepted, as when a connection fails after the commands were sent. The client only
  * reports that, and the exchange decides what follows. For example, an add that is in doubt cannot

@@ -181,8 +181,9 @@ static void encode_wait(sn_pipeline *pipeline) {
 
 /* A server may close a connection whose replies pile up, so the weight of the unanswered exchanges
  * is limited. Two heavy exchanges, such as whole shards, are enough to keep a server busy. Light
- * writes have a lower limit than reads: their replies are about a tenth of their weight, and a
- * closed connection would leave them all in doubt. */
+ * writes have a lower limit than reads, because a closed connection would leave them all in doubt.
+ * At that limit their replies, which are about a tenth of their weight, still fit a small buffer.
+ * The next exchange's own weight is not counted, so an empty pipeline always has room. */
 static bool has_room_for_next(const sn_pipeline *pipeline) {
     const sn_exchange *next = pipeline->queued.first;
     uint64_t limit = pipeline->run->weight_limit;

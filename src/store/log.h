@@ -51,7 +51,7 @@ typedef struct sn_log_ops {
     seen_status (*take_turn)(sn_store *store, uint32_t count, uint32_t *first,
                              uint64_t checkpointed[SN_SECTORS]);
     /* Raises the progress of each sector that is `done` to `segment`, and reads the progress of all
-     * sectors. If `done` is NULL, it resets all progress to 0 instead. */
+     * sectors. If `done` is NULL, it resets all progress and the turn to 0 instead. */
     seen_status (*save_progress)(sn_store *store, const bool *done, uint64_t segment,
                                  uint64_t checkpointed[SN_SECTORS]);
     /* ORs the blocks into a shard, and raises the shard's count to at least `count`. That is one

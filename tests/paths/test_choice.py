@@ -56,11 +56,10 @@ def test_a_path_that_cannot_be_had_is_an_error(server, name):
 def test_a_master_that_is_down_is_not_taken_to_lack_the_module(fleet):
     cluster = fleet.cluster(LOAD, "cluster-require-full-coverage no")
     Handle().create(cluster.url(query="path=module"))
-    needed = {cluster.owner(key) for key in (keys.parameters("default"), keys.anchor("default"))}
-    down = next(node for node in cluster.nodes if node not in needed)
-    down.kill()
+    needed = [cluster.owner(key) for key in (keys.parameters("default"), keys.anchor("default"))]
+    next(node for node in cluster.nodes if node not in needed).kill()
     with fails(Status.UNAVAILABLE):
-        Handle().open(cluster.url(query="path=module"), timeout_ms=300)
+        Handle().open(needed[0].url(query="path=module"), timeout_ms=300)
 
 
 @pytest.mark.parametrize("grow", [False, True])

@@ -162,6 +162,7 @@ static void write_json_parameters(json *out, const seen_info *info) {
     json_integer_or_null(out, "max_size", info->max_size);
     bool mirrored = (info->flags & SEEN_INFO_MIRRORED) != 0;
     json_bool(out, "mirrored", mirrored);
+    /* Each worker of a mirrored filter holds all its bits. */
     json_integer_or_null(out, "worker_bytes", mirrored ? info->bytes : 0);
     json_integer_or_null(out, "log_bytes", info->log_bytes);
     json_integer_or_null(out, "expansion", info->expansion);

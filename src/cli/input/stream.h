@@ -80,7 +80,7 @@ bool stream_is_ready(const stream *self, uint64_t wait_us);
 /* Whether more text is known to follow. */
 bool stream_has_more(const stream *self);
 
-/* Closes the current file, if there is one. */
+/* Closes any current file, frees its unpacker and decoder, and readies the stream for the next. */
 void stream_close(stream *self);
 
 #endif

@@ -107,9 +107,10 @@ void transaction_fail(session *self, const char *error) {
         session_remove_wins(self, each);
         kept_add(self->kept, each);
     }
+    /* Nothing of EXEC's reply has been sent yet, so it can be taken back. */
     self->out.bytes.size = self->transaction.reply_start - self->out_start;
     reply_error(&self->out, "%s (some of the transaction's commands may have run)", error);
     self->transaction.running.used = self->transaction.running.bytes.size;
     self->transaction.state = TRANSACTION_NONE;
-    self->is_request_waiting = false;
+    self->is_request_waiting = false; /* a waiting request is one of the transaction's commands */
 }

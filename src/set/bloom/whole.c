@@ -176,7 +176,8 @@ static seen_status copy_shard(transfer *self, const sn_layer *from, const sn_lay
                        "shard %" PRIu32 " of the copy at %s did not read back as written", shard,
                        sn_bloom_name(self->to));
     }
-    self->copied_items[to - self->to_view.layers] += count;
+    size_t layer_index = (size_t)(to - self->to_view.layers);
+    self->copied_items[layer_index] += count;
     return SEEN_OK;
 }
 

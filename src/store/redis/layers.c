@@ -85,7 +85,8 @@ static seen_status run_on_all_shards(const layer_work *work, uint32_t at_once) {
 static seen_status decode_layer(sn_redis *redis, const sn_record *record, uint64_t number,
                                 sn_layer *layer) {
     if (!record->found) {
-        /* The layer may only have been retired. The message is for a caller that finds it lost. */
+        /* Only the caller can tell a lost layer from a retired one. So this sets the message for a
+         * loss, but returns SEEN_ERR_NOT_FOUND. */
         (void)sn_record_lost(redis, &record->key);
         return SEEN_ERR_NOT_FOUND;
     }

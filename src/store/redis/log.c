@@ -9,9 +9,10 @@
 #include "store/redis/shards.h"
 #include "util/events.h"
 
-/* The progress key, whose name ends in ":folds", starts with an 8-byte number for each sector: the
- * segment up to which the sector has been checkpointed. Then come the *turn*, a byte that names the
- * next sector to checkpoint, and a fence for WAIT. These are their offsets in bits. */
+/* The progress key, whose name ends in ":folds" (the stored word for checkpoints), starts with an
+ * 8-byte number for each sector: the segment up to which the sector has been checkpointed. Then
+ * come the *turn*, a byte that names the next sector to checkpoint, and a fence for WAIT. These are
+ * their offsets in bits. */
 enum {
     TURN_BIT = SN_SECTORS * 64,
     FENCE_BIT = TURN_BIT + 64

@@ -16,7 +16,7 @@
  *   3. Each group of the last layer is cut down to its absent items, and then to those that have
  *      room, by the layer's capacity (capacity.c) or by each shard's quota (counts.c).
  *   4. Those items are written. Redis runs each write atomically, and its reply tells which items
- *      were absent until then. So of all the workers that add an item at once, exactly one wins.
+ *      were absent until then. So of all the workers that add an item at once, at most one wins.
  *   5. If the write raised a shard's count by more or less than the number of winners, a last round
  *      trip corrects the count (counts.c).
  *
@@ -240,8 +240,8 @@ static bool stubs_may_become_shards(const sn_pass_state *state, const sn_layer *
 /* Takes the answers of one slice of a write, and works out the correction for its shard's count. */
 static void take_write_result(sn_pass_state *state, const sn_slice *slice, bool stubs_may_count) {
     const sn_exchange *exchange = &slice->shard.exchange;
-    /* Every item is first taken to be unknown. Those that the retry adds become new
-     * below. */
+    /* If an earlier attempt or a stub may hold the slice's bits, its items start as unknown. Those
+     * that the last attempt has added become new below. */
     if (exchange->in_doubt || (slice->shard.made_stub && stubs_may_count)) {
         for (uint32_t i = slice->first; i < slice->first + slice->size; i++) {
             state->pass->answers[slice->items->origins[i]] = SEEN_UNKNOWN;
@@ -314,7 +314,8 @@ static seen_status add_absent_items(sn_pass_state *state, sn_grouped_items *item
 
 /* ---- Going through the layers ---- */
 
-/* Tells the caller, in `pass`, what the headers of the last layer's shards said. */
+/* Tells the caller, in `pass`, what the headers of the last layer's shards said: it sets `stale` if
+ * a shard is sealed, hints at a rollback if a count fell, and sums the counts. */
 static void report_headers(const sn_pass_state *state, const sn_grouped_items *items) {
     sn_pass *pass = state->pass;
     for (size_t g = 0; g < items->group_count; g++) {
