@@ -215,7 +215,7 @@ static bool marks_decode(sn_marks marks) {
     sn_marks decoded = {0};
     assert_false(sn_marks_decode(bytes, sizeof bytes - 1, &decoded));
     return sn_marks_decode(bytes, sizeof bytes, &decoded) &&
-           memcmp(&decoded, &marks, sizeof marks) == 0;
+           memcmp(decoded.at, marks.at, sizeof marks.at) == 0;
 }
 
 /* Each is made, sealed, retired, swept and leased. */

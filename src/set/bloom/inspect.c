@@ -253,18 +253,18 @@ seen_status sn_bloom_plan(const seen_options *options, const uint64_t *items, se
     uint64_t left = generation_items;
     uint64_t in_layer;
     do {
-        sn_layer *layer = &layers[count];
+        sn_layer layer;
         if (count == SN_MAX_LAYERS / generations ||
-            !sn_next_layer(&one_generation, layers, count, 0, total.bytes / generations, layer)) {
+            !sn_next_layer(&one_generation, layers, count, 0, total.bytes / generations, &layer)) {
             double placed = (double)(generation_items - left);
             return sn_fail(SEEN_ERR_FULL, "such a filter would be full at about %" PRIu64 " items",
                            (uint64_t)((double)all_items * placed / (double)generation_items));
         }
-        count++;
-        in_layer = items != NULL ? sn_min(left, sn_items_when_full(&root, layer)) : left;
+        layers[count++] = layer;
+        in_layer = items != NULL ? sn_min(left, sn_items_when_full(&root, &layer)) : left;
         left -= in_layer;
-        seen_info figures = layer_figures(&root, layer);
-        set_fill_and_rate(&figures, layer, (double)in_layer);
+        seen_info figures = layer_figures(&root, &layer);
+        set_fill_and_rate(&figures, &layer, (double)in_layer);
         for (size_t i = 0; i < generations; i++) {
             add_to_total(&total, &figures);
         }

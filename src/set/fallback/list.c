@@ -91,11 +91,11 @@ static seen_status open_fallback(sn_opened_fallback *self, const sn_location *ho
 /* ---- Building the list ---- */
 
 /* Returns the listed filter that the record of `holder` names, or NULL. */
-static const sn_set *find_listed(const sn_fallback_list *list, const sn_fallback *record,
-                                 const sn_set *holder) {
+static const sn_listed_filter *find_listed(const sn_fallback_list *list, const sn_fallback *record,
+                                           const sn_set *holder) {
     for (size_t i = 0; i < list->count; i++) {
         if (sn_fallback_names(record, holder, list->filters[i].set)) {
-            return list->filters[i].set;
+            return &list->filters[i];
         }
     }
     return NULL;
@@ -134,9 +134,10 @@ static seen_status follow_records(sn_fallback_list *list, size_t first, bool *le
         sn_listed_filter *holder = &list->filters[i];
         sn_fallback record;
         SN_TRY(sn_fallback_read(holder->set, &record, &holder->mark));
-        const sn_set *named = find_listed(list, &record, holder->set);
-        *leads_back |= named == list->filters[0].set;
-        if (sn_has_fallback(&record) && named == NULL) {
+        const sn_listed_filter *named = find_listed(list, &record, holder->set);
+        if (named != NULL) {
+            *leads_back |= named == &list->filters[0];
+        } else if (sn_has_fallback(&record)) {
             SN_TRY(append(list, holder->set->location, &record));
         }
     }
@@ -153,15 +154,15 @@ static seen_status build(sn_fallback_list *list, sn_set *own, sn_set *given) {
         list->filters[list->count++].set = given;
         SN_TRY(follow_records(list, 1, &leads_back));
     }
-    const sn_set *stored_fallback = find_listed(list, &list->record, own);
+    const sn_listed_filter *stored_fallback = find_listed(list, &list->record, own);
     if (sn_has_fallback(&list->record) && stored_fallback == NULL) {
         list->given = given != NULL && !leads_back ? SN_GIVEN_CONFLICTS : SN_GIVEN_FITS;
         SN_TRY(append(list, own->location, &list->record));
         return follow_records(list, list->count - 1, &leads_back);
     }
     /* A restored copy at the stored address has a new id, so it must be stored again. */
-    bool is_stored =
-        stored_fallback == given && given != NULL && list->record.id == sn_set_id(given);
+    bool is_stored = given != NULL && stored_fallback != NULL && stored_fallback->set == given &&
+                     list->record.id == sn_set_id(given);
     list->given = given != NULL && !is_stored ? SN_GIVEN_TO_STORE : SN_GIVEN_FITS;
     return SEEN_OK;
 }
