@@ -89,32 +89,40 @@ seen_status sn_survey_layer(sn_bloom *filter, const sn_layer *layer, bool count_
     return status;
 }
 
-/* Fills in a layer's items, fill and error rate, from its shards' counts or from its set bits. */
-static seen_status measure_layer(sn_bloom *filter, const sn_layer *layer, bool count_bits,
-                                 seen_info *info) {
+seen_status sn_sum_shards(sn_bloom *filter, const sn_layer *layer, bool count_bits,
+                          sn_shard_state *sum) {
     sn_shard_state *states;
     SN_TRY(sn_survey_layer(filter, layer, count_bits, &states));
+    *sum = (sn_shard_state){0};
     seen_status status = SEEN_OK;
-    uint64_t set_bits = 0;
     for (uint32_t shard = 0; shard < layer->geometry.shards && status == SEEN_OK; shard++) {
         if (states[shard].problem != NULL) {
             status = sn_store_lost_shard(filter->store, layer, shard, states[shard].problem);
         }
-        info->items += states[shard].count;
-        set_bits += states[shard].set_bits;
+        sum->count += states[shard].count;
+        sum->set_bits += states[shard].set_bits;
     }
     free(states);
+    return status;
+}
+
+/* Fills in a layer's items, fill and error rate, from its shards' counts or from its set bits. */
+static seen_status measure_layer(sn_bloom *filter, const sn_layer *layer, bool count_bits,
+                                 seen_info *info) {
+    sn_shard_state sum;
+    SN_TRY(sn_sum_shards(filter, layer, count_bits, &sum));
+    info->items = sum.count;
     if (!count_bits) {
         set_fill_and_rate(info, layer, sn_items_from_count(&layer->geometry, info->items));
-        return status;
+        return SEEN_OK;
     }
-    double items = sn_items_from_bits(&layer->geometry, set_bits);
+    double items = sn_items_from_bits(&layer->geometry, sum.set_bits);
     set_fill_and_rate(info, layer, items);
     /* An item that was a false positive is not counted, and past the capacity there are many. */
     if (info->items > sn_count_at_capacity(&layer->geometry, layer->capacity)) {
         info->items = sn_max(info->items, (uint64_t)items);
     }
-    return status;
+    return SEEN_OK;
 }
 
 static bool is_overfull(const sn_bloom *filter, const sn_layer *layer, uint64_t items) {

@@ -18,6 +18,10 @@ seen_status sn_bloom_check_shards(sn_bloom *filter);
 seen_status sn_survey_layer(sn_bloom *filter, const sn_layer *layer, bool count_bits,
                             sn_shard_state **states);
 
+/* Adds up the counts and the set bits of the layer's shards. It fails if any shard is lost. */
+seen_status sn_sum_shards(sn_bloom *filter, const sn_layer *layer, bool count_bits,
+                          sn_shard_state *sum);
+
 /* How much further a filter can grow. */
 typedef struct sn_room {
     uint64_t max_items;        /* the count at which it will refuse new items; 0 for no limit */

@@ -189,20 +189,9 @@ static seen_status copy_went_back(const transfer *self) {
 /* Fails unless a layer of the copy still has all that was written to it. A server that is short of
  * memory may have evicted early shards to take later ones, and a rollback may have emptied some. */
 static seen_status verify_layer(const transfer *self, size_t index) {
-    const sn_layer *layer = &self->to_view.layers[index];
-    sn_shard_state *states;
-    SN_TRY(sn_survey_layer(self->to, layer, false, &states));
-    seen_status status = SEEN_OK;
-    uint64_t items = 0;
-    for (uint32_t shard = 0; shard < layer->geometry.shards && status == SEEN_OK; shard++) {
-        if (states[shard].problem != NULL) {
-            status = sn_store_lost_shard(self->to->store, layer, shard, states[shard].problem);
-        }
-        items += states[shard].count;
-    }
-    free(states);
-    SN_TRY(status);
-    return items == self->copied_items[index] ? SEEN_OK : copy_went_back(self);
+    sn_shard_state sum;
+    SN_TRY(sn_sum_shards(self->to, &self->to_view.layers[index], false, &sum));
+    return sum.count == self->copied_items[index] ? SEEN_OK : copy_went_back(self);
 }
 
 /* No other worker knows of the copy yet, so each append adds exactly one layer, unless a server of

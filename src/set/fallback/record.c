@@ -170,8 +170,9 @@ static bool is_at(const sn_address *address, const sn_location *location) {
            address->database == there->database && sn_address_same_server(address, there);
 }
 
-bool sn_fallback_is_at(const sn_fallback *record, const sn_location *holder,
-                       const sn_location *other) {
+/* Whether the record's address leads to the location `other`, where there need be no filter. */
+static bool record_leads_to(const sn_fallback *record, const sn_location *holder,
+                            const sn_location *other) {
     sn_address address = {0};
     bool found = sn_has_fallback(record) &&
                  sn_fallback_locate(record, holder, &address) == SEEN_OK && is_at(&address, other);
@@ -183,7 +184,7 @@ bool sn_fallback_is_at(const sn_fallback *record, const sn_location *holder,
  * But a file that was copied with cp has the id of its original, and must not stand in for that
  * original while it is still there. */
 bool sn_fallback_names(const sn_fallback *record, const sn_set *holder, const sn_set *other) {
-    if (sn_fallback_is_at(record, holder->location, other->location)) {
+    if (record_leads_to(record, holder->location, other->location)) {
         return true;
     }
     if (record->id == 0 || record->id != sn_set_id(other) || other == holder) {
@@ -219,7 +220,7 @@ seen_status sn_fallback_copy(const sn_location *from, sn_fallback *record, sn_st
         return SEEN_OK;
     }
     /* The copy would replace the only filter that has the fallback's items. */
-    if (sn_fallback_is_at(record, from, copy->location)) {
+    if (record_leads_to(record, from, copy->location)) {
         return sn_fail(SEEN_ERR_ARGUMENT,
                        "cannot copy %s over its own fallback; `seen fallback --remove` comes first",
                        from->display);
@@ -238,7 +239,7 @@ seen_status sn_fallback_after_merge(sn_set *from, sn_set *into, bool force, sn_f
     }
     SN_TRY(sn_fallback_relocate(from->location, into->location, &inherited));
     bool falls_back_on_from =
-        sn_fallback_is_at(record, into->location, from->location) && record->id == sn_set_id(from);
+        record_leads_to(record, into->location, from->location) && record->id == sn_set_id(from);
     *changes = falls_back_on_from || (!sn_has_fallback(record) && sn_has_fallback(&inherited));
     if (*changes) {
         *record = inherited;

@@ -56,10 +56,6 @@ seen_status sn_fallback_record_for(const sn_location *holder, const sn_set *olde
 seen_status sn_fallback_locate(const sn_fallback *record, const sn_location *holder,
                                sn_address *address);
 
-/* Whether the record's address leads to the location `other`, where there need be no filter. */
-bool sn_fallback_is_at(const sn_fallback *record, const sn_location *holder,
-                       const sn_location *other);
-
 /* Whether the record names the open filter `other`, by its address or by its id. */
 bool sn_fallback_names(const sn_fallback *record, const sn_set *holder, const sn_set *other);
 
