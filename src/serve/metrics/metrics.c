@@ -25,9 +25,10 @@
 
 /* This is what has been read about one filter. */
 typedef struct filter_figures {
-    seen_item name; /* points to `name_bytes` */
-    bool was_read;  /* the store was asked about it, and it exists or should exist */
-    bool is_up;     /* it could be read, and `info` is set */
+    seen_item name;    /* points to `name_bytes` */
+    bool is_name_text; /* the name can stand in a label without being percent-coded */
+    bool was_read;     /* the store was asked about it, and it exists or should exist */
+    bool is_up;        /* it could be read, and `info` is set */
     seen_info info;
     bool has_queue;
     seen_queue_info queue;
@@ -71,6 +72,30 @@ static int compare_names(const void *a, const void *b) {
     return order != 0 ? order : (int)one.size - (int)other.size;
 }
 
+/* Returns whether the name is UTF-8 with only printable characters, newlines and tabs. Loading
+ * the locale takes several system calls, so this runs once for each filter. */
+static bool is_printable_utf8(seen_item name) {
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    locale_t before = uselocale(utf8);
+    const char *at = name.data;
+    size_t left = name.size;
+    while (left > 0) {
+        wchar_t character = 0;
+        size_t size = mbrtowc(&character, at, left, &(mbstate_t){0});
+        bool is_valid = size <= left; /* an error is a huge size */
+        if (!is_valid || !(iswprint((wint_t)character) || *at == '\n' || *at == '\t')) {
+            break;
+        }
+        at += size;
+        left -= size;
+    }
+    uselocale(before);
+    if (utf8 != (locale_t)0) {
+        freelocale(utf8);
+    }
+    return left == 0;
+}
+
 /* Returns the figures of the filter `name`, which start empty. Returns NULL if memory ran out. */
 static filter_figures *find_or_add_figures(metrics *self, seen_item name) {
     filter_figures *added = malloc(sizeof *added + name.size);
@@ -87,6 +112,8 @@ static filter_figures *find_or_add_figures(metrics *self, seen_item name) {
     }
     if (*found != added) {
         free(added);
+    } else {
+        added->is_name_text = is_printable_utf8(name);
     }
     return *found;
 }
@@ -205,40 +232,17 @@ struct metric_writer {
     const metric *metric;
     bool (*applies_to)(const filter_figures *filter);
     bool has_written_header;
-    const seen_item *filter_name; /* for the label `filter`; NULL for a sample of the whole place */
+    const filter_figures *filter; /* for the label `filter`; NULL for a sample of the whole place */
 };
-
-/* Returns whether the name is UTF-8 with only printable characters, newlines and tabs. */
-static bool is_printable_utf8(seen_item name) {
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-    locale_t before = uselocale(utf8);
-    const char *at = name.data;
-    size_t left = name.size;
-    while (left > 0) {
-        wchar_t character = 0;
-        size_t size = mbrtowc(&character, at, left, &(mbstate_t){0});
-        bool is_valid = size <= left; /* an error is a huge size */
-        if (!is_valid || !(iswprint((wint_t)character) || *at == '\n' || *at == '\t')) {
-            break;
-        }
-        at += size;
-        left -= size;
-    }
-    uselocale(before);
-    if (utf8 != (locale_t)0) {
-        freelocale(utf8);
-    }
-    return left == 0;
-}
 
 /* Writes the label `filter`. A label must be UTF-8, so any other name is percent-coded. It then
  * gets the label `encoding` too, so that it cannot be confused with a name that is spelled like the
  * code. */
-static void write_filter_label(FILE *out, seen_item name) {
-    const unsigned char *bytes = name.data;
-    bool is_text = is_printable_utf8(name);
+static void write_filter_label(FILE *out, const filter_figures *filter) {
+    const unsigned char *bytes = filter->name.data;
+    bool is_text = filter->is_name_text;
     (void)fputs("filter=\"", out);
-    for (size_t i = 0; i < name.size; i++) {
+    for (size_t i = 0; i < filter->name.size; i++) {
         if (!is_text && (bytes[i] >= 0x80 || !isalnum(bytes[i]))) {
             (void)fprintf(out, "%%%02X", bytes[i]);
         } else if (bytes[i] == '\n') {
@@ -264,9 +268,9 @@ static void write_sample(metric_writer *self, const char *suffix, const char *la
         self->has_written_header = true;
     }
     (void)fprintf(out, "%s%s%s", self->prefix, name, suffix);
-    if (self->filter_name != NULL) {
+    if (self->filter != NULL) {
         (void)fputc('{', out);
-        write_filter_label(out, *self->filter_name);
+        write_filter_label(out, self->filter);
         (void)fprintf(out, "%s%s}", *labels != '\0' ? "," : "", labels);
     } else if (*labels != '\0') {
         (void)fprintf(out, "{%s}", labels);
@@ -369,7 +373,7 @@ static void write_durations(metric_writer *self, const filter_figures *filter) {
     uint64_t calls = 0;
     for (size_t i = 0; i < last; i++) {
         calls += counters->latency[i];
-        if (self->filter_name == NULL || i % 2 == 0) {
+        if (self->filter == NULL || i % 2 == 0) {
             char label[32];
             (void)snprintf(label, sizeof label, "le=\"%.9g\"", ldexp(1e-6, (int)i));
             write_sample(self, "_bucket", label, (double)calls);
@@ -448,7 +452,7 @@ static void write_node(const void *node, VISIT visit, void *context) {
     metric_writer *self = context;
     const filter_figures *filter = figures_in_order(node, visit);
     if (filter != NULL && self->applies_to(filter)) {
-        self->filter_name = &filter->name;
+        self->filter = filter;
         self->metric->write(self, filter);
     }
 }
