@@ -17,30 +17,26 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
-static uint64_t read_clock_ms(clockid_t clock) {
+static uint64_t read_clock_ns(clockid_t clock) {
     struct timespec now = {0};
     (void)clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
-uint64_t sn_steady_ms(void) {
-    return read_clock_ms(CLOCK_BOOTTIME);
-}
-
-uint64_t sn_steady_ns(void) {
-    struct timespec now = {0};
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+uint64_t sn_steady_ms(void) {
+    return read_clock_ns(CLOCK_BOOTTIME) / 1000000;
+}
+
+uint64_t sn_steady_ns(void) {
+    return read_clock_ns(CLOCK_MONOTONIC);
+}
+
 uint64_t sn_unix_ms(void) {
-    return read_clock_ms(CLOCK_REALTIME);
+    return read_clock_ns(CLOCK_REALTIME) / 1000000;
 }
 
 uint64_t sn_unix_us(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    return read_clock_ns(CLOCK_REALTIME) / 1000;
 }
 
 void sn_sleep_us(uint64_t microseconds) {
