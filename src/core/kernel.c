@@ -72,8 +72,8 @@ uint32_t sn_missing_lanes(const sn_geometry *geometry, const uint8_t *block, sn_
 
 size_t sn_kernel_portable(const sn_bitmap *bitmap, const sn_hash *hashes, size_t count, bool add,
                           uint8_t *absent) {
-    const sn_bitmap local =
-        *bitmap; /* the compiler knows that no write to a block changes a copy */
+    /* With a local copy, the compiler knows that writing to a block cannot change the geometry. */
+    const sn_bitmap local = *bitmap;
     uint32_t width = sn_lane_width(&local.geometry);
     size_t total = 0;
 
@@ -189,7 +189,8 @@ static AVX2 INLINE __m256i word_masks(__m256i bits, const uint32_t picks[8], __m
 /* The kernel for blocks of `vectors` vectors, in spans of `span` vectors. */
 static AVX2 INLINE size_t run_vectors(const sn_bitmap *shared, const sn_hash *hashes, size_t count,
                                       bool add, uint8_t *absent, uint32_t vectors, uint32_t span) {
-    sn_bitmap bitmap = *shared; /* the compiler knows that no write to a block changes a copy */
+    /* With a local copy, the compiler knows that writing to a block cannot change the geometry. */
+    sn_bitmap bitmap = *shared;
     bitmap.geometry.block_size = vectors * 32;
 
     lane_table table;
@@ -325,7 +326,8 @@ static INLINE void sift_stage(const sn_bitmap *bitmap, const sn_hash *hashes,
 }
 
 void sn_kernel_sift(const sn_bitmap *bitmap, const sn_hash *hashes, size_t count, uint8_t *absent) {
-    const sn_bitmap local = *bitmap; /* the compiler knows that no write below changes a copy */
+    /* With a local copy, the compiler knows that the writes below cannot change the geometry. */
+    const sn_bitmap local = *bitmap;
     if (local.geometry.lanes <= STAGES * STAGE_LANES || count < SN_PREFETCH_BURST) {
         (void)sn_kernel_run(bitmap, hashes, count, false, absent);
         return;

@@ -12,9 +12,10 @@
 enum {
     SN_WIRE_VERSION = 1,
     SN_WIRE_HASH_SIZE = 16,
-    SN_WIRE_MAX_HASHES =
-        4096,                 /* in one command, so that it holds the server for a few ms at most */
-    SN_WIRE_MAX_SHARDS = 256, /* in one command */
+
+    /* These limit one command, so that it holds the server for a few milliseconds at most. */
+    SN_WIRE_MAX_HASHES = 4096,
+    SN_WIRE_MAX_SHARDS = 256,
 
     /* Offsets in a request. It starts with the stamp that the shard must have (see format.h). Then
      * come the quota, which is the shard's count at which to stop adding, and the hashes. */

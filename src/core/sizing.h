@@ -61,8 +61,8 @@ static inline void sn_sample_add(sn_count_sample *sample, uint64_t count) {
 }
 
 /* Returns an upper bound on the count of a whole layer of `shards` shards. The bound is exact if
- * the sample has every shard and the shards are evenly filled. For an empty sample it is UINT64_MAX
- * / 2. */
+ * the sample has every shard and the shards are evenly filled. For an empty sample it is half of
+ * UINT64_MAX. */
 uint64_t sn_count_at_most(const sn_count_sample *sample, uint32_t shards);
 
 #endif

@@ -16,8 +16,8 @@
 /* ---- Scratch memory ---- */
 
 enum {
-    ALWAYS_KEPT =
-        2 << 20 /* a larger buffer is freed when a batch needs less than a quarter of it */
+    /* A buffer of more bytes than this is freed when a batch needs less than a quarter of it. */
+    ALWAYS_KEPT = 2 << 20
 };
 
 typedef struct sn_scratch_block {

@@ -215,8 +215,8 @@ static bool is_same_filter(const call *self, const seen_info *one, const seen_in
 }
 
 /* Finds out whether the call's key names the very filter that the server uses as its fallback. If
- * either is missing, lost or no filter, they differ. Any other error leaves that open, and so
- * fails. */
+ * either is missing, lost or no filter, they differ. After any other error the answer is unknown,
+ * so the function fails. */
 static seen_status compare_with_fallback(call *self, bool *same) {
     const seen_options read_only = {.size = sizeof read_only, .flags = SEEN_READ_ONLY};
     seen_filter *fallback = NULL;
@@ -240,9 +240,9 @@ static seen_status compare_with_fallback(call *self, bool *same) {
     return status;
 }
 
-/* Deletes the filter, for DEL and FLUSHDB, of which only the latter spares the server's fallback.
- * The key is then no longer known, so it can be used afresh. That holds for a missing filter too,
- * which is how DEL clears a lost one. */
+/* Deletes the filter, for DEL and FLUSHDB. Only FLUSHDB spares the server's fallback. Afterwards
+ * the key is no longer known, so it can be used afresh. A missing filter's key is forgotten too,
+ * which is how DEL clears a lost filter. */
 static seen_status drop_filter(call *self) {
     if (self->arguments->spare_fallback) {
         bool is_fallback;

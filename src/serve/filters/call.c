@@ -287,7 +287,8 @@ static seen_status check_fallback_alone(call *self) {
     if (fallback != NULL) {
         status = seen_check(fallback, self->batch.items.data, count, answers);
     }
-    /* An item that the fallback cannot hold, such as one that is no infohash, is new too. */
+    /* With no fallback, every item is still SEEN_SKIPPED, and is new. An item that a fallback calls
+     * SEEN_INVALID, such as text that is no infohash, cannot be in it, and is new too. */
     bool has_no_fallback = status == SEEN_OK && fallback == NULL;
     seen_answer means_new = has_no_fallback ? SEEN_SKIPPED : SEEN_INVALID;
     for (size_t i = 0; i < count; i++) {

@@ -50,9 +50,7 @@ static bool has_connection_timed_out(client *self) {
 /* ---- Accepting ---- */
 
 /* Closes the oldest connection that is lingering, has not logged in, or is overdue with its first
- * command, so that such connections cannot lock real clients out. Returns false if there is no such
- *
- * connection. */
+ * command, so that such connections cannot lock real clients out. Returns whether it closed any. */
 static bool evict_one(clients *self) {
     client *each = NULL;
     TAILQ_FOREACH(each, &self->list, link) {
