@@ -62,7 +62,7 @@ seen_status sn_file_marks(sn_file_store *file, sn_marks *marks) {
     marks->at[SN_CLEARED] = sn_get(file->mapping.bytes + SN_FILE_CLEARED_AT, 8);
     marks->at[SN_FALLBACK] = sn_get(file->mapping.bytes + SN_FILE_FALLBACK_MARK_AT, 8) & INT64_MAX;
     sn_store_remember_marks(&file->store, marks);
-    atomic_store_explicit(&file->has_leases, sn_file_lease_extent(file).size != 0,
+    atomic_store_explicit(&file->store.lease_bytes, sn_file_lease_extent(file).size,
                           memory_order_relaxed);
     return SEEN_OK;
 }

@@ -21,7 +21,6 @@ static seen_status upgrade(sn_store *store) {
 static seen_status read_marks(sn_store *store, sn_marks *marks) {
     sn_file_store *file = sn_file_of(store);
     SN_TRY(sn_file_lock(file, false));
-    store->lease_bytes = sn_file_lease_extent(file).size;
     return sn_file_unlock(file, sn_file_marks(file, marks));
 }
 

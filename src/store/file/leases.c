@@ -200,7 +200,8 @@ static seen_status lease_locked(sn_file_store *file, const sn_lease_request *req
 
 seen_status sn_file_lease(sn_store *store, const sn_lease_request *request) {
     sn_file_store *file = sn_file_of(store);
-    if (request->verb == SEEN_VERB_ADD && !atomic_load(&file->has_leases)) {
+    /* If the file had no lease table when the marks were last read, an add has no leases to end. */
+    if (request->verb == SEEN_VERB_ADD && atomic_load(&store->lease_bytes) == 0) {
         return SEEN_OK;
     }
     SN_TRY(sn_file_lock(file, true));

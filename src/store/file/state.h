@@ -79,10 +79,9 @@ typedef struct sn_file_store {
     uint8_t root[SN_ROOT_SIZE]; /* as it was when the file was opened */
     uint64_t id;
     bool has_window;
-    bool staged;            /* the file is being built, and is not at its location yet */
-    char *temporary_path;   /* NULL, or the name that a staged file has meanwhile */
-    bool checksum_is_due;   /* this store has not yet verified the checksum, if there is one */
-    atomic_bool has_leases; /* as of the last sn_file_marks; if not, adds have no leases to end */
+    bool staged;          /* the file is being built, and is not at its location yet */
+    char *temporary_path; /* NULL, or the name that a staged file has meanwhile */
+    bool checksum_is_due; /* this store has not yet verified the checksum, if there is one */
 
     /* The rest is for pass.c, under the lock. */
     sn_peek_snapshot snapshot;
@@ -119,7 +118,7 @@ typedef struct sn_extent {
     uint64_t size;
 } sn_extent;
 
-/* Reads the marks, and also updates `has_leases`. */
+/* Reads the marks, and updates the store's copies of them and its `lease_bytes`. */
 seen_status sn_file_marks(sn_file_store *file, sn_marks *marks);
 
 /* Gives the record and the blocks of layer `number`, or fails with SEEN_ERR_NOT_FOUND. */
