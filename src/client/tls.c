@@ -109,7 +109,6 @@ static seen_status status_of_call(const SSL *session, int result) {
 /* ---- What the connections share ---- */
 
 static seen_status load_certificates(SSL_CTX *context, const sn_address *address) {
-    const char *key = address->key != NULL ? address->key : address->cert;
     if (address->cacert == NULL) {
         (void)SSL_CTX_set_default_verify_paths(context);
     } else if (SSL_CTX_load_verify_locations(context, address->cacert, NULL) != 1) {
@@ -123,8 +122,8 @@ static seen_status load_certificates(SSL_CTX *context, const sn_address *address
     }
     /* With an empty pass phrase, an encrypted key fails rather than prompts. */
     SSL_CTX_set_default_passwd_cb_userdata(context, "");
-    if (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) != 1) {
-        return fail_for_file("client key", key);
+    if (SSL_CTX_use_PrivateKey_file(context, address->key, SSL_FILETYPE_PEM) != 1) {
+        return fail_for_file("client key", address->key);
     }
     return SEEN_OK;
 }
