@@ -46,7 +46,7 @@ seen_status sn_client_call(sn_client *client, sn_exchange *exchange, sn_reply **
     va_start(arguments, format);
     sn_write_list(&call.request, format, arguments);
     va_end(arguments);
-    seen_status status = sn_client_run(client, (sn_exchanges){&call.exchange, &call.exchange});
+    seen_status status = sn_client_run(client, sn_one_exchange(&call.exchange));
     exchange->connection = call.exchange.connection;
     *reply = NULL;
     if (status == SEEN_OK) {

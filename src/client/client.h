@@ -130,6 +130,12 @@ static inline void sn_exchanges_push(sn_exchanges *exchanges, sn_exchange *excha
     exchanges->last = exchange;
 }
 
+/* A list of just this exchange. */
+static inline sn_exchanges sn_one_exchange(sn_exchange *exchange) {
+    exchange->next = NULL;
+    return (sn_exchanges){exchange, exchange};
+}
+
 /* ---- Running exchanges ---- */
 
 /* Runs the exchanges, which keep their order on each server. On SEEN_OK each is `done` or

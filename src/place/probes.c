@@ -186,7 +186,7 @@ static void probe_transactions(sn_place *place, uint16_t node) {
     static const sn_exchange_ops operations = {encode_transaction, decode_transaction};
     sn_exchange exchange = {.ops = &operations, .node = node, .to_node = true};
     if (!place->capabilities[node].transactions) {
-        (void)sn_client_try(place->client, (sn_exchanges){&exchange, &exchange});
+        (void)sn_client_try(place->client, sn_one_exchange(&exchange));
         place->capabilities[node].transactions = exchange.done;
     }
 }

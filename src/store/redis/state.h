@@ -97,12 +97,6 @@ static inline sn_redis *sn_redis_of(sn_store *store) {
     return (sn_redis *)store;
 }
 
-/* A list of just this exchange, for the client to run. */
-static inline sn_exchanges sn_one_exchange(sn_exchange *exchange) {
-    exchange->next = NULL;
-    return (sn_exchanges){exchange, exchange};
-}
-
 /* BITFIELD has no u64, so a stored 8-byte number is used as a u63, without its top bit. This gives
  * the offset in bits of that field, for the number that starts at `byte_offset`. */
 static inline uint64_t sn_u63_offset(uint64_t byte_offset) {
