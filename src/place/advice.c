@@ -74,7 +74,13 @@ static bool field_starts(const server_report *server, const char *name, const ch
     return value != NULL && strncmp(value, start, strlen(start)) == 0;
 }
 
-/* The "volatile" policies evict only keys that expire, which leases do and shards do not. */
+/* Whether the server's policy is known never to evict a shard. The "volatile" policies evict only
+ * keys that expire, which leases do and shards do not. */
+static bool keeps_shards(const server_report *server) {
+    return field_starts(server, "maxmemory_policy", "noeviction") ||
+           field_starts(server, "maxmemory_policy", "volatile");
+}
+
 static void advise_on_eviction(const server_report *server) {
     const char *policy = sn_info_field(server->info, "maxmemory_policy");
     policy = policy != NULL ? policy : "";
@@ -84,8 +90,7 @@ static void advise_on_eviction(const server_report *server) {
         sn_report(server->reporter, SEEN_RISK, "eviction",
                   "%s: maxmemory-policy %.*s can evict shards; set it to noeviction", server->name,
                   length, policy);
-    } else if (!field_starts(server, "maxmemory_policy", "noeviction") &&
-               !field_starts(server, "maxmemory_policy", "volatile")) {
+    } else if (!keeps_shards(server)) {
         sn_report(server->reporter, SEEN_RISK, "eviction",
                   "%s: its maxmemory-policy is %s%.*s, so check by hand that it never evicts keys",
                   server->name, length > 0 ? "the unknown " : "not stated", length, policy);
@@ -135,12 +140,10 @@ static void advise_on_memory(const server_report *server) {
     uint64_t used = sn_info_number(server->info, "used_memory");
     uint64_t limit = sn_info_number(server->info, "maxmemory");
     uint64_t machine = sn_info_number(server->info, "total_system_memory");
-    /* Under these policies a full server has nothing left to evict: shards never expire, and Redis
-     * evicts the keys that do before it runs INFO. */
-    bool keeps_shards = field_starts(server, "maxmemory_policy", "noeviction") ||
-                        field_starts(server, "maxmemory_policy", "volatile");
     uint64_t exempt = sn_info_number(server->info, "mem_not_counted_for_evict");
-    if (limit != 0 && used >= limit + exempt && keeps_shards) {
+    /* A full server that keeps shards has nothing left to evict, since Redis evicts the keys that
+     * expire before it runs INFO. */
+    if (limit != 0 && used >= limit + exempt && keeps_shards(server)) {
         sn_report(server->reporter, SEEN_BROKEN, "memory",
                   "%s: it has reached its maxmemory of %" PRIu64
                   " MiB, and refuses every add; raise that",
