@@ -2,8 +2,8 @@
  *
  *     redis://[credentials@]hosts[/database][?options][#name]
  *     redis+sentinel://[credentials@]hosts/master[/database][?options][#name]
- *
- * unix://[credentials@]/path[?options][#name] */
+ *     unix://[credentials@]/path[?options][#name]
+ */
 #include "address/url.h"
 
 #include <arpa/inet.h>
@@ -121,8 +121,8 @@ static seen_status take_ipv6(sn_span *text, sn_endpoint *endpoint) {
     sn_span zone = sn_span_cut(text, ']');
     sn_span ip = sn_span_cut(&zone, '%');
     bool closed = text->at != NULL && sn_span_cut(text, ':').size == 0;
-    if (zone.size > 2 &&
-        memcmp(zone.at, "25", 2) == 0) { /* %25 is an escaped %, but a bare % works too */
+    /* "%25" is an escaped '%', but a bare '%' may start the zone too. */
+    if (zone.size > 2 && memcmp(zone.at, "25", 2) == 0) {
         zone = (sn_span){zone.at + 2, zone.size - 2};
     }
     struct in6_addr binary;

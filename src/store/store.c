@@ -9,7 +9,7 @@
 
 void sn_store_wait_for_handles(const sn_store *store) {
     if (store->staleness_ms != 0) {
-        /* Each of the two clocks counts whole milliseconds, and so may be one behind. */
+        /* The extra 2 ms are a margin, because clocks count only whole milliseconds. */
         sn_sleep_us(((uint64_t)store->staleness_ms + 2) * 1000);
     }
 }
