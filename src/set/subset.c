@@ -30,21 +30,39 @@ void sn_subset_append(sn_subset *subset, const void *elements, size_t index) {
     subset->indexes[subset->count++] = index;
 }
 
+/* Fills in the subset's elements from the batch's, by its indexes. */
+static inline void copy_elements(const sn_subset *subset, const char *elements, size_t size) {
+    char *packed = subset->elements;
+    const size_t *indexes = subset->indexes;
+    for (size_t i = 0, count = subset->count; i < count; i++) {
+        memcpy(packed + i * size, elements + indexes[i] * size, size);
+    }
+}
+
 seen_status sn_subset_gather(const void *elements, size_t element_size, const seen_answer *answers,
                              size_t count, seen_answer wanted, sn_subset *subset) {
     size_t chosen = sn_count_answers(answers, count, wanted);
     SN_TRY(sn_subset_init(subset, element_size, chosen));
-    for (size_t i = 0; subset->count < chosen; i++) {
-        if (answers[i] == wanted) {
-            sn_subset_append(subset, elements, i);
-        }
+    /* This has no branch on the answer, since new items and repeats come in no regular order. */
+    size_t *indexes = subset->indexes;
+    for (size_t i = 0, next = 0; next < chosen; i++) {
+        indexes[next] = i;
+        next += answers[i] == wanted;
+    }
+    subset->count = chosen;
+    /* A copy of a constant size needs no call. On a 64-bit CPU, an item is as large as a hash. */
+    if (element_size == sizeof(seen_item)) {
+        copy_elements(subset, elements, sizeof(seen_item));
+    } else {
+        copy_elements(subset, elements, element_size);
     }
     return SEEN_OK;
 }
 
 void sn_subset_finish(sn_subset *subset, seen_answer *answers) {
-    for (size_t i = 0; i < subset->count; i++) {
-        answers[subset->indexes[i]] = subset->answers[i];
+    const sn_subset packed = *subset; /* a local copy, which the stores below cannot change */
+    for (size_t i = 0; i < packed.count; i++) {
+        answers[packed.indexes[i]] = packed.answers[i];
     }
     sn_subset_free(subset);
 }

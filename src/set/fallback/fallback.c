@@ -173,27 +173,34 @@ static seen_status ask(sn_set *set, const sn_request *request, batch asked) {
     return set->ops->answer(set, request, asked.items, asked.count, asked.answers);
 }
 
-/* Checks the items in each fallback in turn. An item becomes SEEN_OLD if some fallback has it,
- * `unsure` if some fallback could not answer, and SEEN_NEW otherwise. An item that a fallback calls
- * invalid cannot be in that fallback, so it is new there. */
+/* Checks items, whose answers are all SEEN_SKIPPED, in one fallback. An item becomes SEEN_OLD if
+ * the fallback has it, `unsure` if the fallback could not answer, and SEEN_NEW otherwise. An item
+ * that the fallback calls invalid cannot be in it, and so is new. */
+static seen_status check_one_fallback(sn_set *fallback, batch asked, seen_answer unsure) {
+    seen_status status = ask(fallback, &(sn_request){.verb = SEEN_VERB_CHECK}, asked);
+    sn_replace_answers(asked.answers, asked.count, SEEN_INVALID, SEEN_NEW);
+    sn_replace_answers(asked.answers, asked.count, SEEN_SKIPPED, unsure);
+    sn_count_event(SN_FALLBACK_HIT, sn_count_answers(asked.answers, asked.count, SEEN_OLD));
+    return status;
+}
+
+/* The same for all the list's fallbacks. The first gets the items as they are, and each later
+ * fallback gets those that are still SEEN_NEW. */
 static seen_status check_fallbacks(const sn_fallback_list *list, batch unseen, seen_answer unsure) {
-    sn_failure failure = {0};
-    if (unseen.count == 0) {
+    if (unseen.count == 0 || list->count == 1) {
+        sn_replace_answers(unseen.answers, unseen.count, SEEN_SKIPPED, SEEN_NEW);
         return SEEN_OK;
     }
-    memset(unseen.answers, SEEN_NEW, unseen.count);
-    for (size_t i = 1; i < list->count && memchr(unseen.answers, SEEN_NEW, unseen.count); i++) {
-        sn_subset asked;
-        seen_status status = gather(unseen, SEEN_NEW, unsure, &asked);
+    sn_failure failure = {0};
+    sn_failure_keep(&failure, check_one_fallback(list->filters[1].set, unseen, unsure));
+    for (size_t i = 2; i < list->count && memchr(unseen.answers, SEEN_NEW, unseen.count); i++) {
+        sn_subset rest;
+        seen_status status = gather(unseen, SEEN_NEW, unsure, &rest);
         if (status == SEEN_OK) {
-            status =
-                ask(list->filters[i].set, &(sn_request){.verb = SEEN_VERB_CHECK}, batch_of(&asked));
+            status = check_one_fallback(list->filters[i].set, batch_of(&rest), unsure);
         }
         sn_failure_keep(&failure, status);
-        sn_replace_answers(asked.answers, asked.count, SEEN_INVALID, SEEN_NEW);
-        sn_replace_answers(asked.answers, asked.count, SEEN_SKIPPED, unsure);
-        sn_count_event(SN_FALLBACK_HIT, sn_count_answers(asked.answers, asked.count, SEEN_OLD));
-        sn_subset_finish(&asked, unseen.answers);
+        sn_subset_finish(&rest, unseen.answers);
     }
     return sn_failure_restore(&failure);
 }
