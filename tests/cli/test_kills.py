@@ -60,13 +60,22 @@ def journals(folder):
     return list(folder.glob(".seen-notes-*/*"))
 
 
+def sections(journal):
+    """The text of its five sections, whose starts and ends follow the magic in the header."""
+    data = journal.read_bytes().ljust(48, b"\0")  # a new file has no header yet
+    return [data[start:end] for start, end in struct.iter_unpack("=2I", data[8:48])]
+
+
 def wait_until_journal_is_empty(seen):
-    """Its header has the start and the end of five sections, after the magic."""
     def is_empty():
         [journal] = journals(seen.folder)
-        ranges = struct.unpack_from("=10I", journal.read_bytes(), 8)
-        return ranges[::2] == ranges[1::2]
+        return not any(sections(journal))
     wait_until(is_empty, "the worker to see that its lines were read")
+
+
+def wait_until_unsent(seen, text):
+    wait_until(lambda: [sections(each)[-1] for each in journals(seen.folder)] == [text],
+               "the journal to have the lines that were read")
 
 
 def test_the_next_run_reports_once_what_was_not_printed(seen, address, tmp_path):
@@ -245,6 +254,41 @@ def test_a_command_that_prints_nothing_names_what_it_took_from_a_pipe(seen, prox
     proxy.heal()
     assert seen("dedup", proxy.url(name)).err == ""
     assert saved(seen(*words, proxy.url(name), status=3).err) == ["a", "b"]
+
+
+def send_bytes(child, data):
+    child.stdin.write(data)
+    child.stdin.flush()
+
+
+@pytest.mark.parametrize("store", ["file"])
+@pytest.mark.parametrize("words, kind", [(["dedup"], "skipped"), (["add"], "skipped"),
+                                         (["run", "--", "true"], "unfinished")])
+@pytest.mark.parametrize("options, data, held", [
+    ((), b"a\rb\rc\r", b"a\nb\nc\n"),
+    ((), b"a\rb\runfini", b"a\nb\n"),
+    (("--field", "k"), b'k,v\ra,"x\r\ny"\r', b'k,v\na,"x\ny"\n'),
+    (("--field", "1"), b'"a\nb\n', b'"a\nb\n')], ids=["CR", "cut", "CR rows", "open quote"])
+def test_lines_that_wait_for_the_next_ones_are_saved(seen, address, words, kind, options, data,
+                                                     held):
+    command = (words[0], address, *options, *words[1:])
+    child = seen.start(*command)
+    send_bytes(child, data)
+    wait_until_unsent(seen, held)
+    kill(child)
+    assert saved(seen(*command, status=3).err, kind) == held.decode().splitlines()
+
+
+@pytest.mark.parametrize("store", ["file"])
+@pytest.mark.parametrize("options, more", [((), b"b\rc\rd\r"), (("--field", "a"), b"\nb\n")])
+def test_lines_that_no_longer_wait_leave_the_journal(seen, address, options, more):
+    child = seen.start("add", address, *options)
+    send_bytes(child, b"a\r")
+    wait_until_unsent(seen, b"a\n")
+    send_bytes(child, more)
+    wait_until(lambda: not any(sections(journals(seen.folder)[0])[1:]), "the lines to be added")
+    kill(child)
+    assert seen("add", address).err == ""
 
 
 def test_a_large_batch_of_add_is_counted(seen, address, name, proxy):

@@ -424,6 +424,29 @@ void reader_take_back(reader *self, const batch *lines) {
 
 seen_item reader_leftover(const reader *self, const batch *lines) {
     const char *start = lines->text + self->start;
+    if (self->searched == self->end) {
+        return (seen_item){start, 0}; /* A long unfinished line is not searched at every read. */
+    }
     return (seen_item){start,
                        whole_lines_size(start, self->end - self->start, self->settings->line_end)};
+}
+
+void reader_each_waiting_line(const reader *self, const batch *lines, text_fn take, void *context) {
+    seen_item rest = {lines->text + self->start, self->end - self->start};
+    if (self->lone_cr != CR_UNDECIDED ||
+        meaning_of_cr(self->settings, rest.data, rest.size, true) == CR_IS_TEXT) {
+        seen_item leftover = reader_leftover(self, lines);
+        take(context, leftover.data, leftover.size);
+        return;
+    }
+    /* The decision may yet go the other way, so the CRs cannot be converted in place. */
+    while (text_contains(rest, "\r")) {
+        size_t size = first_line_size(rest, '\r');
+        take(context, rest.data, size - 1);
+        take(context, "\n", 1);
+        rest = text_after(rest, size);
+        if (text_starts_with(rest, "\n")) {
+            rest = text_after(rest, 1); /* A quoted cell may hold a CRLF. */
+        }
+    }
 }

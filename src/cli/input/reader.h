@@ -63,4 +63,8 @@ void reader_take_back(reader *self, const batch *lines);
 /* Returns the whole lines that have been read, but are in no batch yet. */
 seen_item reader_leftover(const reader *self, const batch *lines);
 
+/* Passes the same lines to `take`, and may be called in the middle of reader_next. If the meaning
+ * of a lone CR is still undecided, lines end as they would if no more input came. */
+void reader_each_waiting_line(const reader *self, const batch *lines, text_fn take, void *context);
+
 #endif

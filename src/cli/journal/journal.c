@@ -368,11 +368,36 @@ static void count_batch(journal *self, const batch *lines) {
     self->holds_batch_start = false;
 }
 
-void journal_gather_batch(journal *self, const reader *input, const batch *lines) {
+typedef struct waiting_lines {
+    const reader *input;
+    const batch *lines;
+} waiting_lines;
+
+/* This is the lines_fn for waiting_lines. */
+static void pass_waiting_lines(const void *origin, text_fn take, void *context) {
+    const waiting_lines *waiting = origin;
+    reader_each_waiting_line(waiting->input, waiting->lines, take, context);
+}
+
+/* Replaces JOURNAL_UNSENT with the lines that the reader cannot put in a batch yet. Usually there
+ * are none, and then no file is created. */
+static void write_waiting_lines(journal *self, const reader *input, const batch *lines) {
+    uint64_t size = 0;
+    reader_each_waiting_line(input, lines, add_to_total, &size);
+    if (size > 0) {
+        journal_write(self, JOURNAL_UNSENT, pass_waiting_lines, &(waiting_lines){input, lines});
+    } else {
+        journal_clear(self, JOURNAL_UNSENT);
+    }
+}
+
+void journal_before_read(journal *self, const reader *input, const batch *lines) {
     if (self->target == NULL) {
         return;
     }
-    if (is_only_counted(self, lines)) {
+    if (lines->count == 0) {
+        write_waiting_lines(self, input, lines);
+    } else if (is_only_counted(self, lines)) {
         count_batch(self, lines);
     } else {
         update_unsent(self, input, lines);

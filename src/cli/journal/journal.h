@@ -94,8 +94,10 @@ bool journal_report_spill(journal *self, spill_kind kind);
 
 /* ---- Following a batch from the input to the store ---- */
 
-/* Call this between the reads of a batch that is gathered from a pipe, once it has lines. */
-void journal_gather_batch(journal *self, const reader *input, const batch *lines);
+/* Call this before each read from a pipe. It puts all the lines that have been read and not sent in
+ * JOURNAL_UNSENT. Even an empty batch may have such lines after it, which wait for later input to
+ * show their form: the first lines that end in a lone CR, or a row with an open quote. */
+void journal_before_read(journal *self, const reader *input, const batch *lines);
 
 /* Call this just before the batch goes to the store. It puts the batch in JOURNAL_SENT, and returns
  * false if there is no room. */

@@ -234,8 +234,8 @@ static void retry_backlog_until_input(pipeline *self, int fd) {
 static bool before_read(void *context, int fd) {
     pipeline *self = context;
     output_end_idle();
+    journal_before_read(&self->journal, &self->reader, &self->lines);
     if (self->lines.count > 0) {
-        journal_gather_batch(&self->journal, &self->reader, &self->lines);
         return true;
     }
     retry_backlog_until_input(self, fd);

@@ -240,10 +240,11 @@ static void wait_until_backlog_is_fed(line_feeder *self) {
 
 /* ---- The whole input ---- */
 
-/* The reader calls this before each read. It tends the pool and the backlog until `fd` is readable,
- * and returns false if the run is cut short. */
+/* The reader calls this before each read. It brings the journal up to date, tends the pool and the
+ * backlog until `fd` is readable, and returns false if the run is cut short. */
 static bool wait_for_input(void *context, int fd) {
     line_feeder *self = context;
+    journal_before_read(&self->pool->journal, &self->reader, &self->input);
     for (bool ready = false; !ready && !is_cut_short(self);) {
         feed_backlog(self);
         ready = !is_cut_short(self) && pool_wait(self->pool, fd, UINT64_MAX);
