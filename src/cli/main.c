@@ -6,8 +6,8 @@
  *   journal/   keeps lines on disk, so that none is lost when the command fails or is killed
  *   pipeline/  puts batches through the filter, and prints lines
  *   run/       starts a job for each line of the input or of the queue, under a lease
- *   base/      has what the other folders share: messages, signals and the open
- * filter */
+ *   base/      has what the other folders share: messages, signals and the open filter
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

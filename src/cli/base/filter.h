@@ -41,8 +41,7 @@ typedef struct cli_filter {
     /* These three say how to open the filter, so they must be set before it is connected. */
     bool for_worker; /* see cli_filter_for_worker */
     bool postpones;  /* while one master of a Cluster is down, work on the other masters goes on */
-    bool
-        asks_items; /* items will be looked up, so opening fails if the stored fallback is broken */
+    bool asks_items; /* items will be looked up, so a broken stored fallback fails the opening */
 
     seen_place *place; /* NULL until it is connected */
     seen_place_info place_info;

@@ -25,8 +25,7 @@ typedef struct listen_addresses {
 } listen_addresses;
 
 typedef enum quote_style {
-    QUOTE_UNSTATED, /* read as QUOTE_DOUBLE, but report a row that another style
-                     * reads differently */
+    QUOTE_UNSTATED, /* as QUOTE_DOUBLE, but report a row that another style reads differently */
     QUOTE_DOUBLE,
     QUOTE_BACKSLASH,
     QUOTE_NONE

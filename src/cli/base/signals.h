@@ -2,8 +2,8 @@
  *
  *   Stopping     SIGINT, SIGTERM and SIGHUP end the command, after it has saved its lines.
  *   Suspending   Ctrl-Z waits until no thread is inside the library.
- *   Faults       SIGBUS means that a filter's file was truncated while it was
- * mapped. */
+ *   Faults       SIGBUS means that a filter's file was truncated while it was mapped.
+ */
 #ifndef SEEN_CLI_BASE_SIGNALS_H
 #define SEEN_CLI_BASE_SIGNALS_H
 

@@ -20,8 +20,8 @@ enum {
     /* 48 MiB for the library's buffers, and 24 MiB for code, huge pages and one last read. */
     RESERVED_BYTES = (48 + 24) << 20,
     HUGE_PAGE = 2 << 20,
-    WAIT_US_PER_LINE =
-        5, /* Lines that come faster than this would outrun Redis in small batches. */
+    /* Lines that come faster than this would outrun Redis in small batches. */
+    WAIT_US_PER_LINE = 5,
     MAX_WAIT_US = 50000
 };
 

@@ -50,8 +50,7 @@ typedef struct batch {
     batch_policy policy;
     char *text; /* The reader reads into this buffer, and rows and keys point into it. */
     char line_end;
-    char
-        *spare; /* Room for keys that are not in the text as they stand. NULL until it is needed. */
+    char *spare; /* Room for keys that are not in the text as they stand. NULL until needed. */
     size_t spare_size;
     row *rows; /* This array and the next two have `count` members. */
     seen_item *keys;
