@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/signals.h"
+#include "input/hashes.h"
 
 enum {
     RENEWALS_PER_LEASE = 3,
@@ -33,9 +34,9 @@ typedef struct job_slot {
     slot_state state;
     seen_item line; /* what to spill and to journal, with its line end */
     seen_item key;
-    char *memory;                    /* holds the text of `line` and `key` */
-    uint8_t infohash[INFOHASH_SIZE]; /* the key parsed, in a filter of infohashes */
-    uint64_t lease_end_ms;           /* the lease surely lasts until this time */
+    char *memory;                        /* holds the text of `line` and `key` */
+    uint8_t infohash[RAW_INFOHASH_SIZE]; /* the key parsed, in a filter of infohashes */
+    uint64_t lease_end_ms;               /* the lease surely lasts until this time */
     uint32_t attempt;
     uint64_t token; /* a task's token, which proves to the queue that the task is this worker's */
 } job_slot;
@@ -212,25 +213,25 @@ static void renew_leases(job_pool *self) {
 
 /* Fills in `infohash` and returns true if the filter's keys are infohashes. One infohash has
  * several spellings, so such keys are compared in this form. An invalid key gives zeros. */
-static bool parse_key(const job_pool *self, seen_item key, uint8_t infohash[INFOHASH_SIZE]) {
+static bool parse_key(const job_pool *self, seen_item key, uint8_t infohash[RAW_INFOHASH_SIZE]) {
     if (self->caller.target.info.type != SEEN_TYPE_INFOHASH) {
         return false;
     }
-    memset(infohash, 0, INFOHASH_SIZE);
+    memset(infohash, 0, RAW_INFOHASH_SIZE);
     (void)seen_parse_infohash(key.data, key.size, infohash);
     return true;
 }
 
 static job_slot *find_slot_with_key(const job_pool *self, seen_item key) {
-    uint8_t infohash[INFOHASH_SIZE];
-    bool is_infohash = parse_key(self, key, infohash);
+    uint8_t infohash[RAW_INFOHASH_SIZE];
+    bool compares_infohashes = parse_key(self, key, infohash);
     for (size_t i = 0; i < self->settings->jobs; i++) {
         job_slot *slot = &self->slots[i];
         if (slot->state == SLOT_FREE) {
             continue;
         }
-        if (is_infohash
-                ? memcmp(slot->infohash, infohash, INFOHASH_SIZE) == 0
+        if (compares_infohashes
+                ? memcmp(slot->infohash, infohash, RAW_INFOHASH_SIZE) == 0
                 : slot->key.size == key.size && memcmp(slot->key.data, key.data, key.size) == 0) {
             return slot;
         }

@@ -18,10 +18,6 @@
 #include "pipeline/caller.h"
 #include "run/supervisor.h"
 
-enum {
-    INFOHASH_SIZE = 20
-};
-
 typedef struct run_counts {
     uint64_t done;
     uint64_t unrecorded; /* the done jobs that the store was never told of */

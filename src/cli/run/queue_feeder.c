@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/signals.h"
+#include "input/hashes.h"
 
 enum {
     PUT_BACK_GRACE_MS = 1000,
@@ -49,13 +50,14 @@ static seen_status take_tasks(void *context, seen_filter *filter) {
 
 /* A program may have offered an infohash as 20 raw bytes. Its job gets hex digits instead. */
 static void start_task(job_pool *pool, seen_task task, uint64_t taken_ms) {
-    char hex[2 * INFOHASH_SIZE + 1];
-    if (pool->caller.target.info.type == SEEN_TYPE_INFOHASH && task.item.size == INFOHASH_SIZE) {
-        for (size_t i = 0; i < INFOHASH_SIZE; i++) {
+    char hex[2 * RAW_INFOHASH_SIZE + 1];
+    if (pool->caller.target.info.type == SEEN_TYPE_INFOHASH &&
+        task.item.size == RAW_INFOHASH_SIZE) {
+        for (size_t i = 0; i < RAW_INFOHASH_SIZE; i++) {
             (void)snprintf(hex + 2 * i, 3, "%02x", ((const uint8_t *)task.item.data)[i]);
         }
-        bool payload_is_item = task.payload.size == INFOHASH_SIZE &&
-                               memcmp(task.payload.data, task.item.data, INFOHASH_SIZE) == 0;
+        bool payload_is_item = task.payload.size == RAW_INFOHASH_SIZE &&
+                               memcmp(task.payload.data, task.item.data, RAW_INFOHASH_SIZE) == 0;
         task.item = (seen_item){hex, sizeof hex - 1};
         if (payload_is_item) {
             task.payload = task.item;
