@@ -160,6 +160,16 @@ SEEN_API seen_status seen_add_one(seen_filter *filter, const void *data, size_t 
 SEEN_API seen_status seen_check_one(seen_filter *filter, const void *data, size_t size,
                                     seen_answer *answer);
 
+/* Makes the items of a mirrored filter new again, for every worker by the time it returns, which
+ * takes 100 ms. It answers as seen_check would have just before. Any other item that has the same
+ * fingerprint is forgotten too, which happens about as often as a false positive.
+ *
+ * Bloom bits cannot be forgotten. An item that they have, in the filter's base or in its fallback,
+ * stays seen and gets SEEN_BUSY. The call then fails with SEEN_ERR_UNSUPPORTED, once the other items
+ * are forgotten. For a filter that is not mirrored, it fails so even with no items. */
+SEEN_API seen_status seen_forget(seen_filter *filter, const seen_item *items, size_t count,
+                                 seen_answer *answers);
+
 /* Reads 40 or 64 hex digits, perhaps as 0x.., \x.. or X'..'; base32; base64; a btih or btmh URN; or
  * a magnet link. On SEEN_ERR_ARGUMENT, seen_last_error gives the reason. */
 SEEN_API seen_status seen_parse_infohash(const char *text, size_t size, uint8_t infohash[20]);
@@ -302,6 +312,7 @@ typedef struct seen_info {
      * or for want of room in its store. 0 if no bound is in sight. */
     uint64_t max_items;
     const char *name; /* on its server, or its file's path; it lasts as long as the handle */
+    uint64_t worker_bytes; /* about the memory that a whole mirror takes; 0 if not mirrored */
 } seen_info;
 
 /* Describes one live layer, oldest first. Its capacity and error rate are the layer's own. */
@@ -469,7 +480,8 @@ typedef enum seen_verb {
     SEEN_VERB_EXTEND = 6,
     SEEN_VERB_FAIL = 7,
     SEEN_VERB_PUT_BACK = 8,
-    SEEN_VERB_DONE = 9
+    SEEN_VERB_DONE = 9,
+    SEEN_VERB_FORGET = 10
 } seen_verb;
 
 /* A verb ignores the fields that its call does not take. */

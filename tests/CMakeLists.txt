@@ -36,20 +36,10 @@ file(GLOB history_rules CONFIGURE_DEPENDS history/*_rule.c)
 add_executable(history_checker history/checker.c ${history_rules})
 add_executable(history_worker history/worker.c history/tasks.c)
 target_include_directories(history_worker PRIVATE ../src ${XXHASH_INCLUDE_DIR})
-target_link_options(history_worker PRIVATE LINKER:--wrap=sn_redis_checkpoint_shard)
 foreach(name checker worker)
   target_link_libraries(history_${name} PRIVATE seen_static)
   set_target_properties(history_${name} PROPERTIES OUTPUT_NAME ${name}
                         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/history)
-endforeach()
-
-file(GLOB simulation_sources CONFIGURE_DEPENDS mirror/simulation/*.c)
-add_executable(simulation ${simulation_sources})
-target_link_libraries(simulation PRIVATE test_support)
-set_target_properties(simulation PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mirror)
-foreach(name steady_ms sleep_us random available_memory epoch_guard_begin epoch_guard_end file_store_new
-             segment_size)
-  target_link_options(simulation PRIVATE LINKER:--wrap=sn_${name})
 endforeach()
 
 # test_install.py builds this as a user would. Here it only gets the warnings and the lint.

@@ -12,7 +12,7 @@
 #include "util/events.h"
 
 enum {
-    SN_VERBS = SEEN_VERB_DONE + 1,
+    SN_VERBS = SEEN_VERB_FORGET + 1,
     SN_ANSWERS = SEEN_YOURS + 1,
     SN_LATENCIES = sizeof((seen_counters){0}).latency / sizeof(uint64_t)
 };

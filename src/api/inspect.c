@@ -17,7 +17,6 @@ static seen_status plan(const seen_options *options, const uint64_t *items, seen
     SN_TRY(sn_check_struct(info, "info", "seen_info"));
     SN_TRY(sn_read_options(options, &checked));
     SN_TRY(sn_bloom_plan(&checked, items, &ours));
-    sn_mirror_plan(&ours);
     sn_deliver_struct(info, &ours, sizeof ours);
     return SEEN_OK;
 }

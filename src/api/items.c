@@ -42,6 +42,11 @@ seen_status seen_check(seen_filter *filter, const seen_item *items, size_t count
     return ask(filter, (sn_request){.verb = SEEN_VERB_CHECK}, items, count, answers);
 }
 
+seen_status seen_forget(seen_filter *filter, const seen_item *items, size_t count,
+                        seen_answer *answers) {
+    return ask(filter, (sn_request){.verb = SEEN_VERB_FORGET}, items, count, answers);
+}
+
 seen_status seen_add_one(seen_filter *filter, const void *data, size_t size, seen_answer *answer) {
     return seen_add(filter, &(seen_item){data, size}, 1, answer);
 }

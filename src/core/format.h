@@ -35,7 +35,7 @@ typedef struct sn_root {
     /* The filter expects to grow, and so saves much of its error rate for later layers. Any other
      * filter is *fixed*: it grows only if it gets more items than its capacity. */
     bool grows;
-    bool mirrored; /* its layers are only a checkpoint, and a log has the newer items */
+    bool mirrored; /* it keeps fingerprints, and any layers that it has are only its base */
     /* Release 1.0 made it to grow, so it keeps that release's larger steps. This is only read: no
      * root is written with it. */
     bool version_1_growth;
@@ -51,11 +51,14 @@ typedef enum sn_mark {
     SN_SWEPT,   /* layers below this have been deleted */
     SN_LEASED,  /* 1 once any item has been claimed */
     SN_MARK_COUNT, /* every filter has the marks above; those below are stored once they rise */
-    /* A mirrored filter's log is the segments from SN_LOG_START up to SN_LOG_MADE. */
+    /* Release 1.1 kept a mirrored filter's log in the segments from SN_LOG_START up to
+     * SN_LOG_MADE. Only its migration uses these two. */
     SN_LOG_MADE = SN_MARK_COUNT,
     SN_LOG_START,
     /* Rises each time the record of the filter's fallback changes; 0 if it never had one. */
     SN_FALLBACK,
+    /* 1 once a mirrored filter has its log. Until then it is being created or migrated. */
+    SN_LOG_BEGUN,
     /* Rises to an odd number as a clear or a repair begins, and to an even number as it ends. It is
      * stored apart from the record of the other marks. */
     SN_CLEARED

@@ -2,12 +2,12 @@
  * rest of the library knows it only through the table below:
  *
  *   bloom/       our Bloom filter, in a file or in Redis
- *   mirror/      our Bloom filter in Redis, with a copy of its bits in each worker's memory
+ *   mirror/      a set of fingerprints, of which each worker keeps a copy in its own memory
  *   java/        the key of the Java RedisBloomFilter class
  *   redisbloom/  a filter of RedisBloom or valkey-bloom, which is only read
  *   fallback/    a set in front of older sets, whose items count as seen too
  *
- * The first two kinds are *stored filters*. What they have apart from their bits (an id,
+ * The first two kinds are *stored filters*. What they have apart from their items (an id,
  * parameters, leases) is in stored/, which a new kind of stored filter builds on too. The next two
  * kinds are *foreign*: they are in another program's format, and can only answer and describe.
  *
@@ -21,10 +21,11 @@
 typedef struct sn_set sn_set;
 typedef struct sn_stored sn_stored;
 struct sn_bloom;
+struct sn_fingerprints;
 
 /* What to do with a batch of items. */
 typedef struct sn_request {
-    seen_verb verb;       /* SEEN_VERB_CHECK, _ADD, _CLAIM or _RELEASE */
+    seen_verb verb;       /* SEEN_VERB_CHECK, _ADD, _CLAIM, _RELEASE or _FORGET */
     const char *owner;    /* of the leases, or NULL if the handle itself is their owner */
     uint64_t duration_ms; /* of a claim's lease, or of a release's cooldown */
 } sn_request;
@@ -45,7 +46,7 @@ typedef struct sn_set_ops {
                             seen_layer_fn each_layer, void *context);
     void (*close)(sn_set *set);
 
-    /* Every stored filter has the next seven entries, and no other set has. They work on the items
+    /* Every stored filter has the next eight entries, and no other set has. They work on the items
      * alone: the caller sees to the filter's queue and its fallback. */
 
     /* Gives the count at which the filter will refuse new items, or 0 for no limit. `info` is from
@@ -63,6 +64,9 @@ typedef struct sn_set_ops {
     /* Takes in the items of a filter that is made of Bloom layers. */
     seen_status (*merge_from_bloom)(sn_set *set, struct sn_bloom *from, bool force,
                                     sn_progress progress);
+    /* Takes in the items of a mirrored filter. */
+    seen_status (*merge_from_fingerprints)(sn_set *set, const struct sn_fingerprints *from,
+                                           bool force, sn_progress progress);
 
     /* Only a set that keeps a mirror in the worker's memory has the last three entries. */
 

@@ -9,8 +9,6 @@
 #include "core/schedule.h"
 #include "place/scan.h"
 #include "set/bloom/chain.h"
-#include "set/mirror/store.h"
-#include "set/mirror/sync.h"
 #include "support/filters.h"
 
 enum {
@@ -119,7 +117,8 @@ static void an_unloaded_mirror_finds_the_end_of_its_log(void **state) {
     seen_close(filter); /* its creator knows it already */
     open_filter(SEEN_MIRRORED);
     crowd.wanted = CROWD;
-    assert_ok(sn_mirror_sync(sn_mirror_behind(bloom()), false));
+    seen_info info = {.size = sizeof info};
+    assert_ok(seen_inspect(filter, SEEN_DETAIL_COUNTS, &info, NULL, NULL));
     assert_int_equal(crowd.taken, CROWD);
 }
 

@@ -86,33 +86,6 @@ void log_call(const call *c, const seen_answer *given) {
     shared->operations += c->count;
 }
 
-__typeof__(sn_redis_checkpoint_shard) checkpoint_shard __asm__("__wrap_sn_redis_checkpoint_shard");
-__typeof__(sn_redis_checkpoint_shard)
-    real_checkpoint_shard __asm__("__real_sn_redis_checkpoint_shard");
-
-/* The linker puts this around the store's function. If the test has set a trap, the worker sends
- * itself that signal just after it has checkpointed a shard. An add that is killed may have won any
- * of its items, so it is first logged with unknown answers. */
-seen_status checkpoint_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
-                             const uint8_t *blocks, uint64_t count) {
-    seen_status status = real_checkpoint_shard(store, layer, shard, blocks, count);
-    int signal =
-        current != NULL && current->verb == ADD ? (int)atomic_exchange(&shared->trap, 0) : 0;
-    if (signal == SIGKILL) {
-        call last = *current;
-        last.end = now();
-        last.status = SEEN_ERR_UNAVAILABLE;
-        memset(answers, SEEN_UNKNOWN, last.count);
-        log_call(&last, answers);
-        require(fflush(stdout) == 0, "log");
-    }
-    if (signal != 0) {
-        shared->trapped = number + 1U;
-        require(raise(signal) == 0, "signal itself");
-    }
-    return status;
-}
-
 call begin_call(verb what) {
     return (call){.start = now(), .worker = number, .verb = (uint8_t)what};
 }

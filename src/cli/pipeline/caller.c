@@ -111,6 +111,8 @@ static seen_status call_library(caller *self, const filter_request *request, con
     case SEEN_VERB_RELEASE:
         return seen_release(filter, lines->keys, lines->count, request->owner, request->duration_ms,
                             lines->answers);
+    case SEEN_VERB_FORGET:
+        return seen_forget(filter, lines->keys, lines->count, lines->answers);
     case SEEN_VERB_OFFER:
         return offer_lines(filter, &request->terms, lines);
     case SEEN_VERB_EXTEND:

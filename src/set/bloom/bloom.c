@@ -28,6 +28,12 @@ static bool peek(sn_bloom *filter, seen_verb verb, const seen_item *item, seen_a
 seen_status sn_bloom_answer(sn_set *set, const sn_request *request, const seen_item *items,
                             size_t count, seen_answer *answers) {
     sn_bloom *filter = sn_bloom_of(set);
+    if (request->verb == SEEN_VERB_FORGET) {
+        return sn_fail(SEEN_ERR_UNSUPPORTED,
+                       "%s cannot forget items, since it is a Bloom filter, whose bits belong to "
+                       "many items; only a filter that was created with --mirrored can",
+                       sn_bloom_name(filter));
+    }
     if (count == 1 && peek(filter, request->verb, items, answers)) {
         return SEEN_OK;
     }

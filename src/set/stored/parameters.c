@@ -43,14 +43,8 @@ seen_status sn_root_from_options(const seen_options *options, sn_root *root) {
 }
 
 seen_status sn_check_place(const sn_root *root, const sn_location *location) {
-    if (root->mirrored && location->place->client == NULL) {
-        return sn_fail(SEEN_ERR_ARGUMENT,
-                       "%s cannot be mirrored: only a filter in Redis can, as any "
-                       "other is in its workers' memory already",
-                       location->display);
-    }
     return root->mirrored && location->place->address.proxy
-               ? sn_proxy_cannot(location->place, "a mirrored filter (MULTI and BITOP)")
+               ? sn_proxy_cannot(location->place, "a mirrored filter (streams)")
                : SEEN_OK;
 }
 

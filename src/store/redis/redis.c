@@ -23,7 +23,6 @@
 #include "store/redis/layers.h"
 #include "store/redis/leases.h"
 #include "store/redis/lifecycle.h"
-#include "store/redis/log.h"
 #include "store/redis/marks.h"
 #include "store/redis/pass/pass.h"
 #include "store/redis/shards.h"
@@ -96,8 +95,7 @@ static const sn_store_ops operations = {.close = close_store,
                                         .read_shard = sn_redis_read_shard,
                                         .write_shard = sn_redis_write_shard,
                                         .merge_shard = sn_redis_merge_shard,
-                                        .repair_shard = sn_redis_repair_shard,
-                                        .log = &sn_redis_log};
+                                        .repair_shard = sn_redis_repair_shard};
 
 seen_status sn_redis_store_new(const sn_location *location, sn_store **store) {
     sn_redis *redis = calloc(1, sizeof *redis);
