@@ -96,11 +96,12 @@ static void print_info(const seen_info *info) {
     printf("{\"flags\":%u,\"capacity\":%" PRIu64 ",\"error_rate\":%.17g,\"layers\":%u,"
            "\"shards\":%" PRIu64 ",\"bytes\":%" PRIu64 ",\"items\":%" PRIu64 ",\"fill\":%.17g,"
            "\"rollbacks\":%" PRIu64 ",\"next_step_items\":%" PRIu64 ",\"next_step_bytes\":%" PRIu64
-           ","
+           ",\"worker_bytes\":%" PRIu64 ","
            "\"current_error_rate\":%.17g,\"expires_ms\":%" PRIu64 ",\"path\":\"%s\"}\n",
            info->flags, info->capacity, info->error_rate, info->layers, info->shards, info->bytes,
            info->items, info->fill, info->rollbacks, info->next_step_items, info->next_step_bytes,
-           info->current_error_rate, info->expires_ms, info->path ? info->path : "");
+           info->worker_bytes, info->current_error_rate, info->expires_ms,
+           info->path ? info->path : "");
 }
 
 static void print_finding(void *context, seen_severity severity, const char *topic,
@@ -142,6 +143,10 @@ static seen_status do_add(void) {
 
 static seen_status do_check(void) {
     return answer_batch(seen_check);
+}
+
+static seen_status do_forget(void) {
+    return answer_batch(seen_forget);
 }
 
 static seen_status do_clear(void) {
@@ -314,7 +319,7 @@ static const struct {
     {"add", do_add},     {"check", do_check},     {"clear", do_clear},   {"doctor", do_doctor},
     {"claim", do_claim}, {"release", do_release}, {"layers", do_layers}, {"clock", do_clock},
     {"copy", do_copy},   {"merge", do_merge},     {"list", do_list},     {"offer", do_offer},
-    {"take", do_take},   {"end", do_end},         {"queue", do_queue},
+    {"take", do_take},   {"end", do_end},         {"queue", do_queue},   {"forget", do_forget},
 };
 
 static seen_status serve(char *line) {

@@ -143,6 +143,9 @@ class Handle:
     def check(self, batch):
         return self._batch("check", batch)
 
+    def forget(self, batch):
+        return self._batch("forget", batch)
+
     def inspect(self, detail=Detail.COUNTS):
         return self._info("inspect", detail=detail)
 
