@@ -122,8 +122,7 @@ bool sn_marks_decode(const uint8_t *bytes, size_t size, sn_marks *marks) {
         marks->at[mark] = offset < size ? sn_get(bytes + offset, 8) : 0;
     }
     const uint64_t *at = marks->at;
-    uint64_t last = at[SN_MADE] > 0 ? at[SN_MADE] - 1 : 0;
-    return at[SN_MADE] < (uint64_t)1 << 62 && at[SN_SEALED] <= last &&
+    return at[SN_MADE] < (uint64_t)1 << 62 && at[SN_SEALED] <= at[SN_MADE] &&
            at[SN_RETIRED] <= at[SN_SEALED] && at[SN_SWEPT] <= at[SN_RETIRED] &&
            at[SN_MADE] - at[SN_SWEPT] <= SN_MAX_LAYERS && at[SN_LEASED] <= 1 &&
            at[SN_FALLBACK] < (uint64_t)1 << 62 && at[SN_LOG_MADE] < (uint64_t)1 << 62 &&

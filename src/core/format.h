@@ -43,7 +43,8 @@ typedef struct sn_root {
 } sn_root;
 
 /* A filter is a chain of layers, numbered from 0, of which only the last takes new items. The marks
- * only ever rise, which every store can do atomically, so workers need no coordinator. */
+ * only ever rise, which every store can do atomically, so workers need no coordinator. Only in a
+ * mirrored filter may the last layer be sealed, and then retired too. */
 typedef enum sn_mark {
     SN_MADE,    /* layers below this have all their shards; 0 while the filter is being created */
     SN_SEALED,  /* layers below this take no more items */

@@ -83,11 +83,16 @@ sn_layer sn_version_1_layer(const sn_root *root, uint64_t generation, uint32_t l
 
 /* ---- The steps of later versions ---- */
 
-double sn_generation_error_rate(const sn_root *root) {
-    if (!root->grows) {
-        return root->error_rate * (1 - SN_RATE_MARGIN);
-    }
+double sn_generation_error_limit(const sn_root *root) {
     return root->error_rate / (root->window_ms != 0 ? SN_LIVE_GENERATIONS : 1);
+}
+
+double sn_generation_error_rate(const sn_root *root) {
+    return root->grows ? sn_generation_error_limit(root) : root->error_rate * (1 - SN_RATE_MARGIN);
+}
+
+double sn_layer_error_rate(const sn_layer *layer, uint64_t count) {
+    return sn_error_rate(&layer->geometry, sn_items_from_count(&layer->geometry, count));
 }
 
 double sn_layer_share(const sn_root *root, const sn_layer *layer) {

@@ -33,6 +33,12 @@ bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, ui
  * only what the sizing of the first layer leaves over. */
 double sn_generation_error_rate(const sn_root *root);
 
+/* The error rate that one generation must keep, with all its layers and any fingerprints. */
+double sn_generation_error_limit(const sn_root *root);
+
+/* The error rate that a layer has when its shards' counts add up to `count`. */
+double sn_layer_error_rate(const sn_layer *layer, uint64_t count);
+
 /* How much of sn_generation_error_rate one layer takes. */
 double sn_layer_share(const sn_root *root, const sn_layer *layer);
 

@@ -81,6 +81,14 @@ typedef struct sn_shard_state {
     uint64_t set_bits;   /* only if the survey counted bits */
 } sn_shard_state;
 
+/* One shard to read. */
+typedef struct sn_shard_read {
+    const sn_layer *layer;
+    uint32_t shard;
+    uint8_t *blocks; /* the store fills these, */
+    uint64_t count;  /* and sets this */
+} sn_shard_read;
+
 typedef struct sn_store sn_store;
 
 typedef struct sn_store_ops {

@@ -226,7 +226,8 @@ static void marks_must_be_in_order(void **state) {
     assert_true(marks_decode((sn_marks){.at = {130, 129, 2, 2, 0}}));
     assert_false(marks_decode((sn_marks){.at = {131, 129, 2, 2, 0}}));
     assert_false(marks_decode((sn_marks){.at = {0, 1, 0, 0, 0}}));
-    assert_false(marks_decode((sn_marks){.at = {9, 9, 5, 4, 0}}));
+    assert_true(marks_decode((sn_marks){.at = {9, 9, 9, 9, 0}}));
+    assert_false(marks_decode((sn_marks){.at = {9, 10, 5, 4, 0}}));
     assert_false(marks_decode((sn_marks){.at = {9, 4, 5, 4, 0}}));
     assert_false(marks_decode((sn_marks){.at = {9, 8, 5, 6, 0}}));
     assert_false(marks_decode((sn_marks){.at = {9, 8, 5, 4, 2}}));

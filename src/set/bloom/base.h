@@ -2,12 +2,12 @@
  *
  * Bloom bits cannot be turned into fingerprints. So a mirrored filter that is made from a Bloom
  * filter keeps that filter's layers, as an ordinary chain under its own root, and adds fingerprints
- * on top. Only a merge from a Bloom filter, a clear, or the passing of a window changes a base. Most
- * mirrored filters have none: their chain has no layers. */
+ * on top. Only a merge from a Bloom filter, a clear, or the passing of a window changes a base.
+ * Most mirrored filters have none: their chain has no layers. */
 #ifndef SEEN_SET_BLOOM_BASE_H
 #define SEEN_SET_BLOOM_BASE_H
 
-#include "set/stored/stored.h"
+#include "set/bloom/whole.h"
 
 /* Whether the marks list any layer. */
 static inline bool sn_has_base(const sn_marks *marks) {
@@ -57,7 +57,8 @@ seen_status sn_base_save(const sn_base *base, sn_stored *to);
  *
  * Each of these also works if there is no base. After a change, the caller tells the workers. */
 
-/* Gives the figures of the live layers as seen_inspect does, which are 0 if there are none. */
+/* Gives the figures of the live layers as seen_inspect does, which are 0 if there are none. With
+ * SEEN_DETAIL_CACHED there is no I/O, and so it gives only the filter's parameters. */
 seen_status sn_base_describe(sn_stored *stored, seen_detail detail, seen_info *info,
                              seen_layer_fn each_layer, void *context);
 /* Reports on lost shards, and with `repair` puts empty shards in their place and sets `*changed`.
@@ -72,13 +73,6 @@ seen_status sn_base_clear(sn_stored *stored);
 
 /* Copies the live layers into the new filter `to`. */
 seen_status sn_base_copy(sn_stored *from, sn_stored *to, sn_progress progress);
-
-/* What the tables of a mirrored filter take of its error rate and of its max size. */
-typedef struct sn_table_share {
-    double (*error_rate)(const void *context, uint64_t generation);
-    const void *context;
-    uint64_t bytes;
-} sn_table_share;
 
 /* Merges the live layers of `from` into the base of `into`. `from` is a Bloom filter, or a mirrored
  * filter whose base is meant. Unless `force` is set, this is SEEN_ERR_FULL, and changes nothing, if

@@ -90,6 +90,9 @@ static void keep_view(sn_bloom *filter, const sn_view *view) {
 /* Puts freshly read marks in the view, with the records of the layers that they list. The status is
  * SEEN_ERR_NOT_FOUND if a record is missing. */
 static seen_status read_listed_layers(sn_bloom *filter, const sn_marks *marks, sn_view *view) {
+    if (!filter->root->mirrored && marks->at[SN_SEALED] >= sn_max(marks->at[SN_MADE], 1)) {
+        return sn_store_damaged(filter->store, "its marks do not decode");
+    }
     uint64_t first = marks->at[SN_RETIRED];
     size_t count = (size_t)(marks->at[SN_MADE] - first);
     /* After a rollback, workers may have made a layer of the same number in another size. So the
@@ -354,21 +357,38 @@ seen_status sn_chain_retire(sn_bloom *filter, sn_view *view, uint64_t number) {
     return SEEN_OK;
 }
 
-/* The last layer stays even if it has expired, because its seal is how a worker with an outdated
- * view will learn of the next layer. */
-static seen_status retire_expired(sn_bloom *filter, sn_view *view, uint64_t now) {
+seen_status sn_chain_retire_all(sn_bloom *filter, sn_view *view) {
+    uint64_t made = view->marks.at[SN_MADE];
+    sn_attempts attempts = begin_attempts(filter);
+    seen_status status;
+    bool held_back;
+    do {
+        SN_TRY(sn_view_refresh(filter, view, false));
+        made = sn_min(made, view->marks.at[SN_MADE]);
+        sn_epoch_guard_begin(view->marks.epoch);
+        status = raise_mark(filter, view, SN_SEALED, made);
+        held_back = sn_epoch_guard_end();
+    } while (held_back && sn_attempt_again(&attempts));
+    return status == SEEN_OK ? sn_chain_retire(filter, view, made) : status;
+}
+
+/* A Bloom filter's last layer stays even if it has expired, because its seal is how a worker with
+ * an outdated view will learn of the next layer. */
+seen_status sn_chain_retire_expired(sn_bloom *filter, sn_view *view, uint64_t now) {
+    size_t kept = filter->root->mirrored ? 0 : 1;
     size_t expired = 0;
-    while (expired + 1 < view->count && !is_live(filter, &view->layers[expired], now)) {
+    while (expired + kept < view->count && !is_live(filter, &view->layers[expired], now)) {
         expired++;
     }
     if (expired == 0 && view->marks.at[SN_SWEPT] == view->marks.at[SN_RETIRED]) {
         return SEEN_OK;
     }
-    return sn_chain_retire(filter, view, view->layers[expired].number);
+    return expired < view->count ? sn_chain_retire(filter, view, view->layers[expired].number)
+                                 : sn_chain_retire_all(filter, view);
 }
 
 seen_status sn_chain_advance_window(sn_bloom *filter, sn_view *view, uint64_t now) {
-    SN_TRY(retire_expired(filter, view, now));
+    SN_TRY(sn_chain_retire_expired(filter, view, now));
     uint64_t generation = sn_generation_at(filter->root, now);
     /* It may take several tries, if workers with slower clocks append their layers first. */
     for (int attempt = 0; sn_last_layer(view)->generation < generation; attempt++) {
@@ -377,7 +397,7 @@ seen_status sn_chain_advance_window(sn_bloom *filter, sn_view *view, uint64_t no
                            sn_bloom_name(filter));
         }
         SN_TRY(sn_chain_grow(filter, view, now));
-        SN_TRY(retire_expired(filter, view, now));
+        SN_TRY(sn_chain_retire_expired(filter, view, now));
     }
     return SEEN_OK;
 }

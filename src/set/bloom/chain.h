@@ -52,6 +52,12 @@ seen_status sn_chain_grow(sn_bloom *filter, sn_view *view, uint64_t now);
 /* Deletes the layers whose numbers are below `number`. It does nothing unless they are sealed. */
 seen_status sn_chain_retire(sn_bloom *filter, sn_view *view, uint64_t number);
 
+/* Deletes all the view's layers. Only the base of a mirrored filter may be left with none. */
+seen_status sn_chain_retire_all(sn_bloom *filter, sn_view *view);
+
+/* Deletes the layers at the start of the chain that have expired. */
+seen_status sn_chain_retire_expired(sn_bloom *filter, sn_view *view, uint64_t now);
+
 /* For a filter with a window: deletes expired layers, and starts a generation if one is due. */
 seen_status sn_chain_advance_window(sn_bloom *filter, sn_view *view, uint64_t now);
 

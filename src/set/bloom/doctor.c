@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/schedule.h"
 #include "set/bloom/chain.h"
 #include "set/bloom/inspect.h"
 #include "set/bloom/rollback.h"
@@ -50,12 +49,8 @@ static seen_status handle_lost_shard(examination *self, const sn_layer *layer, u
 /* Whether a layer with this many items would make an add grow the filter. */
 static bool is_full(const sn_bloom *filter, const sn_layer *layer, uint64_t items,
                     bool any_shard_has_quota) {
-    if (sn_is_fixed_layer(filter->root, layer)) {
-        return items >= filter->full_count;
-    }
-    /* A mirror goes by the count of the whole layer, and not by its fullest shard. */
-    return filter->root->mirrored ? items >= sn_items_when_full(filter->root, layer)
-                                  : any_shard_has_quota;
+    return sn_is_fixed_layer(filter->root, layer) ? items >= filter->full_count
+                                                  : any_shard_has_quota;
 }
 
 /* Adds one layer to the sums, and deals with its lost shards. A layer that was retired during the
@@ -165,18 +160,42 @@ static seen_status examine_room(const examination *self) {
     return SEEN_OK;
 }
 
-seen_status sn_bloom_doctor(sn_set *set, bool repair, const sn_reporter *reporter) {
-    examination self = {.filter = sn_bloom_of(set), .reporter = reporter, .repair = repair};
+/* ---- The whole examination ---- */
+
+static seen_status examine_layers(examination *self) {
     sn_view view;
-    SN_TRY(sn_view_get_live(self.filter, &view));
+    SN_TRY(sn_view_get_live(self->filter, &view));
     for (size_t i = 0; i < view.count; i++) {
         bool has_successor = view.layers[i].number + 1 < view.marks.at[SN_MADE];
-        SN_TRY(examine_layer(&self, &view.layers[i], has_successor));
+        SN_TRY(examine_layer(self, &view.layers[i], has_successor));
     }
+    return SEEN_OK;
+}
+
+static seen_status examine_store(const examination *self) {
+    sn_store *store = self->filter->store;
+    return store->ops->examine != NULL ? store->ops->examine(store, self->repair, self->reporter)
+                                       : SEEN_OK;
+}
+
+seen_status sn_bloom_doctor(sn_set *set, bool repair, const sn_reporter *reporter) {
+    examination self = {.filter = sn_bloom_of(set), .reporter = reporter, .repair = repair};
+    SN_TRY(examine_layers(&self));
     report_shards(&self);
     if (self.lost_shards == 0 || repair) {
         SN_TRY(examine_room(&self));
     }
-    sn_store *store = self.filter->store;
-    return store->ops->examine != NULL ? store->ops->examine(store, repair, reporter) : SEEN_OK;
+    return examine_store(&self);
+}
+
+seen_status sn_doctor_layers(sn_bloom *filter, bool repair, const sn_reporter *reporter,
+                             bool *changed) {
+    examination self = {.filter = filter, .reporter = reporter, .repair = repair};
+    seen_status status = examine_layers(&self);
+    *changed = repair && self.lost_shards > 0;
+    SN_TRY(status);
+    if (self.shards > 0) {
+        report_shards(&self);
+    }
+    return examine_store(&self);
 }

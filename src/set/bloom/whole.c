@@ -23,7 +23,9 @@
 typedef struct transfer {
     sn_bloom *from;
     sn_bloom *to;
-    sn_view from_view; /* has only the live layers */
+    const sn_shard_source *source; /* a copy that has no `from` reads its shards here */
+    const sn_table_share *tables;  /* only for a merge into the base of a mirrored filter */
+    sn_view from_view;             /* has only the live layers */
     sn_view to_view;
     uint8_t *from_blocks; /* room for one shard; freeing this frees `to_blocks` too */
     uint8_t *to_blocks;
@@ -38,6 +40,8 @@ typedef struct transfer {
     /* A merge sums these over the shards of one layer of `to`. */
     uint64_t held_items;
     uint64_t gained_items;
+    /* For each layer of `from_view`, the error rate that its merge would add to `to`. */
+    double gained_rates[SN_MAX_LAYERS];
 } transfer;
 
 /* The work on one shard of the layer `from`. `to` is the matching layer of the other filter, or
@@ -56,7 +60,9 @@ static uint64_t total_size(const sn_view *view) {
 /* Finds the live layers of `from`, and allocates the blocks, which are zeroed. For the progress,
  * `rounds` says how often the work will go over those layers. */
 static seen_status begin_transfer(transfer *self, int rounds) {
-    SN_TRY(sn_view_get_live(self->from, &self->from_view));
+    if (self->from != NULL) {
+        SN_TRY(sn_view_get_live(self->from, &self->from_view));
+    }
     self->total_bytes = total_size(&self->from_view) * (uint64_t)rounds;
     self->from_blocks = calloc(2, SN_MAX_SHARD);
     if (self->from_blocks == NULL) {
@@ -72,8 +78,9 @@ static seen_status for_each_shard(transfer *self, const sn_layer *from, const sn
                                   shard_fn *work) {
     for (uint32_t shard = 0; shard < from->geometry.shards; shard++) {
         seen_status status = work(self, from, to, shard);
-        if (status == SEEN_ERR_LOST && (sn_layer_was_retired(self->from, from) ||
-                                        (to != NULL && sn_layer_was_retired(self->to, to)))) {
+        if (status == SEEN_ERR_LOST &&
+            ((self->from != NULL && sn_layer_was_retired(self->from, from)) ||
+             (to != NULL && sn_layer_was_retired(self->to, to)))) {
             return SEEN_OK;
         }
         SN_TRY(status);
@@ -167,7 +174,10 @@ static seen_status copy_shard(transfer *self, const sn_layer *from, const sn_lay
                               uint32_t shard) {
     uint64_t count;
     uint64_t count_read_back;
-    SN_TRY(read_shard(self->from, from, shard, self->from_blocks, &count));
+    SN_TRY(self->from != NULL
+               ? read_shard(self->from, from, shard, self->from_blocks, &count)
+               : self->source->read(self->source->context, (size_t)(from - self->from_view.layers),
+                                    shard, self->from_blocks, &count));
     SN_TRY(self->to->store->ops->write_shard(self->to->store, to, shard, self->from_blocks, count));
     SN_TRY(read_shard(self->to, to, shard, self->to_blocks, &count_read_back));
     if (count_read_back != count ||
@@ -206,13 +216,17 @@ static seen_status copy_layers(transfer *self) {
         }
         SN_TRY(for_each_shard(self, from, sn_last_layer(&self->to_view), copy_shard));
     }
-    if (self->from_view.count == 0) { /* every layer has expired, but a filter needs a layer */
+    size_t count = self->from_view.count;
+    if (count == 0 && !self->to->root->mirrored) {
+        /* Every layer has expired, but a Bloom filter needs a layer. */
+        count = 1;
         uint64_t now;
-        SN_TRY(sn_stored_now(self->from->set.stored, &now));
+        SN_TRY(sn_stored_now(self->from != NULL ? self->from->set.stored : self->to->set.stored,
+                             &now));
         SN_TRY(sn_chain_grow(self->to, &self->to_view, now));
     }
     SN_TRY(sn_view_refresh(self->to, &self->to_view, true));
-    if (self->to_view.count != sn_max(self->from_view.count, 1)) {
+    if (self->to_view.count != count) {
         return copy_went_back(self);
     }
     for (size_t i = 0; i < self->to_view.count; i++) {
@@ -221,31 +235,26 @@ static seen_status copy_layers(transfer *self) {
     return SEEN_OK;
 }
 
-seen_status sn_bloom_copy(sn_set *set, sn_stored *to, sn_progress progress) {
-    transfer self = {.from = sn_bloom_of(set), .to = sn_bloom_new(to, NULL), .progress = progress};
-    seen_status status = self.to != NULL ? copy_layers(&self) : sn_out_of_memory();
-    free(self.from_blocks);
-    sn_bloom_free(self.to);
+static seen_status copy(transfer *self, sn_stored *to) {
+    self->to = sn_bloom_new(to, NULL);
+    seen_status status = self->to != NULL ? copy_layers(self) : sn_out_of_memory();
+    free(self->from_blocks);
+    sn_bloom_free(self->to);
     return status;
+}
+
+seen_status sn_bloom_copy(sn_set *set, sn_stored *to, sn_progress progress) {
+    return copy(&(transfer){.from = sn_bloom_of(set), .progress = progress}, to);
+}
+
+seen_status sn_copy_from_source(const sn_view *layers, sn_shard_source source, sn_stored *to) {
+    return copy(&(transfer){.source = &source, .from_view = *layers}, to);
 }
 
 /* ---- Merging: whether it is possible ----
  *
  * A merge ORs each layer of `from` into its *counterpart* in `to`: the layer of the same generation
  * and the same step of growth. Where `to` has not grown that far, the merge appends the layer. */
-
-/* Fails unless `filter` has each parameter that `other` has set. */
-static seen_status match_parameters(const sn_bloom *filter, const sn_bloom *other) {
-    seen_options options = {.flags = other->root->grows ? SEEN_GROW : 0,
-                            .capacity = other->root->capacity,
-                            .error_rate = other->root->error_rate,
-                            .window_ms = other->root->window_ms,
-                            .type = other->root->type};
-    if (sn_match_options(filter->root, filter->set.location, &options) != SEEN_OK) {
-        return sn_fail(SEEN_ERR_MISMATCH, "cannot merge: %s", seen_last_error());
-    }
-    return SEEN_OK;
-}
 
 /* Returns NULL if there is no counterpart. Each step of growth has its own error rate, so that rate
  * tells the step. If the filters grow by different steps, the geometry must be equal too. */
@@ -367,11 +376,55 @@ static seen_status check_fill(transfer *self, const sn_layer *from, const sn_lay
     return SEEN_OK;
 }
 
+/* Notes the error rate that a layer would add to `to`. check_fill has just made the sums. */
+static seen_status note_gained_rate(transfer *self, const sn_layer *from, const sn_layer *to) {
+    sn_shard_state sum = {.count = self->gained_items};
+    if (to == NULL) {
+        seen_status status = sn_sum_shards(self->from, from, false, &sum);
+        if (status != SEEN_OK) {
+            return status == SEEN_ERR_LOST && sn_layer_was_retired(self->from, from) ? SEEN_OK
+                                                                                     : status;
+        }
+    }
+    self->gained_rates[from - self->from_view.layers] =
+        sn_layer_error_rate(from, self->held_items + sum.count) -
+        sn_layer_error_rate(from, self->held_items);
+    return SEEN_OK;
+}
+
+/* Fails if a generation of a base gains items, and then passes its error rate with the tables. */
+static seen_status check_rate_with_tables(transfer *self, uint64_t generation) {
+    double rate = 0;
+    for (size_t i = 0; i < self->from_view.count; i++) {
+        rate += self->from_view.layers[i].generation == generation ? self->gained_rates[i] : 0;
+    }
+    if (rate == 0) {
+        return SEEN_OK;
+    }
+    rate += self->tables->error_rate(self->tables->context, generation);
+    for (size_t i = 0; i < self->to_view.count; i++) {
+        const sn_layer *layer = &self->to_view.layers[i];
+        if (layer->generation == generation) {
+            sn_shard_state sum;
+            SN_TRY(sn_sum_shards(self->to, layer, false, &sum));
+            rate += sn_layer_error_rate(layer, sum.count);
+        }
+    }
+    if (rate > sn_generation_error_limit(self->to->root)) {
+        return sn_fail(SEEN_ERR_FULL,
+                       "the items of both would pass the error rate of %s; forcing it raises the "
+                       "error rate",
+                       sn_bloom_name(self->to));
+    }
+    return SEEN_OK;
+}
+
 /* Makes every check before anything is written. `force` skips those on the rate and the size. */
 static seen_status check_layers(transfer *self, bool force) {
     uint64_t now;
     SN_TRY(sn_stored_now(self->to->set.stored, &now));
     uint64_t merged_bytes = sn_live_size(self->to, &self->to_view, now);
+    merged_bytes += self->tables != NULL ? self->tables->bytes : 0;
     for (size_t i = 0; i < self->from_view.count; i++) {
         const sn_layer *from = &self->from_view.layers[i];
         const sn_layer *to = counterpart(self, from);
@@ -381,11 +434,20 @@ static seen_status check_layers(transfer *self, bool force) {
         if (!force) {
             SN_TRY(check_fill(self, from, to));
         }
+        if (!force && self->tables != NULL) {
+            SN_TRY(note_gained_rate(self, from, to));
+        }
         if (!force && to == NULL && from->level > 0) {
             SN_TRY(check_error_rate(self, from->generation));
         }
         if (to == NULL) {
             merged_bytes += sn_layer_size(&from->geometry);
+        }
+    }
+    for (size_t i = 0; !force && self->tables != NULL && i < self->from_view.count; i++) {
+        const sn_layer *from = &self->from_view.layers[i];
+        if (i == 0 || from->generation != from[-1].generation) {
+            SN_TRY(check_rate_with_tables(self, from->generation));
         }
     }
     uint64_t max_size = self->to->root->max_size;
@@ -453,16 +515,18 @@ static seen_status merge(transfer *self, bool force) {
     return merge_layers(self, merged);
 }
 
-seen_status sn_bloom_merge_from_bloom(sn_set *set, sn_bloom *from, bool force,
-                                      sn_progress progress) {
-    sn_bloom *to = sn_bloom_of(set);
-    SN_TRY(match_parameters(to, from));
-    SN_TRY(match_parameters(from, to));
-    transfer self = {.from = from, .to = to, .progress = progress};
+seen_status sn_merge_chains(sn_bloom *from, sn_bloom *to, const sn_table_share *tables, bool force,
+                            sn_progress progress) {
+    SN_TRY(sn_match_for_merge(from->set.stored, to->set.stored));
+    transfer self = {.from = from, .to = to, .tables = tables, .progress = progress};
     seen_status status = merge(&self, force);
     free(self.from_blocks);
-    sn_store_wait_for_handles(to->store);
     return status;
+}
+
+seen_status sn_bloom_merge_from_bloom(sn_set *set, sn_bloom *from, bool force,
+                                      sn_progress progress) {
+    return sn_merge_chains(from, sn_bloom_of(set), NULL, force, progress);
 }
 
 seen_status sn_bloom_merge_into(sn_set *set, sn_set *into, bool force, sn_progress progress) {

@@ -12,4 +12,26 @@ seen_status sn_bloom_merge_into(sn_set *set, sn_set *into, bool force, sn_progre
 seen_status sn_bloom_merge_from_bloom(sn_set *set, sn_bloom *from, bool force,
                                       sn_progress progress);
 
+/* Where the shards of layers that are in no store come from. `layer` is an index into their view.
+ */
+typedef struct sn_shard_source {
+    seen_status (*read)(const void *context, size_t layer, uint32_t shard, uint8_t *blocks,
+                        uint64_t *count);
+    const void *context;
+} sn_shard_source;
+
+/* Does what sn_bloom_copy does, for such layers. */
+seen_status sn_copy_from_source(const sn_view *layers, sn_shard_source source, sn_stored *to);
+
+/* What the tables of a mirrored filter take of its error rate and of its max size. */
+typedef struct sn_table_share {
+    double (*error_rate)(const void *context, uint64_t generation);
+    const void *context;
+    uint64_t bytes;
+} sn_table_share;
+
+/* Merges the live layers of `from` into `to`. `tables` is NULL unless `to` is a base. */
+seen_status sn_merge_chains(sn_bloom *from, sn_bloom *to, const sn_table_share *tables, bool force,
+                            sn_progress progress);
+
 #endif

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "core/schedule.h"
+#include "set/stored/stored.h"
 #include "util/error.h"
 
 enum {
@@ -90,4 +91,23 @@ seen_status sn_match_options(const sn_root *root, const sn_location *location,
     }
     SN_TRY(match_number(where, "expansion", "", root->expansion, options->expansion));
     return match_number(where, "max size", " bytes", root->max_size, options->max_size);
+}
+
+/* Fails unless the filter at `location` has each parameter that `other` has set. */
+static seen_status match_root(const sn_root *root, const sn_location *location,
+                              const sn_root *other) {
+    seen_options options = {.flags = other->grows ? SEEN_GROW : 0,
+                            .capacity = other->capacity,
+                            .error_rate = other->error_rate,
+                            .window_ms = other->window_ms,
+                            .type = other->type};
+    if (sn_match_options(root, location, &options) != SEEN_OK) {
+        return sn_fail(SEEN_ERR_MISMATCH, "cannot merge: %s", seen_last_error());
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_match_for_merge(const sn_stored *from, const sn_stored *into) {
+    SN_TRY(match_root(&into->root, into->location, &from->root));
+    return match_root(&from->root, from->location, &into->root);
 }

@@ -4,7 +4,7 @@
 #define SEEN_SET_STORED_PARAMETERS_H
 
 #include "core/format.h"
-#include "place/place.h"
+#include "set/set.h"
 
 /* Gives the root that these options would create, with an id of 0. */
 seen_status sn_root_from_options(const seen_options *options, sn_root *root);
@@ -19,5 +19,9 @@ seen_status sn_check_max_size(const sn_root *root);
  * from the root's. `location` names the filter in that message. */
 seen_status sn_match_options(const sn_root *root, const sn_location *location,
                              const seen_options *options);
+
+/* Fails with SEEN_ERR_MISMATCH unless the two filters have the parameters that a merge needs to be
+ * equal. */
+seen_status sn_match_for_merge(const sn_stored *from, const sn_stored *into);
 
 #endif
