@@ -3,6 +3,7 @@
  * back. store.h says what each must do. */
 #include "store/file/file.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "store/file/state.h"
@@ -24,13 +25,15 @@ static seen_status read_marks(sn_store *store, sn_marks *marks) {
     return sn_file_unlock(file, sn_file_marks(file, marks));
 }
 
-/* Two of the marks have their own words, apart from the record that holds the other marks. */
+/* Three of the marks have their own words, apart from the record that holds the other marks. */
 static size_t offset_of_mark(sn_mark mark) {
     switch (mark) {
     case SN_CLEARED:
         return SN_FILE_CLEARED_AT;
     case SN_FALLBACK:
         return SN_FILE_FALLBACK_MARK_AT;
+    case SN_LOG_BEGUN:
+        return SN_FILE_LOG_BEGUN_AT;
     default:
         return SN_FILE_MARKS_AT + sn_mark_offset(mark);
     }
@@ -208,10 +211,27 @@ static seen_status repair_shard(sn_store *store, const sn_layer *layer, uint32_t
 
 static void close_store(sn_store *store) {
     sn_file_store *file = sn_file_of(store);
+    if (file->has_appended && !file->staged && file->mapping.fd >= 0) {
+        /* If this fails, the system still writes the entries. The caller's last error stays. */
+        char message[SN_MESSAGE_SIZE];
+        (void)snprintf(message, sizeof message, "%s", seen_last_error());
+        (void)sn_file_sync_log(file);
+        sn_set_message("%s", message);
+    }
     sn_file_detach(file);
     free(file->tallies);
     free(file);
 }
+
+static const sn_log_ops log_operations = {.begin = sn_file_begin_log,
+                                          .round_trip = sn_file_round_trip,
+                                          .read_states = sn_file_read_states,
+                                          .add_state = sn_file_add_state,
+                                          .trim = sn_file_trim,
+                                          .find_sectors = sn_file_find_sectors,
+                                          .read_sectors = sn_file_read_sectors,
+                                          .write_sectors = sn_file_write_sectors,
+                                          .delete_older = sn_file_delete_older};
 
 static const sn_store_ops operations = {.close = close_store,
                                         .open = sn_file_open,
@@ -237,7 +257,8 @@ static const sn_store_ops operations = {.close = close_store,
                                         .merge_shard = merge_shard,
                                         .repair_shard = repair_shard,
                                         .peek = sn_file_peek,
-                                        .examine = examine};
+                                        .examine = examine,
+                                        .log = &log_operations};
 
 seen_status sn_file_store_new(const sn_location *location, bool writable, sn_store **store) {
     sn_file_store *file = calloc(1, sizeof *file);

@@ -172,7 +172,7 @@ static seen_answer apply_request(lease_table table, uint8_t *record, sn_hash has
 static seen_status lease_locked(sn_file_store *file, const sn_lease_request *request) {
     uint64_t now = sn_unix_ms();
     sn_extent extent = sn_file_lease_extent(file);
-    if (extent.offset > file->mapping.size || extent.size > file->mapping.size - extent.offset) {
+    if (!sn_file_contains(file, extent)) {
         return sn_store_damaged(&file->store, "it is truncated");
     }
     lease_table table = table_at(file, extent);

@@ -88,6 +88,8 @@ void sn_file_detach(sn_file_store *file) {
         file->temporary_path = NULL;
     }
     file->staged = false;
+    file->has_appended = false;
+    file->has_torn_tail = false;
 }
 
 /* Reads the root with pread, so that a file of another kind is never mapped or locked. */
@@ -140,13 +142,15 @@ seen_status sn_file_open(sn_store *store, sn_root *root) {
     SN_TRY(read_root(file, root));
     file->id = root->id;
     file->has_window = root->window_ms != 0;
+    file->is_mirrored = root->mirrored;
     SN_TRY(sn_mapping_watch(&file->mapping, store->location->name));
     SN_TRY(sn_file_lock(file, false));
     seen_status status = sn_file_check_extents(file);
     if (status == SEEN_OK) {
         status = verify_unless_labelled(file);
     }
-    return sn_file_unlock(file, status);
+    SN_TRY(sn_file_unlock(file, status));
+    return root->mirrored ? sn_file_recover(file) : SEEN_OK;
 }
 
 /* ---- Creating and publishing ---- */
@@ -269,6 +273,7 @@ seen_status sn_file_create(sn_store *store, const sn_root *root, bool staged) {
     sn_file_detach(file);
     file->id = root->id;
     file->has_window = root->window_ms != 0;
+    file->is_mirrored = root->mirrored;
     file->staged = true;
     if (on_disk) {
         SN_TRY(open_new_file(file));
@@ -292,6 +297,7 @@ seen_status sn_file_publish(sn_store *store, bool overwrite) {
     sn_file_commit(file->mapping.bytes + SN_FILE_CHECKSUM_AT, compute_checksum(&file->mapping));
     SN_TRY(move_to_location(file, overwrite));
     label_as_verified(&file->mapping);
+    file->has_appended = false; /* all is synced, and a further write would clear the checksum */
     return SEEN_OK;
 }
 

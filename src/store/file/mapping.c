@@ -151,13 +151,35 @@ seen_status sn_mapping_reserve(sn_mapping *mapping, uint64_t offset, uint64_t si
     return remap(mapping, sn_max(mapping->size, offset + size));
 }
 
+seen_status sn_mapping_copy(sn_mapping *mapping, bool write, uint64_t offset, uint8_t *bytes,
+                            size_t size) {
+    if (mapping->fd < 0) {
+        uint8_t *mapped = mapping->bytes + offset;
+        memcpy(write ? mapped : bytes, write ? bytes : mapped, size);
+        return SEEN_OK;
+    }
+    for (size_t at = 0; at < size;) {
+        ssize_t copied = write ? pwrite(mapping->fd, bytes + at, size - at, (off_t)(offset + at))
+                               : pread(mapping->fd, bytes + at, size - at, (off_t)(offset + at));
+        if (copied > 0) {
+            at += (size_t)copied;
+        } else if (copied == 0 || errno != EINTR) {
+            return sn_fail_errno(copied == 0 ? EIO : errno, write ? "write" : "read",
+                                 mapping->name);
+        }
+    }
+    return SEEN_OK;
+}
+
 void sn_mapping_discard(sn_mapping *mapping, uint64_t offset, uint64_t size) {
     if (offset >= mapping->size) {
         return;
     }
     size = sn_min(size, mapping->size - offset);
+    /* Where the system's pages are larger than ours, madvise would round the size up. */
     int failed = mapping->fd < 0
-                     ? madvise(mapping->bytes + offset, size, MADV_DONTNEED)
+                     ? size % (uint64_t)getpagesize() != 0 ||
+                           madvise(mapping->bytes + offset, size, MADV_DONTNEED)
                      : fallocate(mapping->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                                  (off_t)offset, (off_t)size);
     if (failed) {

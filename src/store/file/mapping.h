@@ -41,6 +41,11 @@ void sn_mapping_unlock(sn_mapping *mapping);
  * here, and not a SIGBUS at some later write. */
 seen_status sn_mapping_reserve(sn_mapping *mapping, uint64_t offset, uint64_t size);
 
+/* Copies bytes out of the mapping, or with `write` into it. A file's pages are not touched through
+ * the mapping, so they cost no page faults, and do not count as this process's memory. */
+seen_status sn_mapping_copy(sn_mapping *mapping, bool write, uint64_t offset, uint8_t *bytes,
+                            size_t size);
+
 /* Zeroes a page-aligned range, and gives its space back if the system can. */
 void sn_mapping_discard(sn_mapping *mapping, uint64_t offset, uint64_t size);
 

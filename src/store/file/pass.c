@@ -10,7 +10,8 @@
  * safe:
  *
  *   - Another process may cut layers off the end of the file at any time, but never the first layer
- *     of a filter with no window. So peeks are only for a filter that consists of that layer.
+ *     of a filter that has no window and is not mirrored. So peeks are only for a filter that
+ *     consists of that layer.
  *   - A peek cannot check the file's size and name. It trusts the last pass for those, but only for
  *     SNAPSHOT_LIFE_NS, and only during a streak of calls for single items. */
 #include <stdlib.h>
@@ -231,7 +232,7 @@ static bool is_first_extent(const sn_file_store *file, const sn_bitmap *bitmap) 
  * `bitmap` is that of the last layer. */
 static void take_snapshot(sn_file_store *file, const sn_pass *pass, const sn_bitmap *bitmap) {
     if (pass->count != 1 || pass->layer_count != 1 || pass->stale || file->has_window ||
-        !is_first_extent(file, bitmap)) {
+        file->is_mirrored || !is_first_extent(file, bitmap)) {
         return;
     }
     sn_peek_snapshot *snapshot = &file->snapshot;

@@ -7,7 +7,8 @@
  *
  * The directory holds the root, the marks, the fallback's record and a slot for each layer, which
  * gives the layer's record and its extent. docs/format.md has the bytes. A filter in :memory: has
- * the same layout in anonymous memory.
+ * the same layout in anonymous memory. A mirrored filter has further extents for its log, its
+ * manifest and its sectors, which tables.h describes.
  *
  * Every operation but a peek (see pass.c) runs under one lock for the whole file. A process may be
  * killed at any instruction. So a change to the layout is prepared where no reader looks, and is
@@ -17,7 +18,10 @@
  *   lifecycle.c   opening, creating, publishing and deleting the file, and a copy's checksum
  *   pass.c        checking and adding items
  *   leases.c      the lease table
+ *   log.c         a mirrored filter's log and manifest
+ *   sectors.c     a mirrored filter's sectors
  *   directory.c   finding, allocating and freeing extents
+ *   tables.c      the records that name the extents of log.c and sectors.c
  *   mapping.c     the memory map and the lock */
 #ifndef SEEN_STORE_FILE_STATE_H
 #define SEEN_STORE_FILE_STATE_H
@@ -27,7 +31,7 @@
 #include "core/bytes.h"
 #include "core/kernel.h"
 #include "store/file/mapping.h"
-#include "store/store.h"
+#include "store/log.h"
 
 /* Byte offsets in the directory, which starts with the root. */
 enum {
@@ -39,12 +43,19 @@ enum {
     SN_FILE_CLEARED_AT = SN_FILE_SLOTS_AT + SN_MAX_LAYERS * SN_FILE_SLOT_SIZE,
     SN_FILE_FALLBACK_MARK_AT = SN_FILE_CLEARED_AT + 8,
     SN_FILE_FALLBACK_AT = SN_FILE_FALLBACK_MARK_AT + 8,
+    SN_FILE_LOG_BEGUN_AT = 11776,
+    SN_FILE_CHUNKS_AT = SN_FILE_LOG_BEGUN_AT + 8, /* these two name the tables of tables.h */
+    SN_FILE_SECTORS_AT = SN_FILE_CHUNKS_AT + 8,
     SN_FILE_DIRECTORY_SIZE = 12288,
-    SN_FILE_ALIGNMENT = 4096 /* of each extent */
+    SN_FILE_ALIGNMENT = 4096 /* of each extent, except a sector's */
 };
 
-_Static_assert(SN_FILE_FALLBACK_AT + SN_FALLBACK_RECORD_SIZE <= SN_FILE_DIRECTORY_SIZE,
-               "the fallback's record lies in the directory");
+_Static_assert(SN_FILE_FALLBACK_AT + SN_FALLBACK_RECORD_SIZE <= SN_FILE_LOG_BEGUN_AT,
+               "the fallback's record ends before the words of a mirrored filter");
+
+static inline uint64_t sn_round_up_to_page(uint64_t size) {
+    return sn_divide_up(size, SN_FILE_ALIGNMENT) * SN_FILE_ALIGNMENT;
+}
 
 /* The lease table is a head, and then 2^order records. */
 enum {
@@ -79,9 +90,12 @@ typedef struct sn_file_store {
     uint8_t root[SN_ROOT_SIZE]; /* as it was when the file was opened */
     uint64_t id;
     bool has_window;
+    bool is_mirrored;
     bool staged;          /* the file is being built, and is not at its location yet */
     char *temporary_path; /* NULL, or the name that a staged file has meanwhile */
     bool checksum_is_due; /* this store has not yet verified the checksum, if there is one */
+    bool has_appended;    /* to the log or the manifest, so closing the store syncs the file */
+    bool has_torn_tail;   /* it had one when it was opened, and this store may not cut it off */
 
     /* The rest is for pass.c, under the lock. */
     sn_peek_snapshot snapshot;
@@ -111,12 +125,19 @@ seen_status sn_file_lock(sn_file_store *file, bool write);
 /* Gives the lock back, and returns `status`. */
 seen_status sn_file_unlock(sn_file_store *file, seen_status status);
 
+/* Waits until the file is on the disk, unless it is staged or in memory. It needs no lock. */
+seen_status sn_file_sync(const sn_file_store *file);
+
 /* The other functions of directory.c need the lock to be held. */
 
 typedef struct sn_extent {
     uint64_t offset;
     uint64_t size;
 } sn_extent;
+
+static inline bool sn_file_contains(const sn_file_store *file, sn_extent extent) {
+    return extent.offset <= file->mapping.size && extent.size <= file->mapping.size - extent.offset;
+}
 
 /* Reads the marks, and updates the store's copies of them and its `lease_bytes`. */
 seen_status sn_file_marks(sn_file_store *file, sn_marks *marks);
@@ -139,13 +160,20 @@ const char *sn_file_shard_problem(const sn_file_store *file, const sn_layer *lay
 /* The size is 0 if there is no lease table. The caller must check the extent's bounds. */
 sn_extent sn_file_lease_extent(const sn_file_store *file);
 
-/* Checks that every extent lies in the file. For a writer it also fills any holes in them. */
+/* Whether a mirrored filter's directory names a lease table whose space is gone or has another use.
+ * A power cut can leave it so, since the lease table moves too often to wait for the disk. */
+bool sn_file_leases_are_stale(const sn_file_store *file);
+
+/* Checks the extents that the directory names. For a writer it also fills any holes in extents. */
 seen_status sn_file_check_extents(sn_file_store *file);
 
 /* Finds `size` zeroed bytes, which count as free until the directory names them. This may move the
  * mapping, so pointers into the file must be taken afresh. */
 seen_status sn_file_allocate(sn_file_store *file, uint64_t size, uint64_t *offset);
-/* Gives the disk back an extent that the directory no longer names. */
+/* The same, but the bytes start anywhere in a page, and are not zeroed. */
+seen_status sn_file_allocate_packed(sn_file_store *file, uint64_t size, uint64_t *offset);
+/* Gives the disk back the free pages in and around a range. Whatever is still named stays, so the
+ * range need not be checked. This too may move the mapping. */
 void sn_file_free(sn_file_store *file, uint64_t offset, uint64_t size);
 
 /* These two do what store.h says of `make_layer` and `remove_layer`. */
@@ -163,7 +191,16 @@ void sn_file_detach(sn_file_store *file);
 /* Verifies a copy's checksum, if opening put that off. The lock must be held. */
 seen_status sn_file_verify_checksum(sn_file_store *file);
 
-/* ---- Operations in the store's table, which store.h describes ---- */
+/* ---- log.c ---- */
+
+/* These two take the lock themselves. */
+
+/* Mends what a power cut may have left in a mirrored filter that has just been opened. */
+seen_status sn_file_recover(sn_file_store *file);
+/* Syncs the file, and records that, so that later damage is not taken for a torn tail. */
+seen_status sn_file_sync_log(sn_file_store *file);
+
+/* ---- Operations in the store's tables, which store.h and log.h describe ---- */
 
 seen_status sn_file_open(sn_store *store, sn_root *root);
 seen_status sn_file_create(sn_store *store, const sn_root *root, bool staged);
@@ -172,5 +209,16 @@ seen_status sn_file_destroy(sn_store *store);
 seen_status sn_file_pass(sn_store *store, sn_pass *pass);
 seen_answer sn_file_peek(sn_store *store, sn_hash hash, bool add);
 seen_status sn_file_lease(sn_store *store, const sn_lease_request *request);
+
+seen_status sn_file_begin_log(sn_store *store, const sn_log_start *start, bool replace);
+seen_status sn_file_round_trip(sn_store *store, sn_log_round_trip *trip);
+seen_status sn_file_read_states(sn_store *store, bool newest, uint32_t most, sn_log_page *page);
+seen_status sn_file_add_state(sn_store *store, sn_log_server server, uint64_t number,
+                              seen_item state);
+seen_status sn_file_trim(sn_store *store, sn_log_server server, uint64_t number);
+seen_status sn_file_find_sectors(sn_store *store, sn_sector *sectors, size_t count, bool optional);
+seen_status sn_file_read_sectors(sn_store *store, sn_sector *sectors, size_t count);
+seen_status sn_file_write_sectors(sn_store *store, sn_sector *sectors, size_t count);
+seen_status sn_file_delete_older(sn_store *store, const sn_sector *sectors, size_t count);
 
 #endif
