@@ -88,6 +88,8 @@ struct sn_exchange {
     bool durable;
     /* The first command only reads, so its success alone does not put the exchange in doubt. */
     bool reads_first;
+    /* The commands after the first are safe to repeat, so they do not put the exchange in doubt. */
+    bool only_first_counts;
     /* A large exchange sets the next three, so that it floods neither the server nor replicas. */
     uint8_t replicas;    /* how many replicas must keep up with it */
     uint32_t weight;     /* the bytes of its commands and their replies */

@@ -287,7 +287,8 @@ static bool ran_in_part(const sn_exchange *exchange, const sn_reply *replies) {
         return false;
     }
     const sn_reply *reply = replies;
-    for (uint32_t i = 0; i < exchange->commands; i++, reply = sn_reply_next(reply)) {
+    uint32_t commands = exchange->only_first_counts ? 1 : exchange->commands;
+    for (uint32_t i = 0; i < commands; i++, reply = sn_reply_next(reply)) {
         bool only_reads = i == 0 && exchange->reads_first;
         if (reply->type != SN_ERROR && !only_reads) {
             return true;

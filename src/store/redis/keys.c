@@ -2,6 +2,8 @@
  * of a batch. Each helper writes a part of a name, and returns the end of what it wrote. */
 #include "store/redis/keys.h"
 
+#include "store/log.h"
+
 static char *put_hex(char *at, uint64_t value) {
     static const char digits[] = "0123456789abcdef";
     for (int shift = 60; shift >= 0; shift -= 4) {
@@ -75,6 +77,14 @@ void sn_fallback_key(const sn_redis *redis, uint64_t id, sn_key *key) {
     end_key(key, stpcpy(start_key_with_id(redis, id, key, true), "fallback"));
 }
 
+void sn_log_key(const sn_redis *redis, uint64_t id, sn_key *key) {
+    end_key(key, stpcpy(start_key_with_id(redis, id, key, true), "log"));
+}
+
+void sn_manifest_key(const sn_redis *redis, uint64_t id, sn_key *key) {
+    end_key(key, stpcpy(start_key_with_id(redis, id, key, true), "manifest"));
+}
+
 void sn_segment_key(const sn_redis *redis, uint64_t id, uint64_t segment, sn_key *key) {
     end_key(key, sn_decimal(stpcpy(start_key_with_id(redis, id, key, true), "log:"), segment));
 }
@@ -92,7 +102,7 @@ void sn_lease_key(const sn_redis *redis, sn_hash hash, sn_key *key) {
     end_key(key, put_hex(put_hex(at, hash.place), hash.bits));
 }
 
-/* ---- Shards ---- */
+/* ---- Shards and sectors ---- */
 
 /* A layer's shards lie at even steps through the slots, so that each master gets its share. Hashing
  * their names would spread them unevenly. Each layer starts at another slot. */
@@ -109,6 +119,12 @@ void sn_shard_key(const sn_redis *redis, uint64_t id, const sn_layer *layer, uin
     char *at = sn_decimal(start_key_with_id(redis, id, key, false), layer->number);
     at = sn_decimal(stpcpy(at, ":"), shard);
     end_key_in_slot(key, at, sn_shard_slot(id, layer, shard));
+}
+
+/* The sectors lie at even steps through the slots too. */
+void sn_sector_key(const sn_redis *redis, uint64_t id, uint32_t sector, sn_key *key) {
+    char *at = sn_decimal(stpcpy(start_key_with_id(redis, id, key, false), "sector:"), sector);
+    end_key_in_slot(key, at, (id + (uint64_t)sector * SN_SLOTS / SN_SECTORS) % SN_SLOTS);
 }
 
 /* ---- Patterns ---- */

@@ -18,7 +18,9 @@
 #include "place/probes.h"
 #include "place/scan.h"
 #include "store/redis/layers.h"
+#include "store/redis/log.h"
 #include "store/redis/marks.h"
+#include "store/redis/sectors.h"
 
 /* These read the spare root if `binding` is SN_STAGED, and otherwise the root. */
 static seen_status read_root(sn_redis *redis, sn_binding binding, sn_record *record) {
@@ -36,14 +38,16 @@ static seen_status read_anchor(sn_redis *redis, sn_record *anchor) {
     return sn_record_read(redis, anchor);
 }
 
-/* Returns whether the record is a sound root, and only then sets `id`. */
-static bool decode_id(const sn_record *record, uint64_t *id) {
-    sn_root root;
-    if (sn_root_decode(record->bytes, record->size, &root) != SN_DECODED) {
-        return false;
-    }
-    *id = root.id;
-    return true;
+/* Returns whether the record is a sound root. `root` is of use only if so. */
+static bool decode_root(const sn_record *record, sn_root *root) {
+    return sn_root_decode(record->bytes, record->size, root) == SN_DECODED;
+}
+
+static void bind_to(sn_redis *redis, const sn_root *root) {
+    redis->id = root->id;
+    redis->id_known = true;
+    redis->mirrored = root->mirrored;
+    sn_log_key(redis, root->id, &redis->log_key);
 }
 
 /* ---- Opening ---- */
@@ -107,8 +111,7 @@ seen_status sn_redis_open(sn_store *store, sn_root *root) {
     redis->found_keys = true;
     SN_TRY(sn_store_decode_root(store, record.bytes, record.size, root));
     memcpy(redis->root, record.bytes, SN_ROOT_SIZE);
-    redis->id = root->id;
-    redis->id_known = true;
+    bind_to(redis, root);
     return sn_check_forced_module(store->location);
 }
 
@@ -188,14 +191,21 @@ static seen_status delete_layers(sn_redis *redis, uint64_t id, const sn_marks *m
 }
 
 /* Deletes all the keys that carry this id. SCAN is slow on a large server, so it is used only if
- * there may be keys that no record names: leases, a log, a queue, or a lost layer's shards. */
-static seen_status delete_contents(sn_redis *redis, uint64_t id) {
+ * there may be keys that no record names: leases, a queue, a lost layer's shards, or the log of
+ * release 1.1. A mirrored filter's log goes first, since that stops its workers. */
+static seen_status delete_contents(sn_redis *redis, uint64_t id, bool mirrored) {
     sn_record record;
     sn_marks_key(redis, id, &record.key);
     SN_TRY(sn_record_read_confirmed(redis, &record));
     sn_marks marks = {0};
     bool must_scan = !sn_marks_decode(record.bytes, record.size, &marks);
+    SN_TRY(mirrored ? sn_delete_log(redis, id) : SEEN_OK);
     SN_TRY(delete_small_keys(redis, id));
+    if (mirrored) {
+        /* A worker that was creating the filter may have begun its log while it still had marks. */
+        SN_TRY(sn_delete_log(redis, id));
+        SN_TRY(sn_delete_sectors(redis, id));
+    }
     if (!must_scan) {
         SN_TRY(delete_layers(redis, id, &marks, &must_scan));
     }
@@ -218,10 +228,11 @@ static seen_status discard_spare(sn_redis *redis) {
     }
     sn_record live;
     SN_TRY(read_root_confirmed(redis, SN_LIVE, &live));
-    uint64_t spare_id;
-    uint64_t live_id;
-    if (decode_id(&spare, &spare_id) && !(decode_id(&live, &live_id) && live_id == spare_id)) {
-        SN_TRY(delete_contents(redis, spare_id));
+    sn_root spare_root;
+    sn_root live_root;
+    if (decode_root(&spare, &spare_root) &&
+        !(decode_root(&live, &live_root) && live_root.id == spare_root.id)) {
+        SN_TRY(delete_contents(redis, spare_root.id, spare_root.mirrored));
     }
     return sn_key_delete(redis, &spare.key);
 }
@@ -282,8 +293,7 @@ seen_status sn_redis_create(sn_store *store, const sn_root *root, bool staged) {
     if (staged) {
         SN_TRY(discard_spare(redis));
     }
-    redis->id = root->id;
-    redis->id_known = true;
+    bind_to(redis, root);
     redis->binding = staged ? SN_STAGED : SN_LIVE;
     sn_root_encode(root, redis->root);
     sn_key marks_key;
@@ -304,9 +314,9 @@ seen_status sn_redis_publish(sn_store *store, bool overwrite) {
     sn_marks marks;
     SN_TRY(sn_redis_read_marks(store, &marks)); /* This fails if the copy has been discarded. */
     sn_record old;
-    uint64_t old_id;
+    sn_root old_root;
     SN_TRY(read_root_confirmed(redis, SN_LIVE, &old));
-    if (!decode_id(&old, &old_id)) {
+    if (!decode_root(&old, &old_root)) {
         SN_TRY(read_anchor(redis, &old));
     }
     redis->binding = SN_PUBLISHING;
@@ -317,7 +327,7 @@ seen_status sn_redis_publish(sn_store *store, bool overwrite) {
     }
     SN_TRY(status);
     SN_TRY(sn_write_anchor(redis));
-    if (decode_id(&old, &old_id)) {
+    if (decode_root(&old, &old_root)) {
         sn_key spare;
         sn_root_key(redis, SN_STAGED, &spare);
         SN_TRY(sn_record_write(redis, &spare, old.bytes, old.size, true));
@@ -330,8 +340,8 @@ seen_status sn_redis_publish(sn_store *store, bool overwrite) {
 /* Deletes the root or the anchor whose key `record` has, unless it is another filter's by now. */
 static seen_status delete_if_ours(sn_redis *redis, sn_record *record) {
     SN_TRY(sn_record_read_confirmed(redis, record));
-    uint64_t id;
-    bool is_anothers = redis->id_known && decode_id(record, &id) && id != redis->id;
+    sn_root root;
+    bool is_anothers = redis->id_known && decode_root(record, &root) && root.id != redis->id;
     return is_anothers ? SEEN_OK : sn_key_delete(redis, &record->key);
 }
 
@@ -344,9 +354,13 @@ seen_status sn_redis_destroy(sn_store *store) {
     sn_record record;
     if (!redis->id_known) {
         SN_TRY(read_anchor(redis, &record));
-        redis->id_known = decode_id(&record, &redis->id);
+        sn_root root;
+        if (decode_root(&record, &root)) {
+            bind_to(redis, &root);
+        }
     }
-    SN_TRY(redis->id_known ? delete_contents(redis, redis->id) : scan_and_delete(redis, NULL));
+    SN_TRY(redis->id_known ? delete_contents(redis, redis->id, redis->mirrored)
+                           : scan_and_delete(redis, NULL));
     if (!redis->id_known && !redis->found_keys) {
         return sn_store_missing(store);
     }

@@ -125,6 +125,41 @@ seen_status sn_key_delete(sn_redis *redis, const sn_key *key) {
     return check_and_free(reply, SN_INTEGER);
 }
 
+typedef struct unlinking {
+    sn_exchange exchange;
+    const sn_key *key;
+} unlinking;
+
+/* If UNLINK is refused, a second stage uses DEL, so that any user can drop a filter. */
+static void encode_unlink(sn_exchange *exchange, sn_writer *writer) {
+    const sn_key *key = ((unlinking *)exchange)->key;
+    sn_write(writer, exchange->stage == 0 ? "UNLINK %b" : "DEL %b", key->text, key->size);
+}
+
+static seen_status decode_unlink(sn_exchange *exchange, const sn_reply *reply) {
+    if (exchange->stage == 0 && reply->type == SN_ERROR) {
+        exchange->stage++;
+        return SEEN_OK;
+    }
+    return sn_reply_expect(reply, SN_INTEGER);
+}
+
+seen_status sn_keys_unlink(sn_redis *redis, const sn_key *keys, size_t count) {
+    static const sn_exchange_ops operations = {encode_unlink, decode_unlink};
+    unlinking *unlinkings = calloc(count, sizeof *unlinkings);
+    if (unlinkings == NULL) {
+        return sn_out_of_memory();
+    }
+    sn_exchanges exchanges = {0};
+    for (size_t i = 0; i < count; i++) {
+        unlinkings[i] = (unlinking){{.ops = &operations, .slot = keys[i].slot}, &keys[i]};
+        sn_exchanges_push(&exchanges, &unlinkings[i].exchange);
+    }
+    seen_status status = sn_client_run(redis->client, exchanges);
+    free(unlinkings);
+    return status;
+}
+
 /* ---- Removing a stub ---- */
 
 /* A failover or a repair may put the real key back at any moment. So the key is watched and read

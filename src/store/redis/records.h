@@ -46,6 +46,10 @@ seen_status sn_record_lost(const sn_redis *redis, const sn_key *key);
 
 seen_status sn_key_delete(sn_redis *redis, const sn_key *key);
 
+/* Deletes keys that may be large, in one round trip. Redis frees them in the background, unless it
+ * forbids UNLINK. */
+seen_status sn_keys_unlink(sn_redis *redis, const sn_key *keys, size_t count);
+
 /* A write to a missing key creates the key, filled with zeros. Such a key is a *stub*. It is known
  * by the seven bytes at `signature_at`, which are never all zero in a real key. This deletes `key`
  * if it is a stub, or with `any_signature` whatever those bytes are. It ignores failure, and keeps

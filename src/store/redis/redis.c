@@ -10,7 +10,9 @@
  *   pass/             checks and adds items;
  *   leases.c          takes, renews and ends leases;
  *   clock.c           reads the server's clock;
- *   log.c             keeps the log of a mirrored filter.
+ *   log.c             keeps the log and the manifest of a mirrored filter;
+ *   sectors.c         keeps the sectors of its checkpoint;
+ *   streams.c         has the commands on streams that those two share.
  *
  * None of them needs a script, so the store also works where EVAL is forbidden. */
 #include "store/redis/redis.h"
@@ -23,6 +25,7 @@
 #include "store/redis/layers.h"
 #include "store/redis/leases.h"
 #include "store/redis/lifecycle.h"
+#include "store/redis/log.h"
 #include "store/redis/marks.h"
 #include "store/redis/pass/pass.h"
 #include "store/redis/shards.h"
@@ -95,7 +98,8 @@ static const sn_store_ops operations = {.close = close_store,
                                         .read_shard = sn_redis_read_shard,
                                         .write_shard = sn_redis_write_shard,
                                         .merge_shard = sn_redis_merge_shard,
-                                        .repair_shard = sn_redis_repair_shard};
+                                        .repair_shard = sn_redis_repair_shard,
+                                        .log = &sn_redis_log};
 
 seen_status sn_redis_store_new(const sn_location *location, sn_store **store) {
     sn_redis *redis = calloc(1, sizeof *redis);
@@ -108,8 +112,7 @@ seen_status sn_redis_store_new(const sn_location *location, sn_store **store) {
     redis->waits_for_replicas = redis->place->wait_replicas > 0;
     redis->new_share = SN_WHOLE_SHARE;
     /* The store has read nothing yet, so no change of server before now concerns it. */
-    redis->log_epoch = sn_client_epoch(redis->client);
-    redis->last_pass_epoch = redis->log_epoch;
+    redis->last_pass_epoch = sn_client_epoch(redis->client);
     pthread_mutex_init(&redis->capacity.mutex, NULL);
     sn_escape_name(location->name, redis->name);
     *store = &redis->store;

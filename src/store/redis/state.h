@@ -15,6 +15,13 @@ enum {
     SN_RECENT_ITEMS = 256
 };
 
+/* The name of a key, and its slot in a Cluster; see keys.h. */
+typedef struct sn_key {
+    uint16_t slot;
+    size_t size;
+    char text[3 * SN_MAX_NAME + 100];
+} sn_key;
+
 /* Where the root of the store's filter is; see lifecycle.c. */
 typedef enum sn_binding {
     SN_LIVE,      /* it is the filter at the address */
@@ -69,6 +76,8 @@ typedef struct sn_redis {
     uint8_t root[SN_ROOT_SIZE];
     uint64_t id;
     bool id_known;
+    bool mirrored;
+    sn_key log_key;  /* is kept because each new item of a mirrored filter needs it */
     bool found_keys; /* some key of a filter has been found under the name */
 
     /* The server's clock; see clock.c. */
@@ -78,8 +87,6 @@ typedef struct sn_redis {
     /* What the hints last said of leases, by the server's clock; see leases.c. */
     _Atomic uint64_t latest_lease_expiry; /* of any lease, even a lease that has been ended */
     _Atomic uint64_t open_leases_until;   /* the same time, or 0 while no lease is open */
-
-    sn_epoch log_epoch; /* from just before the last round trip to the log that succeeded */
 
     /* What one pass leaves for the next. */
     sn_scratch scratch;
