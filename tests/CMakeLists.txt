@@ -25,6 +25,7 @@ endforeach()
 target_link_options(faults_test_growing_pool PRIVATE LINKER:--wrap=sn_client_run)
 target_link_options(library_test_out_of_memory PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup)
+target_link_options(unit_test_table PRIVATE LINKER:--wrap=sn_allocate,--wrap=calloc,--wrap=mmap64)
 target_link_options(library_test_wall_clock PRIVATE
                     LINKER:--wrap=clock_gettime,--wrap=getaddrinfo,--wrap=fstat,--wrap=fstat64)
 

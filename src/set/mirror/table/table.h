@@ -32,6 +32,9 @@ typedef struct sn_table sn_table;
 
 /* Makes an empty table, which takes little memory. The result is NULL if memory runs out. */
 sn_table *sn_table_new(unsigned width);
+/* Makes a table that uses no special instructions of this CPU, so that tests can compare the two.
+ */
+sn_table *sn_table_new_portable(unsigned width);
 /* `table` may be NULL. */
 void sn_table_free(sn_table *table);
 
@@ -61,7 +64,8 @@ seen_status sn_table_list_sector(sn_table *table, unsigned sector, uint64_t **ke
 /* ---- Sizes ---- */
 
 /* About how many bytes the stored forms of all sectors take, with this many random fingerprints.
- * The result is 0 for no items, and is larger for each further item. */
+ * The result is 0 for no items, and is larger for each further item. So it counts at least a byte
+ * for each item, which is too much for a table that has over 1/128 of all possible fingerprints. */
 uint64_t sn_table_stored_size(unsigned width, uint64_t items);
 
 /* About how many bytes of memory such a table takes at most, as it is being filled. */
