@@ -19,9 +19,10 @@
  *   pass.c        checking and adding items
  *   leases.c      the lease table
  *   log.c         a mirrored filter's log and manifest
+ *   list.c        the entries of either, in chunks
  *   sectors.c     a mirrored filter's sectors
  *   directory.c   finding, allocating and freeing extents
- *   tables.c      the records that name the extents of log.c and sectors.c
+ *   tables.c      the records that name the extents of list.c and sectors.c
  *   mapping.c     the memory map and the lock */
 #ifndef SEEN_STORE_FILE_STATE_H
 #define SEEN_STORE_FILE_STATE_H

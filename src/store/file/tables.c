@@ -83,7 +83,7 @@ static uint8_t *list_table(const sn_file_store *file, size_t word_at, sn_extent 
 size_t sn_file_table_extents(const sn_file_store *file, sn_extent extents[SN_MAX_TABLE_EXTENTS]) {
     size_t count = 0;
     uint8_t *table = list_table(file, SN_FILE_CHUNKS_AT, extents, &count);
-    for (sn_list list = 0; table != NULL && list < SN_LISTS; list++) {
+    for (sn_file_list_kind list = 0; table != NULL && list < SN_LISTS; list++) {
         for (size_t i = 0; i < SN_MAX_CHUNKS; i++) {
             count += sn_file_read_record(file, sn_chunk_record(table, list, i),
                                          SN_CHUNK_RECORD_SIZE, &extents[count]);

@@ -1,7 +1,7 @@
 /* The two tables that say where a mirrored filter's bytes lie. The directory names each table by
  * one word, and each table names further extents:
  *
- *   directory ─┬─ chunk table ─── the chunks of the log, and those of the manifest (log.c)
+ *   directory ─┬─ chunk table ─── the chunks of the log, and those of the manifest (list.h)
  *              └─ sector table ── the bytes of each sector (sectors.c)
  *
  * Each word and each record has a checksum. One that fails it names nothing, so damage is an error
@@ -17,11 +17,11 @@
 
 /* It has a head for each of the two lists, and then each list's records, in no order. Both heads
  * lie in one sector of the disk, so a power cut keeps the order of their changes. */
-typedef enum sn_list {
+typedef enum sn_file_list_kind {
     SN_LOG,
     SN_MANIFEST,
     SN_LISTS
-} sn_list;
+} sn_file_list_kind;
 
 enum {
     SN_LIST_HEAD_SIZE = 32,
@@ -31,7 +31,7 @@ enum {
     SN_CHUNK_TABLE_SIZE = SN_LISTS * (SN_LIST_HEAD_SIZE + SN_MAX_CHUNKS * SN_CHUNK_RECORD_SIZE)
 };
 
-static inline uint8_t *sn_chunk_record(uint8_t *table, sn_list list, size_t index) {
+static inline uint8_t *sn_chunk_record(uint8_t *table, sn_file_list_kind list, size_t index) {
     return table + (size_t)SN_LISTS * SN_LIST_HEAD_SIZE +
            ((size_t)list * SN_MAX_CHUNKS + index) * SN_CHUNK_RECORD_SIZE;
 }
