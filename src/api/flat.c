@@ -97,6 +97,8 @@ static seen_status call_verb(seen_filter *filter, const seen_batch *batch, const
         return seen_add(filter, items, batch->count, answers);
     case SEEN_VERB_CHECK:
         return seen_check(filter, items, batch->count, answers);
+    case SEEN_VERB_FORGET:
+        return seen_forget(filter, items, batch->count, answers);
     case SEEN_VERB_CLAIM:
         return seen_claim(filter, items, batch->count, batch->owner, batch->duration_ms, answers);
     case SEEN_VERB_RELEASE:

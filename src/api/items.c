@@ -1,4 +1,4 @@
-/* The public calls on items: add, check, claim and release. */
+/* The public calls on items: add, check, forget, claim and release. */
 #include "api/handles.h"
 #include "core/format.h"
 #include "core/infohash.h"

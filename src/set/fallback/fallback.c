@@ -4,10 +4,11 @@
  *   2. Check the others in each fallback. An item that any of them has is SEEN_OLD.
  *   3. Add or claim, in the filter itself, the items that no one has.
  *
+ * A forget checks every item in the fallbacks, and goes on only with those that none of them has.
+ *
  * A call to the filter also reads the mark of its stored fallback, though a Cluster or a mirror
  * does so only every 100 ms. If that mark turns out to have changed, the list of fallbacks is built
- * again, and the call's new items are checked in
- * it. */
+ * again, and the call's new items are checked in it. */
 #include "set/fallback/fallback.h"
 
 #include <stdlib.h>
@@ -180,7 +181,6 @@ static seen_status check_one_fallback(sn_set *fallback, batch asked, seen_answer
     seen_status status = ask(fallback, &(sn_request){.verb = SEEN_VERB_CHECK}, asked);
     sn_replace_answers(asked.answers, asked.count, SEEN_INVALID, SEEN_NEW);
     sn_replace_answers(asked.answers, asked.count, SEEN_SKIPPED, unsure);
-    sn_count_event(SN_FALLBACK_HIT, sn_count_answers(asked.answers, asked.count, SEEN_OLD));
     return status;
 }
 
@@ -218,7 +218,9 @@ static seen_status recheck_new_items(with_fallbacks *self, const sn_fallback_lis
     sn_subset fresh;
     SN_TRY(gather(answered, SEEN_NEW, unsure_after(verb), &fresh));
     seen_status status = check_fallbacks(list, batch_of(&fresh), unsure_after(verb));
-    self->only_in_fallback += sn_count_answers(fresh.answers, fresh.count, SEEN_OLD);
+    size_t hits = sn_count_answers(fresh.answers, fresh.count, SEEN_OLD);
+    sn_count_event(SN_FALLBACK_HIT, hits);
+    self->only_in_fallback += hits;
     sn_subset_finish(&fresh, answered.answers);
     return status;
 }
@@ -288,6 +290,7 @@ static seen_status answer_in_steps(with_fallbacks *self, const sn_fallback_list 
         sn_failure_keep(&failure, check_fallbacks(list, batch_of(&unseen), SEEN_SKIPPED));
     }
     size_t only_in_fallback = sn_count_answers(unseen.answers, unseen.count, SEEN_OLD);
+    sn_count_event(SN_FALLBACK_HIT, only_in_fallback);
     if (can_go_on(&failure) && promotes) {
         keep_worst(&failure, gather(batch_of(&unseen), SEEN_OLD, SEEN_OLD, &known));
     }
@@ -308,11 +311,54 @@ static seen_status answer_in_steps(with_fallbacks *self, const sn_fallback_list 
     return sn_failure_restore(&failure);
 }
 
+/* ---- Forgetting ---- */
+
+/* Of the items whose answer is `wanted`, those that a fallback has become SEEN_BUSY. */
+static seen_status refuse_items_of_fallbacks(const sn_fallback_list *list, batch all,
+                                             seen_answer wanted, seen_answer unsure) {
+    sn_subset asked;
+    SN_TRY(gather(all, wanted, unsure, &asked));
+    seen_status status = check_fallbacks(list, batch_of(&asked), unsure);
+    size_t refused = sn_count_answers(asked.answers, asked.count, SEEN_OLD);
+    sn_replace_answers(asked.answers, asked.count, SEEN_OLD, SEEN_BUSY);
+    sn_replace_answers(asked.answers, asked.count, SEEN_NEW, wanted);
+    sn_subset_finish(&asked, all.answers);
+    if (status == SEEN_OK && refused > 0) {
+        return sn_fail(SEEN_ERR_UNSUPPORTED,
+                       "%s cannot forget an item that its fallback has, since a fallback is only "
+                       "read",
+                       list->filters[0].set->location->display);
+    }
+    return status;
+}
+
+/* The filter's own check comes first only to set aside the items that it calls invalid. */
+static seen_status forget(with_fallbacks *self, const sn_fallback_list *list,
+                          const sn_request *request, batch all) {
+    SN_TRY(ask(self->own, request, (batch){0})); /* a filter that cannot forget says so */
+    seen_status status = ask(self->own, &(sn_request){.verb = SEEN_VERB_CHECK}, all);
+    sn_replace_answers(all.answers, all.count, SEEN_OLD, SEEN_NEW);
+    if (status == SEEN_OK) {
+        status = refuse_items_of_fallbacks(list, all, SEEN_NEW, SEEN_SKIPPED);
+    }
+    if (status != SEEN_OK && status != SEEN_ERR_UNSUPPORTED) {
+        sn_replace_answers(all.answers, all.count, SEEN_NEW, SEEN_SKIPPED);
+        return status;
+    }
+    sn_failure refusal = {0};
+    sn_failure_keep(&refusal, status);
+    SN_TRY(write_new_items(self, request, all));
+    return sn_failure_restore(&refusal);
+}
+
+/* ---- A whole call ---- */
+
 /* Gets the list, and answers by it. `*mark` is the filter's mark as the call began, and becomes the
  * mark that the answers are based on. */
 static seen_status answer_by_list(with_fallbacks *self, const sn_request *request, batch all,
                                   uint64_t *mark) {
-    bool writes = request->verb != SEEN_VERB_CHECK;
+    bool forgets = request->verb == SEEN_VERB_FORGET;
+    bool writes = request->verb != SEEN_VERB_CHECK && !forgets; /* so it stores the fallback */
     sn_fallback_list *list;
     seen_status status = take_usable_list(self, writes, &list);
     if (status != SEEN_OK && status != SEEN_ERR_UNAVAILABLE &&
@@ -324,24 +370,28 @@ static seen_status answer_by_list(with_fallbacks *self, const sn_request *reques
         *mark = sn_fallback_mark(self->own);
     } else {
         *mark = list->filters[0].mark;
-        status = all.count > 0 ? answer_in_steps(self, list, request, all)
-                               : ask(self->own, request, all);
+        status = all.count == 0 ? ask(self->own, request, all)
+                 : forgets      ? forget(self, list, request, all)
+                                : answer_in_steps(self, list, request, all);
     }
     sn_fallback_list_release(list);
     return status;
 }
 
 /* The call that has just ended with `status` has shown that another worker changed the stored
- * fallback. So the items that it called new are checked in the new list. */
+ * fallback. So the items that it called new, or that it forgot, are checked in the new list. */
 static seen_status catch_up(with_fallbacks *self, seen_status status, seen_verb verb, batch all) {
     sn_failure failure = {0};
     sn_failure_keep(&failure, status);
     sn_fallback_list *list;
     status = take_current_list(self, false, &list);
-    if (status == SEEN_OK) {
-        status = recheck_new_items(self, list, verb, all);
-    } else {
+    if (status != SEEN_OK) {
         sn_replace_answers(all.answers, all.count, SEEN_NEW, unsure_after(verb));
+    } else if (verb == SEEN_VERB_FORGET) {
+        sn_failure_keep(&failure, refuse_items_of_fallbacks(list, all, SEEN_NEW, SEEN_UNKNOWN));
+        status = refuse_items_of_fallbacks(list, all, SEEN_OLD, SEEN_UNKNOWN);
+    } else {
+        status = recheck_new_items(self, list, verb, all);
     }
     sn_failure_keep(&failure, status);
     sn_fallback_list_release(list);
@@ -366,7 +416,8 @@ static seen_status answer(sn_set *set, const sn_request *request, const seen_ite
     if (sn_fallback_mark(self->own) != mark && count > 0) {
         status = catch_up(self, status, request->verb, all);
     }
-    if (status != SEEN_OK && self->own->stored != NULL && self->own->stored->root.mirrored) {
+    if (status != SEEN_OK && request->verb != SEEN_VERB_FORGET && self->own->stored != NULL &&
+        self->own->stored->root.mirrored) {
         self->may_owe_wins = true;
     }
     return status;
@@ -430,18 +481,6 @@ void sn_fallback_last_read(sn_set *set, sn_fallback *record) {
     sn_fallback_list_release(list);
 }
 
-/* Gives the chance that any of the list's fallbacks has a false positive. */
-static seen_status measure_error_rate(const sn_fallback_list *list, double *rate) {
-    *rate = 0;
-    for (size_t i = 1; i < list->count; i++) {
-        sn_set *older = list->filters[i].set;
-        seen_info figures;
-        SN_TRY(older->ops->describe(older, SEEN_DETAIL_FILL, &figures, NULL, NULL));
-        *rate += figures.current_error_rate * (1 - *rate);
-    }
-    return SEEN_OK;
-}
-
 seen_status sn_fallback_error_rate(sn_set *set, double *rate) {
     *rate = 0;
     if (set->ops != &operations) {
@@ -450,45 +489,8 @@ seen_status sn_fallback_error_rate(sn_set *set, double *rate) {
     sn_fallback_list *list;
     seen_status status = take_current_list((with_fallbacks *)set, false, &list);
     if (status == SEEN_OK) {
-        status = measure_error_rate(list, rate);
+        status = sn_fallback_list_error_rate(list, rate);
     }
     sn_fallback_list_release(list);
     return status;
-}
-
-/* Opens the stored fallbacks afresh, as a worker that was given none would, and measures them. */
-static seen_status measure_stored_fallbacks(sn_set *own, double *rate) {
-    sn_fallback_list *list;
-    SN_TRY(sn_fallback_list_build(own, NULL, &list));
-    seen_status status = measure_error_rate(list, rate);
-    sn_fallback_list_release(list);
-    return status;
-}
-
-seen_status sn_fallback_doctor(sn_set *own, const sn_reporter *reporter) {
-    sn_fallback record;
-    double rate = 0;
-    seen_status status = sn_fallback_read_now(own, &record);
-    if (status == SEEN_OK && !sn_has_fallback(&record)) {
-        return SEEN_OK;
-    }
-    if (status == SEEN_OK) {
-        status = measure_stored_fallbacks(own, &rate);
-    }
-    if (status == SEEN_ERR_UNAVAILABLE || status == SEEN_ERR_MEMORY) {
-        return status;
-    }
-    if (status != SEEN_OK) {
-        /* A mismatch only means that the fallback is elsewhere, so that workers must give it. */
-        sn_report(reporter, status == SEEN_ERR_MISMATCH ? SEEN_FINE : SEEN_BROKEN, "fallback", "%s",
-                  seen_last_error());
-    } else if (rate > own->stored->root.error_rate) {
-        sn_report(reporter, SEEN_RISK, "fallback",
-                  "its workers fall back on %s, whose error rate of %.2g adds to the filter's "
-                  "until `seen fallback --remove`",
-                  record.address, rate);
-    } else {
-        sn_report(reporter, SEEN_FINE, "fallback", "its workers fall back on %s", record.address);
-    }
-    return SEEN_OK;
 }

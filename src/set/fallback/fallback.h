@@ -8,7 +8,8 @@
  *
  *   fallback.c  answers for items
  *   list.c      finds and opens all of a filter's fallbacks
- *   record.c    reads and writes the stored address */
+ *   record.c    reads and writes the stored address
+ *   doctor.c    reports on the stored fallback */
 #ifndef SEEN_SET_FALLBACK_FALLBACK_H
 #define SEEN_SET_FALLBACK_FALLBACK_H
 

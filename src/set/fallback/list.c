@@ -200,3 +200,14 @@ bool sn_fallback_list_is_current(const sn_fallback_list *list) {
     }
     return true;
 }
+
+seen_status sn_fallback_list_error_rate(const sn_fallback_list *list, double *rate) {
+    *rate = 0;
+    for (size_t i = 1; i < list->count; i++) {
+        sn_set *older = list->filters[i].set;
+        seen_info figures;
+        SN_TRY(older->ops->describe(older, SEEN_DETAIL_FILL, &figures, NULL, NULL));
+        *rate += figures.current_error_rate * (1 - *rate);
+    }
+    return SEEN_OK;
+}

@@ -47,4 +47,7 @@ void sn_fallback_list_release(sn_fallback_list *list);
 /* False once any listed filter has learned that its record has changed. It does no I/O. */
 bool sn_fallback_list_is_current(const sn_fallback_list *list);
 
+/* Gives the chance that any of the list's fallbacks has a false positive. */
+seen_status sn_fallback_list_error_rate(const sn_fallback_list *list, double *rate);
+
 #endif

@@ -271,6 +271,12 @@ static seen_status answer(sn_set *set, const sn_request *request, const seen_ite
     static const sn_exchange_ops operations = {encode, decode};
     sn_java *java = (sn_java *)set;
     bool add = request->verb == SEEN_VERB_ADD;
+    if (request->verb == SEEN_VERB_FORGET) {
+        return sn_fail(SEEN_ERR_UNSUPPORTED,
+                       "%s cannot forget items, since it has the Java layout, whose bits belong to "
+                       "many items",
+                       java->set.location->display);
+    }
     if (!add && request->verb != SEEN_VERB_CHECK) {
         return sn_foreign_cannot(java->set.location);
     }

@@ -183,6 +183,12 @@ static exists_command next_command(redisbloom *self, const seen_item *items, siz
 static seen_status answer(sn_set *set, const sn_request *request, const seen_item *items,
                           size_t count, seen_answer *answers) {
     redisbloom *self = (redisbloom *)set;
+    if (request->verb == SEEN_VERB_FORGET) {
+        return sn_fail(SEEN_ERR_UNSUPPORTED,
+                       "%s cannot forget items, since it has the RedisBloom layout, whose bits "
+                       "belong to many items",
+                       self->set.location->display);
+    }
     seen_status status =
         request->verb == SEEN_VERB_CHECK ? SEEN_OK : sn_foreign_cannot(self->set.location);
     for (size_t next = 0; next < count && status == SEEN_OK;) {
