@@ -51,7 +51,7 @@ def test_a_copy_onto_itself_converts_it(seen, server, name):
 def test_no_line_is_left_unknown_once_the_server_is_back(seen, proxy, name):
     seen("create", proxy.url(name), *EXACT, "--mirrored")
     child = worker(seen, proxy.url(name), "--timeout", "2s", "--retry-for", "1m")
-    cut = proxy.cut("before", on="APPEND", stay_down=True)
+    cut = proxy.cut("before", on="XADD", stay_down=True)
     send(child, *LINES[:100])
     read_until(child.stderr, "waiting")
     proxy.heal()

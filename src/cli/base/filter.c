@@ -97,6 +97,9 @@ seen_status cli_filter_try_open(cli_filter *self) {
     if (status == SEEN_OK) {
         status = seen_open_in(self->place, NULL, 0, &self->options, &self->filter);
     }
+    if (status == SEEN_OK && self->forgets) {
+        status = seen_forget(self->filter, NULL, 0, NULL);
+    }
     if (status == SEEN_OK && self->asks_items) {
         /* A call with no items still opens the fallback that is stored with the filter. */
         status = seen_check(self->filter, NULL, 0, NULL);
@@ -172,7 +175,9 @@ exit_status cli_filter_require(cli_filter *self) {
 }
 
 void cli_filter_close(cli_filter *self) {
+    suspend_defer(); /* a mirrored filter may write a checkpoint as it closes */
     seen_close(self->filter);
+    suspend_allow();
     seen_close(self->fallback);
     seen_disconnect(self->place);
     self->filter = self->fallback = NULL;
@@ -250,13 +255,15 @@ static bool has_grown(cli_filter *self, uint32_t layers_before) {
 }
 
 /* A growing filter reports each new layer. A fixed filter was not expected to grow at all, so it
- * reports only its first step past the capacity. */
+ * reports only its first step past the capacity. A mirrored filter takes memory as it fills, so its
+ * growth has no steps to report. */
 static void say_grown(const cli_filter *self, uint32_t layers_before) {
     const seen_info *info = &self->info;
-    if ((info->flags & SEEN_INFO_GROWS) != 0) {
+    bool grows = (info->flags & SEEN_INFO_GROWS) != 0;
+    if (grows && !cli_filter_is_mirrored(self)) {
         say("%s has grown to %s, %s", redacted(self->address).text,
             format_counted(info->layers, "layer").text, format_size(info->bytes).text);
-    } else if (layers_before == 1 && (info->flags & SEEN_INFO_OVER_CAPACITY) == 0) {
+    } else if (!grows && layers_before == 1 && (info->flags & SEEN_INFO_OVER_CAPACITY) == 0) {
         say("%s has passed its capacity of %s, and now grows to keep its error rate",
             redacted(self->address).text, format_counted(info->capacity, "item").text);
     }
@@ -334,9 +341,11 @@ message describe_filter(const seen_info *info) {
     if (info->window_ms != 0) {
         window = message_of(" per %s", format_duration(info->window_ms).text);
     }
-    return message_of("%s, capacity %s%s%s, error rate %s, %s%s", type_name(info->type),
+    message size = (info->flags & SEEN_INFO_MIRRORED) != 0
+                       ? message_of("mirrored in each worker, and takes memory as it fills")
+                       : format_size(info->bytes);
+    return message_of("%s, capacity %s%s%s, error rate %s, %s", type_name(info->type),
                       format_count(info->capacity).text, window.text,
                       (info->flags & SEEN_INFO_GROWS) != 0 ? " and growing" : "",
-                      format_rate(info->error_rate).text, format_size(info->bytes).text,
-                      (info->flags & SEEN_INFO_MIRRORED) != 0 ? ", mirrored in each worker" : "");
+                      format_rate(info->error_rate).text, size.text);
 }

@@ -38,10 +38,11 @@ typedef struct cli_filter {
     const char *address;
     seen_options options;
 
-    /* These three say how to open the filter, so they must be set before it is connected. */
+    /* These four say how to open the filter, so they must be set before it is connected. */
     bool for_worker; /* see cli_filter_for_worker */
     bool postpones;  /* while one master of a Cluster is down, work on the other masters goes on */
     bool asks_items; /* items will be looked up, so a broken stored fallback fails the opening */
+    bool forgets;    /* items will be forgotten, so a filter that cannot forget fails the opening */
 
     seen_place *place; /* NULL until it is connected */
     seen_place_info place_info;
@@ -127,6 +128,11 @@ bool rate_is_lower_bound(const seen_info *info);
 
 /* Formats the present error rate, after "at least" if it is a lower bound. */
 message present_rate(const seen_info *info);
+
+/* Returns the bytes that the filter takes in its store, with the log of a mirrored filter. */
+static inline uint64_t stored_bytes(const seen_info *info) {
+    return info->bytes + info->log_bytes;
+}
 
 /* Formats the filter's parameters as one line. */
 message describe_filter(const seen_info *info);

@@ -6,6 +6,7 @@
 #include "args/command.h"
 
 extern const command dedup_command, add_command, check_command;      /* lines.c */
+extern const command forget_command;                                 /* lines.c */
 extern const command claim_command, release_command;                 /* leases.c */
 extern const command run_command;                                    /* run.c */
 extern const command offer_command, queue_command;                   /* queue.c */

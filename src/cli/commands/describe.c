@@ -33,8 +33,12 @@ static void keep_layer(void *context, const seen_info *layer) {
     list->layers = layers;
 }
 
+static bool is_mirrored(const seen_info *info) {
+    return (info->flags & SEEN_INFO_MIRRORED) != 0;
+}
+
 static double bits_per_item(const seen_info *info) {
-    return 8 * (double)info->bytes / (double)info->items;
+    return 8 * (double)stored_bytes(info) / (double)info->items;
 }
 
 static double share_used(const seen_info *info) {
@@ -45,6 +49,23 @@ static double share_used(const seen_info *info) {
 
 static void print_row(const char *label, const char *value) {
     printf("%-20s%s\n", label, value);
+}
+
+/* `store` says where the filter is, as in "Redis". */
+static void print_size(const seen_info *info, const char *store) {
+    if (!is_mirrored(info)) {
+        print_row("size", message_of("%s in %s", format_size(info->bytes).text,
+                                     format_counted(info->shards, "shard").text)
+                              .text);
+        return;
+    }
+    print_row("size",
+              message_of("%s in %s, of which %s is the log", format_size(stored_bytes(info)).text,
+                         store, format_size(info->log_bytes).text)
+                  .text);
+    print_row(
+        "mirrored",
+        message_of("each worker takes %s of memory", format_size(info->worker_bytes).text).text);
 }
 
 /* Prints the rows that `seen info` and `seen plan` share. */
@@ -61,14 +82,6 @@ static void print_parameters(const seen_info *info) {
               isnan(info->error_rate) ? "unknown" : format_rate(info->error_rate).text);
     if (info->window_ms != 0) {
         print_row("window", format_duration(info->window_ms).text);
-    }
-    print_row("size", message_of("%s in %s", format_size(info->bytes).text,
-                                 format_counted(info->shards, "shard").text)
-                          .text);
-    if ((info->flags & SEEN_INFO_MIRRORED) != 0) {
-        print_row("mirrored",
-                  message_of("each worker takes %s of memory", format_size(info->bytes).text).text);
-        print_row("log", message_of("%s more in Redis", format_size(info->log_bytes).text).text);
     }
     if (info->max_size != 0) {
         print_row("max size", format_size(info->max_size).text);
@@ -109,16 +122,18 @@ static message expiry(const seen_info *layer) {
     return text;
 }
 
-static void print_info(const char *address, const seen_info *info, const layer_list *list) {
+static void print_info(const cli_filter *source, const seen_info *info, const layer_list *list) {
     bool over = (info->flags & SEEN_INFO_OVER_CAPACITY) != 0;
-    print_row("address", redacted(address).text);
+    print_row("address", redacted(source->address).text);
     print_row("path", info->path);
     print_parameters(info);
+    print_size(info, cli_filter_place_is(source, SEEN_PLACE_REDIS) ? "Redis" : "the file");
     print_row(
         "items",
         message_of("%s%s", format_count(info->items).text, over ? ", over capacity" : "").text);
     if (!isnan(info->fill)) {
-        print_row("fill", message_of("%.1f%% of the bits are set", 100 * info->fill).text);
+        const char *meaning = is_mirrored(info) ? "of its room is taken" : "of the bits are set";
+        print_row("fill", message_of("%.1f%% %s", 100 * info->fill, meaning).text);
         print_row("present error rate", present_rate(info).text);
     }
     print_next_step(info);
@@ -127,20 +142,37 @@ static void print_info(const char *address, const seen_info *info, const layer_l
         message usage = message_of("%s%.0f%% of %s, %s%s", usage_bar(layer).text,
                                    100 * share_used(layer), format_count(layer->capacity).text,
                                    format_size(layer->bytes).text, expiry(layer).text);
-        print_row(message_of("layer %zu", i).text, usage.text);
+        print_row(message_of("%s %zu", is_mirrored(info) ? "part" : "layer", i).text, usage.text);
     }
 }
 
 /* `has_items` says that the plan is for a number of items, as with --items. */
 static void print_plan(const seen_info *info, bool has_items) {
     print_parameters(info);
+    print_size(info, "Redis or a file");
     print_row("bits per item", message_of("%.1f", bits_per_item(info)).text);
     if (has_items) {
-        print_row("items", message_of("%s in %s", format_count(info->items).text,
-                                      format_counted(info->layers, "layer").text)
+        message layers = message_of(" in %s", format_counted(info->layers, "layer").text);
+        print_row("items", message_of("%s%s", format_count(info->items).text,
+                                      is_mirrored(info) ? "" : layers.text)
                                .text);
         print_row("present error rate", format_rate(info->current_error_rate).text);
         print_next_step(info);
+    }
+}
+
+/* A mirrored filter with no count has no one size, so this prints its size at several counts. It
+ * stops at the first that the options do not allow. */
+static void print_sizes_by_count(const seen_options *options) {
+    seen_info info = {.size = sizeof info};
+    for (uint64_t millions = 10;
+         millions <= 1000 && seen_plan_items(options, millions * 1000000, &info) == SEEN_OK;
+         millions *= 10) {
+        print_row(message_of("at %sM items", format_count(millions).text).text,
+                  message_of("%s stored, %.1f bits per item, and %s in each worker",
+                             format_size(stored_bytes(&info)).text, bits_per_item(&info),
+                             format_size(info.worker_bytes).text)
+                      .text);
     }
 }
 
@@ -160,10 +192,9 @@ static void write_json_parameters(json *out, const seen_info *info) {
     json_bool(out, "grows", (info->flags & SEEN_INFO_GROWS) != 0);
     json_integer_or_null(out, "window_ms", info->window_ms);
     json_integer_or_null(out, "max_size", info->max_size);
-    bool mirrored = (info->flags & SEEN_INFO_MIRRORED) != 0;
-    json_bool(out, "mirrored", mirrored);
-    /* Each worker of a mirrored filter holds all its bits. */
-    json_integer_or_null(out, "worker_bytes", mirrored ? info->bytes : 0);
+    json_bool(out, "mirrored", is_mirrored(info));
+    json_integer(out, "stored_bytes", stored_bytes(info));
+    json_integer_or_null(out, "worker_bytes", info->worker_bytes);
     json_integer_or_null(out, "log_bytes", info->log_bytes);
     json_integer_or_null(out, "expansion", info->expansion);
     json_integer_or_null(out, "next_step_items", info->next_step_items);
@@ -226,7 +257,7 @@ static exit_status show_info(const cli_filter *source) {
     } else if (source->settings->json) {
         write_json_info(source->address, &info, &list);
     } else {
-        print_info(source->address, &info, &list);
+        print_info(source, &info, &list);
         message fallback = cli_filter_stored_fallback(source);
         if (fallback.text[0] != '\0') {
             print_row("fallback", fallback.text);
@@ -277,6 +308,9 @@ static exit_status run_plan(const settings *given) {
         write_json_plan(&info, given->items != 0);
     } else {
         print_plan(&info, given->items != 0);
+        if (is_mirrored(&info) && given->items == 0 && given->filter.capacity == 0) {
+            print_sizes_by_count(&given->filter);
+        }
     }
     return EXIT_DONE;
 }
@@ -296,8 +330,10 @@ const command plan_command = {
     .summary = "show what a filter would cost, and create nothing",
     .description =
         "Shows the size that a filter with these parameters would have, at its capacity\n"
-        "or after --items. It creates nothing.\n",
+        "or after --items. With --mirrored it also shows the memory of each worker. It\n"
+        "creates nothing.\n",
     .examples = "  seen plan --capacity 100M\n"
                 "  seen plan --items 25M\n"
+                "  seen plan --mirrored --items 500M\n"
                 "  seen plan --capacity 1e9 --error-rate 0.1% --json\n",
 };

@@ -1,5 +1,5 @@
-/* dedup, add and check: the commands that put lines through a filter. Each says which library call
- * to make and which lines to print, and the pipeline does the rest. */
+/* dedup, add, check and forget: the commands that put lines through a filter. Each says which
+ * library call to make and which lines to print, and the pipeline does the rest. */
 #include "commands/commands.h"
 #include "pipeline/import.h"
 #include "pipeline/pipeline.h"
@@ -131,4 +131,66 @@ const command check_command = {
                    "was selected.\n",
     .examples = "  seen check --absent crawl.seen wanted.txt\n"
                 "  echo \"$url\" | seen check -q 'redis://host#crawl' && echo known\n",
+};
+
+/* ---- seen forget ---- */
+
+static message sum_up_forgets(const tally *answers) {
+    message counts = message_of("%s forgotten, %s not there", format_count(answers->old).text,
+                                format_count(answers->fresh).text);
+    if (answers->busy == 0) {
+        return counts;
+    }
+    return message_of("%s, %s still seen", counts.text, format_count(answers->busy).text);
+}
+
+static exit_status run_forget(const settings *given) {
+    /* The command prints no lines, so only its summary shows that they matched nothing. */
+    settings with_summary = *given;
+    with_summary.stats |= !given->quiet;
+    tally totals = {0};
+    line_action action = {
+        .request.verb = SEEN_VERB_FORGET, .sum_up = sum_up_forgets, .totals = &totals};
+    exit_status result = pipeline_run(&with_summary, &action);
+    if (totals.busy > 0) {
+        say("could not forget %s; 'seen check' on the same input prints what is still seen",
+            format_counted(totals.busy, "line").text);
+    }
+    return result;
+}
+
+static const option_group forget_options = {
+    .heading = "Options",
+    .options = OPTIONS(
+        {"fallback", "the filter's fallback, if that is elsewhere; its items stay seen"},
+        {"wait-replicas",
+         "count a line as forgotten only once this many replicas of Redis know it"},
+        {"memory", "the most memory to use for large batches (default 512MiB)"},
+        {"save-dir", "where to save lines that got no answer (default: the working folder)"},
+        {"stats", "end with the summary even with --quiet"},
+        {"quiet", "show no progress, no notices and no summary, only warnings and errors"}),
+};
+
+const command forget_command = {
+    .name = "forget",
+    .operands = "ADDRESS [FILE...]",
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .waits_by_default = true,
+    .option_groups = GROUPS(&forget_options, &input_options, &waiting_connection_options),
+    .run = run_forget,
+    .summary = "make lines new again, in a mirrored filter",
+    .description =
+        "Makes lines new again for every worker, and says how many were there. With no\n"
+        "FILE, or for -, it reads standard input. Only a filter that was created with\n"
+        "--mirrored can forget.\n"
+        "\n"
+        "The filter keeps a short fingerprint of each item, so any other item with the\n"
+        "same fingerprint becomes new again too. For each line, that is about as likely\n"
+        "as a false positive, even if the line itself was never recorded.\n"
+        "\n"
+        "A line stays seen if the filter's fallback has it, or the Bloom filter that the\n"
+        "filter was made from. Such lines are reported, and the exit status is then 3.\n",
+    .examples = "  seen forget crawl.seen stale-urls.txt\n"
+                "  echo \"$url\" | seen forget 'redis://host#crawl'\n",
 };

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/filter.h"
@@ -20,6 +21,32 @@ static void warn_of_eviction(void *context, seen_severity severity, const char *
     }
 }
 
+enum {
+    COMPARED_ITEMS = 100000000 /* for a filter that grows, and so has no count of its own */
+};
+
+/* Says what a new Bloom filter in Redis would have gained from --mirrored. The sizes are left out
+ * if either kind cannot be planned for that many items, as with a low --max-size. */
+static void say_what_mirroring_gains(const cli_filter *target) {
+    const seen_info *info = &target->info;
+    bool has_count = (info->flags & SEEN_INFO_GROWS) == 0 || info->window_ms != 0;
+    uint64_t items = has_count ? info->capacity : MAX(info->capacity, COMPARED_ITEMS);
+    seen_options options = target->options;
+    seen_info plain = {.size = sizeof plain};
+    seen_info mirrored = {.size = sizeof mirrored};
+    seen_status status = seen_plan_items(&options, items, &plain);
+    options.flags |= SEEN_MIRRORED;
+    message sizes = {{0}};
+    if (status == SEEN_OK && seen_plan_items(&options, items, &mirrored) == SEEN_OK) {
+        sizes = message_of(
+            "; at %s, Redis would hold %s instead of %s, and each worker %s",
+            format_counted(items, "item").text, format_size(stored_bytes(&mirrored)).text,
+            format_size(stored_bytes(&plain)).text, format_size(mirrored.worker_bytes).text);
+    }
+    say("with --mirrored, repeats would need no round trip and items could be forgotten%s",
+        sizes.text);
+}
+
 static exit_status run_create(const settings *given) {
     cli_filter target = cli_filter_at(given, given->operands[0], SEEN_CREATE);
     exit_status result = cli_filter_require(&target);
@@ -33,6 +60,10 @@ static exit_status run_create(const settings *given) {
             describe_filter(&target.info).text);
     }
     if (result == EXIT_DONE && cli_filter_place_is(&target, SEEN_PLACE_REDIS)) {
+        if ((target.info.flags & SEEN_INFO_CREATED) != 0 && !cli_filter_is_mirrored(&target) &&
+            !cli_filter_place_is(&target, SEEN_PLACE_FOREIGN) && !given->quiet) {
+            say_what_mirroring_gains(&target);
+        }
         (void)seen_doctor(target.filter, false, warn_of_eviction, NULL);
     }
     cli_filter_close(&target);
@@ -59,6 +90,7 @@ const command create_command = {
                    "give, the command succeeds too, so every worker may run it when it starts.\n",
     .examples = "  seen create crawl.seen\n"
                 "  seen create 'redis://host#crawl' --capacity 100M --type infohash\n"
+                "  seen create 'redis://host#crawl' --mirrored\n"
                 "  seen create pages.seen --capacity 5M --window 30d --error-rate 0.1%\n",
 };
 

@@ -97,10 +97,8 @@ static exit_status prepare_store(cli_filter *target, char folder[PATH_MAX]) {
         return EXIT_USAGE;
     }
     if ((given->filter.flags & SEEN_MIRRORED) != 0 &&
-        (!cli_filter_place_is(target, SEEN_PLACE_REDIS) ||
-         cli_filter_place_is(target, SEEN_PLACE_FOREIGN))) {
-        say("--mirrored needs a Redis URL with no layout: only seen's own filters in Redis can be "
-            "mirrored");
+        cli_filter_place_is(target, SEEN_PLACE_FOREIGN)) {
+        say("--mirrored needs an address with no layout: only seen's own filters can be mirrored");
         return EXIT_USAGE;
     }
     do {

@@ -23,8 +23,9 @@ const option_group parameter_options = {
                  "smaller as it grows"},
         {"window", "forget each item after this long, such as 30d"},
         {"max-size", "never grow past this size, such as 2GiB"},
-        {"mirrored",
-         "for a filter in Redis: keep a copy in the memory of each worker, which is faster"}),
+        {"mirrored", "keep fingerprints, with a copy in each worker's memory: the filter takes "
+                     "memory only as it "
+                     "fills, needs no --capacity, can forget items, and is faster on Redis"}),
 };
 
 const option_group worker_filter_options = {

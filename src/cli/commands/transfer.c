@@ -134,10 +134,12 @@ static exit_status run_copy(const settings *given) {
 
 static const option_group copy_options = {
     .heading = "Options",
-    .options = OPTIONS({"overwrite", "replace the filter at TO, if there is one"},
-                       {"max-size", "give the copy this bound on its growth, such as 8GiB"},
-                       {"mirrored", "make the copy a mirrored filter; TO must be in Redis"},
-                       {"quiet", "show no progress and no summary"}),
+    .options = OPTIONS(
+        {"overwrite", "replace the filter at TO, if there is one"},
+        {"max-size", "give the copy this bound on its growth, such as 8GiB"},
+        {"mirrored",
+         "make the copy a mirrored filter, as a copy of a mirrored filter to a file always is"},
+        {"quiet", "show no progress and no summary"}),
 };
 
 const command copy_command = {
@@ -152,7 +154,8 @@ const command copy_command = {
     .description =
         "Copies a filter and its queue, while workers carry on. The copy holds all that\n"
         "was recorded before it began, and can be opened only once it is complete and\n"
-        "verified.\n",
+        "verified. A file keeps the fingerprints of a mirrored filter. In Redis, the copy\n"
+        "is a Bloom filter, which cannot forget, unless you give --mirrored.\n",
     .examples = "  seen copy 'redis://host#crawl' backup.seen\n"
                 "  seen copy backup.seen 'redis://host#crawl' --overwrite\n"
                 "  seen copy crawl.seen roomier.seen --max-size 8GiB\n",

@@ -44,11 +44,11 @@ static uint64_t memory_allowed(void) {
     return spare > fixed ? RESERVED_BYTES + (spare - fixed) / 3 : 0;
 }
 
-batch_policy batch_policy_for(bool remote, bool exposed, uint64_t memory) {
+batch_policy batch_policy_for(bool large_pays, bool exposed, uint64_t memory) {
     if (exposed) {
         return (batch_policy){.max_lines = EXPOSED_LINES};
     }
-    memory = remote ? MIN(memory, memory_allowed()) : 0;
+    memory = large_pays ? MIN(memory, memory_allowed()) : 0;
     if (memory < RESERVED_BYTES + MIB) {
         return (batch_policy){.max_lines = SMALL_BATCH_LINES};
     }

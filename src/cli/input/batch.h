@@ -25,9 +25,9 @@ typedef struct batch_policy {
     uint64_t budget; /* The bytes for a large batch, which spans many reads. 0 for small batches. */
 } batch_policy;
 
-/* Batches are large, within `memory` bytes, only for a `remote` filter. `exposed` means that lines
- * are recorded and then written to a process that may go away, so few may be at stake. */
-batch_policy batch_policy_for(bool remote, bool exposed, uint64_t memory);
+/* Batches are large, within `memory` bytes, only if `large_pays`. `exposed` means that lines are
+ * recorded and then written to a process that may go away, so few may be at stake. */
+batch_policy batch_policy_for(bool large_pays, bool exposed, uint64_t memory);
 
 /* Where a line, or a record of several lines, is in the batch's text. It includes the line end. */
 typedef struct row {

@@ -383,7 +383,7 @@ static bool read_more(reader *self, char *text) {
     return true;
 }
 
-/* Whether a batch that has lines should wait for more. Only a large batch for Redis ever does. */
+/* Whether a batch that has lines should wait for more. Only a large batch ever does. */
 static bool should_gather_more(const reader *self, batch *lines, uint64_t began_us) {
     return !self->next_needs_new_batch &&
            batch_has_room(lines, self->end + lines->spare_size,

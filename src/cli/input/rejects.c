@@ -2,6 +2,8 @@
  * for months, and its log should show a bad feed without being flooded by it. */
 #include "input/rejects.h"
 
+#include <sys/param.h>
+
 #include "base/clock.h"
 #include "base/message.h"
 #include "input/hashes.h"
@@ -9,6 +11,7 @@
 
 enum {
     SHOWN_AT_FIRST = 10,
+    MAX_QUOTED_SIZE = 200,
     THEN_ONE_EVERY_MS = 60000
 };
 
@@ -99,6 +102,19 @@ void reject_invalid_lines(rejects *self, const batch *lines, uint32_t type) {
                            .text);
         } else {
             reject_row(self, lines, i, why_invalid(lines, i, type));
+        }
+    }
+}
+
+void reject_unforgotten_lines(rejects *self, const batch *lines, const char *reason) {
+    for (size_t i = 0; i < lines->count; i++) {
+        if (lines->answers[i] == SEEN_BUSY && count_reject(self)) {
+            seen_item line = batch_line(lines, i);
+            message quoted =
+                message_of("%.*s", (int)MIN(line.size, MAX_QUOTED_SIZE), (const char *)line.data);
+            position where = batch_position(lines, i);
+            say_at(where.file, where.line,
+                   message_of("'%s' stays seen: %s", printable(quoted.text).text, reason).text);
         }
     }
 }

@@ -19,6 +19,9 @@ void reject_row(rejects *self, const batch *lines, size_t index, const char *rea
 /* Rejects the rows that a filter of this `type` has answered with SEEN_INVALID. */
 void reject_invalid_lines(rejects *self, const batch *lines, uint32_t type);
 
+/* Rejects the rows that a forget has answered with SEEN_BUSY, and quotes each. */
+void reject_unforgotten_lines(rejects *self, const batch *lines, const char *reason);
+
 /* Returns the reason why a filter of this `type` answers SEEN_INVALID for `key`. */
 const char *why_refused(seen_item key, uint32_t type);
 

@@ -16,6 +16,9 @@ enum {
     GRACE_MS = 1000, /* how long a call may go on after a stop signal */
     /* A large batch gets longer, since abandoning it leaves all its lines unknown. */
     LINES_PER_MS_OF_GRACE = 500,
+    /* A mirror has 256 sectors, and a call reads only those of its items. So this many lines need
+     * under a tenth of it. If more follow one by one, the library loads the rest by itself. */
+    FEW_LINES = 20,
     MAX_RETRY_LINES = 1 << 20 /* bounds the memory for the keys that one call asks about again */
 };
 
@@ -48,9 +51,9 @@ void caller_close(caller *self, exit_status status) {
     cli_filter_close(&self->target);
 }
 
-/* Does what must precede the first successful call. It opens a filter that was unavailable at
- * start-up, and it loads a mirrored filter's bits, which the user can watch and cancel. */
-static seen_status prepare_filter(caller *self) {
+/* Does what must precede a successful call. It opens a filter that was unavailable at start-up. If
+ * `loads_mirror`, it loads the whole of a mirrored filter, which the user can watch and cancel. */
+static seen_status prepare_filter(caller *self, bool loads_mirror) {
     seen_status status = SEEN_OK;
     if (self->target.filter == NULL) {
         signals_enter_call(self->abandon, self->context, GRACE_MS);
@@ -60,7 +63,7 @@ static seen_status prepare_filter(caller *self) {
             report_open(self, status);
         }
     }
-    if (status == SEEN_OK && !self->mirror_is_loaded && self->target.asks_items) {
+    if (status == SEEN_OK && loads_mirror && !self->mirror_is_loaded && self->target.asks_items) {
         signals_enter_call(self->abandon, self->context, GRACE_MS);
         status = mirror_load(&self->target);
         signals_leave_call();
@@ -99,6 +102,24 @@ static seen_status offer_lines(seen_filter *filter, const seen_terms *terms, con
     return seen_offer(filter, lines->keys, payloads, lines->count, terms, lines->answers);
 }
 
+/* Lines that cannot be forgotten do not stop the command. They keep the answer SEEN_BUSY. */
+static seen_status forget_lines(caller *self, const batch *lines) {
+    seen_status status =
+        seen_forget(self->target.filter, lines->keys, lines->count, lines->answers);
+    if (memchr(lines->answers, SEEN_BUSY, lines->count) == NULL) {
+        return status;
+    }
+    if (status != SEEN_ERR_UNSUPPORTED) {
+        /* The error is about other lines, so these are asked about again to learn their reason. */
+        for (size_t i = 0; i < lines->count; i++) {
+            lines->answers[i] = lines->answers[i] == SEEN_BUSY ? SEEN_SKIPPED : lines->answers[i];
+        }
+        return status;
+    }
+    self->forget_refusal = message_of("%s", seen_last_error());
+    return SEEN_OK;
+}
+
 static seen_status call_library(caller *self, const filter_request *request, const batch *lines) {
     seen_filter *filter = self->target.filter;
     switch (request->verb) {
@@ -112,7 +133,7 @@ static seen_status call_library(caller *self, const filter_request *request, con
         return seen_release(filter, lines->keys, lines->count, request->owner, request->duration_ms,
                             lines->answers);
     case SEEN_VERB_FORGET:
-        return seen_forget(filter, lines->keys, lines->count, lines->answers);
+        return forget_lines(self, lines);
     case SEEN_VERB_OFFER:
         return offer_lines(filter, &request->terms, lines);
     case SEEN_VERB_EXTEND:
@@ -151,7 +172,7 @@ static void empty_false_infohashes(batch *lines) {
 /* Makes the first call about a batch, and sets every answer even if the call cannot be made. */
 static seen_status ask_first_time(caller *self, const filter_request *request, batch *lines) {
     bool was_open = self->target.filter != NULL;
-    seen_status status = prepare_filter(self);
+    seen_status status = prepare_filter(self, lines->count > FEW_LINES);
     if (!was_open && self->target.info.type == SEEN_TYPE_INFOHASH) {
         empty_false_infohashes(lines);
     }
@@ -307,7 +328,7 @@ void caller_try_quietly(caller *self, const filter_request *request, batch *line
 }
 
 try_result caller_try_call(caller *self, filter_call_fn call, void *context) {
-    seen_status status = prepare_filter(self);
+    seen_status status = prepare_filter(self, true);
     if (status == SEEN_OK) {
         signals_enter_call(self->abandon, self->context, GRACE_MS + self->extra_grace_ms);
         status = call(context, self->target.filter);

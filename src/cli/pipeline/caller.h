@@ -42,9 +42,10 @@ typedef struct caller {
 
     uint64_t extra_grace_ms; /* lengthens the grace of calls that are made well after a signal */
     guesser guesser;
-    uint64_t next_ping_ms; /* while guessing in a Cluster, when to check if every master is back */
-    uint64_t owners_used;  /* numbers the owners for `new_owner_per_call` */
-    bool mirror_is_loaded; /* also set once it is known that the filter has no mirror */
+    uint64_t next_ping_ms;  /* while guessing in a Cluster, when to check if every master is back */
+    uint64_t owners_used;   /* numbers the owners for `new_owner_per_call` */
+    bool mirror_is_loaded;  /* wholly; also set once it is known that the filter has no mirror */
+    message forget_refusal; /* why the last items that could not be forgotten stay seen */
 } caller;
 
 typedef enum try_result {

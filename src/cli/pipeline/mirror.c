@@ -12,7 +12,7 @@
 
 /* The library calls this during the load, and cancels the load if it returns nonzero. */
 static int show_loading(void *context, uint64_t done, uint64_t total) {
-    if (progress_is_due(context)) {
+    if (total > 0 && progress_is_due(context)) {
         say_progress(message_of("seen: loading the mirror, %u%%, %s of %s",
                                 (unsigned)(100 * done / total), format_size(done).text,
                                 format_size(total).text)

@@ -1,5 +1,5 @@
-/* A mirrored filter keeps all its bits in each worker's memory. These functions load that mirror
- * with a display of progress, and save it to a file if Redis loses the filter. */
+/* A mirrored filter keeps its fingerprints in each worker's memory. These functions load that
+ * mirror with a display of progress, and save it to a file if Redis loses the filter. */
 #ifndef SEEN_CLI_PIPELINE_MIRROR_H
 #define SEEN_CLI_PIPELINE_MIRROR_H
 

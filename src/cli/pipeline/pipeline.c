@@ -21,12 +21,14 @@
 #include "journal/journal.h"
 #include "pipeline/backlog.h"
 #include "pipeline/output.h"
+#include "pipeline/verbs.h"
 
 typedef struct pipeline {
     const settings *settings;
     const line_action *action;
     reader reader;
     rejects rejects;
+    rejects unforgotten; /* the lines that a forget has had to leave seen */
     caller caller;
     output output;
     journal journal;
@@ -74,13 +76,6 @@ static bool is_cut_short(const pipeline *self) {
 
 /* ---- Lines that get no proper answer ---- */
 
-/* After an add or an offer, the lines that surely changed nothing are kept apart from the lines
- * that may have, because each kind has its own remedy. */
-static spill_kind spill_kind_for_skipped(const pipeline *self) {
-    bool is_kept_apart = verb_of(self) == SEEN_VERB_ADD || verb_of(self) == SEEN_VERB_OFFER;
-    return is_kept_apart ? SPILL_SKIPPED : SPILL_UNANSWERED;
-}
-
 /* Adds a batch's answers to the totals. Returns the set of its answers, less those `ignored`. */
 static answer_set count_answers(pipeline *self, const batch *lines, answer_set ignored) {
     answer_set present = progress_count(&self->progress, lines) & ~ignored;
@@ -88,14 +83,17 @@ static answer_set count_answers(pipeline *self, const batch *lines, answer_set i
     return present;
 }
 
-/* Reports the invalid lines, and spills the unanswered lines. `present` is from count_answers. */
+/* Reports the refused lines, and spills the unanswered lines. `present` is from count_answers. */
 static void handle_failed_lines(pipeline *self, const batch *lines, answer_set present) {
     if ((present & ANSWER_BIT(SEEN_INVALID)) != 0) {
         reject_invalid_lines(&self->rejects, lines, self->caller.target.info.type);
     }
+    if ((present & ANSWER_BIT(SEEN_BUSY)) != 0 && verb_of(self) == SEEN_VERB_FORGET) {
+        reject_unforgotten_lines(&self->unforgotten, lines, self->caller.forget_refusal.text);
+    }
     if ((present & UNANSWERED) != 0) {
         journal_spill_rows(&self->journal, SPILL_UNANSWERED, lines, ANSWER_BIT(SEEN_UNKNOWN));
-        journal_spill_rows(&self->journal, spill_kind_for_skipped(self), lines,
+        journal_spill_rows(&self->journal, spill_kind_for_skipped(verb_of(self)), lines,
                            ANSWER_BIT(SEEN_SKIPPED));
     }
     /* The files are named once for a whole outage, and at an early end wind_up names them. */
@@ -192,7 +190,7 @@ static void process_part(pipeline *self) {
         journal_finish_batch(&self->journal);
     }
     cli_filter_refresh(&self->caller.target);
-    progress_draw(&self->progress, &self->reader.input.files);
+    progress_draw(&self->progress, &self->reader.input.files, self->action->sum_up);
 }
 
 /* A batch normally goes to the filter as one part. If the journal has no room for a batch whose
@@ -283,7 +281,7 @@ static bool must_spill_unasked_lines(const pipeline *self) {
 static void account_for_unasked_lines(pipeline *self) {
     batch rest = batch_part(&self->lines, MIN(self->first_unasked, self->lines.count), SIZE_MAX);
     if (must_spill_unasked_lines(self)) {
-        spill_kind kind = spill_kind_for_skipped(self);
+        spill_kind kind = spill_kind_for_skipped(verb_of(self));
         seen_item leftover = reader_leftover(&self->reader, &self->lines);
         journal_spill_rows(&self->journal, kind, &rest, ANY_ANSWER);
         journal_spill(&self->journal, kind, leftover.data, leftover.size);
@@ -320,7 +318,7 @@ static void wind_up(pipeline *self) {
     rejects_report(&self->rejects);
     guesser_report(&self->caller.guesser, self->settings->on_error);
     progress_finish(&self->progress, self->action->sum_up, self->rejects.count);
-    if (self->progress.sums_up) {
+    if (self->progress.sums_up && verb_of(self) != SEEN_VERB_FORGET) {
         cli_filter_say_fallback_share(&self->caller.target, self->progress.answers.old,
                                       "seen before");
     }
@@ -354,8 +352,9 @@ static exit_status exit_status_or_die(const pipeline *self) {
     if (is_cut_short(self) || self->reader.failed) {
         return EXIT_FAILED;
     }
-    if (self->rejects.count > 0 || self->caller.guesser.guessed_lines > 0 ||
-        self->recovered_lines || cli_filter_has_suspect_answers(&self->caller.target) ||
+    if (self->rejects.count > 0 || self->unforgotten.count > 0 ||
+        self->caller.guesser.guessed_lines > 0 || self->recovered_lines ||
+        cli_filter_has_suspect_answers(&self->caller.target) ||
         (self->answers_met & UNANSWERED) != 0) {
         return EXIT_IMPERFECT;
     }
@@ -365,36 +364,9 @@ static exit_status exit_status_or_die(const pipeline *self) {
 
 /* ---- Starting ---- */
 
-/* `check` only reads. `release` creates no filter, and never looks at the filter's bits. */
-static cli_filter filter_for_verb(const settings *given, seen_verb verb) {
-    const char *address = given->operands[0];
-    if (verb == SEEN_VERB_RELEASE) {
-        return cli_filter_at(given, address, 0);
-    }
-    cli_filter target = verb == SEEN_VERB_CHECK ? cli_filter_at(given, address, SEEN_READ_ONLY)
-                                                : cli_filter_for_worker(given, address);
-    target.asks_items = true;
-    return target;
-}
-
-static void init_journal(pipeline *self) {
-    const char *descriptions[SPILL_KINDS] = {[SPILL_UNANSWERED] = "left unanswered"};
-    if (verb_of(self) == SEEN_VERB_ADD) {
-        descriptions[SPILL_UNDELIVERED] = "recorded as new but not delivered";
-        descriptions[SPILL_UNANSWERED] = "of unknown outcome (recorded or not)";
-        descriptions[SPILL_SKIPPED] = "not recorded (feed them again)";
-    } else if (verb_of(self) == SEEN_VERB_CLAIM) {
-        descriptions[SPILL_UNDELIVERED] = "claimed but not delivered";
-    } else if (verb_of(self) == SEEN_VERB_OFFER) {
-        descriptions[SPILL_UNANSWERED] = "of unknown outcome (offer them again)";
-        descriptions[SPILL_SKIPPED] = "not queued (offer them again)";
-    }
-    journal_init(&self->journal, self->settings, &self->reader.table.heading, descriptions);
-}
-
-/* Allocates the batch, or allocates it anew. Large batches pay only where whole shards can travel
- * to and from Redis. Unique lines for a reader that may go away are recorded only a few at a time,
- * unless --bulk was given. */
+/* Allocates the batch, or allocates it anew. Large batches pay where whole shards can travel to and
+ * from Redis, and for a forget, which waits 100 ms in each call. Unique lines for a reader that may
+ * go away are recorded only a few at a time, unless --bulk was given. */
 static bool allocate_batch(pipeline *self) {
     const cli_filter *target = &self->caller.target;
     bool moves_shards = cli_filter_place_is(target, SEEN_PLACE_REDIS) &&
@@ -403,8 +375,8 @@ static bool allocate_batch(pipeline *self) {
         prints_unique_lines(self) && self->output.has_reader && !self->settings->bulk;
     batch_free(&self->lines);
     self->lines = (batch){0};
-    return batch_init(&self->lines,
-                      batch_policy_for(moves_shards, may_lose_reader, self->settings->memory));
+    return batch_init(&self->lines, batch_policy_for(moves_shards || target->forgets,
+                                                     may_lose_reader, self->settings->memory));
 }
 
 /* Does all that can fail before the filter is opened, so that a mistake creates no filter. */
@@ -482,7 +454,9 @@ exit_status pipeline_run(const settings *given, const line_action *action) {
                    .context = &self},
         .backlog.journal = &self.journal,
     };
-    init_journal(&self);
+    const char *descriptions[SPILL_KINDS] = {0};
+    describe_spills(verb, descriptions);
+    journal_init(&self.journal, given, &self.reader.table.heading, descriptions);
     exit_status result = open_and_process(&self);
     if (action->totals != NULL) {
         *action->totals = self.progress.answers;

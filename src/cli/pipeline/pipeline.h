@@ -1,5 +1,5 @@
-/* The pipeline is the main loop of dedup, add, check, claim, release and offer. It reads a batch of
- * lines, asks the filter about them, and prints the lines with the wanted answers. */
+/* The pipeline is the main loop of dedup, add, check, forget, claim, release and offer. It reads a
+ * batch of lines, asks the filter about them, and prints the lines with the wanted answers. */
 #ifndef SEEN_CLI_PIPELINE_PIPELINE_H
 #define SEEN_CLI_PIPELINE_PIPELINE_H
 

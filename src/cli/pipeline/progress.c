@@ -70,7 +70,7 @@ bool progress_is_due(progress *self) {
     return true;
 }
 
-void progress_draw(progress *self, const source *input) {
+void progress_draw(progress *self, const source *input, tally_fn sum_up) {
     if (!progress_is_due(self)) {
         return;
     }
@@ -79,9 +79,10 @@ void progress_draw(progress *self, const source *input) {
     if (input->regular && input->size > 0) {
         share = message_of("%u%%, ", (unsigned)MIN(100, 100 * input->done / input->size));
     }
-    say_progress(message_of("seen: %s%s, %s new, %s lines/s", share.text,
-                            format_counted(total, "line").text,
-                            format_count(self->answers.fresh).text,
+    message counts = sum_up != NULL ? sum_up(&self->answers)
+                                    : message_of("%s new", format_count(self->answers.fresh).text);
+    say_progress(message_of("seen: %s%s, %s, %s lines/s", share.text,
+                            format_counted(total, "line").text, counts.text,
                             format_count(total * 1000 / (clock_ms() - self->began_ms)).text)
                      .text);
 }

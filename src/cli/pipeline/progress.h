@@ -35,8 +35,9 @@ answer_set progress_count(progress *self, const batch *lines);
  * words its own line of progress. */
 bool progress_is_due(progress *self);
 
-/* These draw the line, if that is due, for a command that reads files or scans a Redis key. */
-void progress_draw(progress *self, const source *input);
+/* These draw the line, if that is due, for a command that reads files or scans a Redis key. With
+ * no `sum_up`, the line counts the new lines. */
+void progress_draw(progress *self, const source *input, tally_fn sum_up);
 void progress_draw_scan(progress *self, uint64_t members_read);
 
 /* Prints the summary, if one is wanted. With no `sum_up`, it counts the new and the seen lines. */
