@@ -16,8 +16,10 @@
 enum {
     TICK_MS = 100,
     TICK_WHILE_STOPPING_MS = 25,
+    MAX_OPEN_FILTERS = 4096,
+    DESCRIPTORS_PER_FILTER = 2,
     /* In a Cluster, each thread's call has a connection to each master. This allows 64 masters. */
-    STORE_DESCRIPTORS = 64 * MAX_THREADS
+    STORE_DESCRIPTORS = 64 * MAX_THREADS + MAX_OPEN_FILTERS * DESCRIPTORS_PER_FILTER
 };
 
 typedef struct server {
@@ -64,9 +66,10 @@ static void on_stop_signal(uv_signal_t *watcher, int number) {
 
 /* ---- Starting and stopping ---- */
 
-/* Raises the limit on open descriptors as far as it goes, and then lowers `max_clients` if need be,
- * so that clients can never use up the descriptors that the filters need. */
-static void fit_clients_to_descriptors(serve_config *config) {
+/* Raises the limit on open descriptors as far as it goes, and shares it out between the clients and
+ * the open filters, so that neither can use up the descriptors that the other needs. */
+static void share_descriptors(serve_config *config) {
+    config->max_open_filters = MAX_OPEN_FILTERS;
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0) {
         return;
@@ -74,7 +77,9 @@ static void fit_clients_to_descriptors(serve_config *config) {
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0) {
         limit.rlim_cur = limit.rlim_max;
     }
-    uint64_t for_clients = limit.rlim_cur - MIN(limit.rlim_cur / 2, STORE_DESCRIPTORS);
+    uint64_t for_store = MIN(limit.rlim_cur / 2, STORE_DESCRIPTORS);
+    uint64_t for_clients = limit.rlim_cur - for_store;
+    config->max_open_filters = MIN(for_store / DESCRIPTORS_PER_FILTER, MAX_OPEN_FILTERS);
     if (for_clients < config->max_clients) {
         config->max_clients = for_clients;
         config->log("taking at most %" PRIu64 " clients: raise 'ulimit -n' for more", for_clients);
@@ -134,7 +139,7 @@ seen_status serve(const serve_config *config) {
     }
     self->loop.data = self;
     self->config = *config;
-    fit_clients_to_descriptors(&self->config);
+    share_descriptors(&self->config);
     seen_status status = run_until_stopped(self);
     /* libuv finishes closing a handle only while its loop runs. */
     uv_walk(&self->loop, close_handle, NULL);

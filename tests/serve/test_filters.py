@@ -7,7 +7,6 @@ import redis
 
 from support import keys
 from support.command import hashes, info
-from support.library import items
 from support.servers import HOST, free_port
 
 pytestmark = pytest.mark.threaded
@@ -109,19 +108,6 @@ def test_a_lost_shard_is_an_error(serve, server, name):
         with refused("shard"):
             served.bf.add(name, "x")
     server.call("DEL", *keys.every(server, name))
-
-
-def test_filters_beyond_the_open_ones_are_reopened_not_remade(serve, fleet):
-    server = fleet.server()
-    served = serve(server.url(), "--capacity", 10, "-q")
-    names = items(300)
-    assert all(served.bf.add(name, "x") for name in names)
-    assert served.count("open_filters") == 256
-    assert server.info()["connected_clients"] < 270
-    server.call("DEL", *keys.every(server, names[0]))
-    with refused("lost"):
-        served.bf.add(names[0], "x")
-    assert served.bf.add(names[1], "x") == 0
 
 
 def test_a_java_key(serve, server, name, seen):

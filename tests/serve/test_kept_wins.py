@@ -306,7 +306,7 @@ def test_an_item_whose_reply_from_the_store_was_cut(serve, proxy, server, name, 
     served = serve(proxy.url(query="" if mirrored else "path=plain"), *EXACT,
                    *(["--mirrored"] if mirrored else []))
     served.bf.add(name, "old")
-    fault = proxy.cut("before", on="APPEND" if mirrored else "BITFIELD")
+    fault = proxy.cut("before", on="XADD" if mirrored else "BITFIELD")
     reply = served.wire().ask("BF.MADD", name, "old", "new")
     assert fault.fired
     if mirrored:
@@ -325,7 +325,7 @@ def test_a_mirror_decides_whose_an_unknown_item_is(serve, fleet, seen):
     wire = served.wire()
     wait_until(lambda: wire.ask("BF.ADD", "k", "old") == YES, "the filter")
     seen("add", server.url("k"), input=["theirs"])
-    proxy.cut("before", on="APPEND", stay_down=True)
+    proxy.cut("before", on="XADD", stay_down=True)
     assert wire.ask("BF.MADD", "k", "ours", "theirs", "forgotten").startswith(b"-ERR")
     wait_until(lambda: served.count("kept_wins") >= 2, "the call to end")
     proxy.heal()

@@ -143,14 +143,3 @@ def test_a_mirror_with_no_memory_says_so(serve, fleet):
         served.bf.add("big", "a")
     resource.prlimit(served.process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
     assert served.bf.add("big", "a") == 1
-
-
-def test_a_big_mirror_outlasts_many_small_ones(serve, fleet):
-    server = fleet.server()
-    served = serve(server.url(), "--mirrored", "--capacity", "100", "-q")
-    served.call("BF.INSERT", "big", "CAPACITY", "2000000", "ITEMS", "a")
-    assert all(served.bf.add(f"small{number}", "a") for number in range(300))
-    assert served.count("open_filters") == 256
-    before = server.info()["total_net_output_bytes"]
-    assert served.bf.madd("big", "a", "b") == [0, 1]
-    assert int(server.info()["total_net_output_bytes"]) - int(before) < 1 << 20

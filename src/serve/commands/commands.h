@@ -19,7 +19,7 @@ handler run_hello, run_auth, run_ping, run_echo, run_select, run_client, run_inf
 handler run_multi, run_exec, run_discard;
 
 /* In items.c. */
-handler run_bf_add, run_bf_madd, run_bf_exists, run_bf_mexists, run_claim, run_release;
+handler run_bf_add, run_bf_madd, run_bf_exists, run_bf_mexists, run_forget, run_claim, run_release;
 
 /* In queue.c. */
 handler run_offer, run_take, run_extend, run_done, run_fail, run_queue;
@@ -32,8 +32,8 @@ handler run_bf_reserve, run_bf_insert, run_bf_info, run_bf_card, run_exists, run
 /* Returns the arguments that apply `verb` to items of the filter `key`, with no options. */
 arguments arguments_for(seen_verb verb, seen_item key);
 
-/* Returns whether `count` more items, for a plain add or check on `key`, can join the operation
- * that the session is gathering. */
+/* Returns whether `count` more items, for a plain add, check or forget on `key`, can join the
+ * operation that the session is gathering. */
 bool items_can_join(const session *self, seen_verb verb, seen_item key, size_t count);
 
 /* Adds a request's items to the session's operation, whose arguments become `asked`. The request's

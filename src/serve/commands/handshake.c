@@ -206,20 +206,21 @@ void run_info(session *self, const seen_item *words, size_t count) {
     (void)count;
     const statistics *counts = self->statistics;
     char text[1024];
-    (void)snprintf(text, sizeof text,
-                   "# Server\r\nredis_version:" REDIS_VERSION "\r\nredis_mode:standalone\r\n"
-                   "seen_version:%s\r\narch_bits:%zu\r\nprocess_id:%d\r\n\r\n"
-                   "# Clients\r\nconnected_clients:%" PRIu64 "\r\nmaxclients:%" PRIu64 "\r\n\r\n"
-                   "# Persistence\r\nloading:0\r\n\r\n"
-                   "# Memory\r\nmaxmemory_policy:noeviction\r\n\r\n"
-                   "# Replication\r\nrole:master\r\nconnected_slaves:0\r\n\r\n"
-                   "# Cluster\r\ncluster_enabled:0\r\n\r\n"
-                   "# Stats\r\ntotal_connections_received:%" PRIu64
-                   "\r\ntotal_commands_processed:%" PRIu64 "\r\nopen_filters:%" PRIu64
-                   "\r\nstore_calls:%" PRIu64 "\r\nstore_items:%" PRIu64 "\r\nkept_wins:%zu\r\n",
-                   seen_version(), 8 * sizeof(void *), getpid(), counts->clients,
-                   self->config->max_clients, counts->connections, counts->commands,
-                   counts->open_filters, counts->calls, counts->items, self->kept->count);
+    (void)snprintf(
+        text, sizeof text,
+        "# Server\r\nredis_version:" REDIS_VERSION "\r\nredis_mode:standalone\r\n"
+        "seen_version:%s\r\narch_bits:%zu\r\nprocess_id:%d\r\n\r\n"
+        "# Clients\r\nconnected_clients:%" PRIu64 "\r\nmaxclients:%" PRIu64 "\r\n\r\n"
+        "# Persistence\r\nloading:0\r\n\r\n"
+        "# Memory\r\nmaxmemory_policy:noeviction\r\n\r\n"
+        "# Replication\r\nrole:master\r\nconnected_slaves:0\r\n\r\n"
+        "# Cluster\r\ncluster_enabled:0\r\n\r\n"
+        "# Stats\r\ntotal_connections_received:%" PRIu64 "\r\ntotal_commands_processed:%" PRIu64
+        "\r\nopen_filters:%" PRIu64 "\r\nevicted_filters:%" PRIu64 "\r\nstore_calls:%" PRIu64
+        "\r\nstore_items:%" PRIu64 "\r\nkept_wins:%zu\r\n",
+        seen_version(), 8 * sizeof(void *), getpid(), counts->clients, self->config->max_clients,
+        counts->connections, counts->commands, counts->open_filters, counts->evicted_filters,
+        counts->calls, counts->items, self->kept->count);
     if (self->config->options.fallback != NULL || counts->fallback_repeats > 0) {
         size_t size = strlen(text);
         (void)snprintf(text + size, sizeof text - size,

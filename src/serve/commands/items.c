@@ -1,5 +1,5 @@
-/* This file holds the commands that add, check, claim and release items. It also writes the replies
- * of every command that has an answer for each item, including the queue's.
+/* This file holds the commands that add, check, forget, claim and release items. It also writes the
+ * replies of every command that has an answer for each item, including the queue's.
  *
  * Several requests may share the session's operation. Each leaves a pending_reply, which says how
  * many of the operation's items are that request's. */
@@ -46,6 +46,7 @@ static void reply_answer(replies *out, seen_verb verb, seen_answer answer) {
         reply_boolean(out, answer != SEEN_OLD);
         break;
     case SEEN_VERB_CHECK:
+    case SEEN_VERB_FORGET:
         reply_boolean(out, answer == SEEN_OLD);
         break;
     case SEEN_VERB_CLAIM:
@@ -90,16 +91,23 @@ static bool reply_if_failed(session *self, size_t first, size_t count, bool must
         reply_error(&self->out, "%s%s", result->error, has_unknown ? " (outcome unknown)" : "");
         return true;
     }
-    const seen_answer *invalid = memchr(answers, SEEN_INVALID, count);
-    if (invalid == NULL) {
+    const seen_answer *refused = memchr(answers, SEEN_INVALID, count);
+    if (refused == NULL && self->operation.arguments.verb == SEEN_VERB_FORGET) {
+        refused = memchr(answers, SEEN_BUSY, count);
+    }
+    if (refused == NULL) {
         return false;
     }
-    size_t index = (size_t)(invalid - answers);
+    size_t index = (size_t)(refused - answers);
     char where[32] = "";
     if (count > 1) {
         (void)snprintf(where, sizeof where, " (item %zu)", index + 1);
     }
-    reply_invalid_item(self, first + index, where);
+    if (*refused == SEEN_BUSY) {
+        reply_error(&self->out, "%s%s", result->error, where);
+    } else {
+        reply_invalid_item(self, first + index, where);
+    }
     return true;
 }
 
@@ -226,6 +234,11 @@ void run_bf_exists(session *self, const seen_item *words, size_t count) {
 /* BF.MEXISTS key item... */
 void run_bf_mexists(session *self, const seen_item *words, size_t count) {
     items_gather(self, arguments_for(SEEN_VERB_CHECK, words[1]), words + 2, count - 2);
+}
+
+/* SEEN.FORGET key item... */
+void run_forget(session *self, const seen_item *words, size_t count) {
+    items_gather(self, arguments_for(SEEN_VERB_FORGET, words[1]), words + 2, count - 2);
 }
 
 /* Runs a claim or a release. A lease must last at least 1 ms, but a cooldown may be 0. */

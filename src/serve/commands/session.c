@@ -2,8 +2,9 @@
  * them.
  *
  * A command that needs a filter sets up the session's operation. The loop does not stop there:
- * while the following requests are adds or checks of the same kind on the same key, their items
- * join that operation. The first request that cannot join waits until the operation has replied. */
+ * while the following requests are adds, checks or forgets of the same kind on the same key, their
+ * items join that operation. The first request that cannot join waits until the operation has
+ * replied. */
 #include "commands/session.h"
 
 #include <stdio.h>
@@ -24,11 +25,12 @@ enum {
     NOT_IN_MULTI = 1 << 2, /* it is refused after MULTI */
     JOINS_ADD = 1 << 3,    /* its items may join an operation that adds */
     JOINS_CHECK = 1 << 4,  /* its items may join an operation that checks */
+    JOINS_FORGET = 1 << 5, /* its items may join an operation that forgets */
 
     /* Only COMMAND's reply uses these. */
-    READS = 1 << 5,
-    WRITES = 1 << 6,
-    ALL_KEYS = 1 << 7 /* every argument is a key */
+    READS = 1 << 6,
+    WRITES = 1 << 7,
+    ALL_KEYS = 1 << 8 /* every argument is a key */
 };
 
 typedef struct command {
@@ -50,6 +52,7 @@ static const command commands[] = {
     {"bf.reserve", -4, WRITES, run_bf_reserve},
     {"bf.info", -2, READS, run_bf_info},
     {"bf.card", 2, READS, run_bf_card},
+    {"seen.forget", -3, WRITES | JOINS_FORGET, run_forget},
     {"seen.claim", -5, WRITES, run_claim},
     {"seen.release", -5, WRITES, run_release},
     {"seen.offer", -5, WRITES, run_offer},
@@ -187,11 +190,13 @@ static bool admit(session *self, const command *chosen, const seen_item *words, 
 /* Returns whether the request's items can join the operation that the session is gathering. */
 static bool can_join(const session *self, const command *chosen, const seen_item *words,
                      size_t count) {
-    if (chosen == NULL || (chosen->flags & (JOINS_ADD | JOINS_CHECK)) == 0 ||
+    if (chosen == NULL || (chosen->flags & (JOINS_ADD | JOINS_CHECK | JOINS_FORGET)) == 0 ||
         !has_arity(chosen, count)) {
         return false;
     }
-    seen_verb verb = (chosen->flags & JOINS_ADD) != 0 ? SEEN_VERB_ADD : SEEN_VERB_CHECK;
+    seen_verb verb = (chosen->flags & JOINS_ADD) != 0     ? SEEN_VERB_ADD
+                     : (chosen->flags & JOINS_CHECK) != 0 ? SEEN_VERB_CHECK
+                                                          : SEEN_VERB_FORGET;
     return items_can_join(self, verb, words[1], count - 2);
 }
 

@@ -209,8 +209,8 @@ static size_t find_field(seen_item name) {
 
 static void reply_field_value(replies *out, const seen_info *info, size_t field) {
     uint64_t expansion = info->expansion != 0 ? info->expansion : REPORTED_DEFAULT_EXPANSION;
-    const uint64_t values[FIELD_COUNT] = {info->capacity, info->bytes, info->layers, info->items,
-                                          expansion};
+    const uint64_t values[FIELD_COUNT] = {info->capacity, info->bytes + info->log_bytes,
+                                          info->layers, info->items, expansion};
     if (field == FIELD_EXPANSION && is_nonscaling(info)) {
         reply_null(out);
     } else {

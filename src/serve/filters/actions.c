@@ -114,6 +114,8 @@ static seen_status apply_verb(call *self) {
         return add_items(self);
     case SEEN_VERB_CHECK:
         return call_record_status(self, seen_check(handle, items, count, answers));
+    case SEEN_VERB_FORGET:
+        return call_record_status(self, seen_forget(handle, items, count, answers));
     case SEEN_VERB_CLAIM:
     case SEEN_VERB_RELEASE:
         return claim_or_release(self);
@@ -172,14 +174,17 @@ static void add_layer_capacity(void *total, const seen_info *layer) {
     *(uint64_t *)total += layer->capacity;
 }
 
-/* RedisBloom reports the capacity of all layers together, so that replaces the first layer's. */
+/* RedisBloom reports the capacity of all layers together, so that replaces the first layer's. A
+ * mirrored filter's first table may have room for billions, which a client that reserved less does
+ * not expect to hear of until it has added more. */
 static seen_status inspect_filter(call *self) {
     seen_info *info = &self->outcome.info;
     uint64_t capacity = 0;
     *info = (seen_info){.size = sizeof *info};
     seen_status status =
         seen_inspect(self->filter.handle, SEEN_DETAIL_COUNTS, info, add_layer_capacity, &capacity);
-    if (info->layers > 1 && capacity != 0) {
+    bool is_mirrored = (info->flags & SEEN_INFO_MIRRORED) != 0;
+    if (capacity != 0 && (is_mirrored ? info->items > info->capacity : info->layers > 1)) {
         info->capacity = capacity;
     }
     return call_record_status(self, status);

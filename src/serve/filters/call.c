@@ -4,6 +4,7 @@
 #include "filters/call.h"
 
 #include <string.h>
+#include <uv.h>
 
 /* ---- Helpers ---- */
 
@@ -26,6 +27,12 @@ seen_status call_open_fallback(const call *self, seen_filter **fallback) {
 }
 
 void call_close_filter(call *self) {
+    if (self->borrows) {
+        return;
+    }
+    while (*self->is_lent) {
+        uv_sleep(1);
+    }
     seen_close(self->filter.handle);
     self->filter.handle = NULL;
 }
@@ -67,7 +74,7 @@ static bool may_create(const call *self) {
 /* Changes the options of a filter that is yet to be created, so that the filter never grows.
  *
  * RedisBloom's NONSCALING filters refuse new items once they are full. The library has no such
- * flag, so here a NONSCALING filter is one whose max size leaves no room for a second layer. */
+ * flag, so here a NONSCALING filter is one whose max size is its size at its capacity. */
 static void make_nonscaling(seen_options *options) {
     options->flags &= ~(uint32_t)SEEN_GROW;
     options->window_ms = options->expansion = 0;
@@ -83,7 +90,21 @@ static void make_nonscaling(seen_options *options) {
     }
 }
 
+/* A mirrored filter takes memory as it fills, so only a plan gives its size at its capacity. */
+static bool is_mirror_bound_to_capacity(const seen_info *info) {
+    seen_options options = {.size = sizeof options,
+                            .flags = SEEN_MIRRORED,
+                            .capacity = info->capacity,
+                            .error_rate = info->error_rate};
+    seen_info planned = {.size = sizeof planned};
+    return info->max_size != 0 && seen_plan(&options, &planned) == SEEN_OK &&
+           info->max_size <= planned.bytes;
+}
+
 bool is_nonscaling(const seen_info *info) {
+    if ((info->flags & SEEN_INFO_MIRRORED) != 0) {
+        return (info->flags & SEEN_INFO_GROWS) == 0 && is_mirror_bound_to_capacity(info);
+    }
     bool is_foreign = info->id == 0;
     return (info->flags & SEEN_INFO_GROWS) == 0 && info->layers == 1 &&
            (info->max_size == info->bytes || is_foreign);
@@ -126,6 +147,7 @@ static seen_status create_filter(call *self) {
 static seen_status open_filter(call *self) {
     const arguments *asked = self->arguments;
     self->filter.is_mirror_saved = self->filter.is_mirror_loaded = false;
+    self->filter.rollbacks = 0;
     /* Another server on this host may know the filter. Ask before opening: otherwise a filter which
      * that server creates between the two steps would look lost. */
     bool was_known = self->is_known || known_contains(self->known, asked->key);
@@ -166,7 +188,7 @@ static seen_status open_filter(call *self) {
 static seen_status load_mirror_if_needed(call *self) {
     seen_verb verb = self->arguments->verb;
     if (self->filter.is_mirror_loaded || (self->info_before.flags & SEEN_INFO_MIRRORED) == 0 ||
-        !(verb_has_wins(verb) || verb == SEEN_VERB_CHECK)) {
+        !(verb_has_wins(verb) || verb == SEEN_VERB_CHECK || verb == SEEN_VERB_FORGET)) {
         return SEEN_OK;
     }
     /* The clients are kept waiting only if the store has just proved that it answers. */
@@ -193,8 +215,9 @@ static void record_changes(call *self) {
         identity->settles = (after.flags & SEEN_INFO_SETTLES) != 0;
     }
     call_events *events = &self->events;
-    if (after.rollbacks > before->rollbacks) {
+    if (after.rollbacks > self->filter.rollbacks) {
         events->rolled_back = true;
+        self->filter.rollbacks = after.rollbacks;
     }
     uint32_t new_flags = after.flags & ~before->flags;
     if ((new_flags & SEEN_INFO_OVER_CAPACITY) != 0) {
@@ -204,7 +227,7 @@ static void record_changes(call *self) {
     if (after.layers > before->layers) {
         events->grown = after;
     }
-    events->repeats = count_repeats(&self->batch);
+    events->repeats = self->arguments->verb != SEEN_VERB_FORGET ? count_repeats(&self->batch) : 0;
     events->fallback_repeats += after.promoted - before->promoted;
 }
 
@@ -305,7 +328,7 @@ static seen_status check_fallback_alone(call *self) {
  * handle and tries once more with a new handle. */
 static seen_status run_with_recovery(call *self) {
     const action *wanted = self->arguments->action;
-    if (wanted->access == ACCESS_NONE) {
+    if (wanted->access == ACCESS_NONE || self->borrows) {
         return wanted->run(self);
     }
     bool was_open = self->filter.handle != NULL;
@@ -383,7 +406,8 @@ void call_run(call *self) {
         self->outcome.status = run_joined(self);
     }
     seen_info info = cached_info(self->filter.handle);
-    self->filter.mirror_bytes = (info.flags & SEEN_INFO_MIRRORED) != 0 ? info.bytes : 0;
+    self->filter.is_mirrored = (info.flags & SEEN_INFO_MIRRORED) != 0;
+    self->filter.mirror_bytes = info.worker_bytes;
     if (!self->config->leave_call()) {
         discard_results(self);
     }

@@ -14,7 +14,9 @@ typedef struct filter_state {
     seen_filter *handle;   /* NULL while the filter is closed */
     bool is_mirror_loaded; /* by this handle */
     bool is_mirror_saved;  /* since the filter was lost */
-    uint64_t mirror_bytes; /* 0 unless the filter is mirrored */
+    bool is_mirrored;
+    uint64_t mirror_bytes; /* the memory that its mirror takes, or 0 */
+    uint64_t rollbacks;    /* as of the last call; a mirror also finds them between calls */
 } filter_state;
 
 /* These are the things that a call found out, for the scheduler to log or to count. */
@@ -32,6 +34,11 @@ typedef struct call {
     const known_filters *known;
     submission_list submissions; /* at least one; their arguments can all merge */
     seen_filter *evicted;        /* another filter's handle, which the thread closes; or NULL */
+    uint64_t began_ns;           /* by uv_hrtime */
+    /* A call that borrows uses the handle beside the filter's other calls, and leaves the filter's
+     * state alone. Any other call waits for `is_lent` to clear before it closes the handle. */
+    bool borrows;
+    const atomic_bool *is_lent;
 
     /* The scheduler sets these, and the call updates them. */
     filter_state filter;
@@ -71,7 +78,7 @@ bool call_place_is(const call *self, uint32_t flag);
 /* Returns what the handle knows without I/O, or zeros for a NULL handle. */
 seen_info cached_info(seen_filter *handle);
 
-/* Returns whether the filter is what RedisBloom calls NONSCALING: it can never gain a layer. */
+/* Returns whether the filter is what RedisBloom calls NONSCALING: it stops at its capacity. */
 bool is_nonscaling(const seen_info *info);
 
 #endif

@@ -6,16 +6,23 @@
  *     └──── nothing is waiting ────────┴──── more are waiting ───────┘
  *
  * A call takes the oldest waiting submission, and all others that can merge with it. So the busier
- * a filter is, the larger its batches are. */
+ * a filter is, the larger its batches are.
+ *
+ * A forget waits 100 ms for the other workers, which must not hold up the filter's adds. So its
+ * call only *borrows* the open handle, and the filter goes on to its next call meanwhile. Other
+ * forgets wait for the borrower to finish. */
 #include "filters/scheduler.h"
 
-#include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "filters/log.h"
+
 enum {
-    MAX_OPEN_FILTERS = 256,
+    /* So many filters may stay open whatever their mirrors take. A filter that is in use has to be
+     * loaded again after each close, so closing a few large ones would cost more than it saves. */
+    OPEN_REGARDLESS_OF_MEMORY = 256,
     FULL_CALL_ITEMS = 1 << 16 /* a call with this many items takes no more submissions */
 };
 
@@ -37,12 +44,12 @@ typedef struct served_filter {
     filter_phase phase;
     submission_list waiting;
     const call *running;  /* or NULL */
-    size_t pending_items; /* in `waiting` and in the running call */
+    atomic_bool is_lent;  /* a call has borrowed the handle, which must stay open meanwhile */
+    size_t pending_items; /* in `waiting` and in the running calls */
     TAILQ_ENTRY(served_filter) ready_link;
     TAILQ_ENTRY(served_filter) open_link;
 
-    seen_status logged_status; /* of the last call that mattered to the log */
-    uint64_t logged_bytes;     /* the filter's size after its last growth */
+    filter_log log;
 
     char key_bytes[];
 } served_filter;
@@ -91,7 +98,7 @@ static served_filter *find_or_add_filter(scheduler *self, seen_item key) {
  * cannot fill the server's memory. */
 static void make_idle(scheduler *self, served_filter *filter) {
     filter->phase = FILTER_IDLE;
-    if (!filter->is_known) {
+    if (!filter->is_known && !filter->is_lent && TAILQ_EMPTY(&filter->waiting)) {
         uv_mutex_lock(&self->mutex);
         tdelete(filter, &self->filters, compare_keys);
         uv_mutex_unlock(&self->mutex);
@@ -126,6 +133,7 @@ static seen_filter *take_handle(scheduler *self, served_filter *filter) {
     if (handle != NULL) {
         TAILQ_REMOVE(&self->open, filter, open_link);
         self->statistics->open_filters--;
+        self->open_mirror_bytes -= filter->state.mirror_bytes;
         filter->state.handle = NULL;
     }
     return handle;
@@ -137,22 +145,35 @@ static void restore_state(scheduler *self, served_filter *filter, const filter_s
     if (state->handle != NULL) {
         TAILQ_INSERT_TAIL(&self->open, filter, open_link);
         self->statistics->open_filters++;
+        self->open_mirror_bytes += state->mirror_bytes;
     }
 }
 
-/* Chooses the filter to close: the least recently used, unless that has a mirror. A mirror takes
- * long to load again, so then it is the filter with the smallest mirror in the older half. */
+/* Each running call counts as one handle. */
+static bool has_too_many_open(const scheduler *self) {
+    size_t handles = self->statistics->open_filters + self->pool.count - self->pool.idle_count;
+    return handles > self->config->max_open_filters ||
+           (handles > OPEN_REGARDLESS_OF_MEMORY && self->open_mirror_bytes > self->mirror_budget);
+}
+
+/* Chooses the filter to close, or returns NULL if it finds none. Of two that are picked at random,
+ * it takes the less recently used, unless that has a much larger mirror to load again.
+ *
+ * Always closing the least recently used would be a cliff. If clients go round one filter more than
+ * can stay open, that is always the filter that they need next, so every call would open one. */
 static served_filter *choose_filter_to_close(scheduler *self) {
-    served_filter *chosen = TAILQ_FIRST(&self->open);
-    served_filter *each = chosen;
-    size_t half = self->statistics->open_filters / 2;
-    for (size_t i = 1; i < half && chosen->state.mirror_bytes > 0; i++) {
-        each = TAILQ_NEXT(each, open_link);
-        if (each->state.mirror_bytes < chosen->state.mirror_bytes) {
-            chosen = each;
+    served_filter *picked[2] = {NULL, NULL};
+    size_t found = 0;
+    size_t left = self->statistics->open_filters;
+    for (served_filter *each = TAILQ_FIRST(&self->open); each != NULL && found < 2;
+         each = TAILQ_NEXT(each, open_link), left--) {
+        if (!each->is_lent && (size_t)nrand48(self->random) % left < 2 - found) {
+            picked[found++] = each;
         }
     }
-    return chosen;
+    bool spares_older =
+        found == 2 && picked[0]->state.mirror_bytes > 2 * picked[1]->state.mirror_bytes;
+    return picked[spares_older ? 1 : 0];
 }
 
 /* ---- Starting calls ---- */
@@ -171,11 +192,32 @@ static void move_to_call(submission *waiting, call *into) {
     waiting->has_begun = true;
 }
 
-/* Moves the oldest waiting submission into the call, with those that can merge with it, and returns
- * their number of items. A client has only one submission at a time, so taking some out of turn
- * never reorders a client's requests. */
-static size_t fill_call(served_filter *filter, call *into) {
-    submission *first = TAILQ_FIRST(&filter->waiting);
+static bool is_forget(const submission *waiting) {
+    return waiting->operation.arguments.verb == SEEN_VERB_FORGET;
+}
+
+/* Returns the oldest waiting submission that can begin now, or NULL. */
+static submission *next_to_run(const served_filter *filter) {
+    submission *each = TAILQ_FIRST(&filter->waiting);
+    while (each != NULL && filter->is_lent && is_forget(each)) {
+        each = TAILQ_NEXT(each, link);
+    }
+    return each;
+}
+
+/* Gives a filter that has no call of its own under way its next phase. This may free the filter. */
+static void move_on(scheduler *self, served_filter *filter) {
+    if (next_to_run(filter) != NULL) {
+        make_ready(self, filter);
+    } else {
+        make_idle(self, filter);
+    }
+}
+
+/* Moves `first` into the call, with the later submissions that can merge with it, and returns their
+ * number of items. A client has only one submission at a time, so taking some out of turn never
+ * reorders a client's requests. */
+static size_t fill_call(submission *first, call *into) {
     size_t items = 0;
     TAILQ_INIT(&into->submissions);
     for (submission *each = first, *next = NULL; each != NULL && items < FULL_CALL_ITEMS;
@@ -190,25 +232,41 @@ static size_t fill_call(served_filter *filter, call *into) {
     return items;
 }
 
-static void start_call(scheduler *self, served_filter *filter, call_thread *thread) {
-    call *started = &thread->call;
-    *started = (call){.config = self->config,
-                      .known = &self->known,
-                      .filter = filter->state,
-                      .is_known = filter->is_known,
-                      .outcome.filter = filter->identity};
+/* Gives the filter's handle to the call. Closing a handle may block, so if another filter must make
+ * room, the call's thread closes that too. */
+static void hand_over(scheduler *self, served_filter *filter, call *started) {
     started->filter.handle = take_handle(self, filter);
     filter->phase = FILTER_RUNNING;
     filter->running = started;
-
-    /* Closing a handle may block, so the thread does it. Each running call counts as one handle. */
-    size_t running_calls = self->pool.count - self->pool.idle_count;
-    if (self->statistics->open_filters + running_calls > MAX_OPEN_FILTERS) {
-        started->evicted = take_handle(self, choose_filter_to_close(self));
+    served_filter *evicted = has_too_many_open(self) ? choose_filter_to_close(self) : NULL;
+    if (evicted != NULL) {
+        started->evicted = take_handle(self, evicted);
+        self->statistics->evicted_filters++;
     }
+}
+
+static void start_call(scheduler *self, submission *first, call_thread *thread) {
+    served_filter *filter = first->filter;
+    call *started = &thread->call;
+    /* A borrower cannot open the filter, or recover from its loss. */
+    bool borrows = is_forget(first) && filter->state.handle != NULL &&
+                   filter->state.is_mirror_loaded && filter->log.status != SEEN_ERR_LOST;
+    *started = (call){.config = self->config,
+                      .known = &self->known,
+                      .borrows = borrows,
+                      .is_lent = &filter->is_lent,
+                      .began_ns = uv_hrtime(),
+                      .filter = filter->state,
+                      .is_known = filter->is_known,
+                      .outcome.filter = filter->identity};
     self->statistics->calls++;
-    self->statistics->items += fill_call(filter, started);
-    submission *first = TAILQ_FIRST(&started->submissions);
+    self->statistics->items += fill_call(first, started);
+    if (borrows) {
+        filter->is_lent = true;
+        move_on(self, filter);
+    } else {
+        hand_over(self, filter, started);
+    }
     if (first->operation.arguments.action == &take_action) {
         first->operation.arguments.max_tasks = first->waiter->reserve_take(first->waiter->context);
     }
@@ -224,73 +282,14 @@ static void start_calls(scheduler *self) {
         }
         served_filter *filter = TAILQ_FIRST(&self->ready);
         TAILQ_REMOVE(&self->ready, filter, ready_link);
-        if (TAILQ_EMPTY(&filter->waiting)) { /* its submissions have all been abandoned */
+        submission *first = next_to_run(filter);
+        if (first == NULL) { /* its submissions have been abandoned, or wait for the borrower */
             pool_release(&self->pool, thread);
             make_idle(self, filter);
         } else {
-            start_call(self, filter, thread);
+            start_call(self, first, thread);
         }
     }
-}
-
-/* ---- Logging what a call found ---- */
-
-/* The layers of a filter with a window come and go, so such a filter is logged only when it is
- * larger than it was at its last line in the log. */
-static void log_growth(const serve_config *config, served_filter *filter, const seen_info *grown) {
-    bool is_news = grown->window_ms != 0 ? grown->bytes > filter->logged_bytes : grown->bytes > 0;
-    if (!is_news || config->quiet) {
-        return;
-    }
-    if ((grown->flags & SEEN_INFO_GROWS) != 0) {
-        config->log("%s has grown to %" PRIu32 " layers, %" PRIu64 " bytes",
-                    key_to_print(filter->key).text, grown->layers, grown->bytes);
-    } else if (filter->logged_bytes == 0 && (grown->flags & SEEN_INFO_OVER_CAPACITY) == 0) {
-        config->log("%s has passed its capacity of %" PRIu64
-                    " items, and now grows to keep its error rate",
-                    key_to_print(filter->key).text, grown->capacity);
-    }
-    filter->logged_bytes = grown->bytes;
-}
-
-static void log_events(const serve_config *config, served_filter *filter,
-                       const call_events *events) {
-    if (events->created && !config->quiet) {
-        config->log("created the filter %s", key_to_print(filter->key).text);
-    }
-    log_growth(config, filter, &events->grown);
-    if (events->overfull.current_error_rate > 0) {
-        config->log("%s was filled over its capacity, so its error rate is %.2g, not %g; only a "
-                    "new filter can have the lower rate",
-                    key_to_print(filter->key).text, events->overfull.current_error_rate,
-                    events->overfull.error_rate);
-    }
-    if (events->rolled_back) {
-        config->log("%s was rolled back; %s", key_to_print(filter->key).text,
-                    filter->state.mirror_bytes > 0
-                        ? "this server has put back what it knew, but others may have won those "
-                          "items meanwhile"
-                        : "the items that it forgot are new again");
-    }
-}
-
-/* Logs the failure of a call on a known filter. A failure that goes on is logged only once. */
-static void log_failure(const serve_config *config, served_filter *filter, const outcome *result) {
-    seen_status status = result->status;
-    bool is_clients_mistake =
-        status == SEEN_ERR_NOT_FOUND || status == SEEN_ERR_EXISTS || status == SEEN_ERR_ARGUMENT;
-    if (is_clients_mistake || !filter->is_known || status == filter->logged_status) {
-        return;
-    }
-    /* A full filter still answers for its repeats, so a success does not show that it has room. */
-    if (status == SEEN_OK && filter->logged_status == SEEN_ERR_FULL) {
-        return;
-    }
-    if (status != SEEN_OK) {
-        const char *after_code = strchr(result->error, ' ') + 1;
-        config->log("%s: %s", key_to_print(filter->key).text, after_code);
-    }
-    filter->logged_status = status;
 }
 
 /* ---- Finishing calls ---- */
@@ -341,9 +340,11 @@ static void on_call_done(call_thread *thread) {
     call *finished = &thread->call;
     served_filter *filter = TAILQ_FIRST(&finished->submissions)->filter;
     scheduler *self = filter->scheduler;
-    update_filter(self, filter, finished);
-    log_events(self->config, filter, &finished->events);
-    log_failure(self->config, filter, &finished->outcome);
+    bool borrowed = finished->borrows;
+    if (!borrowed) {
+        update_filter(self, filter, finished);
+    }
+    log_call(&filter->log, finished);
     if (finished->outcome.status == SEEN_ERR_UNAVAILABLE) {
         fail_overdue_with(self, filter, finished);
     }
@@ -351,20 +352,24 @@ static void on_call_done(call_thread *thread) {
     TAILQ_FOREACH(each, &finished->submissions, link) {
         filter->pending_items -= item_batch_count(&each->operation.batch);
     }
-    /* A client may submit its next operation from on_done. The filter stays FILTER_RUNNING through
-     * this loop, so that all those operations wait, and then share one call. */
+    /* A client may submit its next operation from on_done. The filter stays FILTER_RUNNING, or
+     * lent, through this loop, so that all those operations wait, and then share one call. */
     each = TAILQ_FIRST(&finished->submissions);
     while (each != NULL) {
         submission *next = TAILQ_NEXT(each, link);
         each->operation.outcome = finished->outcome;
+        if (is_forget(each)) {
+            kept_drop_forgotten(self->kept, &each->operation, finished->began_ns);
+        }
         finish_submission(self, each);
         each = next;
     }
     pool_release(&self->pool, thread);
-    if (TAILQ_EMPTY(&filter->waiting)) {
-        make_idle(self, filter);
-    } else {
-        make_ready(self, filter);
+    if (borrowed) {
+        filter->is_lent = false;
+    }
+    if (!borrowed || filter->phase == FILTER_IDLE) {
+        move_on(self, filter);
     }
     start_calls(self);
 }
@@ -447,6 +452,7 @@ bool scheduler_start(scheduler *self, const serve_config *config, uv_loop_t *loo
     self->loop = loop;
     self->kept = kept;
     self->statistics = counts;
+    self->mirror_budget = seen_spare_memory() / 2;
     TAILQ_INIT(&self->ready);
     TAILQ_INIT(&self->open);
     if (!known_open(&self->known, config)) {

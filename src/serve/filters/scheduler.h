@@ -22,6 +22,11 @@ typedef struct scheduler {
     filter_list ready; /* the filters that wait for a thread */
     filter_list open;  /* those with a handle that no call is using, least recently used first */
 
+    /* These decide when to close a filter, and which. */
+    uint64_t open_mirror_bytes; /* of the filters in `open` */
+    uint64_t mirror_budget;
+    unsigned short random[3]; /* the state of nrand48 */
+
     /* The event loop holds this mutex to change the tree or a filter's `is_known`. Any other thread
      * holds it to read them. */
     uv_mutex_t mutex;

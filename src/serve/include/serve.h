@@ -19,8 +19,8 @@
  * One thread runs the event loop, and never waits for a store. A client has at most one operation
  * under way, which keeps its replies in order. A filter has at most one call under way, so a slow
  * filter occupies only one thread, and the operations that arrive meanwhile make up its next call.
- * A client whose operation times out gets an error. The call goes on, and its wins are kept for the
- * client's retry. */
+ * Only a forget runs beside that call. A client whose operation times out gets an error. The call
+ * goes on, and its wins are kept for the client's retry. */
 #ifndef SEEN_SERVE_SERVE_H
 #define SEEN_SERVE_SERVE_H
 
@@ -43,8 +43,9 @@ typedef struct serve_config {
     const char *metrics;  /* [HOST:]PORT for HTTP, or NULL */
     const char *password; /* the password that clients must give, or NULL */
     uint64_t max_clients;
-    uint64_t max_request; /* in bytes */
-    uint64_t max_wait_ms; /* a request that has waited this long for the store gets an error */
+    uint64_t max_open_filters; /* serve() sets this, from the limit on descriptors */
+    uint64_t max_request;      /* in bytes */
+    uint64_t max_wait_ms;      /* a request that has waited this long for the store gets an error */
 
     /* A thread runs these two hooks around its use of the library, during which it may lock a file.
      * `alone` says that no other thread uses any of this thread's handles. leave_call returns false

@@ -339,8 +339,8 @@ static void write_oldest_wait(metric_writer *self, const filter_figures *filter)
  * at 0, because Prometheus's rate() misses the first rise of a sample that was absent before. */
 static void write_answers(metric_writer *self, const filter_figures *filter) {
     /* These are indexed by seen_verb and by seen_answer. */
-    static const char *const verbs[] = {NULL,    "add",    "check", "claim",    "release",
-                                        "offer", "extend", "fail",  "put_back", "done"};
+    static const char *const verbs[] = {NULL,     "add",  "check",    "claim", "release", "offer",
+                                        "extend", "fail", "put_back", "done",  "forget"};
     static const char *const answers[] = {"skipped", "new",  "old",  "invalid",
                                           "unknown", "busy", "yours"};
     for (size_t verb = SEEN_VERB_ADD; verb < COUNT(verbs); verb++) {
@@ -399,9 +399,10 @@ static const metric info_metrics[] = {
     {"items", "gauge", "Items recorded.", MEMBER(info.items)},
     {"capacity", "gauge", "The capacity that it was created with.", MEMBER(info.capacity)},
     {"room_items", "gauge", "About how many more items it can take.", write_room, 0},
-    {"bytes", "gauge", "The size of its shards.", MEMBER(info.bytes)},
+    {"bytes", "gauge", "The size of its bits or fingerprints.", MEMBER(info.bytes)},
     {"next_step_bytes", "gauge", "The size of its next layer.", MEMBER(info.next_step_bytes)},
     {"log_bytes", "gauge", "The size of a mirrored filter's log.", MEMBER(info.log_bytes)},
+    {"worker_bytes", "gauge", "The memory of each worker's mirror.", MEMBER(info.worker_bytes)},
     {"layers", "gauge", "Its live layers.", write_layers, 0},
     {"error_rate", "gauge", "Its present error rate, as an estimate.", write_error_rate, 0},
     {"target_error_rate", "gauge", "The error rate that it was created with.", write_target_rate,

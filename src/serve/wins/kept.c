@@ -168,6 +168,7 @@ void kept_add(kept_wins *self, win_list *list) {
         return;
     }
     list->asked_at = uv_now(self->loop);
+    list->kept_ns = uv_hrtime();
     TAILQ_INSERT_TAIL(&self->lists, list, link);
     self->lists_memory += list->memory;
     for (win *each = win_list_first(list); each != NULL; each = win_list_next(list, each)) {
@@ -212,6 +213,12 @@ static bool is_settled_by_library(const kept_slot *slot, const filter_identity *
            slot->list->filter.handle_number == filter->handle_number;
 }
 
+static void drop_win(kept_wins *self, const kept_slot *slot) {
+    win_close(slot->list, slot->win);
+    free_if_all_closed(self, slot->list);
+    remove_slot(self, slot);
+}
+
 /* Corrects the store's answer for the item whose kept win is in `slot`. */
 static void correct_answer(kept_wins *self, const operation *finished, kept_slot *slot,
                            seen_answer *answer) {
@@ -224,9 +231,7 @@ static void correct_answer(kept_wins *self, const operation *finished, kept_slot
         if (!is_settled_by_library(slot, filter)) {
             *answer = SEEN_NEW;
         }
-        win_close(slot->list, slot->win);
-        free_if_all_closed(self, slot->list);
-        remove_slot(self, slot);
+        drop_win(self, slot);
         return;
     }
     if (hides_win) { /* only a check comes here, and it leaves the win in the index */
@@ -248,6 +253,18 @@ void kept_correct_answers(kept_wins *self, operation *finished, size_t first, si
         kept_slot *slot = find_slot(self, hash_item(items[i], finished->outcome.filter.type, seed));
         if (slot->list != NULL) {
             correct_answer(self, finished, slot, &answers[i]);
+        }
+    }
+}
+
+void kept_drop_forgotten(kept_wins *self, const operation *finished, uint64_t began_ns) {
+    const seen_item *items = finished->batch.items.data;
+    const seen_answer *answers = finished->batch.answers.data;
+    uint64_t seed = seed_for(self, SEEN_VERB_ADD, finished->arguments.key, (seen_item){0});
+    for (size_t i = 0; i < item_batch_count(&finished->batch) && self->count > 0; i++) {
+        kept_slot *slot = find_slot(self, hash_item(items[i], finished->outcome.filter.type, seed));
+        if (answers[i] == SEEN_OLD && slot->list != NULL && slot->list->kept_ns < began_ns) {
+            drop_win(self, slot);
         }
     }
 }

@@ -38,6 +38,11 @@ void kept_add_from(kept_wins *self, const operation *finished, size_t first, siz
  * win for the add that should follow. */
 void kept_correct_answers(kept_wins *self, operation *finished, size_t first, size_t count);
 
+/* Drops the kept wins of the items that a forget has made new again: whoever adds such an item next
+ * wins it in the store. A win that was kept after the forget began may be of that later add, so it
+ * stays. `began_ns` is by uv_hrtime. */
+void kept_drop_forgotten(kept_wins *self, const operation *finished, uint64_t began_ns);
+
 /* Saves the wins that have waited too long. Call it a few times a second. */
 void kept_tick(kept_wins *self);
 

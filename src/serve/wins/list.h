@@ -39,6 +39,7 @@ typedef struct win_list {
     filter_identity filter;
     uint64_t won_at;   /* by the event loop's clock, in milliseconds */
     uint64_t asked_at; /* when a client last asked about one of these items */
+    uint64_t kept_ns;  /* when the list was kept, by uv_hrtime */
 
     /* The positions of the operation's replies. */
     uint64_t replies_start;

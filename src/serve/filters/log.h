@@ -1,0 +1,16 @@
+/* Tells the operator what a call has found: that its filter was created, has grown, was rolled back
+ * or has failed. */
+#ifndef SEEN_SERVE_FILTERS_LOG_H
+#define SEEN_SERVE_FILTERS_LOG_H
+
+#include "filters/call.h"
+
+/* What has been logged of one filter, so that nothing is repeated. It starts zeroed. */
+typedef struct filter_log {
+    seen_status status; /* of the last call that mattered to the log */
+    uint64_t bytes;     /* the filter's size after its last growth */
+} filter_log;
+
+void log_call(filter_log *self, const call *finished);
+
+#endif
