@@ -115,7 +115,8 @@ static seen_status make_inspect(const call *self) {
     seen_counters counters = {.size = sizeof counters};
     if (status == SEEN_OK && seen_get_counters(self->filter, &counters) == SEEN_OK) {
         for (size_t verb = 0; verb < sizeof counters.answers / sizeof *counters.answers; verb++) {
-            *(uint64_t *)self->second_output += counters.answers[verb][SEEN_OLD];
+            *(uint64_t *)self->second_output +=
+                verb != SEEN_VERB_FORGET ? counters.answers[verb][SEEN_OLD] : 0;
         }
     }
     return status;

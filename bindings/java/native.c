@@ -201,9 +201,10 @@ static jlongArray inspect(JNIEnv *env, jclass native, jlong filter, jint detail)
         library_inspect(filter_of(filter), (seen_detail)detail, &info, &repeats, &error), &error);
     uint64_t rate;
     memcpy(&rate, &info.error_rate, sizeof rate);
-    uint64_t numbers[] = {info.flags,     info.type,      info.capacity, rate,
-                          info.window_ms, info.max_size,  info.items,    info.bytes,
-                          info.layers,    info.rollbacks, repeats,       info.promoted};
+    uint64_t numbers[] = {info.flags,     info.type,        info.capacity, rate,
+                          info.window_ms, info.max_size,    info.items,    info.bytes,
+                          info.layers,    info.rollbacks,   repeats,       info.promoted,
+                          info.log_bytes, info.worker_bytes};
     return new_longs(env, numbers, sizeof numbers);
 }
 

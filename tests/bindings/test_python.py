@@ -73,7 +73,8 @@ def test_options_are_stored_as_the_command_stores_them(address, command):
         assert crawl.info() == seen.Info(
             type="infohash", capacity=10_000, error_rate=0.01, window=3600, max_size=10**7,
             grows=True, mirrored=True, items=1, over_capacity=False, bytes=stored["bytes"],
-            layers=len(stored["layers"]), rollbacks=0, repeats=0, fallback_repeats=0)
+            layers=len(stored["layers"]), rollbacks=0, repeats=0, fallback_repeats=0,
+            log_bytes=stored["log_bytes"], worker_bytes=stored["worker_bytes"])
     assert (stored["window_ms"], stored["mirrored"]) == (3_600_000, True)
     with pytest.raises(seen.Error, match="capacity"):
         seen.open(address, capacity=5)

@@ -89,7 +89,7 @@ def test_a_mirror_knows_the_truth_about_a_lost_reply(proxy, server, name, caplog
     with seen.open(proxy.url(name), create=True, mirrored=True, timeout=TIMEOUT) as crawl, \
             seen.open(server.url(name)) as other:
         assert crawl.add(A) and other.add(B)
-        cut = proxy.cut("before", on="APPEND", stay_down=True)
+        cut = proxy.cut("before", on="XADD", stay_down=True)
         when_waiting(caplog, proxy.heal)
         assert crawl.add_many([B, C]) == [False, True] and cut.fired
     assert "lost a reply" not in caplog.text

@@ -141,6 +141,49 @@ public final class Filter implements AutoCloseable {
     }
 
     /**
+     * Makes an item new again for every worker, which takes 100 ms. Only a mirrored filter can
+     * forget, and not an item that its fallback or its Bloom base has. Another item with the same
+     * fingerprint is forgotten too, about as often as a false positive.
+     *
+     * @param item the item
+     * @return true if it had been seen
+     */
+    public boolean forget(String item) {
+        return forget(Packed.utf8(item));
+    }
+
+    /**
+     * As {@link #forget(String)}.
+     *
+     * @param item the item
+     * @return true if it had been seen
+     */
+    public boolean forget(byte[] item) {
+        return ask(Native.FORGET, Packed.of(item))[0];
+    }
+
+    /**
+     * Forgets items in one batch and one wait. If some cannot be forgotten, it forgets the others
+     * and throws, and {@link SeenException#answers} has null for those that stay seen.
+     *
+     * @param items the items
+     * @return for each, true if it had been seen
+     */
+    public boolean[] forgetMany(Collection<String> items) {
+        return ask(Native.FORGET, Packed.of(items));
+    }
+
+    /**
+     * As {@link #forgetMany(Collection)}.
+     *
+     * @param items the items
+     * @return for each, true if it had been seen
+     */
+    public boolean[] forgetMany(byte[][] items) {
+        return ask(Native.FORGET, Packed.of(items));
+    }
+
+    /**
      * Leases an unseen item, so that it is recorded only if the work on it succeeds.
      *
      * @param item the item

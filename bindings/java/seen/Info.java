@@ -73,7 +73,7 @@ public final class Info {
     /**
      * Whether it is mirrored.
      *
-     * @return true if each open filter takes {@link #bytes} of memory
+     * @return true if each open filter takes {@link #workerBytes} of memory
      */
     public boolean mirrored() {
         return (numbers[0] & MIRRORED) != 0;
@@ -104,6 +104,24 @@ public final class Info {
      */
     public long bytes() {
         return numbers[7];
+    }
+
+    /**
+     * The size of the log.
+     *
+     * @return what a mirrored filter takes in its store beside {@link #bytes}; otherwise 0
+     */
+    public long logBytes() {
+        return numbers[12];
+    }
+
+    /**
+     * The size of the mirror.
+     *
+     * @return about the memory that each open filter takes if it is mirrored; otherwise 0
+     */
+    public long workerBytes() {
+        return numbers[13];
     }
 
     /**

@@ -26,6 +26,7 @@ final class ItemCall extends Call {
     /** The items whose write may have run although its reply was lost; null if all went well. */
     private BitSet inDoubt;
     private boolean guessed;
+    private long firstTriedAt;
 
     ItemCall(Handle handle, Batch batch) {
         super(handle);
@@ -72,7 +73,7 @@ final class ItemCall extends Call {
     }
 
     private boolean isOpen(int index) {
-        return !Native.isAnswer(codes[index]);
+        return !Native.isAnswer(verb, codes[index]);
     }
 
     private boolean isTrue(int index) {
@@ -81,6 +82,7 @@ final class ItemCall extends Call {
 
     private void recover() {
         inDoubt = new BitSet();
+        firstTriedAt = triedAt;
         if (error != null) {
             retry();
         }
@@ -89,6 +91,11 @@ final class ItemCall extends Call {
         }
         if (!handle.kept.isEmpty() && (fetches || verb == Native.CHECK)) {
             collectKept();
+        }
+        if (verb == Native.FORGET) {
+            for (int i : indexes(this::isTrue)) {
+                handle.kept.dropForgotten(batch.items.get(i), firstTriedAt);
+            }
         }
         if (!inDoubt.isEmpty()) {
             resolveDoubts();
@@ -151,7 +158,7 @@ final class ItemCall extends Call {
                 || verb == Native.OFFER;
         if (open.length == 0) {
             error = null; // a task is recorded, and its entry goes when it is next taken
-        } else if (verb == Native.OFFER && isNew) {
+        } else if (verb == Native.OFFER && isNew || verb == Native.FORGET) {
             guesses(0); // no guess could keep the item from being missed
         } else if (invalid.length > 0 && guesses(0)) {
             error = new SeenException(SeenException.Status.ARGUMENT, "the item at index "
@@ -196,7 +203,8 @@ final class ItemCall extends Call {
         boolean records = verb == Native.ADD || verb == Native.DONE;
         if (doubtful.length == 0 || !(records
                 ? handle.policy.onError != OnError.SEEN && !handle.settles()
-                : verb == Native.RELEASE || verb == Native.FAIL || verb == Native.PUT_BACK)) {
+                : verb == Native.RELEASE || verb == Native.FAIL || verb == Native.PUT_BACK
+                        || verb == Native.FORGET)) {
             return;
         }
         Set<ByteBuffer> won = new HashSet<>();
@@ -206,7 +214,7 @@ final class ItemCall extends Call {
         int certain = won.size();
         for (int i : doubtful) {
             if (won.add(ByteBuffer.wrap(batch.items.get(i)))) {
-                codes[i] = Native.NEW;
+                codes[i] = verb == Native.FORGET ? Native.OLD : Native.NEW;
             }
         }
         if (fetches && won.size() > certain) {

@@ -20,6 +20,7 @@ final class Kept {
     static final class Entry {
         final boolean certain;
         private final ByteBuffer item;
+        private final long madeAt = System.nanoTime();
         private boolean givenToAdd;
 
         Entry(byte[] item, boolean certain) {
@@ -93,6 +94,17 @@ final class Kept {
             remove(entry);
         }
         return !entry.givenToAdd;
+    }
+
+    /**
+     * Whoever next adds a forgotten item wins it in the store. An entry from after the forget began
+     * may be of such an add, so it stays.
+     */
+    synchronized void dropForgotten(byte[] item, long beganAt) {
+        Entry entry = entries.get(ByteBuffer.wrap(item));
+        if (entry != null && entry.madeAt - beganAt < 0) {
+            remove(entry);
+        }
     }
 
     private synchronized List<Entry> removeAll() {

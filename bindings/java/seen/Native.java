@@ -19,6 +19,7 @@ final class Native {
     static final int FAIL = 7;
     static final int PUT_BACK = 8;
     static final int DONE = 9;
+    static final int FORGET = 10;
 
     static final int DETAIL_CACHED = 0;
     static final int DETAIL_COUNTS = 1;
@@ -28,6 +29,7 @@ final class Native {
     static final byte OLD = 2;
     static final byte INVALID = 3;
     static final byte UNKNOWN = 4;
+    static final byte BUSY = 5;
     static final byte YOURS = 6;
 
     static {
@@ -59,11 +61,13 @@ final class Native {
     }
 
     static boolean isTrue(int verb, byte answer) {
-        return verb == CHECK ? answer == OLD : answer == NEW || answer == YOURS;
+        return verb == CHECK || verb == FORGET ? answer == OLD : answer == NEW || answer == YOURS;
     }
 
-    static boolean isAnswer(byte answer) {
-        return answer != SKIPPED && answer != INVALID && answer != UNKNOWN;
+    /** An item that cannot be forgotten has no answer. */
+    static boolean isAnswer(int verb, byte answer) {
+        return answer != SKIPPED && answer != INVALID && answer != UNKNOWN
+                && !(verb == FORGET && answer == BUSY);
     }
 
     /** native.c calls this. */

@@ -159,8 +159,8 @@ public final class Options {
     }
 
     /**
-     * In Redis, has each open filter keep all the bits, outside the heap, so that a repeat needs no
-     * round trip.
+     * Keeps fingerprints, with a copy in each open filter, outside the heap. A repeat then needs no
+     * round trip, the filter takes memory only as it fills, and items can be forgotten.
      *
      * @return these options
      */

@@ -148,7 +148,7 @@ final class Renewer {
     /** Returns why the hold is over, or null. */
     private synchronized String note(Hold hold, byte answer) {
         long now = System.nanoTime();
-        if (!Native.isAnswer(answer)) {
+        if (!Native.isAnswer(hold.renewal.verb, answer)) {
             hold.due = now + Math.min(RETRY_PAUSE_NS, hold.interval);
         } else if (!Native.isTrue(hold.renewal.verb, answer)) {
             return holds.remove(hold) ? "the item was recorded, or has passed to another worker"

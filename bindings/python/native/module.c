@@ -59,14 +59,17 @@ static int read_terms(PyObject *tuple, void *into) {
 
 /* ---- Items ---- */
 
-/* Returns True, False or None for an answer, as a borrowed reference. For a check, True means seen.
- * For any other verb it means that the item is new, or is the caller's. */
+/* Returns True, False or None for an answer, as a borrowed reference. For a check or a forget, True
+ * means that the item was seen. For any other verb it means that the item is new, or is the
+ * caller's. An item that cannot be forgotten has no answer. */
 static PyObject *answer_as_bool(uint32_t verb, seen_answer answer) {
-    if (answer == SEEN_SKIPPED || answer == SEEN_UNKNOWN || answer == SEEN_INVALID) {
+    if (answer == SEEN_SKIPPED || answer == SEEN_UNKNOWN || answer == SEEN_INVALID ||
+        (verb == SEEN_VERB_FORGET && answer == SEEN_BUSY)) {
         return Py_None;
     }
-    bool yes =
-        verb == SEEN_VERB_CHECK ? answer == SEEN_OLD : answer == SEEN_NEW || answer == SEEN_YOURS;
+    bool yes = verb == SEEN_VERB_CHECK || verb == SEEN_VERB_FORGET
+                   ? answer == SEEN_OLD
+                   : answer == SEEN_NEW || answer == SEEN_YOURS;
     return yes ? Py_True : Py_False;
 }
 
@@ -201,12 +204,13 @@ static PyObject *inspect(PyObject *object, PyObject *arguments) {
     if (status != SEEN_OK) {
         return raise_error(status, &error);
     }
-    return Py_BuildValue("{sIsKsdsKsKsIsIsKsKsssKsKsKsKsI}", "flags", info.flags, "capacity",
+    return Py_BuildValue("{sIsKsdsKsKsIsIsKsKsssKsKsKsKsIsKsK}", "flags", info.flags, "capacity",
                          info.capacity, "error_rate", info.error_rate, "window_ms", info.window_ms,
                          "max_size", info.max_size, "type", info.type, "layers", info.layers,
                          "bytes", info.bytes, "items", info.items, "path", info.path, "id", info.id,
                          "rollbacks", info.rollbacks, "repeats", repeats, "fallback_repeats",
-                         info.promoted, "masters", self->masters);
+                         info.promoted, "masters", self->masters, "log_bytes", info.log_bytes,
+                         "worker_bytes", info.worker_bytes);
 }
 
 static PyObject *inspect_queue(PyObject *object, PyObject *unused) {

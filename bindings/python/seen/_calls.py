@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import compress
 from time import monotonic
 from typing import Generic, TypeVar, cast
 
@@ -15,8 +16,8 @@ from ._errors import ArgumentError, Error, UnavailableError
 from ._kept import Entry
 from ._native import Handle
 from ._source import Failure, Source
-from ._values import (ADD, CHECK, CLAIM, DONE, EXTEND, FAIL, INVALID, NO_TERMS, OFFER, PUT_BACK,
-                      RELEASE, UNKNOWN, Batch, Item, Row, Terms, as_bytes, log)
+from ._values import (ADD, CHECK, CLAIM, DONE, EXTEND, FAIL, FORGET, INVALID, NO_TERMS, OFFER,
+                      PUT_BACK, RELEASE, UNKNOWN, Batch, Item, Row, Terms, as_bytes, log)
 
 T = TypeVar("T")
 
@@ -321,6 +322,32 @@ class Add(ItemCall):
             self._save()
 
 
+class Forget(ItemCall):
+    """Whoever next adds a forgotten item wins it in the store, so its kept win is dropped."""
+
+    _began_at: float | None = None
+
+    def record(self, tried_at: float, outcome: list[bool] | Failure) -> None:
+        self._began_at = self._began_at or tried_at
+        super().record(tried_at, outcome)
+
+    def _guess(self) -> None:
+        self.guesses(0)  # no guess can make an item new again, so the call fails
+
+    def _collect_kept(self) -> None:
+        self.source.kept.drop_forgotten(compress(self.batch.items, self.answers),
+                                        self._began_at or 0)
+
+    def _resolve_doubts(self) -> None:
+        for i in self._in_doubt:
+            if self.answers[i] is False:
+                self.answers[i] = True
+
+    def abandon(self) -> None:
+        self._merge()
+        self._collect_kept()
+
+
 class Claim(ItemCall):
     def __init__(self, source: Source, item: Item, lease_ms: int) -> None:
         text = as_bytes(item)
@@ -345,7 +372,8 @@ class Claim(ItemCall):
 
 
 def item_call(source: Source, batch: Batch) -> ItemCall:
-    return (Add if batch.verb == ADD else Check if batch.verb == CHECK else ItemCall)(source, batch)
+    kinds: dict[int, type[ItemCall]] = {ADD: Add, CHECK: Check, FORGET: Forget}
+    return kinds.get(batch.verb, ItemCall)(source, batch)
 
 
 def add_or_check(source: Source, verb: int, items: tuple[Item, ...]) -> list[bool]:

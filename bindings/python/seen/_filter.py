@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, ParamSpec
 
 from . import _values as values
-from ._calls import (FIRST_PAUSE, LONGEST_PAUSE, Claim, ItemCall, Query, Take, add_or_check,
-                     complete)
+from ._calls import (FIRST_PAUSE, LONGEST_PAUSE, Claim, Forget, ItemCall, Query, Take,
+                     add_or_check, complete)
 from ._errors import ArgumentError
 from ._info import Info, QueueInfo, read_info
 from ._native import Handle
 from ._source import Recipe, Source, received
-from ._values import (ADD, CHECK, OFFER, Batch, Duration, Item, Policy, milliseconds,
+from ._values import (ADD, CHECK, FORGET, OFFER, Batch, Duration, Item, Policy, milliseconds,
                       seconds_or_zero, several, whole)
 from ._work import Lease, Task
 
@@ -59,7 +59,8 @@ def open(address: str | os.PathLike[str], *, create: bool = False, read_only: bo
         grow: Expect to grow far past the capacity.
         window: An item is new again after 1 to 1.5 of these.
         max_size: The bytes that growth may reach.
-        mirrored: In Redis, each process keeps all the bits, so a repeat needs no round trip.
+        mirrored: Keep fingerprints, with a copy in each process. A repeat then needs no round trip,
+            the filter takes memory only as it fills, and items can be forgotten.
         timeout: The longest wait for a lock or a server; by default 10 seconds.
         retry_for: How long a call goes on trying after that. By default it is two minutes once
             the store has been reached, or 0 with `on_error` or `fail_fast`. A time that you give
@@ -129,6 +130,22 @@ class Filter:
     def contains_many(self, items: Iterable[Item]) -> list[bool]:
         """As `in` of each, in one batch."""
         return add_or_check(self._source, CHECK, several(items))
+
+    def forget(self, item: Item) -> bool:
+        """Makes the item new again for every worker, which takes 100 ms. True if it was seen.
+
+        Only a mirrored filter can forget, and not an item that its fallback or its Bloom base has.
+        Another item with the same fingerprint is forgotten too, about as often as a false positive.
+        """
+        return self.forget_many((item,))[0]
+
+    def forget_many(self, items: Iterable[Item]) -> list[bool]:
+        """As `forget` of each, in one batch and one wait.
+
+        If some items cannot be forgotten, it forgets the others and raises `seen.Error`, whose
+        `answers` has None for those that stay seen.
+        """
+        return complete(Forget(self._source, Batch(FORGET, several(items))))
 
     def claim(self, item: Item, *, lease: Duration = 300, cooldown: Duration = 0) -> Lease:
         """Leases an unseen item, so that it is recorded only if the work on it succeeds.

@@ -117,7 +117,7 @@ class SharedTry(Call[list[bool]]):
         verb, extras = self._verb, (each.extra for each in requests)
         return Batch(verb, tuple([each.item for each in requests]),
                      tuple(extras) if verb == OFFER else None,
-                     b"".join(extras) if verb > OFFER else None, self._terms)
+                     b"".join(extras) if OFFER < verb <= DONE else None, self._terms)
 
     def record(self, request: Request, outcome: list[bool] | Failure) -> ItemCall:
         call = request.call = request.call or item_call(self.source, self._batch([request]))

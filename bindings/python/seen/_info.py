@@ -30,6 +30,10 @@ class Info:
     """The items that the store has answered as seen on this handle."""
     fallback_repeats: int
     """Those of the repeats that only the fallback knew, and that would be new without it."""
+    log_bytes: int = 0
+    """What a mirrored filter takes in its store beside `bytes`."""
+    worker_bytes: int = 0
+    """About the memory that a mirrored filter takes in each process that uses it."""
 
 
 @dataclass(frozen=True)
@@ -53,4 +57,5 @@ def read_info(raw: dict[str, Any]) -> Info:
                 grows=bool(flags & INFO_GROWS), mirrored=bool(flags & INFO_MIRRORED),
                 items=raw["items"], over_capacity=bool(flags & INFO_OVER_CAPACITY),
                 bytes=raw["bytes"], layers=raw["layers"], rollbacks=raw["rollbacks"],
-                repeats=raw["repeats"], fallback_repeats=raw["fallback_repeats"])
+                repeats=raw["repeats"], fallback_repeats=raw["fallback_repeats"],
+                log_bytes=raw["log_bytes"], worker_bytes=raw["worker_bytes"])

@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from time import monotonic
 
 from ._values import Item, as_bytes, log
 
@@ -18,10 +19,10 @@ ENTRY_BYTES = 200  # what an entry takes beside its item
 class Entry:
     """An item that an add won, or may have won if its reply was lost."""
 
-    __slots__ = ("item", "certain", "given_to_add", "logged")
+    __slots__ = ("item", "certain", "made_at", "given_to_add", "logged")
 
     def __init__(self, item: bytes, certain: bool) -> None:
-        self.item, self.certain = item, certain
+        self.item, self.certain, self.made_at = item, certain, monotonic()
         self.given_to_add = self.logged = False
 
 
@@ -71,6 +72,14 @@ class Kept:
             if self.entries.get(entry.item) is entry:
                 self._remove(entry)
             return not entry.given_to_add
+
+    def drop_forgotten(self, items: Iterable[Item], began_at: float) -> None:
+        """An entry from after the forget began may be of a later add, so it stays."""
+        with self._lock:
+            for item in items:
+                entry = self.entries.get(as_bytes(item))
+                if entry is not None and entry.made_at < began_at:
+                    self._remove(entry)
 
     def log(self, entries: Iterable[Entry]) -> None:
         for entry in entries:

@@ -12,7 +12,7 @@ Row = tuple[bytes, bytes, bytes, int, int]  # a task's item, payload, token, att
 
 log = logging.getLogger("seen")
 
-ADD, CHECK, CLAIM, RELEASE, OFFER, EXTEND, FAIL, PUT_BACK, DONE = range(1, 10)
+ADD, CHECK, CLAIM, RELEASE, OFFER, EXTEND, FAIL, PUT_BACK, DONE, FORGET = range(1, 11)
 CREATE, READ_ONLY, GROW, FAIL_FAST, MIRRORED, PROMOTE = 1, 2, 4, 8, 16, 32
 DETAIL_CACHED, DETAIL_COUNTS = 0, 1
 INFO_GROWS, INFO_OVER_CAPACITY, INFO_MIRRORED, INFO_SETTLES = 1, 4, 16, 32

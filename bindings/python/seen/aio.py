@@ -19,8 +19,8 @@ from . import _filter, _values, _work
 from ._calls import FIRST_PAUSE, LONGEST_PAUSE, Claim, item_call
 from ._gather import Gatherer, Runner, in_thread
 from ._info import Info, QueueInfo
-from ._values import (ADD, CHECK, DONE, EXTEND, FAIL, OFFER, PUT_BACK, Batch, Duration, Item,
-                      milliseconds, several)
+from ._values import (ADD, CHECK, DONE, EXTEND, FAIL, FORGET, OFFER, PUT_BACK, Batch, Duration,
+                      Item, milliseconds, several)
 
 __all__ = ["open", "Filter", "Lease", "Task"]
 
@@ -155,6 +155,14 @@ class Filter:
     async def contains_many(self, items: Iterable[Item]) -> list[bool]:
         """As `contains` of each, in one batch."""
         return await self._ask_many(CHECK, items)
+
+    async def forget(self, item: Item) -> bool:
+        """Makes the item new again for every worker, in a mirrored filter. True if it was seen."""
+        return await self._gatherer.ask(FORGET, item)
+
+    async def forget_many(self, items: Iterable[Item]) -> list[bool]:
+        """As `forget` of each, in one batch."""
+        return await self._ask_many(FORGET, items)
 
     def claim(self, item: Item, *, lease: Duration = 300,
               cooldown: Duration = 0) -> _Opening[Lease]:

@@ -132,6 +132,34 @@ public final class FilterTest {
     }
 
     @Test
+    public void aForgottenItemIsNewAgainUnlessTheFallbackHasIt() {
+        try (Filter old = create(); Filter crawl = Filter.open(address() + "new",
+                new Options().create().mirrored().fallback(address()))) {
+            old.add("a");
+            crawl.addMany(List.of("b", "c"));
+            assertTrue(crawl.forget("b"));
+            SeenException error = assertThrows(SeenException.class,
+                () -> crawl.forgetMany(List.of("a", "b", "c")));
+            assertEquals(SeenException.Status.UNSUPPORTED, error.status());
+            assertEquals(Arrays.asList(null, false, true), error.answers());
+            assertArrayEquals(new boolean[] {false, true, true},
+                    crawl.addMany(List.of("a", "b", "c")));
+            assertTrue(crawl.info().workerBytes() > 0 && crawl.info().logBytes() > 0);
+        }
+    }
+
+    @Test
+    public void theKeptWinOfAForgottenItemMakesNoSecondWinner() {
+        try (Filter crawl = create(new Options().mirrored().type(Type.INFOHASH));
+                Filter other = Filter.open(address())) {
+            assertThrows(SeenException.class, () -> crawl.addMany(List.of(HASH, "nonsense")));
+            assertTrue(crawl.forget(HASH));
+            assertTrue(other.add(HASH));
+            assertFalse(crawl.add(HASH));
+        }
+    }
+
+    @Test
     public void aFilterInMemoryNeedsNoCreate() {
         try (Filter crawl = Filter.open(":memory:")) {
             assertTrue(crawl.add("a") && !crawl.add("a"));
