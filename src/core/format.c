@@ -126,7 +126,7 @@ bool sn_marks_decode(const uint8_t *bytes, size_t size, sn_marks *marks) {
            at[SN_RETIRED] <= at[SN_SEALED] && at[SN_SWEPT] <= at[SN_RETIRED] &&
            at[SN_MADE] - at[SN_SWEPT] <= SN_MAX_LAYERS && at[SN_LEASED] <= 1 &&
            at[SN_FALLBACK] < (uint64_t)1 << 62 && at[SN_LOG_MADE] < (uint64_t)1 << 62 &&
-           at[SN_LOG_START] < sn_max(at[SN_LOG_MADE], 1);
+           at[SN_LOG_START] <= at[SN_LOG_MADE];
 }
 
 size_t sn_fallback_encode(const sn_fallback *fallback, uint8_t bytes[SN_FALLBACK_RECORD_SIZE]) {

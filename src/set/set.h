@@ -10,6 +10,7 @@
  * The first two kinds are *stored filters*. What they have apart from their items (an id,
  * parameters, leases) is in stored/, which a new kind of stored filter builds on too. The next two
  * kinds are *foreign*: they are in another program's format, and can only answer and describe.
+ * migration/ reads a mirrored filter of release 1.1, and turns it into a filter of mirror/.
  *
  * Threads may share a set. */
 #ifndef SEEN_SET_SET_H

@@ -22,8 +22,8 @@ void sn_layer_key(const sn_redis *redis, uint64_t id, uint64_t number, sn_key *k
 void sn_fallback_key(const sn_redis *redis, uint64_t id, sn_key *key);
 void sn_log_key(const sn_redis *redis, uint64_t id, sn_key *key);
 void sn_manifest_key(const sn_redis *redis, uint64_t id, sn_key *key);
+/* Release 1.1 kept a mirrored filter's log in these two; see segments.h. */
 void sn_segment_key(const sn_redis *redis, uint64_t id, uint64_t segment, sn_key *key);
-/* This key has the progress of a mirrored filter's checkpoints; see log.c. */
 void sn_progress_key(const sn_redis *redis, sn_key *key);
 /* This key exists if the filter has a queue. The queue's code writes it, and its other keys. */
 void sn_queue_key(const sn_redis *redis, uint64_t id, sn_key *key);

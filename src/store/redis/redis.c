@@ -12,7 +12,8 @@
  *   clock.c           reads the server's clock;
  *   log.c             keeps the log and the manifest of a mirrored filter;
  *   sectors.c         keeps the sectors of its checkpoint;
- *   streams.c         has the commands on streams that those two share.
+ *   streams.c         has the commands on streams that those two share;
+ *   segments.c        reads and deletes the log that release 1.1 kept, for its migration.
  *
  * None of them needs a script, so the store also works where EVAL is forbidden. */
 #include "store/redis/redis.h"
