@@ -33,6 +33,9 @@ add_executable(driver driver/driver.c)
 target_include_directories(driver PRIVATE ../src ${XXHASH_INCLUDE_DIR})
 target_link_libraries(driver PRIVATE seen_static)
 
+add_executable(log_driver mirror/log_driver.c)
+target_link_libraries(log_driver PRIVATE test_support)
+
 file(GLOB history_rules CONFIGURE_DEPENDS history/*_rule.c)
 add_executable(history_checker history/checker.c ${history_rules})
 add_executable(history_worker history/worker.c history/tasks.c)
