@@ -90,6 +90,9 @@ struct sn_exchange {
     bool reads_first;
     /* The commands after the first are safe to repeat, so they do not put the exchange in doubt. */
     bool only_first_counts;
+    /* The caller sends such exchanges back to back, and can settle a doubt. If the next one follows
+     * at once, the client saves a system call, and does not check that the connection is open. */
+    bool is_frequent;
     /* A large exchange sets the next three, so that it floods neither the server nor replicas. */
     uint8_t replicas;    /* how many replicas must keep up with it */
     uint32_t weight;     /* the bytes of its commands and their replies */

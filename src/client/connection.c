@@ -359,7 +359,8 @@ seen_status sn_connection_call(sn_connection *connection, uint64_t deadline, sn_
 
 bool sn_connection_is_usable(const sn_connection *connection) {
     struct pollfd watch = {.fd = connection->fd, .events = POLLIN};
-    return connection->in_start == connection->in_end && poll(&watch, 1, 0) == 0;
+    return connection->in_start == connection->in_end &&
+           (sn_steady_ns() < connection->trusted_until || poll(&watch, 1, 0) == 0);
 }
 
 void sn_connection_trim(sn_connection *connection) {

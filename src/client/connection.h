@@ -30,6 +30,7 @@ typedef struct sn_connection {
     struct sn_connection *next; /* in the node's list of idle connections */
     uint16_t node;
     sn_epoch opened_in;
+    uint64_t trusted_until; /* by sn_steady_ns; until then it is taken to be open, unchecked */
     uint64_t unpaced_bytes; /* what large writes have sent to replicas since the last WAIT */
 } sn_connection;
 

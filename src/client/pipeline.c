@@ -28,7 +28,9 @@ enum {
     WRITE_WEIGHT_LIMIT = 2 << 20,
     MIN_WEIGHT_LIMIT = 8 << 10,
     /* By default Redis drops a replica when 256 MiB wait for it, or 64 MiB for a minute. */
-    PACE_SIZE = 16 << 20
+    PACE_SIZE = 16 << 20,
+    /* A connection is no likelier to close within this time than during a round trip. */
+    TRUST_NS = 50000
 };
 
 /* ---- How an exchange, or the whole pipeline, ends ---- */
@@ -36,6 +38,9 @@ enum {
 static void mark_done(sn_pipeline *pipeline, sn_exchange *exchange) {
     exchange->done = true;
     pipeline->run->deadline = pipeline->deadline;
+    if (exchange->is_frequent) {
+        pipeline->connection->trusted_until = sn_steady_ns() + TRUST_NS;
+    }
     if (!exchange->to_node) {
         sn_node_mark_up(pipeline->run->client, pipeline->node);
     }

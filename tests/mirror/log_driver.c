@@ -10,6 +10,7 @@
 #include "set/stored/stored.h"
 #include "store/log.h"
 #include "support/filters.h"
+#include "util/error.h"
 
 static sn_store *store;
 static sn_log_server server; /* that answered the last round trip */
@@ -62,6 +63,14 @@ static seen_status load_sector(uint32_t index) {
     return status;
 }
 
+/* Moves on to a copy of the filter, which is staged beside it. */
+static seen_status stage_copy(void) {
+    sn_root root;
+    SN_TRY(store->ops->open(store, &root));
+    root.id++;
+    return store->ops->create(store, &root, true);
+}
+
 static seen_status obey(const char *verb, const uint64_t numbers[3]) {
     const sn_log_ops *ops = store->ops->log;
     seen_item value = {"value", 5};
@@ -83,6 +92,12 @@ static seen_status obey(const char *verb, const uint64_t numbers[3]) {
     }
     if (strcmp(verb, "load") == 0) {
         return load_sector(sector.index);
+    }
+    if (strcmp(verb, "stage") == 0) {
+        return stage_copy();
+    }
+    if (strcmp(verb, "destroy") == 0) {
+        return store->ops->destroy(store);
     }
     assert_string_equal(verb, "delete_older");
     return ops->delete_older(store, &sector, 1);

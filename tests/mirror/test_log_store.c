@@ -245,8 +245,8 @@ static sn_sector find_version(sn_version at_most) {
 static void sectors_of_any_size_come_back_whole(void **state) {
     (void)state;
     static const uint64_t sizes[] = {1, 3960, 3961, 16320, 20280, 20281, 199800, 199801, 5000000};
-    sn_sector written[SN_SECTORS];
-    sn_sector found[SN_SECTORS];
+    sn_sector *written = calloc(SN_SECTORS, sizeof *written);
+    sn_sector *found = calloc(SN_SECTORS, sizeof *found);
     for (uint32_t i = 0; i < SN_SECTORS; i++) {
         sn_version version = {i % 3, 1 + ((uint64_t)i << 30)};
         written[i] = random_sector(i, version, i < COUNT_OF(sizes) ? sizes[i] : i);
@@ -269,6 +269,8 @@ static void sectors_of_any_size_come_back_whole(void **state) {
         free(found[i].bytes);
         free(written[i].bytes);
     }
+    free(found);
+    free(written);
 }
 
 static void only_a_newer_version_is_written(void **state) {

@@ -158,7 +158,8 @@ def test_a_read_is_confirmed_only_once_the_replica_has_it(fleet):
 
     master.call("FLUSHALL")
     assert log.call("read", 10) == (NOT_APPENDED, 0, False, 0)
-    assert "has lost its log" in log.error(Status.LOST, "append", 10)
+    status, (outcome, *_), message = log.attempt("append", 10)
+    assert (status, outcome) == (Status.LOST, NOT_APPENDED) and "has lost its log" in message
     assert master.call("DBSIZE") == 0
 
 
@@ -239,6 +240,14 @@ def test_a_drop_needs_no_scan_and_a_late_worker_leaves_no_key(fleet, seen, right
         log.call("read")
         log.error(Status.LOST, *words)
         assert server.call("DBSIZE") == 0
+
+
+def test_a_failed_copy_leaves_no_key(server, name):
+    log = Log(server.url(name))
+    before = keys.every(server, name)
+    for words in ["stage"], ["begin"], ["write", 9, 1, 50000], ["destroy"]:
+        log.call(*words)
+    assert keys.every(server, name) == before
 
 
 def test_an_overwritten_filter_leaves_no_stream(server, seen, name):

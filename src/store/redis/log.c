@@ -124,6 +124,9 @@ static void encode_round_trip(sn_exchange *exchange, sn_writer *writer) {
 
 static seen_status decode_append(log_exchange *log, const sn_reply *reply) {
     const sn_key *key = &log->redis->log_key;
+    if (reply->type == SN_NIL || (reply->type == SN_ERROR && !sn_reply_may_have_run(reply))) {
+        log->was_sent = false; /* The fence's error may have put the exchange in doubt. */
+    }
     if (reply->type == SN_NIL) {
         return lost_stream(log->redis, key);
     }
@@ -133,11 +136,7 @@ static seen_status decode_append(log_exchange *log, const sn_reply *reply) {
         return sn_reply_malformed();
     }
     log->number = id.low;
-    if (id.high != FAR_FUTURE) {
-        log->exchange.in_doubt = true;
-        return sn_stream_damaged(log->redis, key);
-    }
-    return SEEN_OK;
+    return id.high == FAR_FUTURE ? SEEN_OK : sn_stream_damaged(log->redis, key);
 }
 
 /* A missing log has no entries to confirm, and so needs no fence. */
@@ -191,14 +190,16 @@ static seen_status make_round_trip(sn_store *store, sn_log_round_trip *round_tri
     log_exchange log = {.exchange = {.ops = &operations,
                                      .slot = redis->log_key.slot,
                                      .durable = round_trip->confirm && redis->waits_for_replicas,
-                                     .only_first_counts = true},
+                                     .only_first_counts = true,
+                                     .is_frequent = true},
                         .redis = redis,
                         .round_trip = round_trip};
     sn_exchanges exchanges = sn_one_exchange(&log.exchange);
     /* While leases are in use, an append reads the hints too, to learn whether any are open. */
     round_trip->has_marks |= round_trip->record != NULL && sn_leases_are_in_use(redis);
+    bool has_marks = round_trip->has_marks;
     sn_root_check check;
-    if (round_trip->has_marks) {
+    if (has_marks) {
         sn_root_check_start(redis, &check, &exchanges);
     }
     seen_status status = round_trip->optional ? sn_client_try(redis->client, exchanges)
@@ -208,11 +209,13 @@ static seen_status make_round_trip(sn_store *store, sn_log_round_trip *round_tri
     SN_TRY(status);
     round_trip->answered_by = log.exchange.connection;
     round_trip->server_changed = !sn_same_server(round_trip->server, log.exchange.connection);
-    if (!round_trip->has_marks) {
+    if (!has_marks) {
         return SEEN_OK;
     }
     /* If the log's exchange was sent again, the check may have run before it, and is repeated. */
-    check.exchange.done &= log.attempts == 1;
+    if (log.attempts > 1) {
+        check.exchange.done = false;
+    }
     return sn_root_check_finish(redis, &check, &round_trip->marks);
 }
 
