@@ -166,12 +166,14 @@ void sn_layer_encode(const sn_layer *layer, uint8_t bytes[SN_LAYER_RECORD_SIZE])
     sn_put(bytes + 48, 2, layer->geometry.block_size);
     bytes[50] = (uint8_t)layer->geometry.lanes;
     bytes[51] = (uint8_t)layer->level;
+    bytes[52] = (uint8_t)layer->fingerprint_width;
+    sn_put(bytes + 53, 3, layer->origin);
     add_checksum(bytes);
 }
 
 bool sn_layer_decode(const uint8_t *bytes, size_t size, sn_layer *layer) {
     if (size != SN_LAYER_RECORD_SIZE || memcmp(bytes, layer_magic, sizeof layer_magic) != 0 ||
-        !checksum_holds(bytes) || sn_get(bytes + 52, 4) != 0) {
+        !checksum_holds(bytes)) {
         return false;
     }
     *layer = (sn_layer){.number = sn_get(bytes + 8, 8),
@@ -182,10 +184,22 @@ bool sn_layer_decode(const uint8_t *bytes, size_t size, sn_layer *layer) {
                                      .blocks = (uint32_t)sn_get(bytes + 44, 4),
                                      .block_size = (uint32_t)sn_get(bytes + 48, 2),
                                      .lanes = bytes[50]},
-                        .level = bytes[51]};
-    return sn_geometry_valid(&layer->geometry) && layer->level <= SN_MAX_LEVEL &&
+                        .level = bytes[51],
+                        .fingerprint_width = bytes[52],
+                        .origin = (uint32_t)sn_get(bytes + 53, 3)};
+    bool kind_valid = layer->fingerprint_width == 0
+                          ? layer->origin == 0
+                          : layer->fingerprint_width <= 64 && layer->level > 0;
+    return kind_valid && sn_geometry_valid(&layer->geometry) && layer->level <= SN_MAX_LEVEL &&
            layer->capacity >= 1 && layer->capacity <= SEEN_MAX_CAPACITY && layer->error_rate > 0 &&
            layer->error_rate <= SEEN_MAX_ERROR_RATE;
+}
+
+sn_hash sn_fingerprint_hash(uint64_t place, uint32_t width) {
+    uint64_t fingerprint = place >> (64 - width) << (64 - width);
+    uint8_t bytes[8];
+    sn_put(bytes, 8, fingerprint);
+    return (sn_hash){.place = fingerprint, .bits = sn_checksum(bytes, sizeof bytes)};
 }
 
 uint64_t sn_shard_stamp(uint64_t id, uint64_t layer, uint32_t shard) {

@@ -86,7 +86,16 @@ typedef struct sn_layer {
     uint64_t capacity;
     double error_rate;
     sn_geometry geometry;
+    /* If this is not 0, the layer is a *fingerprint layer*: it was made from a mirrored filter's
+     * fingerprints of so many bits, and takes no new items. Its error rate includes the chance that
+     * two items have one fingerprint. Only format version 3 has such layers. */
+    uint32_t fingerprint_width;
+    uint32_t origin; /* 24 bits that tell which table a fingerprint layer was made from */
 } sn_layer;
+
+/* The hash that stands for an item in a fingerprint layer. The fingerprint stays in the top bits of
+ * `place`, so fingerprints in rising order fill the shards one after another. */
+sn_hash sn_fingerprint_hash(uint64_t place, uint32_t width);
 
 /* A shard's quota is its even share of the layer's capacity. */
 static inline uint64_t sn_shard_quota(const sn_layer *layer) {

@@ -92,7 +92,14 @@ double sn_generation_error_rate(const sn_root *root) {
 }
 
 double sn_layer_error_rate(const sn_layer *layer, uint64_t count) {
-    return sn_error_rate(&layer->geometry, sn_items_from_count(&layer->geometry, count));
+    if (layer->fingerprint_width == 0) {
+        return sn_error_rate(&layer->geometry, sn_items_from_count(&layer->geometry, count));
+    }
+    /* A fingerprint layer is filled one shard after another. So if a merge has stopped halfway,
+     * half of the shards have their whole error rate. */
+    double when_full = (double)sn_max(count, layer->capacity);
+    return sn_error_rate(&layer->geometry, when_full) * (double)count / when_full +
+           sn_collision_rate(layer->fingerprint_width, (double)count);
 }
 
 double sn_layer_share(const sn_root *root, const sn_layer *layer) {
@@ -138,20 +145,90 @@ static uint64_t step_capacity(const sn_root *root, const totals *before) {
     return before->capacity < 1000000 ? before->capacity * 2 / 5 : before->capacity / 2;
 }
 
-/* A layer takes a tenth of the error rate that is left, or a fifth with a window. A forced merge
- * may have used up the whole rate, so what is left counts as at least the lowest rate of any
- * layer. */
-static sn_layer next_step(const sn_root *root, const totals *before, uint64_t generation) {
-    double left =
-        fmax(sn_generation_error_rate(root) - before->error_rate, before->least_error_rate);
+/* A layer takes a tenth of the error rate that is left, or a fifth with a window. */
+static double step_share(const sn_root *root) {
+    return root->window_ms != 0 ? 0.2 : 0.1;
+}
+
+static sn_layer step_layer(const sn_root *root, const totals *before, uint64_t generation,
+                           uint64_t capacity, double error_rate) {
     sn_layer layer = {.generation = generation,
                       .level = (uint32_t)sn_min(before->next_level, SN_MAX_LEVEL),
-                      .capacity = sn_min(step_capacity(root, before), SEEN_MAX_CAPACITY),
-                      .error_rate = left * (root->window_ms != 0 ? 0.2 : 0.1)};
+                      .capacity = sn_min(capacity, SEEN_MAX_CAPACITY),
+                      .error_rate = error_rate};
     layer.geometry = root->expansion != 0
                          ? sn_size_layer(layer.capacity, layer.error_rate)
                          : sn_size_compact_layer(&layer.capacity, layer.error_rate);
     return layer;
+}
+
+/* A forced merge may have used up the whole rate, so what is left counts as at least the lowest
+ * rate of any layer. */
+static sn_layer next_step(const sn_root *root, const totals *before, uint64_t generation) {
+    double left =
+        fmax(sn_generation_error_rate(root) - before->error_rate, before->least_error_rate);
+    return step_layer(root, before, generation, step_capacity(root, before),
+                      left * step_share(root));
+}
+
+/* ---- Fingerprint layers ---- */
+
+bool sn_has_fingerprint_layer(const sn_layer *layers, size_t count, uint64_t generation) {
+    for (size_t i = 0; i < count; i++) {
+        if (layers[i].fingerprint_width != 0 && layers[i].generation == generation) {
+            return true;
+        }
+    }
+    return false;
+}
+
+double sn_collision_rate(uint32_t width, double items) {
+    return ldexp(items, -(int)width);
+}
+
+/* A chain's layers together take under 1% more than the error rate in this way. */
+double sn_least_error_rate_left(const sn_root *root) {
+    return sn_generation_error_limit(root) / 4096;
+}
+
+/* Fingerprints that are all of a generation's items take half of what is left, and fewer take less
+ * in proportion, since a lower rate costs a small layer little. A fixed filter counts its capacity
+ * as its items, so that it keeps a share for those that are to come. */
+sn_layer sn_fingerprint_layer(const sn_root *root, uint32_t width, uint64_t items,
+                              uint64_t all_items, double left) {
+    double part = (double)items / (double)sn_max(all_items, root->grows ? 1 : root->capacity);
+    double rate = fmax(left, sn_least_error_rate_left(root)) * fmax(part, 1.0 / 32) / 2;
+    /* Workers may add to the mirrored filter while its fingerprints are being read. */
+    uint64_t room = sn_min(items + items / 64 + SMALLEST_GROWING_LAYER, SEEN_MAX_CAPACITY);
+    return (sn_layer){.level = 1,
+                      .capacity = sn_min(items, SEEN_MAX_CAPACITY),
+                      .error_rate =
+                          fmin(rate + sn_collision_rate(width, (double)items), SEEN_MAX_ERROR_RATE),
+                      .geometry = sn_size_compact_layer(&room, rate),
+                      .fingerprint_width = width};
+}
+
+/* Gives the next ordinary layer of a generation that has fingerprint layers. If the generation does
+ * not hold its capacity yet, this layer takes the place of its first layer, and has room for the
+ * rest. */
+static sn_layer step_after_fingerprints(const sn_root *root, const sn_layer *layers, size_t count,
+                                        uint64_t generation) {
+    totals before = sum_generation(root, layers, count, generation);
+    double left = sn_generation_error_limit(root);
+    for (const sn_layer *layer = layers; layer < layers + count; layer++) {
+        if (layer->generation == generation) {
+            left -= layer->error_rate;
+            before.last_capacity = sn_max(before.last_capacity, layer->capacity);
+        }
+    }
+    left = fmax(left, sn_least_error_rate_left(root));
+    uint64_t capacity = sn_max(step_capacity(root, &before), SMALLEST_GROWING_LAYER);
+    if (before.capacity >= generation_capacity(root)) {
+        return step_layer(root, &before, generation, capacity, left * step_share(root));
+    }
+    uint64_t rest = sn_max(level_capacity(root, 0) - before.capacity, SMALLEST_GROWING_LAYER);
+    return root->grows ? step_layer(root, &before, generation, sn_max(rest, capacity), left / 5)
+                       : step_layer(root, &before, generation, rest, left / 2);
 }
 
 /* ---- The next layer ---- */
@@ -172,9 +249,13 @@ static bool shrink_layer(sn_layer *layer, uint64_t bytes) {
 bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, uint64_t generation,
                    uint64_t live_bytes, sn_layer *next) {
     totals before = sum_generation(root, layers, count, generation);
-    *next = !root->version_1_growth && before.next_level > 0
-                ? next_step(root, &before, generation)
-                : sn_version_1_layer(root, generation, before.next_level);
+    if (sn_has_fingerprint_layer(layers, count, generation)) {
+        *next = step_after_fingerprints(root, layers, count, generation);
+    } else if (!root->version_1_growth && before.next_level > 0) {
+        *next = next_step(root, &before, generation);
+    } else {
+        *next = sn_version_1_layer(root, generation, before.next_level);
+    }
     return next->level <= SN_MAX_LEVEL &&
            (root->max_size == 0 ||
             (live_bytes < root->max_size && shrink_layer(next, root->max_size - live_bytes)));
@@ -183,6 +264,9 @@ bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, ui
 uint64_t sn_items_when_full(const sn_root *root, const sn_layer *layer) {
     if (sn_is_fixed_layer(root, layer)) {
         return layer->capacity;
+    }
+    if (layer->fingerprint_width != 0) {
+        return 0; /* it is full with whatever it holds */
     }
     double shards = layer->geometry.shards;
     /* The fullest of the shards is about this many standard deviations above their mean. */

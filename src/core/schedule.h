@@ -25,7 +25,8 @@ static inline sn_layer sn_first_layer(const sn_root *root, uint64_t generation) 
 }
 
 /* Gives the layer that follows the chain's `layers` in `generation`. If the filter has a max size,
- * the layer is cut to fit beside `live_bytes`. Returns false if there is no room for a layer. */
+ * the layer is cut to fit beside `live_bytes`. Returns false if there is no room for a layer. See
+ * "Fingerprint layers" below for a generation that has those. */
 bool sn_next_layer(const sn_root *root, const sn_layer *layers, size_t count, uint64_t generation,
                    uint64_t live_bytes, sn_layer *next);
 
@@ -45,6 +46,28 @@ double sn_layer_share(const sn_root *root, const sn_layer *layer);
 /* About how many items a layer holds when it is full. That is less than its capacity, if the layer
  * is full as soon as one shard has its quota. */
 uint64_t sn_items_when_full(const sn_root *root, const sn_layer *layer);
+
+/* ---- Fingerprint layers ----
+ *
+ * A fingerprint layer closes the layer before it, however little that holds. So a generation that
+ * has fingerprint layers goes by what its layers do hold, and not by what they were made for.
+ * Before it asks for the next layer, the caller puts each closed layer's count and present error
+ * rate in the place of its capacity and its error rate. */
+
+bool sn_has_fingerprint_layer(const sn_layer *layers, size_t count, uint64_t generation);
+
+/* The chance that an item has the same fingerprint as one of `items` others. */
+double sn_collision_rate(uint32_t width, double items);
+
+/* Once a generation has less of its error rate left than this, as after a forced merge, new layers
+ * are sized as if this much were left. */
+double sn_least_error_rate_left(const sn_root *root);
+
+/* Gives the layer for `items` fingerprints of `width` bits, with no generation yet. With
+ * these fingerprints and any others that are yet to come, the generation will hold `all_items`, and
+ * has `left` of its error rate to spare for new layers, apart from collisions. */
+sn_layer sn_fingerprint_layer(const sn_root *root, uint32_t width, uint64_t items,
+                              uint64_t all_items, double left);
 
 /* ---- Generations ----
  *

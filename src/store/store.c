@@ -5,14 +5,6 @@
 #include <stdlib.h>
 
 #include "util/error.h"
-#include "util/system.h"
-
-void sn_store_wait_for_handles(const sn_store *store) {
-    if (store->staleness_ms != 0) {
-        /* The extra 2 ms are a margin, because clocks count only whole milliseconds. */
-        sn_sleep_us(((uint64_t)store->staleness_ms + 2) * 1000);
-    }
-}
 
 /* If there is no memory for the flags, the item simply stays SEEN_UNKNOWN, which is true. */
 void sn_pass_flag_sealed_write(sn_pass *pass, size_t index) {
@@ -29,6 +21,9 @@ void sn_pass_flag_sealed_write(sn_pass *pass, size_t index) {
  * that shard's count in its low half, so that threads can swap an entry without a lock. */
 void sn_store_track_count(sn_store *store, sn_pass *pass, const sn_layer *layer, uint32_t shard,
                           uint64_t before, uint64_t after) {
+    if (layer->fingerprint_width != 0) {
+        return; /* its count never changes, and must not displace that of the last layer */
+    }
     size_t entries = sizeof store->recent_counts / sizeof *store->recent_counts;
     _Atomic uint64_t *entry = &store->recent_counts[shard % entries];
     uint64_t tag = layer->number << 56 | (uint64_t)shard << 32;

@@ -24,7 +24,8 @@ typedef enum sn_rollback_hint {
 
 /* One try at a batch of hashes, over the layers that the caller knows. An item that an older layer
  * has is SEEN_OLD. The other items are looked up in the last layer, or added to it. An item stays
- * SEEN_SKIPPED if its shard had no room or was sealed, and the caller then makes another pass. */
+ * SEEN_SKIPPED if its shard had no room or was sealed, and the caller then makes another pass.
+ * The store uses the same hashes in every layer; see set/bloom/fingerprint_layers.h. */
 typedef struct sn_pass {
     /* The caller sets these. */
     const sn_layer *layers;
@@ -145,12 +146,17 @@ typedef struct sn_store_ops {
     /* ORs the blocks in, losing no concurrent write, and raises the count by `added`. */
     seen_status (*merge_shard)(sn_store *store, const sn_layer *layer, uint32_t shard,
                                const uint8_t *blocks, uint64_t added);
+    /* Does the same, but raises the count to at least `count`, and so is safe to repeat. */
+    seen_status (*restore_shard)(sn_store *store, const sn_layer *layer, uint32_t shard,
+                                 const uint8_t *blocks, uint64_t count);
     /* Puts an empty shard in the place of a lost shard. */
     seen_status (*repair_shard)(sn_store *store, const sn_layer *layer, uint32_t shard,
                                 bool sealed);
 
     /* The remaining entries may be NULL. */
 
+    /* Does what `read_shard` does for several shards, which share their round trips. */
+    seen_status (*read_shards)(sn_store *store, sn_shard_read *reads, size_t count);
     /* Answers for one item without a pass, if that is quick and would change nothing: a check, or
      * the add of a repeat. Otherwise it returns SEEN_SKIPPED. */
     seen_answer (*peek)(sn_store *store, sn_hash hash, bool add);
@@ -164,7 +170,6 @@ struct sn_store {
     const sn_store_ops *ops;
     const sn_location *location; /* outlives the store */
     size_t batch_limit;          /* the most items in one pass, or in one lease request */
-    uint32_t staleness_ms;       /* how long a mirror may answer without asking Redis; else 0 */
     bool foreign;                /* `open` found something that is not ours to delete */
 
     /* These are as of the last time that the marks were read, which most passes do. */
@@ -189,9 +194,6 @@ static inline void sn_store_remember_marks(sn_store *store, const sn_marks *mark
  * left in that shard, the pass gets the hint SN_COUNT_FELL. */
 void sn_store_track_count(sn_store *store, sn_pass *pass, const sn_layer *layer, uint32_t shard,
                           uint64_t before, uint64_t after);
-
-/* Sleeps until every mirror must have seen what was just done to the store. */
-void sn_store_wait_for_handles(const sn_store *store);
 
 /* Decodes a root, or fails with the reason why `bytes` are not a root that this release reads. */
 seen_status sn_store_decode_root(sn_store *store, const uint8_t *bytes, size_t size, sn_root *root);

@@ -61,6 +61,29 @@ static void a_layer_is_laid_out_as_documented(void **state) {
                          "\0\x80\x0a\2\0\0\0\0");
 }
 
+static void a_fingerprint_layer_is_laid_out_and_hashed_as_documented(void **state) {
+    (void)state;
+    uint8_t bytes[SN_LAYER_RECORD_SIZE];
+    sn_layer changed = layer;
+    changed.fingerprint_width = 40;
+    changed.origin = 0xabcdef;
+    sn_layer_encode(&changed, bytes);
+    assert_memory_equal(bytes + 52, "\x28\xab\xcd\xef", 4);
+    sn_layer bad[] = {changed, changed, changed};
+    assert_true(sn_layer_decode(bytes, sizeof bytes, &changed));
+    assert_true(changed.fingerprint_width == 40 && changed.origin == 0xabcdef);
+    bad[0].fingerprint_width = 65;
+    bad[1].fingerprint_width = 0;
+    bad[2].level = 0;
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        sn_layer_encode(&bad[i], bytes);
+        assert_false(sn_layer_decode(bytes, sizeof bytes, &changed));
+    }
+    sn_hash hash = sn_fingerprint_hash(0xb5e9c1ad071b3e7f, 40); /* the place of "hello" */
+    assert_int_equal(hash.place, 0xb5e9c1ad07000000);
+    assert_int_equal(hash.bits, 0x9a379797edcd6ea0);
+}
+
 static void a_shard_header_is_laid_out_as_documented(void **state) {
     (void)state;
     uint8_t expected[SN_HEADER_SIZE] = "SEENBITS\1\x0a\0\x80\0\0\x37\xff";
@@ -237,6 +260,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_root_is_laid_out_as_documented),
         cmocka_unit_test(a_layer_is_laid_out_as_documented),
+        cmocka_unit_test(a_fingerprint_layer_is_laid_out_and_hashed_as_documented),
         cmocka_unit_test(a_shard_header_is_laid_out_as_documented),
         cmocka_unit_test(a_fallback_is_laid_out_as_documented_and_any_flipped_bit_is_noticed),
         cmocka_unit_test(stamp_names_one_shard_sealed_or_not),

@@ -15,6 +15,7 @@
 #include "set/bloom/chain.h"
 #include "set/bloom/doctor.h"
 #include "set/bloom/inspect.h"
+#include "set/bloom/whole.h"
 #include "util/error.h"
 
 enum {
@@ -51,6 +52,11 @@ static size_t mapping_size(const held_layer *held) {
 
 static uint8_t *blocks_of(const held_layer *held, uint32_t shard) {
     return held->blocks + shard * sn_blocks_size(&held->layer.geometry);
+}
+
+static sn_hash hash_in(const held_layer *held, sn_hash hash) {
+    uint32_t width = held->layer.fingerprint_width;
+    return width != 0 ? sn_fingerprint_hash(hash.place, width) : hash;
 }
 
 static bool is_live(const sn_base *base, const held_layer *held, uint64_t now) {
@@ -152,7 +158,7 @@ static void check_layer(const held_layer *held, const sn_hash *hashes, size_t co
     const sn_geometry *geometry = &held->layer.geometry;
     bool is_whole = held->unloaded == 0;
     for (size_t i = 0; i < count; i++) {
-        sn_hash hash = hashes[i];
+        sn_hash hash = hash_in(held, hashes[i]);
         bool is_open = answers[i] != SEEN_OLD;
         if (!is_whole && is_open && !held->shards[sn_shard_of(geometry, hash)].loaded) {
             answers[i] = SEEN_SKIPPED;
@@ -231,10 +237,17 @@ static seen_status read_queued(read_queue *queue) {
         queue->reads[i].blocks = blocks_of(held, queue->reads[i].shard);
     }
     sn_store *store = queue->base->chain->store;
+    seen_status status = SEEN_ERR_LOST;
+    if (store->ops->read_shards != NULL) {
+        status = store->ops->read_shards(store, queue->reads, queue->count);
+    }
+    /* Reading each shard alone shows which layer is missing, and so whether that was retired. */
+    bool read_alone = status == SEEN_ERR_LOST;
+    SN_TRY(read_alone ? SEEN_OK : status);
     for (size_t i = 0; i < queue->count; i++) {
         held_layer *held = queue->layers[i];
         sn_shard_read *read = &queue->reads[i];
-        if (!held->retired) {
+        if (read_alone && !held->retired) {
             SN_TRY(allow_for_retirement(queue->base, held,
                                         store->ops->read_shard(store, read->layer, read->shard,
                                                                read->blocks, &read->count)));
@@ -275,7 +288,7 @@ seen_status sn_base_load(sn_base *base, const sn_hash *hashes, size_t count) {
     read_queue queue = {.base = base};
     for (held_layer *held = base->layers; held < base->layers + base->count; held++) {
         for (size_t i = 0; i < count && held->unloaded > 0; i++) {
-            uint32_t shard = sn_shard_of(&held->layer.geometry, hashes[i]);
+            uint32_t shard = sn_shard_of(&held->layer.geometry, hash_in(held, hashes[i]));
             if (is_wanted(held, shard)) {
                 SN_TRY(enqueue(&queue, held, shard));
             }
@@ -336,8 +349,8 @@ static seen_status audit_shard(sn_base *base, const held_layer *held, uint32_t s
     }
     uint64_t count = held->shards[shard].count;
     if (held->shards[shard].loaded && state->count < count) {
-        SN_TRY(store->ops->merge_shard(store, &held->layer, shard, blocks_of(held, shard),
-                                       count - state->count));
+        SN_TRY(
+            store->ops->restore_shard(store, &held->layer, shard, blocks_of(held, shard), count));
         *restored = true;
     }
     return SEEN_OK;
@@ -365,12 +378,11 @@ seen_status sn_base_audit(sn_base *base, bool *restored) {
     return SEEN_OK;
 }
 
-/* `context` lists the layers that are being saved. */
-static seen_status read_held_shard(const void *context, size_t layer, uint32_t shard,
-                                   uint8_t *blocks, uint64_t *count) {
-    const held_layer *held = ((const held_layer *const *)context)[layer];
-    memcpy(blocks, blocks_of(held, shard), sn_blocks_size(&held->layer.geometry));
-    *count = held->shards[shard].count;
+static seen_status read_held_shard(void *context, sn_shard_read *shard) {
+    const sn_base *base = *(const sn_base **)context;
+    const held_layer *held = &base->layers[shard->layer->number - base->layers[0].layer.number];
+    memcpy(shard->blocks, blocks_of(held, shard->shard), sn_blocks_size(&held->layer.geometry));
+    shard->count = held->shards[shard->shard].count;
     return SEEN_OK;
 }
 
@@ -379,15 +391,13 @@ seen_status sn_base_save(const sn_base *base, sn_stored *to) {
         return sn_fail(SEEN_ERR_NOT_FOUND, "this worker has not loaded all of %s",
                        sn_bloom_name(base->chain));
     }
-    const held_layer *saved[SN_MAX_LAYERS];
     sn_view view = {0};
     for (const held_layer *held = base->layers; held < base->layers + base->count; held++) {
         if (!held->retired) {
-            saved[view.count] = held;
             view.layers[view.count++] = held->layer;
         }
     }
-    return sn_copy_from_source(&view, (sn_shard_source){read_held_shard, saved}, to);
+    return sn_copy_layers(&view, (sn_shard_source){.read = read_held_shard, .context = &base}, to);
 }
 
 /* ---- The base in its store ----

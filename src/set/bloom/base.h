@@ -7,7 +7,7 @@
 #ifndef SEEN_SET_BLOOM_BASE_H
 #define SEEN_SET_BLOOM_BASE_H
 
-#include "set/bloom/whole.h"
+#include "set/bloom/merge.h"
 
 /* Whether the marks list any layer. */
 static inline bool sn_has_base(const sn_marks *marks) {

@@ -6,7 +6,9 @@
 #include "core/sizing.h"
 #include "set/bloom/chain.h"
 #include "set/bloom/doctor.h"
+#include "set/bloom/from_fingerprints.h"
 #include "set/bloom/inspect.h"
+#include "set/bloom/merge.h"
 #include "set/bloom/rollback.h"
 #include "set/bloom/whole.h"
 #include "set/stored/items.h"
@@ -25,8 +27,8 @@ static bool peek(sn_bloom *filter, seen_verb verb, const seen_item *item, seen_a
     return *answer != SEEN_SKIPPED;
 }
 
-seen_status sn_bloom_answer(sn_set *set, const sn_request *request, const seen_item *items,
-                            size_t count, seen_answer *answers) {
+static seen_status answer(sn_set *set, const sn_request *request, const seen_item *items,
+                          size_t count, seen_answer *answers) {
     sn_bloom *filter = sn_bloom_of(set);
     if (request->verb == SEEN_VERB_FORGET) {
         return sn_fail(SEEN_ERR_UNSUPPORTED,
@@ -56,7 +58,7 @@ void sn_bloom_close(sn_set *set) {
     sn_stored_close(stored);
 }
 
-const sn_set_ops sn_bloom_ops = {.answer = sn_bloom_answer,
+const sn_set_ops sn_bloom_ops = {.answer = answer,
                                  .describe = sn_bloom_describe,
                                  .close = sn_bloom_close,
                                  .max_items = sn_bloom_max_items,
@@ -65,7 +67,8 @@ const sn_set_ops sn_bloom_ops = {.answer = sn_bloom_answer,
                                  .copy_size = sn_bloom_copy_size,
                                  .copy = sn_bloom_copy,
                                  .merge_into = sn_bloom_merge_into,
-                                 .merge_from_bloom = sn_bloom_merge_from_bloom};
+                                 .merge_from_bloom = sn_bloom_merge_from_bloom,
+                                 .merge_from_fingerprints = sn_bloom_merge_from_fingerprints};
 
 /* ---- Opening ---- */
 

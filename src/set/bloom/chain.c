@@ -59,9 +59,6 @@ sn_bloom *sn_bloom_new(sn_stored *stored, const sn_set_ops *ops) {
 }
 
 void sn_bloom_free(sn_bloom *filter) {
-    if (filter != NULL && filter->store != filter->set.stored->store) {
-        filter->store->ops->close(filter->store);
-    }
     free(filter);
 }
 
@@ -184,6 +181,54 @@ bool sn_layer_was_retired(sn_bloom *filter, const sn_layer *layer) {
     return retired;
 }
 
+/* ---- What the layers hold ---- */
+
+seen_status sn_survey_layer(sn_bloom *filter, const sn_layer *layer, bool count_bits,
+                            sn_shard_state **states) {
+    *states = calloc(layer->geometry.shards, sizeof **states);
+    if (*states == NULL) {
+        return sn_out_of_memory();
+    }
+    seen_status status = filter->store->ops->survey(filter->store, layer, count_bits, *states);
+    if (status != SEEN_OK) {
+        free(*states);
+        *states = NULL;
+    }
+    return status;
+}
+
+/* A lost shard counts as empty, as it will be after a repair. */
+static seen_status count_closed_layer(sn_bloom *filter, sn_layer *layer) {
+    sn_shard_state *states;
+    seen_status status = sn_survey_layer(filter, layer, false, &states);
+    if (status != SEEN_OK) {
+        return status == SEEN_ERR_LOST && sn_layer_was_retired(filter, layer) ? SEEN_OK : status;
+    }
+    uint64_t count = 0;
+    for (uint32_t shard = 0; shard < layer->geometry.shards; shard++) {
+        count += states[shard].count;
+    }
+    free(states);
+    layer->error_rate = sn_layer_error_rate(layer, count);
+    layer->capacity = sn_min(count, SEEN_MAX_CAPACITY);
+    return SEEN_OK;
+}
+
+seen_status sn_view_count_closed(sn_bloom *filter, sn_view *view, size_t closed) {
+    bool has_later_fingerprints = false;
+    for (size_t i = view->count; i-- > 0;) {
+        sn_layer *layer = &view->layers[i];
+        /* A merge may still be filling the last fingerprint layer, so that counts as full. */
+        bool may_be_filling = layer->fingerprint_width != 0 && !has_later_fingerprints;
+        has_later_fingerprints |= may_be_filling;
+        if (i < closed && !may_be_filling &&
+            sn_has_fingerprint_layer(view->layers, view->count, layer->generation)) {
+            SN_TRY(count_closed_layer(filter, layer));
+        }
+    }
+    return SEEN_OK;
+}
+
 /* ---- Live layers and generations ---- */
 
 static bool is_live(const sn_bloom *filter, const sn_layer *layer, uint64_t now) {
@@ -262,10 +307,10 @@ static seen_status check_room(sn_bloom *filter, const sn_layer *layer) {
 
 /* Steps 1 and 2 of growth. */
 static seen_status make_layer(sn_bloom *filter, sn_layer *layer) {
-    if (!filter->root->grows && layer->level > 0) {
-        /* Releases up to 1.1 would overfill a fixed filter's later layers. This stops them. */
-        sn_store *root_store = filter->set.stored->store;
-        SN_TRY(root_store->ops->upgrade(root_store));
+    if ((!filter->root->grows && layer->level > 0) || layer->fingerprint_width != 0) {
+        /* Releases up to 1.1 would overfill a fixed filter's later layers, and would take a
+         * fingerprint layer for damage. This stops them. */
+        SN_TRY(filter->store->ops->upgrade(filter->store));
     }
     SN_TRY(filter->store->ops->make_layer(filter->store, layer));
     return filter->store->ops->raise_mark(filter->store, SN_MADE, layer->number + 1);
@@ -311,8 +356,11 @@ seen_status sn_chain_append(sn_bloom *filter, sn_view *view, const sn_layer *lay
 }
 
 seen_status sn_chain_grow(sn_bloom *filter, sn_view *view, uint64_t now) {
+    sn_view counted;
+    copy_view(&counted, view);
+    SN_TRY(sn_view_count_closed(filter, &counted, counted.count));
     sn_layer next;
-    if (!sn_next_layer(filter->root, view->layers, view->count,
+    if (!sn_next_layer(filter->root, counted.layers, counted.count,
                        sn_present_generation(filter, view, now), sn_live_size(filter, view, now),
                        &next)) {
         return sn_fail(SEEN_ERR_FULL,

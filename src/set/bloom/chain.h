@@ -29,6 +29,14 @@ uint64_t sn_live_size(const sn_bloom *filter, const sn_view *view, uint64_t now)
  * which is no loss. The last error stays as it was. */
 bool sn_layer_was_retired(sn_bloom *filter, const sn_layer *layer);
 
+/* Gives an array with the state of each of the layer's shards, which the caller frees. */
+seen_status sn_survey_layer(sn_bloom *filter, const sn_layer *layer, bool count_bits,
+                            sn_shard_state **states);
+
+/* Prepares a private view for sn_next_layer, as "Fingerprint layers" in core/schedule.h describes.
+ * Its first `closed` layers take no more items. A view with no fingerprint layer needs no I/O. */
+seen_status sn_view_count_closed(sn_bloom *filter, sn_view *view, size_t closed);
+
 /* ---- Windows ---- */
 
 /* The generation that new items belong to. It is always 0 for a filter with no window. */

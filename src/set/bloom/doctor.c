@@ -49,8 +49,9 @@ static seen_status handle_lost_shard(examination *self, const sn_layer *layer, u
 /* Whether a layer with this many items would make an add grow the filter. */
 static bool is_full(const sn_bloom *filter, const sn_layer *layer, uint64_t items,
                     bool any_shard_has_quota) {
-    return sn_is_fixed_layer(filter->root, layer) ? items >= filter->full_count
-                                                  : any_shard_has_quota;
+    return sn_is_fixed_layer(filter->root, layer)
+               ? items >= filter->full_count
+               : any_shard_has_quota || layer->fingerprint_width != 0;
 }
 
 /* Adds one layer to the sums, and deals with its lost shards. A layer that was retired during the

@@ -45,6 +45,9 @@ static seen_info layer_figures(const sn_root *root, const sn_layer *layer) {
 static void set_fill_and_rate(seen_info *info, const sn_layer *layer, double items) {
     info->fill = sn_fill_from_items(&layer->geometry, items);
     info->current_error_rate = sn_error_rate(&layer->geometry, items);
+    if (layer->fingerprint_width != 0) {
+        info->current_error_rate += sn_collision_rate(layer->fingerprint_width, items);
+    }
 }
 
 /* The total's fill is the mean over all bytes, and its error rate is the chance that any one layer
@@ -75,20 +78,6 @@ static void set_next_step(seen_info *total, const sn_root *root, const sn_layer 
 
 /* ---- What a filter holds ---- */
 
-seen_status sn_survey_layer(sn_bloom *filter, const sn_layer *layer, bool count_bits,
-                            sn_shard_state **states) {
-    *states = calloc(layer->geometry.shards, sizeof **states);
-    if (*states == NULL) {
-        return sn_out_of_memory();
-    }
-    seen_status status = filter->store->ops->survey(filter->store, layer, count_bits, *states);
-    if (status != SEEN_OK) {
-        free(*states);
-        *states = NULL;
-    }
-    return status;
-}
-
 seen_status sn_sum_shards(sn_bloom *filter, const sn_layer *layer, bool count_bits,
                           sn_shard_state *sum) {
     sn_shard_state *states;
@@ -106,6 +95,20 @@ seen_status sn_sum_shards(sn_bloom *filter, const sn_layer *layer, bool count_bi
     return status;
 }
 
+seen_status sn_generation_load(sn_bloom *filter, const sn_view *view, uint64_t generation,
+                               sn_load *load) {
+    *load = (sn_load){0};
+    for (const sn_layer *layer = view->layers; layer < view->layers + view->count; layer++) {
+        if (layer->generation == generation) {
+            sn_shard_state sum;
+            SN_TRY(sn_sum_shards(filter, layer, false, &sum));
+            load->items += sum.count;
+            load->error_rate += sn_layer_error_rate(layer, sum.count);
+        }
+    }
+    return SEEN_OK;
+}
+
 /* Fills in a layer's items, fill and error rate, from its shards' counts or from its set bits. */
 static seen_status measure_layer(sn_bloom *filter, const sn_layer *layer, bool count_bits,
                                  seen_info *info) {
@@ -119,7 +122,8 @@ static seen_status measure_layer(sn_bloom *filter, const sn_layer *layer, bool c
     double items = sn_items_from_bits(&layer->geometry, sum.set_bits);
     set_fill_and_rate(info, layer, items);
     /* An item that was a false positive is not counted, and past the capacity there are many. */
-    if (info->items > sn_count_at_capacity(&layer->geometry, layer->capacity)) {
+    if (layer->fingerprint_width == 0 &&
+        info->items > sn_count_at_capacity(&layer->geometry, layer->capacity)) {
         info->items = sn_max(info->items, (uint64_t)items);
     }
     return SEEN_OK;
@@ -161,6 +165,7 @@ seen_status sn_bloom_measure(sn_bloom *filter, seen_detail detail, seen_info *in
         }
     }
     if (asks_store && view.count > 0) {
+        SN_TRY(sn_view_count_closed(filter, &view, view.count - 1));
         set_next_step(&total, filter->root, view.layers, view.count, items_in_last);
     }
     if (asks_store) {
@@ -218,6 +223,8 @@ sn_room sn_bloom_room(sn_bloom *filter, const seen_info *info) {
     }
     sn_view view;
     sn_view_get(filter, &view);
+    /* If the counts cannot be read, the layers count as full. */
+    (void)sn_view_count_closed(filter, &view, sn_max(view.count, 1) - 1);
     uint64_t now = 0; /* if the clock cannot be read, the last layer's generation is taken */
     (void)sn_stored_now(filter->set.stored, &now);
     uint64_t generation = sn_present_generation(filter, &view, now);

@@ -14,9 +14,15 @@ seen_status sn_bloom_measure(sn_bloom *filter, seen_detail detail, seen_info *in
 /* Fails if any shard is lost. It also brings the filter's `over_capacity` up to date. */
 seen_status sn_bloom_check_shards(sn_bloom *filter);
 
-/* Gives an array with the state of each of the layer's shards, which the caller frees. */
-seen_status sn_survey_layer(sn_bloom *filter, const sn_layer *layer, bool count_bits,
-                            sn_shard_state **states);
+/* What the layers of one generation hold. */
+typedef struct sn_load {
+    uint64_t items;
+    double error_rate;
+} sn_load;
+
+/* Reads the counts of the view's layers in that generation. It fails if any shard is lost. */
+seen_status sn_generation_load(sn_bloom *filter, const sn_view *view, uint64_t generation,
+                               sn_load *load);
 
 /* Adds up the counts and the set bits of the layer's shards. It fails if any shard is lost. */
 seen_status sn_sum_shards(sn_bloom *filter, const sn_layer *layer, bool count_bits,

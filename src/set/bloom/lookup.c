@@ -20,6 +20,7 @@
 #include "core/bytes.h"
 #include "core/schedule.h"
 #include "set/bloom/chain.h"
+#include "set/bloom/fingerprint_layers.h"
 #include "set/bloom/inspect.h"
 #include "set/subset.h"
 #include "util/error.h"
@@ -145,7 +146,7 @@ static seen_status ask_store(lookup *self, uint64_t first_layer, sn_pass *pass) 
 
     seen_status status = SEEN_OK;
     if (pass->layer_count > 0) {
-        status = filter->store->ops->pass(filter->store, pass);
+        status = sn_pass_over_layers(filter->store, pass);
     } else if (self->add) {
         pass->stale = true;
     } else {

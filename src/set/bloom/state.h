@@ -21,6 +21,15 @@ static inline const sn_layer *sn_last_layer(const sn_view *view) {
     return &view->layers[view->count - 1];
 }
 
+/* The bytes that all the view's layers take. */
+static inline uint64_t sn_view_size(const sn_view *view) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < view->count; i++) {
+        bytes += sn_layer_size(&view->layers[i].geometry);
+    }
+    return bytes;
+}
+
 /* An item that the handle knows to have been in the filter; see rollback.c. */
 typedef struct sn_canary {
     sn_hash hash;
@@ -56,9 +65,7 @@ typedef enum sn_counted {
 typedef struct sn_bloom {
     sn_set set;
     const sn_root *root; /* that of `set.stored` */
-    /* Where the layers are read and written. It is the store of `set.stored`, unless a mirror has
-     * been put in front of that. */
-    sn_store *store;
+    sn_store *store;     /* that of `set.stored` */
 
     pthread_mutex_t view_mutex; /* held only to copy `view`, and never across I/O */
     sn_view view;
@@ -75,7 +82,7 @@ typedef struct sn_bloom {
  * for a filter that is never used as a set. The result is NULL if memory runs out. */
 sn_bloom *sn_bloom_new(sn_stored *stored, const sn_set_ops *ops);
 
-/* Frees the filter and any mirror in front of its store, but not its sn_stored. NULL is allowed. */
+/* Frees the filter, but not its sn_stored. NULL is allowed. */
 void sn_bloom_free(sn_bloom *filter);
 
 static inline sn_bloom *sn_bloom_of(sn_set *set) {

@@ -1,37 +1,44 @@
-/* Work on a whole Bloom filter: clearing, copying and merging. Each function is the entry of the
- * same name in the set's table, where set.h describes it. */
+/* Clears and copies a whole Bloom filter, and fills new layers from any source. */
 #ifndef SEEN_SET_BLOOM_WHOLE_H
 #define SEEN_SET_BLOOM_WHOLE_H
 
 #include "set/bloom/state.h"
 
+/* Each of these is the entry of the same name in the set's table, where set.h describes it. */
 seen_status sn_bloom_clear(sn_set *set);
 seen_status sn_bloom_copy_size(sn_set *set, uint64_t *bytes);
 seen_status sn_bloom_copy(sn_set *set, sn_stored *to, sn_progress progress);
-seen_status sn_bloom_merge_into(sn_set *set, sn_set *into, bool force, sn_progress progress);
-seen_status sn_bloom_merge_from_bloom(sn_set *set, sn_bloom *from, bool force,
-                                      sn_progress progress);
 
-/* Where the shards of layers that are in no store come from. `layer` is an index into their view.
- */
+/* How far some long work has come, in bytes. */
+typedef struct sn_meter {
+    sn_progress progress;
+    uint64_t done;
+    uint64_t total;
+} sn_meter;
+
+/* Reports that `bytes` more are done. The status is SEEN_ERR_CANCELLED if the work is to stop. */
+seen_status sn_meter_advance(sn_meter *meter, uint64_t bytes);
+
+/* Where the contents of new shards come from. A layer's shards are read in rising order. */
 typedef struct sn_shard_source {
-    seen_status (*read)(const void *context, size_t layer, uint32_t shard, uint8_t *blocks,
-                        uint64_t *count);
-    const void *context;
+    seen_status (*read)(void *context, sn_shard_read *shard);
+    void *context;
+    sn_meter *meter; /* NULL, or what to advance as each shard has been written */
 } sn_shard_source;
 
-/* Does what sn_bloom_copy does, for such layers. */
-seen_status sn_copy_from_source(const sn_view *layers, sn_shard_source source, sn_stored *to);
+/* Overwrites each shard of a layer of `to`, and reads it back. `*items` is the sum of the counts.
+ */
+seen_status sn_fill_layer(sn_bloom *to, const sn_layer *layer, sn_shard_source source,
+                          uint64_t *items);
 
-/* What the tables of a mirrored filter take of its error rate and of its max size. */
-typedef struct sn_table_share {
-    double (*error_rate)(const void *context, uint64_t generation);
-    const void *context;
-    uint64_t bytes;
-} sn_table_share;
+/* Fails unless a layer still has the `items` that were written to it. A server that is short of
+ * memory may have evicted early shards to take later ones, and a rollback may have emptied some. */
+seen_status sn_verify_layer(sn_bloom *to, const sn_layer *layer, uint64_t items);
 
-/* Merges the live layers of `from` into `to`. `tables` is NULL unless `to` is a base. */
-seen_status sn_merge_chains(sn_bloom *from, sn_bloom *to, const sn_table_share *tables, bool force,
-                            sn_progress progress);
+/* Fails with SEEN_ERR_UNAVAILABLE, for a copy that no longer has what was written to it. */
+seen_status sn_copy_went_back(const sn_bloom *to);
+
+/* Gives the new filter `to` these layers, with their shards from `source`, and verifies them. */
+seen_status sn_copy_layers(const sn_view *layers, sn_shard_source source, sn_stored *to);
 
 #endif

@@ -16,6 +16,7 @@
 #include "set/bloom/bloom.h"
 #include "set/bloom/chain.h"
 #include "set/bloom/doctor.h"
+#include "set/bloom/merge.h"
 #include "set/bloom/whole.h"
 #include "set/migration/old_log.h"
 #include "set/stored/items.h"

@@ -193,6 +193,15 @@ static seen_status merge_shard(sn_store *store, const sn_layer *layer, uint32_t 
     return sn_file_unlock(sn_file_of(store), SEEN_OK);
 }
 
+static seen_status restore_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
+                                 const uint8_t *blocks, uint64_t count) {
+    uint8_t *header;
+    SN_TRY(lock_intact_shard(sn_file_of(store), layer, shard, true, &header));
+    sn_or_bytes(header + SN_HEADER_SIZE, blocks, sn_blocks_size(&layer->geometry));
+    sn_put(header + SN_COUNT_AT, 8, sn_max(sn_get(header + SN_COUNT_AT, 8), count));
+    return sn_file_unlock(sn_file_of(store), SEEN_OK);
+}
+
 static seen_status repair_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
                                 bool sealed) {
     (void)sealed; /* a file has no use for seals */
@@ -255,6 +264,7 @@ static const sn_store_ops operations = {.close = close_store,
                                         .read_shard = read_shard,
                                         .write_shard = write_shard,
                                         .merge_shard = merge_shard,
+                                        .restore_shard = restore_shard,
                                         .repair_shard = repair_shard,
                                         .peek = sn_file_peek,
                                         .examine = examine,

@@ -269,7 +269,10 @@ static seen_status pass_locked(sn_file_store *file, sn_pass *pass) {
         drop_items_over_limit(&state);
     }
     answer_from_last_layer(&state);
-    take_snapshot(file, pass, &state.bitmap);
+    /* A peek uses the item's own hash, in one layer that must be the whole filter. */
+    if (marks.at[SN_RETIRED] == last->number && last->fingerprint_width == 0) {
+        take_snapshot(file, pass, &state.bitmap);
+    }
     return SEEN_OK;
 }
 

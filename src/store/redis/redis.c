@@ -97,8 +97,10 @@ static const sn_store_ops operations = {.close = close_store,
                                         .pass = sn_redis_pass,
                                         .survey = sn_redis_survey,
                                         .read_shard = sn_redis_read_shard,
+                                        .read_shards = sn_redis_read_shards,
                                         .write_shard = sn_redis_write_shard,
                                         .merge_shard = sn_redis_merge_shard,
+                                        .restore_shard = sn_redis_checkpoint_shard,
                                         .repair_shard = sn_redis_repair_shard,
                                         .log = &sn_redis_log};
 

@@ -9,6 +9,8 @@
  * bits that other workers had set in between. */
 #include "store/redis/shards.h"
 
+#include <stdlib.h>
+
 #include "place/probes.h"
 #include "util/system.h"
 
@@ -146,21 +148,48 @@ static seen_status decode_piece_read(sn_exchange *exchange, const sn_reply *repl
     return SEEN_OK;
 }
 
-seen_status sn_redis_read_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
-                                uint8_t *blocks, uint64_t *count) {
+static void init_read(blocks_exchange *read, sn_redis *redis, const sn_layer *layer, uint32_t shard,
+                      uint8_t *blocks) {
     static const sn_exchange_ops whole = {encode_whole_read, decode_whole_read};
     static const sn_exchange_ops in_pieces = {encode_piece_read, decode_piece_read};
-    sn_redis *redis = sn_redis_of(store);
     sn_probe_load(redis->place); /* A large reply counts against the server's maxmemory. */
     const sn_capabilities *server =
         sn_capabilities_at(redis->place, sn_shard_slot(redis->id, layer, shard));
     bool fits = !server->short_of_memory && sn_whole_shards_fit(redis, layer, shard);
+    sn_shard_exchange_init(&read->shard, fits ? &whole : &in_pieces, redis, layer, shard);
+    read->shard.exchange.weight = fits ? (uint32_t)sn_shard_size(&layer->geometry) : PIECE_SIZE;
+    read->target = blocks;
+}
+
+seen_status sn_redis_read_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
+                                uint8_t *blocks, uint64_t *count) {
     blocks_exchange read = {0};
-    sn_shard_exchange_init(&read.shard, fits ? &whole : &in_pieces, redis, layer, shard);
-    read.target = blocks;
+    init_read(&read, sn_redis_of(store), layer, shard, blocks);
     SN_TRY(run_alone(&read.shard));
     *count = read.shard.count;
     return SEEN_OK;
+}
+
+/* Later layers have larger shards. So the last read is prepared first, and its probe of the
+ * server's limits serves for the other reads too. */
+seen_status sn_redis_read_shards(sn_store *store, sn_shard_read *reads, size_t count) {
+    sn_redis *redis = sn_redis_of(store);
+    blocks_exchange *each = calloc(count, sizeof *each);
+    if (each == NULL) {
+        return sn_out_of_memory();
+    }
+    sn_exchanges exchanges = {0};
+    for (size_t i = count; i-- > 0;) {
+        init_read(&each[i], redis, reads[i].layer, reads[i].shard, reads[i].blocks);
+        sn_exchanges_push(&exchanges, &each[i].shard.exchange);
+    }
+    seen_status status = sn_client_run(redis->client, exchanges);
+    for (size_t i = 0; i < count; i++) {
+        sn_shard_remove_stub(&each[i].shard);
+        reads[i].count = each[i].shard.count;
+    }
+    free(each);
+    return status;
 }
 
 /* ---- Overwriting ---- */

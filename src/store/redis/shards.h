@@ -26,6 +26,7 @@ seen_status sn_redis_checkpoint_shard(sn_store *store, const sn_layer *layer, ui
 /* These are operations of the store; see store/store.h. */
 seen_status sn_redis_read_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
                                 uint8_t *blocks, uint64_t *count);
+seen_status sn_redis_read_shards(sn_store *store, sn_shard_read *reads, size_t count);
 seen_status sn_redis_write_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
                                  const uint8_t *blocks, uint64_t count);
 seen_status sn_redis_merge_shard(sn_store *store, const sn_layer *layer, uint32_t shard,
