@@ -7,7 +7,8 @@
 #include <stdbool.h>
 
 enum {
-    ITEM_SIZE = 40 /* an infohash in hex */
+    ITEM_SIZE = 40, /* an infohash in hex */
+    MOST_THREADS = 64
 };
 
 typedef enum operation {
@@ -32,6 +33,7 @@ typedef struct subject {
     void (*close)(void *handle);
     batch_fn operations[OP_COUNT];
     footprint (*measure)(void *handle); /* NULL where the server knows better */
+    bool shared;                        /* threads may use one handle at once */
 } subject;
 
 extern const subject libseen_subject, libbloom_subject, touch_subject, redisbloom_subject,
@@ -59,6 +61,9 @@ typedef struct run {
     uint64_t count;
     uint64_t batch;
     uint64_t limit_ms;
+    /* Unless `item_ns` is 0, the first item waits until `due_ns`, and each other so much longer. */
+    uint64_t due_ns;
+    uint64_t item_ns;
 } run;
 
 typedef struct timing {
@@ -70,13 +75,24 @@ typedef struct timing {
     uint64_t longest_ns; /* of one batch, or of as many small ones as hold 100 items */
 } timing;
 
-/* Calls `when_ready` once the items are made, and starts the clock when that returns. */
-timing time_run(const run *plan, void *handle, void (*when_ready)(void));
+/* Each thread has one of `handles`, and takes an equal share of the run. This calls `when_ready`
+ * once the items are made, and starts the clock when that returns. */
+timing time_run(const run *plan, void *const *handles, size_t threads, void (*when_ready)(void));
 
-/* Passes connections on from one loopback port to another, and holds each reply back so long. */
-_Noreturn void relay(uint16_t port, uint16_t target, uint64_t delay_us);
+/* A network between two loopback ports. */
+typedef struct route {
+    uint16_t port;
+    uint16_t target;
+    uint64_t delay_us;         /* by which each reply is held back */
+    uint64_t bytes_per_second; /* in each direction, for all connections together; 0 for no limit */
+    const char *meter;         /* a file of 8 bytes, which counts the bytes of the replies */
+} route;
+
+/* Passes connections on from `port` to `target`. */
+_Noreturn void relay(const route *way);
 
 uint64_t now_ns(void);
+void sleep_until(uint64_t due_ns);
 
 _Noreturn void die(const char *what, const char *why);
 

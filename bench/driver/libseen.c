@@ -67,4 +67,5 @@ const subject libseen_subject = {.name = "libseen",
                                  .open = open_filter,
                                  .close = close_filter,
                                  .operations = {add, check, claim},
-                                 .measure = measure};
+                                 .measure = measure,
+                                 .shared = true};

@@ -3,16 +3,18 @@
  *   seen-bench subjects                                 names the subjects of this build
  *   seen-bench lines FIRST KNOWN REPEAT_PERCENT COUNT   prints a stream of items, and on standard
  *                                                       error how many of them are new
- *   seen-bench relay PORT TARGET_PORT DELAY_US
+ *   seen-bench relay PORT TARGET_PORT DELAY_US BYTES_PER_SECOND METER_FILE
  *   seen-bench SUBJECT ADDRESS CAPACITY ERROR_RATE FLAGS WINDOW_MS
  *
  * The last form stays open, and so warm, and answers each request with a line of JSON:
  *
  *   add|check|claim FIRST KNOWN REPEAT_PERCENT COUNT BATCH BEGIN LIMIT_MS
  *   footprint
+ *   threads COUNT            so many threads share each later run
+ *   pace ITEMS_PER_SECOND    later runs keep to this rate, counted from now, on one thread
  *
  * A run answers twice: once its items are made, and, after a line that says go, with its timing.
- * A z before REPEAT_PERCENT asks for a Zipf law.
+ * A z before REPEAT_PERCENT asks for a Zipf law. A CAPACITY of 0 stands for none.
  */
 #include "driver.h"
 
@@ -24,6 +26,17 @@
 enum {
     RUN_WORDS = 8
 };
+
+/* An open subject, and the settings for its runs. */
+typedef struct session {
+    const subject *tested;
+    const char *address;
+    seen_options options;
+    void *handles[MOST_THREADS]; /* one for each thread; all the same if the subject is shared */
+    size_t threads;
+    uint64_t due_ns; /* these two are as in a run */
+    uint64_t item_ns;
+} session;
 
 static const subject *const subjects[] = {
     &libseen_subject,
@@ -113,54 +126,76 @@ static void wait_for_go(void) {
     }
 }
 
-static void answer_run(const subject *tested, void *handle, char **words) {
-    run plan = {.call = find_operation(tested, words[0]),
+static void answer_run(session *self, char **words) {
+    run plan = {.call = find_operation(self->tested, words[0]),
                 .source = parse_stream(words + 1),
                 .count = number(words[4], 1, UINT32_MAX),
                 .batch = number(words[5], 1, UINT32_MAX),
                 .begin = number(words[6], 0, UINT32_MAX),
-                .limit_ms = number(words[7], 1, UINT32_MAX)};
-    timing took = time_run(&plan, handle, wait_for_go);
+                .limit_ms = number(words[7], 1, UINT32_MAX),
+                .due_ns = self->due_ns,
+                .item_ns = self->item_ns};
+    timing took = time_run(&plan, self->handles, self->threads, wait_for_go);
+    self->due_ns += took.items * self->item_ns;
     printf("{\"items\":%" PRIu64 ",\"fresh\":%" PRIu64 ",\"reported_new\":%" PRIu64
            ",\"started_ns\":%" PRIu64 ",\"elapsed_ns\":%" PRIu64 ",\"longest_ns\":%" PRIu64 "}\n",
            took.items, took.fresh, took.reported_new, took.started_ns, took.elapsed_ns,
            took.longest_ns);
 }
 
-static void answer(const subject *tested, void *handle, char *request) {
+static void add_threads(session *self, size_t threads) {
+    for (; self->threads < threads; self->threads++) {
+        self->handles[self->threads] = self->threads > 0 && self->tested->shared
+                                           ? self->handles[0]
+                                           : self->tested->open(self->address, &self->options);
+    }
+}
+
+static void answer(session *self, char *request) {
     char *words[RUN_WORDS];
     size_t count = 0;
+    request[strcspn(request, "\n")] = '\0';
     while (request != NULL && count < RUN_WORDS) {
-        words[count++] = strsep(&request, " \n");
+        words[count++] = strsep(&request, " ");
     }
     if (count == RUN_WORDS) {
-        answer_run(tested, handle, words);
-    } else if (count > 0 && strcmp(words[0], "footprint") == 0 && tested->measure != NULL) {
-        footprint size = tested->measure(handle);
+        answer_run(self, words);
+    } else if (count == 1 && strcmp(words[0], "footprint") == 0 && self->tested->measure != NULL) {
+        footprint size = self->tested->measure(self->handles[0]);
         printf("{\"bytes\":%" PRIu64 ",\"layers\":%" PRIu32 "}\n", size.bytes, size.layers);
+    } else if (count == 2 && strcmp(words[0], "threads") == 0) {
+        add_threads(self, number(words[1], self->threads, MOST_THREADS));
+        puts("{}");
+    } else if (count == 2 && strcmp(words[0], "pace") == 0) {
+        self->item_ns = 1000000000 / number(words[1], 1, 1000000000);
+        self->due_ns = now_ns();
+        puts("{}");
     } else {
-        die(tested->name, "cannot answer that request");
+        die(self->tested->name, "cannot answer that request");
     }
     flush_output();
 }
 
 static void drive(const subject *tested, char **words) {
     seen_options options = {.size = sizeof options,
-                            .capacity = number(words[1], 1, INT64_MAX),
+                            .capacity = number(words[1], 0, INT64_MAX),
                             .error_rate = strtod(words[2], NULL),
                             .flags = SEEN_CREATE |
                                      (uint32_t)number(words[3], 0, SEEN_GROW | SEEN_MIRRORED),
                             .window_ms = number(words[4], 0, INT64_MAX),
                             .type = SEEN_TYPE_INFOHASH};
-    void *handle = tested->open(words[0], &options);
+    session self = {.tested = tested, .address = words[0], .options = options};
+    add_threads(&self, 1);
     puts("{}"); /* ready */
     flush_output();
 
     char request[256];
     while (fgets(request, sizeof request, stdin) != NULL) {
-        answer(tested, handle, request);
+        answer(&self, request);
     }
-    tested->close(handle);
+    for (size_t i = 0; i < (tested->shared ? 1 : self.threads); i++) {
+        tested->close(self.handles[i]);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -170,9 +205,12 @@ int main(int argc, char **argv) {
         }
     } else if (argc == 6 && strcmp(argv[1], "lines") == 0) {
         print_lines(parse_stream(argv + 2), number(argv[5], 0, INT64_MAX));
-    } else if (argc == 5 && strcmp(argv[1], "relay") == 0) {
-        relay((uint16_t)number(argv[2], 1, UINT16_MAX), (uint16_t)number(argv[3], 1, UINT16_MAX),
-              number(argv[4], 0, UINT32_MAX));
+    } else if (argc == 7 && strcmp(argv[1], "relay") == 0) {
+        relay(&(route){.port = (uint16_t)number(argv[2], 1, UINT16_MAX),
+                       .target = (uint16_t)number(argv[3], 1, UINT16_MAX),
+                       .delay_us = number(argv[4], 0, UINT32_MAX),
+                       .bytes_per_second = number(argv[5], 0, INT64_MAX),
+                       .meter = argv[6]});
     } else if (argc == 7) {
         drive(find_subject(argv[1]), argv + 2);
     } else {

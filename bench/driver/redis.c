@@ -14,7 +14,8 @@
 enum {
     /* A batch is sent in pieces, so that the server works on one while the next is encoded. */
     PIECE = 250,
-    LONG_PIECE = 1000, /* a little faster, where a batch has many */
+    LONG_PIECE = 1000,        /* a little faster, where a batch has many */
+    FIRST_CAPACITY = 1000000, /* from which RedisBloom grows, if no capacity is given */
     BITS_SET = 7,
     BITS_PER_ITEM = 21, /* the room that seen takes */
     BITFIELD_WORDS = 2 + 4 * BITS_SET
@@ -133,12 +134,13 @@ static size_t count_zeros(const redisReply *reply) {
 static void *open_redisbloom(const char *port, const seen_options *options) {
     connection *to = connect_to(port, options);
     if (integer(to, redisCommand(to->redis, "EXISTS " KEY)) == 0) {
+        bool grows = (options->flags & SEEN_GROW) || options->capacity == 0;
+        unsigned long long capacity = options->capacity != 0 ? options->capacity : FIRST_CAPACITY;
         /* NONSCALING is its smallest and fastest kind. */
-        integer(to,
-                redisCommand(to->redis,
-                             options->flags & SEEN_GROW ? "BF.RESERVE " KEY " %.9f %llu"
-                                                        : "BF.RESERVE " KEY " %.9f %llu NONSCALING",
-                             options->error_rate, (unsigned long long)options->capacity));
+        integer(to, redisCommand(to->redis,
+                                 grows ? "BF.RESERVE " KEY " %.9f %llu"
+                                       : "BF.RESERVE " KEY " %.9f %llu NONSCALING",
+                                 options->error_rate, capacity));
     }
     return to;
 }

@@ -1,15 +1,31 @@
-/* A link with a delay, and no limit to its bandwidth. */
+/* A link with a delay, and perhaps a limit to its bandwidth. It loses nothing, and has room for
+ * 512 MiB on their way, so no TCP window slows it. */
 #include "driver.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
-#include <time.h>
 #include <unistd.h>
+
+enum {
+    BACKLOG_NS = 2000000 /* of bytes that may wait for the link, so that it never runs dry */
+};
+
+/* One direction of the link, which all connections share. */
+typedef struct lane {
+    uint64_t delay_ns;
+    uint64_t bytes_per_second;
+    _Atomic uint64_t busy_until_ns;
+    _Atomic uint64_t *carried; /* a count of bytes, or NULL */
+} lane;
 
 typedef struct chunk {
     uint64_t due_ns;
@@ -21,9 +37,19 @@ typedef struct chunk {
 typedef struct flow {
     int from;
     int to;
-    uint64_t delay_ns;
+    lane *way;
     int waiting[2];
 } flow;
+
+/* Returns the time when the lane will have sent `size` more bytes. */
+static uint64_t book(lane *way, uint64_t size) {
+    uint64_t length_ns = way->bytes_per_second == 0 ? 0 : size * 1000000000 / way->bytes_per_second;
+    uint64_t now = now_ns();
+    uint64_t busy = atomic_load(&way->busy_until_ns);
+    while (!atomic_compare_exchange_weak(&way->busy_until_ns, &busy, MAX(busy, now) + length_ns)) {
+    }
+    return MAX(busy, now) + length_ns;
+}
 
 static void *take_in(void *context) {
     const flow *self = context;
@@ -33,9 +59,11 @@ static void *take_in(void *context) {
             die("the relay", "out of memory");
         }
         next->size = read(self->from, next->bytes, sizeof next->bytes);
-        next->due_ns = now_ns() + self->delay_ns;
         open = next->size > 0;
+        uint64_t sent_ns = book(self->way, open ? (uint64_t)next->size : 0);
+        next->due_ns = sent_ns + self->way->delay_ns;
         (void)!write(self->waiting[1], &next, sizeof(chunk *));
+        sleep_until(sent_ns - BACKLOG_NS);
     }
     return NULL; // NOLINT(clang-analyzer-unix.Malloc): the other thread frees each
 }
@@ -44,9 +72,10 @@ static void *pass_on(void *context) {
     const flow *self = context;
     chunk *next = NULL;
     while (read(self->waiting[0], &next, sizeof(chunk *)) > 0 && next->size > 0) {
-        struct timespec due = {(time_t)(next->due_ns / 1000000000),
-                               (long)(next->due_ns % 1000000000)};
-        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
+        sleep_until(next->due_ns);
+        if (self->way->carried != NULL) {
+            *self->way->carried += (uint64_t)next->size;
+        }
         (void)send(self->to, next->bytes, (size_t)next->size, MSG_NOSIGNAL);
         free(next);
     }
@@ -55,9 +84,9 @@ static void *pass_on(void *context) {
 }
 
 /* A relay serves a few connections and is then killed, so it frees none. */
-static void start_flow(int from, int to, uint64_t delay_ns) {
+static void start_flow(int from, int to, lane *way) {
     flow *self = allocate(1, sizeof *self);
-    *self = (flow){.from = from, .to = to, .delay_ns = delay_ns};
+    *self = (flow){.from = from, .to = to, .way = way};
     pthread_t thread;
     if (setsockopt(to, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) != 0 ||
         pipe(self->waiting) != 0 || pthread_create(&thread, NULL, take_in, self) != 0 ||
@@ -66,20 +95,35 @@ static void start_flow(int from, int to, uint64_t delay_ns) {
     }
 }
 
-void relay(uint16_t port, uint16_t target, uint64_t delay_us) {
+static void *map_meter(const char *path) {
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    void *meter = fd < 0 ? MAP_FAILED
+                         : mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (meter == MAP_FAILED) {
+        die(path, strerror(errno));
+    }
+    close(fd);
+    return meter;
+}
+
+void relay(const route *way) {
+    lane requests = {.bytes_per_second = way->bytes_per_second};
+    lane replies = {.delay_ns = way->delay_us * 1000,
+                    .bytes_per_second = way->bytes_per_second,
+                    .carried = map_meter(way->meter)};
     prctl(PR_SET_TIMERSLACK, 1);
-    struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
+    struct sockaddr_in address = {AF_INET, htons(way->port), {htonl(INADDR_LOOPBACK)}, {0}};
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     bool sound = bind(listener, (struct sockaddr *)&address, sizeof address) == 0 &&
                  listen(listener, SOMAXCONN) == 0;
-    address.sin_port = htons(target);
+    address.sin_port = htons(way->target);
     while (sound) {
         int client = accept(listener, NULL, NULL);
         int server = socket(AF_INET, SOCK_STREAM, 0);
         sound = client >= 0 && connect(server, (struct sockaddr *)&address, sizeof address) == 0;
         if (sound) {
-            start_flow(client, server, 0);
-            start_flow(server, client, delay_us * 1000);
+            start_flow(client, server, &requests);
+            start_flow(server, client, &replies);
         }
     }
     die("the relay", strerror(errno));

@@ -1,14 +1,15 @@
 """seen in each of its stores, and its peers, behind one interface."""
 import os
 import shutil
+import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Optional, Sequence
+from typing import Optional, Sequence, Union
 
 from . import report, servers
-from .driver import UNLIMITED_SECONDS, Driver, Shape, Timing, Workload, together
-from .setup import BenchError, Setup, Word, output_of
+from .driver import UNLIMITED_SECONDS, Driver, Shape, Timing, Workload, in_sequence, together
+from .setup import BenchError, Setup, Word, cpu_ns, output_of
 
 FILL_BATCH = 5 * 10**6  # enough for the bulk path
 PEER_BATCH = 10**4
@@ -16,6 +17,12 @@ BACKLOG_BATCH = 5 * 10**4  # a peer's: so long that pauses between do not count
 # Between the item numbers of two runs. Its last digits make each run begin
 # its repeats far from the last one's, which the CPU may still have cached.
 RUN_STRIDE = 10_003_618_033
+# Mirrors are quiet once they and their server have used almost no CPU time for this long. It is
+# longer than an idle mirror's pause between two looks at the log, after which it may find work.
+QUIET_SECONDS = 0.3
+QUIET_LOOKS = 6  # at their CPU time, in that while
+IDLE_SERVER_SHARE = 0.01  # of one core
+IDLE_MIRROR_SHARE = 0.004
 
 
 @dataclass(frozen=True)
@@ -82,22 +89,30 @@ def available(setup: Setup, kinds: list[Kind]) -> list[Kind]:
     return [kind for kind in kinds if not reasons[kind]]
 
 
+def address_of(kind: Kind, server: Union[servers.Server, servers.Relay]) -> str:
+    if kind.subject == "libseen":
+        return f"redis://{servers.HOST}:{server.endpoint}#bench"
+    return str(server.endpoint)
+
+
 class Contender:
     """A filter or table on a server of its own, open in a driver for each worker.
 
     It starts with `known` items, which are those that come again as repeats. By default it is for
-    the scale's capacity, and half full.
+    the scale's capacity, and half full. Each driver has so many `threads`.
     """
 
     def __init__(self, setup: Setup, kind: Kind, shape: Optional[Shape] = None,
-                 known: Optional[int] = None) -> None:
+                 known: Optional[int] = None, threads: int = 1) -> None:
         self.resources = ExitStack()
         self.setup = setup
         self.kind = kind
         self.shape = replace(shape or Shape(setup.scale.capacity), mirrored=kind.mirrored)
         self.known = self.shape.capacity // 2 if known is None else known
         self.held = self.known
+        self.threads = threads
         self.runs = 0
+        self.quiet_at_ns: Optional[int] = None  # by cpu_ns; None until its mirrors are loaded
         self.drivers: list[Driver] = []
         self.address = ""
         try:
@@ -120,41 +135,54 @@ class Contender:
     def driver(self) -> Driver:
         return self.drivers[0]
 
+    @property
+    def redis(self) -> servers.Server:
+        assert self.server and self.in_redis
+        return self.server
+
+    @property
+    def snapshot(self) -> Path:
+        return self.setup.snapshots / f"{self.kind.subject} {self.shape} {self.known}.rdb"
+
     def start(self) -> None:
         """Filling takes long, so each filter in one Redis is filled once, and then loaded."""
         if reason := obstacle(self.setup, self.kind):
             raise BenchError(reason)
-        snapshot = self.setup.scratch / f"{self.kind.subject} {self.shape} {self.known}.rdb"
         saves = self.in_redis and self.kind.host != "cluster" and self.known > 0
-        self.server = self.start_host(snapshot if saves and snapshot.exists() else None)
+        loads = saves and self.snapshot.exists()
+        self.server = self.start_host(self.snapshot if loads else None)
         self.connect(self.server)
-        if not (saves and snapshot.exists()):
-            self.fill()
-            if saves and self.server:
-                self.server.save_as(snapshot)
-        if self.in_redis and self.server:
-            self.server.ask("SLOWLOG RESET")
-            self.server.ask("LATENCY RESET")
+        if not loads and self.known > 0:
+            self.fill(0, self.known)
+            if self.kind.mirrored:  # its writer has work left, until it has closed its handle
+                self.connect(self.server)
+            if saves:
+                self.redis.save_as(self.snapshot)
+        if self.in_redis:
+            self.redis.forget_holds()
 
-    def connect(self, server: Optional[servers.Server], interpreter: Sequence[Word] = ()) -> None:
+    def connect(self, server: Union[servers.Server, servers.Relay, None],
+                interpreter: Sequence[Word] = ()) -> None:
         """Starts afresh with one worker, at this server or relay."""
         if server is None:
             self.address = self.address or (
                 self.resources.enter_context(self.setup.folder()) + "/filter")
-        elif self.kind.subject == "libseen":
-            self.address = f"redis://{servers.HOST}:{server.endpoint}#bench"
         else:
-            self.address = str(server.endpoint)
+            self.address = address_of(self.kind, server)
         self.disconnect()
         self.add_driver(interpreter)
 
-    def disconnect(self) -> None:
-        while self.drivers:
-            self.drivers.pop().close()
+    def disconnect(self, keep: int = 0) -> None:
+        while len(self.drivers) > keep:
+            self.drivers.pop().finish()
+            self.quiet_at_ns = None
 
     def add_driver(self, interpreter: Sequence[Word] = ()) -> None:
         self.drivers.append(self.resources.enter_context(closing(
             Driver(self.setup, self.kind.subject, self.address, self.shape, interpreter))))
+        self.quiet_at_ns = None
+        if self.threads > 1:
+            self.drivers[-1].ask("threads", self.threads)
 
     def start_host(self, snapshot: Optional[Path]) -> Optional[servers.Server]:
         if self.kind.host == "cluster":
@@ -169,15 +197,19 @@ class Contender:
             return None
         return self.resources.enter_context(host)
 
-    def fill(self) -> None:
-        """By a quicker way to the same bits, if there is one."""
+    def fill(self, first: int, end: int) -> Timing:
+        """Adds the items from `first` up to `end`, which are then known. It takes a quicker way to
+        the same bits, if there is one."""
         subject = BITFIELD.subject if self.kind == BITS else self.kind.subject
         batch = FILL_BATCH if self.kind == REDIS else PEER_BATCH
+        self.known = self.held = end
         with ExitStack() as stack:
             driver = self.driver if subject == self.kind.subject else stack.enter_context(
                 closing(Driver(self.setup, subject, self.address, self.shape)))
-            for first in range(0, self.known, FILL_BATCH):
-                driver.add_range(first, min(FILL_BATCH, self.known - first), batch)
+            # One batch at a time, so that the items are no great part of the driver's memory.
+            runs = [driver.run_range("add", at, min(batch, end - at), batch)
+                    for at in range(first, end, batch)]
+        return in_sequence(runs)
 
     def next_stream(self, workload: Workload) -> list[Word]:
         """Every contender's nth run gets the same items."""
@@ -186,23 +218,59 @@ class Contender:
                 "z" * workload.zipf + str(workload.repeat_percent)]
 
     def server_ns(self) -> int:
-        return int(self.server.cpu_seconds() * 1e9) if self.server else 0
+        return self.server.cpu_ns() if self.server else 0
+
+    def sent_bytes(self) -> int:
+        return self.redis.sent_bytes() if self.in_redis else 0
+
+    def cpu_ns(self) -> int:
+        return self.server_ns() + sum(cpu_ns(driver.process.pid) for driver in self.drivers)
+
+    def wait_until_quiet(self) -> int:
+        """Lets mirrors finish what they do in the background, such as checkpoints. Returns the CPU
+        time that they and their server used meanwhile."""
+        idle_share = (IDLE_SERVER_SHARE * (1 + len(self.redis.other_pids))
+                      + IDLE_MIRROR_SHARE * len(self.drivers))
+        deadline = time.monotonic() + servers.PATIENCE_SECONDS
+        used = [self.cpu_ns()]
+        while (len(used) <= QUIET_LOOKS
+               or used[-1] - used[-1 - QUIET_LOOKS] > idle_share * QUIET_SECONDS * 1e9):
+            if time.monotonic() > deadline:
+                raise BenchError(f"{self.kind.name} is still busy, long after its last call")
+            time.sleep(QUIET_SECONDS / QUIET_LOOKS)
+            used.append(self.cpu_ns())
+        self.quiet_at_ns = used[-1]
+        return used[-1] - used[0]
+
+    def prepare(self, workers: int) -> None:
+        """Leaves just so many drivers, since an idle mirror would follow the log too."""
+        self.disconnect(keep=workers)
+        while len(self.drivers) < workers:
+            self.add_driver()
+        if self.kind.mirrored and self.quiet_at_ns is None:
+            for driver in self.drivers:
+                driver.load(self.known)
+            self.wait_until_quiet()
 
     def run(self, workload: Workload, batch: int, items: int = 0, workers: int = 1,
             seconds: float = UNLIMITED_SECONDS) -> Timing:
-        """One timed run, of which each worker takes a share."""
-        while len(self.drivers) < workers:
-            self.add_driver()
-        drivers = self.drivers[:workers]
+        """One timed run, of which each worker takes a share. What mirrors leave to do afterwards is
+        waited for, and its CPU time counts as part of the run."""
+        self.prepare(workers)
+        idle_ns = self.cpu_ns() - self.quiet_at_ns if self.quiet_at_ns else 0
         stream = self.next_stream(workload)
         share = max((items or self.setup.scale.run_items) // workers, 1)
-        for index, driver in enumerate(drivers):
+        for index, driver in enumerate(self.drivers):
             driver.ask(workload.operation, *stream, share, batch, index * share,
                        round(1000 * seconds))
-        before = self.server_ns()
-        for driver in drivers:
+        sent_before, server_ns_before = self.sent_bytes(), self.server_ns()
+        for driver in self.drivers:
             driver.tell("go")
-        return self.record(workload, together([Timing(**each.read()) for each in drivers]), before)
+        timing = together([Timing(**driver.read()) for driver in self.drivers])
+        after_ns = self.wait_until_quiet() if self.kind.mirrored else 0
+        timing = self.record(workload, timing, server_ns_before)
+        return replace(timing, elapsed_ns=timing.elapsed_ns + after_ns, after_ns=after_ns,
+                       idle_ns=idle_ns, sent_bytes=self.sent_bytes() - sent_before)
 
     def record(self, workload: Workload, timing: Timing,
                server_ns_before: int) -> Timing:
@@ -215,11 +283,18 @@ class Contender:
 def race(workload: Workload, batch: int, items: int, *contenders: Contender,
          workers: int = 1) -> list[Timing]:
     """Each one's total over several turns, since a median would leave a mirror's checkpoints out. A
-    first turn is not counted: in it mirrors catch up, and pages are touched."""
+    first turn is not counted: in it pages are touched."""
     turns = contenders[0].setup.scale.turns
     rounds = [[each.run(workload, batch, items if turn else max(items // 4, workers), workers)
                for each in contenders] for turn in range(turns + 1)]
-    return [Timing(sum(run.items for run in runs), 0, 0, sum(run.elapsed_ns for run in runs),
-                   longest_ns=max(run.longest_ns for run in runs),
-                   server_ns=sum(run.server_ns for run in runs))
-            for runs in zip(*rounds[1:])]
+    return [in_sequence(runs) for runs in zip(*rounds[1:])]
+
+
+def race_batches(workload: Workload, shares: dict[int, float], contenders: Sequence[Contender],
+                 workers: int) -> dict[int, list[Timing]]:
+    """A race for each batch size, in which a turn takes its share of the scale's run."""
+    first = contenders[0]
+    return {batch: race(workload, batch,
+                        max(int(first.setup.scale.run_items * share),
+                            batch * workers * first.threads), *contenders, workers=workers)
+            for batch, share in shares.items()}

@@ -1,29 +1,28 @@
 """A crawler's trace, through each way to Redis and through RedisBloom."""
 from contextlib import ExitStack
-from itertools import product
 
 from . import chart, report, servers
-from .contenders import MIRROR, MIRROR_CLUSTER, MODULE, REDIS, REDISBLOOM, Contender, Kind, race
+from .contenders import (MIRROR, MIRROR_CLUSTER, MODULE, REDIS, REDISBLOOM, Contender, Kind,
+                         race_batches)
 from .driver import CRAWL, NEW, Timing, Workload
 from .report import Row, beside, figure
 from .setup import Setup
 
 KINDS = [REDISBLOOM, MIRROR, MIRROR_CLUSTER, MODULE, REDIS]
-# The share of the scale's run that each turn takes, by batch size.
-NEAR = {1: 0.005, 100: 0.05, 1000: 0.1}
-FAR = {1: 0.0004, 100: 0.02, 1000: 0.05}
+# The share of the scale's run that each turn takes, by batch size. A mirror's turn is charged for
+# the wait after it, and must be long beside the 2 ms or so that this costs when nothing is left.
+NEAR = {1: 0.01, 100: 0.2, 1000: 1.0}
+NEAR_NEW = {1: 0.005, 100: 0.1, 1000: 0.3}
+FAR = {1: 0.0008, 100: 0.02, 1000: 0.15}
 DELAY_US = 1000
 
 Results = dict[tuple[int, int], dict[Kind, Timing]]  # by workers and batch
 
 
 def measure(contenders: list[Contender], workload: Workload, shares: dict[int, float]) -> Results:
-    items = contenders[0].setup.scale.run_items
-    return {(workers, batch): dict(zip(
-        (each.kind for each in contenders),
-        race(workload, batch, max(int(items * share), batch * workers), *contenders,
-             workers=workers)))
-        for workers, (batch, share) in product((1, 4), shares.items())}
+    return {(workers, batch): dict(zip((each.kind for each in contenders), timings))
+            for workers in (1, 4)
+            for batch, timings in race_batches(workload, shares, contenders, workers).items()}
 
 
 def show(title: str, results: Results) -> None:
@@ -53,11 +52,10 @@ def run(setup: Setup) -> None:
         contenders = [stack.enter_context(Contender(setup, kind)) for kind in KINDS]
         crawl = measure(contenders, CRAWL, NEAR)
         show("90% repeats", crawl)
-        new = measure(contenders, NEW, NEAR)
+        new = measure(contenders, NEW, NEAR_NEW)
         single = [each for each in contenders if each.kind != MIRROR_CLUSTER]
         for each in single:
-            assert each.server
-            each.connect(stack.enter_context(servers.delayed(setup, each.server, DELAY_US)))
+            each.connect(stack.enter_context(servers.delayed(setup, each.redis, DELAY_US)))
         show("90% repeats, with 1 ms of delay", measure(single, CRAWL, FAR))
         show("All new", new)
     longest_ns = max(results[1, batch][MIRROR].longest_ns
@@ -66,6 +64,7 @@ def run(setup: Setup) -> None:
         f"Items a second, and in brackets the ratio to RedisBloom. Each cell is the total of "
         f"{setup.scale.turns} runs taken in turn. Repeats follow a Zipf law over their age, so a "
         "batch may hold an item twice. The Cluster has three masters, and a relay adds the delay "
-        f"to each round trip. A mirror's longest call took {longest_ns / 1e6:.0f} ms.")
+        "to each round trip. A mirror's time includes the CPU time of what it leaves to do after "
+        f"each run, and its longest call took {longest_ns / 1e6:.0f} ms.")
     if setup.chart:
         setup.chart.write_text(draw(setup, crawl), encoding="utf-8")

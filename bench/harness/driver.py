@@ -1,19 +1,22 @@
 """Talks to seen-bench, the C program that does the timed work."""
 import json
+import re
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Callable, Iterable, Sequence
 
 from .setup import ERROR_RATE, BenchError, Setup, Word
 
 UNLIMITED_SECONDS = 3600
+LOADING_ITEMS = 10**4  # so many that some fall in each of a mirror's sectors
 
 
 @dataclass(frozen=True)
 class Shape:
     """The parameters of a filter."""
-    capacity: int
+    capacity: int  # or 0 for no count
     grows: bool = False
     window_seconds: int = 0
     mirrored: bool = False
@@ -48,6 +51,11 @@ class Timing:
     started_ns: int = 0
     longest_ns: int = 0  # of one batch, or of 100 single items
     server_ns: int = 0
+    sent_bytes: int = 0  # by Redis
+    # The CPU time of a mirror's drivers and server after the run, which is part of `elapsed_ns`;
+    # and their CPU time before it, since they were last found quiet.
+    after_ns: int = 0
+    idle_ns: int = 0
 
     @property
     def rate(self) -> float:
@@ -68,6 +76,14 @@ def together(timings: Sequence[Timing]) -> Timing:
                   sum(each.reported_new for each in timings),
                   max(each.started_ns + each.elapsed_ns for each in timings) - started, started,
                   max(each.longest_ns for each in timings))
+
+
+def in_sequence(timings: Sequence[Timing]) -> Timing:
+    """Of runs that came one after another."""
+    sums = {field.name: sum(getattr(each, field.name) for each in timings)
+            for field in fields(Timing)}
+    return replace(Timing(**sums), started_ns=timings[0].started_ns,
+                   longest_ns=max(each.longest_ns for each in timings))
 
 
 def median(timings: Iterable[Timing]) -> Timing:
@@ -111,10 +127,28 @@ class Driver:
     def tell(self, *words: Word) -> None:
         print(*words, file=self.process.stdin, flush=True)
 
-    def add_range(self, first: int, count: int, batch: int) -> int:
-        """Returns how many were new."""
-        self.ask("add", first, 1, 0, count, batch, 0, UNLIMITED_SECONDS * 1000)
-        return self.ask("go")["reported_new"]
+    def run_range(self, operation: str, first: int, count: int, batch: int) -> Timing:
+        """On the items with consecutive numbers from `first`."""
+        self.ask(operation, first, 1, 0, count, batch, 0, UNLIMITED_SECONDS * 1000)
+        return Timing(**self.ask("go"))
+
+    def load(self, known: int) -> None:
+        """Has a mirror read its whole filter, by asking for items that the filter holds."""
+        count = min(known, LOADING_ITEMS)
+        if count and (lost := self.run_range("add", 0, count, count).reported_new):
+            raise BenchError(f"a mirror that loaded its filter lacks {lost} of {count} items")
+
+    def peak_bytes(self) -> int:
+        """The most resident memory that it has had."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0])
+
+    def finish(self) -> None:
+        """Lets it close its subject, however long that takes."""
+        self.process.communicate()
+        if self.process.returncode != 0:
+            raise BenchError(f"the driver of {self.subject} ended with "
+                             f"status {self.process.returncode}")
 
     def close(self) -> None:
         if self.process.returncode is None:

@@ -1,6 +1,4 @@
 """The ways that crawlers remember items today: their speed, their size and their errors."""
-import time
-
 from . import report
 from .contenders import (BITFIELD, BITS, HASH, MARIADB, MIRROR, PEER_BATCH, REDIS, REDISBLOOM,
                          SERVE, Contender, Kind, available)
@@ -14,11 +12,8 @@ KINDS = [MIRROR, REDIS, SERVE, REDISBLOOM, HASH, MARIADB, BITFIELD, BITS]
 def size_of(contender: Contender, empty: int) -> int:
     if not contender.in_redis:
         return contender.driver.ask("footprint")["bytes"]
-    assert contender.server
     contender.disconnect()
-    contender.server.ask("SLOWLOG RESET")
-    time.sleep(0.1)  # for the server to free the clients' buffers
-    return contender.server.statistic("used_memory") - empty
+    return contender.redis.used_memory() - empty
 
 
 def measure(setup: Setup, kind: Kind, items: int) -> Row:

@@ -30,3 +30,11 @@ def beside(ours: Timing, peer: Timing) -> str:
 
 def ratio(value: float) -> str:
     return f"{value:.{0 if value >= 20 else 1 if value >= 2 else 2}f}×"
+
+
+def mebibytes(size: float) -> str:
+    return f"{size / 2**20:,.1f} MiB"
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:.0f} ms" if value >= 1 else "under 1 ms"

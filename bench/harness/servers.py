@@ -1,15 +1,16 @@
 """Throwaway servers, on free loopback ports or private sockets."""
-import ctypes
 import os
+import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Iterator, Optional, Sequence, Union
 
-from .setup import BenchError, Setup, Word, output_of
+from .setup import BenchError, Setup, Word, cpu_ns, output_of
 
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 60
@@ -43,18 +44,19 @@ def read_reply(source: BinaryIO) -> Any:
     raise BenchError(f"the server answered {line!r}")
 
 
-@dataclass(frozen=True)
+def field_of(info: str, name: str) -> int:
+    return int(dict(line.partition(":")[::2] for line in info.splitlines())[name])
+
+
+@dataclass
 class Server:
     pid: int
     endpoint: Endpoint
+    other_pids: Sequence[int] = ()  # the rest of its Cluster
+    counting_bytes: int = 0  # what it has sent in answer to sent_bytes
 
-    def cpu_seconds(self) -> float:
-        """User and system time of all its threads, finer than /proc's."""
-        clock = ctypes.c_int()
-        if ctypes.CDLL(None).clock_getcpuclockid(self.pid,
-                                                 ctypes.byref(clock)):
-            raise BenchError("the server has died")
-        return time.clock_gettime(clock.value)
+    def cpu_ns(self) -> int:
+        return sum(map(cpu_ns, [self.pid, *self.other_pids]))
 
     def ask(self, command: str) -> Any:
         with connect(self.endpoint) as link, link.makefile("rb") as source:
@@ -63,7 +65,7 @@ class Server:
 
     def save_as(self, snapshot: Path) -> None:
         self.ask("SAVE")
-        Path(self.ask("CONFIG GET dir")[1], "dump.rdb").rename(snapshot)
+        shutil.move(Path(self.ask("CONFIG GET dir")[1], "dump.rdb"), snapshot)
 
     def longest_hold_ms(self) -> float:
         """SLOWLOG is the finer, but only LATENCY sees a whole transaction."""
@@ -72,9 +74,36 @@ class Server:
                   if event[0] in ("command", "fast-command")]
         return float(max([0, *commands, *events]))
 
+    def forget_holds(self) -> None:
+        self.ask("SLOWLOG RESET")
+        self.ask("LATENCY RESET")
+
     def statistic(self, name: str) -> int:
-        lines = self.ask("INFO").splitlines()
-        return int(dict(line.partition(":")[::2] for line in lines)[name])
+        return field_of(self.ask("INFO"), name)
+
+    def sent_bytes(self) -> int:
+        """To all its clients, less its answers to this question."""
+        info = self.ask("INFO stats")
+        sent = field_of(info, "total_net_output_bytes") - self.counting_bytes
+        self.counting_bytes += len(f"${len(info)}\r\n{info}\r\n")
+        return sent
+
+    def used_memory(self) -> int:
+        """For use once its clients have left. It empties SLOWLOG, which holds whole arguments."""
+        self.forget_holds()
+        time.sleep(0.1)  # for the server to free the clients' buffers
+        return self.statistic("used_memory")
+
+
+@dataclass(frozen=True)
+class Relay:
+    """A slow way to a server."""
+    endpoint: Endpoint
+    meter: Path
+
+    def sent_bytes(self) -> int:
+        """To all its clients."""
+        return int.from_bytes(self.meter.read_bytes(), sys.byteorder)
 
 
 def free_port() -> int:
@@ -117,7 +146,7 @@ def redis(setup: Setup, module: Sequence[Word] = (),
     port = free_port()
     with setup.folder() as folder:
         if snapshot:
-            os.link(snapshot, Path(folder, "dump.rdb"))
+            Path(folder, "dump.rdb").symlink_to(snapshot)
         words: list[Word] = [setup.server, "--bind", HOST, "--port", port,
                              "--dir", folder, "--save", "", "--rdbcompression", "no",
                              "--slowlog-log-slower-than", 1000,
@@ -147,15 +176,19 @@ def cluster(setup: Setup) -> Iterator[Server]:
             if time.monotonic() > deadline:
                 raise BenchError("the Cluster did not come up")
             time.sleep(0.1)
-        yield nodes[0]
+        yield replace(nodes[0], other_pids=[node.pid for node in nodes[1:]])
 
 
 @contextmanager
-def delayed(setup: Setup, server: Server, microseconds: int) -> Iterator[Server]:
+def delayed(setup: Setup, server: Server, microseconds: int,
+            bytes_per_second: int = 0) -> Iterator[Relay]:
     port = free_port()
-    with setup.folder() as folder, running(
-            [setup.driver, "relay", port, server.endpoint, microseconds], port, folder) as relay:
-        yield relay
+    with setup.folder() as folder:
+        meter = Path(folder, "meter")
+        meter.write_bytes(bytes(8))
+        with running([setup.driver, "relay", port, server.endpoint, microseconds, bytes_per_second,
+                      meter], port, folder):
+            yield Relay(port, meter)
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """What a run works with: its scale, its build and its scratch space."""
+import ctypes
 import os
 import re
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional, Union
@@ -39,6 +41,14 @@ def output_of(*words: Word) -> str:
     return done.stdout
 
 
+def cpu_ns(pid: int) -> int:
+    """User and system time of all of a process's threads, finer than /proc's."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise BenchError("a server or a driver has died")
+    return time.clock_gettime_ns(clock.value)
+
+
 def build(folder: Path) -> None:
     output_of("cmake", "-S", ROOT, "-B", folder, "-DSEEN_BENCH=ON",
               "-DCMAKE_BUILD_TYPE=Release", "-DSEEN_SANITIZE=", "-DSEEN_PYTHON=ON",
@@ -55,6 +65,8 @@ class Setup:
     redisbloom: Optional[Path]
     chart: Optional[Path]
     bullmq: Optional[Path]
+    snapshots: Path  # the folder of filled filters
+    parts: list[str]  # of the section mirror
 
     @property
     def driver(self) -> Path:
