@@ -122,7 +122,8 @@ static void mend_record(const sn_file_store *edited, uint8_t *record, size_t siz
 
 static void mend_records(uint8_t *file) {
     static sn_file_store edited = {.id = 1, .store.location = &location};
-    edited.mapping = (sn_mapping){.bytes = file, .size = sound_size};
+    edited.mapping.bytes = file;
+    edited.mapping.size = sound_size;
     uint8_t *table;
     (void)sn_file_table(&edited, SN_FILE_CHUNKS_AT, &table);
     if (table != NULL) {

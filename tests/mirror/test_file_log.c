@@ -211,12 +211,11 @@ static void sectors_that_keep_growing_waste_little_space(void **state) {
             assert_in_range(status_of(PATH).st_size, 1, (size + size / 16) * SN_SECTORS * 13 / 10);
         }
     }
-    sn_sector all[SN_SECTORS];
     for (uint32_t i = 0; i < SN_SECTORS; i++) {
         assert_true(check_sector(file, i) > number - SN_SECTORS);
-        all[i] = (sn_sector){.index = i, .version = SN_NEWEST_VERSION};
+        sn_sector any = {.index = i, .version = SN_NEWEST_VERSION};
+        assert_ok(file->ops->delete_older(file->store, &any, 1));
     }
-    assert_ok(file->ops->delete_older(file->store, all, SN_SECTORS));
     assert_ok(file->ops->trim(file->store, server, number));
     assert_in_range(status_of(PATH).st_blocks * 512, 1, 256 << 10);
     close_file(file);
