@@ -3,6 +3,44 @@
 
 #include "mirror/file_log.h"
 
+/* ---- The stored bytes ---- */
+
+/* This is the test vector of docs/format.md. */
+static void the_stored_bytes_do_not_change(void **state) {
+    (void)state;
+    static image stored;
+    (void)unlink(PATH);
+    handle *file = new_handle(PATH, true);
+    assert_ok(file->store->ops->create(file->store, &root, false));
+    assert_ok(file->ops->begin(file->store, &(sn_log_start){5, {"abc", 3}, {"de", 2}}, false));
+    uint8_t bytes[] = {'f', 'g'};
+    assert_ok(
+        file->ops->write_sectors(file->store, &(sn_sector){0, {1, 5}, 2, 7, bytes, false}, 1));
+    close_file(file);
+    load(PATH, &stored);
+    /* The offset and the value of each word that is not 0. */
+    static const uint64_t words[][2] = {
+        {11784, 0x0000000003e7d774}, {11792, 0x00000000074e675f}, {12288, 0x0000000000000005},
+        {12296, 0x0000000000000006}, {12304, 0x0000000000000006}, {12320, 0x0000000000000001},
+        {12328, 0x0000000000000002}, {12336, 0x0000000000000002}, {12352, 0x0000000000005000},
+        {12360, 0x0000000000001000}, {12368, 0x0000000000000005}, {12376, 0x4ba25e7056e60281},
+        {16416, 0x0000000000006000}, {16424, 0x0000000000001000}, {16432, 0x0000000000000001},
+        {16440, 0x0299f2ca3046eaaf}, {20480, 0x6162630000000000}, {24568, 0x000000034fba914c},
+        {24576, 0x0000000000000005}, {24584, 0x6465000000000000}, {28664, 0x0000000a3ea2451a},
+        {28672, 0x0000000000004300}, {28680, 0x000000000000f000}, {28688, 0x0000000000000002},
+        {28696, 0x0000000000000001}, {28704, 0x0000000000000005}, {28712, 0x0000000000000007},
+        {28720, 0x681e8320e12f8c8b}, {61440, 0x6667000000000000}};
+    size_t count = 0;
+    for (size_t at = SN_FILE_LOG_BEGUN_AT; at < stored.size; at += 8) {
+        if (sn_get(stored.bytes + at, 8) != 0) {
+            assert_true(count < COUNT_OF(words));
+            assert_int_equal(at, words[count][0]);
+            assert_int_equal(sn_get(stored.bytes + at, 8), words[count++][1]);
+        }
+    }
+    assert_int_equal(count, COUNT_OF(words));
+}
+
 /* ---- Damage ---- */
 
 static image sound;
@@ -178,6 +216,7 @@ static void a_full_disk_damages_nothing(void **state) {
     assert_status(appended, SEEN_ERR_FULL);
     assert_status(written, SEEN_ERR_FULL);
     assert_true(sectors[0].done && !sectors[1].done);
+    assert_int_equal(check_sector(file, 0), last);
     assert_int_equal(check_sector(file, 1), checkpoint);
     assert_int_equal(check_file(file), last);
     sectors[1] = sector_of(1, last, MAX_BYTES);
@@ -223,6 +262,7 @@ static void sectors_that_keep_growing_waste_little_space(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        file_test(the_stored_bytes_do_not_change),
         file_test(a_damaged_log_or_manifest_is_reported_and_can_be_replaced),
         file_test(a_damaged_sector_is_reported_and_can_be_written_again),
         file_test(a_file_that_is_cut_short_is_reported),

@@ -63,6 +63,28 @@ static void workers_may_be_killed_at_any_moment(void **state) {
     munmap(workers, WORKERS * sizeof *workers);
 }
 
+/* It uses another handle, which would time out if the lock were held during the sync. */
+static void overtake_sector_0(void) {
+    handle *other = open_file(PATH, true);
+    sn_sector sector = sector_of(0, 9, 3000);
+    assert_ok(other->ops->write_sectors(other->store, &sector, 1));
+    close_file(other);
+}
+
+static void a_writer_that_stalls_does_not_replace_a_newer_sector(void **state) {
+    (void)state;
+    handle *file = create_file(false);
+    sn_sector sectors[] = {sector_of(0, 5, 3000), sector_of(1, 5, 3000)};
+    assert_ok(file->ops->write_sectors(file->store, sectors, 2));
+    sectors[0].version.entry = sectors[1].version.entry = 7;
+    at_sync = overtake_sector_0;
+    assert_ok(file->ops->write_sectors(file->store, sectors, 2));
+    assert_true(!sectors[0].done && sectors[1].done);
+    assert_int_equal(check_sector(file, 0), 9);
+    assert_int_equal(check_sector(file, 1), 7);
+    close_file(file);
+}
+
 /* ---- Power cuts ---- */
 
 static image on_disk; /* as of the last sync */
@@ -157,7 +179,8 @@ static void what_follows_a_torn_entry_never_comes_back(void **state) {
     load(PATH, &again);
     close_file(file);
     size_t chunk_end = SN_FILE_DIRECTORY_SIZE + SN_CHUNK_TABLE_SIZE + SN_FILE_ALIGNMENT;
-    memcpy(find_bytes(&again, 24), bytes_from(23, 23), 23);
+    uint8_t *fourth = find_bytes(&again, 24);
+    memcpy(fourth, bytes_from(23, 23), 23);
     memcpy(again.bytes + chunk_end - 32, torn.bytes + chunk_end - 32, 8);
     save(PATH, &again);
     file = open_file(PATH, true);
@@ -168,6 +191,7 @@ static void what_follows_a_torn_entry_never_comes_back(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         file_test(workers_may_be_killed_at_any_moment),
+        file_test(a_writer_that_stalls_does_not_replace_a_newer_sector),
         file_test(a_power_cut_loses_only_the_latest_entries),
         file_test(what_follows_a_torn_entry_never_comes_back),
     };
