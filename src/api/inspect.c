@@ -4,7 +4,7 @@
 #include "api/structs.h"
 #include "place/probes.h"
 #include "place/scan.h"
-#include "set/mirror/mirror.h"
+#include "set/mirror/inspect.h"
 
 const char *seen_version(void) {
     return SEEN_VERSION;
@@ -16,7 +16,8 @@ static seen_status plan(const seen_options *options, const uint64_t *items, seen
     seen_info ours;
     SN_TRY(sn_check_struct(info, "info", "seen_info"));
     SN_TRY(sn_read_options(options, &checked));
-    SN_TRY(sn_bloom_plan(&checked, items, &ours));
+    SN_TRY(checked.flags & SEEN_MIRRORED ? sn_mirror_plan(&checked, items, &ours)
+                                         : sn_bloom_plan(&checked, items, &ours));
     sn_deliver_struct(info, &ours, sizeof ours);
     return SEEN_OK;
 }

@@ -8,7 +8,7 @@
 #include "api/structs.h"
 #include "place/scan.h"
 #include "set/fallback/fallback.h"
-#include "set/stored/stored.h"
+#include "set/mirror/mirror.h"
 #include "util/error.h"
 
 /* ---- On an open filter ---- */
@@ -116,7 +116,9 @@ static seen_status fill_copy(copy_source *source, sn_stored *copy, sn_progress p
     if (source->queue != NULL) {
         SN_TRY(sn_queue_copy(source->queue, copy->location, copy->root.id));
     }
-    return source->copy_items(source->set, copy, progress);
+    SN_TRY(source->copy_items(source->set, copy, progress));
+    /* A Bloom filter's layers have become the base of a mirrored copy, which still needs its log. */
+    return copy->root.mirrored ? sn_mirror_begin(copy) : SEEN_OK;
 }
 
 /* Builds the copy aside, and then publishes it at the address `to` in one step. */
@@ -162,8 +164,8 @@ seen_status seen_save_mirror(seen_filter *filter, const char *to) {
     }
     SN_TRY(filter->own->ops->mirror_size(filter->own, &source.bytes));
     sn_fallback_last_read(filter->set, &source.fallback);
-    seen_options defaults = {.size = sizeof defaults};
-    return make_copy(&source, to, &defaults, false, (sn_progress){0});
+    seen_options mirrored = {.size = sizeof mirrored, .flags = SEEN_MIRRORED};
+    return make_copy(&source, to, &mirrored, false, (sn_progress){0});
 }
 
 /* ---- Dropping, listing and scanning ---- */

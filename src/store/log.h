@@ -105,7 +105,7 @@ static inline bool sn_version_is_before(sn_version a, sn_version b) {
 }
 
 /* One version of one sector. */
-typedef struct sn_sector {
+typedef struct sn_sector { // NOLINT(clang-analyzer-optin.performance.Padding): few exist at once
     uint32_t index; /* below SN_SECTORS */
     sn_version version;
     uint64_t size;     /* in bytes, and never 0 */

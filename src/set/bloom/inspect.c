@@ -14,24 +14,9 @@
 
 /* ---- Figures that a filter and a plan share ---- */
 
-/* The parameters alone, as of a filter with no layers. */
-static seen_info root_figures(const sn_root *root) {
-    return (seen_info){.size = sizeof(seen_info),
-                       .flags = (root->grows ? SEEN_INFO_GROWS : 0) |
-                                (root->mirrored ? SEEN_INFO_MIRRORED : 0),
-                       .capacity = root->capacity,
-                       .error_rate = root->error_rate,
-                       .window_ms = root->window_ms,
-                       .max_size = root->max_size,
-                       .type = root->type,
-                       .id = root->id,
-                       .expansion = root->expansion,
-                       .path = ""};
-}
-
 /* The figures of one layer while it is empty. */
 static seen_info layer_figures(const sn_root *root, const sn_layer *layer) {
-    seen_info info = root_figures(root);
+    seen_info info = sn_root_figures(root);
     info.capacity = layer->capacity;
     info.error_rate = layer->error_rate;
     info.layers = 1;
@@ -142,7 +127,7 @@ seen_status sn_bloom_measure(sn_bloom *filter, seen_detail detail, seen_info *in
     } else {
         sn_view_get(filter, &view);
     }
-    seen_info total = root_figures(filter->root);
+    seen_info total = sn_root_figures(filter->root);
     total.path = sn_place_path(filter->set.location->place, asks_store);
     uint64_t items_in_last = 0;
     bool any_is_overfull = false;
@@ -262,7 +247,7 @@ seen_status sn_bloom_plan(const seen_options *options, const uint64_t *items, se
     sn_root one_generation = root;
     one_generation.max_size /= generations;
 
-    seen_info total = root_figures(&root);
+    seen_info total = sn_root_figures(&root);
     sn_layer layers[SN_MAX_LAYERS];
     size_t count = 0;
     uint64_t left = generation_items;

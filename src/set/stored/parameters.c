@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "core/schedule.h"
+#include "set/mirror/sizing.h"
 #include "set/stored/stored.h"
 #include "util/error.h"
 
@@ -13,13 +14,30 @@ enum {
 };
 static const double default_error_rate = 0.0001;
 
-seen_status sn_check_max_size(const sn_root *root) {
+/* The bytes that the filter needs for its capacity. */
+static uint64_t least_size(const sn_root *root) {
+    if (root->mirrored) { /* it takes room only as it fills, and may have no count to reach */
+        sn_root unbounded = *root;
+        unbounded.max_size = 0;
+        return sn_table_stored_size((unsigned)sn_first_table(&unbounded).width,
+                                    root->grows ? 1 : root->capacity);
+    }
+    sn_layer first = sn_first_layer(root, 0);
+    return sn_layer_size(&first.geometry) * (root->window_ms != 0 ? SN_LIVE_GENERATIONS : 1);
+}
+
+seen_status sn_check_size(const sn_root *root) {
+    if (root->mirrored && (double)root->capacity > sn_most_fingerprints(root)) {
+        return sn_fail(
+            SEEN_ERR_ARGUMENT,
+            "at an error rate of %g, a mirrored filter holds at most %.3g items, since a "
+            "fingerprint has at most %d bits",
+            root->error_rate, sn_most_fingerprints(root), SN_MAX_WIDTH);
+    }
     if (root->max_size == 0) {
         return SEEN_OK;
     }
-    sn_layer first = sn_first_layer(root, 0);
-    uint64_t least =
-        sn_layer_size(&first.geometry) * (root->window_ms != 0 ? SN_LIVE_GENERATIONS : 1);
+    uint64_t least = least_size(root);
     if (root->max_size < least) {
         return sn_fail(SEEN_ERR_ARGUMENT,
                        "a max size of %" PRIu64 " bytes is too small: a capacity of %" PRIu64
@@ -40,7 +58,7 @@ seen_status sn_root_from_options(const seen_options *options, sn_root *root) {
                  options->window_ms != 0 || options->expansion != 0,
         .mirrored = options->flags & SEEN_MIRRORED,
         .expansion = (uint32_t)options->expansion};
-    return sn_check_max_size(root);
+    return sn_check_size(root);
 }
 
 seen_status sn_check_place(const sn_root *root, const sn_location *location) {
@@ -110,4 +128,18 @@ static seen_status match_root(const sn_root *root, const sn_location *location,
 seen_status sn_match_for_merge(const sn_stored *from, const sn_stored *into) {
     SN_TRY(match_root(&into->root, into->location, &from->root));
     return match_root(&from->root, from->location, &into->root);
+}
+
+seen_info sn_root_figures(const sn_root *root) {
+    return (seen_info){.size = sizeof(seen_info),
+                       .flags = (root->grows ? SEEN_INFO_GROWS : 0) |
+                                (root->mirrored ? SEEN_INFO_MIRRORED : 0),
+                       .capacity = root->capacity,
+                       .error_rate = root->error_rate,
+                       .window_ms = root->window_ms,
+                       .max_size = root->max_size,
+                       .type = root->type,
+                       .id = root->id,
+                       .expansion = root->expansion,
+                       .path = ""};
 }

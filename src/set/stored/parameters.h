@@ -12,8 +12,8 @@ seen_status sn_root_from_options(const seen_options *options, sn_root *root);
 /* Fails if the location cannot hold such a filter. */
 seen_status sn_check_place(const sn_root *root, const sn_location *location);
 
-/* Fails if the root's max size leaves no room for its first layer. */
-seen_status sn_check_max_size(const sn_root *root);
+/* Fails if such a filter cannot hold its capacity, as when its max size is too small for that. */
+seen_status sn_check_size(const sn_root *root);
 
 /* Fails with SEEN_ERR_MISMATCH, and names the parameter, if one that is set in `options` differs
  * from the root's. `location` names the filter in that message. */
@@ -23,5 +23,8 @@ seen_status sn_match_options(const sn_root *root, const sn_location *location,
 /* Fails with SEEN_ERR_MISMATCH unless the two filters have the parameters that a merge needs to be
  * equal. */
 seen_status sn_match_for_merge(const sn_stored *from, const sn_stored *into);
+
+/* The parameters alone, as the figures of a filter that holds nothing. */
+seen_info sn_root_figures(const sn_root *root);
 
 #endif

@@ -71,8 +71,10 @@ static seen_status create_root(sn_stored *stored, const seen_options *options) {
     SN_TRY(sn_root_from_options(options, &stored->root));
     SN_TRY(sn_check_place(&stored->root, stored->location));
     SN_TRY(sn_random(&stored->root.id));
-    sn_layer first = sn_first_layer(&stored->root, 0);
-    SN_TRY(store->ops->check_room(store, sn_layer_size(&first.geometry)));
+    if (!stored->root.mirrored) { /* a mirrored filter takes room only as it fills */
+        sn_layer first = sn_first_layer(&stored->root, 0);
+        SN_TRY(store->ops->check_room(store, sn_layer_size(&first.geometry)));
+    }
     return store->ops->create(store, &stored->root, false);
 }
 
@@ -159,7 +161,9 @@ static bool is_same_filter(const sn_stored *a, const sn_stored *b) {
 /* Checks that the copy may be made, and stores its root aside. */
 static seen_status stage_copy(const sn_stored *original, uint64_t bytes, sn_stored *copy,
                               const seen_options *options, bool overwrite) {
-    bool mirrored = options->flags & SEEN_MIRRORED;
+    /* A file keeps fingerprints as they are, so that a backup restores to what it was. */
+    bool mirrored = (options->flags & SEEN_MIRRORED) ||
+                    (original->root.mirrored && copy->location->place->client == NULL);
     seen_options must_match = *options;
     must_match.max_size = 0;
     must_match.flags &= ~(uint32_t)SEEN_MIRRORED;
@@ -184,7 +188,7 @@ static seen_status stage_copy(const sn_stored *original, uint64_t bytes, sn_stor
         copy->root.max_size = options->max_size;
     }
     SN_TRY(sn_check_place(&copy->root, copy->location));
-    SN_TRY(sn_check_max_size(&copy->root));
+    SN_TRY(sn_check_size(&copy->root));
     SN_TRY(sn_random(&copy->root.id));
     return copy->store->ops->create(copy->store, &copy->root, true);
 }

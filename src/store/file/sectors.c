@@ -126,26 +126,19 @@ static uint8_t *drop_version(sn_file_store *file, uint8_t *table, const sn_secto
 
 /* ---- Reading ---- */
 
-static seen_status find_sector(const sn_file_store *file, uint8_t *slot, sn_sector *sector) {
+/* A sector that is cut off, or whose record does not decode, has no version. The caller then takes it
+ * for lost, and can write it again. */
+static void find_sector(const sn_file_store *file, uint8_t *slot, sn_sector *sector) {
     sn_sector stored;
     sn_extent extent;
-    if (roles_decode(slot) && find_role(slot, CURRENT) == NONE) {
-        return SEEN_OK;
-    }
-    if (!roles_decode(slot) || !read_version(file, slot, CURRENT, &stored, &extent)) {
-        return sn_fail(SEEN_ERR_FORMAT,
-                       "%s is damaged: sector %" PRIu32
-                       " is cut off, or its record does not decode; "
-                       "restore a backup, or see `seen doctor`",
-                       file->mapping.name, sector->index);
-    }
-    if (!sn_version_is_before(sector->version, stored.version)) {
+    if (roles_decode(slot) && find_role(slot, CURRENT) != NONE &&
+        read_version(file, slot, CURRENT, &stored, &extent) &&
+        !sn_version_is_before(sector->version, stored.version)) {
         sector->version = stored.version;
         sector->size = stored.size;
         sector->checksum = stored.checksum;
         sector->done = true;
     }
-    return SEEN_OK;
 }
 
 seen_status sn_file_find_sectors(sn_store *store, sn_sector *sectors, size_t count, bool optional) {
@@ -153,14 +146,13 @@ seen_status sn_file_find_sectors(sn_store *store, sn_sector *sectors, size_t cou
     sn_file_store *file = sn_file_of(store);
     uint8_t *table;
     SN_TRY(lock_table(file, false, &table));
-    seen_status status = SEEN_OK;
     for (size_t i = 0; i < count; i++) {
         sectors[i].done = false;
-        if (table != NULL && status == SEEN_OK) {
-            status = find_sector(file, slot_of(table, &sectors[i]), &sectors[i]);
+        if (table != NULL) {
+            find_sector(file, slot_of(table, &sectors[i]), &sectors[i]);
         }
     }
-    return sn_file_unlock(file, status);
+    return sn_file_unlock(file, SEEN_OK);
 }
 
 /* Reads the bytes of a current version, or writes those of an incoming version. It sets `done` if

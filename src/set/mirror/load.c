@@ -1,0 +1,298 @@
+/* Loads sectors in steps. Each step finds a version of each of its sectors, and reads them all at
+ * once, so that a long link stays full. The log is read between the steps, or the mirror would fall
+ * behind it.
+ *
+ * The version to load is the one that the log names. Another worker may replace that at any time,
+ * and in a Cluster its master may have been rolled back. The newest version will then do. */
+#include "set/mirror/load.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/bytes.h"
+#include "set/mirror/log.h"
+#include "util/system.h"
+
+enum {
+    /* A step is sized to take about this long. */
+    STEP_MS = 200,
+    MIN_STEP_BYTES = 1 << 20,
+    FIRST_STEP_BYTES = 4 << 20,
+    MAX_TRIES = 16 /* for one sector, which is replaced each time before it can be read */
+};
+
+/* What the steps so far have learned of one sector. */
+typedef struct history {
+    sn_version ceiling; /* the versions above this are damaged */
+    sn_version failed;  /* the version that the last try could not load, or all zeros for none */
+    int tries;
+} history;
+
+typedef struct loader {
+    sn_mirror *mirror;
+    sn_load *load;
+    history histories[SN_SECTORS];
+    sn_sector step[SN_SECTORS];
+    size_t count; /* of the sectors in this step */
+    uint8_t *buffer;
+    uint64_t buffer_size;
+} loader;
+
+seen_status sn_lost_sector(const sn_mirror *mirror, unsigned sector) {
+    return sn_fail(
+        SEEN_ERR_LOST,
+        "%s has lost data: sector %u of its checkpoint is missing, damaged or older than "
+        "its log; restore a backup, or see `seen doctor`",
+        sn_mirror_name(mirror), sector);
+}
+
+seen_status sn_check_memory(const sn_mirror *mirror, uint64_t bytes) {
+    uint64_t spare = seen_spare_memory();
+    if (bytes > spare) {
+        return sn_fail(
+            SEEN_ERR_MEMORY,
+            "%s is mirrored, and this worker cannot have the %.1f MiB more that its mirror "
+            "needs: only %.1f MiB are to spare",
+            sn_mirror_name(mirror), (double)bytes / (1 << 20), (double)spare / (1 << 20));
+    }
+    return SEEN_OK;
+}
+
+/* ---- One step ---- */
+
+static bool is_same_version(sn_version a, sn_version b) {
+    return a.term == b.term && a.entry == b.entry;
+}
+
+static sn_version named_version(const loader *self, const sn_sector *sector) {
+    return sn_version_at(self->mirror->state.saved[sector->index % SN_GROUPS]);
+}
+
+/* Finds the version of each sector that the log names, or else the newest that is not damaged. */
+static seen_status find_versions(loader *self) {
+    sn_mirror *mirror = self->mirror;
+    for (sn_sector *sector = self->step; sector != self->step + self->count; sector++) {
+        sn_version ceiling = self->histories[sector->index].ceiling;
+        sn_version named = named_version(self, sector);
+        sector->version = sn_version_is_before(ceiling, named) ? ceiling : named;
+    }
+    SN_TRY(mirror->log->find_sectors(mirror->store, self->step, self->count, false));
+    size_t others = 0; /* they move to the front */
+    for (size_t i = 0; i < self->count; i++) {
+        sn_sector sector = self->step[i];
+        if (!sector.done || !is_same_version(sector.version, named_version(self, &sector))) {
+            sector.version = self->histories[sector.index].ceiling;
+            self->step[i] = self->step[others];
+            self->step[others++] = sector;
+        }
+    }
+    return others > 0 ? mirror->log->find_sectors(mirror->store, self->step, others, false)
+                      : SEEN_OK;
+}
+
+static seen_status install(loader *self, unsigned sector, seen_item bytes) {
+    sn_mirror *mirror = self->mirror;
+    sn_begin_change(mirror);
+    seen_status status = sn_contents_load(mirror->contents, sector, bytes, self->load->adopted);
+    mirror->changes++;
+    if (status != SEEN_OK && status != SEEN_ERR_FORMAT) {
+        sn_discard_contents(mirror);
+    }
+    sn_end_change(mirror);
+    return status;
+}
+
+/* For a sector that has no version which would do. A search can miss a version that is just being
+ * replaced, and a rollback of the log may be the cause. So the sector is lost only if that happens
+ * again, after the log has been verified. */
+static seen_status handle_missing(loader *self, unsigned sector) {
+    history *past = &self->histories[sector];
+    self->mirror->must_verify = true;
+    if (past->tries++ < 2) {
+        return SEEN_OK;
+    }
+    if (!self->load->may_be_lost[sector]) {
+        return sn_lost_sector(self->mirror, sector);
+    }
+    self->load->was_lost[sector] = true;
+    return install(self, sector, (seen_item){0});
+}
+
+/* For a version that could not be loaded. It has been replaced meanwhile, unless the next try finds
+ * it again. Then it is damaged. */
+static seen_status handle_unreadable(loader *self, const sn_sector *sector) {
+    history *past = &self->histories[sector->index];
+    if (is_same_version(past->failed, sector->version)) {
+        past->ceiling = (sn_version){sector->version.term, sector->version.entry - 1};
+    }
+    past->failed = sector->version;
+    return past->tries++ < MAX_TRIES
+               ? SEEN_OK
+               : sn_fail(SEEN_ERR_UNAVAILABLE, "%s changes faster than this worker can load it",
+                         sn_mirror_name(self->mirror));
+}
+
+/* Keeps in the step only the sectors that have a version to read, and gives each its room. */
+static seen_status keep_readable(loader *self) {
+    size_t kept = 0;
+    uint64_t size = 0;
+    for (size_t i = 0; i < self->count; i++) {
+        sn_sector sector = self->step[i];
+        bool suffices =
+            sector.done && sn_version_suffices(sector.version, self->mirror->contents->start);
+        if (suffices || (sector.done && self->load->may_be_lost[sector.index])) {
+            self->step[kept++] = sector;
+            size += sn_min(sector.size, UINT64_MAX / SN_SECTORS);
+        } else {
+            SN_TRY(handle_missing(self, sector.index));
+        }
+    }
+    self->count = kept;
+    if (size > self->buffer_size) {
+        free(self->buffer);
+        self->buffer = sn_allocate(size + size / 8, 1);
+        self->buffer_size = self->buffer != NULL ? size + size / 8 : 0;
+    }
+    if (size > self->buffer_size) {
+        return sn_out_of_memory();
+    }
+    for (size_t i = 0, at = 0; i < kept; at += self->step[i++].size) {
+        self->step[i].bytes = self->buffer + at;
+    }
+    return SEEN_OK;
+}
+
+static seen_status take_step(loader *self) {
+    sn_mirror *mirror = self->mirror;
+    sn_load *load = self->load;
+    SN_TRY(find_versions(self));
+    SN_TRY(keep_readable(self));
+    SN_TRY(self->count > 0 ? mirror->log->read_sectors(mirror->store, self->step, self->count)
+                           : SEEN_OK);
+    for (const sn_sector *sector = self->step; sector != self->step + self->count; sector++) {
+        if (sn_version_is_before(load->newest, sector->version)) {
+            load->newest = sector->version;
+        }
+        seen_status status = SEEN_ERR_FORMAT;
+        if (sector->done && sn_checksum(sector->bytes, sector->size) == sector->checksum) {
+            status = install(self, sector->index, (seen_item){sector->bytes, sector->size});
+        }
+        SN_TRY(status == SEEN_ERR_FORMAT ? handle_unreadable(self, sector) : status);
+        load->was_lost[sector->index] =
+            status == SEEN_OK && !sn_version_suffices(sector->version, mirror->contents->start);
+    }
+    return SEEN_OK;
+}
+
+/* ---- From step to step ---- */
+
+static size_t count_unloaded(const sn_contents *contents, const bool wanted[SN_SECTORS]) {
+    size_t count = 0;
+    for (size_t sector = 0; sector < SN_SECTORS; sector++) {
+        count += wanted[sector] && !contents->is_loaded[sector];
+    }
+    return count;
+}
+
+static void choose_step(loader *self, uint64_t sector_bytes) {
+    size_t most = sn_max(self->mirror->load_bytes / sector_bytes, 1);
+    self->count = 0;
+    for (uint32_t sector = 0; sector < SN_SECTORS && self->count < most; sector++) {
+        if (self->load->wanted[sector] && !self->mirror->contents->is_loaded[sector]) {
+            self->step[self->count++] = (sn_sector){.index = sector};
+        }
+    }
+}
+
+/* The buffer for a step stays a small part of the mirror's memory. */
+static void adapt_step_size(sn_mirror *mirror, uint64_t step_bytes, uint64_t took_ms) {
+    uint64_t most = sn_max(sn_tables_size(&mirror->state.tables, 0) / 16, 12 << 20);
+    if (took_ms > STEP_MS) {
+        mirror->load_bytes = sn_max(mirror->load_bytes * 3 / 4, MIN_STEP_BYTES);
+    } else if (2 * step_bytes > mirror->load_bytes) {
+        mirror->load_bytes = sn_min(mirror->load_bytes * 3 / 2, most);
+    }
+}
+
+static seen_status report(sn_progress progress, uint64_t done, uint64_t total) {
+    if (progress.report != NULL && progress.report(progress.context, done, total) != 0) {
+        return sn_fail(SEEN_ERR_CANCELLED, "cancelled");
+    }
+    return SEEN_OK;
+}
+
+static seen_status take_steps(loader *self, size_t total) {
+    sn_mirror *mirror = self->mirror;
+    sn_load *load = self->load;
+    uint64_t sector_bytes = sn_tables_size(&mirror->state.tables, 0) / SN_SECTORS + 1;
+    uint64_t bytes = total * sector_bytes;
+    SN_TRY(bytes > FIRST_STEP_BYTES ? sn_check_memory(mirror, bytes + bytes / 4) : SEEN_OK);
+    if (mirror->load_bytes == 0) {
+        mirror->load_bytes = FIRST_STEP_BYTES;
+    }
+    for (size_t left = total; left > 0;) {
+        SN_TRY(report(load->progress, (total - left) * sector_bytes, bytes + load->other_bytes));
+        uint64_t began = sn_steady_ms();
+        choose_step(self, sector_bytes);
+        SN_TRY(take_step(self));
+        uint64_t took_ms = sn_steady_ms() - began;
+        adapt_step_size(mirror, self->count * sector_bytes, took_ms);
+        bool goes_on = count_unloaded(mirror->contents, load->wanted) > 0;
+        if (load->adopted == NULL && (goes_on || took_ms > SN_STALENESS_MS)) {
+            SN_TRY(sn_log_read(mirror));
+        }
+        left = count_unloaded(mirror->contents, load->wanted);
+    }
+    return report(load->progress, bytes, bytes + load->other_bytes);
+}
+
+seen_status sn_load_sectors(sn_mirror *mirror, sn_load *load) {
+    size_t count = count_unloaded(mirror->contents, load->wanted);
+    if (count == 0) {
+        return SEEN_OK;
+    }
+    loader *self = calloc(1, sizeof *self);
+    if (self == NULL) {
+        return sn_out_of_memory();
+    }
+    self->mirror = mirror;
+    self->load = load;
+    for (size_t sector = 0; sector < SN_SECTORS; sector++) {
+        self->histories[sector].ceiling = SN_NEWEST_VERSION;
+    }
+    seen_status status = take_steps(self, count);
+    free(self->buffer);
+    free(self);
+    return status;
+}
+
+seen_status sn_load_group(sn_mirror *mirror, unsigned group) {
+    sn_load load = {0};
+    for (unsigned sector = group; sector < SN_SECTORS; sector += SN_GROUPS) {
+        load.wanted[sector] = true;
+    }
+    return sn_load_sectors(mirror, &load);
+}
+
+static uint64_t unloaded_base_bytes(const sn_mirror *mirror) {
+    return mirror->base != NULL ? sn_base_unloaded_bytes(mirror->base) : 0;
+}
+
+seen_status sn_load_all(sn_mirror *mirror, sn_progress progress) {
+    sn_load load = {.progress = progress, .other_bytes = unloaded_base_bytes(mirror)};
+    memset(load.wanted, true, sizeof load.wanted);
+    uint64_t total = load.other_bytes + sn_tables_size(&mirror->state.tables, 0) / SN_SECTORS *
+                                            count_unloaded(mirror->contents, load.wanted);
+    SN_TRY(sn_load_sectors(mirror, &load));
+    while (unloaded_base_bytes(mirror) > 0) {
+        SN_TRY(sn_base_load_more(mirror->base, (uint64_t)4 * FIRST_STEP_BYTES));
+        SN_TRY(report(progress, total - unloaded_base_bytes(mirror), total));
+        SN_TRY(sn_log_read(mirror));
+    }
+    return SEEN_OK;
+}
+
+bool sn_is_loaded(const sn_mirror *mirror) {
+    return mirror->contents != NULL && mirror->contents->loaded_count == SN_SECTORS &&
+           unloaded_base_bytes(mirror) == 0;
+}
