@@ -34,8 +34,9 @@ static uint8_t *map_aligned(size_t size, size_t alignment) {
 
 /* Makes the mapping hold `needed` bytes. Pages that were never touched cost nothing. */
 static seen_status fit_mapping(sn_arena *arena, size_t needed) {
-    size_t page = needed > HUGE_PAGE ? HUGE_PAGE : (size_t)sysconf(_SC_PAGESIZE);
-    size_t size = sn_divide_up(needed + needed / 16, page) * page;
+    size_t size = needed + needed / 16;
+    size_t page = size > HUGE_PAGE ? HUGE_PAGE : (size_t)sysconf(_SC_PAGESIZE);
+    size = sn_divide_up(size, page) * page;
     if (needed <= arena->mapped) {
         size_t spare = arena->mapped - sn_min(size, arena->mapped);
         if (spare > HUGE_PAGE + size / 32 && munmap(arena->memory + size, spare) == 0) {
@@ -48,10 +49,10 @@ static seen_status fit_mapping(sn_arena *arena, size_t needed) {
         return sn_out_of_memory();
     }
     if (arena->mapped > HUGE_PAGE) {
-        /* This moves the pages and copies nothing. Huge pages stay whole, as both are aligned. */
+        /* This moves the pages and copies nothing. Huge pages stay whole, as both are aligned.
+         * A failure may have unmapped `memory`, so that another thread could own it by now. */
         if (mremap(arena->memory, arena->mapped, size, MREMAP_MAYMOVE | MREMAP_FIXED, memory) ==
             MAP_FAILED) {
-            (void)munmap(memory, size);
             return sn_out_of_memory();
         }
     } else {

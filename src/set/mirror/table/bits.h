@@ -62,13 +62,22 @@ static SN_INLINE unsigned sn_select_one(uint64_t word, unsigned skip, bool fast)
     return at;
 }
 
-static SN_INLINE uint64_t sn_read_bits(const uint8_t *bytes, uint64_t at, unsigned count) {
+static SN_INLINE uint64_t sn_read_word(const uint8_t *bytes) {
     uint64_t word;
-    memcpy(&word, bytes + at / 8, 8);
-    return sn_low_bits(le64toh(word) >> at % 8, count);
+    memcpy(&word, bytes, 8);
+    return le64toh(word);
 }
 
-/* Writes `value` from bit `at` on, and zeros above it, for at least SN_BITS_AT_ONCE bits. */
+/* Returns the bits from bit `at` on: more than SN_BITS_AT_ONCE of them, and then zeros. */
+static SN_INLINE uint64_t sn_read_from(const uint8_t *bytes, uint64_t at) {
+    return sn_read_word(bytes + at / 8) >> at % 8;
+}
+
+static SN_INLINE uint64_t sn_read_bits(const uint8_t *bytes, uint64_t at, unsigned count) {
+    return sn_low_bits(sn_read_from(bytes, at), count);
+}
+
+/* Writes as much of `value` as fits in the 8 bytes that start with bit `at`'s byte. */
 static SN_INLINE void sn_write_bits(uint8_t *bytes, uint64_t at, uint64_t value) {
     uint64_t word = htole64(sn_low_bits(bytes[at / 8], at % 8) | value << at % 8);
     memcpy(bytes + at / 8, &word, 8);
@@ -91,25 +100,27 @@ static SN_INLINE void sn_copy_shifted(uint8_t *into, const uint8_t *from, uint64
     memcpy(into, &words, sizeof words);
 }
 
-/* Copies `count` bits, and leaves rubbish after them. `from_at` must be at least 7. It copies
- * `step` bytes at a time, which is a multiple of 32 up to 128. If most runs fit in one step, the
- * CPU can predict the end of the loop. */
-static SN_INLINE void sn_copy_bits(uint8_t *into, uint64_t into_at, const uint8_t *from,
-                                   uint64_t from_at, uint64_t count, size_t step) {
-    unsigned kept = into_at % 8; /* the bits of the first byte that are written already */
-    into += into_at / 8;
-    from += (from_at - kept) / 8;
-    uint64_t shift = (from_at - kept) % 8;
-    uint64_t first = sn_low_bits(*into, kept) | sn_read_bits(from, shift, 8) >> kept << kept;
-    size_t done = 0;
+/* Writes the `lead_bits` bits of `lead`, and then `count` bits of `from`, and leaves rubbish after
+ * them. It copies `step` bytes at a time, which is a multiple of 32 up to 128. If most calls need
+ * only one step, the CPU can predict the end of the loop. */
+static SN_INLINE void sn_copy_bits(uint8_t *into, uint64_t into_at, uint64_t lead,
+                                   unsigned lead_bits, const uint8_t *from, uint64_t from_at,
+                                   uint64_t count, size_t step) {
+    sn_write_bits(into, into_at, lead | sn_read_from(from, from_at) << lead_bits);
+    /* That has filled up the last byte of the lead. What follows are whole bytes. */
+    uint64_t done = -(into_at + lead_bits) % 8;
+    into += (into_at + lead_bits + done) / 8;
+    from += (from_at + done) / 8;
+    uint64_t shift = (from_at + done) % 8;
     do {
 #pragma GCC unroll 4
         for (size_t i = 0; i < step; i += 32) {
-            sn_copy_shifted(into + done + i, from + done + i, shift);
+            sn_copy_shifted(into + i, from + i, shift);
         }
-        done += step;
-    } while (done * 8 < count + kept);
-    *into = (uint8_t)first;
+        into += step;
+        from += step;
+        done += step * 8;
+    } while (done < count);
 }
 
 #endif

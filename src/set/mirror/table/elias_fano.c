@@ -67,6 +67,10 @@ static seen_status allocate(unsigned value_bits, unsigned low_bits, uint64_t cou
         return sn_out_of_memory();
     }
     sn_list_moved(made, memory);
+    made->lows_at_once = (uint8_t)(low_bits > 0 ? SN_BITS_AT_ONCE / low_bits : 0);
+    for (unsigned i = 0; i < made->lows_at_once; i++) {
+        made->low_starts = made->low_starts << low_bits | 1;
+    }
     memset(memory, 0, (size_t)(made->bytes - memory) + 1);
     memset(memory + size, 0, SN_BITS_PADDING);
     sn_write_bits(made->bytes, 0, count);
@@ -74,6 +78,10 @@ static seen_status allocate(unsigned value_bits, unsigned low_bits, uint64_t cou
 }
 
 /* ---- Reading values ---- */
+
+static SN_INLINE uint64_t low_part(const sn_list *list, uint64_t rank) {
+    return sn_read_bits(list->bytes, list->lows_at + rank * list->low_bits, list->low_bits);
+}
 
 /* Returns the next word of the highs, with nothing of what follows them. */
 static SN_INLINE uint64_t read_highs(const sn_list *list, uint64_t at) {
@@ -86,28 +94,22 @@ void sn_list_values(const sn_list *list, uint64_t *values) {
     for (uint64_t at = SN_LIST_HIGHS_AT; at < local.lows_at; at += SN_BITS_AT_ONCE) {
         for (uint64_t ones = read_highs(&local, at); ones != 0; ones &= ones - 1, rank++) {
             uint64_t high = at - SN_LIST_HIGHS_AT + (unsigned)__builtin_ctzll(ones) - rank;
-            values[rank] = high << local.low_bits | sn_list_low(&local, rank);
+            values[rank] = high << local.low_bits | low_part(&local, rank);
         }
     }
 }
 
-bool sn_list_find_among_many(const sn_list *list, uint64_t value, uint64_t *rank) {
-    uint64_t high = value >> list->low_bits;
+sn_spot sn_list_search_long(const sn_list *list, uint64_t value, uint64_t rank) {
     uint64_t low = sn_low_bits(value, list->low_bits);
-    uint64_t at = *rank + SN_LIST_HIGHS_AT + high;
-    uint64_t end = *rank;
+    uint64_t at = SN_LIST_HIGHS_AT + (value >> list->low_bits) + rank;
+    uint64_t end = rank;
     for (unsigned ones = SN_BITS_AT_ONCE; ones == SN_BITS_AT_ONCE; at += ones, end += ones) {
         ones = (unsigned)__builtin_ctzll(~sn_read_bits(list->bytes, at, SN_BITS_AT_ONCE));
     }
-    for (uint64_t above = end; *rank < above;) {
-        uint64_t middle = (*rank + above) / 2;
-        if (sn_list_low(list, middle) < low) {
-            *rank = middle + 1;
-        } else {
-            above = middle;
-        }
+    for (uint64_t left = end - rank; left > 0; left /= 2) {
+        rank += (left + 1) / 2 * (low_part(list, rank + (left - 1) / 2) < low);
     }
-    return *rank < end && sn_list_low(list, *rank) == low;
+    return (sn_spot){(uint32_t)rank, rank < end && low_part(list, rank) == low};
 }
 
 /* ---- Checking a stored form ---- */
@@ -138,7 +140,7 @@ static SN_INLINE bool values_rise(const sn_list *list) {
         uint64_t ones = read_highs(list, at);
         for (uint64_t seconds = ones & (ones << 1 | carry); seconds != 0; seconds &= seconds - 1) {
             uint64_t rank = before + sn_count_ones(ones & (seconds - 1) & ~seconds);
-            rise &= sn_list_low(list, rank - 1) < sn_list_low(list, rank);
+            rise &= low_part(list, rank - 1) < low_part(list, rank);
         }
         before += sn_count_ones(ones);
         carry = ones >> (SN_BITS_AT_ONCE - 1);
@@ -206,22 +208,28 @@ seen_status sn_list_read(unsigned value_bits, seen_item bytes, bool fast, sn_lis
  * Edits are few beside the values, so a merge does not decode the values. It finds where each edit
  * falls, and copies the runs of bits in between. */
 
-/* An edit that makes a difference, and the number of smaller values in the old list. */
+/* An edit, and where it falls in the old list. */
 typedef struct splice {
     uint64_t edit;
-    uint64_t rank;
+    sn_run run;
+    uint32_t rank; /* the number of smaller values */
 } splice;
 
-/* Returns the number of splices, and sets `total` to the count of the new list. */
+/* Keeps the edits that make a difference, and returns their number. It sets `total` to the count of
+ * the new list. Two short loops are faster than one, as the CPU overlaps more of their steps. */
 static SN_INLINE size_t find_splices(const sn_list *list, const uint64_t *edits, size_t count,
                                      bool fast, splice *splices, uint64_t *total) {
+    for (size_t i = 0; i < count; i++) {
+        splices[i].run = sn_list_run(list, edits[i] >> 1, fast);
+    }
     size_t kept = 0;
     uint64_t added = 0;
     for (size_t i = 0; i < count; i++) {
-        uint64_t rank;
         bool present = edits[i] & 1;
-        if (sn_list_find(list, edits[i] >> 1, fast, &rank) != present) {
-            splices[kept++] = (splice){edits[i], rank};
+        sn_spot spot = sn_list_search(list, edits[i] >> 1, splices[i].run);
+        if (spot.found != present) {
+            splices[kept].edit = edits[i];
+            splices[kept++].rank = spot.rank;
             added += present;
         }
     }
@@ -229,38 +237,30 @@ static SN_INLINE size_t find_splices(const sn_list *list, const uint64_t *edits,
     return kept;
 }
 
-static SN_INLINE void splice_highs(const sn_list *list, const splice *splices, size_t count,
-                                   const sn_list *made) {
-    uint64_t from = SN_LIST_HIGHS_AT;
-    uint64_t into = SN_LIST_HIGHS_AT;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t adds = splices[i].edit & 1;
-        uint64_t at = SN_LIST_HIGHS_AT + splices[i].rank + (splices[i].edit >> 1 >> list->low_bits);
-        sn_copy_bits(made->bytes, into, list->bytes, from, at - from, 32);
-        into += at - from;
-        sn_write_bits(made->bytes, into, 1);
-        into += adds;
-        from = at + 1 - adds;
+/* Splices the highs, or else the lows. A value takes `size` bits there. Each copy leads with the
+ * bits that the splice before it adds. */
+static SN_INLINE void splice_bits(const sn_list *list, const splice *splices, size_t count,
+                                  bool is_highs, const sn_list *made) {
+    unsigned size = is_highs ? 1 : list->low_bits;
+    size_t step = is_highs ? 32 : 128;
+    uint64_t start = is_highs ? SN_LIST_HIGHS_AT : list->lows_at;
+    uint64_t from = start;
+    uint64_t into = is_highs ? SN_LIST_HIGHS_AT : made->lows_at;
+    uint64_t lead = 0;
+    unsigned lead_bits = 0;
+    for (const splice *each = splices; each < splices + count; each++) {
+        uint64_t value = each->edit >> 1;
+        uint64_t at =
+            start + (uint64_t)each->rank * size + (is_highs ? value >> list->low_bits : 0);
+        sn_copy_bits(made->bytes, into, lead, lead_bits, list->bytes, from, at - from, step);
+        into += lead_bits + at - from;
+        lead_bits = size & -(unsigned)(each->edit & 1);
+        lead = is_highs ? lead_bits : sn_low_bits(value, lead_bits);
+        from = at + size - lead_bits;
     }
-    sn_copy_bits(made->bytes, into, list->bytes, from, highs_end(list) - from, 32);
-    sn_write_bits(made->bytes, highs_end(made), 0);
-}
-
-static SN_INLINE void splice_lows(const sn_list *list, const splice *splices, size_t count,
-                                  const sn_list *made) {
-    uint64_t from = list->lows_at;
-    uint64_t into = made->lows_at;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t added_bits = (splices[i].edit & 1) * list->low_bits;
-        uint64_t at = list->lows_at + splices[i].rank * list->low_bits;
-        sn_copy_bits(made->bytes, into, list->bytes, from, at - from, 128);
-        into += at - from;
-        sn_write_bits(made->bytes, into, sn_low_bits(splices[i].edit >> 1, list->low_bits));
-        into += added_bits;
-        from = at + list->low_bits - added_bits;
-    }
-    sn_copy_bits(made->bytes, into, list->bytes, from, lows_end(list) - from, 128);
-    sn_write_bits(made->bytes, lows_end(made), 0);
+    uint64_t rest = (is_highs ? highs_end(list) : lows_end(list)) - from;
+    sn_copy_bits(made->bytes, into, lead, lead_bits, list->bytes, from, rest, step);
+    sn_write_bits(made->bytes, into + lead_bits + rest, 0);
 }
 
 /* First the new index collects how much each group gains. A loss wraps around, as it should. */
@@ -287,7 +287,7 @@ static SN_INLINE seen_status recut(const sn_list *list, bool fast, sn_list *made
     for (uint64_t at = SN_LIST_HIGHS_AT; at < list->lows_at; at += SN_BITS_AT_ONCE) {
         for (uint64_t ones = read_highs(list, at); ones != 0; ones &= ones - 1, rank++) {
             uint64_t high = at - SN_LIST_HIGHS_AT + (unsigned)__builtin_ctzll(ones) - rank;
-            uint64_t value = high << list->low_bits | sn_list_low(list, rank);
+            uint64_t value = high << list->low_bits | low_part(list, rank);
             uint64_t one_at = SN_LIST_HIGHS_AT + (value >> low_bits) + rank;
             cut.bytes[one_at / 8] |= (uint8_t)(1U << one_at % 8);
             sn_write_bits(cut.bytes, cut.lows_at + rank * low_bits, sn_low_bits(value, low_bits));
@@ -308,8 +308,8 @@ static SN_INLINE seen_status merge(const sn_list *list, const uint64_t *edits, s
     seen_status status = allocate(list->value_bits, list->low_bits, total, made);
     const sn_list spliced = *made;
     if (status == SEEN_OK) {
-        splice_highs(list, splices, count, &spliced);
-        splice_lows(list, splices, count, &spliced);
+        splice_bits(list, splices, count, true, &spliced);
+        splice_bits(list, splices, count, false, &spliced);
         splice_index(list, splices, count, &spliced);
     }
     free(splices);

@@ -24,12 +24,14 @@ enum {
 };
 
 typedef struct sn_list {
-    uint32_t *index;  /* also the start of the list's memory */
-    uint8_t *bytes;   /* the stored form */
-    uint64_t lows_at; /* the bit of the stored form at which the lows start */
+    uint32_t *index;     /* also the start of the list's memory */
+    uint8_t *bytes;      /* the stored form */
+    uint64_t lows_at;    /* the bit of the stored form at which the lows start */
+    uint64_t low_starts; /* a 1 where each of `lows_at_once` low parts starts in a word */
     uint32_t count;
     uint8_t value_bits; /* from 8 to 56 */
     uint8_t low_bits;
+    uint8_t lows_at_once; /* how many low parts one load can reach; 0 if they have no bits */
 } sn_list;
 
 /* An *edit* says that a value is to be present, or absent. Edits sort as their values do. */
@@ -60,77 +62,93 @@ void sn_list_values(const sn_list *list, uint64_t *values);
 
 /* ---- Finding a value ----
  *
- * A search reads the index, and then the highs and the lows. Each step is likely to miss the cache,
- * so each can be prefetched. Branches that depend on the value would be mispredicted, and there
- * are none on the usual path. */
+ * A search reads the index, then the highs, and then the lows. Each step is likely to miss the
+ * cache, so the caller can prefetch for it. A branch that depends on the value would be
+ * mispredicted, so there is none on the usual path. */
 
-static SN_INLINE void sn_list_prefetch_index(const sn_list *list, uint64_t value) {
-    __builtin_prefetch(&list->index[(value >> list->low_bits) / SN_LIST_GROUP]);
+static SN_INLINE const uint32_t *sn_list_entry(const sn_list *list, uint64_t value) {
+    return &list->index[(value >> list->low_bits) / SN_LIST_GROUP];
 }
 
-/* Guesses the value's rank from the index, as if the values of a group were evenly spread. */
-static SN_INLINE void sn_list_prefetch_bits(const sn_list *list, uint64_t value) {
-    uint64_t high = value >> list->low_bits;
-    const uint32_t *entry = &list->index[high / SN_LIST_GROUP];
-    uint64_t rank = entry[0] + (entry[1] - entry[0]) * (high % SN_LIST_GROUP) / SN_LIST_GROUP;
-    const uint8_t *highs = list->bytes + (entry[0] + high - high % SN_LIST_GROUP) / 8;
+/* Returns the bit of the 0 that ends the group before the value's group. For the first group, the
+ * top bit of the count serves as that 0. */
+static SN_INLINE uint64_t sn_list_group_at(const sn_list *list, uint64_t value) {
+    uint64_t group = (value >> list->low_bits) / SN_LIST_GROUP;
+    return SN_LIST_HIGHS_AT - 1 + group * SN_LIST_GROUP + list->index[group];
+}
+
+static SN_INLINE void sn_list_prefetch_highs(const sn_list *list, uint64_t value) {
+    const uint8_t *highs = list->bytes + sn_list_group_at(list, value) / 8;
+    __builtin_prefetch(highs);
+    __builtin_prefetch(highs + 16);
+}
+
+static SN_INLINE void sn_list_prefetch_lows(const sn_list *list, uint64_t rank) {
     const uint8_t *lows = list->bytes + (list->lows_at + rank * list->low_bits) / 8;
-    __builtin_prefetch(highs + 3);
-    __builtin_prefetch(highs + 25);
-    __builtin_prefetch(lows - 8);
-    __builtin_prefetch(lows + 20);
+    __builtin_prefetch(lows);
+    __builtin_prefetch(lows + 7);
 }
 
-static SN_INLINE uint64_t sn_list_low(const sn_list *list, uint64_t rank) {
-    return sn_read_bits(list->bytes, list->lows_at + rank * list->low_bits, list->low_bits);
+/* Guesses the value's rank from the index alone, as if a group's values were evenly spread. */
+static SN_INLINE uint64_t sn_list_guess_rank(const sn_list *list, uint64_t value) {
+    const uint32_t *entry = sn_list_entry(list, value);
+    uint64_t skip = (value >> list->low_bits) % SN_LIST_GROUP;
+    return entry[0] + (entry[1] - entry[0]) * skip / SN_LIST_GROUP;
 }
 
-/* Returns the bit of the stored form at which the 1s for a high part start. */
-static SN_INLINE uint64_t sn_list_seek(const sn_list *list, uint64_t high, bool fast) {
-    /* The search starts on the 0 that ends the group before. For the first group, the top bit of
-     * the count serves as that 0. */
-    unsigned skip = high % SN_LIST_GROUP;
-    uint64_t at = SN_LIST_HIGHS_AT - 1 + list->index[high / SN_LIST_GROUP] + high - skip;
-    for (;;) {
-        /* Nearly every group lies within three words, so two are passed with no branch. */
-        const uint8_t *bytes = list->bytes + at / 8;
-        unsigned first = SN_BITS_AT_ONCE - sn_count_ones(sn_read_bits(bytes, at % 8, 56));
-        unsigned second = SN_BITS_AT_ONCE - sn_count_ones(sn_read_bits(bytes + 7, at % 8, 56));
-        unsigned past_first = -(unsigned)(skip >= first);
-        unsigned past_second = -(unsigned)(skip >= first + second);
-        skip -= (first & past_first) + (second & past_second);
-        at += (SN_BITS_AT_ONCE & past_first) + (SN_BITS_AT_ONCE & past_second);
-        uint64_t zeros = sn_low_bits(~sn_read_bits(list->bytes, at, 56), SN_BITS_AT_ONCE);
-        if (__builtin_expect(skip < sn_count_ones(zeros), 1)) {
-            return at + sn_select_one(zeros, skip, fast) + 1;
-        }
-    }
-}
+/* The values that have one high part. A `count` above SN_BITS_AT_ONCE may be too low. */
+typedef struct sn_run {
+    uint32_t rank; /* the number of values with a smaller high part */
+    uint32_t count;
+} sn_run;
 
-/* Does the work of sn_list_find for any number of values with the same high part. */
-bool sn_list_find_among_many(const sn_list *list, uint64_t value, uint64_t *rank);
-
-/* Returns whether the list has `value`, and sets `rank` to the number of smaller values. */
-static SN_INLINE bool sn_list_find(const sn_list *list, uint64_t value, bool fast, uint64_t *rank) {
+/* Returns the run in which `value` would be. */
+static SN_INLINE sn_run sn_list_run(const sn_list *list, uint64_t value, bool fast) {
     uint64_t high = value >> list->low_bits;
-    uint64_t low = sn_low_bits(value, list->low_bits);
-    uint64_t at = sn_list_seek(list, high, fast);
-    uint64_t first = at - SN_LIST_HIGHS_AT - high;
-    unsigned sharing = (unsigned)__builtin_ctzll(~sn_read_bits(list->bytes, at, SN_BITS_AT_ONCE));
-    unsigned smaller = 0;
-    unsigned equal = 0;
-#pragma GCC unroll 3
-    for (unsigned i = 0; i < 3; i++) {
-        uint64_t other = sn_list_low(list, first + i);
-        smaller += other < low;
-        equal |= (unsigned)(other == low) << i;
-        smaller -= (other < low) & (i >= sharing);
+    uint64_t start = sn_list_group_at(list, value);
+    const uint8_t *bytes = list->bytes + start / 8;
+    /* The run starts after the 0 that has `skip` others between `bytes` and itself. */
+    uint64_t zeros = ~sn_read_word(bytes);
+    uint64_t skip = high % SN_LIST_GROUP + sn_count_ones(sn_low_bits(zeros, start % 8));
+    uint64_t passed = sn_count_ones(zeros);
+    uint64_t is_later = -(uint64_t)(skip >= passed);
+    bytes += 8 & is_later;
+    skip -= passed & is_later;
+    zeros = ~sn_read_word(bytes);
+    while (__builtin_expect(skip >= sn_count_ones(zeros), 0)) {
+        skip -= sn_count_ones(zeros);
+        bytes += 8;
+        zeros = ~sn_read_word(bytes);
     }
-    *rank = first + smaller;
-    if (__builtin_expect(smaller == 3, 0)) {
-        return sn_list_find_among_many(list, value, rank);
+    uint64_t at = (uint64_t)(bytes - list->bytes) * 8 + sn_select_one(zeros, skip, fast) + 1;
+    uint64_t ones = sn_read_from(list->bytes, at) & INT64_MAX;
+    return (sn_run){(uint32_t)(at - SN_LIST_HIGHS_AT - high), (uint32_t)__builtin_ctzll(~ones)};
+}
+
+/* What a search of a run finds. */
+typedef struct sn_spot {
+    uint32_t rank; /* the number of smaller values in the list */
+    bool found;
+} sn_spot;
+
+/* Does the work of sn_list_search for a run of any length. `rank` is that of the run. */
+sn_spot sn_list_search_long(const sn_list *list, uint64_t value, uint64_t rank);
+
+/* Searches the value's run. It compares all the low parts in one word at once. With each part's top
+ * bit set on one side and cleared on the other, a subtraction cannot borrow from the next part. */
+static SN_INLINE sn_spot sn_list_search(const sn_list *list, uint64_t value, sn_run run) {
+    unsigned bits = list->low_bits;
+    if (__builtin_expect(run.count > list->lows_at_once, 0)) {
+        return sn_list_search_long(list, value, run.rank);
     }
-    return sn_low_bits(equal, sharing) != 0;
+    uint64_t lows = sn_read_from(list->bytes, list->lows_at + (uint64_t)run.rank * bits);
+    uint64_t wanted = sn_low_bits(value, bits) * list->low_starts;
+    uint64_t tops = sn_low_bits(list->low_starts << bits >> 1, run.count * bits);
+    uint64_t differ = lows ^ wanted;
+    uint64_t rest_is_smaller = ~((lows | tops) - (wanted & ~tops));
+    uint64_t smaller = (differ & wanted) | (~differ & rest_is_smaller);
+    uint64_t equal = (differ - list->low_starts) & ~differ;
+    return (sn_spot){run.rank + sn_count_ones(smaller & tops), (equal & tops) != 0};
 }
 
 #endif

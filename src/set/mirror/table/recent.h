@@ -41,41 +41,52 @@ static SN_INLINE uint64_t *sn_recent_home(const sn_recent *recent, uint32_t top)
     return recent->slots + ((uint64_t)top * recent->homes >> 32) * SN_BUCKET_SLOTS;
 }
 
-/* Returns the slot that has the edit for `value`, if there is such an edit. The last slot of the
- * table is always empty, and ends the search. */
-static SN_INLINE uint64_t *sn_recent_seek(uint64_t *home, uint64_t value) {
-    uint64_t least = sn_edit(value, false);
-    uint64_t *slot = home;
-    while (__builtin_expect(slot[SN_BUCKET_SLOTS - 1] < least, 0)) {
-        slot += SN_BUCKET_SLOTS;
+/* Returns the bucket in which an edit of `value` belongs. The last slot of the table is always
+ * empty, and ends the search. */
+static SN_INLINE uint64_t *sn_recent_bucket(uint64_t *home, uint64_t value) {
+    while (__builtin_expect(home[SN_BUCKET_SLOTS - 1] < sn_edit(value, false), 0)) {
+        home += SN_BUCKET_SLOTS;
     }
-    slot += (size_t)(slot[3] < least) * 4;
+    return home;
+}
+
+/* Returns the slot of that bucket that has the edit of `value`, if there is such an edit. */
+static SN_INLINE uint64_t *sn_recent_slot(uint64_t *bucket, uint64_t value) {
+    uint64_t least = sn_edit(value, false);
+    uint64_t *slot = bucket + (size_t)(bucket[3] < least) * 4;
     slot += (size_t)(slot[1] < least) * 2;
     return slot + (slot[0] < least);
 }
 
+/* Puts an edit in its place in a bucket, and returns the largest edit, which no longer fits. */
+static SN_INLINE uint64_t sn_recent_insert(uint64_t *bucket, uint64_t edit) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < SN_BUCKET_SLOTS; i++) {
+        uint64_t other = bucket[i];
+        bucket[i] = sn_min(other, edit);
+        edit = sn_max(other, edit);
+    }
+    return edit;
+}
+
 /* Enters an edit, in place of any earlier edit of the same value. `room` must not be 0. */
-static SN_INLINE void sn_recent_put(sn_recent *recent, uint32_t top, uint64_t edit) {
+static SN_INLINE void sn_recent_put(sn_recent *recent, uint64_t *home, uint64_t edit) {
     recent->has_edits = true;
     recent->has_removals |= (edit & 1) == 0;
-    uint64_t *home = sn_recent_home(recent, top);
-    uint64_t *slot = sn_recent_seek(home, edit >> 1);
+    uint64_t *bucket = sn_recent_bucket(home, edit >> 1);
+    uint64_t *slot = sn_recent_slot(bucket, edit >> 1);
     if (*slot >> 1 == edit >> 1) {
         *slot = edit;
         return;
     }
-    uint64_t *bucket = home + (size_t)(slot - home) / SN_BUCKET_SLOTS * SN_BUCKET_SLOTS;
-    for (; edit != SN_NO_EDIT; bucket += SN_BUCKET_SLOTS) {
-#pragma GCC unroll 8
-        for (size_t i = 0; i < SN_BUCKET_SLOTS; i++) {
-            uint64_t other = bucket[i];
-            bucket[i] = sn_min(other, edit);
-            edit = sn_max(other, edit);
-        }
+    edit = sn_recent_insert(bucket, edit);
+    while (__builtin_expect(edit != SN_NO_EDIT, 0)) {
+        bucket += SN_BUCKET_SLOTS;
+        edit = sn_recent_insert(bucket, edit);
     }
     recent->room--;
-    const uint64_t *end = recent->slots + (size_t)recent->buckets * SN_BUCKET_SLOTS;
-    if ((bucket == end && end[-2] != SN_NO_EDIT) ||
+    const uint64_t *last = recent->slots + (size_t)(recent->buckets - 1) * SN_BUCKET_SLOTS;
+    if ((bucket == last && last[SN_BUCKET_SLOTS - 2] != SN_NO_EDIT) ||
         bucket - home > SN_MAX_OVERFLOW * SN_BUCKET_SLOTS) {
         recent->room = 0;
     }

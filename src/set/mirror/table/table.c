@@ -16,13 +16,11 @@
 
 enum {
     SECTOR_BITS = 8,
-    EDITS_PER_TURN = 5, /* for each bucket; fuller buckets often overflow, which slows searches */
-    STAGE = 16          /* the keys that go through each stage of a batch together */
+    EDITS_PER_TURN = 5 /* for each bucket; fuller buckets often overflow, which slows searches */
 };
 
 _Static_assert((int)SN_ARENA_BLOCKS == (int)SN_TABLE_SECTORS, "each sector has a block");
 
-/* A sector that has never been used is all zeros, and has no block. */
 typedef struct table_sector {
     sn_list list;
     sn_recent recent;
@@ -76,6 +74,11 @@ static size_t block_size(unsigned value_bits, uint64_t count) {
     return buckets_at(value_bits, count) + buckets_for(count) * SN_BUCKET_SIZE;
 }
 
+/* A sector has no block until it is first used. */
+static bool has_block(const sn_table *table, unsigned number) {
+    return table->arena.sizes[number] > 0;
+}
+
 /* Copies a list into the sector's block, frees the original, and makes buckets of the rest. */
 static void fill_block(sn_table *table, unsigned number, const sn_list *list) {
     table_sector *sector = &table->sectors[number];
@@ -104,7 +107,7 @@ static seen_status install(sn_table *table, unsigned number, const sn_list *list
     }
     for (unsigned i = 0; table->arena.memory != before && i < SN_TABLE_SECTORS; i++) {
         table_sector *sector = &table->sectors[i];
-        if (sector->list.index != NULL) {
+        if (i != number && has_block(table, i)) {
             uint8_t *block = sn_arena_block(&table->arena, i);
             sn_list_moved(&sector->list, block);
             sector->recent.slots =
@@ -125,7 +128,7 @@ static seen_status merge_edits(const sn_table *table, unsigned number, sn_list *
 
 /* Merges a sector's edits into its list, and gives the sector a full number of empty buckets. */
 static seen_status renew(sn_table *table, unsigned number) {
-    if (table->sectors[number].list.index == NULL) {
+    if (!has_block(table, number)) {
         return sn_table_load_sector(table, number, (seen_item){NULL, 0});
     }
     sn_list merged;
@@ -138,7 +141,7 @@ static seen_status renew(sn_table *table, unsigned number) {
  * and the stored forms of other sectors stay where they are. */
 static seen_status merge_in_place(sn_table *table, unsigned number, const sn_list **list) {
     *list = NULL;
-    if (table->arena.sizes[number] == 0) {
+    if (!has_block(table, number)) {
         return SEEN_OK;
     }
     if (table->sectors[number].recent.has_edits) {
@@ -150,56 +153,140 @@ static seen_status merge_in_place(sn_table *table, unsigned number, const sn_lis
     return SEEN_OK;
 }
 
+/* Sectors with no block share an empty list and a bucket with no room, which are never written. So
+ * a search does not have to ask whether its sector has a block. */
 static seen_status allocate_sectors(sn_table *table) {
+    static const uint32_t zeros[8];
+    static const uint64_t bucket[SN_BUCKET_SLOTS] = {SN_NO_EDIT, SN_NO_EDIT, SN_NO_EDIT,
+                                                     SN_NO_EDIT, SN_NO_EDIT, SN_NO_EDIT,
+                                                     SN_NO_EDIT, SN_NO_EDIT};
+    table->sectors = sn_allocate(SN_TABLE_SECTORS, sizeof *table->sectors);
     if (table->sectors == NULL) {
-        table->sectors = calloc(SN_TABLE_SECTORS, sizeof *table->sectors);
+        return sn_out_of_memory();
     }
-    return table->sectors != NULL ? SEEN_OK : sn_out_of_memory();
+    for (unsigned i = 0; i < SN_TABLE_SECTORS; i++) {
+        table->sectors[i] = (table_sector){{.index = (void *)zeros,
+                                            .bytes = (void *)zeros,
+                                            .low_bits = (uint8_t)table->value_bits},
+                                           {.slots = (void *)bucket}};
+    }
+    return SEEN_OK;
 }
 
-/* ---- Keys ---- */
+/* ---- Keys ----
+ *
+ * A large table waits on memory. A search reads the index, the highs, the lows and a bucket, and
+ * each read is likely to miss the cache. So each is a *stage*, which prefetches for the next stage.
+ * The stages of a batch work DISTANCE keys apart, and take turns every BURST keys. Whole passes,
+ * one after another, were a third slower, because memory was idle while a pass computed. */
 
-static SN_INLINE uint64_t value_of(uint64_t key, unsigned value_bits) {
-    return key << SECTOR_BITS >> (64 - value_bits);
+enum {
+    DISTANCE = 16,
+    BURST = 8,
+    UNDER_WAY = 128, /* a power of two, and at least 4 * DISTANCE + BURST */
+    FEW = 8          /* up to this many keys, latency matters more than the number of misses */
+};
+
+typedef struct search {
+    table_sector *sector;
+    uint64_t value;
+    sn_run run;
+} search;
+
+static SN_INLINE search search_for(table_sector *sectors, unsigned value_bits, uint64_t key) {
+    return (search){.sector = &sectors[sn_sector_of(key)],
+                    .value = key << SECTOR_BITS >> (64 - value_bits)};
 }
 
-static SN_INLINE uint32_t top_of(uint64_t value, unsigned value_bits) {
-    return (uint32_t)(value << (64 - value_bits) >> 32);
+static SN_INLINE uint64_t *home_of(search key, unsigned value_bits) {
+    return sn_recent_home(&key.sector->recent, (uint32_t)(key.value << (64 - value_bits) >> 32));
 }
 
-static SN_INLINE bool has_value(const table_sector *sector, uint64_t value, unsigned value_bits,
-                                bool fast) {
-    uint64_t rank;
-    bool listed = sn_list_find(&sector->list, value, fast, &rank);
-    uint64_t *home = sn_recent_home(&sector->recent, top_of(value, value_bits));
-    uint64_t edit = *sn_recent_seek(home, value);
-    return (edit == sn_edit(value, true)) | (listed & (edit != sn_edit(value, false)));
+/* Most keys are repeats that the list has, and only a removal could overrule the list for those. */
+static SN_INLINE bool needs_bucket(search key, bool listed) {
+    return !listed || key.sector->recent.has_removals;
+}
+
+static SN_INLINE bool after_edits(search key, unsigned value_bits, bool listed) {
+    uint64_t edit =
+        *sn_recent_slot(sn_recent_bucket(home_of(key, value_bits), key.value), key.value);
+    return edit >> 1 == key.value ? edit & 1 : listed;
+}
+
+/* Prefetches all that it might need, and as early as it can. */
+static SN_INLINE void find_few(table_sector *sectors, unsigned value_bits, const uint64_t *keys,
+                               size_t count, bool *found, bool fast) {
+    for (size_t i = 0; i < count; i++) {
+        search key = search_for(sectors, value_bits, keys[i]);
+        __builtin_prefetch(sn_list_entry(&key.sector->list, key.value));
+        __builtin_prefetch(home_of(key, value_bits));
+    }
+    for (size_t i = 0; i < count; i++) {
+        search key = search_for(sectors, value_bits, keys[i]);
+        const sn_list *list = &key.sector->list;
+        sn_list_prefetch_highs(list, key.value);
+        sn_list_prefetch_lows(list, sn_list_guess_rank(list, key.value));
+    }
+    for (size_t i = 0; i < count; i++) {
+        search key = search_for(sectors, value_bits, keys[i]);
+        const sn_list *list = &key.sector->list;
+        bool listed = sn_list_search(list, key.value, sn_list_run(list, key.value, fast)).found;
+        found[i] = after_edits(key, value_bits, listed);
+    }
+}
+
+/* Runs `i` over the keys of the burst that is `stage` stages behind `at`. While there is no such
+ * burst yet, `i` wraps around to far above `count`. */
+#define FOR_STAGE(i, stage, at, count)                                                             \
+    for (size_t i = (at) - (size_t)(stage)*DISTANCE, end = sn_min((i) + BURST, count); (i) < end;  \
+         (i)++)
+
+static SN_INLINE void find_many(table_sector *sectors, unsigned value_bits, const uint64_t *keys,
+                                size_t count, bool *found, bool fast) {
+    search searches[UNDER_WAY];
+    for (size_t at = 0; at < count + 4 * DISTANCE; at += BURST) {
+        FOR_STAGE(i, 0, at, count) {
+            search key = search_for(sectors, value_bits, keys[i]);
+            /* A copy of the whole struct would go through the stack, and stall. */
+            searches[i % UNDER_WAY].sector = key.sector;
+            searches[i % UNDER_WAY].value = key.value;
+            __builtin_prefetch(sn_list_entry(&key.sector->list, key.value));
+        }
+        FOR_STAGE(i, 1, at, count) {
+            search key = searches[i % UNDER_WAY];
+            sn_list_prefetch_highs(&key.sector->list, key.value);
+        }
+        FOR_STAGE(i, 2, at, count) {
+            search *key = &searches[i % UNDER_WAY];
+            sn_run run = sn_list_run(&key->sector->list, key->value, fast);
+            /* An empty run needs no lows, so it reads the first, which are in the cache. */
+            run.rank &= -(uint32_t)(run.count > 0);
+            sn_list_prefetch_lows(&key->sector->list, run.rank);
+            key->run = run;
+        }
+        FOR_STAGE(i, 3, at, count) {
+            search key = searches[i % UNDER_WAY];
+            bool listed = sn_list_search(&key.sector->list, key.value, key.run).found;
+            if (needs_bucket(key, listed)) {
+                __builtin_prefetch(home_of(key, value_bits));
+            }
+            found[i] = listed;
+        }
+        FOR_STAGE(i, 4, at, count) {
+            search key = searches[i % UNDER_WAY];
+            if (needs_bucket(key, found[i])) {
+                found[i] = after_edits(key, value_bits, found[i]);
+            }
+        }
+    }
 }
 
 static SN_INLINE void find(const sn_table *table, const uint64_t *keys, size_t count, bool *found,
                            bool fast) {
-    const table_sector *sectors = table->sectors;
-    unsigned value_bits = table->value_bits;
-    for (size_t at = 0; at < count + 2 * STAGE; at += STAGE) {
-        for (size_t i = at; i < sn_min(at + STAGE, count); i++) {
-            const table_sector *sector = &sectors[sn_sector_of(keys[i])];
-            uint64_t value = value_of(keys[i], value_bits);
-            if (sector->list.index != NULL) {
-                sn_list_prefetch_index(&sector->list, value);
-                __builtin_prefetch(sn_recent_home(&sector->recent, top_of(value, value_bits)));
-            }
-        }
-        for (size_t i = at - STAGE; i < sn_min(at, count); i++) {
-            const table_sector *sector = &sectors[sn_sector_of(keys[i])];
-            if (sector->list.index != NULL) {
-                sn_list_prefetch_bits(&sector->list, value_of(keys[i], value_bits));
-            }
-        }
-        for (size_t i = at - 2 * STAGE; i < sn_min(at - STAGE, count); i++) {
-            const table_sector *sector = &sectors[sn_sector_of(keys[i])];
-            found[i] = sector->list.index != NULL &&
-                       has_value(sector, value_of(keys[i], value_bits), value_bits, fast);
-        }
+    if (count <= FEW) {
+        find_few(table->sectors, table->value_bits, keys, count, found, fast);
+    } else {
+        find_many(table->sectors, table->value_bits, keys, count, found, fast);
     }
 }
 
@@ -221,23 +308,21 @@ void sn_table_find(const sn_table *table, const uint64_t *keys, size_t count, bo
 }
 
 seen_status sn_table_put(sn_table *table, const uint64_t *keys, size_t count, bool present) {
-    SN_TRY(allocate_sectors(table));
+    if (count > 0 && table->sectors == NULL) {
+        SN_TRY(allocate_sectors(table));
+    }
+    table_sector *sectors = table->sectors;
     unsigned value_bits = table->value_bits;
-    size_t prefetched = 0;
+    size_t ahead = 0;
     for (size_t i = 0; i < count; i++) {
-        for (; i % STAGE == 0 && prefetched < sn_min(i + 2 * STAGE, count); prefetched++) {
-            const sn_recent *recent = &table->sectors[sn_sector_of(keys[prefetched])].recent;
-            uint64_t value = value_of(keys[prefetched], value_bits);
-            if (recent->slots != NULL) {
-                __builtin_prefetch(sn_recent_home(recent, top_of(value, value_bits)));
-            }
+        for (; i % BURST == 0 && ahead < sn_min(i + DISTANCE + BURST, count); ahead++) {
+            __builtin_prefetch(home_of(search_for(sectors, value_bits, keys[ahead]), value_bits));
         }
-        sn_recent *recent = &table->sectors[sn_sector_of(keys[i])].recent;
-        if (recent->room == 0) {
+        search key = search_for(sectors, value_bits, keys[i]);
+        if (key.sector->recent.room == 0) {
             SN_TRY(renew(table, sn_sector_of(keys[i])));
         }
-        uint64_t value = value_of(keys[i], value_bits);
-        sn_recent_put(recent, top_of(value, value_bits), sn_edit(value, present));
+        sn_recent_put(&key.sector->recent, home_of(key, value_bits), sn_edit(key.value, present));
         if (++table->puts >= table->puts_for_turn) {
             table->puts = 0;
             SN_TRY(renew(table, sn_arena_next(&table->arena)));
@@ -259,7 +344,9 @@ seen_status sn_table_sector_bytes(sn_table *table, unsigned sector, seen_item *b
 }
 
 seen_status sn_table_load_sector(sn_table *table, unsigned sector, seen_item bytes) {
-    SN_TRY(allocate_sectors(table));
+    if (table->sectors == NULL) {
+        SN_TRY(allocate_sectors(table));
+    }
     sn_list list;
     seen_status status = sn_list_read(table->value_bits, bytes, table->fast, &list);
     if (status == SEEN_ERR_FORMAT) {
@@ -315,7 +402,8 @@ uint64_t sn_table_memory_size(unsigned width, uint64_t items) {
     uint64_t buckets = buckets_for(items / SN_TABLE_SECTORS) + 1;
     uint64_t blocks = sn_table_stored_size(width, items) + items / 8 +
                       sn_min(items, SN_TABLE_SECTORS) * buckets * SN_BUCKET_SIZE;
-    /* The arena has a gap, a merge needs copies of a list, and the last page may be huge. */
-    uint64_t spare = blocks / 64 + sn_min(blocks, 2 << 20);
+    /* The arena has a gap, a merge needs copies of a list, and the last page is partly used.
+     * That is a huge page once the arena nears 2 MiB. */
+    uint64_t spare = blocks / 64 + (blocks > 3 << 19 ? 2 << 20 : 4096);
     return sizeof(sn_table) + SN_TABLE_SECTORS * sizeof(table_sector) + blocks + spare;
 }
