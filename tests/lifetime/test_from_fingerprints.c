@@ -8,6 +8,7 @@
 #include "set/bloom/base.h"
 #include "set/bloom/from_fingerprints.h"
 #include "set/subset.h"
+#include "support/race.h"
 #include "support/stored.h"
 #include "util/system.h"
 
@@ -373,6 +374,74 @@ static void workers_go_on_adding_and_a_cancelled_merge_can_be_finished(void **st
     assert_in_range(figures(into).items - other.added, 2 * ITEMS, 2 * ITEMS + 4);
 }
 
+typedef struct racer {
+    race *contest;
+    size_t number;
+    seen_filter *filter;
+    pthread_t thread;
+} racer;
+
+static void *run_racer(void *context) {
+    racer *self = context;
+    race_run(self->contest, self->number, self->filter);
+    return NULL;
+}
+
+/* Each merge seals the layer that the racers are adding to. */
+static void each_item_has_one_winner_while_layers_are_merged_in(void **state) {
+    (void)state;
+    source *from = source_with(0, growing(EXACT), WIDE, UNUSED, 100);
+    seen_filter *into = copy_of(from);
+    race *contest = race_new();
+    racer racers[RACERS];
+    for (size_t i = 0; i < RACERS; i++) {
+        racers[i] =
+            (racer){.contest = contest, .number = i, .filter = open_handle(latest_address())};
+        assert_int_equal(pthread_create(&racers[i].thread, NULL, run_racer, &racers[i]), 0);
+    }
+    for (size_t round = 1; round <= 12; round++) {
+        set_table(from, 0, WIDE, UNUSED + 100 * round, 100);
+        assert_ok(merge(from, into, false));
+    }
+    for (size_t i = 0; i < RACERS; i++) {
+        assert_int_equal(pthread_join(racers[i].thread, NULL), 0);
+    }
+    race_judge(contest);
+    assert_int_equal(count_new(seen_check, into, UNUSED, 1300), 0);
+}
+
+static const sn_store_ops *real_ops;
+static seen_filter *merger;
+
+/* Makes the first add end as if a merge had sealed the layer between its read and its write. */
+static seen_status pass_and_meet_seal(sn_store *store, sn_pass *pass) {
+    seen_status status = real_ops->pass(store, pass);
+    if (pass->add) {
+        store->ops = real_ops;
+        assert_ok(merge(&sources[0], merger, false));
+        pass->stale = true;
+        for (size_t i = 0; i < pass->count; i++) {
+            sn_pass_flag_sealed_write(pass, i);
+        }
+    }
+    return status;
+}
+
+static void an_add_that_meets_a_seal_is_won_in_a_later_layer(void **state) {
+    (void)state;
+    source *from = source_with(0, growing(EXACT), WIDE, 0, 100);
+    merger = copy_of(from);
+    seen_filter *worker = open_handle(latest_address());
+    set_table(from, 0, WIDE, UNUSED, 100);
+    sn_store *store = worker->own->stored->store;
+    static sn_store_ops ops;
+    ops = *(real_ops = store->ops);
+    ops.pass = pass_and_meet_seal;
+    store->ops = &ops;
+    assert_int_equal(count_new(seen_add, worker, 0, 250), 150);
+    assert_int_equal(figures(worker).layers, 4);
+}
+
 int main(int argc, char **argv) {
     if (argc == 3) { /* the last argument is a pattern for the tests to run */
         cmocka_set_test_filter(argv[--argc]);
@@ -393,6 +462,8 @@ int main(int argc, char **argv) {
         stored_test(a_converted_filter_merges_with_an_ordinary_one_either_way),
         stored_test(layers_from_different_tables_are_kept_apart),
         stored_test(workers_go_on_adding_and_a_cancelled_merge_can_be_finished),
+        stored_test(each_item_has_one_winner_while_layers_are_merged_in),
+        stored_test(an_add_that_meets_a_seal_is_won_in_a_later_layer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,10 +1,13 @@
 """A mirrored filter is copied or merged into a Bloom filter."""
+import pytest
+
 from support.process import BUILD, run
 from support.stores import on
 
 PROGRAM = BUILD / "tests" / "lifetime" / "test_from_fingerprints"
 
 
+@pytest.mark.threaded
 @on("file", "cluster")
 def test_fingerprints_become_layers_that_work_like_any_others(address):
     run([PROGRAM, address])
@@ -12,4 +15,5 @@ def test_fingerprints_become_layers_that_work_like_any_others(address):
 
 @on("plain", "bulk", "module")
 def test_such_layers_work_on_every_path(address):
-    run([PROGRAM, address, "a_fixed_copy_*"])
+    for tests in ("a_merge_adds_*", "each_item_has_*"):
+        run([PROGRAM, address, tests])
