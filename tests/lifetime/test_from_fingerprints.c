@@ -94,7 +94,12 @@ static void merge_into_base(seen_filter *from, sn_stored *into) {
 }
 
 static seen_status try_copy(const source *from, const char *address, sn_progress progress) {
-    sn_stored *copy = begin_copy(from->fingerprints.stored, address, (seen_options){0});
+    /* The copy of a filter that says it is mirrored would be mirrored too, in a file. */
+    sn_stored original = {.location = from->fingerprints.stored->location,
+                          .root = from->fingerprints.stored->root,
+                          .test_clock = from->fingerprints.stored->test_clock};
+    original.root.mirrored = false;
+    sn_stored *copy = begin_copy(&original, address, (seen_options){0});
     return sn_stored_end_copy(copy, sn_bloom_copy_fingerprints(&from->fingerprints, copy, progress),
                               false);
 }
