@@ -294,8 +294,8 @@ static seen_status begin_log(sn_store *store, const sn_log_start *start, bool re
     sn_record marks;
     sn_marks_key(redis, redis->id, &marks.key);
     SN_TRY(sn_record_read(redis, &marks));
-    if (marks.found) {
-        return SEEN_OK;
+    if (marks.found) { /* Beginning the log is the end of creating a mirrored filter. */
+        return redis->binding == SN_LIVE ? sn_write_anchor(redis) : SEEN_OK;
     }
     SN_TRY(made_log ? sn_keys_unlink(redis, &redis->log_key, 1) : SEEN_OK);
     SN_TRY(made_manifest ? sn_keys_unlink(redis, &manifest, 1) : SEEN_OK);
