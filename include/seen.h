@@ -4,7 +4,8 @@
  * fragment, such as "redis://host:6379#crawl". Parameters are stored with the filter.
  *
  * Threads   Any number may use one handle or place at once. Only closing it needs it alone.
- *           Give each a stack of 256 KiB or more.
+ *           Give each a stack of 256 KiB or more. A mirrored filter's handle starts a thread of its
+ *           own at its first call on items.
  * fork      In the child an inherited handle or place can only be closed. Open a new one.
  * Lifetimes No pointer that you pass is kept after the call returns.
  * Errors    Calls return a status, and seen_last_error names the cause. The library never prints,
@@ -77,8 +78,9 @@ enum {
     /* For the place: a server that has timed out is not waited for again. Its items are skipped at
      * once, but for a brief try now and then, and the other servers' items get their answers. */
     SEEN_FAIL_FAST = 8,
-    /* Stored at creation, in Redis. Each handle keeps all the bits in its own memory, and Redis
-     * only puts the adds in order, which is several times as fast. */
+    /* Stored at creation. The filter keeps fingerprints of its items, and not Bloom bits. Each
+     * handle has them all in its own memory, and the store only puts the changes in order. That is
+     * smaller and several times as fast, needs no capacity, and allows seen_forget. */
     SEEN_MIRRORED = 16,
     /* For the place: an item that an add, a claim or even a check finds in the fallback is recorded
      * in the filter too. Its answer is SEEN_OLD, whether or not that write succeeds. */
@@ -121,7 +123,8 @@ typedef struct seen_options {
 SEEN_API seen_status seen_open(const char *address, const seen_options *options,
                                seen_filter **filter);
 
-/* Frees the handle, which may be NULL. Every acknowledged add is already in the store. */
+/* Frees the handle, which may be NULL. Every acknowledged add is already in the store. A mirrored
+ * filter's handle first does its share of the checkpoints that are due. */
 SEEN_API void seen_close(seen_filter *filter);
 
 /* ---- Items ---- */
@@ -165,8 +168,8 @@ SEEN_API seen_status seen_check_one(seen_filter *filter, const void *data, size_
  * fingerprint is forgotten too, which happens about as often as a false positive.
  *
  * Bloom bits cannot be forgotten. An item that they have, in the filter's base or in its fallback,
- * stays seen and gets SEEN_BUSY. The call then fails with SEEN_ERR_UNSUPPORTED, once the other items
- * are forgotten. For a filter that is not mirrored, it fails so even with no items. */
+ * stays seen and gets SEEN_BUSY. The call then fails with SEEN_ERR_UNSUPPORTED, once the other
+ * items are forgotten. For a filter that is not mirrored, it fails so even with no items. */
 SEEN_API seen_status seen_forget(seen_filter *filter, const seen_item *items, size_t count,
                                  seen_answer *answers);
 
@@ -270,7 +273,7 @@ enum {
      * a fixed filter that release 1.1 or earlier wrote, or that a merge was forced into. */
     SEEN_INFO_OVER_CAPACITY = 4,
     SEEN_INFO_ROLLED_BACK = 8, /* this handle has met items that the store has since forgotten */
-    SEEN_INFO_MIRRORED = 16,   /* each handle that answers for items takes `bytes` of memory */
+    SEEN_INFO_MIRRORED = 16,   /* each handle that answers for items takes `worker_bytes` */
     /* An item that this handle has answered with SEEN_UNKNOWN gets its true answer when asked
      * again. */
     SEEN_INFO_SETTLES = 32,
@@ -285,11 +288,11 @@ typedef struct seen_info {
     uint64_t window_ms;
     uint64_t max_size;
     uint32_t type;
-    uint32_t layers;
+    uint32_t layers; /* in a mirrored filter, each table of fingerprints counts as one */
     uint64_t shards;
-    uint64_t bytes; /* of all shards */
+    uint64_t bytes; /* of all shards, or of the fingerprints as they are stored */
     uint64_t items; /* an estimate after a merge, or past capacity */
-    double fill;    /* the share of bits that are set */
+    double fill;    /* the share of bits that are set, or of the tables' room that is taken */
     /* For the Java layout a lower bound. For RedisBloom's, rates and `fill` may be NaN: unknown. */
     double current_error_rate;
     uint64_t expires_ms; /* one layer of a windowed filter: the Unix time when it is forgotten */
@@ -303,15 +306,16 @@ typedef struct seen_info {
     uint64_t rollbacks;
     uint64_t expansion;
     /* With more than SEEN_DETAIL_CACHED, and in a plan: at about so many items it adds a layer of
-     * so many bytes. The bytes are 0 where it has no room to grow. */
+     * so many bytes. The bytes are 0 where it has no room to grow. Both are 0 for a mirrored
+     * filter, which takes memory as it fills. */
     uint64_t next_step_items;
     uint64_t next_step_bytes;
-    uint64_t log_bytes; /* what a mirrored filter takes in Redis beside `bytes`; likewise */
+    uint64_t log_bytes; /* what a mirrored filter takes in its store beside `bytes`; likewise */
     uint64_t promoted;  /* this handle's answers of SEEN_OLD that only the fallback knew */
     /* With more than SEEN_DETAIL_CACHED: at about so many items it cannot grow, for its max_size
      * or for want of room in its store. 0 if no bound is in sight. */
     uint64_t max_items;
-    const char *name; /* on its server, or its file's path; it lasts as long as the handle */
+    const char *name;      /* on its server, or its file's path; it lasts as long as the handle */
     uint64_t worker_bytes; /* about the memory that a whole mirror takes; 0 if not mirrored */
 } seen_info;
 
@@ -370,7 +374,7 @@ typedef int (*seen_progress_fn)(void *context, uint64_t done, uint64_t total);
 /* Copies `from` and its queue, with all that was acknowledged before the call, to the address `to`,
  * which opens only once the copy is whole and verified. An existing filter stays unless `overwrite`
  * is set. `options` apply to `to`; a max_size there replaces the source's, and the copy is mirrored
- * only with SEEN_MIRRORED. Progress is in bytes. */
+ * with SEEN_MIRRORED, or if it is a file and `from` is mirrored. Progress is in bytes. */
 SEEN_API seen_status seen_copy(seen_filter *from, const char *to, const seen_options *options,
                                int overwrite, seen_progress_fn progress, void *context);
 
@@ -379,12 +383,12 @@ SEEN_API seen_status seen_copy(seen_filter *from, const char *to, const seen_opt
 SEEN_API seen_status seen_merge(seen_filter *from, seen_filter *into, int force,
                                 seen_progress_fn progress, void *context);
 
-/* Loads a mirrored filter's bits now, as the first call on items would. Progress is in bytes. For
- * any other filter it does nothing. */
+/* Loads all of a mirrored filter now, and not each part when it is needed. Progress is in bytes.
+ * For any other filter it does nothing. */
 SEEN_API seen_status seen_load(seen_filter *filter, seen_progress_fn progress, void *context);
 
 /* After SEEN_ERR_LOST: writes what the handle's mirror holds to the address `to`, as a filter that
- * seen_copy can restore. SEEN_ERR_NOT_FOUND if it has loaded none. */
+ * seen_copy can restore. SEEN_ERR_NOT_FOUND unless the mirror is wholly loaded. */
 SEEN_API seen_status seen_save_mirror(seen_filter *filter, const char *to);
 
 /* ---- Fallbacks: older filters whose items count as seen ----
