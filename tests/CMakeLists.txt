@@ -32,6 +32,7 @@ target_link_options(library_test_wall_clock PRIVATE
 add_executable(driver driver/driver.c)
 target_include_directories(driver PRIVATE ../src ${XXHASH_INCLUDE_DIR})
 target_link_libraries(driver PRIVATE seen_static)
+target_link_options(driver PRIVATE LINKER:--wrap=sn_log_policy_for,--wrap=sn_upkeep_start)
 
 add_executable(log_driver mirror/log_driver.c)
 target_link_libraries(log_driver PRIVATE test_support)

@@ -10,10 +10,13 @@
 #include <string.h>
 
 #include "api/handles.h"
+#include "set/mirror/checkpoint.h"
+#include "set/mirror/upkeep.h"
 #include "set/stored/stored.h"
 
 enum {
-    MAX_FIELDS = 16
+    MAX_FIELDS = 16,
+    NUMBERED_ITEM_ROOM = 32
 };
 
 static seen_filter *filter;
@@ -70,23 +73,35 @@ static seen_item next_item(char **cursor) {
 
 typedef seen_status (*batch_fn)(seen_filter *, const seen_item *, size_t, seen_answer *);
 
+/* Makes the item that support/library.py calls "item-N". */
+static seen_item numbered_item(uint64_t index, char room[NUMBERED_ITEM_ROOM]) {
+    return (seen_item){room, (size_t)snprintf(room, NUMBERED_ITEM_ROOM, "item-%" PRIu64, index)};
+}
+
+/* A request with no `items` stands for the numbered items from `first` on. */
 static seen_status answer_batch(batch_fn call) {
     size_t count = number("count");
     char *cursor = text("items");
+    bool is_numbered = cursor == NULL;
+    uint64_t first = number("first");
+    char *texts = malloc(is_numbered ? count * NUMBERED_ITEM_ROOM + 1 : 1);
     seen_item *items = calloc(count + 1, sizeof *items);
     seen_answer *answers = malloc(count + 1);
-    if (!items || !answers) {
+    if (!texts || !items || !answers) {
         abort();
     }
     for (size_t i = 0; i < count; i++) {
-        items[i] = next_item(&cursor);
+        items[i] = is_numbered ? numbered_item(first + i, texts + i * NUMBERED_ITEM_ROOM)
+                               : next_item(&cursor);
         answers[i] = '?' - '0'; /* shows an answer that the call left unset */
     }
     seen_status status = call(filter, items, count, answers);
     for (size_t i = 0; i < count; i++) {
-        putchar('0' + answers[i]);
+        answers[i] += '0';
     }
+    (void)fwrite(answers, 1, count, stdout);
     putchar('\n');
+    free(texts);
     free(items);
     free(answers);
     return status;
@@ -96,12 +111,12 @@ static void print_info(const seen_info *info) {
     printf("{\"flags\":%u,\"capacity\":%" PRIu64 ",\"error_rate\":%.17g,\"layers\":%u,"
            "\"shards\":%" PRIu64 ",\"bytes\":%" PRIu64 ",\"items\":%" PRIu64 ",\"fill\":%.17g,"
            "\"rollbacks\":%" PRIu64 ",\"next_step_items\":%" PRIu64 ",\"next_step_bytes\":%" PRIu64
-           ",\"worker_bytes\":%" PRIu64 ","
+           ",\"worker_bytes\":%" PRIu64 ",\"log_bytes\":%" PRIu64 ",\"max_items\":%" PRIu64 ","
            "\"current_error_rate\":%.17g,\"expires_ms\":%" PRIu64 ",\"path\":\"%s\"}\n",
            info->flags, info->capacity, info->error_rate, info->layers, info->shards, info->bytes,
            info->items, info->fill, info->rollbacks, info->next_step_items, info->next_step_bytes,
-           info->worker_bytes, info->current_error_rate, info->expires_ms,
-           info->path ? info->path : "");
+           info->worker_bytes, info->log_bytes, info->max_items, info->current_error_rate,
+           info->expires_ms, info->path ? info->path : "");
 }
 
 static void print_finding(void *context, seen_severity severity, const char *topic,
@@ -125,7 +140,8 @@ static seen_status do_drop(void) {
 static seen_status do_plan(void) {
     seen_options options = read_options();
     seen_info info = {.size = sizeof info};
-    seen_status status = seen_plan(&options, &info);
+    seen_status status = text("items") ? seen_plan_items(&options, number("items"), &info)
+                                       : seen_plan(&options, &info);
     print_info(&info);
     return status;
 }
@@ -311,15 +327,87 @@ static seen_status do_queue(void) {
     return status;
 }
 
+/* ---- Mirrored filters ---- */
+
+static seen_status do_load(void) {
+    return seen_load(filter, ask_to_go_on, NULL);
+}
+
+static seen_status do_save(void) {
+    return seen_save_mirror(filter, text("to"));
+}
+
+/* These are set before a filter is opened. Zero leaves the library as it is. */
+static uint64_t log_length;
+static bool has_no_thread;
+
+static seen_status do_tune(void) {
+    log_length = number("log_length");
+    has_no_thread = number("no_thread");
+    return SEEN_OK;
+}
+
+/* The linker sends the library's calls of two functions here. */
+sn_log_policy __real_sn_log_policy_for(uint64_t bytes);
+sn_log_policy __wrap_sn_log_policy_for(uint64_t bytes);
+seen_status __real_sn_upkeep_start(sn_mirror *mirror);
+seen_status __wrap_sn_upkeep_start(sn_mirror *mirror);
+
+sn_log_policy __wrap_sn_log_policy_for(uint64_t bytes) {
+    return log_length != 0 ? (sn_log_policy){.length = log_length}
+                           : __real_sn_log_policy_for(bytes);
+}
+
+seen_status __wrap_sn_upkeep_start(sn_mirror *mirror) {
+    return has_no_thread ? SEEN_OK : __real_sn_upkeep_start(mirror);
+}
+
+/* Does one round of the background thread's work, as if each job's time had come. */
+static seen_status do_round(void) {
+    sn_mirror *mirror = sn_mirror_of(filter->own);
+    mirror->upkeep.next_poll_at = mirror->upkeep.next_turn_at = mirror->upkeep.next_audit_at = 0;
+    mirror->read_at = 1;
+    (void)sn_upkeep_round(mirror);
+    return SEEN_OK;
+}
+
+/* Takes the turns that are due, up to `most`. */
+static seen_status do_checkpoint(void) {
+    sn_turn_result last;
+    return sn_take_turns(sn_mirror_of(filter->own), number("most"), &last);
+}
+
+/* ---- Requests ---- */
+
 static const struct {
     const char *name;
     seen_status (*run)(void);
 } verbs[] = {
-    {"open", do_open},   {"drop", do_drop},       {"plan", do_plan},     {"inspect", do_inspect},
-    {"add", do_add},     {"check", do_check},     {"clear", do_clear},   {"doctor", do_doctor},
-    {"claim", do_claim}, {"release", do_release}, {"layers", do_layers}, {"clock", do_clock},
-    {"copy", do_copy},   {"merge", do_merge},     {"list", do_list},     {"offer", do_offer},
-    {"take", do_take},   {"end", do_end},         {"queue", do_queue},   {"forget", do_forget},
+    {"open", do_open},
+    {"drop", do_drop},
+    {"plan", do_plan},
+    {"inspect", do_inspect},
+    {"add", do_add},
+    {"check", do_check},
+    {"clear", do_clear},
+    {"doctor", do_doctor},
+    {"claim", do_claim},
+    {"release", do_release},
+    {"layers", do_layers},
+    {"clock", do_clock},
+    {"copy", do_copy},
+    {"merge", do_merge},
+    {"list", do_list},
+    {"offer", do_offer},
+    {"take", do_take},
+    {"end", do_end},
+    {"queue", do_queue},
+    {"forget", do_forget},
+    {"load", do_load},
+    {"save", do_save},
+    {"tune", do_tune},
+    {"round", do_round},
+    {"checkpoint", do_checkpoint},
 };
 
 static seen_status serve(char *line) {

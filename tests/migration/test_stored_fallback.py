@@ -70,8 +70,8 @@ def test_it_counts_until_it_is_removed_on_purpose(seen, address, old):
     assert seen("fallback", address).out == ""
 
 
-@pytest.mark.parametrize("store, mirrored", [("file", False), ("redis", False), ("redis", True),
-                                             ("cluster", False)])
+@pytest.mark.parametrize("store, mirrored", [("file", False), ("file", True), ("redis", False),
+                                             ("redis", True), ("cluster", False)])
 def test_a_worker_that_is_running_learns_of_it(seen, address, old, mirrored):
     running = Handle().create(address, mirrored=mirrored)
     assert running.add(["early"]) == NEW
@@ -211,7 +211,7 @@ def test_a_mirror_still_hands_over_a_win_whose_reply_was_lost(server, proxy, nam
     handle = Handle().create(proxy.url(name), fallback=server.url(name + "-old"), mirrored=True,
                              timeout_ms=SHORT_MS)
     handle.add(["first"])
-    proxy.cut("before", on="APPEND", stay_down=True)
+    proxy.cut("before", on="XADD", stay_down=True)
     assert handle.attempt("add", FRESH)[0] == UNKNOWN * 20
     proxy.heal()
     assert handle.add(FRESH + HISTORY) == NEW * 20 + OLD * 20

@@ -145,10 +145,10 @@ def test_the_last_ten_thousand_that_were_given_up_are_listed(worker):
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
-def test_three_in_ten_attempts_succeed(address, place, mirrored):
+def test_three_in_ten_attempts_succeed(address, mirrored):
     """Five attempts then finish 1 - 0.7^5 of the items."""
     batch, terms = items(3000), {"attempts": 5, "backoff_ms": 5}
-    Worker().create(address, mirrored=mirrored and bool(place)).offer(batch)
+    Worker().create(address, mirrored=mirrored).offer(batch)
 
     def work(seed):
         worker, tried, done = Worker().open(address), [], []

@@ -71,6 +71,21 @@ def bits(place, name):
 
 
 def segments(place, name):
-    """Those of a mirrored filter's log, in order."""
+    """Those of the log of a mirrored filter of release 1.1, in order."""
     found = (key for key in every(place, name) if ":log:" in key)
     return sorted(found, key=lambda key: int(key.rpartition(":")[2]))
+
+
+def log(place, name):
+    """That of a mirrored filter, as are the next two."""
+    return next(key for key in every(place, name) if key.endswith(":log"))
+
+
+def manifest(place, name):
+    return next(key for key in every(place, name) if key.endswith(":manifest"))
+
+
+def sectors(place, name):
+    """The keys of the sectors, in order."""
+    found = (key for key in every(place, name) if ":sector:" in key)
+    return sorted(found, key=lambda key: int(re.search(r":sector:(\d+)", key)[1]))

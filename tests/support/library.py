@@ -1,6 +1,7 @@
 """libseen for Python tests: each Handle is a process, tests/driver.
 
-Answers come as a string with one letter an item, such as "NNO".
+Answers come as a string with one letter an item, such as "NNO". As a batch, `range(5, 9)` stands
+for `items(9)[5:]`, and is much quicker.
 """
 import collections
 import contextlib
@@ -107,12 +108,14 @@ class Handle:
 
     def attempt(self, verb, batch, **fields):
         """Returns the answers of a call on items, and a SeenError or None."""
-        lines, error = self._request(
-            verb, **fields, count=len(batch),
-            items=",".join(as_bytes(item).hex() for item in batch))
+        if isinstance(batch, range):
+            fields["first"] = batch.start
+        else:
+            fields["items"] = ",".join(as_bytes(item).hex() for item in batch)
+        lines, error = self._request(verb, **fields, count=len(batch))
         answers = lines[0].translate(str.maketrans("0123456", LETTERS))
-        assert set(answers) <= set(LETTERS), "an answer was left unset"
-        assert error or not {SKIPPED, UNKNOWN} & set(answers)
+        assert not answers.strip(LETTERS), "an answer was left unset"
+        assert error or (SKIPPED not in answers and UNKNOWN not in answers)
         return answers, error
 
     def _batch(self, verb, batch, **fields):
@@ -172,6 +175,27 @@ class Handle:
     def merge(self, source, **options):
         """Into this handle's filter. It takes `progress` too."""
         self._call("merge", source=source, **options)
+
+    def load(self, **options):
+        """It takes `progress` too."""
+        self._call("load", **options)
+        return self
+
+    def save(self, to):
+        self._call("save", to=to)
+
+    def tune(self, log_length=0, thread=True):
+        """Before a mirrored filter is opened: shortens its log, or leaves out its thread."""
+        self._call("tune", log_length=log_length, no_thread=not thread)
+        return self
+
+    def round(self):
+        """With no thread: does one round of the thread's work."""
+        self._call("round")
+
+    def checkpoint(self, most=100):
+        """With no thread: takes the turns that are due, and trims the log."""
+        self._call("checkpoint", most=most)
 
     def names(self, address):
         return self._call("list", address=address)
