@@ -17,12 +17,18 @@ BACKLOG_BATCH = 5 * 10**4  # a peer's: so long that pauses between do not count
 # Between the item numbers of two runs. Its last digits make each run begin
 # its repeats far from the last one's, which the CPU may still have cached.
 RUN_STRIDE = 10_003_618_033
-# Mirrors are quiet once they and their server have used almost no CPU time for this long. It is
-# longer than an idle mirror's pause between two looks at the log, after which it may find work.
+# Mirrors are quiet once they have written nothing for a while, and they and their server have used
+# almost no CPU time. That while must outlast an idle mirror's pause between two reads of the log.
+# It must also outlast the pause between two steps of a checkpoint, which is five times as long as
+# a step, up to 3 s. On a crowded machine a step is slow, and so is the longest call.
 QUIET_SECONDS = 0.3
-QUIET_LOOKS = 6  # at their CPU time, in that while
-IDLE_SERVER_SHARE = 0.01  # of one core
-IDLE_MIRROR_SHARE = 0.004
+MOST_QUIET_SECONDS = 3.3
+QUIET_CALLS = 6
+LOOK_SECONDS = 0.05
+IDLE_LOOKS = 20  # to learn what idling costs: a second, in which each mirror makes one audit
+# The most of one core that counts as idle.
+IDLE_SERVER_SHARE = 0.03
+IDLE_MIRROR_SHARE = 0.003
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,13 @@ def available(setup: Setup, kinds: list[Kind]) -> list[Kind]:
     return [kind for kind in kinds if not reasons[kind]]
 
 
+@dataclass(frozen=True)
+class Activity:
+    """What a contender has done so far."""
+    cpu_ns: int  # of its drivers and its server
+    writes: int
+
+
 def address_of(kind: Kind, server: Union[servers.Server, servers.Relay]) -> str:
     if kind.subject == "libseen":
         return f"redis://{servers.HOST}:{server.endpoint}#bench"
@@ -111,8 +124,9 @@ class Contender:
         self.known = self.shape.capacity // 2 if known is None else known
         self.held = self.known
         self.threads = threads
+        self.idle_ns_per_look = 0
         self.runs = 0
-        self.quiet_at_ns: Optional[int] = None  # by cpu_ns; None until its mirrors are loaded
+        self.at_rest: Optional[Activity] = None  # None until its mirrors are loaded
         self.drivers: list[Driver] = []
         self.address = ""
         try:
@@ -175,12 +189,12 @@ class Contender:
     def disconnect(self, keep: int = 0) -> None:
         while len(self.drivers) > keep:
             self.drivers.pop().finish()
-            self.quiet_at_ns = None
+            self.at_rest = None
 
     def add_driver(self, interpreter: Sequence[Word] = ()) -> None:
         self.drivers.append(self.resources.enter_context(closing(
             Driver(self.setup, self.kind.subject, self.address, self.shape, interpreter))))
-        self.quiet_at_ns = None
+        self.at_rest = None
         if self.threads > 1:
             self.drivers[-1].ask("threads", self.threads)
 
@@ -223,41 +237,55 @@ class Contender:
     def sent_bytes(self) -> int:
         return self.redis.sent_bytes() if self.in_redis else 0
 
-    def cpu_ns(self) -> int:
-        return self.server_ns() + sum(cpu_ns(driver.process.pid) for driver in self.drivers)
+    def activity(self) -> Activity:
+        return Activity(self.server_ns() + sum(cpu_ns(each.process.pid) for each in self.drivers),
+                        self.redis.writes())
 
-    def wait_until_quiet(self) -> int:
+    def next_look(self) -> Activity:
+        time.sleep(LOOK_SECONDS)
+        return self.activity()
+
+    def wait_until_quiet(self, longest_call_ns: int = 0) -> int:
         """Lets mirrors finish what they do in the background, such as checkpoints. Returns the CPU
-        time that they and their server used meanwhile."""
-        idle_share = (IDLE_SERVER_SHARE * (1 + len(self.redis.other_pids))
-                      + IDLE_MIRROR_SHARE * len(self.drivers))
+        time that they and their server used meanwhile, beyond what they use when idle."""
+        seconds = min(max(QUIET_SECONDS, QUIET_CALLS * longest_call_ns / 1e9), MOST_QUIET_SECONDS)
+        looks = round(seconds / LOOK_SECONDS)
+        idle_ns = 1e9 * seconds * (IDLE_SERVER_SHARE * (1 + len(self.redis.other_pids))
+                                   + IDLE_MIRROR_SHARE * len(self.drivers))
         deadline = time.monotonic() + servers.PATIENCE_SECONDS
-        used = [self.cpu_ns()]
-        while (len(used) <= QUIET_LOOKS
-               or used[-1] - used[-1 - QUIET_LOOKS] > idle_share * QUIET_SECONDS * 1e9):
+        seen = [self.activity()]
+        while (len(seen) <= looks or seen[-1].writes != seen[-1 - looks].writes
+               or seen[-1].cpu_ns - seen[-1 - looks].cpu_ns > idle_ns):
             if time.monotonic() > deadline:
                 raise BenchError(f"{self.kind.name} is still busy, long after its last call")
-            time.sleep(QUIET_SECONDS / QUIET_LOOKS)
-            used.append(self.cpu_ns())
-        self.quiet_at_ns = used[-1]
-        return used[-1] - used[0]
+            seen.append(self.next_look())
+        self.at_rest = seen[-1]
+        return max(seen[-1].cpu_ns - seen[0].cpu_ns - self.idle_ns_per_look * (len(seen) - 1), 0)
+
+    def since_rest(self) -> Activity:
+        if not self.at_rest:
+            return Activity(0, 0)
+        now = self.activity()
+        return Activity(now.cpu_ns - self.at_rest.cpu_ns, now.writes - self.at_rest.writes)
 
     def prepare(self, workers: int) -> None:
         """Leaves just so many drivers, since an idle mirror would follow the log too."""
         self.disconnect(keep=workers)
         while len(self.drivers) < workers:
             self.add_driver()
-        if self.kind.mirrored and self.quiet_at_ns is None:
+        if self.kind.mirrored and self.at_rest is None:
             for driver in self.drivers:
                 driver.load(self.known)
             self.wait_until_quiet()
+            first, *_, self.at_rest = [self.next_look() for _ in range(IDLE_LOOKS + 1)]
+            self.idle_ns_per_look = (self.at_rest.cpu_ns - first.cpu_ns) // IDLE_LOOKS
 
     def run(self, workload: Workload, batch: int, items: int = 0, workers: int = 1,
             seconds: float = UNLIMITED_SECONDS) -> Timing:
         """One timed run, of which each worker takes a share. What mirrors leave to do afterwards is
         waited for, and its CPU time counts as part of the run."""
         self.prepare(workers)
-        idle_ns = self.cpu_ns() - self.quiet_at_ns if self.quiet_at_ns else 0
+        pause = self.since_rest()
         stream = self.next_stream(workload)
         share = max((items or self.setup.scale.run_items) // workers, 1)
         for index, driver in enumerate(self.drivers):
@@ -267,10 +295,13 @@ class Contender:
         for driver in self.drivers:
             driver.tell("go")
         timing = together([Timing(**driver.read()) for driver in self.drivers])
-        after_ns = self.wait_until_quiet() if self.kind.mirrored else 0
+        after_ns = self.wait_until_quiet(timing.longest_ns) if self.kind.mirrored else 0
+        if pause.writes:  # the last wait ended too soon
+            after_ns += pause.cpu_ns
         timing = self.record(workload, timing, server_ns_before)
         return replace(timing, elapsed_ns=timing.elapsed_ns + after_ns, after_ns=after_ns,
-                       idle_ns=idle_ns, sent_bytes=self.sent_bytes() - sent_before)
+                       idle_ns=pause.cpu_ns, idle_writes=pause.writes,
+                       sent_bytes=self.sent_bytes() - sent_before)
 
     def record(self, workload: Workload, timing: Timing,
                server_ns_before: int) -> Timing:

@@ -10,7 +10,7 @@ from .setup import Setup
 
 KINDS = [REDISBLOOM, MIRROR, MIRROR_CLUSTER, MODULE, REDIS]
 # The share of the scale's run that each turn takes, by batch size. A mirror's turn is charged for
-# the wait after it, and must be long beside the 2 ms or so that this costs when nothing is left.
+# the work after it, which is known only to a millisecond or two, so no turn may be very short.
 NEAR = {1: 0.01, 100: 0.2, 1000: 1.0}
 NEAR_NEW = {1: 0.005, 100: 0.1, 1000: 0.3}
 FAR = {1: 0.0008, 100: 0.02, 1000: 0.15}

@@ -53,9 +53,10 @@ class Timing:
     server_ns: int = 0
     sent_bytes: int = 0  # by Redis
     # The CPU time of a mirror's drivers and server after the run, which is part of `elapsed_ns`;
-    # and their CPU time before it, since they were last found quiet.
+    # and their CPU time and writes before it, since they were last found quiet.
     after_ns: int = 0
     idle_ns: int = 0
+    idle_writes: int = 0
 
     @property
     def rate(self) -> float:

@@ -15,7 +15,7 @@ Shares = dict[Workload, dict[int, float]]
 # The share of the scale's run that each turn takes, by batch size. With large batches a cell has
 # enough new items for whole checkpoints. Yet all cells together stay short of the 63M items at
 # which RedisBloom, growing from 1M, would add a layer.
-ALONE: Shares = {CRAWL: {1: 0.006, 100: 0.4, 1000: 2.5}, NEW: {1: 0.004, 100: 0.3, 1000: 0.8}}
+ALONE: Shares = {CRAWL: {1: 0.015, 100: 0.4, 1000: 2.5}, NEW: {1: 0.004, 100: 0.3, 1000: 0.8}}
 TOGETHER: Shares = {CRAWL: {1: 0.02, 100: 0.4, 1000: 1}, NEW: {1: 0.01, 100: 0.15, 1000: 0.3}}
 TURNS_TOGETHER = 3
 CREWS = {"16 threads": (1, 16), "4 processes": (4, 1), "50 processes": (50, 1)}
@@ -33,7 +33,8 @@ class Match:
         ours, peer = (in_sequence(side) for side in zip(
             *(cell for by_batch in self.cells.values() for cell in by_batch.values())))
         return [milliseconds(ours.longest_ns / 1e6), milliseconds(self.longest_command_ms),
-                f"{ours.after_ns / ours.elapsed_ns:.0%}", f"{ours.idle_ns / peer.elapsed_ns:.1%}"]
+                f"{ours.after_ns / ours.elapsed_ns:.0%}",
+                f"{ours.idle_ns / peer.elapsed_ns:.1%} of a core, {ours.idle_writes} writes"]
 
 
 def play(setup: Setup, shape: Shape, shares: Shares, workers: int = 1, threads: int = 1) -> Match:
@@ -50,7 +51,7 @@ def play(setup: Setup, shape: Shape, shares: Shares, workers: int = 1, threads: 
 
 def show_costs(matches: dict[str, Match]) -> None:
     report.table(["seen", "longest call", "longest command", "time that came after its turns",
-                  "use of a core in RedisBloom's turns"],
+                  "in RedisBloom's turns"],
                  [[name, *match.costs()] for name, match in matches.items()])
 
 
@@ -72,9 +73,9 @@ def speed(setup: Setup) -> None:
         "Items a second, and in brackets the ratio to RedisBloom, which with no count grows from "
         f"1M. Each filter starts with {figure(setup.scale.capacity // 2)} items, and each cell is "
         f"the total of {setup.scale.turns} runs taken in turn. After each of seen's turns, its "
-        "worker and its server are left to finish their checkpoints, and the CPU time of both is "
-        "added to the turn. Single items are timed by the hundred, so the longest call may be a "
-        "hundred calls.")
+        "worker and its server are left to finish their checkpoints, and the CPU time of both, "
+        "less what they use when idle, is added to the turn. Single items are timed by the "
+        "hundred, so the longest call may be a hundred calls.")
 
 
 def many_workers(setup: Setup) -> None:
@@ -126,7 +127,7 @@ def weigh_mirror(setup: Setup, shape: Shape, items: int) -> tuple[Row, Row]:
         with closing(Driver(setup, HASH.subject, address_of(HASH, ours.redis), shape)) as idle:
             idle_bytes = idle.peak_bytes()
         filling = ours.fill(0, items).verified(MIRROR.name)
-        ours.wait_until_quiet()
+        ours.wait_until_quiet(filling.longest_ns)
         peaks = [ours.driver.peak_bytes() - idle_bytes]
         ours.disconnect()
         longest_command_ms = ours.redis.longest_hold_ms()

@@ -44,16 +44,12 @@ def read_reply(source: BinaryIO) -> Any:
     raise BenchError(f"the server answered {line!r}")
 
 
-def field_of(info: str, name: str) -> int:
-    return int(dict(line.partition(":")[::2] for line in info.splitlines())[name])
-
-
 @dataclass
 class Server:
     pid: int
     endpoint: Endpoint
     other_pids: Sequence[int] = ()  # the rest of its Cluster
-    counting_bytes: int = 0  # what it has sent in answer to sent_bytes
+    info_bytes: int = 0  # of its answers to INFO
 
     def cpu_ns(self) -> int:
         return sum(map(cpu_ns, [self.pid, *self.other_pids]))
@@ -78,15 +74,22 @@ class Server:
         self.ask("SLOWLOG RESET")
         self.ask("LATENCY RESET")
 
-    def statistic(self, name: str) -> int:
-        return field_of(self.ask("INFO"), name)
+    def info(self, section: str) -> str:
+        text = str(self.ask(f"INFO {section}"))
+        self.info_bytes += len(f"${len(text)}\r\n{text}\r\n")
+        return text
+
+    def statistic(self, name: str, section: str = "default") -> int:
+        lines = self.info(section).splitlines()
+        return int(dict(line.partition(":")[::2] for line in lines)[name])
+
+    def writes(self) -> int:
+        return self.statistic("rdb_changes_since_last_save", "persistence")
 
     def sent_bytes(self) -> int:
-        """To all its clients, less its answers to this question."""
-        info = self.ask("INFO stats")
-        sent = field_of(info, "total_net_output_bytes") - self.counting_bytes
-        self.counting_bytes += len(f"${len(info)}\r\n{info}\r\n")
-        return sent
+        """To all its clients, less what the harness has asked for in measuring it."""
+        info_bytes = self.info_bytes
+        return self.statistic("total_net_output_bytes", "stats") - info_bytes
 
     def used_memory(self) -> int:
         """For use once its clients have left. It empties SLOWLOG, which holds whole arguments."""
