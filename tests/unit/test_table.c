@@ -16,10 +16,6 @@
 
 static long until_failure = -1;
 
-static bool fails(void) {
-    return until_failure-- == 0;
-}
-
 void *__real_sn_allocate(size_t count, size_t size);
 void *__real_calloc(size_t count, size_t size);
 void *__real_mmap64(void *at, size_t size, int protection, int flags, int fd, off_t offset);
@@ -28,15 +24,16 @@ __typeof__(__real_calloc) __wrap_calloc;
 __typeof__(__real_mmap64) __wrap_mmap64;
 
 void *__wrap_sn_allocate(size_t count, size_t size) {
-    return fails() ? NULL : __real_sn_allocate(count, size);
+    return until_failure-- == 0 ? NULL : __real_sn_allocate(count, size);
 }
 
 void *__wrap_calloc(size_t count, size_t size) {
-    return fails() ? NULL : __real_calloc(count, size);
+    return until_failure-- == 0 ? NULL : __real_calloc(count, size);
 }
 
 void *__wrap_mmap64(void *at, size_t size, int protection, int flags, int fd, off_t offset) {
-    return fails() ? MAP_FAILED : __real_mmap64(at, size, protection, flags, fd, offset);
+    return until_failure-- == 0 ? MAP_FAILED
+                                : __real_mmap64(at, size, protection, flags, fd, offset);
 }
 
 /* ---- The model ---- */
@@ -280,6 +277,27 @@ static void stored_forms_last_while_others_are_asked_for(void **state) {
     sn_table_free(copy);
 }
 
+/* Each stored form that is asked for lets a list grow into its buckets. Some of these lists have
+ * few buckets left when their index doubles, at 2,049 values. */
+static void a_list_never_outgrows_its_block(void **state) {
+    (void)state;
+    for (uint64_t start = 1500; start < 1800; start += 4) {
+        sn_table *table = sn_table_new(64);
+        uint64_t seed = 5;
+        assert_int_equal(put_random(table, 3000, &seed), SEEN_OK);
+        for (uint64_t count = 0; count < 2100; count++) {
+            uint64_t key = next_random(&seed) >> 8;
+            assert_int_equal(sn_table_put(table, &key, 1, true), SEEN_OK);
+            if (count == start) {
+                assert_int_equal(sn_table_load_sector(table, 0, stored_form(table, 0)), SEEN_OK);
+            }
+            assert_true(count < start || stored_form(table, 0).size > 0);
+        }
+        assert_int_equal(count_found(table, 3000, 5), 3000);
+        sn_table_free(table);
+    }
+}
+
 static void the_estimates_rise_with_each_item_and_meet_the_targets(void **state) {
     (void)state;
     uint64_t seed = 3;
@@ -303,26 +321,23 @@ static void the_estimates_rise_with_each_item_and_meet_the_targets(void **state)
     assert_true(sn_table_memory_size(46, 0) < 5000);
 }
 
-static size_t bytes_in_blocks(const sn_arena *arena) {
-    size_t total = 0;
-    for (unsigned block = 0; block < SN_ARENA_BLOCKS; block++) {
-        total += arena->sizes[block];
-    }
-    return total;
-}
-
 static void an_arena_stays_compact_as_its_blocks_grow_and_shrink(void **state) {
     (void)state;
     sn_arena arena = {0};
+    /* A mapping that has passed 2 MiB without huge pages would never get them. */
+    assert_int_equal(sn_arena_resize(&arena, 0, (2 << 20) - 4096), SEEN_OK);
+    assert_int_equal(arena.mapped, 4 << 20);
     for (unsigned block = 0; block < SN_ARENA_BLOCKS; block++) {
         assert_int_equal(sn_arena_resize(&arena, block, 1 << 18), SEEN_OK);
     }
+    size_t total = SN_ARENA_BLOCKS << 18;
     for (unsigned turn = 0; turn < 50 * SN_ARENA_BLOCKS; turn++) {
         unsigned block = sn_arena_next(&arena);
         size_t size = arena.sizes[block] + arena.sizes[block] / 40 / 64 * 64;
+        total += size - arena.sizes[block];
         assert_int_equal(sn_arena_resize(&arena, block, size), SEEN_OK);
         unsigned last = arena.order[SN_ARENA_BLOCKS - 1];
-        assert_true(arena.starts[last] + arena.sizes[last] <= bytes_in_blocks(&arena) + 2 * size);
+        assert_true(arena.starts[last] + arena.sizes[last] <= total + 2 * size);
     }
     for (unsigned turn = 0; turn < 2 * SN_ARENA_BLOCKS; turn++) {
         assert_int_equal(sn_arena_resize(&arena, sn_arena_next(&arena), 64), SEEN_OK);
@@ -445,9 +460,11 @@ static void values_that_fall_or_repeat_are_refused(void **state) {
     uint8_t bytes[sizeof keys];
     sn_table *table = sn_table_new(40);
     for (size_t pair = 1; pair < COUNT_OF(keys); pair++) {
-        for (uint64_t rise = 0; rise < 3; rise++) {
+        for (uint64_t variant = 0; variant < 6; variant++) {
+            uint64_t rise = variant / 2;
             for (uint64_t i = 0; i < COUNT_OF(keys); i++) {
-                keys[i] = (i == pair ? (i - 1) << 24 | rise : i << 24 | 1) << 24;
+                uint64_t high = i + variant % 2;
+                keys[i] = (i == pair ? (high - 1) << 24 | rise : high << 24 | 1) << 24;
             }
             seen_item form = {bytes, encode(40, keys, COUNT_OF(keys), bytes)};
             assert_int_equal(sn_table_load_sector(table, 0, form),
@@ -464,6 +481,7 @@ int main(void) {
         cmocka_unit_test(the_portable_table_matches_a_plain_set),
         cmocka_unit_test(a_large_table_is_whole_and_of_the_estimated_size),
         cmocka_unit_test(stored_forms_last_while_others_are_asked_for),
+        cmocka_unit_test(a_list_never_outgrows_its_block),
         cmocka_unit_test(the_estimates_rise_with_each_item_and_meet_the_targets),
         cmocka_unit_test(an_arena_stays_compact_as_its_blocks_grow_and_shrink),
         cmocka_unit_test(any_failed_allocation_is_an_error),
