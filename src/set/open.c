@@ -13,42 +13,72 @@
 #include "store/redis/segments.h"
 #include "util/error.h"
 
-/* Finds out whether a mirrored filter in Redis is release 1.1's, and migrates it if `writable`.
- * `*stays_old` is set if it is still 1.1's afterwards. A filter that has lost data cannot be
- * migrated, but is opened all the same, since `doctor --repair` needs a handle. */
-static seen_status migrate_if_due(sn_stored *stored, bool writable, bool *stays_old) {
-    sn_store *store = stored->store;
-    sn_marks marks;
-    SN_TRY(store->ops->read_marks(store, &marks));
-    if (sn_is_migrated(&marks)) {
-        if (writable) {
-            sn_delete_old_log(stored, &marks);
-        }
+enum {
+    ATTEMPTS = 16 /* opening starts again only if a server may have changed */
+};
+
+/* Migrates a mirrored filter if it is release 1.1's, and gives the marks as they are afterwards. A
+ * filter that has lost data cannot be migrated, but that is no failure, since `doctor --repair`
+ * needs a handle. */
+static seen_status migrate_if_due(sn_stored *stored, sn_marks *marks) {
+    if (sn_is_migrated(marks)) {
+        sn_delete_old_log(stored, marks);
         return SEEN_OK;
     }
     /* A filter with no layers is still being created, and its root says by which release. */
-    bool has_layers = marks.at[SN_MADE] > 0;
-    if (!writable || !(has_layers || sn_root_admits_old_workers(store))) {
-        *stays_old = has_layers;
+    bool has_layers = marks->at[SN_MADE] > 0;
+    if (!has_layers && !sn_root_admits_old_workers(stored->store)) {
         return SEEN_OK;
     }
-    seen_status status = sn_migrate(stored, NULL);
-    *stays_old = sn_is_loss(status) && has_layers;
-    return *stays_old ? SEEN_OK : status;
+    seen_status status = sn_migrate(stored, NULL, marks);
+    return sn_is_loss(status) && has_layers ? SEEN_OK : status;
 }
 
-static seen_status open_mirrored(sn_stored *stored, const seen_options *options, sn_set **set) {
-    bool may_be_old = stored->location->place->client != NULL && !stored->created;
-    bool stays_old = false;
-    seen_status status =
-        may_be_old ? migrate_if_due(stored, !(options->flags & SEEN_READ_ONLY), &stays_old)
-                   : SEEN_OK;
+/* Sets `*held_back` if an epoch guard has made it fail. */
+static seen_status open_mirrored(sn_stored *stored, const seen_options *options, sn_set **set,
+                                 bool *held_back) {
+    if (stored->location->place->client == NULL || stored->created) {
+        return sn_mirror_open(stored, options, set);
+    }
+    sn_marks marks;
+    seen_status status = stored->store->ops->read_marks(stored->store, &marks);
+    if (status == SEEN_OK && !(options->flags & SEEN_READ_ONLY)) {
+        status = migrate_if_due(stored, &marks);
+    }
     if (status != SEEN_OK) {
         sn_stored_close(stored);
         return status;
     }
-    return stays_old ? sn_unmigrated_open(stored, options, set)
-                     : sn_mirror_open(stored, options, set);
+    if (marks.at[SN_MADE] == 0) {
+        return sn_mirror_open(stored, options, set);
+    }
+    if (!sn_is_migrated(&marks)) {
+        return sn_unmigrated_open(stored, options, set);
+    }
+    /* After a rollback to before the migration, the mirror would take the filter for a new one,
+     * and would begin its log without the items of the old log. */
+    sn_epoch_guard_begin(marks.epoch);
+    status = sn_mirror_open(stored, options, set);
+    *held_back = sn_epoch_guard_end();
+    return status;
+}
+
+static seen_status open_stored(const sn_location *location, const seen_options *options,
+                               sn_set **set) {
+    sn_attempts attempts = sn_attempts_begin(location->place->client, ATTEMPTS);
+    for (;;) {
+        sn_stored *stored;
+        SN_TRY(sn_stored_open(location, options, &stored));
+        bool held_back = false;
+        seen_status status = stored->root.mirrored
+                                 ? open_mirrored(stored, options, set, &held_back)
+                                 : sn_bloom_open(stored, &sn_bloom_ops, options, set);
+        if (!held_back || !sn_attempt_again(&attempts)) {
+            return status;
+        }
+        sn_set_close(*set);
+        *set = NULL;
+    }
 }
 
 static seen_status open_by_layout(const sn_location *location, const seen_options *options,
@@ -59,12 +89,8 @@ static seen_status open_by_layout(const sn_location *location, const seen_option
     case SN_LAYOUT_REDISBLOOM:
         return sn_redisbloom_open(location, options, set);
     default:
-        break;
+        return open_stored(location, options, set);
     }
-    sn_stored *stored;
-    SN_TRY(sn_stored_open(location, options, &stored));
-    return stored->root.mirrored ? open_mirrored(stored, options, set)
-                                 : sn_bloom_open(stored, &sn_bloom_ops, options, set);
 }
 
 seen_status sn_set_open(const sn_location *location, const seen_options *options, sn_set **set) {

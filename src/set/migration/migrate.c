@@ -193,7 +193,7 @@ static seen_status migrate(migration *self) {
     return SEEN_OK;
 }
 
-seen_status sn_migrate(sn_stored *stored, uint64_t *segments_given_up) {
+seen_status sn_migrate(sn_stored *stored, uint64_t *segments_given_up, sn_marks *marks) {
     sn_store *store = stored->store;
     sn_old_log_use use = segments_given_up != NULL ? SN_SALVAGE_HASHES : SN_READ_HASHES;
     migration self = {.stored = stored,
@@ -208,7 +208,8 @@ seen_status sn_migrate(sn_stored *stored, uint64_t *segments_given_up) {
     if (segments_given_up != NULL) {
         *segments_given_up = self.segments_given_up;
     }
-    sn_delete_old_log(stored, &self.log.marks);
+    *marks = self.log.marks;
+    sn_delete_old_log(stored, marks);
     return SEEN_OK;
 }
 

@@ -38,21 +38,26 @@ static seen_status open_again(const unmigrated *self, sn_stored **stored) {
     return SEEN_OK;
 }
 
-static seen_status migrate(const unmigrated *self, uint64_t *segments_given_up) {
+static seen_status migrate(const unmigrated *self, uint64_t *segments_given_up, sn_marks *marks) {
     sn_stored *stored;
     SN_TRY(open_again(self, &stored));
-    seen_status status = sn_migrate(stored, segments_given_up);
+    seen_status status = sn_migrate(stored, segments_given_up, marks);
     sn_stored_close(stored);
     return status;
 }
 
-/* Racing threads each open a mirror, and the first that is ready stays. */
-static seen_status open_mirror(unmigrated *self) {
+/* Racing threads each open a mirror, and the first that is ready stays. A writer's mirror is opened
+ * under an epoch guard, for the reason that set/open.c gives. */
+static seen_status open_mirror(unmigrated *self, sn_epoch migrated_in) {
     sn_stored *stored;
     SN_TRY(open_again(self, &stored));
     sn_set *fresh = NULL;
     sn_set *none = NULL;
+    if (!(self->options.flags & SEEN_READ_ONLY)) {
+        sn_epoch_guard_begin(migrated_in);
+    }
     seen_status status = sn_mirror_open(stored, &self->options, &fresh);
+    (void)sn_epoch_guard_end();
     if (status != SEEN_OK || !atomic_compare_exchange_strong(&self->mirror, &none, fresh)) {
         sn_set_close(fresh);
     }
@@ -69,8 +74,8 @@ static seen_status choose(sn_set *set, bool writes, sn_set **chosen) {
         *chosen = self->old;
         return SEEN_OK;
     }
-    SN_TRY(sn_is_migrated(&marks) ? SEEN_OK : migrate(self, NULL));
-    SN_TRY(self->mirror != NULL ? SEEN_OK : open_mirror(self));
+    SN_TRY(sn_is_migrated(&marks) ? SEEN_OK : migrate(self, NULL, &marks));
+    SN_TRY(self->mirror != NULL ? SEEN_OK : open_mirror(self, marks.epoch));
     *chosen = self->mirror;
     return SEEN_OK;
 }
@@ -122,7 +127,7 @@ static seen_status doctor(sn_set *set, bool repair, const sn_reporter *reporter)
         return SEEN_OK;
     }
     uint64_t given_up = 0;
-    SN_TRY(migrate(self, &given_up));
+    SN_TRY(migrate(self, &given_up, &(sn_marks){0}));
     if (given_up > 0) {
         sn_report(reporter, SEEN_RISK, "repair",
                   "gave up %" PRIu64 " of the log's segments: the items that only they had were "
