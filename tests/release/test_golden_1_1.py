@@ -49,7 +49,10 @@ def test_it_opens_whole_with_its_parameters_and_so_does_a_copy(kind, golden, tmp
     parameters = {"capacity": CAPACITY, "error_rate": ERROR_RATE, **KINDS[kind].options}
     handle = Handle().open(golden, **parameters).at(THEN + GENERATION)
     assert_whole(handle, kind)
-    assert [(each.capacity, each.bytes, each.items) for each in handle.layers()] == LAYERS[kind]
+    layers = [(each.capacity, each.bytes, each.items) for each in handle.layers()]
+    if parameters.get("mirrored"):  # the migration has put an empty table after its layers
+        assert layers.pop()[2] == 0
+    assert layers == LAYERS[kind]
     handle.copy(tmp_path / "copy.seen")
     assert_whole(opened(tmp_path / "copy.seen"), kind)
 

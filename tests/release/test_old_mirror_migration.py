@@ -171,6 +171,15 @@ def test_a_rollback_at_any_command_loses_nothing(server, proxy, golden):
                     lambda skip, original: proxy.intercept(lambda: roll_back(original), skip=skip))
 
 
+def test_a_worker_that_outlives_a_rollback_to_before_it_takes_no_item_for_new(server, golden):
+    address, log = golden
+    original, handle = contents(server, "mirrored"), Handle().open(address)
+    put_back(server, "mirrored", original)
+    with fails(Status.LOST):
+        handle.add(HELD)
+    assert_migrates_whole(address, log, HELD)
+
+
 def test_another_worker_may_migrate_it_at_any_command(server, proxy, golden):
     address, log = golden
     other = Handle()
