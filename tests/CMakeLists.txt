@@ -39,7 +39,9 @@ target_link_libraries(log_driver PRIVATE test_support)
 
 file(GLOB history_rules CONFIGURE_DEPENDS history/*_rule.c)
 add_executable(history_checker history/checker.c ${history_rules})
-add_executable(history_worker history/worker.c history/tasks.c)
+add_executable(history_worker history/worker.c history/tasks.c history/checkpoints.c)
+target_link_options(history_worker PRIVATE
+                    LINKER:--wrap=sn_log_policy_for,--wrap=sn_log_announce,--wrap=sn_upkeep_start)
 target_include_directories(history_worker PRIVATE ../src ${XXHASH_INCLUDE_DIR})
 foreach(name checker worker)
   target_link_libraries(history_${name} PRIVATE seen_static)

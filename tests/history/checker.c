@@ -30,7 +30,8 @@ typedef struct event {
     bool is_end;
 } event;
 
-static const rule *const rules[] = {&item_rule, &lease_rule, &offer_rule, &task_rule, &report_rule};
+static const rule *const rules[] = {&item_rule,  &forget_rule, &lease_rule,
+                                    &offer_rule, &task_rule,   &report_rule};
 static const size_t rule_count = sizeof rules / sizeof(rule *);
 static history whole;
 static figure figures[MAX_FIGURES];
@@ -52,7 +53,8 @@ void *allocate(size_t count, size_t size) {
 
 uint64_t lost_at(const call *c) {
     for (const fault *f = whole.faults; f < whole.faults + whole.fault_count; f++) {
-        if (c->end >= f->lost_from && c->start <= f->lost_at) {
+        bool is_spared = f->spares_log && c->first % LANES != QUEUED;
+        if (!is_spared && c->end >= f->lost_from && c->start <= f->lost_at) {
             return f->lost_at;
         }
     }
@@ -61,7 +63,7 @@ uint64_t lost_at(const call *c) {
 
 bool amid_loss(const call *c) {
     for (const fault *f = whole.faults; f < whole.faults + whole.fault_count; f++) {
-        if (f->lost_at != 0 && c->end >= f->start && c->start <= f->end) {
+        if (f->lost_at != 0 && !f->spares_log && c->end >= f->start && c->start <= f->end) {
             return true;
         }
     }
@@ -86,8 +88,9 @@ void tally(const char *name, uint64_t amount) {
 }
 
 static void describe(const call *c) {
-    static const char *const verbs[VERBS] = {"add",     "check",  "claim", "offer",    "take",
-                                             "release", "extend", "fail",  "put back", "list"};
+    static const char *const verbs[VERBS] = {"add",   "check",    "forget",  "claim",
+                                             "offer", "take",     "release", "extend",
+                                             "fail",  "put back", "list"};
     if (c != NULL) {
         (void)fprintf(stderr, "    worker %d, %s of %" PRIu32 ", %.6f to %.6f s, status %d\n",
                       c->worker, verbs[c->verb], c->count, (double)c->start / 1e9,
@@ -133,6 +136,15 @@ static void read_log(const char *path) {
     }
 }
 
+static void find_forgotten_items(void) {
+    whole.is_ever_forgotten = allocate(whole.items, sizeof(bool));
+    for (const event *e = events; e < events + event_count; e++) {
+        for (uint32_t i = 0; e->call->verb == FORGET && i < e->call->count; i++) {
+            whole.is_ever_forgotten[item_of(e->call, i)] = true;
+        }
+    }
+}
+
 /* Calls that meet at one instant overlap. */
 static int by_time(const void *left, const void *right) {
     const event *a = left;
@@ -161,6 +173,7 @@ int main(int argc, char **argv) {
     for (int i = 3; i < argc; i++) {
         read_log(argv[i]);
     }
+    find_forgotten_items();
     qsort(events, event_count, sizeof *events, by_time);
     for (size_t i = 0; i < rule_count; i++) {
         replay(rules[i]);

@@ -16,6 +16,7 @@ typedef struct history {
     const fault *faults; /* in order */
     size_t fault_count;
     size_t items;
+    bool *is_ever_forgotten; /* forget_rule.c judges those items, and item_rule.c the others */
     uint64_t timeout_ns;
 } history;
 
@@ -26,16 +27,20 @@ typedef struct rule {
     void (*finish)(void); /* may be NULL */
 } rule;
 
-extern const rule item_rule, lease_rule, offer_rule, task_rule, report_rule;
+extern const rule item_rule, forget_rule, lease_rule, offer_rule, task_rule, report_rule;
 
 static inline const seen_answer *answers_of(const call *c) {
     return (const seen_answer *)(c + 1);
 }
 
+static inline bool loses_adds(const fault *f) {
+    return f->lost_at != 0 && f->lost_from != NEVER && !f->spares_log;
+}
+
 /* When a fault may have undone this call's writes, or NEVER. */
 uint64_t lost_at(const call *c);
 
-/* Whether the call was made while a fault that may lose data was under way. */
+/* Whether the call was made while a fault that may lose adds was under way. */
 bool amid_loss(const call *c);
 
 /* Whether it took long enough for a command to have timed out. */

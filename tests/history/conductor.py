@@ -6,7 +6,7 @@ import random
 import signal
 import time
 
-from history.records import PROGRAMS, TIMEOUT_MS, Board, judge
+from history.records import PROGRAMS, TIMEOUT_MS, TURN_STEPS, Board, judge
 from support.library import Handle
 from support.process import start, wait_until
 
@@ -23,7 +23,8 @@ LARGEST_PROXIED_BATCH = 50
 FILTERS = {
     "fixed": lambda operations: {"capacity": max(operations // 2, 1_000_000)},
     "growing": lambda operations: {"capacity": operations // 100, "grow": True},
-    "mirrored fixed": lambda operations: {**FILTERS["fixed"](operations), "mirrored": True},
+    # The workers race to fill its first two tables.
+    "mirrored small": lambda operations: {"capacity": operations // 200, "mirrored": True},
     "mirrored growing": lambda operations: {**FILTERS["growing"](operations), "mirrored": True},
 }
 
@@ -81,19 +82,31 @@ class Run:
         self._board.allowed = self._board.operations + 4 * self._step
 
     def hurry_until(self, condition, what):
-        self.wait(lambda: self.hurry() or condition(), what)
+        return self.wait(lambda: self.hurry() or condition(), what)
 
     def trap(self, signal_number):
         """Returns the number of a worker that has had the signal in the middle of a checkpoint."""
+        self._board.trap_step = random.randrange(TURN_STEPS)
         self._board.trap = signal_number
         self.hurry_until(lambda: self._board.trapped, "a checkpoint")
         number = self._board.trapped - 1
         if signal_number == signal.SIGKILL:
             self._workers[number].wait()
         else:
-            os.waitid(os.P_PID, self._workers[number].pid, os.WSTOPPED)
+            self._wait_until_stopped(number)
         self._board.trapped = 0
         return number
+
+    def _wait_until_stopped(self, number):
+        os.waitid(os.P_PID, self._workers[number].pid, os.WSTOPPED)
+
+    def suspend(self, number):
+        self._workers[number].send_signal(signal.SIGSTOP)
+        self._wait_until_stopped(number)
+
+    def await_forgets(self, count):
+        goal = self._board.forgets + count
+        self.wait(lambda: self._board.forgets >= goal, "forgets")
 
     def resume(self, number):
         self._workers[number].send_signal(signal.SIGCONT)
@@ -111,7 +124,7 @@ class Run:
         self._names.append(fault.__name__)
         began = time.monotonic_ns()
         self.hurry()
-        lost = fault(self) or (0, 0)
+        lost = fault(self) or ()
         self.advance()
         self.faults.append((began, time.monotonic_ns(), *lost))
 
@@ -131,6 +144,6 @@ class Run:
         assert auditor.wait(100) == 0, auditor.stderr.read()
         verdict = judge(self.folder, self.faults)
         assert verdict.figures["operations"] == self._board.operations
-        timeline = "".join(f"{name}: {[round(each / 1e9, 6) for each in times if each]}\n"
+        timeline = "".join(f"{name}: {[round(each / 1e9, 6) for each in times[:4] if each]}\n"
                            for name, times in zip(self._names, self.faults))
         return verdict._replace(evidence=verdict.evidence + timeline)

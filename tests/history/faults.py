@@ -1,7 +1,7 @@
 """Each fault takes a Run, and leaves its servers whole again.
 
 One that loses data returns two times: all writes before the first were kept, and so were all after
-the second. The others excuse nothing but unknown answers.
+the second. It may add that it has spared the log. The others excuse nothing but unknown answers.
 """
 import random
 import signal
@@ -22,7 +22,7 @@ def busiest_master(run):
 
 
 def add_command(run):
-    return "APPEND" if run.mirrored else run.site.add_command
+    return "XADD" if run.mirrored else run.site.add_command
 
 
 def kill(run):
@@ -61,23 +61,34 @@ def cut_replies(run):
 def fail_after_writing(run):
     """As Envoy does: the write has run, and its reply is an error."""
     # After one, a worker leaves the module alone for some seconds.
-    for command in [add_command(run)] + 3 * ["APPEND" if run.mirrored else "BITFIELD"]:
+    for command in [add_command(run)] + 3 * ["XADD" if run.mirrored else "BITFIELD"]:
         error = run.site.proxy.corrupt(lambda _: b"-upstream failure\r\n", on=command)
         run.advance()
         run.wait(lambda: error.fired, f"an error to {command}")
 
 
-def kill_a_folder(run):
+def log_entry(run, command, *ends):
+    """The number of the first entry that XRANGE or XREVRANGE gives."""
+    key, = (key for key in keys.every(run.site.place, NAME) if key.endswith(":log"))
+    (entry_id, _), = run.site.place.owner(key).call(command, key, *ends, "COUNT", 1)
+    return int(entry_id.partition(b"-")[2])
+
+
+def outrun_the_log(run):
+    """Returns once all the present log has been trimmed, and so every sector has been replaced."""
+    last = log_entry(run, "XREVRANGE", "+", "-")
+    run.hurry_until(lambda: log_entry(run, "XRANGE", "-", "+") > last + 1, "the checkpoints")
+
+
+def kill_in_a_checkpoint(run):
     run.replace(run.trap(signal.SIGKILL))
 
 
-def stall_a_folder(run):
+def stall_in_a_checkpoint(run):
     """Another worker joins meanwhile. It wakes when all the log that it knew has been deleted."""
     number = run.trap(signal.SIGSTOP)
-    known = set(keys.segments(run.site.place, NAME))
     run.recruit()
-    run.hurry_until(lambda: known.isdisjoint(keys.segments(run.site.place, NAME)),
-                    "the checkpoints")
+    outrun_the_log(run)
     run.resume(number)
 
 
@@ -92,11 +103,36 @@ def restore_a_snapshot(run):
     return lost_from, lost_at
 
 
+def restore_a_snapshot_behind_a_sleeper(run):
+    """One worker heals late, when the others have forgotten items that it would put back."""
+    server = run.site.place
+    lost_from = monotonic_ns()
+    server.call("SAVE")
+    run.advance()
+    run.await_forgets(1)
+    run.suspend(1)
+    server.kill()
+    lost_at = monotonic_ns()
+    server.start()
+    run.await_forgets(3)
+    run.resume(1)
+    return lost_from, lost_at
+
+
+def last_part(run):
+    """The key of the last shard, or of a sector of a mirrored filter."""
+    place = run.site.place
+    if not run.mirrored:
+        return keys.shards(place, NAME)[-1]
+    return random.choice(run.hurry_until(
+        lambda: [key for key in keys.every(place, NAME) if ":sector:" in key], "a checkpoint"))
+
+
 def reshard(run):
-    """Moves the slot of the leases, that of the last shard, and one of the queue."""
+    """Moves the slots of the leases and the log, of a shard or a sector, and of some entries."""
     cluster = run.site.place
     entries = run.wait(lambda: keys.queue(cluster, NAME, "entries"), "an entry")
-    for key in (keys.parameters(NAME), keys.shards(cluster, NAME)[-1], entries[0]):
+    for key in (keys.parameters(NAME), last_part(run), entries[0]):
         others = [each for each in cluster.masters() if each is not cluster.owner(key)]
         cluster.move_slot(key, random.choice(others), pause=run.hurry)
         upheaval.settle(cluster)
@@ -122,8 +158,7 @@ def hand_over(run):
     upheaval.settle(run.site.place)
 
 
-def promote_a_stale_replica(run):
-    master = busiest_master(run)
+def roll_back_master(run, master):
     replica = replica_of(run, master)
     lost_from = monotonic_ns()
     master.wait_for_replicas()
@@ -136,7 +171,21 @@ def promote_a_stale_replica(run):
     replica.call("CONFIG", "SET", "masterauth", "")
     master.start()
     upheaval.settle(run.site.place)
+    if run.mirrored:
+        # A sector that was rolled back may yet fall behind the log's start, until it is replaced.
+        outrun_the_log(run)
     return lost_from, lost_at
+
+
+def promote_a_stale_replica(run):
+    """The sectors on the other masters are then ahead of the log."""
+    return roll_back_master(run, busiest_master(run))
+
+
+def roll_back_sectors(run):
+    """They are then behind the log, which keeps every add."""
+    others = [each for each in run.site.place.masters() if each is not busiest_master(run)]
+    return *roll_back_master(run, random.choice(others)), True
 
 
 def fail_over(run):

@@ -8,6 +8,7 @@
 typedef enum verb {
     ADD, /* in the lane QUEUED, by seen_done */
     CHECK,
+    FORGET,
     CLAIM,
     OFFER,
     TAKE,
@@ -45,6 +46,8 @@ static inline size_t logged_size(const call *c) {
 typedef struct fault {
     uint64_t start, end;
     uint64_t lost_from, lost_at;
+    uint64_t
+        spares_log; /* 1 if only sectors of a mirrored filter and parts of the queue are lost */
 } fault;
 
 enum {
@@ -60,14 +63,25 @@ enum {
     TASK_LEASE_MS = 120
 };
 
-/* Items are numbers, and each lane has every fourth. */
+/* Items are numbers, and each lane has every fifth. */
 enum {
     PLAIN,
     LEASED, /* claimed before they are added */
     FRESH,  /* added once, at a roll call, so that each rollback loses something of each worker */
     QUEUED, /* offered, and added only as tasks */
+    RECRAWLED, /* forgotten and added again, if the filter is mirrored */
     LANES
 };
+
+/* Where a checkpoint's turn can be struck. */
+typedef enum turn_step {
+    BEFORE_WRITING,
+    HALF_WRITTEN,
+    ALL_WRITTEN,
+    BEFORE_DELETING,
+    BEFORE_MANIFEST,
+    BEFORE_TRIMMING
+} turn_step;
 
 /* A mapped file, through which the test paces the workers. */
 typedef struct board {
@@ -76,7 +90,9 @@ typedef struct board {
     _Atomic uint64_t fronts[LANES]; /* how many items each lane has used */
     _Atomic uint64_t stop;
     _Atomic uint64_t roll_call;
-    _Atomic uint64_t trap; /* a signal, for the next worker that is in the middle of a checkpoint */
+    _Atomic uint64_t forgets; /* how many calls have succeeded */
+    _Atomic uint64_t trap_step;
+    _Atomic uint64_t trap;    /* a signal, for the next worker whose checkpoint is at that step */
     _Atomic uint64_t trapped; /* one more than that worker's number */
     _Atomic uint64_t answered[MAX_WORKERS];
 } board;

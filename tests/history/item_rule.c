@@ -13,9 +13,11 @@ typedef struct item {
 
 static item *items;
 static size_t item_count;
+static const bool *is_ever_forgotten;
 
 static void prepare(const history *whole) {
     item_count = whole->items;
+    is_ever_forgotten = whole->is_ever_forgotten;
     items = allocate(whole->items, sizeof *items);
 }
 
@@ -32,11 +34,14 @@ static bool is_unsure(const call *c) {
 static void at_start(const call *c) {
     bool unsure = is_unsure(c);
     for (uint32_t i = 0; c->verb < RELEASE && i < c->count; i++) {
+        if (is_ever_forgotten[item_of(c, i)]) {
+            continue;
+        }
         item *it = &items[item_of(c, i)];
         seen_answer answer = answers_of(c)[i];
         bool absent = answer == SEEN_NEW || answer == SEEN_YOURS || answer == SEEN_BUSY;
         if (absent && !is_late(c, it) && it->keeper != NULL && c->end < lost_at(it->keeper)) {
-            breach("forgotten", item_of(c, i), c, it->keeper);
+            breach("add lost", item_of(c, i), c, it->keeper);
         }
         it->written |= c->verb == ADD && (answer == SEEN_NEW || answer == SEEN_UNKNOWN || unsure);
         it->unsettled |= unsure || (c->verb == ADD && answer == SEEN_UNKNOWN && !c->settles);
@@ -82,6 +87,9 @@ static void at_end(const call *c) {
     uint64_t wins = 0;
     bool unsure = is_unsure(c);
     for (uint32_t i = 0; i < c->count; i++) {
+        if (is_ever_forgotten[item_of(c, i)]) {
+            continue;
+        }
         item *it = &items[item_of(c, i)];
         seen_answer answer = answers_of(c)[i];
         if (answer == SEEN_OLD && !it->written) {

@@ -8,25 +8,29 @@ from support.process import BUILD, run
 PROGRAMS = BUILD / "tests" / "history"
 TIMEOUT_MS = 1000
 MAX_WORKERS = 8
-LANES = 4
+LANES = 5
+TURN_STEPS = 6
 NEVER = 2**64 - 1
-ADD, CHECK, CLAIM, OFFER, TAKE, RELEASE, EXTEND, FAIL, PUT_BACK, LIST = range(10)
+ADD, CHECK, FORGET, CLAIM, OFFER, TAKE, RELEASE, EXTEND, FAIL, PUT_BACK, LIST = range(11)
 CALL = struct.Struct("QQIIIIBBBBBBH")
-FAULT = struct.Struct("QQQQ")
+FAULT = struct.Struct("QQQQQ")
 
+Fault = collections.namedtuple("Fault", "start end lost_from lost_at spares_log",
+                               defaults=(0, 0, False))
 Verdict = collections.namedtuple("Verdict", "breaches figures evidence")
 
 
 class Board(ctypes.Structure):
     _fields_ = [("operations", ctypes.c_uint64), ("allowed", ctypes.c_uint64),
                 ("fronts", ctypes.c_uint64 * LANES), ("stop", ctypes.c_uint64),
-                ("roll_call", ctypes.c_uint64), ("trap", ctypes.c_uint64),
+                ("roll_call", ctypes.c_uint64), ("forgets", ctypes.c_uint64),
+                ("trap_step", ctypes.c_uint64), ("trap", ctypes.c_uint64),
                 ("trapped", ctypes.c_uint64), ("answered", ctypes.c_uint64 * MAX_WORKERS)]
 
 
 def judge(folder, faults):
-    """Checks the logs in `folder`. Each of `faults` is the fields of a FAULT."""
-    (folder / "faults").write_bytes(b"".join(FAULT.pack(*each) for each in faults))
+    """Checks the logs in `folder`. Each of `faults` is the first fields of a Fault."""
+    (folder / "faults").write_bytes(b"".join(FAULT.pack(*Fault(*each)) for each in faults))
     result = run([PROGRAMS / "checker", TIMEOUT_MS, folder / "faults", *folder.glob("*.calls")])
     counts = {name: int(count) for name, count in (line.split("\t") for line in result.lines)}
     breaches = {name[1:]: counts.pop(name) for name in list(counts) if name.startswith("!")}

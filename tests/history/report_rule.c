@@ -8,6 +8,7 @@
 
 static const unsigned on_success[VERBS] = {[ADD] = BIT(SEEN_NEW) | BIT(SEEN_OLD),
                                            [CHECK] = BIT(SEEN_NEW) | BIT(SEEN_OLD),
+                                           [FORGET] = BIT(SEEN_NEW) | BIT(SEEN_OLD),
                                            [CLAIM] = BIT(SEEN_NEW) | BIT(SEEN_OLD) |
                                                      BIT(SEEN_BUSY) | BIT(SEEN_YOURS),
                                            [OFFER] = BIT(SEEN_NEW) | BIT(SEEN_OLD) | BIT(SEEN_BUSY),
@@ -77,7 +78,7 @@ static void follow_losses(const call *c) {
     for (size_t i = 0; i < whole->fault_count; i++) {
         const fault *f = &whole->faults[i];
         loss *l = &losses[i * MAX_WORKERS + c->worker];
-        if (c->verb == ADD && c->start >= f->lost_from && c->end <= f->lost_at &&
+        if (c->verb == ADD && loses_adds(f) && c->start >= f->lost_from && c->end <= f->lost_at &&
             memchr(answers_of(c), SEEN_NEW, c->count) != NULL) {
             l->last_win = c;
         }

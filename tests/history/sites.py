@@ -5,6 +5,7 @@ from history import faults
 from support.stores import LOAD_MODULE
 
 ALL_REPLICAS = 2**64 - 1
+IN_A_CHECKPOINT = (faults.kill_in_a_checkpoint, faults.stall_in_a_checkpoint)
 
 
 @dataclass
@@ -14,18 +15,35 @@ class Site:
     proxy: object = None
     add_command: str = None  # what a small add sends through the proxy
     wait_replicas: int = 0
+    mirror_faults: tuple = IN_A_CHECKPOINT  # these strike only a mirrored filter
 
     def faults_for(self, kind):
         """If one master of a Cluster forgets a new layer, the filter is broken, and says so."""
+        if kind.startswith("mirrored"):
+            return [*self.faults, *self.mirror_faults]
         return [fault for fault in self.faults
-                if kind.endswith("fixed") or fault is not faults.promote_a_stale_replica
-                ] + [faults.kill_a_folder, faults.stall_a_folder] * kind.startswith("mirrored")
+                if kind == "fixed" or fault is not faults.promote_a_stale_replica]
 
 
-def one_server(fleet, options, harms):
+@dataclass
+class Folder:
+    """Stands in for the servers, for a filter in a file."""
+    path: object
+
+    def url(self, name, query=""):
+        return f"{self.path / name}.seen"
+
+
+def file_site(folder):
+    """A worker that was frozen might hold the file's lock, so workers are only killed."""
+    return Site(Folder(folder), [], mirror_faults=4 * (faults.kill_in_a_checkpoint,))
+
+
+def one_server(fleet, options, harms, *mirror_harms):
     server = fleet.server(*options)
     return Site(server, [*harms, faults.cut_replies, faults.fail_after_writing],
-                fleet.proxy(server), "SEEN.ADD" if LOAD_MODULE in options else "BITFIELD")
+                fleet.proxy(server), "SEEN.ADD" if LOAD_MODULE in options else "BITFIELD",
+                mirror_faults=(*IN_A_CHECKPOINT, *mirror_harms))
 
 
 def durable(fleet, *options):
@@ -35,13 +53,15 @@ def durable(fleet, *options):
 
 def snapshots(fleet, *options):
     return one_server(fleet, options, [faults.restore_a_snapshot, faults.restore_a_snapshot,
-                                       faults.drop_connections])
+                                       faults.drop_connections],
+                      faults.restore_a_snapshot_behind_a_sleeper)
 
 
 def cluster(fleet, *options):
     return Site(fleet.cluster(*options, replicas=1),
                 [faults.reshard, faults.hand_over, faults.promote_a_stale_replica, faults.freeze,
-                 faults.drop_connections])
+                 faults.drop_connections],
+                mirror_faults=(*IN_A_CHECKPOINT, faults.roll_back_sectors))
 
 
 def sentinel(fleet, *options):

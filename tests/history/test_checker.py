@@ -1,13 +1,16 @@
 """A sound history passes, and each way of tampering with it gets its own verdict."""
 import pytest
 
-from history.records import (ADD, CALL, CHECK, CLAIM, EXTEND, FAIL, LIST, OFFER, PUT_BACK, RELEASE,
-                             TAKE, judge)
+from history.records import (ADD, CALL, CHECK, CLAIM, EXTEND, FAIL, FORGET, LIST, OFFER, PUT_BACK,
+                             RELEASE, TAKE, judge)
 from support.library import LETTERS, Status
 
 MS = 1_000_000
 CUT = (100, 200, 0, 0)
 ROLLBACK = (300, 500, 320, 400)
+SECTORS_LOST = (4000, 4200, 4020, 4100, True)
+LONG_ROLLBACK = (5000, 7000, 5200, 6000)
+LONG_CUT = (8000, 9000)
 SETTLING = {"mirrored": True, "settles": True}
 
 
@@ -24,7 +27,9 @@ def take(worker, item, attempt, start):
 
 
 # Items of the queue's lane. Its terms are 3 attempts, a back-off of 40 ms and a lease of 120 ms.
-DONE, DOOMED, UNDONE, RESTORED = 103, 107, 111, 115
+DONE, DOOMED, UNDONE, RESTORED = 103, 108, 113, 118
+# Items that are forgotten.
+CYCLED, DOUBTED, KEPT, RELOGGED, HEALED, TWICE = range(200, 206)
 
 SOUND = {
     "race won": call(0, ADD, 0, "NO", 10, 20),
@@ -78,6 +83,41 @@ SOUND = {
     "undone take": take(2, RESTORED, 1, 390),
     "taken again": take(3, RESTORED, 1, 410),
     "restored and listed": call(2, LIST, RESTORED, "Y", 3000),
+
+    "while sectors are lost": call(0, ADD, 30, "N", 4030),
+    "after sectors are lost": call(1, ADD, 30, "O", 4110),
+
+    "first win": call(0, ADD, CYCLED, "N", 3100),
+    "forget": call(1, FORGET, CYCLED, "O", 3110, 3215),
+    "forget too": call(2, FORGET, CYCLED, "N", 3111, 3216),
+    "early win": call(0, ADD, CYCLED, "N", 3120),
+    "forget once more": call(1, FORGET, CYCLED, "O", 3300, 3405),
+    "new already": call(0, CHECK, CYCLED, "N", 3310),
+    "still stale": call(2, ADD, CYCLED, "O", 3400, 3410),
+    "new for all": call(3, CHECK, CYCLED, "N", 3406),
+    "next race won": call(0, ADD, CYCLED, "N", 3500, 3510),
+    "next race lost": call(1, ADD, CYCLED, "O", 3501, 3509),
+    "stays seen": call(2, CHECK, CYCLED, "O", 3600),
+
+    "add before the cut": call(0, ADD, DOUBTED, "N", 7900),
+    "forget in doubt": call(1, FORGET, DOUBTED, "U", 8000, 8105, status=Status.UNAVAILABLE),
+    "it arrives late": call(0, CHECK, DOUBTED, "N", 8110),
+    "forget repeated": call(1, FORGET, DOUBTED, "N", 8120, 8225),
+    "add in doubt": call(0, ADD, DOUBTED, "U", 8300, status=Status.UNAVAILABLE, **SETTLING),
+    "it has arrived": call(1, ADD, DOUBTED, "O", 8310, **SETTLING),
+    "add repeated": call(0, ADD, DOUBTED, "N", 8320, **SETTLING),
+
+    "before the rollback": call(0, ADD, KEPT, "NN", 4900),
+    "kept forget": call(1, FORGET, KEPT, "O", 5000, 5105),
+    "lost forget": call(1, FORGET, RELOGGED, "O", 5300, 5405),
+    "lost adds": call(0, ADD, HEALED, "NN", 5500),
+    "lost forget of a lost add": call(1, FORGET, TWICE, "O", 5600, 5705),
+    "not healed yet": call(0, CHECK, KEPT, "NONN", 6010, rollbacks=1),
+    "put back by healing": call(2, CHECK, HEALED, "O", 6020),
+    "forget while healing": call(1, FORGET, HEALED, "O", 6100, 6205),
+    "won before its forget is back": call(0, ADD, TWICE, "N", 6030),
+    "won after its forget is back": call(2, ADD, TWICE, "N", 6040),
+    "healed": call(3, CHECK, KEPT, "NNNO", 7200),
 }
 
 TAMPERED = [
@@ -88,11 +128,11 @@ TAMPERED = [
     ("no winner", {"race won": call(0, ADD, 0, "OO", 10, 20)}),
     ("no winner", {"cut": call(0, ADD, 2, "SS", 110, status=Status.UNAVAILABLE)}),
     ("no winner", {"before any add": call(2, CHECK, 0, "O", 5)}),
-    ("forgotten", {"check in the race": call(2, CHECK, 0, "NO", 21)}),
-    ("forgotten", {"claim the added": call(2, CLAIM, 0, "N", 50, lease_ms=50)}),
-    ("forgotten", {"before the loss": call(2, CHECK, 5, "N", 350)}),
-    ("forgotten", {"audit": call(2, CHECK, 0, "OOOONON", 1700)}),
-    ("forgotten", {"audit": call(2, CHECK, 0, "OOOOONN", 1700)}),
+    ("add lost", {"check in the race": call(2, CHECK, 0, "NO", 21)}),
+    ("add lost", {"claim the added": call(2, CLAIM, 0, "N", 50, lease_ms=50)}),
+    ("add lost", {"before the loss": call(2, CHECK, 5, "N", 350)}),
+    ("add lost", {"audit": call(2, CHECK, 0, "OOOONON", 1700)}),
+    ("add lost", {"audit": call(2, CHECK, 0, "OOOOONN", 1700)}),
     ("two holders", {"claim the released": call(1, CLAIM, 10, "NN", 45, lease_ms=50)}),
     ("two holders", {"release": call(2, RELEASE, 10, "Y", 40)}),
     ("two holders", {"claimed again": call(1, CLAIM, 12, "N", 350, lease_ms=900)}),
@@ -123,19 +163,37 @@ TAMPERED = [
     ("tried too often", {"offer afresh": b""}),
     ("tried too often", {"inherit": take(1, DONE, 1, 2260)}),
     ("two winners", {"done by the heir": call(1, ADD, DONE, "N", 2279, 2290)}),
-    ("forgotten", {"taken when done": take(3, DONE, 3, 2600)}),
+    ("add lost", {"taken when done": take(3, DONE, 3, 2600)}),
+    ("add lost", {"after sectors are lost": call(1, CHECK, 30, "N", 4110)}),
+    ("two winners between forgets", {"next race lost": call(1, ADD, CYCLED, "N", 3501, 3509)}),
+    ("two winners between forgets", {"too early": call(3, ADD, CYCLED, "N", 3105)}),
+    ("two winners between forgets", {"it has arrived": call(1, ADD, DOUBTED, "N", 8310)}),
+    ("two winners between forgets", {"a third time": call(1, ADD, TWICE, "N", 6050)}),
+    ("new with no forget", {"stays seen": call(2, CHECK, CYCLED, "N", 3600)}),
+    ("new with no forget", {"forgotten again": call(1, CHECK, DOUBTED, "N", 8400)}),
+    ("seen after a forget", {"new for all": call(3, CHECK, CYCLED, "O", 3406)}),
+    ("seen after a forget", {"next race won": call(0, ADD, CYCLED, "O", 3500, 3510)}),
+    ("seen after a forget", {"kept forget undone": call(2, CHECK, KEPT, "O", 6030)}),
+    ("seen after a forget", {"healed": call(3, CHECK, KEPT, "NONO", 7200)}),
+    ("seen after a forget", {"healed": call(3, CHECK, KEPT, "NNOO", 7200)}),
+    ("seen after a forget", {"put back too late": call(2, CHECK, HEALED, "O", 6300)}),
+    ("wrong answer to a forget", {"forget too": call(2, FORGET, CYCLED, "O", 3111, 3119)}),
+    ("wrong answer to a forget", {"last forget": call(1, FORGET, CYCLED, "N", 3700, 3805)}),
+    ("never settled", {"add repeated": call(0, ADD, DOUBTED, "O", 8320, **SETTLING)}),
 ]
 
 
 def verdict_on(folder, calls):
     (folder / "all.calls").write_bytes(b"".join(calls.values()))
-    return judge(folder, [[time * MS for time in fault] for fault in (CUT, ROLLBACK)])
+    faults = (CUT, ROLLBACK, SECTORS_LOST, LONG_ROLLBACK, LONG_CUT)
+    return judge(folder, [[*(time * MS for time in each[:4]), *each[4:]] for each in faults])
 
 
 def test_a_sound_history_passes(tmp_path):
     verdict = verdict_on(tmp_path, SOUND)
     assert not verdict.breaches, verdict.evidence
     assert verdict.figures["won again after a rollback"] == 1
+    assert verdict.figures["won again after a forget"] == 3
 
 
 @pytest.mark.parametrize("breach, changes", TAMPERED)

@@ -5,12 +5,21 @@ import pytest
 
 from history import faults
 from history.conductor import NAME, WORKERS, Run
-from history.sites import PATHS, SITES, Site, snapshots
+from history.sites import PATHS, SITES, Site, file_site, snapshots
 from support import keys
 from support.proxy import ALWAYS
 
 SEED = 1
 OPERATIONS = 60_000
+
+
+def play(site, kind, folder):
+    verdict = Run(site, kind, folder, SEED, OPERATIONS).play(site.faults_for(kind))
+    assert not verdict.breaches, verdict.evidence
+    needed = ["wins", "leases", "claims found busy", "offers done", "offers given up", "retries"]
+    needed += ["unknown"] * bool(site.proxy)
+    needed += ["forgets", "won again after a forget"] * kind.startswith("mirrored")
+    assert all(verdict.figures[name] for name in needed), verdict.figures
 
 
 # A rollback in the middle of a step of growth can break a filter, so only long_run.py pairs them.
@@ -20,17 +29,16 @@ OPERATIONS = 60_000
     ("cluster", "fixed", "plain"),
     ("sentinel", "growing", "module"),
     ("durable", "mirrored growing", "plain"),
-    ("snapshots", "mirrored growing", "plain"),
-    ("cluster", "mirrored fixed", "plain"),
-    ("sentinel", "mirrored fixed", "plain"),
+    ("snapshots", "mirrored small", "plain"),
+    ("cluster", "mirrored small", "plain"),
+    ("sentinel", "mirrored small", "plain"),
 ])
 def test_every_item_is_accounted_for(fleet, tmp_path, site, kind, path):
-    site = SITES[site](fleet, *PATHS[path])
-    verdict = Run(site, kind, tmp_path, SEED, OPERATIONS).play(site.faults_for(kind))
-    assert not verdict.breaches, verdict.evidence
-    needed = ["wins", "leases", "claims found busy", "offers done", "offers given up", "retries"]
-    needed += ["unknown"] * bool(site.proxy)
-    assert all(verdict.figures[name] for name in needed), verdict.figures
+    play(SITES[site](fleet, *PATHS[path]), kind, tmp_path)
+
+
+def test_every_item_of_a_mirrored_file_is_accounted_for(tmp_path):
+    play(file_site(tmp_path), "mirrored small", tmp_path)
 
 
 @pytest.fixture
@@ -70,7 +78,7 @@ def test_a_loss_by_a_fault_that_should_lose_nothing_is_caught(run):
     def lose_unexcused(run):
         faults.restore_a_snapshot(run)
     run.strike(lose_unexcused)
-    assert {"forgotten", "false rollback"} <= set(run.finish().breaches)
+    assert {"add lost", "false rollback"} <= set(run.finish().breaches)
 
 
 def test_leases_that_vanish_are_caught(run):

@@ -9,6 +9,7 @@
 #include "worker.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -17,11 +18,11 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "store/redis/shards.h"
-
 enum {
     LARGEST_CLAIM = 200,
-    LARGEST_TRICKLE = 10
+    LARGEST_TRICKLE = 10,
+    LARGEST_RECRAWL = 100,
+    FORGET_PAUSE_MS = 600 /* at most; without it, workers would do little but wait for forgets */
 };
 
 static board *shared;
@@ -31,7 +32,10 @@ static uint64_t random_state, rollbacks;
 static uint32_t *numbers;
 static seen_item *items;
 static seen_answer *answers;
-static const call *current; /* NULL in a call on tasks */
+static bool is_mirrored;
+/* The call on items that is under way, or NULL. The library's background thread reads it. */
+static const call *current;
+static pthread_mutex_t current_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 void require(bool holds, const char *what) {
     if (!holds) {
@@ -71,6 +75,8 @@ static seen_status ask_library(const call *c) {
         return seen_add(filter, items, c->count, answers);
     case CHECK:
         return seen_check(filter, items, c->count, answers);
+    case FORGET:
+        return seen_forget(filter, items, c->count, answers);
     case CLAIM:
         return seen_claim(filter, items, c->count, NULL, c->lease_ms, answers);
     case OFFER:
@@ -100,11 +106,50 @@ void end_call(call *c, seen_status status) {
     require(!(info.flags & SEEN_INFO_ROLLED_BACK) == !info.rollbacks, "trust the rollback flag");
     c->rollbacks = (uint8_t)least(info.rollbacks - rollbacks, UINT8_MAX);
     rollbacks = info.rollbacks;
-    c->mirrored = (info.flags & SEEN_INFO_MIRRORED) != 0;
+    c->mirrored = is_mirrored = (info.flags & SEEN_INFO_MIRRORED) != 0;
     c->settles = (info.flags & SEEN_INFO_SETTLES) != 0;
     if (c->status != SEEN_OK) {
         rest();
     }
+}
+
+static void set_current(const call *c) {
+    pthread_mutex_lock(&current_mutex);
+    current = c;
+    pthread_mutex_unlock(&current_mutex);
+}
+
+bool is_trap_at(turn_step step) {
+    return shared->trap != 0 && shared->trap_step == step;
+}
+
+/* A call that is killed may have changed any of its items. */
+static void log_as_unknown(call c) {
+    seen_answer *unknown = malloc(logged_size(&c));
+    require(unknown != NULL, "log");
+    memset(unknown, SEEN_UNKNOWN, logged_size(&c));
+    c.end = now();
+    c.status = SEEN_ERR_UNAVAILABLE;
+    c.settles = c.rollbacks = 0;
+    log_call(&c, unknown);
+    require(fflush(stdout) == 0, "log");
+    free(unknown);
+}
+
+/* The trap waits for an add or a forget, during which the main thread logs nothing. */
+void spring_trap(turn_step step) {
+    pthread_mutex_lock(&current_mutex);
+    bool is_due =
+        is_trap_at(step) && current != NULL && (current->verb == ADD || current->verb == FORGET);
+    int signal = is_due ? (int)atomic_exchange(&shared->trap, 0) : 0;
+    if (signal == SIGKILL) {
+        log_as_unknown(*current);
+    }
+    if (signal != 0) {
+        shared->trapped = number + 1U;
+        require(raise(signal) == 0, "signal itself");
+    }
+    pthread_mutex_unlock(&current_mutex);
 }
 
 /* Makes the call once, and logs it. Returns whether it succeeded. */
@@ -114,22 +159,24 @@ static bool attempt(call *c) {
         items[i] = (seen_item){&numbers[i], sizeof *numbers};
         answers[i] = UINT8_MAX;
     }
-    current = c;
     c->start = now();
-    end_call(c, ask_library(c));
-    current = NULL;
+    set_current(c);
+    seen_status status = ask_library(c);
+    set_current(NULL);
+    end_call(c, status);
     log_call(c, answers);
     return c->status == SEEN_OK;
 }
 
 /* Makes the call. An add with unknown answers is repeated while the handle settles, since a mirror
- * may yet learn what the add won. */
+ * may yet learn what the add won. In the lane RECRAWLED any such call is repeated, since the
+ * checker must otherwise allow for it for ever. */
 static bool perform(verb what, call c) {
     c.worker = number;
     c.verb = (uint8_t)what;
     bool done = attempt(&c);
-    bool doubt = !done && what == ADD && memchr(answers, SEEN_UNKNOWN, c.count) != NULL;
-    while (doubt && c.settles && !done) {
+    bool doubt = !done && memchr(answers, SEEN_UNKNOWN, c.count) != NULL;
+    while (doubt && !done && (c.first % LANES == RECRAWLED || (what == ADD && c.settles))) {
         done = attempt(&c);
     }
     return done;
@@ -214,10 +261,42 @@ static void offer_and_work(uint32_t largest) {
     work_on_tasks();
 }
 
-static void (*const actions[])(uint32_t largest) = {
-    add_at_the_front, add_at_the_front, add_at_the_front, add_copies_of_one,  look_around_the_front,
-    revisit,          revisit,          revisit,          work_under_a_lease, work_under_a_lease,
-    offer_and_work,   offer_and_work};
+/* Items of the lane RECRAWLED. Most are near its front, where all workers meet. The others are left
+ * alone for long, so that it shows if one comes back. */
+static call span_to_recrawl(uint32_t largest) {
+    uint64_t front = shared->fronts[RECRAWLED];
+    uint32_t back = below(below(4) ? least(front, LARGEST_RECRAWL) : front);
+    return span(RECRAWLED, front - back, 1, 1 + below(least(largest, LARGEST_RECRAWL)));
+}
+
+static void recrawl(uint32_t largest) {
+    call c = span_to_recrawl(largest);
+    perform(below(2) ? ADD : CHECK, c);
+    move_front(RECRAWLED, shared->fronts[RECRAWLED], below(1 + c.count / 8));
+}
+
+static void forget_if_due(void) {
+    static uint64_t due_at;
+    if (is_mirrored && now() >= due_at) {
+        shared->forgets += perform(FORGET, span_to_recrawl(LARGEST_RECRAWL));
+        due_at = now() + (uint64_t)below(FORGET_PAUSE_MS) * NS_PER_MS;
+    }
+}
+
+static void (*const actions[])(uint32_t largest) = {add_at_the_front,
+                                                    add_at_the_front,
+                                                    add_at_the_front,
+                                                    add_copies_of_one,
+                                                    look_around_the_front,
+                                                    revisit,
+                                                    revisit,
+                                                    revisit,
+                                                    work_under_a_lease,
+                                                    work_under_a_lease,
+                                                    offer_and_work,
+                                                    offer_and_work,
+                                                    recrawl,
+                                                    recrawl};
 
 /* If the test has called the roll, this adds new items, claims and offers, and answers once all
  * three have succeeded. So an answer shows that the worker has recovered from a fault. */
@@ -238,6 +317,7 @@ static void answer_roll_call(uint32_t count) {
 static void work(uint32_t largest) {
     while (!shared->stop) {
         answer_roll_call(least(WIDE, largest));
+        forget_if_due();
         bool trickle = shared->operations >= shared->allowed;
         if (trickle) {
             rest();
@@ -249,7 +329,8 @@ static void work(uint32_t largest) {
 /* Checks every item, so that no loss goes unread. */
 static void audit(uint32_t largest) {
     drain_queue();
-    shared->fronts[QUEUED] += LARGEST_TAKE; /* an offer may reach past the front */
+    shared->fronts[QUEUED] += LARGEST_TAKE; /* calls in these lanes may reach past the front */
+    shared->fronts[RECRAWLED] += LARGEST_RECRAWL;
     for (uint32_t lane = 0; lane < LANES; lane++) {
         for (uint64_t at = 0; at < shared->fronts[lane]; at += largest) {
             call c = span(lane, at, 1, least(largest, shared->fronts[lane] - at));

@@ -1,4 +1,5 @@
-/* What a worker's calls on items (worker.c) and on tasks (tasks.c) share. */
+/* What a worker's calls on items (worker.c), its calls on tasks (tasks.c) and its checkpoints
+ * (checkpoints.c) share. */
 #ifndef WORKER_H
 #define WORKER_H
 
@@ -21,6 +22,10 @@ call begin_call(verb what);
 void end_call(call *c, seen_status status);
 /* `given` is padded to 8 bytes. */
 void log_call(const call *c, const seen_answer *given);
+
+bool is_trap_at(turn_step step);
+/* If the test has set a trap at this step, the worker sends itself that signal. */
+void spring_trap(turn_step step);
 
 /* Takes tasks, perhaps extends them, and then finishes, fails, puts back or abandons them. */
 void work_on_tasks(void);
