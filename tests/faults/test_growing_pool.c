@@ -9,6 +9,8 @@
 #include "core/schedule.h"
 #include "place/scan.h"
 #include "set/bloom/chain.h"
+#include "set/mirror/checkpoint.h"
+#include "set/mirror/upkeep.h"
 #include "support/filters.h"
 
 enum {
@@ -46,6 +48,13 @@ seen_status crowded_run(sn_client *client, sn_exchanges exchanges) __asm__("__wr
 seen_status crowded_run(sn_client *client, sn_exchanges exchanges) {
     take_idle_links(client);
     return real_run(client, exchanges);
+}
+
+/* A mirror gets no background thread, since the crowd is not safe for threads. */
+__typeof__(sn_upkeep_start) start_no_thread __asm__("__wrap_sn_upkeep_start");
+seen_status start_no_thread(sn_mirror *mirror) {
+    (void)mirror;
+    return SEEN_OK;
 }
 
 static seen_filter *filter;
@@ -114,11 +123,28 @@ static void a_mirror_is_loaded(void **state) {
 static void an_unloaded_mirror_finds_the_end_of_its_log(void **state) {
     (void)state;
     open_filter(SEEN_MIRRORED);
+    assert_int_equal(count_new(seen_add, filter, 0, ITEMS), ITEMS);
     seen_close(filter); /* its creator knows it already */
     open_filter(SEEN_MIRRORED);
     crowd.wanted = CROWD;
     seen_info info = {.size = sizeof info};
     assert_ok(seen_inspect(filter, SEEN_DETAIL_COUNTS, &info, NULL, NULL));
+    assert_int_equal(info.items, ITEMS);
+    assert_true(crowd.taken >
+                0); /* reads need not start again, so they end before the crowd does */
+}
+
+static void a_mirror_is_checkpointed(void **state) {
+    (void)state;
+    enum {
+        LONG_LOG_ITEMS = 150000
+    };
+    open_filter(SEEN_MIRRORED);
+    assert_int_equal(count_new(seen_add, filter, 0, LONG_LOG_ITEMS), LONG_LOG_ITEMS);
+    crowd.wanted = CROWD;
+    sn_turn_result turn;
+    assert_ok(sn_take_turn(sn_mirror_of(filter->own), true, &turn));
+    assert_true(turn.was_taken);
     assert_int_equal(crowd.taken, CROWD);
 }
 
@@ -203,6 +229,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_teardown(a_grown_filter_is_cleared, disperse),
         cmocka_unit_test_teardown(a_mirror_is_loaded, disperse),
         cmocka_unit_test_teardown(an_unloaded_mirror_finds_the_end_of_its_log, disperse),
+        cmocka_unit_test_teardown(a_mirror_is_checkpointed, disperse),
         cmocka_unit_test_teardown(work_that_stops_leaves_no_transaction_open, disperse),
         cmocka_unit_test_teardown(keys_are_scanned, disperse),
         cmocka_unit_test_teardown(connections_that_keep_closing_still_end_the_work, disperse)};

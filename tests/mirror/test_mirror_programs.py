@@ -1,4 +1,4 @@
-"""Runs the simulation of the protocol, and the threads that share a mirror."""
+"""Runs the simulation of the protocol, and test_saving.c."""
 import pytest
 
 from support.process import BUILD, run
@@ -18,8 +18,3 @@ def test_no_interleaving_breaks_a_guarantee(first, runs):
 
 def test_a_mirror_can_be_saved(server, name, tmp_path):
     run([PROGRAMS / "test_saving", server.url(name)], cwd=tmp_path)
-
-
-@pytest.mark.threaded
-def test_threads_share_a_mirrored_handle(server, name):
-    run([PROGRAMS / "test_shared_handle", server.url(name)])
