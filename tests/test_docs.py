@@ -109,6 +109,14 @@ def test_claimed_lines_are_recorded_or_cool_down(code, shell, seen):
     assert seen("claim", "crawl.seen", "--owner", "w1", input=[A, B, C]).lines == [C]
 
 
+@example(("docs/command.md", "seen create pages.seen"))
+def test_stale_lines_are_forgotten(code, shell, seen):
+    shell.write("urls.txt", A, B)
+    shell.write("stale.txt", B)
+    shell(code)
+    assert seen("check", "pages.seen", input=[A, B]).lines == [A]
+
+
 @example(("docs/command.md", "dht-sniffer | seen run"))
 def test_run_starts_one_job_for_each_unseen_line(code, shell, seen, crawl):
     seen("add", "--create", crawl, input=[A])

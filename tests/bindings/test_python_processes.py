@@ -49,6 +49,18 @@ crawl.close()
 sys.exit(any([os.waitpid(child, 0)[1] for child in children]))
 """
 
+FORKS_BESIDE_A_MIRROR = """
+import os, sys, seen
+crawl = seen.open(sys.argv[1], create=True, error_rate=1e-9, mirrored=True)
+for number in range(12):
+    assert all(crawl.add_many([f"{number} {each}" for each in range(20_000)]))
+    if (child := os.fork()) == 0:
+        works = f"{number} 0" in crawl and crawl.add(f"child {number}")
+        crawl.close()
+        os._exit(0 if works else 1)
+    assert os.waitpid(child, 0)[1] == 0 and not crawl.add(f"child {number}")
+"""
+
 CHILD_AFTER = """
 import os, sys, seen
 crawl = seen.open(sys.argv[1], create=True)
@@ -133,3 +145,9 @@ def test_a_child_that_exits_inside_a_block_leaves_the_work_to_its_parent(tmp_pat
                 sys.exit()
             os.wait()
             print(crawl.take(), bool(crawl.claim("lease")))"""], cwd=tmp_path).lines == ["[] False"]
+
+
+@on("file", "redis")
+def test_a_fork_and_an_exit_while_the_thread_of_a_mirror_is_at_work(address):
+    """The parent adds enough for checkpoints, and leaves its filter open."""
+    assert run([*PYTHON, "-c", FORKS_BESIDE_A_MIRROR, address]).err == ""

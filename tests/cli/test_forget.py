@@ -40,14 +40,15 @@ def test_it_finds_keys_as_the_other_commands_do(seen):
     assert seen("check", "-v", "f", input=LINES).lines == LINES[:1]
 
 
-def test_a_long_file_takes_few_calls(seen, fleet, tmp_path):
-    """Each call waits 100 ms, and logs a record of its own."""
-    server = fleet.server()
-    (tmp_path / "list").write_text("".join(f"{number}\n" for number in range(60_000)))
-    seen("add", server.url(), "--create", *EXACT, "--mirrored", "list")
-    proxy = fleet.proxy(server)
-    assert "60,000 forgotten" in seen("forget", proxy.url(), "list").err
-    assert seen("check", server.url(), "list", status=1).lines == []
+def test_a_long_file_is_one_batch(seen, server, proxy, name, tmp_path):
+    """Each call waits 100 ms. The size of a batch shows in the lines that a failed call saves."""
+    lines = hashes(30_000)
+    (tmp_path / "list").write_text("\n".join(lines))
+    seen("add", server.url(name), "--create", *EXACT, "--mirrored", "list")
+    proxy.cut("request", on="XADD", stay_down=True)
+    error = seen("forget", proxy.url(name), *QUICK, "list", status=4).err
+    assert saved(error, "unanswered") == lines and "forget them again" in error
+    assert "30,000 forgotten" in seen("forget", server.url(name), "list").err
 
 
 @on("file", "redis")
@@ -104,12 +105,8 @@ def test_a_fallback_that_another_worker_has_just_stored_counts(seen, tmp_path):
     assert caught.value.answers == BUSY + OLD
 
 
-def test_an_outage_is_waited_out_or_the_lines_are_saved(seen, proxy, server, name):
+def test_an_outage_is_waited_out(seen, proxy, server, name):
     mirrored(seen, server.url(name))
-    proxy.cut("request", on="XADD", stay_down=True)
-    error = seen("forget", proxy.url(name), *QUICK, input=LINES[:2], status=4).err
-    assert saved(error, "unanswered") == LINES[:2] and "forget them again" in error
-    proxy.heal()
     proxy.cut("request", on="XADD", stay_down=True)
     child = seen.start("forget", proxy.url(name), *QUICK, "--retry-for", "1m")
     send(child, *LINES[:2])

@@ -56,7 +56,8 @@ def test_all_on_a_server_are_read_by_their_headers(seen, fleet):
     told = metrics(seen, server.url(), status=4)
     assert server.info()["total_net_output_bytes"] < 200_000 and "BITCOUNT" not in server.calls()
     assert told["seen_filter_items", "plain"] == told["seen_filter_items", "mirrored"] == 500
-    assert told["seen_filter_log_bytes", "mirrored"] > 0 == told["seen_filter_log_bytes", "plain"]
+    assert told["seen_filter_worker_bytes", "mirrored"] > 0
+    assert told["seen_filter_worker_bytes", "plain"] == told["seen_filter_log_bytes", "plain"] == 0
     assert told["seen_filter_up", "lost"] == 0 and ("seen_filter_items", "lost") not in told
 
 

@@ -80,10 +80,12 @@ def test_a_request_waits_while_its_filter_is_created(serve, proxy, name):
 
 
 def test_a_request_waits_while_its_mirror_is_loaded(serve, proxy, server, name, seen):
-    batch = items(50_000)  # enough for a checkpoint, so that the load reads a shard
-    seen("add", server.url(name), "--create", "--mirrored", "--capacity", "100k", input=batch)
+    batch = items(250_000)  # enough for a checkpoint, so that the load reads sectors
+    seen("add", "file", "--mirrored", input=batch)
+    seen("copy", "file", server.url(name), "--mirrored")
     served = serve(proxy.url(), default_timing=True)
-    fault = proxy.intercept(lambda: time.sleep(2), on="GET")
+    # Only the search for sectors has this command so often.
+    fault = proxy.intercept(lambda: time.sleep(2), on="XREVRANGE", skip=100)
     assert served.bf.madd(name, *batch[:2], "new") == [0, 0, 1] and fault.fired
 
 

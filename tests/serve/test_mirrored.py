@@ -11,7 +11,6 @@ from support.library import items
 from support.process import wait_until
 
 pytestmark = pytest.mark.threaded
-in_redis = pytest.mark.parametrize("store", ["redis", "cluster"])
 FULL = b"-ERR non scaling filter is full\r\n"
 
 
@@ -22,7 +21,6 @@ def error_of(served, *words):
     return wire.ask(*words).decode()
 
 
-@in_redis
 @pytest.mark.parametrize("command", [("BF.ADD", "a"), ("BF.RESERVE", 0.01, 100)])
 def test_what_it_creates_is_mirrored(serve, where, name, shared, seen, command):
     served = serve(where, "--mirrored")
@@ -40,13 +38,12 @@ def test_an_existing_filter_opens_as_it_is(serve, seen, server, name):
 
 
 def test_bad_options_are_refused_at_the_start(seen, folder, server):
-    for where in (folder, server.url(query="layout=java")):
-        assert "--mirrored needs a Redis URL" in seen("serve", where, "--mirrored", status=2).err
+    foreign = server.url(query="layout=java")
+    assert "with no layout" in seen("serve", foreign, "--mirrored", status=2).err
     assert "nowhere" in seen("serve", folder, "--save-dir", "nowhere", status=2).err
     assert not folder.exists()
 
 
-@in_redis
 @pytest.mark.parametrize("capacity", [3, 30_000])
 def test_nonscaling_refuses_the_first_item_too_many(serve, where, name, capacity):
     served = serve(where, "--mirrored")
@@ -58,22 +55,21 @@ def test_nonscaling_refuses_the_first_item_too_many(serve, where, name, capacity
     assert wire.ask("BF.MADD", name, *batch[capacity - 3:]) == b"*4\r\n:0\r\n:1\r\n:1\r\n" + FULL
     assert [wire.ask("BF.ADD", name, item) for item in ("new", batch[0])] == [FULL, b":0\r\n"]
     assert served.call("BF.CARD", name) == capacity
+    described = served.bf.info(name)
+    assert (described.capacity, described.expansionRate) == (capacity, None)
 
 
-@in_redis
 def test_counts_take_in_growth_and_other_writers(serve, where, name, shared, seen):
     served = serve(where, "--mirrored")
     served.bf.create(name, 1e-9, 1000, expansion=2)
+    assert served.bf.info(name).capacity == 1000
     batch = items(2600)
     assert all(served.bf.madd(name, *batch[:2500]))
     seen("add", shared, input=batch)
-    plain = serve(where)
-    plain.bf.create(name + "x", 1e-9, 1000, expansion=2)
-    plain.bf.madd(name + "x", *batch)
-    expected = (plain.bf.info(name + "x").capacity, 2, 2600)
-    for each in (served, plain):
+    for each in (served, serve(where)):
         described = each.bf.info(name)
-        assert (described.capacity, described.filterNum, described.insertedNum) == expected
+        assert (described.filterNum, described.insertedNum, described.expansionRate) == (1, 2600, 2)
+        assert described.capacity > 2600 and described.size == info(seen, shared)["stored_bytes"]
         assert each.call("BF.CARD", name) == 2600
 
 
@@ -121,8 +117,8 @@ def test_a_loss_after_a_repair_is_saved_again(serve, fleet, seen, tmp_path):
     server = fleet.server()
     served = serve(server.url(), "--mirrored")
     served.bf.add("crawl", "a")
-    server.call("DEL", keys.shards(server, "crawl")[0])
-    error_of(served, "BF.EXISTS", "crawl", "z")
+    server.call("DEL", *[key for key in keys.every(server, "crawl") if key.endswith(":log")])
+    error_of(served, "BF.ADD", "crawl", "z")
     seen("doctor", "--repair", server.url("crawl"), status=None)
     assert served.bf.add("crawl", "b") == 1
     server.call("FLUSHALL")
@@ -132,14 +128,16 @@ def test_a_loss_after_a_repair_is_saved_again(serve, fleet, seen, tmp_path):
     assert [seen("check", file, input=["a", "b"]).lines for file in files] == [["a"], ["a", "b"]]
 
 
-def test_a_mirror_with_no_memory_says_so(serve, fleet):
-    served = serve(fleet.server().url(), "--mirrored")
-    served.call("BF.RESERVE", "big", 1e-4, 60_000_000)
+def test_a_mirror_with_no_memory_says_so(serve, folder, seen):
+    served = serve(folder)
+    seen("add", "bloom", "--capacity", "20M", input=["old"])
+    seen("copy", "bloom", folder / "big.seen", "--mirrored")
+    assert served.call("BF.CARD", "big") == 1
     with open(f"/proc/{served.process.pid}/statm") as sizes:
         mapped = int(sizes.read().split()[0]) * resource.getpagesize()
     resource.prlimit(served.process.pid, resource.RLIMIT_AS,
-                     (mapped + (100 << 20), resource.RLIM_INFINITY))
-    with pytest.raises(redis.ResponseError, match="is mirrored.*cannot have the"):
+                     (mapped + (20 << 20), resource.RLIM_INFINITY))
+    with pytest.raises(redis.ResponseError, match="cannot have the"):
         served.bf.add("big", "a")
     resource.prlimit(served.process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
     assert served.bf.add("big", "a") == 1

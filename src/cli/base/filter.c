@@ -341,11 +341,13 @@ message describe_filter(const seen_info *info) {
     if (info->window_ms != 0) {
         window = message_of(" per %s", format_duration(info->window_ms).text);
     }
-    message size = (info->flags & SEEN_INFO_MIRRORED) != 0
-                       ? message_of("mirrored in each worker, and takes memory as it fills")
-                       : format_size(info->bytes);
-    return message_of("%s, capacity %s%s%s, error rate %s, %s", type_name(info->type),
-                      format_count(info->capacity).text, window.text,
-                      (info->flags & SEEN_INFO_GROWS) != 0 ? " and growing" : "",
-                      format_rate(info->error_rate).text, size.text);
+    message capacity =
+        needs_no_capacity(info)
+            ? message_of("no fixed capacity")
+            : message_of("capacity %s%s%s", format_count(info->capacity).text, window.text,
+                         (info->flags & SEEN_INFO_GROWS) != 0 ? " and growing" : "");
+    return message_of("%s, %s, error rate %s, %s", type_name(info->type), capacity.text,
+                      format_rate(info->error_rate).text,
+                      is_mirrored(info) ? "mirrored in each worker"
+                                        : format_size(info->bytes).text);
 }

@@ -91,8 +91,12 @@ static inline bool cli_filter_place_is(const cli_filter *self, uint32_t place_fl
     return (self->place_info.flags & place_flags) != 0;
 }
 
+static inline bool is_mirrored(const seen_info *info) {
+    return (info->flags & SEEN_INFO_MIRRORED) != 0;
+}
+
 static inline bool cli_filter_is_mirrored(const cli_filter *self) {
-    return (self->info.flags & SEEN_INFO_MIRRORED) != 0;
+    return is_mirrored(&self->info);
 }
 
 /* ---- Telling the user about the fallback ---- */
@@ -128,6 +132,12 @@ bool rate_is_lower_bound(const seen_info *info);
 
 /* Formats the present error rate, after "at least" if it is a lower bound. */
 message present_rate(const seen_info *info);
+
+/* Returns whether the filter's capacity would mean nothing to the user. A mirrored filter that was
+ * made to grow takes no step at its capacity, though with a window that still sizes its tables. */
+static inline bool needs_no_capacity(const seen_info *info) {
+    return is_mirrored(info) && (info->flags & SEEN_INFO_GROWS) != 0 && info->window_ms == 0;
+}
 
 /* Returns the bytes that the filter takes in its store, with the log of a mirrored filter. */
 static inline uint64_t stored_bytes(const seen_info *info) {

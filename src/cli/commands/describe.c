@@ -33,10 +33,6 @@ static void keep_layer(void *context, const seen_info *layer) {
     list->layers = layers;
 }
 
-static bool is_mirrored(const seen_info *info) {
-    return (info->flags & SEEN_INFO_MIRRORED) != 0;
-}
-
 static double bits_per_item(const seen_info *info) {
     return 8 * (double)stored_bytes(info) / (double)info->items;
 }
@@ -59,10 +55,9 @@ static void print_size(const seen_info *info, const char *store) {
                               .text);
         return;
     }
-    print_row("size",
-              message_of("%s in %s, of which %s is the log", format_size(stored_bytes(info)).text,
-                         store, format_size(info->log_bytes).text)
-                  .text);
+    print_row(
+        "size",
+        message_of("%s in %s, with its log", format_size(stored_bytes(info)).text, store).text);
     print_row(
         "mirrored",
         message_of("each worker takes %s of memory", format_size(info->worker_bytes).text).text);
@@ -71,11 +66,15 @@ static void print_size(const seen_info *info, const char *store) {
 /* Prints the rows that `seen info` and `seen plan` share. */
 static void print_parameters(const seen_info *info) {
     print_row("type", type_name(info->type));
-    print_row("capacity", message_of("%s%s, %s", format_counted(info->capacity, "item").text,
-                                     info->window_ms != 0 ? " per window" : "",
-                                     (info->flags & SEEN_INFO_GROWS) != 0 ? "growing" : "fixed")
-                              .text);
-    if (info->expansion != 0) {
+    if (needs_no_capacity(info)) {
+        print_row("capacity", "not fixed: it takes memory as it fills");
+    } else {
+        print_row("capacity", message_of("%s%s, %s", format_counted(info->capacity, "item").text,
+                                         info->window_ms != 0 ? " per window" : "",
+                                         (info->flags & SEEN_INFO_GROWS) != 0 ? "growing" : "fixed")
+                                  .text);
+    }
+    if (info->expansion != 0 && !is_mirrored(info)) {
         print_row("expansion", format_count(info->expansion).text);
     }
     print_row("error rate",
@@ -151,7 +150,7 @@ static void print_plan(const seen_info *info, bool has_items) {
     print_parameters(info);
     print_size(info, "Redis or a file");
     print_row("bits per item", message_of("%.1f", bits_per_item(info)).text);
-    if (has_items) {
+    if (has_items || is_mirrored(info)) {
         message layers = message_of(" in %s", format_counted(info->layers, "layer").text);
         print_row("items", message_of("%s%s", format_count(info->items).text,
                                       is_mirrored(info) ? "" : layers.text)
