@@ -24,7 +24,7 @@ def test_the_commands_that_read_see_it_whole_and_change_nothing(kind, store, pla
     assert seen("check", address, input=held(kind) + ["stranger"]).lines == held(kind)
     described = info(seen, address)
     assert described["items"] == len(held(kind)) and described["mirrored"]
-    assert described["log_bytes"] > 20_000
+    assert described["log_bytes"] > 20_000 and described["worker_bytes"] > 5000
     assert "format of seen 1.1" in seen("doctor", address).out
     for command in ("queue", "metrics", "fallback"):
         seen(command, address)

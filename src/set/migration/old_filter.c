@@ -159,6 +159,7 @@ static seen_status describe(sn_set *set, seen_detail detail, seen_info *info,
     overlay *self = overlay_of(set->stored->store);
     SN_TRY(sn_bloom_describe(set, detail, info, each_layer, context));
     info->flags |= SEEN_INFO_MIRRORED;
+    info->worker_bytes = info->bytes; /* for a writer, of this release or of 1.1 */
     const sn_old_log *log = &self->counts;
     if (detail == SEEN_DETAIL_CACHED || take_and_follow(self, &self->counts) != SEEN_OK) {
         return SEEN_OK;
