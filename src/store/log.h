@@ -71,9 +71,9 @@ typedef struct sn_log_round_trip {
     uint64_t from;     /* entries with lower numbers are not read */
     uint32_t most;     /* the most entries to read, which may be 0; a missing log has none */
     sn_log_page *page; /* receives them */
-    bool confirm;      /* wait until what is read has reached the replicas that the place waits for */
-    bool optional;     /* give up soon, as sn_client_try does */
-    bool has_marks;    /* asks for the marks; the store also sets this if it reads them unasked */
+    bool confirm;   /* wait until what is read has reached the replicas that the place waits for */
+    bool optional;  /* give up soon, as sn_client_try does */
+    bool has_marks; /* asks for the marks; the store also sets this if it reads them unasked */
 
     /* The store sets these. `outcome` is valid after a failure too. */
     sn_append_outcome outcome;
@@ -106,7 +106,7 @@ static inline bool sn_version_is_before(sn_version a, sn_version b) {
 
 /* One version of one sector. */
 typedef struct sn_sector { // NOLINT(clang-analyzer-optin.performance.Padding): few exist at once
-    uint32_t index; /* below SN_SECTORS */
+    uint32_t index;        /* below SN_SECTORS */
     sn_version version;
     uint64_t size;     /* in bytes, and never 0 */
     uint64_t checksum; /* the store only keeps this */
@@ -145,7 +145,8 @@ typedef struct sn_log_ops {
      * not have this whole version as given: it refuses one that is not newer than every version
      * that the sector has, even in part. Older versions may stay until they are deleted. */
     seen_status (*write_sectors)(sn_store *store, sn_sector *sectors, size_t count);
-    /* Deletes the versions of each sector that are before its `version`. */
+    /* Deletes the versions of each sector that are before its `version`, which has been written. If
+     * a rollback has taken that version since, the older versions stay. */
     seen_status (*delete_older)(sn_store *store, const sn_sector *sectors, size_t count);
 } sn_log_ops;
 

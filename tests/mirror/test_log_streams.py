@@ -85,6 +85,13 @@ def test_sectors_waste_little_memory(fleet):
     assert 0.99 < (before - server.info()["used_memory"]) / (32 * 375000) < 1.015
 
 
+def test_older_versions_stay_if_a_rollback_has_taken_the_new_one(server, name):
+    log = Log(server.url(name))
+    log.call("write", 0, 1, 10)
+    log.call("delete_older", 0, 2)
+    assert log.call("load", 0) == (1, True)
+
+
 def test_a_long_log_is_trimmed_in_steps(fleet):
     server = fleet.server()
     log = Log(server.url("f"))

@@ -109,14 +109,10 @@ static seen_status decode_search(sn_exchange *exchange, const sn_reply *range) {
     return SEEN_OK;
 }
 
-seen_status sn_redis_find_sectors(sn_store *store, sn_sector *sectors, size_t count,
-                                  bool optional) {
+/* `searches` is zeroed, and has room for one search for each sector. */
+static seen_status run_searches(sn_redis *redis, search *searches, sn_sector *sectors, size_t count,
+                                bool optional) {
     static const sn_exchange_ops operations = {encode_search, decode_search};
-    sn_redis *redis = sn_redis_of(store);
-    search *searches = calloc(count + 1, sizeof *searches);
-    if (searches == NULL) {
-        return sn_out_of_memory();
-    }
     sn_exchanges exchanges = {0};
     for (size_t i = 0; i < count; i++) {
         search *finding = &searches[i];
@@ -128,8 +124,17 @@ seen_status sn_redis_find_sectors(sn_store *store, sn_sector *sectors, size_t co
         finding->exchange = (sn_exchange){.ops = &operations, .slot = finding->key.slot};
         sn_exchanges_push(&exchanges, &finding->exchange);
     }
-    seen_status status = optional ? sn_client_try(redis->client, exchanges)
-                                  : sn_client_run(redis->client, exchanges);
+    return optional ? sn_client_try(redis->client, exchanges)
+                    : sn_client_run(redis->client, exchanges);
+}
+
+seen_status sn_redis_find_sectors(sn_store *store, sn_sector *sectors, size_t count,
+                                  bool optional) {
+    search *searches = calloc(count + 1, sizeof *searches);
+    if (searches == NULL) {
+        return sn_out_of_memory();
+    }
+    seen_status status = run_searches(sn_redis_of(store), searches, sectors, count, optional);
     free(searches);
     return status;
 }
@@ -352,24 +357,37 @@ seen_status sn_redis_write_sectors(sn_store *store, sn_sector *sectors, size_t c
 
 /* ---- Deleting ---- */
 
-seen_status sn_redis_delete_older(sn_store *store, const sn_sector *sectors, size_t count) {
+/* On a server that has lost the new version, a trim would delete the sector's only version. So each
+ * stream is searched first, and is trimmed only on the server that has shown the new version. */
+static seen_status find_and_trim(sn_redis *redis, const sn_sector *sectors, size_t count,
+                                 search *searches, sn_stream_trim *trims) {
     enum {
         STEP = 256 /* pieces, which are 4 MiB */
     };
-    sn_redis *redis = sn_redis_of(store);
-    sn_stream_trim *trims = calloc(count + 1, sizeof *trims);
-    if (trims == NULL) {
-        return sn_out_of_memory();
-    }
+    sn_sector found[SN_SECTORS];
+    memcpy(found, sectors, count * sizeof *found);
+    SN_TRY(run_searches(redis, searches, found, count, false));
     sn_exchanges exchanges = {0};
     for (size_t i = 0; i < count; i++) {
-        trims[i].redis = redis;
-        trims[i].keep_from = id_of(sectors[i].version, 0);
-        trims[i].step = STEP;
-        sn_sector_key(redis, redis->id, sectors[i].index, &trims[i].key);
-        sn_stream_trim_start(&trims[i], &exchanges);
+        if (found[i].done && !sn_version_is_before(found[i].version, sectors[i].version)) {
+            trims[i] = (sn_stream_trim){.redis = redis,
+                                        .key = searches[i].key,
+                                        .keep_from = id_of(sectors[i].version, 0),
+                                        .step = STEP,
+                                        .server = &searches[i].exchange.connection};
+            sn_stream_trim_start(&trims[i], &exchanges);
+        }
     }
-    seen_status status = sn_client_run(redis->client, exchanges);
+    return exchanges.first != NULL ? sn_client_run(redis->client, exchanges) : SEEN_OK;
+}
+
+seen_status sn_redis_delete_older(sn_store *store, const sn_sector *sectors, size_t count) {
+    search *searches = calloc(count + 1, sizeof *searches);
+    sn_stream_trim *trims = calloc(count + 1, sizeof *trims);
+    seen_status status = searches != NULL && trims != NULL
+                             ? find_and_trim(sn_redis_of(store), sectors, count, searches, trims)
+                             : sn_out_of_memory();
+    free(searches);
     free(trims);
     return status;
 }
