@@ -3,7 +3,7 @@
  *   1. Append a record that takes the turn. Of several such records, only the first counts.
  *   2. Write the group's sectors, as the version at the position where the turn began.
  *   3. Append a record that names that version. Reading it back also shows that the log has not
- * been rolled back meanwhile, so that the version is one of the present log.
+ *      been rolled back meanwhile, so that the version is one of the present log.
  *   4. Delete the sectors' older versions.
  *   5. Add the state at that position to the manifest, and trim the log to an earlier state.
  *
@@ -309,8 +309,8 @@ seen_status sn_take_turns(sn_mirror *mirror, uint64_t most, sn_turn_result *last
 /* ---- Auditing ---- */
 
 static bool lacks_named_version(const sn_log_state *state, const sn_sector *sector) {
-    sn_version named = sn_version_at(state->saved[sector->index % SN_GROUPS]);
-    return !sector->done || sn_version_is_before(sector->version, named);
+    return !sector->done ||
+           !sn_version_suffices(sector->version, state->saved[sector->index % SN_GROUPS]);
 }
 
 /* Keeps only the sectors that lack their version. */

@@ -40,6 +40,12 @@ static int compare_numbers(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
+static void sort_keys(sn_keys *list) {
+    if (list->count > 0) {
+        qsort(list->keys, list->count, sizeof *list->keys, compare_numbers);
+    }
+}
+
 /* Whether the sorted numbers have one from `least` to `most`. */
 static bool has_in_range(const uint64_t *sorted, size_t count, uint64_t least, uint64_t most) {
     size_t first = 0;
@@ -63,6 +69,11 @@ static seen_status list_tags(const sn_contents *contents, uint64_t **tags, size_
     (*tags)[contents->removal_count] = contents->removal_before.tag;
     qsort(*tags, *count, sizeof **tags, compare_numbers);
     return SEEN_OK;
+}
+
+static void count_rollback(const healing *self) {
+    self->mirror->rollbacks += !self->former->is_counted;
+    self->former->is_counted = true;
 }
 
 /* ---- What has been removed since the gap ---- */
@@ -95,9 +106,7 @@ static seen_status update_removed(healing *self) {
             SN_TRY(sn_keys_append(&self->removed, kept->forgotten.keys, kept->forgotten.count));
         }
     }
-    if (self->removed.count > 0) {
-        qsort(self->removed.keys, self->removed.count, sizeof(uint64_t), compare_numbers);
-    }
+    sort_keys(&self->removed);
     self->removed_as_of = last;
     return SEEN_OK;
 }
@@ -146,6 +155,17 @@ static seen_status list_lost_forgets(const healing *self, unsigned first, unsign
     return status;
 }
 
+/* A key that came twice in a record would be taken off its table's count twice. */
+static void drop_duplicates(sn_keys *list) {
+    size_t kept = 0;
+    sort_keys(list);
+    for (size_t i = 0; i < list->count; i++) {
+        list->keys[kept] = list->keys[i];
+        kept += kept == 0 || list->keys[kept - 1] != list->keys[i];
+    }
+    list->count = kept;
+}
+
 /* Another worker may have forgotten a key again already, and it may have been won since. */
 static seen_status forget_again(healing *self, uint64_t *keys, size_t count) {
     sn_mirror *mirror = self->mirror;
@@ -190,28 +210,48 @@ static seen_status put_back(healing *self, sn_held_table *from, unsigned first, 
         status = sn_merge_keys(self->mirror, &incoming, &logged);
     }
     free(all.keys);
-    if (logged > 0 && !self->former->is_counted) {
-        self->former->is_counted = true;
-        self->mirror->rollbacks++;
+    if (logged > 0) {
+        count_rollback(self);
     }
     return status;
 }
 
 /* ---- From step to step ---- */
 
-/* A sector that the store has lost is no error if the former can stand in for it. */
-static seen_status heal_sectors(healing *self, unsigned first, unsigned end,
-                                sn_keys *lost_forgets) {
+/* A sector that the store has lost is no error if the former can stand in for it. A former cannot
+ * if it may put nothing back, or if it has applied a clear, which may have been lost. */
+static seen_status load_for_healing(healing *self, unsigned first, unsigned end,
+                                    const sn_keys *lost_forgets) {
+    sn_mirror *mirror = self->mirror;
     sn_contents *former = self->former->contents;
-    SN_TRY(list_lost_forgets(self, first, end, lost_forgets));
+    SN_TRY(update_removed(self));
+    bool can_stand_in = !self->all_removed;
+    for (size_t i = 0; i < former->removal_count; i++) {
+        const sn_kept_removal *kept = &former->removals[i];
+        can_stand_in &= !kept->is_clear || kept->removal.entry <= mirror->contents->start.entry;
+    }
     sn_load load = {0};
     for (unsigned sector = first; sector < end; sector++) {
-        load.wanted[sector] = load.may_be_lost[sector] = former->is_loaded[sector];
+        load.wanted[sector] = former->is_loaded[sector];
+        load.may_be_lost[sector] = former->is_loaded[sector] && can_stand_in;
     }
     for (size_t i = 0; i < lost_forgets->count; i++) {
         load.wanted[sn_sector_of(lost_forgets->keys[i])] = true;
     }
-    SN_TRY(sn_load_sectors(self->mirror, &load));
+    seen_status status = sn_load_sectors(mirror, &load);
+    if (memchr(load.was_lost, true, SN_SECTORS) != NULL) {
+        count_rollback(self);
+    }
+    self->former->has_met_stray |= load.has_met_stray;
+    return status;
+}
+
+static seen_status heal_sectors(healing *self, unsigned first, unsigned end,
+                                sn_keys *lost_forgets) {
+    sn_contents *former = self->former->contents;
+    SN_TRY(list_lost_forgets(self, first, end, lost_forgets));
+    drop_duplicates(lost_forgets);
+    SN_TRY(load_for_healing(self, first, end, lost_forgets));
     for (size_t at = 0; at < lost_forgets->count; at += SN_RECORD_KEYS) {
         SN_TRY(forget_again(self, lost_forgets->keys + at,
                             sn_min(lost_forgets->count - at, SN_RECORD_KEYS)));
@@ -224,6 +264,18 @@ static seen_status heal_sectors(healing *self, unsigned first, unsigned end,
         sn_contents_unload(former, sector);
     }
     return sn_log_read(self->mirror);
+}
+
+/* If the log was rolled back and a sector was not, that sector's version may have items that the
+ * log has lost. They have not been put back, since they seemed to be there. So the mirrors that met
+ * no gap must load again too. One record is enough to tell them. */
+static seen_status announce_strays(const healing *self) {
+    sn_mirror *mirror = self->mirror;
+    const sn_former *former = self->former;
+    return former->has_met_stray && former->was_rolled_back &&
+                   mirror->state.repairs <= former->repairs
+               ? sn_log_announce(mirror, (sn_log_record){.kind = SN_RECORD_REPAIR})
+               : SEEN_OK;
 }
 
 static seen_status heal_from_former(healing *self) {
@@ -239,7 +291,8 @@ static seen_status heal_from_former(healing *self) {
         SN_TRY(status);
         former->next_sector = end;
     }
-    return sn_fit_open_table(self->mirror);
+    SN_TRY(sn_fit_open_table(self->mirror));
+    return announce_strays(self);
 }
 
 static void free_latest_former(sn_mirror *mirror) {

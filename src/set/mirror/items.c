@@ -16,6 +16,7 @@
 #include "set/mirror/tables.h"
 #include "set/mirror/upkeep.h"
 #include "set/stored/items.h"
+#include "set/subset.h"
 #include "util/system.h"
 
 enum {
@@ -96,6 +97,8 @@ typedef struct sn_batch {
     /* A reply was lost, and the record then turned out void. This is the mirror's `lost_outcomes`
      * at that time, plus 1, and otherwise 0; see watch_for_healing in log.c. */
     uint64_t doubted_at;
+    /* A forget was in doubt at a gap. Its items are logged again, since it may have been lost. */
+    bool may_have_forgotten;
 
     size_t count;
     uint64_t absent_at; /* as in a call */
@@ -227,10 +230,13 @@ static seen_status log_keys(sn_mirror *mirror, batch *self, sn_log_record record
     seen_status status = sn_log_append(mirror, record);
     const sn_own_record *own = &mirror->own;
     if (own->fate == SN_VOID) {
-        bool was_lost = mirror->reply_was_lost || mirror->lost_outcomes != lost_outcomes;
-        if (was_lost && record.kind == SN_RECORD_ADD && self->doubted_at == 0) {
+        if (own->reply_was_lost && record.kind == SN_RECORD_ADD && self->doubted_at == 0) {
             self->doubted_at = lost_outcomes + 1;
         }
+        return status;
+    }
+    if (own->fate == SN_UNKNOWABLE && record.kind == SN_RECORD_FORGET) {
+        self->may_have_forgotten = true;
         return status;
     }
     bool is_known = own->fate == SN_APPLIED;
@@ -357,7 +363,12 @@ static seen_status serve(sn_mirror *mirror, waiting_call *calls) {
     self->calls = calls;
     self->is_synced = self->verb != SEEN_VERB_CHECK && sn_steady_ms() < mirror->fresh_until;
     self->doubted_at = 0;
-    SN_TRY(sn_retry_at_gaps(mirror, answer_calls, self));
+    self->may_have_forgotten = false;
+    seen_status status = sn_retry_at_gaps(mirror, answer_calls, self);
+    for (waiting_call *call = calls; call != NULL && self->may_have_forgotten; call = call->next) {
+        sn_replace_answers(call->answers, call->count, SEEN_SKIPPED, SEEN_UNKNOWN);
+    }
+    SN_TRY(status);
     if (self->verb != SEEN_VERB_CHECK) {
         /* If this fails, the background thread tries again. */
         (void)sn_log_surplus(mirror, false);

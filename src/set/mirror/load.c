@@ -178,6 +178,8 @@ static seen_status take_step(loader *self) {
             status = install(self, sector->index, (seen_item){sector->bytes, sector->size});
         }
         SN_TRY(status == SEEN_ERR_FORMAT ? handle_unreadable(self, sector) : status);
+        load->has_met_stray |=
+            status == SEEN_OK && sn_version_is_before(named_version(self, sector), sector->version);
         load->was_lost[sector->index] =
             status == SEEN_OK && !sn_version_suffices(sector->version, mirror->contents->start);
     }

@@ -23,6 +23,9 @@ enum {
     GOOD_PAGE_BYTES = 2 << 20,
     /* After so many entries with none from other workers, an append does not ask for a read. */
     LONE_APPENDS = 32,
+    /* A log that is missing reads like a log with no new entries. So a mirror that has read nothing
+     * for this long reads its last entry again. */
+    VERIFY_PERIOD_MS = 1000,
     MAX_SEEKS = 8,
     MAX_ROUNDS = 256
 };
@@ -69,6 +72,7 @@ seen_status sn_log_leave(sn_mirror *mirror, sn_stage stage) {
 
 void sn_discard_contents(sn_mirror *mirror) {
     give_up_outcomes(mirror);
+    mirror->gaps++;
     sn_contents_free(mirror->contents);
     mirror->contents = NULL;
     mirror->stage = SN_UNPLACED;
@@ -109,7 +113,6 @@ static seen_status judge_own_record(sn_mirror *mirror, const sn_log_record *reco
     sn_held_table *held;
     switch (record->kind) {
     case SN_RECORD_ADD:
-        mirror->reply_was_lost = false;
         held = sn_held_table_of(contents, sn_open_table(&mirror->state.tables)->id);
         judge_added_keys(mirror, held, record);
         for (size_t i = 0; mirror->own.is_abandoned && i < record->count; i++) {
@@ -133,11 +136,15 @@ static seen_status judge_own_record(sn_mirror *mirror, const sn_log_record *reco
     return SEEN_OK;
 }
 
+static bool is_missing_add(const sn_own_record *own) {
+    return own->fate == SN_IN_DOUBT && own->kind == SN_RECORD_ADD && own->reply_was_lost;
+}
+
 /* An add whose reply was lost may have been read by another worker, and then rolled back. If that
  * worker puts its items back, they are seen, although no one has been told that they are new. */
 static void watch_for_healing(sn_mirror *mirror, const sn_log_record *record) {
-    if (mirror->reply_was_lost && record->kind == SN_RECORD_MERGE && record->guard != 0) {
-        mirror->reply_was_lost = false;
+    if (record->kind == SN_RECORD_MERGE && record->guard != 0 &&
+        (mirror->has_missed_add || is_missing_add(&mirror->own))) {
         mirror->lost_outcomes++;
     }
 }
@@ -167,6 +174,7 @@ static seen_status apply_entry(sn_mirror *mirror, const uint8_t *bytes, size_t s
     if (is_own) {
         own->fate = counts ? SN_APPLIED : SN_VOID;
     } else if (own->fate == SN_IN_DOUBT && own->term != mirror->state.at.term) {
+        mirror->has_missed_add |= is_missing_add(own);
         own->fate = SN_VOID;
     }
     return SEEN_OK;
@@ -228,6 +236,9 @@ static seen_status take_in(sn_mirror *mirror, const sn_log_round_trip *trip, uin
     }
     SN_TRY(check_for_gap(mirror, trip));
     mirror->server = trip->answered_by;
+    if (mirror->must_verify || mirror->page.count > 0 || trip->outcome == SN_APPENDED) {
+        mirror->verified_at = began;
+    }
     sn_begin_change(mirror);
     if (trip->has_marks) {
         mirror->marks = trip->marks;
@@ -254,6 +265,7 @@ static seen_status take_in(sn_mirror *mirror, const sn_log_round_trip *trip, uin
  * marks are read at least twice in each SN_STALENESS_MS, which keeps a busy mirror fresh. */
 static seen_status make_round_trip(sn_mirror *mirror, size_t size, bool is_own, bool *at_end) {
     uint64_t began = sn_steady_ms();
+    mirror->must_verify |= size == 0 && began >= mirror->verified_at + VERIFY_PERIOD_MS;
     bool is_alone = size > 0 && !mirror->must_verify && mirror->lone_appends >= LONE_APPENDS;
     sn_log_round_trip trip = {.record = size > 0 ? mirror->encoded : NULL,
                               .record_size = size,
@@ -272,9 +284,7 @@ static seen_status make_round_trip(sn_mirror *mirror, size_t size, bool is_own, 
         mirror->own.fate = SN_IN_DOUBT;
         mirror->logged_bytes += size;
     }
-    if (mirror->own.fate == SN_IN_DOUBT && mirror->own.kind == SN_RECORD_ADD) {
-        mirror->reply_was_lost |= status != SEEN_OK || trip.server_changed;
-    }
+    mirror->own.reply_was_lost |= status != SEEN_OK || trip.server_changed;
     SN_TRY(status);
     return take_in(mirror, &trip, began, at_end);
 }
@@ -324,7 +334,7 @@ seen_status sn_log_append(sn_mirror *mirror, sn_log_record record) {
     own->fate = SN_VOID;
     own->kind = record.kind;
     own->term = record.term = mirror->state.at.term;
-    own->is_abandoned = false;
+    own->is_abandoned = own->reply_was_lost = false;
     record.tag = mirror->last_tag + 1;
     seen_status status = append(mirror, &record);
     own->is_abandoned = true;
@@ -419,6 +429,8 @@ static seen_status move_to(sn_mirror *mirror, const sn_log_state *start, bool wi
         }
         *former = (sn_former){.contents = mirror->contents,
                               .read_time = sn_unix_ms() - (sn_steady_ms() - mirror->read_at),
+                              .repairs = mirror->state.repairs,
+                              .was_rolled_back = mirror->stage == SN_ROLLED_BACK,
                               .is_counted = mirror->stage == SN_ROLLED_BACK,
                               .next = mirror->formers};
         mirror->formers = former;

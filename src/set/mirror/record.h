@@ -85,7 +85,8 @@ typedef enum sn_record_kind {
     SN_RECORD_FENCE = 8,
     /* Says that the base has changed. */
     SN_RECORD_BASE = 9,
-    /* Says that lost sectors were replaced, so that mirrors should put back what they have. */
+    /* Says that sectors have changed outside the log, as when lost sectors were replaced. Mirrors
+     * then load again, and put back what they had. */
     SN_RECORD_REPAIR = 10,
     /* Takes a turn at checkpointing, at `time` and for `wait_ms`. It is void unless `turns` is the
      * state's. */

@@ -43,7 +43,8 @@ typedef struct sn_own_record {
     sn_record_kind kind;
     uint64_t term;
     uint64_t tag;
-    bool is_abandoned;        /* its call has failed, so the mirror owes its wins to later calls */
+    bool is_abandoned; /* its call has failed, so the mirror owes its wins to later calls */
+    bool reply_was_lost;
     uint64_t absent_at;       /* the mirror's `changes` when its keys were found absent, or 0 */
     uint64_t first_live;      /* of a forget: the first generation whose items count as present */
     bool had[SN_RECORD_KEYS]; /* once it is applied: whether each key was present just before */
@@ -54,7 +55,10 @@ typedef struct sn_former {
     sn_contents *contents;
     uint64_t read_time;   /* the Unix time in milliseconds when they were last up to date */
     unsigned next_sector; /* those before this have been healed */
+    uint64_t repairs;     /* the state's, at the gap */
+    bool was_rolled_back; /* or else they were only suspect */
     bool is_counted;      /* the handle has counted this as a rollback */
+    bool has_met_stray;   /* the healing has; see sn_load */
     struct sn_former *next;
 } sn_former;
 
@@ -70,6 +74,8 @@ typedef struct sn_upkeep {
 
     uint64_t started_at;
     uint64_t next_poll_at;
+    uint64_t poll_ms;      /* from the last poll to the next */
+    uint64_t polled_entry; /* the mirror's position after the last poll */
     uint64_t next_turn_at;
     uint64_t next_audit_at;
     uint64_t next_trim_at; /* 0 until this handle has had a turn */
@@ -122,10 +128,11 @@ typedef struct sn_mirror {
     uint64_t next_memory_look;     /* and whether this process is running out of memory */
     uint64_t load_bytes;           /* how much a load reads at once */
 
-    sn_log_server server;   /* that was last known to have the mirror's position */
-    bool must_verify;       /* the next round trip reads the entry at that position again */
-    bool is_optional;       /* round trips give up soon, since no call depends on them */
-    bool reply_was_lost;    /* to an add, since this handle last read an add of its own back */
+    sn_log_server server; /* that was last known to have the mirror's position */
+    bool must_verify;     /* the next round trip reads the entry at that position again */
+    bool is_optional;     /* round trips give up soon, since no call depends on them */
+    bool has_missed_add;  /* its reply was lost, and it was not in the log; see log.c */
+    uint64_t verified_at; /* when the log was last seen to go on from there, by the steady clock */
     uint64_t marks_read_at; /* by the steady clock */
     uint32_t page_entries;  /* the most entries that the next round trip reads */
     uint32_t lone_appends;  /* how many of the latest entries are all this handle's */

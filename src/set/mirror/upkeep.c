@@ -24,8 +24,11 @@
 #include "util/system.h"
 
 enum {
-    QUIET_POLL_MS = 250,
     BUSY_POLL_MS = 50, /* while other workers are writing */
+    QUIET_POLL_MS = 250,
+    /* A small mirror loses little by falling behind, and one process may have thousands of them. */
+    IDLE_POLL_MS = 4000,
+    SMALL_MIRROR_BYTES = 1 << 20,
     RETRY_MS = 500,
     LOAD_AFTER_MS = 1000,
     AUDIT_PERIOD_MS = 1000, /* for one group */
@@ -197,6 +200,8 @@ void sn_wake_for_checkpoint(sn_mirror *mirror) {
 typedef struct glance {
     bool is_current;
     uint64_t read_at;
+    uint64_t entry;
+    bool is_small;
     bool has_surplus;
     bool is_loaded;
     bool should_checkpoint;
@@ -207,6 +212,8 @@ static glance glance_at(sn_mirror *mirror) {
     unsigned due = sn_due_group(mirror);
     glance seen = {.is_current = mirror->fresh_until != 0,
                    .read_at = mirror->read_at,
+                   .entry = mirror->state.at.entry,
+                   .is_small = sn_tables_size(&mirror->state.tables, 0) < SMALL_MIRROR_BYTES,
                    .has_surplus = sn_has_surplus(mirror, true),
                    .is_loaded = sn_is_loaded(mirror),
                    .should_checkpoint =
@@ -214,6 +221,16 @@ static glance glance_at(sn_mirror *mirror) {
                        (mirror->logged_bytes > 0 || mirror->missing_versions[due] != 0)};
     pthread_rwlock_unlock(&mirror->lock);
     return seen;
+}
+
+/* `moved` says that the poll itself has found new entries. */
+static void plan_next_poll(sn_upkeep *upkeep, const glance *seen, bool moved) {
+    bool is_idle = seen->entry == upkeep->polled_entry && seen->is_small && seen->is_loaded;
+    upkeep->poll_ms = moved     ? BUSY_POLL_MS
+                      : is_idle ? sn_min(sn_max(2 * upkeep->poll_ms, QUIET_POLL_MS), IDLE_POLL_MS)
+                                : QUIET_POLL_MS;
+    upkeep->polled_entry = seen->entry;
+    upkeep->next_poll_at = sn_steady_ms() + upkeep->poll_ms;
 }
 
 /* The jobs that come round by the clock. */
@@ -226,7 +243,7 @@ static seen_status poll_store(sn_mirror *mirror) {
         SN_TRY(follow_log(mirror, &moved));
         seen = glance_at(mirror);
     }
-    upkeep->next_poll_at = sn_steady_ms() + (moved ? BUSY_POLL_MS : QUIET_POLL_MS);
+    plan_next_poll(upkeep, &seen, moved);
     if (!seen.is_current) {
         return SEEN_OK;
     }
@@ -313,9 +330,13 @@ static void *run_thread(void *context) {
         if (upkeep->must_stop) {
             return NULL;
         }
-        pthread_rwlock_rdlock(&fork_lock);
-        sleep_ms = sn_upkeep_round(mirror);
-        pthread_rwlock_unlock(&fork_lock);
+        /* The thread must not block here. The fork may be waiting, in a handler of the program's,
+         * for a call that closes this handle. */
+        sleep_ms = 1;
+        if (pthread_rwlock_tryrdlock(&fork_lock) == 0) {
+            sleep_ms = sn_upkeep_round(mirror);
+            pthread_rwlock_unlock(&fork_lock);
+        }
     }
 }
 
