@@ -51,6 +51,16 @@ foreach(name checker worker)
                         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/history)
 endforeach()
 
+file(GLOB simulation_sources CONFIGURE_DEPENDS mirror/simulation/*.c)
+add_executable(simulation ${simulation_sources})
+target_link_libraries(simulation PRIVATE test_support)
+set_target_properties(simulation PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mirror)
+foreach(name clock_gettime pthread_create pthread_join pthread_mutex_lock pthread_cond_wait
+             pthread_cond_timedwait pthread_cond_signal pthread_cond_broadcast
+             sn_sleep_us sn_random sn_client_epoch sn_place_path sn_log_policy_for)
+  target_link_options(simulation PRIVATE LINKER:--wrap=${name})
+endforeach()
+
 # test_install.py builds this as a user would. Here it only gets the warnings and the lint.
 add_library(release_consumer OBJECT release/consumer/main.c)
 target_link_libraries(release_consumer PRIVATE seen_static)
