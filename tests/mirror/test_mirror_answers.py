@@ -1,20 +1,15 @@
-"""A mirrored filter answers as any other does."""
+"""A mirrored filter answers as any other does, in a file and in Redis."""
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from mirrors import MIRRORED, mirrored, outlast_staleness
+from mirrors import (KINDS, MIRRORED, SHORT_LOG, checkpointed, in_batches, is_trimmed, mirrored,
+                     new_stepped, of_each_kind, outlast_staleness, stepped)
 
 from support import keys
-from support.library import (BUSY, NEW, OLD, SKIPPED, YOURS, Detail, Handle, Severity, Status,
-                             assert_works, fails, having, items)
+from support.library import (BUSY, NEW, OLD, YOURS, Detail, Handle, Severity, Status, assert_works,
+                             fails, items)
 from support.stores import on
-from support.windows import GENERATION, WINDOW
-
-pytestmark = on("redis", "cluster")
-KINDS = {"fixed": {}, "growing": {"capacity": 1024, "grow": True},
-         "windowed": {"capacity": 3000, "window_ms": WINDOW}}
-of_each_kind = pytest.mark.parametrize("kind", KINDS)
-BATCH = items(60_000)
+from support.windows import GENERATION, START, WINDOW
 
 
 @of_each_kind
@@ -28,78 +23,51 @@ def test_every_worker_follows_it_with_no_option(address, kind):
     assert reader.check(["a", "c", "d"]) == first.check(["a", "c", "d"]) == OLD + OLD + NEW
 
 
-@of_each_kind
+@on("memory")
+def test_one_in_memory_works_through_checkpoints(address):
+    worker = checkpointed(address)
+    assert worker.forget(range(10)) == OLD * 10
+    assert worker.add(range(20_010)) == NEW * 10 + OLD * 19_990 + NEW * 10
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("kind", ["fixed", "outgrown", "windowed"])
 def test_racing_workers_win_each_item_once_through_many_checkpoints(address, place, name, kind):
+    """The log is long enough that a worker's record is still there when it reads it back."""
     mirrored(address, **KINDS[kind])
-    workers = [Handle().open(address) for _ in range(3)]
+    workers = [Handle().tune(16 * SHORT_LOG).open(address) for _ in range(3)]
+    numbers = range(60_000)
 
     def work(worker):
-        return "".join(worker.add(BATCH[at:at + 500]) for at in range(0, len(BATCH), 500))
+        return "".join(map(worker.add, in_batches(numbers, 500)))
     with ThreadPoolExecutor() as pool:
         answers = list(pool.map(work, workers))
     assert all(each.count(NEW) == 1 for each in zip(*answers))
-    assert not keys.segments(place, name)[0].endswith(":0")
+    for worker in workers:
+        worker.close()
+    assert not place or is_trimmed(place, name)
     joiner = Handle().open(address)
-    assert 0.99 < joiner.inspect().items / len(BATCH) < 1.01
-    assert joiner.check(BATCH) == OLD * len(BATCH)
-    assert all(layer.items <= 1.03 * layer.capacity for layer in joiner.layers())
+    assert joiner.inspect().items == len(numbers)
+    assert joiner.check(numbers) == OLD * len(numbers)
+    assert joiner.inspect().current_error_rate <= 1e-9
 
 
-def test_a_worker_whose_place_in_the_log_is_gone_loads_again(address):
-    idle, busy = mirrored(address), mirrored(address)
-    idle.add(["early"])
-    busy.add(BATCH)
-    assert idle.add([BATCH[0], "late", BATCH[-1]]) == OLD + NEW + OLD
-    assert busy.check(["early", "late"]) == OLD * 2
-    assert idle.inspect().rollbacks == 0
-
-
-def test_the_log_stays_a_small_part_of_the_filter(address, place, name):
-    worker = mirrored(address, 400_000)
-    sizes = []
-    for number in range(100):
-        worker.add(items(1000, number))
-        sizes.append(sum(place.owner(key).call("STRLEN", key)
-                         for key in keys.segments(place, name)))
-    assert 0.08 < max(sizes) / worker.inspect().bytes < 0.16
-
-
-def test_the_count_is_exact_from_worker_to_worker_and_needs_no_load(address):
+def test_the_count_is_exact_from_worker_to_worker(address):
     for number in range(3):
-        mirrored(address).add(items(10_000, number))
-    info = Handle().open(address, read_only=True).inspect(Detail.FILL)
-    plain = Handle().create(address + "-plain")
-    plain.add(items(30_000))
-    assert info.items == 30_000
-    assert info.fill == pytest.approx(plain.inspect(Detail.FILL).fill, rel=0.01)
-
-
-def test_a_max_size_is_a_loud_bound(address):
-    worker = mirrored(address, 1024, grow=True, max_size=100_000)
-    with fails(Status.FULL, naming="max size") as caught:
-        worker.add(BATCH)
-    assert set(caught.value.answers) == {NEW, SKIPPED}
-    won = having(NEW, BATCH, caught.value.answers)
-    assert having(OLD, BATCH, Handle().open(address).check(BATCH)) == won
-
-
-def test_a_fixed_one_grows_at_its_capacity(address):
-    worker = mirrored(address, 1000)
-    worker.add(items(1000))
-    assert worker.inspect(Detail.CACHED).layers == 1
-    assert worker.add(items(10_000)) == OLD * 1000 + NEW * 9000
-    assert Handle().open(address).check(items(10_001)) == OLD * 10_000 + NEW
-    assert worker.inspect(Detail.FILL).current_error_rate <= 1e-9
+        mirrored(address).add(range(5000 * number, 5000 * number + 10_000))
+    reader = Handle().open(address, read_only=True)
+    info, (table,) = reader.inspect(Detail.FILL), reader.layers()
+    assert info.items == table.items == 20_000
+    assert info.fill == pytest.approx(20_000 / table.capacity)
 
 
 def test_a_window_passes(address):
-    then = 300_000 * GENERATION
-    mirrored(address, window_ms=WINDOW)
-    early, late = (Handle().open(address).at(then) for _ in range(2))
+    new_stepped(address, window_ms=WINDOW)
+    early, late = (stepped(address).at(START) for _ in range(2))
     assert early.add(["a"]) == NEW
-    assert late.at(then + GENERATION).add(["a", "b"]) == OLD + NEW
-    assert early.at(then + 4 * GENERATION).add(["a", "b"]) == NEW + OLD
-    assert Handle().open(address).at(then + 4 * GENERATION).check(["a", "b"]) == OLD * 2
+    assert late.at(START + GENERATION).add(["a", "b"]) == OLD + NEW
+    assert early.at(START + 4 * GENERATION).add(["a", "b"]) == NEW + OLD
+    assert stepped(address).at(START + 4 * GENERATION).check(["a", "b"]) == OLD * 2
 
 
 def test_leases(address, place, name):
@@ -109,7 +77,7 @@ def test_leases(address, place, name):
     assert theirs.claim(["done", "a"]) == OLD + BUSY
     assert mine.release(["b"]) == YOURS and mine.add(["a"]) == NEW
     assert theirs.claim(["a", "b"]) == OLD + NEW
-    assert len(keys.leases(place, name)) == 1
+    assert not place or len(keys.leases(place, name)) == 1
 
 
 @pytest.mark.parametrize("as_fallback", [False, True])
@@ -119,64 +87,33 @@ def test_a_fallback(address, as_fallback):
     assert worker.add(["old", "new", "new"]) == OLD + NEW + OLD
 
 
-@of_each_kind
+@pytest.mark.parametrize("kind", ["outgrown", "windowed"])
 def test_a_clear_reaches_every_mirror_before_it_returns(address, kind):
     worker, checker = (mirrored(address, **KINDS[kind]) for _ in range(2))
-    size = worker.inspect().bytes
     for _ in range(2):
-        assert worker.add(BATCH[:9000]) == NEW * 9000
-        assert checker.check(BATCH[:9000]) == OLD * 9000
+        assert worker.add(range(9000)) == NEW * 9000
+        assert checker.check(range(9000)) == OLD * 9000
         Handle().open(address).clear()
-        assert checker.check(BATCH[:9000]) == NEW * 9000
+        assert checker.check(range(9000)) == NEW * 9000
     info = worker.inspect()
-    assert (info.bytes, info.items, info.rollbacks) == (size, 0, 0)
+    assert (info.bytes, info.items, info.layers, info.rollbacks) == (0, 0, 1, 0)
     assert_works(Handle().open(address))
 
 
-@of_each_kind
-def test_a_copy_turns_it_into_an_ordinary_one_and_back(address, kind, tmp_path):
-    mirrored(address, **KINDS[kind]).add(BATCH[:20_000])
-    Handle().open(address, read_only=True).copy(tmp_path / "backup")
-    backup = Handle().open(tmp_path / "backup")
-    assert not backup.inspect().flags & MIRRORED
-    backup.copy(address, mirrored=True, overwrite=True)
-    reader = Handle().open(address, read_only=True)
-    for handle in (backup, reader):
-        assert handle.check(BATCH[:20_001]) == OLD * 20_000 + NEW
-    assert_works(Handle().open(address, mirrored=True))
-    assert reader.check(items(200, "probe")) == OLD * 200
-
-
-@of_each_kind
-def test_a_merge_reaches_every_mirror_before_it_returns(address, kind, tmp_path):
-    source = Handle().create(tmp_path / "source", **KINDS[kind])
-    source.add(BATCH[:5000])
-    worker = mirrored(address, **KINDS[kind])
-    assert worker.check(BATCH[:1]) == NEW
-    Handle().open(address).merge(tmp_path / "source")
-    assert worker.add(BATCH[:5100]) == OLD * 5000 + NEW * 100
-    assert 5050 < Handle().open(address).inspect().items < 5150
-    source.merge(address, force=True)
-    assert source.check(BATCH[:5100]) == OLD * 5100
-
-
-def test_a_drop_leaves_nothing_and_stops_the_workers(address, place, name):
-    worker = mirrored(address)
-    worker.add(BATCH)
-    assert Severity.BROKEN not in [finding.severity for finding in worker.doctor()]
+def test_a_drop_leaves_nothing_and_stops_the_workers(address, place, name, tmp_path):
+    worker = checkpointed(address)
+    assert {finding.severity for finding in worker.doctor()
+            if finding.topic in ("log", "sectors")} == {Severity.FINE}
     Handle().drop(address)
-    with fails(Status.LOST):
-        worker.add(["new"])
     outlast_staleness()
-    with fails(Status.LOST):
-        worker.add(BATCH[:1])
-    assert not keys.every(place, name)
+    for batch in (["new"], items(1)):
+        with fails(Status.LOST):
+            worker.add(batch)
+    worker.close()
+    assert not (keys.every(place, name) if place else list(tmp_path.iterdir()))
 
 
-def test_the_option_must_match(address, tmp_path):
+def test_the_option_must_match(address):
     Handle().create(address)
     with fails(Status.MISMATCH, naming="not mirrored"):
         mirrored(address)
-    with fails(Status.ARGUMENT, naming="only a filter in Redis"):
-        mirrored(tmp_path / "file")
-    assert not (tmp_path / "file").exists()

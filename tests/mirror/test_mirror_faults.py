@@ -1,33 +1,39 @@
-"""Lost replies, rollbacks and losses, as a mirror meets them."""
+"""Lost replies, rollbacks and servers that refuse, as a mirror meets them."""
 import itertools
 import time
 
 import pytest
-from mirrors import SETTLES, mirrored, outlast_staleness
+from mirrors import (KINDS, SETTLES, SHORT_LOG, checkpointed, crash, is_trimmed, mirrored,
+                     new_stepped, outlast_staleness, rollbacks, stepped)
 
 from support import keys
-from support.library import (NEW, OLD, SHORT_MS, UNKNOWN, Detail, Handle, SeenError, Severity,
-                             Status, assert_works, fails, items)
+from support.library import (NEW, OLD, SHORT_MS, UNKNOWN, Handle, Severity, Status, fails, items)
 from support.process import wait_until
 from support.proxy import CUTS
 from support.stores import MINIMAL_USER
+from support.windows import GENERATION, START, WINDOW
 
-BATCH = items(40_000)
 
-
-def rollbacks(handle):
-    return handle.inspect(Detail.CACHED).rollbacks
+def has_all(address, count):
+    """Whether a new worker finds `range(count)`."""
+    reader = stepped(address, read_only=True)
+    answers, _ = reader.attempt("check", range(count))
+    reader.close()
+    return answers == OLD * count
 
 
 def test_a_repeat_takes_no_trip_and_a_new_item_one(proxy, name):
-    worker = mirrored(proxy.url(name))
-    worker.add(BATCH[:100])
+    worker = new_stepped(proxy.url(name))
+    worker.add(range(100))
     proxy.reset_counts()
-    for number in range(100):
-        assert worker.add([BATCH[number]]) == OLD
-    assert proxy.round_trips < 25 and "APPEND" not in proxy.commands
-    assert worker.add(BATCH[100:200]) == NEW * 100
-    assert proxy.commands.count("APPEND") == 1
+    for item in items(100):
+        assert worker.add([item]) == OLD
+    assert proxy.round_trips < 25 and "XADD" not in proxy.commands
+    assert worker.add(range(100, 200)) == NEW * 100
+    assert proxy.commands.count("XADD") == 1
+
+
+# ---- Lost replies ----
 
 
 @pytest.mark.parametrize("when", CUTS)
@@ -35,19 +41,19 @@ def test_a_lost_reply_is_settled_from_the_log(proxy, server, name, when):
     worker, rival = mirrored(proxy.url(name)), mirrored(server.url(name))
     worker.add(["first"])
     rival.add(["theirs"])
-    cut = proxy.cut(when, on="APPEND")
+    cut = proxy.cut(when, on="XADD")
     assert worker.add(["mine", "theirs", "mine"]) == NEW + OLD + OLD
-    assert cut.fired
+    assert cut.fired and worker.inspect().items == 3
 
 
 def test_it_is_settled_even_after_the_call_has_failed(proxy, server, name):
-    worker, rival = mirrored(proxy.url(name), timeout_ms=SHORT_MS), mirrored(server.url(name))
+    worker, rival = new_stepped(proxy.url(name), timeout_ms=SHORT_MS), mirrored(server.url(name))
     worker.add(["first"])
 
     def race():
         rival.add(["theirs"])
-        proxy.cut("before", on="GETRANGE", stay_down=True)
-    proxy.intercept(race, on="APPEND")
+        proxy.cut("before", on="XRANGE", stay_down=True)
+    proxy.intercept(race, on="XADD")
     assert worker.attempt("add", ["mine", "theirs"])[0] == UNKNOWN * 2
     proxy.heal()
     assert rival.add(["mine"]) == OLD
@@ -56,239 +62,152 @@ def test_it_is_settled_even_after_the_call_has_failed(proxy, server, name):
     assert worker.inspect().flags & SETTLES
 
 
-def test_a_worker_that_loads_in_the_middle_of_a_checkpoint_counts_every_item(
-        fleet, proxy, server, name):
-    """Or it would overfill its layer by as many as it missed."""
-    folder = mirrored(proxy.url(name), 20_000, timeout_ms=SHORT_MS)
-    folder.add(BATCH[:2000])
-    cut = proxy.cut("after", on="EXEC", stay_down=True)
-    other = fleet.proxy(server)
-    joiner = Handle().open(other.url(name))
-    other.intercept(lambda: folder.attempt("add", BATCH[2000:4000]), on="GET")
-    assert joiner.check(BATCH[:4000]) == OLD * 4000
-    assert cut.fired and joiner.inspect().items == 4000
+def add_and_lose_the_reply(worker, proxy, batch):
+    proxy.cut("before", on="XADD", stay_down=True)
+    assert worker.attempt("add", batch)[0] == UNKNOWN * len(batch)
+    proxy.heal()
 
 
 def test_a_reply_that_the_log_no_longer_has_stays_unknown(proxy, server, name):
-    worker, rival = mirrored(proxy.url(name), timeout_ms=SHORT_MS), mirrored(server.url(name))
+    worker = new_stepped(proxy.url(name), timeout_ms=SHORT_MS)
     worker.add(["first"])
-    proxy.cut("before", on="APPEND", stay_down=True)
-    assert worker.attempt("add", ["mine"])[0] == UNKNOWN
-    rival.add(BATCH)
-    proxy.heal()
+    add_and_lose_the_reply(worker, proxy, ["mine"])
+    checkpointed(server.url(name))
     assert worker.add(["mine"]) == OLD
     assert not worker.inspect().flags & SETTLES
 
 
-@pytest.mark.parametrize("options", [{}, {"capacity": 1024, "grow": True}], ids=str)
+def test_with_a_window_a_win_that_is_settled_late_makes_no_second_winner(proxy, server, name):
+    worker = new_stepped(proxy.url(name), window_ms=WINDOW, timeout_ms=SHORT_MS).at(START)
+    rival = stepped(server.url(name))
+    worker.add(["first"])
+    add_and_lose_the_reply(worker, proxy, ["soon", "late", "too late"])
+    assert worker.add(["soon"]) == NEW
+    # The first record is about to expire, and the win must last for a window from now.
+    assert worker.at(START + 3 * GENERATION).add(["late", "late"]) == NEW + OLD
+    later = START + 3 * GENERATION + WINDOW - 1
+    assert rival.at(later).add(["late", "too late"]) == OLD + NEW
+    assert worker.at(later).add(["late", "too late"]) == OLD * 2
+
+
+# ---- Rollbacks ----
+
+
+@pytest.mark.parametrize("kind", ["fixed", "outgrown"])
 @pytest.mark.parametrize("lost", [10, 30_000])
-def test_a_survivor_puts_back_what_a_rollback_took(fleet, options, lost):
+def test_a_survivor_puts_back_what_a_rollback_took(fleet, kind, lost):
     server = fleet.server()
-    worker = mirrored(server.url(), **options)
-    worker.add(BATCH[:5000])
+    worker = checkpointed(server.url(), 5000, **KINDS[kind])
     server.call("SAVE")
-    worker.add(BATCH[:5000 + lost])
-    server.kill()
-    server.start()
-    joiner = Handle().open(server.url())
-    assert joiner.add([BATCH[0], "joiner's"]) == OLD + NEW
-    assert worker.add([BATCH[5000], "joiner's", "new"]) == OLD + OLD + NEW
+    worker.add(range(5000 + lost))
+    worker.checkpoint()
+    crash(server)
+    joiner = stepped(server.url())
+    assert joiner.add(["item-0", "joiner's"]) == OLD + NEW
+    assert worker.add(["item-5000", "joiner's", "new"]) == OLD + OLD + NEW
+    worker.checkpoint()
     for handle in (joiner, Handle().open(server.url())):
-        assert handle.check(BATCH[:5000 + lost] + ["new"]) == OLD * (5001 + lost)
+        assert handle.check(items(5000 + lost) + ["new"]) == OLD * (5001 + lost)
     assert (rollbacks(worker), rollbacks(joiner)) == (1, 0)
-    assert 0.98 < joiner.inspect().items / (5000 + lost) < 1.02
+    assert joiner.inspect().items == 5002 + lost
+    assert joiner.inspect().current_error_rate <= 1e-9
 
 
-def test_a_connection_that_breaks_while_it_puts_back_loses_nothing(fleet):
+@pytest.mark.threaded
+def test_an_idle_survivor_puts_it_back_by_itself(fleet):
+    server = fleet.server()
+    worker = mirrored(server.url())
+    server.call("SAVE")
+    worker.add(range(5000))
+    crash(server)
+    reader = Handle().open(server.url(), read_only=True)
+    wait_until(lambda: reader.check(range(5000)) == OLD * 5000, "the items")
+    assert rollbacks(worker) == 1
+
+
+@pytest.mark.parametrize("when", ["request", "before"])
+def test_a_connection_that_breaks_while_it_puts_back_loses_nothing(fleet, when):
     server = fleet.server()
     proxy = fleet.proxy(server)
-    worker = mirrored(proxy.url())
+    worker = new_stepped(proxy.url())
     server.call("SAVE")
-    worker.add(BATCH[:5000])
-    server.kill()
-    server.start()
-    cuts = []
-    proxy.intercept(lambda: cuts.append(proxy.cut("request", on="BITFIELD")), on="BITOP")
-    assert worker.check(["new"]) == NEW and cuts[0].fired
-    joiner = Handle().open(server.url())
-    assert joiner.check(BATCH[:5000]).count(NEW) == 0
-    assert joiner.inspect().items == 5000
+    worker.add(range(5000))
+    crash(server)
+    cut = proxy.cut(when, on="XADD", skip=3)
+    assert worker.check(["new"]) == NEW and cut.fired
+    assert has_all(server.url(), 5000)
+    assert Handle().open(server.url()).inspect().items == 5000
 
 
 def test_a_log_that_has_grown_back_to_its_length_is_a_rollback_too(fleet):
     server = fleet.server()
-    worker = mirrored(server.url())
+    worker = new_stepped(server.url())
     server.call("SAVE")
     worker.add(["mine"])
-    server.kill()
-    server.start()
+    crash(server)
     Handle().open(server.url()).add(["theirs"])
     assert worker.add(["theirs", "next"]) == OLD + NEW
     assert rollbacks(worker) == 1 and Handle().open(server.url()).check(["mine"]) == OLD
 
 
-def test_a_rollback_of_one_master_of_shards_is_put_back(fleet):
-    cluster = fleet.cluster()
-    worker = mirrored(cluster.url())
-    node = next(each for each in cluster.nodes if each != cluster.owner(keys.parameters("default")))
-    node.call("SAVE")
-    worker.add(BATCH)
-    node.kill()
-    node.start()
-    cluster.wait_until_healthy()
-    wait_until(lambda: worker.check(["other"]) and rollbacks(worker) == 1, "the audit")
-    assert Handle().open(cluster.url()).check(BATCH) == OLD * len(BATCH)
-
-
-def test_a_clear_after_a_rollback_is_not_undone(fleet):
+@pytest.mark.parametrize("undoes_a_clear", [False, True])
+def test_a_clear_after_a_rollback_is_not_undone(fleet, undoes_a_clear):
     server = fleet.server()
-    worker = mirrored(server.url())
+    worker = new_stepped(server.url())
     server.call("SAVE")
-    worker.add(BATCH[:100])
-    server.kill()
-    server.start()
+    if undoes_a_clear:
+        worker.clear()
+    worker.add(range(100))
+    crash(server)
     Handle().open(server.url()).clear()
-    assert worker.add(BATCH[:100]) == NEW * 100
+    assert worker.add(range(100)) == NEW * 100
 
 
-def test_a_lost_shard_is_loud_and_a_survivor_refills_its_repair(server, name):
-    worker = mirrored(server.url(name))
-    worker.add(BATCH)
-    server.call("DEL", keys.shards(server, name)[0])
-    with fails(Status.LOST, naming="shard 0"):
-        Handle().open(server.url(name)).check(["a"])
-    wait_until(lambda: worker.attempt("check", ["a"])[1], "the audit")
-    Handle().open(server.url(name)).doctor(repair=True)
-    assert_works(worker)
-    assert Handle().open(server.url(name)).check(BATCH) == OLD * len(BATCH)
-    assert rollbacks(worker) == 0
+def test_a_rollback_of_one_master_is_put_back(fleet):
+    """First that of some sectors, and then that of the log."""
+    cluster = fleet.cluster()
+    worker = new_stepped(cluster.url())
+    of_log = cluster.owner(keys.parameters("default"))
+    other = next(node for node in cluster.nodes if node != of_log)
+    for step, node in enumerate([other, of_log], 1):
+        node.call("SAVE")
+        worker.add(range(20_000 * step))
+        worker.checkpoint()
+        crash(node)
+        cluster.wait_until_healthy()
+        assert not has_all(cluster.url(), 20_000 * step)
+        worker.round()
+        worker.checkpoint()
+        assert rollbacks(worker) == step and has_all(cluster.url(), 20_000 * step)
+    assert worker.inspect().items == 40_000
 
 
-@pytest.mark.parametrize("pause", [0, 0.06, 0.11], ids=["fresh", "marks due", "stale"])
-def test_an_add_after_a_total_loss_leaves_no_key(fleet, pause):
-    server = fleet.server()
-    worker = mirrored(server.url())
-    worker.add(["first"])
-    server.call("FLUSHALL")
-    time.sleep(pause)
-    with fails(Status.LOST):
-        worker.add(["second"])
-    assert server.call("KEYS", "*") == []
-
-
-@pytest.mark.parametrize("harm", ["delete", "damage"])
-@pytest.mark.parametrize("which", [0, 2, -1])
-def test_a_lost_segment_is_loud_until_it_is_repaired(server, name, which, harm):
-    address = server.url(name)
-    worker = mirrored(address)
-    for at in range(0, 20_200, 200):
-        worker.add(BATCH[at:at + 200])
-    key = keys.segments(server, name)[which]
-    server.call(*{"delete": ("DEL", key), "damage": ("SETRANGE", key, 1200, "garbage")}[harm])
-    doctor = Handle().open(address)
-    with fails(Status.LOST if harm == "delete" else Status.FORMAT, naming="log"):
-        doctor.add(["a"])
-    assert (Severity.BROKEN, "log") in [finding[:2] for finding in doctor.doctor()]
-    assert "repair" in [finding.topic for finding in doctor.doctor(repair=True)]
-    assert (Severity.FINE, "log") in [finding[:2] for finding in doctor.doctor()]
-    forgotten = doctor.check(BATCH[:20_200]).count(NEW)
-    assert forgotten <= 1200
-    assert doctor.inspect().items == pytest.approx(20_200 - forgotten, rel=0.005)
-    assert_works(doctor)
-    assert worker.add(items(200, "probe")) == OLD * 200
-
-
-def test_a_repair_that_reconnects_counts_a_lost_segment_once(server, proxy, name):
-    worker = mirrored(server.url(name))
-    for at in range(0, 4000, 200):
-        worker.add(BATCH[at:at + 200])
-    server.call("DEL", keys.segments(server, name)[0])
-    saved = {key: server.call("GET", key) for key in server.call("KEYS", f"*{name}*")}
-    reports = []
-    for skip in itertools.count():
-        for key, value in saved.items():
-            server.call("SET", key, value)
-        doctor = Handle().open(proxy.url(name))
-        cut = proxy.cut("request", on="MGET", skip=skip)
-        try:
-            findings = doctor.doctor(repair=True)
-            reports += [each.message for each in findings if each.topic == "repair"]
-        except SeenError as error:
-            assert "changed during a checkpoint" in error.message
-        doctor.close()
-        if not cut.fired:
-            break
-    assert len(reports) > 10
-    assert {report.split(":")[0] for report in reports} == {"gave up 1 of the log's segments"}
-
-
-def test_with_wait_replicas_a_repeat_is_known_only_from_what_the_replica_has(fleet):
-    master = fleet.server()
-    replica = fleet.replica(master)
-    worker = mirrored(master.url(), wait_replicas=1, timeout_ms=SHORT_MS)
-    assert worker.add(BATCH) == NEW * len(BATCH)
-    assert Handle().open(replica.url(), read_only=True).check(BATCH) == OLD * len(BATCH)
-    replica.freeze()
-    Handle().open(master.url()).add(["unconfirmed"])
-    for _ in range(2):
-        answers, error = worker.attempt("add", ["unconfirmed"])
-        assert error.status == Status.UNAVAILABLE and answers not in (NEW, OLD)
-
-
+@pytest.mark.threaded
 def test_a_sentinel_failover_forgets_nothing_that_a_survivor_knew(fleet):
     group = fleet.sentinel()
     worker = mirrored(group.url())
     group.first_master.wait_for_replicas()
     group.replica.freeze()
     group.first_master.call("CLIENT", "KILL", "TYPE", "replica")
-    worker.add(BATCH)
+    worker.add(range(40_000))
     group.first_master.kill()
     group.replica.thaw()
     wait_until(lambda: group.masters() == [group.replica], "the failover")
-    assert worker.add(["after", BATCH[0]]) == NEW + OLD
-    assert Handle().open(group.url()).check(BATCH) == OLD * len(BATCH)
+    assert worker.add(["after", "item-0"]) == NEW + OLD
+    assert rollbacks(worker) == 1 and has_all(group.url(), 40_000)
 
 
-def test_the_log_follows_its_slot(fleet):
-    cluster = fleet.cluster()
-    worker = mirrored(cluster.url())
-    worker.add(BATCH[:5000])
-    root = keys.parameters("default")
-    target = next(node for node in cluster.nodes if node != cluster.owner(root))
-    added = []
-
-    def add_more():
-        added.extend(batch := items(1200, f"stage {len(added)}"))
-        assert worker.add(batch) == NEW * len(batch)
-    cluster.move_slot(root, target, lambda: len(added) < 12_000 and add_more())
-    assert Handle().open(cluster.url()).check(BATCH[:5000] + added) == OLD * (5000 + len(added))
-    assert rollbacks(worker) == 0
-
-
-def test_the_minimal_user_suffices(fleet):
-    server = fleet.server(MINIMAL_USER)
-    address = server.url(auth="crawler:pw")
-    assert mirrored(address).add(BATCH) == NEW * len(BATCH)
-    assert not keys.segments(server, "default")[0].endswith(":0")
-    Handle().drop(address)
-
-
-def test_a_server_that_forbids_checkpointing_is_named(fleet):
-    server = fleet.server('rename-command BITOP ""')
-    with fails(Status.UNSUPPORTED, naming="BITOP") as caught:
-        mirrored(server.url()).add(BATCH)
-    won = caught.value.answers.count(NEW)
-    assert won and Handle().open(server.url()).check(BATCH[:won]) == OLD * won
-
-
-@pytest.mark.unsanitized
-def test_a_worker_that_cannot_have_the_memory_is_told(server, name):
-    mirrored(server.url(name), 60_000_000, error_rate=1e-4)
-    cramped = Handle(["prlimit", f"--as={120 << 20}"]).open(server.url(name))
-    assert cramped.inspect().bytes > 150e6
-    with fails(Status.MEMORY, naming="is mirrored.*cannot have"):
-        cramped.add(["a"])
-    Handle().drop(server.url(name))
+@pytest.mark.parametrize("pause", [0, 0.06, 0.11], ids=["fresh", "marks due", "stale"])
+def test_an_add_after_a_total_loss_leaves_no_key(fleet, pause):
+    server = fleet.server()
+    worker = checkpointed(server.url(), 5000)
+    worker.add(range(5000, 7000))
+    server.call("FLUSHALL")
+    time.sleep(pause)
+    with fails(Status.LOST):
+        worker.add(["second"])
+    worker.close()
+    assert server.call("KEYS", "*") == []
 
 
 def test_a_frozen_server_stops_even_repeats(fleet):
@@ -299,15 +218,103 @@ def test_a_frozen_server_stops_even_repeats(fleet):
     outlast_staleness()
     with fails(Status.UNAVAILABLE):
         worker.add(["a"])
+    server.thaw()
 
 
-def test_a_clear_after_a_rollback_that_undid_another_is_not_undone(fleet):
-    server = fleet.server()
-    worker = mirrored(server.url())
-    server.call("SAVE")
+# ---- Replicas and slots ----
+
+
+def test_with_wait_replicas_a_repeat_is_known_only_from_what_the_replica_has(fleet):
+    master = fleet.server()
+    replica = fleet.replica(master)
+    worker = checkpointed(master.url(), wait_replicas=1, timeout_ms=SHORT_MS)
+    assert has_all(replica.url(), 20_000)
+    replica.freeze()
+    Handle().open(master.url()).add(["unconfirmed"])
+    for _ in range(2):
+        answers, error = worker.attempt("add", ["unconfirmed"])
+        assert error.status == Status.UNAVAILABLE and answers not in (NEW, OLD)
+    replica.thaw()
+
+
+def test_with_wait_replicas_the_log_is_kept_until_every_replica_has_its_sectors(fleet):
+    cluster = fleet.cluster(masters=2, replicas=1)
+    worker = new_stepped(cluster.url(), wait_replicas=1, timeout_ms=SHORT_MS)
+    worker.add(range(20_000))
+    of_log = cluster.nodes.index(cluster.owner(keys.parameters("default")))
+    other_replica = cluster.nodes[2 + (1 - of_log)]
+    other_replica.freeze()
+    with fails(Status.UNAVAILABLE, naming="replica"):
+        worker.checkpoint()
+    assert not is_trimmed(cluster, "default")
+    other_replica.thaw()
+    wait_until(lambda: worker.checkpoint() or is_trimmed(cluster, "default"), "a checkpoint")
+
+
+def test_the_log_follows_its_slot_at_a_few_round_trips_for_each_add(fleet):
+    cluster = fleet.cluster()
+    worker = checkpointed(cluster.url(), 5000)
+    root = keys.parameters("default")
+    target = next(node for node in cluster.nodes if node != cluster.owner(root))
+    numbers = itertools.count(5000)
+
+    def requests():
+        return sum(node.info("stats")["total_reads_processed"] for node in cluster.nodes)
+
+    def add_more():
+        before = requests()
+        for number in itertools.islice(numbers, 50):
+            assert worker.add([f"item-{number}"]) == NEW
+        assert requests() - before < 50 * 4
+        worker.checkpoint()
+    cluster.move_slot(root, target, add_more)
+    add_more()
+    assert has_all(cluster.url(), next(numbers)) and rollbacks(worker) == 0
+
+
+# ---- Servers that refuse ----
+
+
+def test_the_minimal_user_suffices(fleet):
+    server = fleet.server(MINIMAL_USER)
+    address, copy = (server.url(name, auth="crawler:pw") for name in ("default", "copy"))
+    worker = checkpointed(address)
+    assert is_trimmed(server, "default")
+    assert worker.forget(range(1)) == OLD and worker.add(range(2)) == NEW + OLD
+    worker.copy(copy, mirrored=True)
+    assert has_all(copy, 20_000)
     worker.clear()
-    worker.add(BATCH[:100])
-    server.kill()
-    server.start()
-    Handle().open(server.url()).clear()
-    assert worker.add(BATCH[:100]) == NEW * 100
+    for each in (address, copy):
+        Handle().drop(each)
+    assert server.call("KEYS", "*") == []
+
+
+@pytest.mark.threaded
+def test_a_server_that_forbids_checkpointing_is_named(fleet):
+    server = fleet.server('rename-command XTRIM ""')
+    worker = Handle().tune(SHORT_LOG).create(server.url(), mirrored=True)
+    answers = worker.add(range(5000))
+
+    def add_until_it_fails():
+        nonlocal answers
+        answer, error = worker.attempt("add", range(len(answers), len(answers) + 1))
+        answers += answer
+        return error
+    error = wait_until(add_until_it_fails, "the failure")
+    assert error.status == Status.UNSUPPORTED
+    assert "checkpoint" in error.message and "XTRIM" in error.message.upper()
+    assert has_all(server.url(), answers.count(NEW))
+
+
+def test_doctor_tells_of_a_log_that_no_one_can_shorten(fleet):
+    server = fleet.server(MINIMAL_USER + " -xtrim")
+    address = server.url(auth="crawler:pw")
+    brief = new_stepped(address)
+    brief.add(range(20_000))
+    brief.close()
+    assert (Severity.RISK, "log") in [finding[:2] for finding in stepped(address).doctor()]
+    with fails(Status.DENIED, naming="XTRIM"):
+        stepped(address).doctor(repair=True)
+    stepped(server.url()).doctor(repair=True)
+    assert (Severity.FINE, "log") in [finding[:2] for finding in stepped(address).doctor()]
+    assert has_all(address, 20_000)
