@@ -354,8 +354,13 @@ seen_status __real_sn_upkeep_start(sn_mirror *mirror);
 seen_status __wrap_sn_upkeep_start(sn_mirror *mirror);
 
 sn_log_policy __wrap_sn_log_policy_for(uint64_t bytes) {
-    return log_length != 0 ? (sn_log_policy){.length = log_length}
-                           : __real_sn_log_policy_for(bytes);
+    sn_log_policy policy = __real_sn_log_policy_for(bytes);
+    if (log_length != 0) {
+        policy.length = log_length;
+        /* A thread trims at any moment, so it must still leave a stalled worker its entries. */
+        policy.recent_length = has_no_thread ? 0 : policy.recent_length;
+    }
+    return policy;
 }
 
 seen_status __wrap_sn_upkeep_start(sn_mirror *mirror) {

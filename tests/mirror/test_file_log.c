@@ -117,7 +117,7 @@ static void a_damaged_log_or_manifest_is_reported_and_can_be_replaced(void **sta
     }
 }
 
-static void a_damaged_sector_is_reported_and_can_be_written_again(void **state) {
+static void a_damaged_sector_is_missing_and_can_be_written_again(void **state) {
     (void)state;
     uint64_t checkpoint = make_sound_file();
     size_t slot = table_at(SN_FILE_SECTORS_AT) + SN_SECTOR_SLOT_SIZE;
@@ -133,7 +133,8 @@ static void a_damaged_sector_is_reported_and_can_be_written_again(void **state) 
     for (size_t i = 0; i < COUNT_OF(offsets); i++) {
         handle *file = open_with_damage(offsets[i]);
         sn_sector sector;
-        assert_damaged(find_sector(file, 1, &sector));
+        assert_ok(find_sector(file, 1, &sector));
+        assert_false(sector.done);
         sector = sector_of(1, checkpoint, 500);
         assert_ok(file->ops->write_sectors(file->store, &sector, 1));
         assert_int_equal(check_sector(file, 1), checkpoint);
@@ -142,18 +143,21 @@ static void a_damaged_sector_is_reported_and_can_be_written_again(void **state) 
     }
 }
 
-static void a_file_that_is_cut_short_is_reported(void **state) {
+static void a_file_that_is_cut_short_has_a_damaged_log_or_lacks_a_sector(void **state) {
     (void)state;
-    make_sound_file();
+    uint64_t checkpoint = make_sound_file();
     for (sound.size -= SN_FILE_ALIGNMENT; sound.size >= SN_FILE_DIRECTORY_SIZE;
          sound.size -= SN_FILE_ALIGNMENT) {
         save(PATH, &sound);
         handle *file = open_file(PATH, true);
         seen_status status = read_log(file);
-        for (uint32_t i = 0; i < SECTORS && status == SEEN_OK; i++) {
-            status = find_sector(file, i, &(sn_sector){0});
+        bool lacks_sector = false;
+        for (uint32_t i = 0; i < SECTORS; i++) {
+            lacks_sector |= check_sector(file, i) != checkpoint;
         }
-        assert_damaged(status);
+        if (status != SEEN_OK || !lacks_sector) {
+            assert_damaged(read_log(file));
+        }
         close_file(file);
     }
 }
@@ -264,8 +268,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         file_test(the_stored_bytes_do_not_change),
         file_test(a_damaged_log_or_manifest_is_reported_and_can_be_replaced),
-        file_test(a_damaged_sector_is_reported_and_can_be_written_again),
-        file_test(a_file_that_is_cut_short_is_reported),
+        file_test(a_damaged_sector_is_missing_and_can_be_written_again),
+        file_test(a_file_that_is_cut_short_has_a_damaged_log_or_lacks_a_sector),
         file_test(a_deleted_file_is_noticed),
         file_test(a_copy_is_tight_and_has_a_checksum),
         file_test(a_full_disk_damages_nothing),

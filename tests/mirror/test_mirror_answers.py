@@ -33,9 +33,8 @@ def test_one_in_memory_works_through_checkpoints(address):
 @pytest.mark.threaded
 @pytest.mark.parametrize("kind", ["fixed", "outgrown", "windowed"])
 def test_racing_workers_win_each_item_once_through_many_checkpoints(address, place, name, kind):
-    """The log is long enough that a worker's record is still there when it reads it back."""
     mirrored(address, **KINDS[kind])
-    workers = [Handle().tune(16 * SHORT_LOG).open(address) for _ in range(3)]
+    workers = [Handle().tune(SHORT_LOG).open(address) for _ in range(3)]
     numbers = range(60_000)
 
     def work(worker):

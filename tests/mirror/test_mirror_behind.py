@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from mirrors import (SHORT_LOG, bytes_sent, checkpointed, crash, in_batches, is_trimmed, log_size,
-                     mirrored, new_stepped, rollbacks, stepped)
+                     mirrored, new_stepped, outlast_staleness, rollbacks, stepped)
 
 from support import keys
 from support.library import NEW, OLD, SHORT_MS, Detail, Handle, Status, fails, items
@@ -18,6 +18,7 @@ def overtake(address):
     busy = stepped(address)
     busy.add(range(20_000))
     busy.checkpoint()
+    outlast_staleness()
     return busy
 
 

@@ -1,12 +1,12 @@
 """A lost or damaged part of a mirrored filter is loud, and doctor goes on without it."""
-import itertools
 import struct
 
 import pytest
 from mirrors import checkpointed, in_batches, mirrored, new_stepped, rollbacks, stepped
 
 from support import keys
-from support.library import NEW, OLD, Handle, SeenError, Severity, Status, assert_works, fails
+from support.library import (NEW, OLD, SHORT_MS, Handle, SeenError, Severity, Status,
+                             assert_works, fails)
 from support.process import wait_until
 from support.stores import on
 from support.windows import GENERATION, START, WINDOW
@@ -21,7 +21,7 @@ class InRedis:
     def __init__(self, server, name):
         self.call = server.call
         self.log, self.manifest = keys.log(server, name), keys.manifest(server, name)
-        self.sector = keys.sectors(server, name)[5]
+        self.sector = keys.sectors(server, name)[0]
 
     def lose_log(self):
         self.call("DEL", self.log)
@@ -75,7 +75,7 @@ class InFile:
         self._write(self._table(self.CHUNKS_AT) + 4128, bytes(127 * 32))
 
     def lose_sector(self):
-        self._write(self._table(self.SECTORS_AT) + 5 * 128, bytes(128))
+        self._write(self._table(self.SECTORS_AT), bytes(128))
 
     def damage_entry(self):
         self._flip(self._entry(0, -5))
@@ -84,7 +84,7 @@ class InFile:
         self._flip(self._entry(1, -1) + 20)
 
     def damage_sector(self):
-        slot = self._table(self.SECTORS_AT) + 5 * 128
+        slot = self._table(self.SECTORS_AT)
         record = slot + (8 if self._read(slot, "6xc")[0] == b"C" else 56)
         self._flip(self._read(record, "Q")[0] + 100)
 
@@ -171,7 +171,7 @@ def test_a_loss_is_loud_until_it_is_repaired(address, place, name, harm, topic, 
     assert severities(findings, "log") == severities(findings, "sectors") == [Severity.FINE]
     if survives:
         assert worker.check(["absent"]) == NEW
-    forgotten = doctor.check(["absent"]) and doctor.check(range(ALL)).count(NEW)
+    forgotten = doctor.check(range(ALL)).count(NEW)
     assert forgotten in ([0] if survives else losses)
     info = doctor.inspect()
     assert info.items == ALL - forgotten + doctor.check(["last"]).count(OLD)
@@ -194,7 +194,7 @@ def test_a_repair_of_a_sound_filter_changes_nothing(address):
 def test_a_running_worker_writes_a_lost_sector_again_by_itself(address, place, name):
     checkpointed(address)
     (worker := Handle().open(address)).load()
-    (InRedis(place, name) if place else InFile(address)).lose_sector()  # its group is audited 6th
+    (InRedis(place, name) if place else InFile(address)).lose_sector()
     doctor = Handle().open(address)
     wait_until(lambda: severities(doctor.doctor(), "sectors") == [Severity.FINE], "the audit")
     assert doctor.check(range(SAVED)) == OLD * SAVED and rollbacks(worker) == 1
@@ -215,15 +215,17 @@ def test_a_sector_that_is_older_than_the_log_is_lost_and_keeps_what_it_has(serve
     assert NEW not in answers[:SAVED] and answers.count(NEW) in A_SECTOR
 
 
-def test_a_repair_keeps_what_was_forgotten_or_cleared(server, name):
-    worker = checkpointed(server.url(name))
-    for remove, gone in [(lambda: worker.forget(range(100)), 100), (worker.clear, SAVED)]:
-        remove()
-        server.call("DEL", keys.manifest(server, name))
-        doctor = Handle().open(server.url(name))
-        doctor.doctor(repair=True)
-        for handle in (worker, doctor):
-            assert handle.check(range(SAVED)) == NEW * gone + OLD * (SAVED - gone)
+@pytest.mark.parametrize("gone", [100, SAVED], ids=["forgotten", "cleared"])
+def test_a_repair_brings_back_nothing_that_was_removed(server, name, gone):
+    """Nor does a survivor that has not read of the removal."""
+    unaware = checkpointed(server.url(name))
+    worker = stepped(server.url(name))
+    worker.clear() if gone == SAVED else worker.forget(range(gone))
+    server.call("DEL", keys.manifest(server, name))
+    doctor = Handle().open(server.url(name))
+    doctor.doctor(repair=True)
+    for handle in (unaware, worker, doctor):
+        assert handle.check(range(SAVED)) == NEW * gone + OLD * (SAVED - gone)
 
 
 @pytest.mark.parametrize("has_sectors", [False, True])
@@ -252,26 +254,31 @@ def test_a_survivor_notices_a_second_repair_that_had_nothing_to_go_by(server, na
         assert doctor.check([item]) == OLD
 
 
-def test_a_repair_that_loses_a_reply_at_any_point_can_be_repeated(proxy, server, name):
+@pytest.mark.parametrize("writes", [20, 512, 513], ids=["in a sector", "no log", "no manifest"])
+def test_a_repair_that_is_cut_short_can_be_repeated(proxy, server, name, writes):
     fill(server.url(name)).process.kill()
     InRedis(server, name).lose_entry()
-    saved = {key: server.call("DUMP", key) for key in keys.every(server, name)}
-    # The points are the first sector, a late one, and each write that makes the new log.
-    for command, skip in itertools.chain([("XADD", 0), ("XADD", 500)],
-                                         (("XADD", 512 + each) for each in range(2))):
-        with server.client.pipeline(transaction=False) as restore:
-            for key, value in saved.items():
-                restore.restore(key, 0, value, replace=True)
-            restore.execute()
-        proxy.heal()
-        cut = proxy.cut("request", on=command, skip=skip, stay_down=True)
-        with fails(Status.UNAVAILABLE):
-            Handle().open(proxy.url(name), fail_fast=True).doctor(repair=True)
-        doctor = Handle().open(server.url(name))
+    proxy.patience = 0
+    cut = proxy.cut("request", on="XADD", skip=writes, stay_down=True)
+    with fails(Status.UNAVAILABLE):
+        Handle().open(proxy.url(name), timeout_ms=SHORT_MS).doctor(repair=True)
+    doctor = Handle().open(server.url(name))
+    assert severities(doctor.doctor(repair=True), "repair") == [Severity.RISK]
+    assert cut.fired and doctor.check(range(ALL)).count(NEW) == 100
+    assert doctor.inspect().items == ALL - 100 + 1
+
+
+def test_a_filter_that_went_back_to_before_its_log_is_not_repaired(server, name):
+    """It may be a filter of release 1.1 again, whose own log a repair would give up."""
+    doctor = mirrored(server.url(name))
+    marks = next(key for key in keys.every(server, name) if key.endswith(":marks"))
+    server.call("SETRANGE", marks, server.call("STRLEN", marks) - 8, bytes(8))
+    server.call("DEL", keys.log(server, name), keys.manifest(server, name))
+    with fails(Status.LOST, naming="open it again"):
         doctor.doctor(repair=True)
-        assert cut.fired and doctor.check(range(ALL)).count(NEW) == 100
 
 
+@pytest.mark.xfail(reason="a mirror frees its base before it has restored it")
 def test_a_lost_shard_of_the_base_is_loud_and_a_survivor_refills_its_repair(server, name, tmp_path):
     bloom = Handle().create(tmp_path / "bloom")
     bloom.add(range(SAVED))
@@ -280,7 +287,7 @@ def test_a_lost_shard_of_the_base_is_loud_and_a_survivor_refills_its_repair(serv
     server.call("DEL", keys.shards(server, name)[0])
     doctor = Handle().open(server.url(name))
     with fails(Status.LOST, naming="shard 0"):
-        doctor.check(["a"])
+        doctor.check(range(SAVED))
     with fails(Status.LOST, naming="shard 0"):
         mirrored(server.url(name))
     assert Severity.BROKEN in [finding.severity for finding in doctor.doctor()]

@@ -1,7 +1,7 @@
 """Copies and merges to and from mirrored filters, and saving a mirror after a loss."""
 import pytest
 from mirrors import (KINDS, MIRRORED, OVER_CAPACITY, checkpointed, crash, mirrored, new_stepped,
-                     of_each_kind, stepped)
+                     of_each_kind, outlast_staleness, stepped)
 
 from support import keys
 from support.library import NEW, OLD, Handle, Severity, Status, assert_works, fails, items
@@ -161,7 +161,7 @@ def test_a_copy_has_all_that_came_before_it_although_it_falls_behind(server, nam
     def overtake():
         writer.add(range(20_000, 100_000))
         writer.checkpoint()
-        writer.forget(["takes 100 ms"])
+        outlast_staleness()
     stepped(server.url(name), read_only=True).copy(tmp_path / "copy", progress=halfway(overtake))
     copy = Handle().open(tmp_path / "copy")
     assert copy.check(range(20_000)) == OLD * 20_000
@@ -182,7 +182,7 @@ def test_a_copy_fails_if_its_source_goes_back_meanwhile(fleet, tmp_path, harm):
         else:
             server.call("DEL", keys.manifest(server, "default"))
             Handle().open(server.url()).doctor(repair=True)
-        Handle().open(server.url()).forget(["takes 100 ms"])
+        outlast_staleness()
     with fails(Status.UNAVAILABLE, naming="while it was being read"):
         stepped(server.url(), read_only=True).copy(tmp_path / "copy", progress=halfway(go_back))
     assert not list(tmp_path.iterdir())
@@ -252,7 +252,7 @@ def test_a_merge_that_would_overfill_it_is_refused_unless_forced(address, tmp_pa
     worker = mirrored(address, **options)
     worker.add(range(9000, 18_000))
     before = worker.layers()
-    with fails(Status.FULL, naming="overfill"):
+    with fails(Status.FULL, naming="forcing it raises the error rate"):
         worker.merge(tmp_path / "source")
     assert worker.layers() == before
     worker.merge(tmp_path / "source", force=True)
@@ -276,17 +276,18 @@ def test_a_merge_that_would_pass_the_max_size_is_refused(address, tmp_path):
 
 
 @on("redis")
-@pytest.mark.parametrize("is_from_mirror, is_cancelled", [(True, False), (False, False),
-                                                          (False, True)])
-def test_the_error_rate_holds_as_it_fills_after_a_merge(
-        address, tmp_path, is_from_mirror, is_cancelled):
+@pytest.mark.parametrize("source", ["mirror", "bloom", "base and mirror, cancelled"])
+def test_the_error_rate_holds_as_it_fills_after_a_merge(address, tmp_path, source):
     options = {"capacity": 9000, "error_rate": 0.01}
-    Handle().create(tmp_path / "source", mirrored=is_from_mirror, **options).add(range(8000))
+    original = Handle().create(tmp_path / "source", mirrored=source == "mirror", **options)
+    original.add(range(8000))
     worker = mirrored(address, **options)
     worker.add(range(8000, 8100))
-    if is_cancelled:
+    if source.endswith("cancelled"):
+        original.copy(tmp_path / "source", mirrored=True, overwrite=True)
+        Handle().open(tmp_path / "source").add(range(10**6, 10**6 + 1000))
         with fails(Status.CANCELLED):
-            worker.merge(tmp_path / "source", progress=lambda done, total: 0 < done == total)
+            worker.merge(tmp_path / "source", progress=lambda done, total: total - done < 1000)
     else:
         worker.merge(tmp_path / "source")
     assert worker.check(range(8100)) == OLD * 8100
@@ -331,6 +332,7 @@ def test_after_a_loss_a_whole_mirror_is_saved_and_a_partial_one_is_not(address, 
     partial = stepped(address)
     partial.check(["one"])
     Handle().drop(address)
+    outlast_staleness()
     with fails(Status.LOST):
         worker.check(["absent"])
     with fails(Status.NOT_FOUND, naming="not loaded all"):

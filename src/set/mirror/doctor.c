@@ -30,11 +30,12 @@ typedef struct salvage {
     sn_mirror *mirror;
     sn_log_state state; /* for the new log */
     sn_load load;
-    uint64_t generation; /* the present one */
+    uint64_t generation; /* of the items that the log has reached */
 } salvage;
 
 /* Without the state, nothing says which table a record was for, or whether it was void. So its keys
- * go to a table of their width, and of the present generation. */
+ * go to a table of their width, and of the generation of the last table that was opened. Keys that
+ * the sectors had already stay where they are, and so keep their time. */
 static seen_status salvage_keys(salvage *self, const sn_log_record *record) {
     sn_tables *tables = &self->state.tables;
     sn_table_info like = {
@@ -52,6 +53,17 @@ static seen_status salvage_keys(salvage *self, const sn_log_record *record) {
     sn_log_record merge = *record;
     merge.kind = SN_RECORD_MERGE;
     merge.table_id = table->id;
+    uint64_t *keys = self->mirror->read_keys; /* these are the record's */
+    const sn_root *root = self->mirror->root;
+    /* An item of a generation that expires during this one may have been added again. */
+    uint64_t first_live = sn_first_live(root, sn_generation_start(root, self->generation + 1));
+    bool found[SN_RECORD_KEYS];
+    sn_contents_find(self->mirror->contents, first_live, keys, record->count, found);
+    merge.count = 0;
+    for (size_t i = 0; i < record->count; i++) {
+        keys[merge.count] = keys[i];
+        merge.count += !found[i];
+    }
     return sn_contents_apply(self->mirror->contents, &self->state, &merge);
 }
 
@@ -65,33 +77,54 @@ static seen_status salvage_entry(salvage *self, const sn_log_entry *entry) {
         return SEEN_OK;
     }
     at->term = sn_max(at->term, record.term);
+    if (record.kind == SN_RECORD_TABLE && record.limit != 0) {
+        self->generation = record.generation;
+    }
     if (record.kind == SN_RECORD_CLEAR) {
         self->state.tables.count = 0;
     }
     if (record.kind == SN_RECORD_CLEAR || record.kind == SN_RECORD_FORGET) {
+        /* A worker that has not read this record must not put back what it removed. */
+        self->state.last_removal = (sn_removal){entry->number, record.tag, record.time};
         return sn_contents_apply(mirror->contents, &self->state, &record);
     }
     return record.count > 0 ? salvage_keys(self, &record) : SEEN_OK;
 }
 
-/* Applies whatever entries the log still has, up to any that the store cannot give. */
+/* Applies whatever entries the log still has. It steps over those that the store cannot give,
+ * until so many in a row show that the whole log is unreadable. */
 static seen_status salvage_log(salvage *self) {
+    enum {
+        PAGE_ENTRIES = 128,
+        MOST_SKIPS = 1024
+    };
     sn_mirror *mirror = self->mirror;
-    sn_log_round_trip trip = {.most = 128, .page = &mirror->page};
-    for (;;) {
+    sn_log_round_trip trip = {.most = PAGE_ENTRIES, .page = &mirror->page};
+    sn_log_state known;
+    if (sn_log_read_state(mirror, false, &known) == SEEN_OK) {
+        trip.from = known.at.entry;
+    }
+    if (sn_log_read_state(mirror, true, &known) == SEEN_OK) {
+        self->state.last_removal = known.last_removal;
+    }
+    for (int skips = 0; skips < MOST_SKIPS;) {
         seen_status status = mirror->log->round_trip(mirror->store, &trip);
-        if (status == SEEN_ERR_FORMAT && trip.most > 1) {
+        if (status == SEEN_ERR_FORMAT) {
+            trip.from += trip.most == 1;
             trip.most = 1;
+            skips++;
             continue;
         }
         if (status != SEEN_OK || mirror->page.count == 0) {
-            return status == SEEN_ERR_FORMAT || status == SEEN_ERR_LOST ? SEEN_OK : status;
+            return status == SEEN_ERR_LOST ? SEEN_OK : status;
         }
         for (size_t i = 0; i < mirror->page.count; i++) {
             SN_TRY(salvage_entry(self, &mirror->page.entries[i]));
         }
         trip.from = mirror->page.entries[mirror->page.count - 1].number + 1;
+        skips = 0;
     }
+    return SEEN_OK;
 }
 
 /* An sn_encode_fn, which also counts each table's fingerprints. */
@@ -100,10 +133,25 @@ static seen_status encode_salvaged(void *context, sn_sector *sector) {
     return sn_contents_encode(self->mirror->contents, &self->state.tables, sector);
 }
 
-/* Loads what the sectors and the log still have, and gives the new log a position beyond both. */
+/* The generation that the log is taken to start in: the latest in the sectors, or else the present.
+ */
+static seen_status guess_generation(salvage *self) {
+    const sn_tables *tables = &self->state.tables;
+    uint64_t now;
+    SN_TRY(sn_stored_now(self->mirror->set.stored, &now));
+    self->generation = tables->count > 0 ? 0 : sn_generation_at(self->mirror->root, now);
+    for (size_t i = 0; i < tables->count; i++) {
+        self->generation = sn_max(self->generation, tables->each[i].generation);
+    }
+    return SEEN_OK;
+}
+
+/* Loads what the sectors and the log still have, and gives the new log a position beyond both. If
+ * nothing is left of them, the clock still puts it beyond the log of any earlier repair. */
 static seen_status gather_remains(salvage *self) {
     enum {
         ENTRIES_AHEAD = 1 << 30,
+        ENTRIES_PER_MS = 1 << 12, /* more than any store takes */
         TERMS_AHEAD = 1 << 12
     };
     sn_mirror *mirror = self->mirror;
@@ -115,8 +163,10 @@ static seen_status gather_remains(salvage *self) {
     }
     self->load.adopted = &state->tables;
     SN_TRY(sn_load_sectors(mirror, &self->load));
+    SN_TRY(guess_generation(self));
     SN_TRY(salvage_log(self));
-    state->at.entry = sn_max(state->at.entry, self->load.newest.entry) + ENTRIES_AHEAD;
+    state->at.entry = sn_max(sn_max(state->at.entry, self->load.newest.entry) + ENTRIES_AHEAD,
+                             sn_unix_ms() * ENTRIES_PER_MS);
     state->at.term = (uint32_t)(sn_max(state->at.term, self->load.newest.term) + TERMS_AHEAD);
     state->repairs = sn_unix_ms(); /* more than any mirror has counted */
     return sn_random(&state->tag);
@@ -125,9 +175,6 @@ static seen_status gather_remains(salvage *self) {
 static seen_status replace_log(sn_mirror *mirror, uint64_t *items) {
     salvage self = {.mirror = mirror};
     sn_stored *stored = mirror->set.stored;
-    uint64_t now;
-    SN_TRY(sn_stored_now(stored, &now));
-    self.generation = sn_generation_at(mirror->root, now);
     mirror->stage = SN_UNPLACED;
     mirror->state = self.state;
     SN_TRY(gather_remains(&self));
@@ -152,15 +199,39 @@ static seen_status fit_open_table(sn_mirror *mirror, void *unused) {
 
 /* ---- The log ---- */
 
+/* New workers and the trimming of the log may need any of the states. */
+static seen_status read_manifest(sn_mirror *mirror) {
+    enum {
+        MOST_STATES = 4096
+    };
+    SN_TRY(mirror->log->read_states(mirror->store, false, MOST_STATES, &mirror->page));
+    for (size_t i = 0; i < mirror->page.count; i++) {
+        sn_log_state state;
+        SN_TRY(sn_log_state_on(mirror, &mirror->page, i, &state));
+    }
+    return sn_log_seek(mirror, SN_SEEK_NEWEST);
+}
+
 static seen_status read_whole_log(sn_mirror *mirror, void *start_offset) {
+    SN_TRY(read_manifest(mirror));
     SN_TRY(sn_log_seek(mirror, SN_SEEK_START));
     *(uint64_t *)start_offset = mirror->state.at.offset;
     return sn_log_read(mirror);
 }
 
-static void report_log_length(sn_mirror *mirror, uint64_t bytes, const sn_reporter *reporter) {
+/* With `repair`, a log that is too long makes every group due, and the repair of the sectors then
+ * shortens it. */
+static void judge_log_length(sn_mirror *mirror, uint64_t bytes, bool repair,
+                             const sn_reporter *reporter) {
     sn_log_policy policy = sn_log_policy_for(sn_tables_size(&mirror->state.tables, 0));
-    if (bytes > LONG_LOG_LENGTHS * policy.length + policy.recent_length) {
+    bool is_too_long = bytes > LONG_LOG_LENGTHS * policy.length + policy.recent_length;
+    if (is_too_long && repair) {
+        for (unsigned group = 0; group < SN_GROUPS; group++) {
+            sn_mark_for_saving(mirror, &mirror->state, group);
+        }
+        sn_report(reporter, SEEN_FINE, "log", "its log takes %.1f MiB, and is being checkpointed",
+                  (double)bytes / (1 << 20));
+    } else if (is_too_long) {
         sn_report(reporter, SEEN_RISK, "log",
                   "its log takes %.1f MiB, where about %.1f MiB would do, so its workers are not "
                   "checkpointing it: `seen doctor --repair` does that, or says why it cannot",
@@ -179,7 +250,7 @@ static seen_status examine_log(sn_mirror *mirror, bool repair, const sn_reporter
     *is_usable = status == SEEN_OK;
     if (status != SEEN_ERR_LOST && status != SEEN_ERR_FORMAT) {
         if (status == SEEN_OK) {
-            report_log_length(mirror, mirror->state.at.offset - start_offset, reporter);
+            judge_log_length(mirror, mirror->state.at.offset - start_offset, repair, reporter);
         }
         return status;
     }
@@ -187,6 +258,11 @@ static seen_status examine_log(sn_mirror *mirror, bool repair, const sn_reporter
     sn_failure_keep(&damage, status);
     sn_marks marks; /* if the whole filter is gone, that is a failure and no finding */
     SN_TRY(mirror->store->ops->read_marks(mirror->store, &marks));
+    if (marks.at[SN_LOG_BEGUN] == 0) { /* a new log would hide the log of release 1.1 */
+        return sn_fail(SEEN_ERR_LOST,
+                       "%s has gone back to a time before it had its log; open it again",
+                       sn_mirror_name(mirror));
+    }
     if (!repair) {
         sn_report(reporter, SEEN_BROKEN, "log",
                   "%s; `seen doctor --repair` goes on without the items that only the log had",
@@ -200,6 +276,7 @@ static seen_status examine_log(sn_mirror *mirror, bool repair, const sn_reporter
               "running worker puts them back",
               items);
     *is_usable = true;
+    sn_outlast_staleness();
     return sn_mirror_run(mirror, true, fit_open_table, NULL);
 }
 
@@ -272,6 +349,7 @@ static seen_status repair_sectors(sn_mirror *mirror, const sn_reporter *reporter
         return SEEN_OK;
     }
     SN_TRY(sn_mirror_run(mirror, true, announce, &(sn_record_kind){SN_RECORD_REPAIR}));
+    sn_outlast_staleness();
     sn_report(
         reporter, SEEN_RISK, "repair",
         "wrote %u of %d sectors anew: up to about %.1f%% of the items were forgotten, and are "
@@ -280,19 +358,43 @@ static seen_status repair_sectors(sn_mirror *mirror, const sn_reporter *reporter
     return SEEN_OK;
 }
 
+/* Loads the sectors as a new worker would, since only that shows damage. It keeps one group at a
+ * time, so the caller must then discard the contents. */
+static seen_status count_lost_sectors(sn_mirror *mirror, void *lost_count) {
+    unsigned *lost = lost_count;
+    *lost = 0;
+    SN_TRY(sn_log_seek(mirror, SN_SEEK_CONTENTS));
+    for (unsigned group = 0; group < SN_GROUPS; group++) {
+        SN_TRY(sn_log_read(mirror));
+        sn_load load = {0};
+        for (unsigned sector = group; sector < SN_SECTORS; sector += SN_GROUPS) {
+            load.wanted[sector] = load.may_be_lost[sector] = true;
+        }
+        SN_TRY(sn_load_sectors(mirror, &load));
+        for (unsigned sector = group; sector < SN_SECTORS; sector += SN_GROUPS) {
+            *lost += load.was_lost[sector];
+            sn_contents_unload(mirror->contents, sector);
+        }
+    }
+    return SEEN_OK;
+}
+
 static seen_status examine_sectors(sn_mirror *mirror, const sn_reporter *reporter) {
-    sn_audit audit;
-    SN_TRY(sn_audit_sectors(mirror, &mirror->state, SN_GROUPS, &audit));
-    if (audit.lost_count > 0) {
+    unsigned lost = 0;
+    if (mirror->state.saved[0].entry == 0) {
+        return SEEN_OK; /* there has been no checkpoint */
+    }
+    SN_TRY(sn_retry_at_gaps(mirror, count_lost_sectors, &lost));
+    sn_discard_contents(mirror);
+    if (lost > 0) {
         sn_report(
             reporter, SEEN_BROKEN, "sectors",
-            "%u of %d sectors are lost, with up to about %.1f%% of the items: a running worker "
-            "writes them again; otherwise restore a backup, or let `seen doctor --repair` go "
-            "on without them",
-            audit.lost_count, SN_SECTORS, 100.0 * audit.lost_count / SN_SECTORS);
-    } else if (mirror->state.saved[0].entry != 0) {
-        sn_report(reporter, SEEN_FINE, "sectors", "all %d sectors of its checkpoint are there",
-                  SN_SECTORS);
+            "%u of %d sectors are lost or damaged, with up to about %.1f%% of the items: restore a "
+            "backup, or let `seen doctor --repair` go on without them, after which any running "
+            "worker puts them back",
+            lost, SN_SECTORS, 100.0 * lost / SN_SECTORS);
+    } else {
+        sn_report(reporter, SEEN_FINE, "sectors", "its checkpoint is sound");
     }
     return SEEN_OK;
 }

@@ -12,7 +12,9 @@
 #include "set/stored/parameters.h"
 
 enum {
-    SECTOR_OVERHEAD = 4608 /* about what a sector takes in a store, beyond its bytes */
+    /* About what a sector takes beyond its bytes. */
+    REDIS_SECTOR_OVERHEAD = 4608,
+    FILE_SECTOR_OVERHEAD = 256
 };
 
 /* ---- Figures that a filter and a plan share ---- */
@@ -74,8 +76,10 @@ static void add_tables(seen_info *total, const sn_root *root, const sn_tables *t
 
 /* What the store holds besides the tables' own bytes. Until the first checkpoint, it holds a log of
  * `log_bytes` in their place. */
-static uint64_t bytes_beside(uint64_t table_bytes, uint64_t log_bytes, bool has_checkpoint) {
-    return has_checkpoint ? log_bytes + (uint64_t)SN_SECTORS * SECTOR_OVERHEAD
+static uint64_t bytes_beside(uint64_t table_bytes, uint64_t log_bytes, bool has_checkpoint,
+                             bool is_in_redis) {
+    uint64_t overhead = is_in_redis ? REDIS_SECTOR_OVERHEAD : FILE_SECTOR_OVERHEAD;
+    return has_checkpoint ? log_bytes + SN_SECTORS * overhead
                           : log_bytes - sn_min(log_bytes, table_bytes);
 }
 
@@ -93,7 +97,7 @@ static seen_status measure_log(sn_mirror *mirror, const sn_log_state *state, uin
     SN_TRY(sn_log_read_state(mirror, false, &start));
     *bytes = bytes_beside(sn_tables_size(&state->tables, 0),
                           state->at.offset - sn_min(start.at.offset, state->at.offset),
-                          state->saved[0].entry != 0);
+                          state->saved[0].entry != 0, mirror->set.location->place->client != NULL);
     return SEEN_OK;
 }
 
@@ -181,7 +185,7 @@ seen_status sn_mirror_plan(const seen_options *options, const uint64_t *items, s
     uint64_t length = sn_log_policy_for(info->bytes).length;
     uint64_t logged = info->items * sn_divide_up(sn_first_table(&root).width, 8);
     info->log_bytes =
-        bytes_beside(info->bytes, sn_min(logged, length + length / 8), logged > length);
+        bytes_beside(info->bytes, sn_min(logged, length + length / 8), logged > length, true);
     info->items = all_items;
     return SEEN_OK;
 }

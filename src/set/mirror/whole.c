@@ -45,19 +45,69 @@ seen_status sn_mirror_load(sn_set *set, sn_progress progress) {
     return sn_mirror_run(mirror, true, load_all, &progress);
 }
 
+/* ---- What copies and merges share ---- */
+
+/* The progress of work on a base and on tables, in bytes. */
+typedef struct tally {
+    sn_progress progress;
+    uint64_t done;
+    uint64_t total;
+    uint64_t base_bytes; /* the base's part of the total */
+} tally;
+
+static seen_status report(const tally *self, uint64_t done) {
+    sn_progress progress = self->progress;
+    if (progress.report != NULL &&
+        progress.report(progress.context, sn_min(done, self->total), self->total) != 0) {
+        return sn_fail(SEEN_ERR_CANCELLED, "cancelled");
+    }
+    return SEEN_OK;
+}
+
+static seen_status advance(tally *self, uint64_t bytes) {
+    self->done += bytes;
+    return report(self, self->done);
+}
+
+/* Gives the base of `from` its part of the total. */
+static seen_status count_base(tally *self, sn_stored *from) {
+    seen_info base;
+    SN_TRY(sn_base_describe(from, SEEN_DETAIL_COUNTS, &base, NULL, NULL));
+    self->base_bytes = base.bytes;
+    self->total += base.bytes;
+    return SEEN_OK;
+}
+
+/* A seen_progress_fn for the work on the base, which has a total of its own. */
+static int report_base(void *context, uint64_t done, uint64_t total) {
+    const tally *self = context;
+    double share = (double)done / (double)sn_max(total, 1);
+    return report(self, self->done + (uint64_t)(share * (double)self->base_bytes)) != SEEN_OK;
+}
+
+/* Like sn_mirror_run, but a mirror that is fresh does not read the log first. On a long link, a
+ * round trip for each sector would take most of the time. */
+static seen_status run_on_sector(sn_mirror *mirror, sn_work_fn *work, void *context) {
+    sn_mirror_hold(mirror);
+    bool is_fresh = sn_steady_ms() < mirror->fresh_until && mirror->own.fate != SN_IN_DOUBT;
+    uint64_t gaps = mirror->gaps;
+    seen_status status = is_fresh ? work(mirror, context) : SEEN_OK;
+    bool is_done = is_fresh && mirror->gaps == gaps;
+    (void)sn_mirror_release(mirror, status);
+    return is_done ? status : sn_mirror_run(mirror, true, work, context);
+}
+
 /* ---- A mirror as the source of a copy or a merge ---- */
 
 typedef struct source {
     sn_fingerprints fingerprints;
     sn_mirror *mirror;
-    bool asks_store; /* or else it takes only what the mirror has in memory */
-    uint64_t rollbacks;
+    bool asks_store;    /* or else it takes only what the mirror has in memory */
+    uint64_t rollbacks; /* these two are the mirror's at the beginning */
+    uint64_t repairs;
     sn_tables tables; /* those that were live at the beginning */
     sn_fingerprint_table listed[SN_MAX_TABLES];
-
-    sn_progress progress;
-    uint64_t done_bytes;
-    uint64_t total_bytes;
+    tally tally;
 
     /* The sector that is being read, and where that goes. */
     uint64_t table_id;
@@ -65,14 +115,6 @@ typedef struct source {
     uint64_t **keys;
     size_t *key_count;
 } source;
-
-static seen_status report(sn_progress progress, uint64_t done, uint64_t total) {
-    if (progress.report != NULL &&
-        progress.report(progress.context, sn_min(done, total), total) != 0) {
-        return sn_fail(SEEN_ERR_CANCELLED, "cancelled");
-    }
-    return SEEN_OK;
-}
 
 /* The store's clock may be out of reach, and a table that has expired does no harm in a copy. */
 static void note_tables(source *self) {
@@ -82,6 +124,7 @@ static void note_tables(source *self) {
         (void)sn_stored_now(mirror->set.stored, &now);
     }
     self->rollbacks = mirror->rollbacks;
+    self->repairs = mirror->state.repairs;
     self->tables.count = 0;
     for (size_t i = 0; i < mirror->state.tables.count; i++) {
         const sn_table_info *table = &mirror->state.tables.each[i];
@@ -92,7 +135,7 @@ static void note_tables(source *self) {
         }
     }
     self->fingerprints.table_count = self->tables.count;
-    self->total_bytes = sn_tables_size(&self->tables, 0);
+    self->tally.total = sn_tables_size(&self->tables, 0);
 }
 
 /* Lets a load be cancelled, without counting it as progress. */
@@ -100,7 +143,7 @@ static int ask_to_go_on(void *context, uint64_t done, uint64_t total) {
     (void)done;
     (void)total;
     const source *self = context;
-    return report(self->progress, 0, self->total_bytes) != SEEN_OK;
+    return report(&self->tally, self->tally.done) != SEEN_OK;
 }
 
 static seen_status load_every_sector(sn_mirror *mirror, sn_progress progress) {
@@ -109,19 +152,22 @@ static seen_status load_every_sector(sn_mirror *mirror, sn_progress progress) {
     return sn_load_sectors(mirror, &load);
 }
 
-/* After a gap the mirror has new contents, which may lack sectors again. After a rollback they may
- * also have other tables. */
+/* After a gap the mirror has new contents, which may lack sectors again. After a rollback or a
+ * repair they may also have other tables. */
 static seen_status prepare_to_read(sn_mirror *mirror, source *self) {
-    if (mirror->rollbacks != self->rollbacks) {
-        return sn_fail(SEEN_ERR_UNAVAILABLE, "a server of %s went back while it was being read",
+    if (mirror->rollbacks != self->rollbacks || mirror->state.repairs != self->repairs) {
+        return sn_fail(SEEN_ERR_UNAVAILABLE,
+                       "%s was rolled back or repaired while it was being read",
                        sn_mirror_name(mirror));
     }
     return load_every_sector(mirror, (sn_progress){ask_to_go_on, self});
 }
 
 static seen_status begin_reading(sn_mirror *mirror, void *context) {
-    note_tables(context);
-    return prepare_to_read(mirror, context);
+    source *self = context;
+    note_tables(self);
+    SN_TRY(count_base(&self->tally, mirror->set.stored));
+    return prepare_to_read(mirror, self);
 }
 
 /* Reading a sector merges its recent changes into its list, and so changes the contents. */
@@ -154,14 +200,14 @@ static seen_status list_sector(const sn_fingerprints *from, const sn_fingerprint
     self.key_count = count;
     *keys = NULL;
     *count = 0;
-    return sn_mirror_run(self.mirror, true, read_sector, &self);
+    return run_on_sector(self.mirror, read_sector, &self);
 }
 
 static seen_status open_source(source *self, sn_set *set, sn_progress progress) {
     *self = (source){.fingerprints = {set->stored, self->listed, 0, list_sector},
                      .mirror = sn_mirror_of(set),
                      .asks_store = true,
-                     .progress = progress};
+                     .tally.progress = progress};
     return sn_mirror_run(self->mirror, true, begin_reading, self);
 }
 
@@ -171,10 +217,9 @@ static seen_status open_source(source *self, sn_set *set, sn_progress progress) 
 static seen_status encode_sector(void *context, sn_sector *sector) {
     source *self = context;
     self->sector = sector;
-    SN_TRY(self->asks_store ? sn_mirror_run(self->mirror, true, read_sector, self)
+    SN_TRY(self->asks_store ? run_on_sector(self->mirror, read_sector, self)
                             : read_sector(self->mirror, self));
-    self->done_bytes += sector->size;
-    return report(self->progress, self->done_bytes, self->total_bytes);
+    return advance(&self->tally, sector->size);
 }
 
 /* The copy's max size may be lower than the source's. */
@@ -199,7 +244,7 @@ static seen_status copy_tables(source *self, sn_stored *to) {
     state.tables = self->tables;
     SN_TRY(fit_open_table(to, &state.tables));
     SN_TRY(sn_log_begin(to, &state, false));
-    return report(self->progress, self->total_bytes, self->total_bytes);
+    return report(&self->tally, self->tally.total);
 }
 
 seen_status sn_mirror_copy_size(sn_set *set, uint64_t *bytes) {
@@ -215,13 +260,16 @@ seen_status sn_mirror_copy(sn_set *set, sn_stored *to, sn_progress progress) {
     if (!to->root.mirrored) {
         return sn_bloom_copy_fingerprints(&self.fingerprints, to, progress);
     }
-    SN_TRY(sn_base_copy(set->stored, to, progress));
+    SN_TRY(sn_base_copy(set->stored, to, (sn_progress){report_base, &self.tally}));
+    self.tally.done += self.tally.base_bytes;
     return copy_tables(&self, to);
 }
 
-/* Part of a mirror would make a filter that lacks items, and does not say so. */
+/* Part of a mirror would make a filter that lacks items, and does not say so. Contents that have
+ * never reached the log's end are only a part too. */
 static seen_status check_whole(const sn_mirror *mirror) {
-    return sn_is_loaded(mirror) && mirror->formers == NULL && sn_base_is_current(mirror)
+    return sn_is_loaded(mirror) && mirror->read_at != 0 && mirror->formers == NULL &&
+                   sn_base_is_current(mirror)
                ? SEEN_OK
                : sn_fail(SEEN_ERR_NOT_FOUND, "this handle has not loaded all of %s",
                          sn_mirror_name(mirror));
@@ -244,7 +292,7 @@ static seen_status save_held_mirror(source *self, sn_stored *to) {
 }
 
 seen_status sn_mirror_copy_mirror(sn_set *set, sn_stored *to, sn_progress progress) {
-    source self = {.mirror = sn_mirror_of(set), .progress = progress};
+    source self = {.mirror = sn_mirror_of(set), .tally.progress = progress};
     sn_mirror_hold(self.mirror);
     return sn_mirror_release(self.mirror, save_held_mirror(&self, to));
 }
@@ -262,9 +310,7 @@ seen_status sn_mirror_merge_into(sn_set *set, sn_set *into, bool force, sn_progr
 typedef struct merge {
     sn_mirror *mirror;
     const sn_fingerprints *from; /* NULL for a Bloom filter */
-    sn_progress progress;
-    uint64_t done_bytes;
-    uint64_t total_bytes;
+    tally tally;
     uint64_t now;
 
     sn_incoming incoming; /* the fingerprints that are being counted or logged */
@@ -318,11 +364,11 @@ static seen_status for_each_sector(merge *self, sn_work_fn *work) {
                 (sn_incoming){.from = {.generation = table->generation, .width = table->width}};
             SN_TRY(from->list(from, table, sector, &incoming->keys, &incoming->count));
             seen_status status =
-                incoming->count > 0 ? sn_mirror_run(self->mirror, true, work, self) : SEEN_OK;
+                incoming->count > 0 ? run_on_sector(self->mirror, work, self) : SEEN_OK;
             free(incoming->keys);
             SN_TRY(status);
-            self->done_bytes += sn_table_stored_size(table->width, table->items) / SN_SECTORS;
-            SN_TRY(report(self->progress, self->done_bytes, self->total_bytes));
+            SN_TRY(advance(&self->tally,
+                           sn_table_stored_size(table->width, table->items) / SN_SECTORS));
         }
     }
     return SEEN_OK;
@@ -365,17 +411,16 @@ static seen_status announce_base(sn_mirror *mirror, void *unused) {
 
 /* Mirrors are told even if the merge fails, since it may have changed some shards. */
 static seen_status merge_base(merge *self, sn_stored *from, bool force) {
-    sn_marks marks;
-    SN_TRY(from->store->ops->read_marks(from->store, &marks));
-    if (!sn_has_base(&marks)) {
+    if (self->tally.base_bytes == 0) {
         return SEEN_OK;
     }
     sn_mirror *mirror = self->mirror;
     sn_table_share tables = {merged_error_rate, &self->merged,
                              sn_tables_size(&self->merged, sn_first_live(mirror->root, self->now))};
     sn_failure failure = {0};
-    sn_failure_keep(&failure,
-                    sn_base_merge(from, mirror->set.stored, tables, force, self->progress));
+    sn_failure_keep(&failure, sn_base_merge(from, mirror->set.stored, tables, force,
+                                            (sn_progress){report_base, &self->tally}));
+    self->tally.done += self->tally.base_bytes;
     sn_failure_keep(&failure, sn_mirror_run(mirror, true, announce_base, NULL));
     return sn_failure_restore(&failure);
 }
@@ -386,36 +431,41 @@ static seen_status end_merge(sn_mirror *mirror, void *unused) {
     return sn_fit_open_table(mirror);
 }
 
-/* Makes every check before anything is written. */
+/* Makes every check before anything is written. A merge that stops halfway has spent some of the
+ * error rate too, so it still lowers the open table's limit. */
 static seen_status run_merge(merge *self, sn_stored *from, bool force) {
     sn_mirror *mirror = self->mirror;
     SN_TRY(sn_match_for_merge(from, mirror->set.stored));
+    SN_TRY(count_base(&self->tally, from));
     SN_TRY(sn_upkeep_start(mirror));
     SN_TRY(sn_mirror_run(mirror, true, begin_merge, self));
     if (self->from != NULL && !force) {
         SN_TRY(for_each_sector(self, count_keys));
         SN_TRY(sn_mirror_run(mirror, true, check_room, self));
     }
-    SN_TRY(merge_base(self, from, force));
-    SN_TRY(self->from != NULL ? for_each_sector(self, log_keys) : SEEN_OK);
-    SN_TRY(sn_mirror_run(mirror, true, end_merge, NULL));
+    sn_failure failure = {0};
+    sn_failure_keep(&failure, merge_base(self, from, force));
+    if (failure.status == SEEN_OK && self->from != NULL) {
+        sn_failure_keep(&failure, for_each_sector(self, log_keys));
+    }
+    sn_failure_keep(&failure, sn_mirror_run(mirror, true, end_merge, NULL));
+    SN_TRY(sn_failure_restore(&failure));
     sn_outlast_staleness();
-    return SEEN_OK;
+    return report(&self->tally, self->tally.total);
 }
 
 seen_status sn_mirror_merge_from_bloom(sn_set *set, struct sn_bloom *from, bool force,
                                        sn_progress progress) {
-    merge self = {.mirror = sn_mirror_of(set), .progress = progress};
+    merge self = {.mirror = sn_mirror_of(set), .tally.progress = progress};
     return run_merge(&self, from->set.stored, force);
 }
 
 seen_status sn_mirror_merge_from_fingerprints(sn_set *set, const sn_fingerprints *from, bool force,
                                               sn_progress progress) {
-    merge self = {.mirror = sn_mirror_of(set), .from = from, .progress = progress};
+    merge self = {.mirror = sn_mirror_of(set), .from = from, .tally.progress = progress};
     for (size_t i = 0; i < from->table_count; i++) {
         uint64_t bytes = sn_table_stored_size(from->tables[i].width, from->tables[i].items);
-        self.total_bytes += force ? bytes : 2 * bytes;
+        self.tally.total += force ? bytes : 2 * bytes;
     }
-    SN_TRY(run_merge(&self, from->stored, force));
-    return report(progress, self.total_bytes, self.total_bytes);
+    return run_merge(&self, from->stored, force);
 }

@@ -126,8 +126,8 @@ static uint8_t *drop_version(sn_file_store *file, uint8_t *table, const sn_secto
 
 /* ---- Reading ---- */
 
-/* A sector that is cut off, or whose record does not decode, has no version. The caller then takes it
- * for lost, and can write it again. */
+/* A sector that is cut off, or whose record does not decode, has no version. The caller then takes
+ * it for lost, and can write it again. */
 static void find_sector(const sn_file_store *file, uint8_t *slot, sn_sector *sector) {
     sn_sector stored;
     sn_extent extent;
@@ -145,7 +145,8 @@ seen_status sn_file_find_sectors(sn_store *store, sn_sector *sectors, size_t cou
     (void)optional;
     sn_file_store *file = sn_file_of(store);
     uint8_t *table;
-    SN_TRY(lock_table(file, false, &table));
+    SN_TRY(sn_file_lock(file, false));
+    (void)sn_file_table(file, SN_FILE_SECTORS_AT, &table); /* without it, every sector is lost */
     for (size_t i = 0; i < count; i++) {
         sectors[i].done = false;
         if (table != NULL) {
