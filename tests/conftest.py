@@ -25,7 +25,7 @@ SAME_ON_ANY_SERVER = ("tests/bindings/", "tests/cli/", "tests/release/", "tests/
                       "tests/test_", "tests/lifetime/test_clear", "tests/lifetime/test_growth",
                       "tests/lifetime/test_steps", "tests/lifetime/test_windows",
                       "tests/leases/test_lease_cost", "tests/mirror/test_mirror_answers",
-                      "tests/mirror/test_mirror_command")
+                      "tests/mirror/test_mirror_command", "tests/mirror/test_mirror_forget")
 
 
 def pytest_addoption(parser):
