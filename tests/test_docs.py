@@ -19,6 +19,9 @@ ELSEWHERE = {
     ("README.zh-CN.md", "scripts/demo"): ".ci/run",
     ("docs/addresses.md", "user crawler"): "tests/faults/test_restricted.py",
     ("docs/format.md", "place, bits ="): "tests/guarantees/test_format.py",
+    ("docs/format.md", "place' ="): "tests/unit/test_format.c",
+    ("docs/format.md", "05000000"): "tests/mirror/test_mirror_format.py",
+    ("docs/format.md", "11784"): "tests/mirror/test_file_log.c",
     ("docs/install.md", "find_package("): "tests/release/test_install.py",
     ("docs/install.md", "include(FetchContent)"): "tests/release/test_install.py",
     ("docs/migration.md", "mysql "): "tests/migration/test_import.py",
@@ -156,8 +159,16 @@ def test_a_file_goes_to_redis_and_back(code, shell, seen):
 
 @example(("docs/mirrors.md", "seen create"))
 def test_a_mirrored_filter_goes_to_a_file_and_back(code, shell, seen, crawl):
-    shell(code.replace("100M", "1M"))
-    assert info(seen, crawl)["mirrored"] and not info(seen, "backup.seen")["mirrored"]
+    shell(code)
+    assert info(seen, crawl)["mirrored"] and info(seen, "backup.seen")["mirrored"]
+
+
+@example(("docs/mirrors.md", "seen forget"))
+def test_a_forgotten_line_is_new_again(code, shell, seen, crawl):
+    seen("add", "--create", "--mirrored", crawl, input=[A, B])
+    shell.write("changed-pages.txt", B)
+    shell(code)
+    assert seen("check", crawl, input=[A, B]).lines == [A]
 
 
 @example(("docs/growth.md", "seen merge"))
