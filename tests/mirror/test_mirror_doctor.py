@@ -1,4 +1,5 @@
 """A lost or damaged part of a mirrored filter is loud, and doctor goes on without it."""
+import random
 import struct
 
 import pytest
@@ -180,6 +181,28 @@ def test_a_loss_is_loud_until_it_is_repaired(address, place, name, harm, topic, 
         assert worker.add([f"probe-{number}" for number in range(200)]) == OLD * 200
     doctor.add(range(60_000))
     assert doctor.inspect().current_error_rate <= 1e-9
+
+
+def test_no_damage_to_a_file_is_silent_or_beyond_repair(tmp_path):
+    fill(tmp_path / "sound").process.kill()
+    sound, chance, doctor = (tmp_path / "sound").read_bytes(), random.Random(1), Handle()
+    used = [at for at in range(InFile.CHUNKS_AT, len(sound)) if sound[at]]
+    found = 0
+    for case in range(12):
+        at = chance.choice(used)
+        page = at - at % 4096
+        (path := tmp_path / str(case)).write_bytes([
+            sound[:at], sound[:page] + bytes(4096) + sound[page + 4096:],
+            sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1:]][case % 3])
+        answers, error = doctor.open(path).attempt("check", range(ALL))
+        assert NEW not in answers
+        assert not error or Severity.BROKEN in [finding.severity for finding in doctor.doctor()]
+        found += bool(error)
+        doctor.doctor(repair=True)
+        kept = doctor.check(range(ALL)).count(OLD) + doctor.check(["last"]).count(OLD)
+        assert doctor.inspect().items == kept
+        assert_works(doctor)
+    assert found > 6
 
 
 def test_a_repair_of_a_sound_filter_changes_nothing(address):

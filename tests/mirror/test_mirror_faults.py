@@ -1,5 +1,6 @@
 """Lost replies, rollbacks and servers that refuse, as a mirror meets them."""
 import itertools
+import resource
 import time
 
 import pytest
@@ -273,7 +274,20 @@ def test_the_log_follows_its_slot_at_a_few_round_trips_for_each_add(fleet):
     assert has_all(cluster.url(), next(numbers)) and rollbacks(worker) == 0
 
 
-# ---- Servers that refuse ----
+# ---- Stores that refuse ----
+
+
+def test_a_full_disk_is_loud_and_loses_nothing(tmp_path):
+    path = tmp_path / "filter"
+    worker = checkpointed(path)
+    limit = path.stat().st_size + 50_000
+    resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+    with fails(Status.FULL) as caught:
+        worker.add(range(200_000))
+    added = 20_000 + caught.value.answers.count(NEW)
+    assert UNKNOWN not in caught.value.answers and has_all(path, added)
+    resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert worker.add(range(200_000)) == OLD * added + NEW * (200_000 - added)
 
 
 def test_the_minimal_user_suffices(fleet):

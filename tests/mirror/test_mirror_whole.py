@@ -1,7 +1,10 @@
 """Copies and merges to and from mirrored filters, and saving a mirror after a loss."""
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
-from mirrors import (KINDS, MIRRORED, OVER_CAPACITY, checkpointed, crash, mirrored, new_stepped,
-                     of_each_kind, outlast_staleness, stepped)
+from mirrors import (KINDS, MIRRORED, OVER_CAPACITY, SHORT_LOG, checkpointed, crash, mirrored,
+                     new_stepped, of_each_kind, outlast_staleness, stepped)
 
 from support import keys
 from support.library import NEW, OLD, Handle, Severity, Status, assert_works, fails, items
@@ -312,6 +315,33 @@ def test_a_merge_needs_equal_parameters(tmp_path):
     mirrored(tmp_path / "source", 1000)
     with fails(Status.MISMATCH, naming="capacity"):
         mirrored(tmp_path / "target", 2000).merge(tmp_path / "source")
+
+
+@pytest.mark.threaded
+def test_copies_merges_and_doctor_work_beside_a_writer(address, tmp_path):
+    mirrored(tmp_path / "source", 5000, grow=True).add(items(1000, "merged"))
+    writer = Handle().tune(SHORT_LOG).create(address, 5000, grow=True, mirrored=True)
+    other, added, is_over = Handle().open(address), 0, threading.Event()
+
+    def write():
+        nonlocal added
+        while not is_over.wait(0.002):
+            assert writer.add(range(added, added + 100)) == NEW * 100
+            added += 100
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write)
+        try:
+            other.merge(tmp_path / "source")
+            for repair in (False, True):
+                assert {finding.severity for finding in other.doctor(repair)
+                        if finding.topic in ("log", "sectors", "repair")} == {Severity.FINE}
+            before = added
+            other.copy(tmp_path / "copy")
+        finally:
+            is_over.set()
+        writing.result()
+    assert Handle().open(tmp_path / "copy").check(range(before)) == OLD * before
+    assert other.check(range(added)) == OLD * added and other.inspect().items == added + 1000
 
 
 # ---- Clearing and saving ----
