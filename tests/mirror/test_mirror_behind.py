@@ -57,7 +57,8 @@ def test_a_new_connection_alone_is_no_rollback(fleet):
 def test_an_idle_worker_keeps_up_and_does_not_load_again(fleet):
     server = fleet.server()
     idle, busy = (mirrored(server.url(), 1_000_000) for _ in range(2))
-    idle.add(["early"])
+    busy.add(["early"])
+    idle.check(["early"])  # A writer would take some of the turns at checkpointing.
     busy.add(range(500_000))
     wait_until(lambda: idle.inspect(Detail.CACHED).items == 500_001, "the idle worker to follow")
     busy.close()

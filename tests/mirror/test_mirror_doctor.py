@@ -301,7 +301,6 @@ def test_a_filter_that_went_back_to_before_its_log_is_not_repaired(server, name)
         doctor.doctor(repair=True)
 
 
-@pytest.mark.xfail(reason="a mirror frees its base before it has restored it")
 def test_a_lost_shard_of_the_base_is_loud_and_a_survivor_refills_its_repair(server, name, tmp_path):
     bloom = Handle().create(tmp_path / "bloom")
     bloom.add(range(SAVED))

@@ -164,7 +164,6 @@ def test_a_clear_after_a_rollback_is_not_undone(fleet, undoes_a_clear):
     assert worker.add(range(100)) == NEW * 100
 
 
-@pytest.mark.xfail(reason="the log does not count what only the sectors have")
 def test_a_rollback_of_one_master_is_put_back(fleet):
     """First that of some sectors, and then that of the log."""
     cluster = fleet.cluster()

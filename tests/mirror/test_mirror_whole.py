@@ -249,7 +249,6 @@ def test_a_merge_keeps_the_time_of_each_item(address, tmp_path):
 
 @on("redis")
 @pytest.mark.parametrize("is_from_mirror", [True, False], ids=["from mirror", "from bloom"])
-@pytest.mark.xfail(reason="a merger may not notice the first base")
 def test_a_merge_that_would_overfill_it_is_refused_unless_forced(address, tmp_path, is_from_mirror):
     options = {"capacity": 9000, "error_rate": 0.01}
     Handle().create(tmp_path / "source", mirrored=is_from_mirror, **options).add(range(9000))
@@ -281,7 +280,6 @@ def test_a_merge_that_would_pass_the_max_size_is_refused(address, tmp_path):
 
 @on("redis")
 @pytest.mark.parametrize("source", ["mirror", "bloom", "base and mirror, cancelled"])
-@pytest.mark.xfail(reason="a merger may not notice the first base")
 def test_the_error_rate_holds_as_it_fills_after_a_merge(address, tmp_path, source):
     options = {"capacity": 9000, "error_rate": 0.01}
     original = Handle().create(tmp_path / "source", mirrored=source == "mirror", **options)

@@ -30,7 +30,10 @@ enum {
      * length. */
     PAUSE_FACTOR = 5,
     MOST_LOG_LENGTHS = 4,
-    PAUSE_AFTER_FAILURE_MS = 1000
+    PAUSE_AFTER_FAILURE_MS = 1000,
+    /* Even a worker that hurries keeps this much of the log. A fresh mirror appends without reading
+     * first, and could not learn what it has won if its position had been trimmed. */
+    HURRIED_RECENT_MS = 3 * SN_STALENESS_MS
 };
 
 static sn_log_policy policy_of(const sn_log_state *state) {
@@ -97,12 +100,13 @@ typedef struct trimming {
     sn_log_server server;
     bool hurry;
     uint64_t now;
+    uint64_t recent_ms;
+    bool keeps_much; /* much more of the log could go, if it were not so recent */
 } trimming;
 
 /* Whether the log may start at the state `start`, if the state before it is at `previous_offset`.
  */
-static bool may_start_at(const trimming *self, const sn_log_state *start,
-                         uint64_t previous_offset) {
+static bool may_start_at(trimming *self, const sn_log_state *start, uint64_t previous_offset) {
     const sn_log_state *state = &self->state;
     sn_position oldest = state->saved[sn_oldest_group(state)];
     if (start->at.entry > oldest.entry) {
@@ -115,14 +119,19 @@ static bool may_start_at(const trimming *self, const sn_log_state *start,
     bool is_long_enough =
         length >= policy.length && start->at.offset + policy.length / 8 <= oldest.offset;
     bool would_be_too_long = start->at.offset - previous_offset > 2 * policy.length;
-    bool keeps_recent = self->hurry || length >= policy.recent_length ||
-                        self->now >= start->turn_time + policy.recent_ms;
-    return (is_long_enough || would_be_too_long) && keeps_recent;
+    if (!is_long_enough && !would_be_too_long) {
+        return false;
+    }
+    if (length >= policy.recent_length || self->now >= start->turn_time + self->recent_ms) {
+        return true;
+    }
+    self->keeps_much |= state->at.offset - previous_offset > policy.length + policy.length / 4;
+    return false;
 }
 
 /* Trims to the latest state that will do among the manifest's first few. `*may_go_on` is set if
  * that was the last of those. */
-static seen_status trim_once(sn_mirror *mirror, const trimming *self, sn_log_page *page,
+static seen_status trim_once(sn_mirror *mirror, trimming *self, sn_log_page *page,
                              bool *may_go_on) {
     enum {
         STATES = 6
@@ -147,6 +156,8 @@ static seen_status trim(sn_mirror *mirror, trimming *self) {
         MOST_STEPS = 200 /* the store does nothing if its server has changed */
     };
     SN_TRY(mirror->store->ops->now(mirror->store, &self->now));
+    self->recent_ms =
+        sn_min(policy_of(&self->state).recent_ms, self->hurry ? HURRIED_RECENT_MS : UINT64_MAX);
     sn_log_page page = {0};
     seen_status status = SEEN_OK;
     bool may_go_on = true;
@@ -167,6 +178,11 @@ static seen_status note_state(sn_mirror *mirror, void *context) {
 seen_status sn_trim_log(sn_mirror *mirror, bool hurry) {
     trimming self = {.hurry = hurry};
     SN_TRY(sn_mirror_run(mirror, false, note_state, &self));
+    SN_TRY(trim(mirror, &self));
+    if (!hurry || !self.keeps_much) {
+        return SEEN_OK;
+    }
+    sn_sleep_us((self.recent_ms + 1) * 1000);
     return trim(mirror, &self);
 }
 

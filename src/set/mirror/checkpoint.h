@@ -21,14 +21,16 @@ typedef struct sn_turn_result {
 } sn_turn_result;
 
 /* Checkpoints the group that is due, unless another worker has the turn, and trims the log. To
- * `hurry` is to skip the pause between turns, and to keep no more of the log than its usual length.
+ * `hurry` is to skip the pause between turns, and to keep little more of the log than its usual
+ * length.
  */
 seen_status sn_take_turn(sn_mirror *mirror, bool hurry, sn_turn_result *result);
 
 /* Hurries through the turns that are due, up to `most`, until another worker has the turn. */
 seen_status sn_take_turns(sn_mirror *mirror, uint64_t most, sn_turn_result *last);
 
-/* Deletes the start of the log, as far as the checkpoint allows. */
+/* Deletes the start of the log, as far as the checkpoint allows. A hurry may take 300 ms, since
+ * it waits until the entries that it would delete are that old. */
 seen_status sn_trim_log(sn_mirror *mirror, bool hurry);
 
 /* What an audit found. */

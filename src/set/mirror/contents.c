@@ -29,6 +29,27 @@ seen_status sn_keys_append(sn_keys *list, const uint64_t *keys, size_t count) {
     return SEEN_OK;
 }
 
+/* ---- The versions that the log has named ---- */
+
+static uint64_t key_of_version(uint64_t group, sn_version version) {
+    return (uint64_t)version.term << 48 ^ (version.entry * SN_GROUPS + group);
+}
+
+static seen_status note_named(sn_contents *contents, uint64_t group, sn_position saved) {
+    uint64_t key = key_of_version(group, sn_version_at(saved));
+    bool is_needed = contents->loaded_count < SN_SECTORS && saved.entry >= contents->start.entry;
+    return is_needed ? sn_keys_append(&contents->named, &key, 1) : SEEN_OK;
+}
+
+bool sn_was_named(const sn_contents *contents, const sn_sector *sector) {
+    uint64_t key = key_of_version(sector->index % SN_GROUPS, sector->version);
+    bool was_named = false;
+    for (size_t i = 0; i < contents->named.count; i++) {
+        was_named |= contents->named.keys[i] == key;
+    }
+    return was_named;
+}
+
 /* ---- Tables ---- */
 
 sn_held_table *sn_held_table_of(sn_contents *contents, uint64_t id) {
@@ -96,14 +117,19 @@ seen_status sn_contents_new(const sn_log_state *state, sn_contents **contents) {
     }
     fresh->start = state->at;
     fresh->removal_before = state->last_removal;
-    for (size_t i = 0; i < state->tables.count; i++) {
-        if (add_table(fresh, &state->tables.each[i]) != SEEN_OK) {
-            sn_contents_free(fresh);
-            return SEEN_ERR_MEMORY;
-        }
-    }
     if (state->tables.count == 0) { /* then the log from here on has every item */
         mark_all_loaded(fresh);
+    }
+    seen_status status = SEEN_OK;
+    for (size_t i = 0; i < state->tables.count && status == SEEN_OK; i++) {
+        status = add_table(fresh, &state->tables.each[i]);
+    }
+    for (unsigned group = 0; group < SN_GROUPS && status == SEEN_OK; group++) {
+        status = note_named(fresh, group, state->saved[group]);
+    }
+    if (status != SEEN_OK) {
+        sn_contents_free(fresh);
+        return status;
     }
     *contents = fresh;
     return SEEN_OK;
@@ -120,6 +146,7 @@ void sn_contents_free(sn_contents *contents) {
         free(contents->removals[i].forgotten.keys);
     }
     free(contents->removals);
+    free(contents->named.keys);
     free(contents);
 }
 
@@ -276,6 +303,8 @@ seen_status sn_contents_apply(sn_contents *contents, const sn_log_state *after,
         return keep_removal(contents, after->last_removal, record);
     case SN_RECORD_TABLE:
         return match_tables(contents, &after->tables);
+    case SN_RECORD_SAVED:
+        return note_named(contents, record->group, record->saved);
     default:
         return SEEN_OK;
     }

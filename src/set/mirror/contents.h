@@ -46,6 +46,12 @@ typedef struct sn_contents {
     bool is_loaded[SN_SECTORS];
     unsigned loaded_count;
     size_t owed_count; /* in all tables */
+    sn_keys named;     /* the versions that the log has named, while some sector was not loaded */
+    /* A sector was loaded from a *stray* version, which is newer than any that the log has named.
+     * The log was then rolled back without that sector, which may have items that the log has lost.
+     */
+    bool has_stray;
+    bool must_recount; /* so the tables may have more items than the log has counted */
 
     sn_kept_removal *removals; /* the latest, in order */
     size_t removal_count;
@@ -76,6 +82,9 @@ seen_status sn_set_owed(sn_contents *contents, sn_held_table *held, uint64_t key
 bool sn_is_owed(const sn_held_table *held, uint64_t key);
 
 /* ---- Sectors ---- */
+
+/* Whether the log has named this version of a sector that is not loaded, from the start on. */
+bool sn_was_named(const sn_contents *contents, const sn_sector *sector);
 
 /* Sets the `bytes` and `size` of a loaded sector. The caller frees the bytes. If `tables`
  * is not NULL, only those tables are included, and the count of each is raised by its fingerprints

@@ -242,7 +242,6 @@ static seen_status load_for_healing(healing *self, unsigned first, unsigned end,
     if (memchr(load.was_lost, true, SN_SECTORS) != NULL) {
         count_rollback(self);
     }
-    self->former->has_met_stray |= load.has_met_stray;
     return status;
 }
 
@@ -266,13 +265,12 @@ static seen_status heal_sectors(healing *self, unsigned first, unsigned end,
     return sn_log_read(self->mirror);
 }
 
-/* If the log was rolled back and a sector was not, that sector's version may have items that the
- * log has lost. They have not been put back, since they seemed to be there. So the mirrors that met
- * no gap must load again too. One record is enough to tell them. */
+/* The items that only a stray version has were not put back, since they seemed to be there. So the
+ * mirrors that met no gap must load again too. One record is enough to tell them. */
 static seen_status announce_strays(const healing *self) {
     sn_mirror *mirror = self->mirror;
     const sn_former *former = self->former;
-    return former->has_met_stray && former->was_rolled_back &&
+    return mirror->contents->has_stray && former->was_rolled_back &&
                    mirror->state.repairs <= former->repairs
                ? sn_log_announce(mirror, (sn_log_record){.kind = SN_RECORD_REPAIR})
                : SEEN_OK;
@@ -291,6 +289,7 @@ static seen_status heal_from_former(healing *self) {
         SN_TRY(status);
         former->next_sector = end;
     }
+    SN_TRY(sn_log_surplus(self->mirror, true));
     SN_TRY(sn_fit_open_table(self->mirror));
     return announce_strays(self);
 }

@@ -20,7 +20,10 @@
 #include "util/system.h"
 
 enum {
-    BATCH_LIMIT = 8 * SN_RECORD_KEYS /* of one call; a record may have the new items of all of it */
+    /* The most keys in an add record. With a few more, Redis's allocator would round the record's
+     * size up by a fifth. */
+    ADDED_KEYS = SN_RECORD_KEYS - 16,
+    BATCH_LIMIT = 8 * ADDED_KEYS /* of one call; a record may have the new items of all of it */
 };
 
 _Static_assert((int)SN_RECORD_KEYS <= (int)SN_MAX_DUPLICATES_BATCH, "see drop_duplicates");
@@ -273,10 +276,11 @@ static seen_status add_absent(sn_mirror *mirror, batch *self) {
     drop_duplicates(self);
     const sn_table_info *open = sn_open_table(&mirror->state.tables);
     mirror->own.absent_at = self->absent_at;
-    return log_keys(mirror, self,
-                    (sn_log_record){.kind = SN_RECORD_ADD,
-                                    .width = open->width,
-                                    .count = sn_min(self->count, sn_room_in(open))});
+    return log_keys(
+        mirror, self,
+        (sn_log_record){.kind = SN_RECORD_ADD,
+                        .width = open->width,
+                        .count = sn_min(sn_min(self->count, ADDED_KEYS), sn_room_in(open))});
 }
 
 /* An absent item is logged too. The store may only have lost it, and no worker must put it back. */

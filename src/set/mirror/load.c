@@ -3,7 +3,8 @@
  * behind it.
  *
  * The version to load is the one that the log names. Another worker may replace that at any time,
- * and in a Cluster its master may have been rolled back. The newest version will then do. */
+ * and in a Cluster its master may have been rolled back. The newest version will then do, if it is
+ * newer, or if the log has named it before. */
 #include "set/mirror/load.h"
 
 #include <inttypes.h>
@@ -23,7 +24,7 @@ enum {
 
 /* What the steps so far have learned of one sector. */
 typedef struct history {
-    sn_version ceiling; /* the versions above this are damaged */
+    sn_version ceiling; /* the versions above this are of no use */
     sn_version failed;  /* the version that the last try could not load, or all zeros for none */
     int tries;
 } history;
@@ -118,18 +119,30 @@ static seen_status handle_missing(loader *self, unsigned sector) {
     return install(self, sector, (seen_item){0});
 }
 
+static void pass_over(loader *self, const sn_sector *sector) {
+    self->histories[sector->index].ceiling =
+        (sn_version){sector->version.term, sector->version.entry - 1};
+}
+
 /* For a version that could not be loaded. It has been replaced meanwhile, unless the next try finds
  * it again. Then it is damaged. */
 static seen_status handle_unreadable(loader *self, const sn_sector *sector) {
     history *past = &self->histories[sector->index];
     if (is_same_version(past->failed, sector->version)) {
-        past->ceiling = (sn_version){sector->version.term, sector->version.entry - 1};
+        pass_over(self, sector);
     }
     past->failed = sector->version;
     return past->tries++ < MAX_TRIES
                ? SEEN_OK
                : sn_fail(SEEN_ERR_UNAVAILABLE, "%s changes faster than this worker can load it",
                          sn_mirror_name(self->mirror));
+}
+
+/* A sector that has been rolled back may have a version from a log that was itself rolled back
+ * earlier. That lacks changes of the present log, however high its number is. */
+static bool may_be_of_lost_log(const loader *self, const sn_sector *sector) {
+    return sn_version_is_before(sector->version, named_version(self, sector)) &&
+           !sn_was_named(self->mirror->contents, sector);
 }
 
 /* Keeps in the step only the sectors that have a version to read, and gives each its room. */
@@ -140,7 +153,9 @@ static seen_status keep_readable(loader *self) {
         sn_sector sector = self->step[i];
         bool suffices =
             sector.done && sn_version_suffices(sector.version, self->mirror->contents->start);
-        if (suffices || (sector.done && self->load->may_be_lost[sector.index])) {
+        if (suffices && may_be_of_lost_log(self, &sector)) {
+            pass_over(self, &sector);
+        } else if (suffices || (sector.done && self->load->may_be_lost[sector.index])) {
             self->step[kept++] = sector;
             size += sn_min(sector.size, UINT64_MAX / SN_SECTORS);
         } else {
@@ -178,10 +193,27 @@ static seen_status take_step(loader *self) {
             status = install(self, sector->index, (seen_item){sector->bytes, sector->size});
         }
         SN_TRY(status == SEEN_ERR_FORMAT ? handle_unreadable(self, sector) : status);
-        load->has_met_stray |=
-            status == SEEN_OK && sn_version_is_before(named_version(self, sector), sector->version);
         load->was_lost[sector->index] =
             status == SEEN_OK && !sn_version_suffices(sector->version, mirror->contents->start);
+    }
+    return SEEN_OK;
+}
+
+static bool has_unnamed_version(const loader *self) {
+    bool has = false;
+    for (const sn_sector *sector = self->step; sector != self->step + self->count; sector++) {
+        has |= sector->done && sn_version_is_before(named_version(self, sector), sector->version);
+    }
+    return has;
+}
+
+/* A version that the log does not name is a stray, unless its record has only not been read yet. */
+static seen_status read_log_after_step(loader *self) {
+    SN_TRY(sn_log_read(self->mirror));
+    if (has_unnamed_version(self)) {
+        sn_begin_change(self->mirror);
+        self->mirror->contents->has_stray = self->mirror->contents->must_recount = true;
+        sn_end_change(self->mirror);
     }
     return SEEN_OK;
 }
@@ -240,8 +272,9 @@ static seen_status take_steps(loader *self, size_t total) {
         uint64_t took_ms = sn_steady_ms() - began;
         adapt_step_size(mirror, self->count * sector_bytes, took_ms);
         bool goes_on = count_unloaded(mirror->contents, load->wanted) > 0;
-        if (load->adopted == NULL && (goes_on || took_ms > SN_STALENESS_MS)) {
-            SN_TRY(sn_log_read(mirror));
+        if (load->adopted == NULL &&
+            (goes_on || took_ms > SN_STALENESS_MS || has_unnamed_version(self))) {
+            SN_TRY(read_log_after_step(self));
         }
         left = count_unloaded(mirror->contents, load->wanted);
     }

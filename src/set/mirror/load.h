@@ -17,10 +17,6 @@ typedef struct sn_load {
     bool may_be_lost[SN_SECTORS];
     bool was_lost[SN_SECTORS];
 
-    /* This is set if a sector was loaded from a *stray* version: one that is newer than the version
-     * that the log names. Its record may have been rolled back, or may only not have been read. */
-    bool has_met_stray;
-
     /* For a repair of a log that cannot be read. The load then does not read the log, and adds to
      * `adopted` the tables that it finds. */
     sn_tables *adopted;

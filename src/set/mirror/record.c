@@ -98,6 +98,7 @@ static const layout layouts[] = {
     [SN_RECORD_TABLE] = {false, {AT(first_live), AT(generation), AT(width), AT(limit)}},
     [SN_RECORD_LIMIT] = {false, {AT(table_id), AT(limit)}},
     [SN_RECORD_COUNT] = {false, {AT(table_id), AT(surplus)}},
+    [SN_RECORD_RECOUNT] = {false, {AT(table_id), AT(shortfall)}},
     [SN_RECORD_FENCE] = {false, {0}},
     [SN_RECORD_BASE] = {false, {0}},
     [SN_RECORD_REPAIR] = {false, {0}},
@@ -148,7 +149,7 @@ static bool decode_keys(const uint8_t *at, const uint8_t *end, uint64_t keys[SN_
 
 bool sn_record_decode(const uint8_t *bytes, size_t size, uint64_t keys[SN_RECORD_KEYS],
                       sn_log_record *record) {
-    if (size < HEAD_SIZE || bytes[0] < SN_RECORD_ADD || bytes[0] > SN_RECORD_SAVED) {
+    if (size < HEAD_SIZE || bytes[0] < SN_RECORD_ADD || bytes[0] > SN_RECORD_RECOUNT) {
         return false;
     }
     *record = (sn_log_record){.kind = (sn_record_kind)bytes[0],
@@ -199,7 +200,10 @@ bool sn_record_is_void(const sn_log_state *state, const sn_log_record *record) {
         return count_live_tables(&state->tables, record->first_live) == SN_MAX_TABLES ||
                sn_find_table(&state->tables, record->tag) != NULL;
     case SN_RECORD_LIMIT:
+        table = sn_open_table(&state->tables);
+        return table == NULL || table->id != record->table_id;
     case SN_RECORD_COUNT:
+    case SN_RECORD_RECOUNT:
         return sn_find_table(&state->tables, record->table_id) == NULL;
     case SN_RECORD_TURN:
         return record->turns != state->turns;
@@ -278,12 +282,16 @@ static void apply(sn_log_state *state, const sn_log_record *record) {
         begin_term(state);
         break;
     case SN_RECORD_LIMIT:
-        table = named_table(tables, record);
-        table->limit = sn_min(table->limit, record->limit);
+        named_table(tables, record)->limit = record->limit;
+        begin_term(state);
         break;
     case SN_RECORD_COUNT:
         table = named_table(tables, record);
         table->items -= sn_min(table->items, record->surplus);
+        break;
+    case SN_RECORD_RECOUNT:
+        named_table(tables, record)->items += record->shortfall;
+        begin_term(state);
         break;
     case SN_RECORD_FENCE:
         begin_term(state);

@@ -76,7 +76,7 @@ typedef enum sn_record_kind {
      * `generation`, `width` and `limit`, whose id is the record's tag. Unless the limit is 0, that
      * becomes the open table, and the table that was open is closed. */
     SN_RECORD_TABLE = 5,
-    /* Lowers the limit of the table `table_id` to `limit`. */
+    /* Gives the table `table_id` this `limit`. It is void unless that table is open. */
     SN_RECORD_LIMIT = 6,
     /* Says that the table `table_id` has `surplus` fewer items than the records before this say.
      * Its writer lost races for so many, or has forgotten them. */
@@ -93,13 +93,17 @@ typedef enum sn_record_kind {
     SN_RECORD_TURN = 11,
     /* Ends a turn at `time`, and asks for a pause of `wait_ms`. The sectors of `group` now have the
      * version `saved`, unless that is all zeros. */
-    SN_RECORD_SAVED = 12
+    SN_RECORD_SAVED = 12,
+    /* Says that the table `table_id` has `shortfall` more items than the records before this say.
+     */
+    SN_RECORD_RECOUNT = 13
 } sn_record_kind;
 
 typedef struct sn_log_record {
     sn_record_kind kind;
     /* The state's term, as the writer knew it. A record of any other term is *void*: every reader
-     * ignores it. A clear, a new table and a fence each begin a new term. */
+     * ignores it. A clear, a new table, a new limit, a recount and a fence each begin a new term.
+     */
     uint64_t term;
     uint64_t tag; /* a number that no other record has */
 
@@ -111,6 +115,7 @@ typedef struct sn_log_record {
     uint64_t first_live;
     uint64_t limit;
     uint64_t surplus;
+    uint64_t shortfall;
     uint64_t turns;
     uint64_t wait_ms;
     uint64_t group;

@@ -58,7 +58,6 @@ typedef struct sn_former {
     uint64_t repairs;     /* the state's, at the gap */
     bool was_rolled_back; /* or else they were only suspect */
     bool is_counted;      /* the handle has counted this as a rollback */
-    bool has_met_stray;   /* the healing has; see sn_load */
     struct sn_former *next;
 } sn_former;
 
@@ -158,11 +157,9 @@ static inline bool sn_is_placed(const sn_mirror *mirror) {
 }
 
 static inline bool sn_base_is_current(const sn_mirror *mirror) {
-    if (mirror->base == NULL) {
-        return !sn_has_base(&mirror->marks);
-    }
     return mirror->base_changes == mirror->state.base_changes &&
-           sn_base_matches(mirror->base, &mirror->marks);
+           (mirror->base != NULL ? sn_base_matches(mirror->base, &mirror->marks)
+                                 : !sn_has_base(&mirror->marks));
 }
 
 /* Whether the mirror has acted on all that it has read, so that its answers hold. */

@@ -39,8 +39,56 @@ static const sn_held_table *table_with_surplus(const sn_mirror *mirror, bool all
     return NULL;
 }
 
+static bool should_recount(const sn_mirror *mirror) {
+    return mirror->stage == SN_MIRRORING && mirror->is_writable && mirror->contents->must_recount &&
+           mirror->contents->loaded_count == SN_SECTORS;
+}
+
+/* Gives a record for the first table whose count is too low, or one with no shortfall. Counting a
+ * sector merges its recent changes, and so changes the contents. */
+static seen_status find_shortfall(sn_mirror *mirror, sn_log_record *record) {
+    *record = (sn_log_record){.kind = SN_RECORD_RECOUNT};
+    for (size_t i = 0; i < mirror->state.tables.count && record->shortfall == 0; i++) {
+        const sn_table_info *info = &mirror->state.tables.each[i];
+        sn_table *table = sn_held_table_of(mirror->contents, info->id)->table;
+        uint64_t items = 0;
+        for (unsigned sector = 0; sector < SN_SECTORS; sector++) {
+            uint64_t count = 0;
+            sn_begin_change(mirror);
+            seen_status status = sn_table_sector_bytes(table, sector, &(seen_item){0}, &count);
+            if (status != SEEN_OK) {
+                sn_discard_contents(mirror);
+            }
+            sn_end_change(mirror);
+            SN_TRY(status);
+            items += count;
+        }
+        record->table_id = info->id;
+        record->shortfall = items - sn_min(items, info->items);
+    }
+    return SEEN_OK;
+}
+
+/* A recount begins a new term, so of several workers that find one shortfall only the first counts.
+ */
+static seen_status recount(sn_mirror *mirror) {
+    for (int round = 0;; round++) {
+        SN_TRY(sn_log_limit_rounds(mirror, round));
+        sn_log_record record;
+        SN_TRY(find_shortfall(mirror, &record));
+        if (record.shortfall == 0) {
+            break;
+        }
+        SN_TRY(sn_log_append(mirror, record));
+    }
+    sn_begin_change(mirror);
+    mirror->contents->must_recount = false;
+    sn_end_change(mirror);
+    return SEEN_OK;
+}
+
 bool sn_has_surplus(const sn_mirror *mirror, bool all) {
-    return table_with_surplus(mirror, all) != NULL;
+    return table_with_surplus(mirror, all) != NULL || (all && should_recount(mirror));
 }
 
 seen_status sn_log_surplus(sn_mirror *mirror, bool all) {
@@ -51,7 +99,7 @@ seen_status sn_log_surplus(sn_mirror *mirror, bool all) {
                                                      .table_id = held->info.id,
                                                      .surplus = held->surplus}));
     }
-    return SEEN_OK;
+    return all && should_recount(mirror) ? recount(mirror) : SEEN_OK;
 }
 
 seen_status sn_fit_open_table(sn_mirror *mirror) {
@@ -142,6 +190,16 @@ static seen_status fail_full(const sn_mirror *mirror) {
                    sn_mirror_name(mirror), mirror->root->max_size);
 }
 
+/* A table that the max size has stopped can take more once other tables have shrunk. Without this,
+ * each round of forgets would be followed by one more tiny table. */
+static uint64_t raised_limit(const sn_mirror *mirror, sn_usage usage, sn_table_info open) {
+    sn_root unbounded = *mirror->root;
+    unbounded.max_size = 0;
+    open.limit = UINT64_MAX;
+    uint64_t limit = sn_fitting_limit(mirror->root, usage, &open);
+    return limit < sn_fitting_limit(&unbounded, usage, &open) ? limit : 0;
+}
+
 seen_status sn_make_room(sn_mirror *mirror, uint64_t now) {
     uint64_t generation = present_generation(mirror, now);
     SN_TRY(sn_check_generation(mirror, generation, now));
@@ -152,6 +210,13 @@ seen_status sn_make_room(sn_mirror *mirror, uint64_t now) {
         return sn_log_surplus(mirror, true);
     }
     sn_usage usage = sn_usage_of(mirror, now, generation);
+    const sn_table_info *open = sn_open_table(&mirror->state.tables);
+    uint64_t limit =
+        open != NULL && open->generation == generation ? raised_limit(mirror, usage, *open) : 0;
+    if (open != NULL && limit > open->items) {
+        return sn_log_append(
+            mirror, (sn_log_record){.kind = SN_RECORD_LIMIT, .table_id = open->id, .limit = limit});
+    }
     sn_table_info next = sn_next_table(mirror->root, usage, generation);
     if (next.limit == 0) {
         /* Items may have been forgotten or cleared since the log was read. */

@@ -23,7 +23,8 @@ seen_status sn_check_generation(const sn_mirror *mirror, uint64_t generation, ui
 seen_status sn_fit_open_table(sn_mirror *mirror);
 
 /* Whether this worker has counts to correct. Unless `all` is set, that is only where a table's
- * count is over 0.1% too high. The caller need only have the read lock. */
+ * count is over 0.1% too high. With `all`, a whole mirror that has loaded a stray version also
+ * raises the counts that are too low. The caller need only have the read lock. */
 bool sn_has_surplus(const sn_mirror *mirror, bool all);
 seen_status sn_log_surplus(sn_mirror *mirror, bool all);
 

@@ -32,6 +32,7 @@ seen_status sn_mirror_clear(sn_set *set) {
     sn_turn_result last;
     (void)sn_take_turns(mirror, (uint64_t)2 * SN_GROUPS, &last);
     sn_outlast_staleness();
+    (void)sn_trim_log(mirror, true);
     return SEEN_OK;
 }
 

@@ -365,7 +365,8 @@ void judge_remains(uint64_t log_length) {
                       counted);
         }
     }
-    if (!run.has_met_loss && server_log_bytes() > 3 * log_length) {
+    /* After a burst, the log may keep two lengths more than it needs. */
+    if (!run.has_met_loss && server_log_bytes() > 4 * log_length) {
         violation("the log has not been trimmed: it has %" PRIu64 " bytes", server_log_bytes());
     }
 }

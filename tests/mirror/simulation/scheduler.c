@@ -162,18 +162,22 @@ static void run_thread(void) {
     }
 }
 
+static void prepare_context(size_t number) {
+    ucontext_t *context = &threads[number].context;
+    getcontext(context);
+    context->uc_stack = (stack_t){.ss_sp = stacks[number], .ss_size = STACK_SIZE};
+    context->uc_link = &outside;
+    makecontext(context, run_thread, 0);
+}
+
 static size_t start_thread(thread_fn *work, void *argument) {
     size_t number = 0;
     while (threads[number].work != NULL) {
         number++;
     }
-    thread *fresh = &threads[number];
-    *fresh = (thread){.work = work, .argument = argument};
-    getcontext(&fresh->context);
-    fresh->context.uc_stack = (stack_t){.ss_sp = stacks[number], .ss_size = STACK_SIZE};
-    fresh->context.uc_link = &outside;
-    makecontext(&fresh->context, run_thread, 0);
-    return (size_t)(fresh - threads);
+    threads[number] = (thread){.work = work, .argument = argument};
+    prepare_context(number);
+    return number;
 }
 
 void scheduler_run(uint64_t seed, thread_fn *first) {

@@ -151,7 +151,7 @@ static void forget_keys(const sn_log_record *record, cause why, int handle) {
 static void trace_record(int handle, const sn_log_record *record, bool is_void) {
     static const char *const kinds[] = {"",       "add",   "merge", "forget", "clear",
                                         "table",  "limit", "count", "fence",  "base",
-                                        "repair", "turn",  "saved"};
+                                        "repair", "turn",  "saved", "recount"};
     char items[400] = "";
     size_t size = 0;
     for (size_t i = 0; i < record->count && size + 16 < sizeof items; i++) {
