@@ -24,7 +24,8 @@ endforeach()
 
 target_link_options(faults_test_growing_pool PRIVATE
                     LINKER:--wrap=sn_client_run,--wrap=sn_upkeep_start)
-target_link_options(mirror_test_shared_handle PRIVATE LINKER:--wrap=sn_log_policy_for)
+target_link_options(mirror_test_shared_handle PRIVATE
+                    LINKER:--wrap=sn_log_policy_for,--wrap=sn_upkeep_start)
 target_link_options(library_test_out_of_memory PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup)
 target_link_options(unit_test_table PRIVATE LINKER:--wrap=sn_allocate,--wrap=calloc,--wrap=mmap64)

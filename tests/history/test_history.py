@@ -37,6 +37,7 @@ def test_every_item_is_accounted_for(fleet, tmp_path, site, kind, path):
     play(SITES[site](fleet, *PATHS[path]), kind, tmp_path)
 
 
+@pytest.mark.threaded
 def test_every_item_of_a_mirrored_file_is_accounted_for(tmp_path):
     play(file_site(tmp_path), "mirrored small", tmp_path)
 

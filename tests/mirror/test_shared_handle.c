@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "api/handles.h"
-#include "set/mirror/state.h"
+#include "set/mirror/upkeep.h"
 #include "support/children.h"
 #include "support/filters.h"
 #include "util/system.h"
@@ -26,6 +26,14 @@ __typeof__(sn_log_policy_for) short_log_policy __asm__("__wrap_sn_log_policy_for
 sn_log_policy short_log_policy(uint64_t bytes) {
     (void)bytes;
     return (sn_log_policy){.length = 8 << 10, .recent_length = 64 << 10, .recent_ms = 100};
+}
+
+/* ThreadSanitizer ends a child of fork that starts a thread, so there a child goes without. */
+static bool may_start_threads = true;
+__typeof__(sn_upkeep_start) start_upkeep __asm__("__wrap_sn_upkeep_start");
+__typeof__(sn_upkeep_start) real_start_upkeep __asm__("__real_sn_upkeep_start");
+seen_status start_upkeep(sn_mirror *mirror) {
+    return may_start_threads ? real_start_upkeep(mirror) : SEEN_OK;
 }
 
 /* ---- A log whose operations are counted, and can be held up ---- */
@@ -350,12 +358,6 @@ static void closing_waits_for_the_background_thread(void **state) {
     }
 }
 
-/* ThreadSanitizer would otherwise end a child of fork as soon as it starts a thread. */
-const char *sanitizer_options(void) __asm__("__tsan_default_options");
-__attribute__((visibility("default"))) const char *sanitizer_options(void) {
-    return "die_after_fork=0";
-}
-
 typedef struct inheritance {
     seen_filter *filter;
     uint64_t new_item; /* the filter has those before it */
@@ -363,6 +365,9 @@ typedef struct inheritance {
 
 /* In a child of fork. Returns the number of the step that fails, or 0. */
 static int reopen_and_add(void *context) {
+#ifdef __SANITIZE_THREAD__
+    may_start_threads = false;
+#endif
     const inheritance *given = context;
     seen_answer answers[2];
     if (ask_range(seen_check, given->filter, 0, 1, answers) != SEEN_ERR_ARGUMENT) {
