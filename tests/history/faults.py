@@ -165,6 +165,10 @@ def roll_back_master(run, master):
     replica.call("CONFIG", "SET", "masterauth", "wrong")
     replica.call("CLIENT", "KILL", "TYPE", "master")
     run.advance()
+    if run.mirrored:
+        run.await_forgets(1)
+        if random.randrange(2):  # so that the log and the sectors no longer meet
+            outrun_the_log(run)
     master.kill()
     lost_at = monotonic_ns()
     replica.call("CLUSTER", "FAILOVER", "TAKEOVER")

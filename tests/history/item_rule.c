@@ -25,14 +25,13 @@ static bool is_late(const call *c, const item *it) {
     return c->verb == ADD && (it->doubters >> c->worker & 1) != 0;
 }
 
-/* What mirrors put back after a rollback may include an add that its writer never read back. Nor
- * does it reach them all at once, and one may answer a repeat for 100 ms before it notices. */
+/* What mirrors put back after a rollback does not reach them all at once, and one may answer a
+ * repeat for 100 ms before it notices the rollback. */
 static bool is_unsure(const call *c) {
     return c->verb == ADD && c->mirrored && amid_loss(c);
 }
 
 static void at_start(const call *c) {
-    bool unsure = is_unsure(c);
     for (uint32_t i = 0; c->verb < RELEASE && i < c->count; i++) {
         if (is_ever_forgotten[item_of(c, i)]) {
             continue;
@@ -43,8 +42,8 @@ static void at_start(const call *c) {
         if (absent && !is_late(c, it) && it->keeper != NULL && c->end < lost_at(it->keeper)) {
             breach("add lost", item_of(c, i), c, it->keeper);
         }
-        it->written |= c->verb == ADD && (answer == SEEN_NEW || answer == SEEN_UNKNOWN || unsure);
-        it->unsettled |= unsure || (c->verb == ADD && answer == SEEN_UNKNOWN && !c->settles);
+        it->written |= c->verb == ADD && (answer == SEEN_NEW || answer == SEEN_UNKNOWN);
+        it->unsettled |= c->verb == ADD && answer == SEEN_UNKNOWN && !c->settles;
     }
 }
 
