@@ -112,12 +112,15 @@ class Run:
         self._workers[number].send_signal(signal.SIGCONT)
 
     def replace(self, number):
-        self._workers[number] = self._start(number, *(WORKERS + [()])[number])
+        self._workers[number] = self._start(number, *WORKERS[number % len(WORKERS)])
+
+    def add_worker(self):
+        self._workers.append(self._start(len(self._workers)))
 
     def recruit(self):
         """Returns once a new worker has loaded the filter, and written to it."""
         number = len(self._workers)
-        self._workers.append(self._start(number))
+        self.add_worker()
         self.wait(lambda: self._board.answered[number], "the new worker")
 
     def strike(self, fault):

@@ -173,6 +173,8 @@ def roll_back_master(run, master):
     lost_at = monotonic_ns()
     replica.call("CLUSTER", "FAILOVER", "TAKEOVER")
     replica.call("CONFIG", "SET", "masterauth", "")
+    if run.mirrored:  # it loads while the others heal
+        run.add_worker()
     master.start()
     upheaval.settle(run.site.place)
     if run.mirrored:

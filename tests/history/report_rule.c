@@ -57,6 +57,18 @@ static bool overlaps(const call *c, const fault *f) {
     return c->start <= f->end && c->end >= f->start;
 }
 
+/* A worker cannot load a sector that a rollback has taken, until a mirror has written it again. */
+static void check_report_of_loss(const call *c) {
+    for (size_t i = 0; i < whole->fault_count; i++) {
+        const fault *f = &whole->faults[i];
+        if (c->mirrored && f->lost_at != 0 && c->end >= f->lost_at && overlaps(c, f)) {
+            tally("calls that met a lost sector", 1);
+            return;
+        }
+    }
+    breach("false report of a loss", c->first, c, NULL);
+}
+
 static void check_failure(const call *c) {
     for (size_t i = 0; i < whole->fault_count; i++) {
         if (overlaps(c, &whole->faults[i])) {
@@ -100,7 +112,9 @@ static void follow_losses(const call *c) {
 static void at_end(const call *c) {
     check_answers(c);
     follow_losses(c);
-    if (c->status != SEEN_OK) {
+    if (c->status == SEEN_ERR_LOST) {
+        check_report_of_loss(c);
+    } else if (c->status != SEEN_OK) {
         check_failure(c);
     }
 }

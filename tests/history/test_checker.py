@@ -12,6 +12,7 @@ SECTORS_LOST = (4000, 4200, 4020, 4100, True)
 LONG_ROLLBACK = (5000, 7000, 5200, 6000)
 LONG_CUT = (8000, 9000)
 SETTLING = {"mirrored": True, "settles": True}
+NO_SECTOR = {"mirrored": True, "status": Status.LOST}
 
 
 def call(worker, verb, item, answers, start, end=None, lease_ms=0, status=Status.OK, rollbacks=0,
@@ -85,6 +86,7 @@ SOUND = {
     "restored and listed": call(2, LIST, RESTORED, "Y", 3000),
 
     "while sectors are lost": call(0, ADD, 30, "N", 4030),
+    "cannot load": call(2, ADD, 31, "S", 4110, **NO_SECTOR),
     "after sectors are lost": call(1, ADD, 30, "O", 4110),
 
     "first win": call(0, ADD, CYCLED, "N", 3100),
@@ -139,6 +141,7 @@ TAMPERED = [
     ("impossible answer", {"cut": call(0, ADD, 2, "UU", 110)}),
     ("failure with no fault", {"slow": call(0, ADD, 6, "U", 600, status=Status.UNAVAILABLE)}),
     ("failure with no fault", {"other": call(1, ADD, 6, "S", 1610, status=Status.UNAVAILABLE)}),
+    ("false report of a loss", {"cannot load": call(2, ADD, 31, "S", 4050, **NO_SECTOR)}),
     ("silent rollback", {"reported": call(0, CHECK, 4, "O", 415)}),
     ("silent rollback", {"reported": call(1, CHECK, 4, "O", 415, rollbacks=1)}),
     ("false rollback", {"twice": call(0, CHECK, 4, "O", 425, rollbacks=1)}),

@@ -99,7 +99,8 @@ call begin_call(verb what) {
 void end_call(call *c, seen_status status) {
     c->status = (uint8_t)status;
     c->end = now();
-    require(c->status == SEEN_OK || c->status == SEEN_ERR_UNAVAILABLE || c->status == SEEN_ERR_IO,
+    require(c->status == SEEN_OK || c->status == SEEN_ERR_UNAVAILABLE || c->status == SEEN_ERR_IO ||
+                c->status == SEEN_ERR_LOST,
             "go on");
     seen_info info = {.size = sizeof info};
     require(seen_inspect(filter, SEEN_DETAIL_CACHED, &info, NULL, NULL) == SEEN_OK, "inspect");
