@@ -146,7 +146,8 @@ typedef struct sn_log_ops {
      * that the sector has, even in part. Older versions may stay until they are deleted. */
     seen_status (*write_sectors)(sn_store *store, sn_sector *sectors, size_t count);
     /* Deletes the versions of each sector that are before its `version`, which has been written. If
-     * a rollback has taken that version since, the older versions stay. */
+     * a rollback has taken that version since, the older versions stay. A few KiB of them may stay
+     * in any case. */
     seen_status (*delete_older)(sn_store *store, const sn_sector *sectors, size_t count);
 } sn_log_ops;
 

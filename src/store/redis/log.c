@@ -363,8 +363,11 @@ static seen_status trim_log(sn_store *store, sn_log_server server, uint64_t numb
         STEP = 4000 /* Redis frees this many large entries in about a millisecond. */
     };
     sn_redis *redis = sn_redis_of(store);
-    sn_stream_trim trim = {
-        .redis = redis, .keep_from = id_of(number), .step = STEP, .server = &server};
+    sn_stream_trim trim = {.redis = redis,
+                           .keep_from = id_of(number),
+                           .step = STEP,
+                           .is_exact = true,
+                           .server = &server};
     sn_manifest_key(redis, redis->id, &trim.key);
     SN_TRY(run_trim(&trim));
     trim.key = redis->log_key;

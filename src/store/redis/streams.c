@@ -38,6 +38,7 @@ seen_status sn_stream_expect(const sn_redis *redis, const sn_key *key, const cha
     }
     seen_status status = sn_reply_expect(reply, type);
     if (status == SEEN_ERR_DENIED || status == SEEN_ERR_IO) {
+        status = sn_reply_is_error(reply, "ERR unknown command") ? SEEN_ERR_UNSUPPORTED : status;
         return sn_fail(status, "a mirrored filter needs the command %s, as Redis 6.2 has it: %s",
                        command, seen_last_error());
     }
@@ -99,8 +100,8 @@ seen_status sn_stream_decode_entry(const sn_redis *redis, const sn_key *key, con
 /* ---- Trimming ---- */
 
 /* XTRIM takes a LIMIT only in its rough form, which deletes whole blocks of entries. So that form
- * is repeated until little is left, and the exact form then deletes the rest. The exchange repeats
- * a command by going back and forth between the first two stages. */
+ * is repeated until little is left, and the exact form may then delete the rest. The exchange
+ * repeats a command by going back and forth between the first two stages. */
 enum {
     STAGE_ROUGH,
     STAGE_ROUGH_AGAIN,
@@ -128,10 +129,10 @@ static seen_status decode_trim(sn_exchange *exchange, const sn_reply *reply) {
         return SEEN_OK;
     }
     SN_TRY(sn_stream_expect(trim->redis, &trim->key, "XTRIM", reply, SN_INTEGER));
-    if (exchange->stage == STAGE_EXACT || reply->integer < trim->step / 2) {
-        exchange->stage = STAGE_EXACT;
-    } else {
+    if (exchange->stage != STAGE_EXACT && reply->integer >= trim->step / 2) {
         exchange->stage = exchange->stage == STAGE_ROUGH ? STAGE_ROUGH_AGAIN : STAGE_ROUGH;
+    } else if (trim->is_exact) {
+        exchange->stage = STAGE_EXACT;
     }
     return SEEN_OK;
 }

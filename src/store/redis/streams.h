@@ -70,7 +70,11 @@ typedef struct sn_stream_trim {
     const sn_redis *redis;
     sn_key key;
     sn_stream_id keep_from;
-    uint32_t step;                   /* the most entries for one command to delete */
+    uint32_t step; /* the most entries for one command to delete */
+    /* Unless this is set, the entries stay that share a block of the stream with `keep_from`. Set
+     * it only if neighbouring IDs differ by less than 2^31. Otherwise Redis 6.2.6 deletes later
+     * entries too, since it compares only 32 bits of those differences. */
+    bool is_exact;
     const sn_connection_use *server; /* if not NULL, the stream is trimmed on no other server */
     bool skipped;                    /* the stream was found on another server */
 } sn_stream_trim;
