@@ -317,6 +317,7 @@ def test_a_server_that_forbids_checkpointing_is_named(fleet):
     error = wait_until(add_until_it_fails, "the failure")
     assert "checkpoint" in error.message and "XTRIM" in error.message.upper()
     assert has_all(server.url(), answers.count(NEW))
+    worker.close()
 
 
 def test_doctor_tells_of_a_log_that_no_one_can_shorten(fleet):

@@ -96,6 +96,18 @@ def test_it_makes_room_in_a_filter_that_is_full(address):
         worker.add(["one more"])
 
 
+@on("redis")
+def test_the_room_that_it_makes_in_a_closed_table_goes_to_the_open_one(address):
+    worker = mirrored(address, 1000, max_size=20_000)
+    added = worker.attempt("add", range(10_000))[0].count(NEW)
+    for first in range(0, 300, 100):
+        assert worker.forget(range(first, first + 100)) == OLD * 100
+        answers, error = worker.attempt("add", range(added, added + 200))
+        assert error.status == Status.FULL and answers.count(NEW) > 50
+        added += answers.count(NEW)
+    assert worker.inspect().layers == 2 and worker.inspect().bytes <= 20_000
+
+
 # ---- Lost replies ----
 
 

@@ -71,10 +71,11 @@ class Handle:
         at_test_end(self.close)
 
     def close(self):
-        """An orderly exit, so that leaks are looked for."""
+        """An orderly exit, so that leaks are looked for. If its server has just been stopped, a
+        mirror's thread may first have to time out."""
         if self.process.poll() is None:
             self.process.stdin.close()
-            assert self.process.wait(DEADLINE_S) == 0
+            assert self.process.wait(5 * DEADLINE_S) == 0
 
     def _request(self, verb, progress=None, **fields):
         """Returns the lines of data, and a SeenError or None."""
