@@ -164,7 +164,7 @@ def test_a_loss_is_loud_until_it_is_repaired(address, place, name, harm, topic, 
         worker.process.kill()
     getattr(InRedis(place, name) if place else InFile(address), harm)()
     with pytest.raises(SeenError, match="LOST|FORMAT"):
-        Handle().open(address, create=True).check(range(ALL))
+        stepped(address, create=True).check(range(ALL))
     doctor = Handle().open(address)
     assert severities(doctor.doctor(), topic) == [Severity.BROKEN]
     assert severities(doctor.doctor(repair=True), "repair") == [Severity.RISK]
@@ -185,7 +185,8 @@ def test_a_loss_is_loud_until_it_is_repaired(address, place, name, harm, topic, 
 
 def test_no_damage_to_a_file_is_silent_or_beyond_repair(tmp_path):
     fill(tmp_path / "sound").process.kill()
-    sound, chance, doctor = (tmp_path / "sound").read_bytes(), random.Random(1), Handle()
+    sound, chance = (tmp_path / "sound").read_bytes(), random.Random(1)
+    doctor = Handle().tune(thread=False)
     used = [at for at in range(InFile.CHUNKS_AT, len(sound)) if sound[at]]
     found = 0
     for case in range(12):

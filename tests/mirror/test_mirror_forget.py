@@ -139,7 +139,9 @@ def test_a_survivor_forgets_again_what_a_rollback_brought_back(fleet, trims):
     server = fleet.server()
     worker = checkpointed(server.url(), 5000)
     server.call("SAVE")
-    Handle().open(server.url()).forget(range(3))
+    forgetter = Handle().open(server.url())
+    forgetter.forget(range(3))
+    forgetter.close()
     assert worker.add(range(2, 3)) == NEW
     worker.add(range(5000, 10_000 if trims else 5001))
     worker.checkpoint()
