@@ -101,9 +101,11 @@ def test_a_load_reports_its_progress_and_can_be_cancelled(address):
     assert reports == sorted(reports) and reports[-1] == pytest.approx((size, size), rel=0.01)
 
 
-def test_a_worker_loads_sectors_that_are_replaced_as_it_reads_them(proxy, server, name):
-    writer = checkpointed(server.url(name))
-    joiner = stepped(proxy.url(name))
+def test_a_worker_loads_sectors_that_are_replaced_as_it_reads_them(fleet):
+    server = fleet.server("stream-node-max-entries 1")  # so that even a small version is deleted
+    proxy = fleet.proxy(server)
+    writer = checkpointed(server.url())
+    joiner = stepped(proxy.url())
     joiner.check(["first"])
 
     def replace_sectors():
@@ -113,6 +115,7 @@ def test_a_worker_loads_sectors_that_are_replaced_as_it_reads_them(proxy, server
     proxy.intercept(lambda: reads.append(proxy.intercept(replace_sectors, on="XRANGE")),
                     on="XREVRANGE")
     assert joiner.check(range(20_000)) == OLD * 20_000 and reads[0].fired
+    assert server.call("XLEN", keys.sectors(server, "default")[7]) == 2
     assert joiner.check(range(22_001)) == OLD * 22_000 + NEW
 
 

@@ -315,6 +315,7 @@ def test_a_server_that_forbids_checkpointing_is_named(fleet):
         answers += answer
         return error
     error = wait_until(add_until_it_fails, "the failure")
+    assert error.status == Status.UNSUPPORTED
     assert "checkpoint" in error.message and "XTRIM" in error.message.upper()
     assert has_all(server.url(), answers.count(NEW))
     worker.close()
