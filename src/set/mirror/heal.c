@@ -208,6 +208,9 @@ static seen_status put_back(healing *self, sn_held_table *from, unsigned first, 
     if (status == SEEN_OK) {
         sn_incoming incoming = {from->info, all.keys, all.count, drop_removed, self};
         status = sn_merge_keys(self->mirror, &incoming, &logged);
+    } else { /* memory has run out, and the former's table can now only be freed */
+        self->former->next_sector = SN_SECTORS;
+        count_rollback(self);
     }
     free(all.keys);
     if (logged > 0) {
@@ -219,13 +222,14 @@ static seen_status put_back(healing *self, sn_held_table *from, unsigned first, 
 /* ---- From step to step ---- */
 
 /* A sector that the store has lost is no error if the former can stand in for it. A former cannot
- * if it may put nothing back, or if it has applied a clear, which may have been lost. */
+ * if it may put nothing back, if it has not read as far as the log's start, or if it has applied a
+ * clear, which may have been lost. */
 static seen_status load_for_healing(healing *self, unsigned first, unsigned end,
                                     const sn_keys *lost_forgets) {
     sn_mirror *mirror = self->mirror;
     sn_contents *former = self->former->contents;
     SN_TRY(update_removed(self));
-    bool can_stand_in = !self->all_removed;
+    bool can_stand_in = !self->all_removed && self->former->entry >= mirror->contents->start.entry;
     for (size_t i = 0; i < former->removal_count; i++) {
         const sn_kept_removal *kept = &former->removals[i];
         can_stand_in &= !kept->is_clear || kept->removal.entry <= mirror->contents->start.entry;

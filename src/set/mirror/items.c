@@ -251,25 +251,11 @@ static seen_status log_keys(sn_mirror *mirror, batch *self, sn_log_record record
     return status;
 }
 
-/* A mirror that outgrew its host's memory would be killed without a word. */
-static seen_status check_room_to_grow(sn_mirror *mirror) {
-    enum {
-        LOGGED_BYTES = 8 << 20 /* which add less than so many to the mirror */
-    };
-    if (mirror->next_memory_look == 0) {
-        mirror->next_memory_look = mirror->state.at.offset + LOGGED_BYTES;
-    } else if (mirror->state.at.offset >= mirror->next_memory_look) {
-        SN_TRY(sn_check_memory(mirror, (uint64_t)2 * LOGGED_BYTES));
-        mirror->next_memory_look = mirror->state.at.offset + LOGGED_BYTES;
-    }
-    return SEEN_OK;
-}
-
 static seen_status add_absent(sn_mirror *mirror, batch *self) {
     seen_status failed = sn_failure_restore(&mirror->checkpoint_failure);
     mirror->checkpoint_failure.status = SEEN_OK;
     SN_TRY(failed);
-    SN_TRY(check_room_to_grow(mirror));
+    SN_TRY(sn_check_room_to_grow(mirror));
     if (!sn_can_add(mirror, self->now)) {
         return sn_make_room(mirror, self->now);
     }

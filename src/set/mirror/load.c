@@ -47,7 +47,8 @@ seen_status sn_lost_sector(const sn_mirror *mirror, unsigned sector) {
         sn_mirror_name(mirror), sector);
 }
 
-seen_status sn_check_memory(const sn_mirror *mirror, uint64_t bytes) {
+/* Fails with SEEN_ERR_MEMORY if this process cannot have so many bytes more. */
+static seen_status check_memory(const sn_mirror *mirror, uint64_t bytes) {
     uint64_t spare = seen_spare_memory();
     if (bytes > spare) {
         return sn_fail(
@@ -55,6 +56,19 @@ seen_status sn_check_memory(const sn_mirror *mirror, uint64_t bytes) {
             "%s is mirrored, and this worker cannot have the %.1f MiB more that its mirror "
             "needs: only %.1f MiB are to spare",
             sn_mirror_name(mirror), (double)bytes / (1 << 20), (double)spare / (1 << 20));
+    }
+    return SEEN_OK;
+}
+
+seen_status sn_check_room_to_grow(sn_mirror *mirror) {
+    enum {
+        LOGGED_BYTES = 8 << 20 /* which add less than so many to the mirror */
+    };
+    if (mirror->next_memory_look == 0) {
+        mirror->next_memory_look = mirror->state.at.offset + LOGGED_BYTES;
+    } else if (mirror->state.at.offset >= mirror->next_memory_look) {
+        SN_TRY(check_memory(mirror, (uint64_t)2 * LOGGED_BYTES));
+        mirror->next_memory_look = mirror->state.at.offset + LOGGED_BYTES;
     }
     return SEEN_OK;
 }
@@ -260,7 +274,7 @@ static seen_status take_steps(loader *self, size_t total) {
     sn_load *load = self->load;
     uint64_t sector_bytes = sn_tables_size(&mirror->state.tables, 0) / SN_SECTORS + 1;
     uint64_t bytes = total * sector_bytes;
-    SN_TRY(bytes > FIRST_STEP_BYTES ? sn_check_memory(mirror, bytes + bytes / 4) : SEEN_OK);
+    SN_TRY(bytes > FIRST_STEP_BYTES ? check_memory(mirror, bytes + bytes / 4) : SEEN_OK);
     if (mirror->load_bytes == 0) {
         mirror->load_bytes = FIRST_STEP_BYTES;
     }

@@ -34,8 +34,9 @@ seen_status sn_load_group(sn_mirror *mirror, unsigned group);
 /* Whether all of that is loaded. The caller need only have the read lock. */
 bool sn_is_loaded(const sn_mirror *mirror);
 
-/* Fails with SEEN_ERR_MEMORY if this process cannot have so many bytes more. */
-seen_status sn_check_memory(const sn_mirror *mirror, uint64_t bytes);
+/* Before an add: fails with SEEN_ERR_MEMORY if this process is running out of memory, since it
+ * would otherwise be killed without a word. This looks only once in every few MiB of the log. */
+seen_status sn_check_room_to_grow(sn_mirror *mirror);
 
 /* Whether a version has all that the log lacks, if the log is read from `start` on. */
 static inline bool sn_version_suffices(sn_version version, sn_position start) {

@@ -429,6 +429,7 @@ static seen_status move_to(sn_mirror *mirror, const sn_log_state *start, bool wi
         }
         *former = (sn_former){.contents = mirror->contents,
                               .read_time = sn_unix_ms() - (sn_steady_ms() - mirror->read_at),
+                              .entry = mirror->state.at.entry,
                               .repairs = mirror->state.repairs,
                               .was_rolled_back = mirror->stage == SN_ROLLED_BACK,
                               .is_counted = mirror->stage == SN_ROLLED_BACK,

@@ -55,6 +55,7 @@ typedef struct sn_former {
     sn_contents *contents;
     uint64_t read_time;   /* the Unix time in milliseconds when they were last up to date */
     unsigned next_sector; /* those before this have been healed */
+    uint64_t entry;       /* the last that they were given */
     uint64_t repairs;     /* the state's, at the gap */
     bool was_rolled_back; /* or else they were only suspect */
     bool is_counted;      /* the handle has counted this as a rollback */
