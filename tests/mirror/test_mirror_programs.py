@@ -11,6 +11,7 @@ HAZARDS = {
     "wins told late", "wins told late, with a window", "reads from before the log's start",
     "adds that lose a race for a table's room", "tables that follow a full table",
     "forgets", "clears", "records that merge items", "trims", "groups refused",
+    "limits that rise", "calls that find the filter full", "calls that report a loss",
     "rollbacks of all masters", "rollbacks of the log's master", "rollbacks of another master",
     "rollbacks that come twice in a row", "clocks that go back",
     "records that put items back", "forgets that are done again",

@@ -50,6 +50,8 @@ bool judge_status(const handle *self, seen_status status, const char *call) {
     } else if (status == SEEN_ERR_LOST && run.sectors_went_back_alone) {
         tally("calls that report a loss");
         run.has_met_loss = true;
+    } else if (status == SEEN_ERR_FULL && filter->max_size != 0) {
+        tally("calls that find the filter full");
     } else if (status != SEEN_OK) {
         violation("%s has failed: %s", call, seen_last_error());
     }
@@ -102,13 +104,13 @@ static uint64_t undone_at(history *past, const change *what) {
     return when;
 }
 
-/* A handle that has won an item twice, with a forget between, may be told of both wins late. */
+/* Gives the handle's first win during the call, or else its last win before the call. */
 static change *win_to_tell(const handle *self, history *past, span call) {
     change *found = NULL;
     for (change *each = past->changes; each < end_of(past); each++) {
         if (each->is_win && each->handle == number_of(self) && each->told_until == 0 &&
             undone_at(past, each) > with_staleness(call).start) {
-            found = each;
+            found = found != NULL && found->at > call.start && found->lost_at == 0 ? found : each;
         }
     }
     return found;
@@ -206,10 +208,10 @@ static void note_duties(handle *self, const sn_mirror *mirror) {
             continue;
         }
         if (has_item(mirror->contents, item) && !is_removal(last)) {
-            self->must_put_back[item] = last->at;
+            self->must_put_back[item] = last;
         } else if (is_removal(last) && last->cause != BY_CLEAR &&
                    last->entry > mirror->contents->start.entry) {
-            self->must_forget[item] = last->at;
+            self->must_forget[item] = last;
         }
     }
 }
@@ -226,8 +228,46 @@ void judge_rollback(unsigned mask, uint64_t kept_entries) {
         const sn_mirror *mirror = each->set != NULL ? sn_mirror_of(each->set) : NULL;
         if (mirror != NULL && mirror->is_writable && mirror->stage == SN_MIRRORING &&
             mirror->state.at.entry > kept_entries && is_in_log(&mirror->state)) {
-            each->must_count_rollback = true;
+            each->must_count_rollback = each->is_healing = true;
             note_duties(each, mirror);
+        }
+    }
+}
+
+/* Whether there has been a removal, or else an add or a merge, after the moment `since`. */
+static bool has_been(bool removed, size_t item, uint64_t since) {
+    history *past = &histories[item];
+    for (const change *each = past->changes; each < end_of(past); each++) {
+        if (each->at > since && (removed ? is_removal(each) : each->cause <= BY_MERGE)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void check_duties(const handle *self, size_t item, bool is_present) {
+    const change *had = self->must_put_back[item];
+    const change *forgot = self->must_forget[item];
+    if (had != NULL && !is_present && !has_been(true, item, had->at) &&
+        had->expires > unix_time_at(moment())) {
+        violation("handle %d has not put back item %zu", number_of(self), item);
+    }
+    if (forgot != NULL && is_present && !has_been(false, item, forgot->at)) {
+        violation("handle %d has not forgotten again item %zu", number_of(self), item);
+    }
+}
+
+/* The handle may yet be killed, and its items may expire, so it is judged as soon as it has healed.
+ */
+static void judge_healing(handle *self, const sn_mirror *mirror) {
+    self->is_healing = false;
+    if (self->must_count_rollback && mirror->rollbacks == 0) {
+        violation("handle %d has not counted a rollback", number_of(self));
+    }
+    for (size_t item = 0; item < ITEMS && !self->is_excused; item++) {
+        const history *past = &histories[item];
+        if (past->count > 0 && !is_uncertain(item)) {
+            check_duties(self, item, past->changes[past->count - 1].expires != 0);
         }
     }
 }
@@ -240,8 +280,19 @@ static bool knows_removal(const sn_contents *contents, uint64_t tag) {
     return knows;
 }
 
-/* A mirror cannot tell that there was a rollback if the log's start has passed its position. It
- * rightly does not heal if the start has passed a removal that it has not read. */
+/* A mirror rightly does not heal if the log's start has passed a removal that it has not read. Nor
+ * need it if the log has a removal from before all that it remembers, since that may be new. */
+static bool is_in_the_dark(const sn_contents *former, const sn_contents *contents) {
+    bool is_dark = !knows_removal(former, contents->removal_before.tag);
+    for (size_t i = 0; i < contents->removal_count; i++) {
+        sn_removal removal = contents->removals[i].removal;
+        is_dark |=
+            removal.entry <= former->removal_before.entry && !knows_removal(former, removal.tag);
+    }
+    return is_dark;
+}
+
+/* A mirror cannot tell that there was a rollback if the log's start has passed its position. */
 void judge_watch(void) {
     for (handle *each = handles; run.has_rollback && each < handles + handle_count; each++) {
         const sn_mirror *mirror = each->set != NULL ? sn_mirror_of(each->set) : NULL;
@@ -250,8 +301,11 @@ void judge_watch(void) {
         }
         each->must_count_rollback &= mirror->stage != SN_SUSPECT;
         for (const sn_former *former = mirror->formers; former != NULL; former = former->next) {
-            each->is_excused |=
-                !knows_removal(former->contents, mirror->contents->removal_before.tag);
+            each->is_excused |= is_in_the_dark(former->contents, mirror->contents);
+        }
+        if (each->is_healing && sn_is_current(mirror) && is_in_log(&mirror->state) &&
+            mirror->read_at != 0) {
+            judge_healing(each, mirror);
         }
     }
 }
@@ -270,35 +324,18 @@ void judge_closing(const handle *self) {
     }
 }
 
-/* Whether there has been a removal, or else an add or a merge, after the moment `since`. */
-static bool has_been(bool removed, size_t item, uint64_t since) {
-    history *past = &histories[item];
-    for (const change *each = past->changes; each < end_of(past); each++) {
-        if (each->at > since && (removed ? is_removal(each) : each->cause <= BY_MERGE)) {
-            return true;
-        }
+void judge_survivor(const handle *self) {
+    const sn_mirror *mirror = sn_mirror_of(self->set);
+    if (run.has_met_loss && mirror->is_writable && sn_is_current(mirror) && sn_is_loaded(mirror)) {
+        violation("handle %d has not restored a sector that it has", number_of(self));
     }
-    return false;
+    for (size_t item = 0; item < ITEMS && !run.has_met_loss && !self->is_excused; item++) {
+        check_duties(self, item, run.final_answers[item] == SEEN_OLD);
+    }
 }
 
-void judge_survivor(const handle *self) {
-    if (run.has_met_loss || self->is_excused) {
-        return;
-    }
-    if (self->must_count_rollback && sn_mirror_of(self->set)->rollbacks == 0) {
-        violation("handle %d has not counted a rollback", number_of(self));
-    }
-    for (size_t item = 0; item < ITEMS && filter->window_ms == 0; item++) {
-        bool is_seen = run.final_answers[item] == SEEN_OLD;
-        if (self->must_put_back[item] != 0 && !has_been(true, item, self->must_put_back[item]) &&
-            !is_seen) {
-            violation("handle %d has not put back item %zu", number_of(self), item);
-        }
-        if (self->must_forget[item] != 0 && !has_been(false, item, self->must_forget[item]) &&
-            is_seen) {
-            violation("handle %d has not forgotten again item %zu", number_of(self), item);
-        }
-    }
+void judge_recovery(void) {
+    run.has_met_loss = false;
 }
 
 void judge_agreement(const seen_answer answers[ITEMS]) {
@@ -365,8 +402,9 @@ void judge_remains(uint64_t log_length) {
                       counted);
         }
     }
-    /* After a burst, the log may keep two lengths more than it needs. */
-    if (!run.has_met_loss && server_log_bytes() > 4 * log_length) {
+    /* After a burst, the log may keep two lengths more than it needs. If the filter is full, the
+     * last writer has logged nothing, and so takes no turns. */
+    if (!run.has_met_loss && filter->max_size == 0 && server_log_bytes() > 4 * log_length) {
         violation("the log has not been trimmed: it has %" PRIu64 " bytes", server_log_bytes());
     }
 }

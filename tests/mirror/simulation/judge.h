@@ -16,10 +16,11 @@ typedef struct handle {
     bool was_unknown[ITEMS];
 
     /* What it had at a rollback of the log, and so must heal if it survives. */
+    bool is_healing;
+    bool is_excused; /* the log no longer tells it what has been removed since */
     bool must_count_rollback;
-    uint64_t must_put_back[ITEMS]; /* the moment of the change that it had, or 0 */
-    uint64_t must_forget[ITEMS];   /* likewise */
-    bool is_excused;
+    const change *must_put_back[ITEMS]; /* the last change that it had applied, or NULL */
+    const change *must_forget[ITEMS];
 } handle;
 
 extern handle handles[MAX_HANDLES];
@@ -48,6 +49,7 @@ void judge_watch(void);
 void judge_closing(const handle *self);
 
 /* These are for the end, once the hazards are over and the handles have had time to heal. */
+void judge_recovery(void);
 void judge_survivor(const handle *self);
 /* `answers` are those of a check of every item. */
 void judge_agreement(const seen_answer answers[ITEMS]);

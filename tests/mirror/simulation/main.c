@@ -260,7 +260,7 @@ static void *work(void *context) {
 /* ---- Rollbacks ---- */
 
 static void save_masters(void) {
-    saved_masters = plan.masters_fail_together ? (1 << MASTERS) - 1 : 1 << below(MASTERS);
+    saved_masters = plan.masters_fail_together ? (1 << MASTERS) - 1 : 1 << below(4) % MASTERS;
     trace("SAVE masters %u", saved_masters);
     for (unsigned number = 0; number < MASTERS; number++) {
         server_save(number);
@@ -320,6 +320,7 @@ static void create_filter(void) {
                             .capacity = 10 + below(100),
                             .error_rate = 1e-9,
                             .window_ms = one_in(4) ? 500 + below(4000) : 0};
+    options.max_size = options.window_ms == 0 && one_in(5) ? 1000 + below(1000) : 0;
     if (sn_root_from_options(&options, &plan.root) != SEEN_OK) {
         abort();
     }
@@ -340,6 +341,7 @@ static void choose_hazards(void) {
                      .disconnect = maybe(20, 400),
                      .outage = maybe(300, 2000),
                      .late_arrival = 1 + below(UINT64_C(2) << below(8)),
+                     .rough_trim = maybe(1, 4),
                      .latency_ms = one_in(2) ? below(6) : 0,
                      .before_command = before_command};
     plan.pause_ms = below(UINT64_C(2) << below(7));
@@ -348,9 +350,9 @@ static void choose_hazards(void) {
     plan.merge = one_in(4) ? 40 : 0;
     plan.close = maybe(10, 100);
     plan.save = 50 + below(2000);
-    plan.rollback = 20 + below(UINT64_C(50) << below(6));
-    plan.masters_fail_together = one_in(2);
-    rollbacks_left = one_in(2) ? 1 + below(3) : 0;
+    plan.rollback = 20 + below(UINT64_C(50) << below(8));
+    plan.masters_fail_together = one_in(3);
+    rollbacks_left = one_in(3) ? 0 : 1 + below(4);
     trace("a window of %" PRIu64 " ms; sectors 0, 7 and 14 are on masters %u, %u and %u",
           plan.root.window_ms, master_of(0), master_of(7), master_of(14));
 }
@@ -384,11 +386,12 @@ static void recover(void) {
             add_unknown_items(each, ITEMS);
         }
     }
-    yield_for(4000);
+    yield_for(9000);
 }
 
 /* A last writer adds an item, and so takes the turns at checkpointing that the others have left. */
 static void audit(void) {
+    judge_recovery();
     handle *joiner = open_handle(0);
     for (handle *each = handles; each < handles + handle_count; each++) {
         if (each->set != NULL) {

@@ -274,6 +274,7 @@ static seen_status find_sectors(sn_store *store, sn_sector *sectors, size_t coun
 
 static seen_status read_sectors(sn_store *store, sn_sector *sectors, size_t count) {
     uint64_t removal = true_state.last_removal.tag;
+    yield_for(below(5 * odds.latency_ms + 1));
     for (unsigned number = 0; number < MASTERS; number++) {
         exchange self = exchange_with(store, number, NULL);
         while (has_any(number, sectors, count) && arrives(&self)) {
@@ -353,7 +354,8 @@ static seen_status delete_older(sn_store *store, const sn_sector *sectors, size_
             trace("master %u deletes group %u before version %u-%" PRIu64, number, sectors->index,
                   sectors->version.term, sectors->version.entry);
             for (size_t i = 0; i < count; i++) {
-                if (is_there[i] && sn_same_server(search.connection, self.connection)) {
+                if (is_there[i] && sn_same_server(search.connection, self.connection) &&
+                    !one_in(odds.rough_trim)) {
                     server_delete_older(&sectors[i]);
                 }
             }

@@ -10,7 +10,8 @@
  * The commands of a checkpoint are rare, so the first four are more likely at those. */
 typedef struct hazards {
     uint64_t stall, death, disconnect, outage, late_arrival;
-    uint64_t latency_ms;          /* the most, for a command that does not stall */
+    uint64_t rough_trim; /* Redis keeps a sector's old versions, since they share a block */
+    uint64_t latency_ms; /* the most, for a command that does not stall */
     void (*before_command)(void); /* may be NULL */
 } hazards;
 

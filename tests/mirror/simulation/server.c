@@ -9,7 +9,7 @@
 #include "truth.h"
 
 enum {
-    MAX_ENTRIES = 1 << 16,
+    MAX_REFUSALS = 10,
     RUN_BYTES = 64 << 20
 };
 
@@ -32,6 +32,7 @@ typedef struct version {
 typedef struct sector_stream {
     const version *newest;
     sn_version last_added; /* Redis remembers this even once it has been deleted */
+    int refusals;          /* since then, of versions in the same term */
 } sector_stream;
 
 typedef struct holdings {
@@ -179,12 +180,16 @@ static const version *newest_up_to(const sn_sector *sector) {
 bool server_write_pieces(const sn_sector *sector) {
     sector_stream *stream = &present.sectors[sector->index];
     if (!sn_version_is_before(stream->last_added, sector->version)) {
+        stream->refusals += stream->last_added.term == sector->version.term;
+        if (stream->refusals > MAX_REFUSALS) {
+            violation("the workers cannot get past a version of sector %u", sector->index);
+        }
         return false;
     }
     version fresh = {*sector, stream->newest};
     fresh.sector.bytes = keep_for_run(sector->bytes, sector->size);
     fresh.sector.done = false;
-    *stream = (sector_stream){keep_for_run(&fresh, sizeof fresh), sector->version};
+    *stream = (sector_stream){keep_for_run(&fresh, sizeof fresh), sector->version, 0};
     return true;
 }
 

@@ -12,7 +12,8 @@
 #include "scheduler.h"
 
 enum {
-    MAX_TABLES = 512, /* in one run */
+    MAX_TABLES = 512,  /* in one run */
+    USUAL_TABLES = 12, /* at once, with no window; merges and rollbacks make most of them */
     /* No two items agree in so many top bits of their keys, and no table's width is less. */
     DISTINCT_BITS = 24
 };
@@ -31,7 +32,10 @@ static table tables[MAX_TABLES], saved_tables[MAX_TABLES];
 static size_t table_count, saved_count;
 static const sn_root *filter;
 static uint64_t keys[ITEMS];
-static uint64_t tags[1 << 16]; /* of each entry */
+static struct {
+    sn_position at;
+    uint64_t tag;
+} entries[MAX_ENTRIES];
 
 /* ---- Items ---- */
 
@@ -172,40 +176,31 @@ static void check_count(uint64_t id, bool was_added_to) {
     }
 }
 
-void truth_apply(int handle, seen_item bytes) {
-    static uint64_t record_keys[SN_RECORD_KEYS];
-    sn_log_record record;
-    if (!sn_record_decode(bytes.data, bytes.size, record_keys, &record)) {
-        abort();
-    }
-    bool is_void = sn_record_is_void(&true_state, &record);
+static void count_void_record(const sn_log_record *record) {
     const sn_table_info *open = sn_open_table(&true_state.tables);
-    bool was_full = open != NULL && sn_room_in(open) == 0;
-    sn_state_advance(&true_state, &record, bytes.size);
-    tags[true_state.at.entry] = record.tag;
-    if (tracing) {
-        trace_record(handle, &record, is_void);
+    if (record->kind == SN_RECORD_ADD && open != NULL && sn_room_in(open) < record->count) {
+        tally("adds that lose a race for a table's room");
+    } else if (record->guard != 0 && record->term == true_state.at.term) {
+        tally("heals that lose a race with a forget");
     }
-    if (is_void) {
-        if (record.kind == SN_RECORD_ADD && open != NULL && sn_room_in(open) < record.count) {
-            tally("adds that lose a race for a table's room");
-        } else if (record.guard != 0 && record.term == true_state.at.term) {
-            tally("heals that lose a race with a forget");
-        }
-        return;
-    }
-    bool is_healing = record.guard != 0;
-    switch (record.kind) {
+}
+
+/* `open` is the open table from before the record, or all zeros. */
+static void take_effect(int handle, const sn_log_record *record, sn_table_info open) {
+    bool is_healing = record->guard != 0;
+    bool was_full = open.limit != 0 && sn_room_in(&open) == 0;
+    switch (record->kind) {
     case SN_RECORD_ADD:
-        put_keys(&record, open->id, BY_ADD, handle);
+        put_keys(record, open.id, BY_ADD, handle);
+        check_count(open.id, true);
         break;
     case SN_RECORD_MERGE:
         tally(is_healing ? "records that put items back" : "records that merge items");
-        put_keys(&record, record.table_id, is_healing ? BY_PUTTING_BACK : BY_MERGE, handle);
+        put_keys(record, record->table_id, is_healing ? BY_PUTTING_BACK : BY_MERGE, handle);
         break;
     case SN_RECORD_FORGET:
         tally(is_healing ? "forgets that are done again" : "forgets");
-        forget_keys(&record, is_healing ? BY_FORGETTING_AGAIN : BY_FORGET, handle);
+        forget_keys(record, is_healing ? BY_FORGETTING_AGAIN : BY_FORGET, handle);
         break;
     case SN_RECORD_CLEAR:
         tally("clears");
@@ -216,13 +211,49 @@ void truth_apply(int handle, seen_item bytes) {
     case SN_RECORD_TABLE:
         tally(was_full ? "tables that follow a full table" : "other tables");
         note_where_changed(BY_EXPIRY);
+        if (filter->window_ms == 0 && true_state.tables.count > USUAL_TABLES) {
+            violation("the filter has far more tables than its items need");
+        }
+        break;
+    case SN_RECORD_LIMIT:
+        tally(record->limit > open.limit ? "limits that rise" : "limits that fall");
+        break;
+    case SN_RECORD_COUNT:
+        check_count(record->table_id, false);
+        break;
+    case SN_RECORD_RECOUNT:
+        tally("recounts");
+        break;
+    case SN_RECORD_SAVED:
+        if (record->saved.entry >= true_state.at.entry ||
+            memcmp(&record->saved, &entries[record->saved.entry].at, sizeof record->saved) != 0) {
+            violation("handle %d has named a version of a log that was rolled back", handle);
+        }
         break;
     default:
         break;
     }
-    if (record.kind == SN_RECORD_COUNT || record.kind == SN_RECORD_ADD) {
-        check_count(record.kind == SN_RECORD_ADD ? open->id : record.table_id,
-                    record.kind == SN_RECORD_ADD);
+}
+
+void truth_apply(int handle, seen_item bytes) {
+    static uint64_t record_keys[SN_RECORD_KEYS];
+    sn_log_record record;
+    if (!sn_record_decode(bytes.data, bytes.size, record_keys, &record)) {
+        abort();
+    }
+    bool is_void = sn_record_is_void(&true_state, &record);
+    const sn_table_info *open = sn_open_table(&true_state.tables);
+    sn_table_info open_before = open != NULL ? *open : (sn_table_info){0};
+    sn_state_advance(&true_state, &record, bytes.size);
+    entries[true_state.at.entry].at = true_state.at;
+    entries[true_state.at.entry].tag = record.tag;
+    if (tracing) {
+        trace_record(handle, &record, is_void);
+    }
+    if (is_void) {
+        count_void_record(&record);
+    } else {
+        take_effect(handle, &record, open_before);
     }
 }
 
@@ -254,5 +285,5 @@ void truth_roll_back(void) {
 }
 
 bool is_in_log(const sn_log_state *state) {
-    return state->at.entry <= true_state.at.entry && tags[state->at.entry] == state->tag;
+    return state->at.entry <= true_state.at.entry && entries[state->at.entry].tag == state->tag;
 }

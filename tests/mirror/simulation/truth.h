@@ -7,6 +7,7 @@
 
 enum {
     ITEMS = 512,
+    MAX_ENTRIES = 1 << 16,
     MAX_CHANGES = 256 /* for one item */
 };
 
@@ -64,6 +65,6 @@ void truth_roll_back(void);
 bool is_in_log(const sn_log_state *state);
 
 /* How many items the table of `true_state` with this index really has. */
-uint64_t true_count(size_t table);
+uint64_t true_count(size_t index);
 
 #endif
