@@ -348,6 +348,15 @@ void judge_agreement(const seen_answer answers[ITEMS]) {
     run.has_final_answers = true;
 }
 
+/* A call that was told of an earlier win of its handle may really have been told of this win. */
+static bool may_have_been_told(const history *past, const change *win) {
+    bool may = false;
+    for (const change *earlier = past->changes; earlier < win; earlier++) {
+        may |= earlier->handle == win->handle && earlier->told_until > win->at;
+    }
+    return may;
+}
+
 static void judge_wins(size_t item) {
     history *past = &histories[item];
     const change *told = NULL; /* the last win that was told, unless it has been undone */
@@ -366,7 +375,7 @@ static void judge_wins(size_t item) {
                 violation("two winners: item %zu", item);
             }
             told = each;
-        } else if (!winner->client.is_dead &&
+        } else if (!winner->client.is_dead && !may_have_been_told(past, each) &&
                    (each->was_denied || (!winner->was_unknown[item] && each->lost_at == 0))) {
             violation("handle %d is never told of its win: item %zu", each->handle, item);
         }

@@ -48,7 +48,8 @@ void judge_watch(void);
 /* Is called just before a handle is closed. */
 void judge_closing(const handle *self);
 
-/* These are for the end, once the hazards are over and the handles have had time to heal. */
+/* These are for the end, once the hazards are over and the handles have had time to heal. From
+ * judge_recovery on, a call that reports a loss shows that no one has healed that loss. */
 void judge_recovery(void);
 void judge_survivor(const handle *self);
 /* `answers` are those of a check of every item. */
