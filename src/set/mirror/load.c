@@ -191,9 +191,19 @@ static seen_status keep_readable(loader *self) {
     return SEEN_OK;
 }
 
+/* The log's start is never later than a version that the log names. If the contents' start is, then
+ * the trim that they relied on has been rolled back, though their position has not. */
+static seen_status check_start(sn_mirror *mirror) {
+    const sn_log_state *state = &mirror->state;
+    return state->saved[sn_oldest_group(state)].entry < mirror->contents->start.entry
+               ? sn_log_leave(mirror, SN_SUSPECT)
+               : SEEN_OK;
+}
+
 static seen_status take_step(loader *self) {
     sn_mirror *mirror = self->mirror;
     sn_load *load = self->load;
+    SN_TRY(check_start(mirror));
     SN_TRY(find_versions(self));
     SN_TRY(keep_readable(self));
     SN_TRY(self->count > 0 ? mirror->log->read_sectors(mirror->store, self->step, self->count)
