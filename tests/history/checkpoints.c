@@ -28,7 +28,7 @@ seen_status announce(sn_mirror *mirror, sn_log_record record) {
     return real_announce(mirror, record);
 }
 
-/* ---- The steps of a turn, with a trap at each ---- */
+/* ---- The log's operations, with their traps ---- */
 
 static const sn_log_ops *real_log;
 
@@ -62,6 +62,13 @@ static seen_status trim(sn_store *store, sn_log_server server, uint64_t number) 
     return real_log->trim(store, server, number);
 }
 
+static seen_status round_trip(sn_store *store, sn_log_round_trip *trip) {
+    if (trip->record != NULL && trip->record[0] == SN_RECORD_FORGET) {
+        spring_trap(BEFORE_FORGETTING);
+    }
+    return real_log->round_trip(store, trip);
+}
+
 /* The worker has only one thread until this returns. */
 seen_status start_upkeep(sn_mirror *mirror) {
     static sn_log_ops trapped_log;
@@ -71,6 +78,7 @@ seen_status start_upkeep(sn_mirror *mirror) {
     trapped_log.delete_older = delete_older;
     trapped_log.add_state = add_state;
     trapped_log.trim = trim;
+    trapped_log.round_trip = round_trip;
     mirror->log = &trapped_log;
     return real_start_upkeep(mirror);
 }

@@ -84,11 +84,11 @@ class Run:
     def hurry_until(self, condition, what):
         return self.wait(lambda: self.hurry() or condition(), what)
 
-    def trap(self, signal_number):
-        """Returns the number of a worker that has had the signal in the middle of a checkpoint."""
-        self._board.trap_step = random.randrange(TURN_STEPS)
+    def trap(self, signal_number, step=None):
+        """Returns the number of a worker that has had the signal, by default in a checkpoint."""
+        self._board.trap_step = random.randrange(TURN_STEPS) if step is None else step
         self._board.trap = signal_number
-        self.hurry_until(lambda: self._board.trapped, "a checkpoint")
+        self.hurry_until(lambda: self._board.trapped, "the trap")
         number = self._board.trapped - 1
         if signal_number == signal.SIGKILL:
             self._workers[number].wait()

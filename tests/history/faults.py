@@ -8,7 +8,7 @@ import signal
 from time import monotonic_ns
 
 from history.conductor import NAME
-from history.records import NEVER, TIMEOUT_MS
+from history.records import BEFORE_FORGETTING, NEVER, TIMEOUT_MS
 from scenarios import upheaval
 from support import keys
 from support.proxy import CUTS
@@ -88,6 +88,13 @@ def stall_in_a_checkpoint(run):
     """Another worker joins meanwhile. It wakes when all the log that it knew has been deleted."""
     number = run.trap(signal.SIGSTOP)
     run.recruit()
+    outrun_the_log(run)
+    run.resume(number)
+
+
+def stall_in_a_forget(run):
+    """The worker then sends its record, but cannot read the log up to it."""
+    number = run.trap(signal.SIGSTOP, BEFORE_FORGETTING)
     outrun_the_log(run)
     run.resume(number)
 

@@ -73,15 +73,16 @@ enum {
     LANES
 };
 
-/* Where a checkpoint's turn can be struck. */
-typedef enum turn_step {
+/* Where a worker can be struck: at the steps of a checkpoint's turn, or as it sends a forget. */
+typedef enum trap_point {
     BEFORE_WRITING,
     HALF_WRITTEN,
     ALL_WRITTEN,
     BEFORE_DELETING,
     BEFORE_MANIFEST,
-    BEFORE_TRIMMING
-} turn_step;
+    BEFORE_TRIMMING,
+    BEFORE_FORGETTING
+} trap_point;
 
 /* A mapped file, through which the test paces the workers. */
 typedef struct board {
@@ -92,7 +93,7 @@ typedef struct board {
     _Atomic uint64_t roll_call;
     _Atomic uint64_t forgets; /* how many calls have succeeded */
     _Atomic uint64_t trap_step;
-    _Atomic uint64_t trap;    /* a signal, for the next worker whose checkpoint is at that step */
+    _Atomic uint64_t trap;    /* a signal, for the next worker that comes to that step */
     _Atomic uint64_t trapped; /* one more than that worker's number */
     _Atomic uint64_t answered[MAX_WORKERS];
 } board;

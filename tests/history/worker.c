@@ -120,7 +120,7 @@ static void set_current(const call *c) {
     pthread_mutex_unlock(&current_mutex);
 }
 
-bool is_trap_at(turn_step step) {
+bool is_trap_at(trap_point step) {
     return shared->trap != 0 && shared->trap_step == step;
 }
 
@@ -138,7 +138,7 @@ static void log_as_unknown(call c) {
 }
 
 /* The trap waits for an add or a forget, during which the main thread logs nothing. */
-void spring_trap(turn_step step) {
+void spring_trap(trap_point step) {
     pthread_mutex_lock(&current_mutex);
     bool is_due =
         is_trap_at(step) && current != NULL && (current->verb == ADD || current->verb == FORGET);

@@ -23,9 +23,9 @@ void end_call(call *c, seen_status status);
 /* `given` is padded to 8 bytes. */
 void log_call(const call *c, const seen_answer *given);
 
-bool is_trap_at(turn_step step);
+bool is_trap_at(trap_point step);
 /* If the test has set a trap at this step, the worker sends itself that signal. */
-void spring_trap(turn_step step);
+void spring_trap(trap_point step);
 
 /* Takes tasks, perhaps extends them, and then finishes, fails, puts back or abandons them. */
 void work_on_tasks(void);
