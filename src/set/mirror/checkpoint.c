@@ -192,9 +192,10 @@ typedef struct turn {
     sn_turn_result *result;
     bool is_ours;
     unsigned group;
-    sn_log_state began; /* the state at the position of the turn's version */
-    uint64_t began_at;  /* by the steady clock */
-    uint64_t gaps;      /* the mirror's, at that time */
+    sn_log_state began;   /* the state at the position of the turn's version */
+    uint64_t began_at;    /* by the steady clock */
+    uint64_t gaps;        /* the mirror's, at that time */
+    sn_log_server server; /* that had the log then */
     sn_sector sectors[GROUP_SECTORS];
     seen_status write_status;
     trimming trimming;
@@ -231,6 +232,7 @@ static seen_status begin_turn(sn_mirror *mirror, void *context) {
     self->began = *state;
     self->began_at = sn_steady_ms();
     self->gaps = mirror->gaps;
+    self->server = mirror->server;
     return SEEN_OK;
 }
 
@@ -263,6 +265,30 @@ static seen_status write_group(sn_mirror *mirror, turn *self) {
     return mirror->log->write_sectors(mirror->store, self->sectors, GROUP_SECTORS);
 }
 
+/* A rollback may take the new sectors, and yet leave the mirror's position in the log. So after a
+ * change of server they are looked for, and the record goes only to the server that has shown them.
+ * If they are gone, the record names no version. */
+static seen_status name_version(sn_mirror *mirror, turn *self, sn_log_record *record) {
+    for (int round = 0;; round++) {
+        SN_TRY(sn_log_limit_rounds(mirror, round));
+        if (record->saved.entry != 0 && !sn_same_server(self->server, mirror->server)) {
+            sn_sector found[GROUP_SECTORS];
+            name_group(found, self->group, sn_version_at(record->saved));
+            SN_TRY(mirror->log->find_sectors(mirror->store, found, GROUP_SECTORS, false));
+            self->server = mirror->server;
+            for (size_t i = 0; i < GROUP_SECTORS; i++) {
+                if (!found[i].done || !sn_version_suffices(found[i].version, self->began.at)) {
+                    record->saved = (sn_position){0};
+                }
+            }
+        }
+        SN_TRY(sn_log_append_here(mirror, *record));
+        if (mirror->own.fate == SN_APPLIED) {
+            return SEEN_OK;
+        }
+    }
+}
+
 /* Step 3, which also frees the turn after a failure. If the store has refused the version, it may
  * have one from a log that was rolled back, and that may be far ahead. A new term gets past it. */
 static seen_status end_turn(sn_mirror *mirror, void *context) {
@@ -278,7 +304,7 @@ static seen_status end_turn(sn_mirror *mirror, void *context) {
         record.wait_ms = sn_min(PAUSE_FACTOR * (sn_steady_ms() - self->began_at), TURN_MS);
     }
     SN_TRY(mirror->store->ops->now(mirror->store, &record.time));
-    SN_TRY(sn_log_announce(mirror, record));
+    SN_TRY(name_version(mirror, self, &record));
     self->result->was_taken = record.saved.entry != 0;
     self->result->wait_ms = record.wait_ms;
     return note_state(mirror, &self->trimming);

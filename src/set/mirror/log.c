@@ -115,6 +115,7 @@ static seen_status judge_own_record(sn_mirror *mirror, const sn_log_record *reco
     case SN_RECORD_ADD:
         held = sn_held_table_of(contents, sn_open_table(&mirror->state.tables)->id);
         judge_added_keys(mirror, held, record);
+        mirror->has_owed_wins |= mirror->own.is_abandoned;
         for (size_t i = 0; mirror->own.is_abandoned && i < record->count; i++) {
             SN_TRY(mirror->own.had[i] ? SEEN_OK
                                       : sn_set_owed(contents, held, record->keys[i], true));
@@ -311,34 +312,36 @@ seen_status sn_log_read(sn_mirror *mirror) {
     return read_on(mirror, false);
 }
 
-/* A record is not sent to a server that may have changed. It is sent again once the mirror has
- * found its position there. */
-static seen_status append(sn_mirror *mirror, sn_log_record *record) {
-    sn_own_record *own = &mirror->own;
-    for (int round = 0; !sn_record_is_void(&mirror->state, record); round++) {
-        SN_TRY(sn_log_limit_rounds(mirror, round));
-        own->tag = record->tag = ++mirror->last_tag;
-        uint64_t logged_bytes = mirror->logged_bytes;
-        bool at_end;
-        SN_TRY(make_round_trip(mirror, sn_record_encode(record, mirror->encoded), true, &at_end));
-        SN_TRY(read_on(mirror, at_end));
-        if (mirror->logged_bytes != logged_bytes) {
-            break;
-        }
-    }
-    return SEEN_OK;
-}
-
-seen_status sn_log_append(sn_mirror *mirror, sn_log_record record) {
+seen_status sn_log_append_here(sn_mirror *mirror, sn_log_record record) {
     sn_own_record *own = &mirror->own;
     own->fate = SN_VOID;
     own->kind = record.kind;
     own->term = record.term = mirror->state.at.term;
+    own->tag = record.tag = ++mirror->last_tag;
     own->is_abandoned = own->reply_was_lost = false;
-    record.tag = mirror->last_tag + 1;
-    seen_status status = append(mirror, &record);
+    seen_status status = SEEN_OK;
+    if (!sn_record_is_void(&mirror->state, &record)) {
+        bool at_end;
+        status = make_round_trip(mirror, sn_record_encode(&record, mirror->encoded), true, &at_end);
+        status = status == SEEN_OK ? read_on(mirror, at_end) : status;
+    }
     own->is_abandoned = true;
     return status;
+}
+
+/* A record that was held back from a server that may have changed is sent once the mirror has found
+ * its position there, unless a new term has begun. */
+seen_status sn_log_append(sn_mirror *mirror, sn_log_record record) {
+    for (int round = 0;; round++) {
+        SN_TRY(sn_log_limit_rounds(mirror, round));
+        uint64_t logged_bytes = mirror->logged_bytes;
+        record.term = mirror->state.at.term;
+        SN_TRY(sn_log_append_here(mirror, record));
+        record.tag = mirror->last_tag + 1;
+        if (mirror->logged_bytes != logged_bytes || sn_record_is_void(&mirror->state, &record)) {
+            return SEEN_OK;
+        }
+    }
 }
 
 seen_status sn_log_announce(sn_mirror *mirror, sn_log_record record) {
@@ -438,6 +441,8 @@ static seen_status move_to(sn_mirror *mirror, const sn_log_state *start, bool wi
         unneeded = NULL;
     }
     mirror->rollbacks += mirror->stage == SN_ROLLED_BACK;
+    /* A removal cancels a win that is owed, and the rollback may have undone that removal. */
+    mirror->lost_outcomes += mirror->has_owed_wins && mirror->stage != SN_BEHIND;
     mirror->checkpoint_failure.status = SEEN_OK;
     mirror->next_checkpoint_look = mirror->next_memory_look = 0;
     mirror->page_entries = MIN_PAGE_ENTRIES;

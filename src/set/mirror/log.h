@@ -37,6 +37,10 @@ seen_status sn_log_read(sn_mirror *mirror);
  * which holds after any of these functions has succeeded. */
 seen_status sn_log_append(sn_mirror *mirror, sn_log_record record);
 
+/* Likewise, but the record goes only to the server that the mirror has last read from. If that may
+ * have changed, the record's fate is SN_VOID. */
+seen_status sn_log_append_here(sn_mirror *mirror, sn_log_record record);
+
 /* Appends a record that does not depend on the term, again in each new term until it counts. */
 seen_status sn_log_announce(sn_mirror *mirror, sn_log_record record);
 

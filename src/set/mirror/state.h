@@ -131,6 +131,7 @@ typedef struct sn_mirror {
     sn_log_server server; /* that was last known to have the mirror's position */
     bool must_verify;     /* the next round trip reads the entry at that position again */
     bool is_optional;     /* round trips give up soon, since no call depends on them */
+    bool has_owed_wins;   /* at some time */
     bool has_missed_add;  /* its reply was lost, and it was not in the log; see log.c */
     uint64_t verified_at; /* when the log was last seen to go on from there, by the steady clock */
     uint64_t marks_read_at; /* by the steady clock */
