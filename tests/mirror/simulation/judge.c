@@ -139,8 +139,11 @@ static bool settles(const handle *self) {
 /* The handle has been told that an add's item is seen. If it is the winner itself, another of its
  * calls must be told so. That holds for a win that was rolled back and put back too. */
 static void note_denial(const handle *self, history *past) {
+    bool was_put_back = false;
     for (change *each = end_of(past); each-- > past->changes;) {
-        if (is_removal(each) || each->is_win || each->cause == BY_MERGE) {
+        was_put_back |= each->cause == BY_PUTTING_BACK;
+        if ((is_removal(each) || each->is_win || each->cause == BY_MERGE) &&
+            (each->lost_at == 0 || was_put_back)) {
             each->was_denied |= each->is_win && each->handle == number_of(self) && settles(self) &&
                                 each->expires > unix_time_at(moment());
             return;
@@ -340,7 +343,12 @@ void judge_recovery(void) {
 
 void judge_agreement(const seen_answer answers[ITEMS]) {
     for (size_t item = 0; run.has_final_answers && item < ITEMS; item++) {
-        if (answers[item] != run.final_answers[item] && filter->window_ms == 0) {
+        if (answers[item] == run.final_answers[item] || filter->window_ms != 0) {
+            continue;
+        }
+        if (is_uncertain(item)) { /* mirrors are not always told of a stray version */
+            tally("disagreements that a stray version has left");
+        } else {
             violation("two mirrors disagree in the end: item %zu", item);
         }
     }

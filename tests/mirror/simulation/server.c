@@ -119,10 +119,32 @@ void server_begin(const sn_log_start *start) {
     push(records, &present.log, start->number, start->record);
 }
 
+/* A rollback of the log's own master must not leave the log naming a version that it has taken. */
+static void check_named_versions(const sn_position before[SN_GROUPS]) {
+    for (uint32_t sector = 0; sector < SN_SECTORS; sector++) {
+        sn_position named = true_state.saved[sector % SN_GROUPS];
+        const version *found = present.sectors[sector].newest;
+        if (named.entry == before[sector % SN_GROUPS].entry || master_of(sector) != 0) {
+            continue;
+        }
+        while (found != NULL && !found->sector.done) {
+            found = found->older;
+        }
+        if (found == NULL || sn_version_is_before(found->sector.version, sn_version_at(named))) {
+            violation("the log names a version that sector %u lacks", sector);
+        }
+    }
+}
+
 uint64_t server_append(int handle, seen_item record) {
+    sn_position named[SN_GROUPS];
+    memcpy(named, true_state.saved, sizeof named);
     uint64_t number = records[present.log.end - 1].number + 1;
     push(records, &present.log, number, record);
     truth_apply(handle, record);
+    if (memcmp(named, true_state.saved, sizeof named) != 0) {
+        check_named_versions(named);
+    }
     return number;
 }
 
