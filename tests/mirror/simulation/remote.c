@@ -53,9 +53,10 @@ void deliver_late_records(void) {
 typedef struct step {
     const char *stalls;
     const char *deaths;
+    uint64_t risk; /* how many times more likely its hazards are than those of other commands */
 } step;
 
-#define STEP(name) (&(const step){"stalls before " name, "deaths before " name})
+#define STEP(name, risk) (&(const step){"stalls before " name, "deaths before " name, risk})
 
 /* Some commands to one master, which are sent again until their replies come or the call fails. */
 typedef struct exchange {
@@ -75,7 +76,7 @@ static exchange exchange_with(sn_store *store, unsigned number, const step *of_c
 }
 
 static bool happens(const exchange *self, uint64_t chance) {
-    return one_in(self->step != NULL ? (chance + 3) / 4 : chance);
+    return one_in(self->step != NULL ? sn_divide_up(chance, self->step->risk) : chance);
 }
 
 /* Lets time pass, and returns false if the connection has broken meanwhile. */
@@ -217,7 +218,7 @@ static seen_status read_states(sn_store *store, bool newest, uint32_t most, sn_l
 
 static seen_status add_state(sn_store *store, sn_log_server server, uint64_t number,
                              seen_item state) {
-    exchange self = exchange_with(store, 0, STEP("adding a state"));
+    exchange self = exchange_with(store, 0, STEP("adding a state", 4));
     while (arrives(&self)) {
         if (sn_same_server(server, self.connection)) {
             server_add_state(number, state);
@@ -229,7 +230,7 @@ static seen_status add_state(sn_store *store, sn_log_server server, uint64_t num
 static seen_status trim(sn_store *store, sn_log_server server, uint64_t number) {
     bool is_skipped = false;
     for (int stream = 0; stream < 2 && !is_skipped; stream++) {
-        exchange self = exchange_with(store, 0, STEP("trimming"));
+        exchange self = exchange_with(store, 0, STEP("trimming", 16));
         while (arrives(&self)) {
             is_skipped = !sn_same_server(server, self.connection);
             if (!is_skipped) {
@@ -274,7 +275,7 @@ static seen_status find_sectors(sn_store *store, sn_sector *sectors, size_t coun
 
 static seen_status read_sectors(sn_store *store, sn_sector *sectors, size_t count) {
     uint64_t removal = true_state.last_removal.tag;
-    yield_for(below(5 * odds.latency_ms + 1));
+    yield_for(odds.stall != 0 && one_in(4) ? below(60) : 0); /* sectors may be large */
     for (unsigned number = 0; number < MASTERS; number++) {
         exchange self = exchange_with(store, number, NULL);
         while (has_any(number, sectors, count) && arrives(&self)) {
@@ -315,11 +316,11 @@ static seen_status write_sectors(sn_store *store, sn_sector *sectors, size_t cou
         sectors[i].done = true;
     }
     for (unsigned number = 0; number < MASTERS; number++) {
-        SN_TRY(write_part(exchange_with(store, number, STEP("writing pieces")), false,
+        SN_TRY(write_part(exchange_with(store, number, STEP("writing pieces", 4)), false,
                           &servers[number], sectors, count));
     }
     for (unsigned number = 0; number < MASTERS; number++) {
-        SN_TRY(write_part(exchange_with(store, number, STEP("writing trailers")), true,
+        SN_TRY(write_part(exchange_with(store, number, STEP("writing trailers", 4)), true,
                           &servers[number], sectors, count));
     }
     bool is_whole = true;
@@ -329,7 +330,7 @@ static seen_status write_sectors(sn_store *store, sn_sector *sectors, size_t cou
     trace("group %u gets version %u-%" PRIu64 ": %d", sectors->index, sectors->version.term,
           sectors->version.entry, is_whole);
     tally(is_whole ? "groups written" : "groups refused");
-    exchange marks = exchange_with(store, 0, STEP("naming a version"));
+    exchange marks = exchange_with(store, 0, STEP("naming a version", 4));
     while (arrives(&marks)) {
     }
     return marks.status;
@@ -349,7 +350,7 @@ static seen_status delete_older(sn_store *store, const sn_sector *sectors, size_
             }
         }
         SN_TRY(search.status);
-        exchange self = exchange_with(store, number, STEP("deleting versions"));
+        exchange self = exchange_with(store, number, STEP("deleting versions", 4));
         while (memchr(is_there, true, count) != NULL && arrives(&self)) {
             trace("master %u deletes group %u before version %u-%" PRIu64, number, sectors->index,
                   sectors->version.term, sectors->version.entry);
