@@ -42,7 +42,6 @@ def test_every_item_of_a_mirrored_file_is_accounted_for(tmp_path):
     play(file_site(tmp_path), "mirrored small", tmp_path)
 
 
-@pytest.mark.xfail(reason="a forget that is sent twice answers as of its second record")
 def test_a_forget_that_the_log_has_outrun_gives_no_wrong_answer(fleet, tmp_path):
     run = Run(Site(fleet.server(), []), "mirrored small", tmp_path, SEED, OPERATIONS)
     run.advance(OPERATIONS // 4)

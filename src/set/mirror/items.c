@@ -16,7 +16,6 @@
 #include "set/mirror/tables.h"
 #include "set/mirror/upkeep.h"
 #include "set/stored/items.h"
-#include "set/subset.h"
 #include "util/system.h"
 
 enum {
@@ -100,8 +99,6 @@ typedef struct sn_batch {
     /* A reply was lost, and the record then turned out void. This is the mirror's `lost_outcomes`
      * at that time, plus 1, and otherwise 0; see watch_for_healing in log.c. */
     uint64_t doubted_at;
-    /* A forget was in doubt at a gap. Its items are logged again, since it may have been lost. */
-    bool may_have_forgotten;
 
     size_t count;
     uint64_t absent_at; /* as in a call */
@@ -238,10 +235,6 @@ static seen_status log_keys(sn_mirror *mirror, batch *self, sn_log_record record
         }
         return status;
     }
-    if (own->fate == SN_UNKNOWABLE && record.kind == SN_RECORD_FORGET) {
-        self->may_have_forgotten = true;
-        return status;
-    }
     bool is_known = own->fate == SN_APPLIED;
     seen_answer if_present = is_known ? answer_for_present(mirror, self) : SEEN_UNKNOWN;
     seen_answer if_absent = is_known ? SEEN_NEW : SEEN_UNKNOWN;
@@ -353,12 +346,7 @@ static seen_status serve(sn_mirror *mirror, waiting_call *calls) {
     self->calls = calls;
     self->is_synced = self->verb != SEEN_VERB_CHECK && sn_steady_ms() < mirror->fresh_until;
     self->doubted_at = 0;
-    self->may_have_forgotten = false;
-    seen_status status = sn_retry_at_gaps(mirror, answer_calls, self);
-    for (waiting_call *call = calls; call != NULL && self->may_have_forgotten; call = call->next) {
-        sn_replace_answers(call->answers, call->count, SEEN_SKIPPED, SEEN_UNKNOWN);
-    }
-    SN_TRY(status);
+    SN_TRY(sn_retry_at_gaps(mirror, answer_calls, self));
     if (self->verb != SEEN_VERB_CHECK) {
         /* If this fails, the background thread tries again. */
         (void)sn_log_surplus(mirror, false);

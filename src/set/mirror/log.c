@@ -430,12 +430,15 @@ static seen_status move_to(sn_mirror *mirror, const sn_log_state *start, bool wi
             sn_contents_free(fresh);
             return sn_out_of_memory();
         }
+        /* A stray version is left from a rollback, which the handle may have counted already. */
+        bool is_counted = mirror->stage == SN_ROLLED_BACK ||
+                          (mirror->contents->has_stray && mirror->rollbacks > 0);
         *former = (sn_former){.contents = mirror->contents,
                               .read_time = sn_unix_ms() - (sn_steady_ms() - mirror->read_at),
                               .entry = mirror->state.at.entry,
                               .repairs = mirror->state.repairs,
                               .was_rolled_back = mirror->stage == SN_ROLLED_BACK,
-                              .is_counted = mirror->stage == SN_ROLLED_BACK,
+                              .is_counted = is_counted,
                               .next = mirror->formers};
         mirror->formers = former;
         unneeded = NULL;

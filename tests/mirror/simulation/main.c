@@ -103,7 +103,7 @@ static bool ask(handle *self, seen_verb verb, const size_t *items, size_t count,
         }
         if (verb != SEEN_VERB_FORGET) {
             judge_answer(self, verb, items[i], answers[i], call);
-        } else if (is_done || answers[i] == SEEN_OLD || answers[i] == SEEN_NEW) {
+        } else if (answers[i] == SEEN_OLD || answers[i] == SEEN_NEW) {
             judge_effect(self, BY_FORGET, items[i], call);
         }
     }
