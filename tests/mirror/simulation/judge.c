@@ -138,9 +138,13 @@ static bool settles(const handle *self) {
 
 /* The handle has been told that an add's item is seen. If it is the winner itself, another of its
  * calls must be told so. That holds for a win that was rolled back and put back too. */
-static void note_denial(const handle *self, history *past) {
+static void note_denial(const handle *self, history *past, span call) {
     bool was_put_back = false;
     for (change *each = end_of(past); each-- > past->changes;) {
+        if ((is_removal(each) || each->cause == BY_ROLLBACK) &&
+            each->at > with_staleness(call).start) {
+            return; /* the answer may be from before that */
+        }
         was_put_back |= each->cause == BY_PUTTING_BACK;
         if ((is_removal(each) || each->is_win || each->cause == BY_MERGE) &&
             (each->lost_at == 0 || was_put_back)) {
@@ -162,7 +166,7 @@ void judge_answer(handle *self, seen_verb verb, size_t item, seen_answer answer,
             violation("handle %d has seen an item that is absent: item %zu", number_of(self), item);
         }
         if (verb == SEEN_VERB_ADD) {
-            note_denial(self, &histories[item]);
+            note_denial(self, &histories[item], call);
         }
     } else if (answer == SEEN_NEW && verb == SEEN_VERB_ADD) {
         judge_win(self, item, call);
