@@ -139,12 +139,14 @@ static bool settles(const handle *self) {
 /* The handle has been told that an add's item is seen. If it is the winner itself, another of its
  * calls must be told so. That holds for a win that was rolled back and put back too. */
 static void note_denial(const handle *self, history *past, span call) {
-    bool was_put_back = false;
-    for (change *each = end_of(past); each-- > past->changes;) {
+    for (const change *each = past->changes; each < end_of(past); each++) {
         if ((is_removal(each) || each->cause == BY_ROLLBACK) &&
             each->at > with_staleness(call).start) {
             return; /* the answer may be from before that */
         }
+    }
+    bool was_put_back = false;
+    for (change *each = end_of(past); each-- > past->changes;) {
         was_put_back |= each->cause == BY_PUTTING_BACK;
         if ((is_removal(each) || each->is_win || each->cause == BY_MERGE) &&
             (each->lost_at == 0 || was_put_back)) {
