@@ -4,7 +4,24 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/bytes.h"
 #include "util/error.h"
+#include "util/system.h"
+
+/* The mark follows the time, so that it differs from that of a clear which a rollback undid. */
+seen_status sn_begin_forgetting(sn_store *store) {
+    sn_marks marks;
+    SN_TRY(store->ops->read_marks(store, &marks));
+    uint64_t odd = sn_max(marks.at[SN_CLEARED], 2 * sn_unix_ms()) | 1;
+    return store->ops->raise_mark(store, SN_CLEARED, odd);
+}
+
+seen_status sn_end_forgetting(sn_store *store) {
+    sn_marks marks;
+    SN_TRY(store->ops->read_marks(store, &marks));
+    uint64_t even = (marks.at[SN_CLEARED] | 1) + 1;
+    return store->ops->raise_mark(store, SN_CLEARED, even);
+}
 
 /* If there is no memory for the flags, the item simply stays SEEN_UNKNOWN, which is true. */
 void sn_pass_flag_sealed_write(sn_pass *pass, size_t index) {

@@ -195,6 +195,11 @@ static inline void sn_store_remember_marks(sn_store *store, const sn_marks *mark
 void sn_store_track_count(sn_store *store, sn_pass *pass, const sn_layer *layer, uint32_t shard,
                           uint64_t before, uint64_t after);
 
+/* A clear or a repair forgets items on purpose. It calls these before and after, so that other
+ * handles do not take the missing items for a rollback. */
+seen_status sn_begin_forgetting(sn_store *store);
+seen_status sn_end_forgetting(sn_store *store);
+
 /* Decodes a root, or fails with the reason why `bytes` are not a root that this release reads. */
 seen_status sn_store_decode_root(sn_store *store, const uint8_t *bytes, size_t size, sn_root *root);
 

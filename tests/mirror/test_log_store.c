@@ -244,7 +244,7 @@ static sn_sector find_version(sn_version at_most) {
 
 static void sectors_of_any_size_come_back_whole(void **state) {
     (void)state;
-    static const uint64_t sizes[] = {1, 3960, 3961, 16320, 20280, 20281, 199800, 199801, 5000000};
+    static const uint64_t sizes[] = {1, 3960, 3961, 65472, 69432, 69433, 200376, 200377, 5000000};
     sn_sector *written = calloc(SN_SECTORS, sizeof *written);
     sn_sector *found = calloc(SN_SECTORS, sizeof *found);
     for (uint32_t i = 0; i < SN_SECTORS; i++) {

@@ -50,13 +50,13 @@ def numbers(place, stream):
 def test_the_streams_have_the_documented_entries(server, name):
     log = Log(server.url(name))
     log.call("append")
-    log.call("write", 3, 5, 40000)
+    log.call("write", 3, 5, 140000)
     assert server.client.xrange(key(server, name, "log")) == [
         (b"99999999999999-1", {b"v": b"value"}), (b"99999999999999-2", {b"v": b"record"})]
     assert server.client.xrange(key(server, name, "manifest")) == [
         (b"99999999999999-1", {b"v": b"value"})]
-    values = [b"\5" * size for size in (16320, 16320, 3400, 3960)]
-    values.append((40000).to_bytes(8, "big") + bytes(8))
+    values = [b"\5" * size for size in (65472, 65472, 5096, 3960)]
+    values.append((140000).to_bytes(8, "big") + bytes(8))
     assert server.client.xrange(key(server, name, "sector:3{")) == [
         (b"%d-%d" % (1 << 32, 5 << 32 | piece), {b"v": value})
         for piece, value in zip([0, 1, 2, 3, TRAILER], values)]
@@ -134,13 +134,13 @@ def test_nothing_is_written_to_a_server_that_may_have_changed(fleet):
 
 def test_unfinished_versions_are_passed_over(proxy, name):
     log = Log(proxy.url(name))
-    assert log.call("write", 0, 1, 50000) == (True,)
+    assert log.call("write", 0, 1, 200000) == (True,)
     for entry, skip in (2, 0), (3, 2):
         proxy.cut("before", on="XADD", skip=skip)
-        assert log.call("write", 0, entry, 50000) == (False,)
+        assert log.call("write", 0, entry, 200000) == (False,)
     assert log.call("load", 0) == (1, True)
-    assert log.call("write", 0, 3, 50000) == (False,)
-    assert log.call("write", 0, 4, 50000) == (True,)
+    assert log.call("write", 0, 3, 200000) == (False,)
+    assert log.call("write", 0, 4, 200000) == (True,)
     assert log.call("load", 0) == (4, True)
 
 
@@ -211,15 +211,20 @@ def test_a_key_of_another_type_is_named(server, name, part, words):
     assert f"{damaged} is not a stream" in log.error(Status.FORMAT, *words)
 
 
+@pytest.mark.parametrize("trailer", [b"short", b"\xff" * 16])
+def test_a_version_with_a_damaged_trailer_is_passed_over(server, name, trailer):
+    log = Log(server.url(name))
+    log.call("write", 0, 1, 9)
+    server.call("XADD", key(server, name, "sector"), f"{2 << 32}-{TRAILER}", "v", trailer)
+    assert log.call("load", 0) == (1, True)
+
+
 @pytest.mark.parametrize("part, entry, words", [
     ("log", ["*", "v", "x", "w", "y"], ["read", 9]),
     ("log", ["*", "other", "x"], ["read", 9]),
-    ("log", ["100000000000000-0", "v", "x"], ["append"]),
-    ("sector", [f"{2 << 32}-{TRAILER}", "v", "short"], ["load", 0]),
-    ("sector", [f"{2 << 32}-{TRAILER}", "v", b"\xff" * 16], ["load", 0])])
+    ("log", ["100000000000000-0", "v", "x"], ["append"])])
 def test_a_foreign_entry_is_reported(server, name, part, entry, words):
     log = Log(server.url(name))
-    log.call("write", 0, 1, 9)
     server.call("XADD", key(server, name, part), *entry)
     assert "an entry that seen did not write" in log.error(Status.FORMAT, *words)
 

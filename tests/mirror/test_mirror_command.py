@@ -77,8 +77,8 @@ def test_a_command_reads_only_as_much_of_a_large_filter_as_it_needs(seen, fleet,
         return (server.info()["total_net_output_bytes"] - before) / info(seen, "f")["bytes"]
 
     assert share_read("check", lines=list(map(str, range(30)))) > 0.9
-    for command in (["check"], ["forget"], ["dedup"], ["info"], ["create"], ["dedup", "/dev/null"],
-                    ["release", "--owner", "me"], ["clear", "-y"]):
+    for command in (["check"], ["forget"], ["dedup"], ["info"], ["create"], ["doctor"],
+                    ["dedup", "/dev/null"], ["release", "--owner", "me"], ["clear", "-y"]):
         assert share_read(*command) < 0.1, command
 
 

@@ -166,7 +166,8 @@ def test_a_loss_is_loud_until_it_is_repaired(address, place, name, harm, topic, 
     with pytest.raises(SeenError, match="LOST|FORMAT"):
         stepped(address, create=True).check(range(ALL))
     doctor = Handle().open(address)
-    assert severities(doctor.doctor(), topic) == [Severity.BROKEN]
+    if not (place and harm == "damage_sector"):  # in Redis, only a repair reads the sectors
+        assert severities(doctor.doctor(), topic) == [Severity.BROKEN]
     assert severities(doctor.doctor(repair=True), "repair") == [Severity.RISK]
     findings = doctor.doctor()
     assert severities(findings, "log") == severities(findings, "sectors") == [Severity.FINE]
@@ -317,4 +318,28 @@ def test_a_lost_shard_of_the_base_is_loud_and_a_survivor_refills_its_repair(serv
     doctor.doctor(repair=True)
     worker.round()
     assert_works(worker)
+    assert Handle().open(server.url(name)).check(range(SAVED)) == OLD * SAVED
+
+
+def test_a_survivor_forgets_again_what_only_a_lost_log_had_forgotten(server, name):
+    """The manifest then says that there was such a forget, but some sectors are older."""
+    worker = checkpointed(server.url(name))
+    worker.forget(range(1000))
+    worker.add(range(SAVED, SAVED + 100))
+    worker.checkpoint(most=1)
+    server.call("DEL", keys.log(server, name))
+    doctor = Handle().open(server.url(name))
+    doctor.doctor(repair=True)
+    for handle in (worker, doctor):
+        assert handle.check(range(SAVED)) == NEW * 1000 + OLD * (SAVED - 1000)
+
+
+def test_a_repair_that_was_cut_short_is_announced_by_the_next(proxy, server, name):
+    survivor = checkpointed(server.url(name))
+    server.call("DEL", keys.sectors(server, name)[5])
+    proxy.cut("request", on="XTRIM", stay_down=True)  # just after the sector has been written
+    with fails(Status.UNAVAILABLE):
+        stepped(proxy.url(name), timeout_ms=SHORT_MS).doctor(repair=True)
+    stepped(server.url(name)).doctor(repair=True)
+    assert survivor.check(["other"]) == NEW
     assert Handle().open(server.url(name)).check(range(SAVED)) == OLD * SAVED

@@ -1,7 +1,7 @@
 """A forgotten item is new again, for every worker and whatever happens next."""
 import pytest
-from mirrors import (KINDS, checkpointed, crash, mirrored, new_stepped, of_each_kind, rollbacks,
-                     stepped)
+from mirrors import (KINDS, checkpointed, crash, log_entries, mirrored, new_stepped, of_each_kind,
+                     rollbacks, stepped)
 
 from support.library import (BUSY, NEW, OLD, SHORT_MS, UNKNOWN, Handle, Status, fails, having,
                              items)
@@ -173,3 +173,11 @@ def test_two_survivors_do_not_forget_an_item_that_was_won_again(fleet):
     crash(server)
     assert first.add(["a"]) == NEW
     assert second.add(["a"]) == OLD
+
+
+def test_equal_items_in_one_forget_take_one_record(server, name):
+    worker = new_stepped(server.url(name))
+    worker.add(range(5000))
+    before = len(log_entries(server, name))
+    assert worker.forget(["7"] * 50 + ["absent"] * 50)[1:] == NEW * 99
+    assert len(log_entries(server, name)) == before + 1

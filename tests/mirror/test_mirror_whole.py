@@ -299,6 +299,29 @@ def test_the_error_rate_holds_as_it_fills_after_a_merge(address, tmp_path, sourc
     assert worker.check(PROBES).count(OLD) / len(PROBES) < 0.0107  # three standard deviations
 
 
+def test_a_worker_keeps_the_error_rate_after_a_merge_that_was_killed(address, tmp_path):
+    """The source's base has then spent some of the error rate that the open table was given."""
+    options = {"capacity": 9000, "error_rate": 0.01}
+    Handle().create(tmp_path / "source", **options).add(range(8500))
+    Handle().open(tmp_path / "source").copy(tmp_path / "source", mirrored=True, overwrite=True)
+    Handle().open(tmp_path / "source").add(range(8500, 9000))
+    worker = new_stepped(address, **options)
+    worker.add(["first"])
+    merger = stepped(address)
+
+    def kill_near_the_end(done, total):
+        if total - done < 500:
+            merger.process.kill()
+            merger.process.wait()
+            raise InterruptedError
+    with pytest.raises(InterruptedError):
+        merger.merge(tmp_path / "source", progress=kill_near_the_end)
+    outlast_staleness()
+    worker.round()
+    worker.add(range(9000, 100_000))
+    assert worker.inspect().current_error_rate <= 0.01
+
+
 def test_a_merge_whose_replies_are_lost_counts_each_item_once(proxy, server, name, tmp_path):
     mirrored(tmp_path / "source").add(range(100))
     worker = new_stepped(proxy.url(name))

@@ -34,9 +34,9 @@ static seen_status handle_lost_shard(examination *self, const sn_layer *layer, u
                                      const char *problem, bool sealed) {
     sn_store *store = self->filter->store;
     if (self->repair) {
-        SN_TRY(sn_begin_forgetting(self->filter));
+        SN_TRY(sn_begin_forgetting(self->filter->store));
         SN_TRY(store->ops->repair_shard(store, layer, shard, sealed));
-        SN_TRY(sn_end_forgetting(self->filter));
+        SN_TRY(sn_end_forgetting(self->filter->store));
     }
     if (self->lost_shards++ < MAX_NAMED_SHARDS) {
         sn_report(self->reporter, self->repair ? SEEN_RISK : SEEN_BROKEN, "shards",

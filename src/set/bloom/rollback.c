@@ -30,25 +30,6 @@ typedef struct answered {
     size_t count;
 } answered;
 
-/* ---- Forgetting on purpose ----
- *
- * The mark SN_CLEARED is odd while items are being forgotten, and even afterwards. */
-
-/* The mark follows the time, so that it differs from that of a clear which a rollback undid. */
-seen_status sn_begin_forgetting(sn_bloom *filter) {
-    sn_marks marks;
-    SN_TRY(filter->store->ops->read_marks(filter->store, &marks));
-    uint64_t odd = sn_max(marks.at[SN_CLEARED], 2 * sn_unix_ms()) | 1;
-    return filter->store->ops->raise_mark(filter->store, SN_CLEARED, odd);
-}
-
-seen_status sn_end_forgetting(sn_bloom *filter) {
-    sn_marks marks;
-    SN_TRY(filter->store->ops->read_marks(filter->store, &marks));
-    uint64_t even = (marks.at[SN_CLEARED] | 1) + 1;
-    return filter->store->ops->raise_mark(filter->store, SN_CLEARED, even);
-}
-
 /* ---- Keeping canaries ----
  *
  * The functions that change the canaries need the watch's mutex. */

@@ -10,9 +10,4 @@
 seen_status sn_bloom_lookup_and_watch(sn_set *set, bool add, const sn_hash *hashes, size_t count,
                                       seen_answer *answers);
 
-/* A clear or a repair forgets items on purpose. It calls these before and after, so that other
- * handles do not take the missing items for a rollback. */
-seen_status sn_begin_forgetting(sn_bloom *filter);
-seen_status sn_end_forgetting(sn_bloom *filter);
-
 #endif

@@ -60,7 +60,7 @@ static seen_status replace_all_layers(sn_bloom *filter, sn_view *view) {
 
 seen_status sn_bloom_clear(sn_set *set) {
     sn_bloom *filter = sn_bloom_of(set);
-    SN_TRY(sn_begin_forgetting(filter));
+    SN_TRY(sn_begin_forgetting(filter->store));
     sn_view view;
     sn_view_get(filter, &view);
     SN_TRY(sn_view_refresh(filter, &view, true));
@@ -70,7 +70,7 @@ seen_status sn_bloom_clear(sn_set *set) {
                                 : replace_all_layers(filter, &view));
     filter->over_capacity = false;
     filter->counted = SN_NOT_COUNTED;
-    return sn_end_forgetting(filter);
+    return sn_end_forgetting(filter->store);
 }
 
 /* ---- Filling a layer ---- */

@@ -114,8 +114,8 @@ static bool may_start_at(trimming *self, const sn_log_state *start, uint64_t pre
     }
     sn_log_policy policy = policy_of(state);
     uint64_t length = state->at.offset - start->at.offset;
-    /* A little more is kept than the oldest group needs, in case its master is rolled back. But if
-     * turns have been rare, then to keep more is to keep far too much. */
+    /* An eighth more is kept than the oldest group needs, in case its master is rolled back. That
+     * margin is given up if the state before this is over two lengths of the log further back. */
     bool is_long_enough =
         length >= policy.length && start->at.offset + policy.length / 8 <= oldest.offset;
     bool would_be_too_long = start->at.offset - previous_offset > 2 * policy.length;
@@ -249,6 +249,7 @@ static seen_status check_no_gap(const sn_mirror *mirror, const turn *self) {
 static seen_status write_group(sn_mirror *mirror, turn *self) {
     name_group(self->sectors, self->group, sn_version_at(self->began.at));
     for (size_t i = 0; i < GROUP_SECTORS; i++) {
+        self->sectors[i].bytes = atomic_exchange(&mirror->turn_buffers[i], NULL);
         sn_mirror_hold(mirror);
         seen_status status = check_no_gap(mirror, self);
         if (status == SEEN_OK) {
@@ -282,7 +283,7 @@ static seen_status name_version(sn_mirror *mirror, turn *self, sn_log_record *re
                 }
             }
         }
-        SN_TRY(sn_log_append_here(mirror, *record));
+        SN_TRY(sn_log_append_if_same_server(mirror, *record));
         if (mirror->own.fate == SN_APPLIED) {
             return SEEN_OK;
         }
@@ -330,12 +331,20 @@ seen_status sn_take_turn(sn_mirror *mirror, bool hurry, sn_turn_result *result) 
     sn_failure failure = {0};
     self.write_status = write_group(mirror, &self);
     sn_failure_keep(&failure, self.write_status);
-    free_group(self.sectors);
+    for (size_t i = 0; i < GROUP_SECTORS; i++) {
+        free(atomic_exchange(&mirror->turn_buffers[i], self.sectors[i].bytes));
+    }
     sn_failure_keep(&failure, sn_mirror_run(mirror, true, end_turn, &self));
     if (failure.status == SEEN_OK && result->was_taken) {
         return clean_up(mirror, &self);
     }
     return sn_failure_restore(&failure);
+}
+
+void sn_free_turn_buffers(sn_mirror *mirror) {
+    for (size_t i = 0; i < GROUP_SECTORS; i++) {
+        free(atomic_exchange(&mirror->turn_buffers[i], NULL));
+    }
 }
 
 seen_status sn_take_turns(sn_mirror *mirror, uint64_t most, sn_turn_result *last) {

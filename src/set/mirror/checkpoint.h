@@ -26,6 +26,9 @@ typedef struct sn_turn_result {
  */
 seen_status sn_take_turn(sn_mirror *mirror, bool hurry, sn_turn_result *result);
 
+/* Frees the buffers that a turn leaves for the next, which spare that a fifth of its work. */
+void sn_free_turn_buffers(sn_mirror *mirror);
+
 /* Hurries through the turns that are due, up to `most`, until another worker has the turn. */
 seen_status sn_take_turns(sn_mirror *mirror, uint64_t most, sn_turn_result *last);
 

@@ -320,44 +320,54 @@ enum {
     PART_HEAD_SIZE = 8 + 8 + 1 + 8
 };
 
-static seen_status append_part(sn_sector *sector, const sn_table_info *info, seen_item list) {
-    uint8_t *bytes = realloc(sector->bytes, sector->size + PART_HEAD_SIZE + list.size);
-    if (bytes == NULL) {
-        return sn_out_of_memory();
-    }
-    uint8_t *part = bytes + sector->size;
+static uint8_t *write_part(uint8_t *part, const sn_table_info *info, seen_item list) {
     sn_put(part, 8, info->id);
     sn_put(part + 8, 8, info->generation);
     part[16] = (uint8_t)info->width;
     sn_put(part + 17, 8, list.size);
     memcpy(part + PART_HEAD_SIZE, list.data, list.size);
+    return part + PART_HEAD_SIZE + list.size;
+}
+
+/* Sectors differ little in size, so with its size rounded up, a buffer fits the next sector too. */
+static seen_status resize_buffer(sn_sector *sector) {
+    uint64_t step = 1;
+    while (step < sector->size / 16) {
+        step *= 2;
+    }
+    uint8_t *bytes = realloc(sector->bytes, sn_divide_up(sector->size, step) * step);
+    if (bytes == NULL) {
+        return sn_out_of_memory();
+    }
     sector->bytes = bytes;
-    sector->size += PART_HEAD_SIZE + list.size;
     return SEEN_OK;
 }
 
 seen_status sn_contents_encode(sn_contents *contents, sn_tables *tables, sn_sector *sector) {
+    const sn_table_info *infos[SN_MAX_TABLES];
+    seen_item lists[SN_MAX_TABLES];
+    size_t parts = 0;
     sector->size = 1;
-    sector->bytes = malloc(sector->size);
-    if (sector->bytes == NULL) {
-        return sn_out_of_memory();
-    }
-    sector->bytes[0] = (uint8_t)sector->index;
-    size_t count = tables != NULL ? tables->count : contents->table_count;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < (tables != NULL ? tables->count : contents->table_count); i++) {
         sn_held_table *held =
             tables != NULL ? sn_held_table_of(contents, tables->each[i].id) : &contents->tables[i];
-        seen_item list = {0};
-        uint64_t fingerprints = 0;
+        uint64_t count = 0;
         if (held != NULL) {
-            SN_TRY(sn_table_sector_bytes(held->table, sector->index, &list, &fingerprints));
+            SN_TRY(sn_table_sector_bytes(held->table, sector->index, &lists[parts], &count));
         }
-        if (list.size > 0) {
-            SN_TRY(append_part(sector, &held->info, list));
+        if (count > 0) {
+            infos[parts] = &held->info;
+            sector->size += PART_HEAD_SIZE + lists[parts++].size;
         }
         if (tables != NULL) {
-            tables->each[i].items += fingerprints;
+            tables->each[i].items += count;
         }
+    }
+    SN_TRY(resize_buffer(sector));
+    uint8_t *at = sector->bytes;
+    *at++ = (uint8_t)sector->index;
+    for (size_t i = 0; i < parts; i++) {
+        at = write_part(at, infos[i], lists[i]);
     }
     return SEEN_OK;
 }

@@ -51,7 +51,7 @@ typedef struct sn_contents {
      * The log was then rolled back without that sector, which may have items that the log has lost.
      */
     bool has_stray;
-    bool must_recount; /* so the tables may have more items than the log has counted */
+    bool must_recount; /* the tables may have more items than the log has counted */
 
     sn_kept_removal *removals; /* the latest, in order */
     size_t removal_count;
@@ -86,9 +86,9 @@ bool sn_is_owed(const sn_held_table *held, uint64_t key);
 /* Whether the log has named this version of a sector that is not loaded, from the start on. */
 bool sn_was_named(const sn_contents *contents, const sn_sector *sector);
 
-/* Sets the `bytes` and `size` of a loaded sector. The caller frees the bytes. If `tables`
- * is not NULL, only those tables are included, and the count of each is raised by its fingerprints
- * in this sector. */
+/* Sets the `bytes` and `size` of a loaded sector. The bytes are NULL at first, or a buffer from an
+ * earlier call, and the caller frees them. If `tables` is not NULL, only those tables are included,
+ * and the count of each is raised by its fingerprints in this sector. */
 seen_status sn_contents_encode(sn_contents *contents, sn_tables *tables, sn_sector *sector);
 
 /* Loads a sector from its stored bytes, or as empty if there are none. The bytes of tables that the

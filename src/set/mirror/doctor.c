@@ -283,7 +283,7 @@ static seen_status examine_log(sn_mirror *mirror, bool repair, const sn_reporter
 /* ---- Sectors ---- */
 
 /* Counts each table's fingerprints, so that the log can be told of those that are gone. */
-static seen_status recount(sn_mirror *mirror) {
+static seen_status subtract_lost_items(sn_mirror *mirror) {
     for (size_t i = 0; i < mirror->contents->table_count; i++) {
         sn_held_table *held = &mirror->contents->tables[i];
         uint64_t items = sn_find_table(&mirror->state.tables, held->info.id)->items;
@@ -311,7 +311,7 @@ static seen_status load_what_remains(sn_mirror *mirror, void *lost_count) {
             ++*lost;
         }
     }
-    return *lost > 0 ? recount(mirror) : SEEN_OK;
+    return *lost > 0 ? subtract_lost_items(mirror) : SEEN_OK;
 }
 
 /* Takes all the turns that are due, and waits for any that another worker has. */
@@ -340,16 +340,23 @@ static seen_status announce(sn_mirror *mirror, void *kind) {
     return sn_log_announce(mirror, (sn_log_record){.kind = *(const sn_record_kind *)kind});
 }
 
+/* Sectors that have been written anew look sound. So if a repair is cut short before it has told
+ * the mirrors, only the mark SN_CLEARED makes the next repair do so. */
 static seen_status repair_sectors(sn_mirror *mirror, const sn_reporter *reporter) {
     unsigned lost = 0;
     SN_TRY(sn_mirror_run(mirror, true, load_what_remains, &lost));
+    bool must_announce = lost > 0 || mirror->marks.at[SN_CLEARED] % 2 == 1;
+    SN_TRY(must_announce ? sn_begin_forgetting(mirror->store) : SEEN_OK);
     SN_TRY(finish_checkpoints(mirror));
+    if (must_announce) {
+        SN_TRY(sn_mirror_run(mirror, true, announce, &(sn_record_kind){SN_RECORD_REPAIR}));
+        SN_TRY(sn_end_forgetting(mirror->store));
+        sn_outlast_staleness();
+    }
     if (lost == 0) {
         sn_report(reporter, SEEN_FINE, "sectors", "its checkpoint is sound");
         return SEEN_OK;
     }
-    SN_TRY(sn_mirror_run(mirror, true, announce, &(sn_record_kind){SN_RECORD_REPAIR}));
-    sn_outlast_staleness();
     sn_report(
         reporter, SEEN_RISK, "repair",
         "wrote %u of %d sectors anew: up to about %.1f%% of the items were forgotten, and are "
@@ -358,8 +365,8 @@ static seen_status repair_sectors(sn_mirror *mirror, const sn_reporter *reporter
     return SEEN_OK;
 }
 
-/* Loads the sectors as a new worker would, since only that shows damage. It keeps one group at a
- * time, so the caller must then discard the contents. */
+/* Loads the sectors as a new worker would, since only that shows damage to a file. It keeps one
+ * group at a time, so the caller must then discard the contents. */
 static seen_status count_lost_sectors(sn_mirror *mirror, void *lost_count) {
     unsigned *lost = lost_count;
     *lost = 0;
@@ -384,8 +391,15 @@ static seen_status examine_sectors(sn_mirror *mirror, const sn_reporter *reporte
     if (mirror->state.saved[0].entry == 0) {
         return SEEN_OK; /* there has been no checkpoint */
     }
-    SN_TRY(sn_retry_at_gaps(mirror, count_lost_sectors, &lost));
-    sn_discard_contents(mirror);
+    /* Redis cannot change an entry of a stream, so there it is enough to find each version. */
+    if (mirror->set.location->place->client != NULL) {
+        sn_audit audit;
+        SN_TRY(sn_audit_sectors(mirror, &mirror->state, SN_GROUPS, &audit));
+        lost = audit.lost_count;
+    } else {
+        SN_TRY(sn_retry_at_gaps(mirror, count_lost_sectors, &lost));
+        sn_discard_contents(mirror);
+    }
     if (lost > 0) {
         sn_report(
             reporter, SEEN_BROKEN, "sectors",
@@ -394,7 +408,7 @@ static seen_status examine_sectors(sn_mirror *mirror, const sn_reporter *reporte
             "worker puts them back",
             lost, SN_SECTORS, 100.0 * lost / SN_SECTORS);
     } else {
-        sn_report(reporter, SEEN_FINE, "sectors", "its checkpoint is sound");
+        sn_report(reporter, SEEN_FINE, "sectors", "its checkpoint has all its sectors");
     }
     return SEEN_OK;
 }

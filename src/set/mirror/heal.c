@@ -78,8 +78,9 @@ static void count_rollback(const healing *self) {
 
 /* ---- What has been removed since the gap ---- */
 
-/* A removal that the former does not know is new, or else older than all that it remembers. A
- * rollback can go back so far that a new removal has such a low entry too. Its time then tells. */
+/* A removal that the former does not know came after the gap, if its entry is above the last
+ * removal that the former has dropped. A rollback uses the numbers of entries again, so a recent
+ * time counts too. */
 static bool is_since_gap(const healing *self, sn_removal removal) {
     const sn_contents *former = self->former->contents;
     if (removal.entry == 0 ||
@@ -137,11 +138,15 @@ static seen_status list_lost_forgets(const healing *self, unsigned first, unsign
     uint64_t *tags;
     size_t tag_count;
     SN_TRY(list_tags(contents, &tags, &tag_count));
+    /* A repair may have gone back to sectors that are older than a forget before the log's start.
+     */
+    bool was_repaired = self->mirror->state.repairs > self->former->repairs;
     seen_status status = SEEN_OK;
     for (size_t i = 0; i < former->removal_count; i++) {
         const sn_kept_removal *kept = &former->removals[i];
-        bool is_lost = kept->removal.entry > contents->removal_before.entry &&
-                       !has_in_range(tags, tag_count, kept->removal.tag, kept->removal.tag);
+        bool is_lost = kept->removal.entry > contents->removal_before.entry
+                           ? !has_in_range(tags, tag_count, kept->removal.tag, kept->removal.tag)
+                           : was_repaired;
         for (size_t at = 0; is_lost && at < kept->forgotten.count && status == SEEN_OK; at++) {
             const uint64_t *key = &kept->forgotten.keys[at];
             bool is_present = true;

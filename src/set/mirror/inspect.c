@@ -108,13 +108,13 @@ seen_status sn_mirror_describe(sn_set *set, seen_detail detail, seen_info *info,
     seen_info total = sn_root_figures(mirror->root);
     uint64_t now = 0;
     if (detail == SEEN_DETAIL_CACHED) {
-        pthread_rwlock_rdlock(&mirror->lock);
+        sn_begin_lookup(mirror);
         state.tables.count = mirror->state.tables.count;
         memcpy(state.tables.each, mirror->state.tables.each,
                state.tables.count * sizeof *state.tables.each);
         total.bytes = mirror->base != NULL ? sn_base_size(mirror->base, now) : 0;
         total.layers = (uint32_t)(mirror->marks.at[SN_MADE] - mirror->marks.at[SN_RETIRED]);
-        pthread_rwlock_unlock(&mirror->lock);
+        sn_end_lookup(mirror);
     } else {
         SN_TRY(sn_mirror_run(mirror, false, note_state, &state));
         SN_TRY(sn_stored_now(set->stored, &now));
@@ -144,9 +144,9 @@ uint64_t sn_mirror_max_items(sn_set *set, const seen_info *info) {
     }
     uint64_t now = 0; /* if the clock cannot be read, every table counts as live */
     (void)sn_stored_now(set->stored, &now);
-    pthread_rwlock_rdlock(&mirror->lock);
+    sn_begin_lookup(mirror);
     sn_tables tables = mirror->state.tables;
-    pthread_rwlock_unlock(&mirror->lock);
+    sn_end_lookup(mirror);
     sn_usage usage = {.tables = &tables, .first_live = sn_first_live(mirror->root, now)};
     usage.base_bytes = info->bytes - sn_min(info->bytes, sn_tables_size(&tables, usage.first_live));
     uint64_t room = sn_fill_tables(mirror->root, &tables, usage,

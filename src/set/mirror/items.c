@@ -81,8 +81,9 @@ typedef struct sn_waiting_call {
     const sn_hash *hashes;
     size_t count;
     seen_answer *answers; /* those that are SEEN_SKIPPED are still to be given */
-    uint64_t absent_at;   /* the mirror's `changes` when those items were found absent, or 0 */
-    size_t answered;      /* the items before this index all have their answers */
+    uint64_t
+        changes_when_absent; /* the mirror's `changes` when those items were found absent, or 0 */
+    size_t answered;         /* the items before this index all have their answers */
     bool is_done;
     sn_failure failure;
     struct sn_waiting_call *next;
@@ -96,12 +97,14 @@ typedef struct sn_batch {
     /* The mirror has been up to date at some moment since the calls began. For a check, the log
      * must have been read since then. */
     bool is_synced;
-    /* A reply was lost, and the record then turned out void. This is the mirror's `lost_outcomes`
-     * at that time, plus 1, and otherwise 0; see watch_for_healing in log.c. */
-    uint64_t doubted_at;
+    /* The reply to an add was lost, and its record then turned out void. If the mirror loses an
+     * outcome after that, an item that is present may be that record's; see watch_for_healing in
+     * log.c. */
+    bool add_was_missed;
+    uint64_t lost_outcomes_then;
 
     size_t count;
-    uint64_t absent_at; /* as in a call */
+    uint64_t changes_when_absent; /* as in a call */
     sn_hash hashes[SN_RECORD_KEYS];
     seen_answer *answers[SN_RECORD_KEYS];
     uint64_t keys[SN_RECORD_KEYS];
@@ -110,7 +113,7 @@ typedef struct sn_batch {
 /* Fills the batch with the first items that have no answer yet. */
 static void gather(const sn_mirror *mirror, batch *self) {
     self->count = 0;
-    self->absent_at = mirror->changes;
+    self->changes_when_absent = mirror->changes;
     for (waiting_call *call = self->calls; call != NULL; call = call->next) {
         while (call->answered < call->count && call->answers[call->answered] != SEEN_SKIPPED) {
             call->answered++;
@@ -121,8 +124,8 @@ static void gather(const sn_mirror *mirror, batch *self) {
             self->answers[count] = &call->answers[i];
             count += call->answers[i] == SEEN_SKIPPED;
         }
-        if (count > self->count && call->absent_at != mirror->changes) {
-            self->absent_at = 0;
+        if (count > self->count && call->changes_when_absent != mirror->changes) {
+            self->changes_when_absent = 0;
         }
         self->count = count;
     }
@@ -138,23 +141,29 @@ static void drop_answered(batch *self) {
     self->count = kept;
 }
 
-/* Keeps only the first of equal items, and sets the keys. The others get their answers in the next
- * round. */
+/* Sets the keys, which are those of the first of equal items. The answers of the others move to
+ * the end, from the new `count` on. An add gives those in its next step. */
 static void drop_duplicates(batch *self) {
     uint16_t firsts[SN_RECORD_KEYS];
     (void)sn_find_duplicates(self->hashes, self->count, firsts);
     size_t kept = 0;
     for (size_t i = 0; i < self->count; i++) {
         self->keys[kept] = self->hashes[i].place;
-        self->answers[kept] = self->answers[i];
+        seen_answer *answer = self->answers[i];
+        self->answers[i] = self->answers[kept];
+        self->answers[kept] = answer;
         kept += firsts[i] == i;
     }
     self->count = kept;
 }
 
 /* A sector is loaded before any of its items is logged. A version that was written later could have
- * that very item, and would hide its win. */
+ * that very item, and would hide its win.
+ *
+ * A long load may leave the mirror behind the log's start, where it could not learn what a record
+ * has won. So it then reads the log before it appends anything. */
 static seen_status load_for(sn_mirror *mirror, const batch *self) {
+    uint64_t began = sn_steady_ms();
     if (mirror->contents->loaded_count < SN_SECTORS) {
         sn_load load = {0};
         for (size_t i = 0; i < self->count; i++) {
@@ -162,7 +171,8 @@ static seen_status load_for(sn_mirror *mirror, const batch *self) {
         }
         SN_TRY(sn_load_sectors(mirror, &load));
     }
-    return mirror->base != NULL ? sn_base_load(mirror->base, self->hashes, self->count) : SEEN_OK;
+    SN_TRY(mirror->base != NULL ? sn_base_load(mirror->base, self->hashes, self->count) : SEEN_OK);
+    return sn_steady_ms() > began + SN_STALENESS_MS ? sn_log_read(mirror) : SEEN_OK;
 }
 
 /* With a window, a win in a past generation may be about to expire, and another worker would then
@@ -203,7 +213,7 @@ static seen_status pay_owed_wins(sn_mirror *mirror, batch *self) {
 
 /* The answer to an add whose item is present. */
 static seen_answer answer_for_present(const sn_mirror *mirror, const batch *self) {
-    bool may_be_ours = self->doubted_at != 0 && self->doubted_at != mirror->lost_outcomes + 1;
+    bool may_be_ours = self->add_was_missed && self->lost_outcomes_then != mirror->lost_outcomes;
     return may_be_ours ? SEEN_UNKNOWN : SEEN_OLD;
 }
 
@@ -219,7 +229,7 @@ static seen_status answer_present(sn_mirror *mirror, batch *self) {
         *self->answers[i] = found[i] == SEEN_OLD ? present : SEEN_SKIPPED;
     }
     drop_answered(self);
-    self->absent_at = mirror->contents->owed_count == 0 ? mirror->changes : 0;
+    self->changes_when_absent = mirror->contents->owed_count == 0 ? mirror->changes : 0;
     return SEEN_OK;
 }
 
@@ -230,8 +240,9 @@ static seen_status log_keys(sn_mirror *mirror, batch *self, sn_log_record record
     seen_status status = sn_log_append(mirror, record);
     const sn_own_record *own = &mirror->own;
     if (own->fate == SN_VOID) {
-        if (own->reply_was_lost && record.kind == SN_RECORD_ADD && self->doubted_at == 0) {
-            self->doubted_at = lost_outcomes + 1;
+        if (own->reply_was_lost && record.kind == SN_RECORD_ADD && !self->add_was_missed) {
+            self->add_was_missed = true;
+            self->lost_outcomes_then = lost_outcomes;
         }
         return status;
     }
@@ -248,13 +259,12 @@ static seen_status add_absent(sn_mirror *mirror, batch *self) {
     seen_status failed = sn_failure_restore(&mirror->checkpoint_failure);
     mirror->checkpoint_failure.status = SEEN_OK;
     SN_TRY(failed);
-    SN_TRY(sn_check_room_to_grow(mirror));
     if (!sn_can_add(mirror, self->now)) {
         return sn_make_room(mirror, self->now);
     }
     drop_duplicates(self);
     const sn_table_info *open = sn_open_table(&mirror->state.tables);
-    mirror->own.absent_at = self->absent_at;
+    mirror->own.changes_when_absent = self->changes_when_absent;
     return log_keys(
         mirror, self,
         (sn_log_record){.kind = SN_RECORD_ADD,
@@ -275,18 +285,23 @@ static seen_status forget(sn_mirror *mirror, batch *self) {
     if (self->count == 0) {
         return SEEN_OK;
     }
+    size_t with_duplicates = self->count;
     drop_duplicates(self);
     mirror->own.first_live = sn_first_live(mirror->root, self->now);
-    return log_keys(mirror, self,
-                    (sn_log_record){.kind = SN_RECORD_FORGET,
-                                    .time = sn_unix_ms(),
-                                    .width = SN_MAX_WIDTH,
-                                    .count = self->count});
+    sn_log_record record = {.kind = SN_RECORD_FORGET,
+                            .time = sn_unix_ms(),
+                            .width = SN_MAX_WIDTH,
+                            .count = self->count};
+    seen_status status = log_keys(mirror, self, record);
+    for (size_t i = self->count; i < with_duplicates && mirror->own.fate == SN_APPLIED; i++) {
+        *self->answers[i] = SEEN_NEW;
+    }
+    return status;
 }
 
 /* Answers some of the batch's items, or else does something that they need first. */
 static seen_status take_step(sn_mirror *mirror, batch *self) {
-    if (self->absent_at == 0) {
+    if (self->changes_when_absent == 0) {
         SN_TRY(load_for(mirror, self));
         if (!sn_is_current(mirror)) {
             return SEEN_OK;
@@ -296,7 +311,7 @@ static seen_status take_step(sn_mirror *mirror, batch *self) {
     if (self->verb == SEEN_VERB_FORGET) {
         return forget(mirror, self);
     }
-    SN_TRY(self->absent_at == 0 ? answer_present(mirror, self) : SEEN_OK);
+    SN_TRY(self->changes_when_absent == 0 ? answer_present(mirror, self) : SEEN_OK);
     if (self->verb == SEEN_VERB_ADD) {
         return self->count > 0 ? add_absent(mirror, self) : SEEN_OK;
     }
@@ -345,7 +360,7 @@ static seen_status serve(sn_mirror *mirror, waiting_call *calls) {
     self->verb = calls->verb;
     self->calls = calls;
     self->is_synced = self->verb != SEEN_VERB_CHECK && sn_steady_ms() < mirror->fresh_until;
-    self->doubted_at = 0;
+    self->add_was_missed = false;
     SN_TRY(sn_retry_at_gaps(mirror, answer_calls, self));
     if (self->verb != SEEN_VERB_CHECK) {
         /* If this fails, the background thread tries again. */
@@ -412,31 +427,32 @@ static seen_status wait_for_log(sn_mirror *mirror, waiting_call *call) {
 
 /* ---- One call ---- */
 
-/* Answers the repeats, if the mirror is fresh. Returns what a call keeps as `absent_at`. */
+/* Answers the repeats, if the mirror is fresh. Returns what a call keeps as `changes_when_absent`.
+ */
 static uint64_t answer_alone(sn_mirror *mirror, seen_verb verb, uint64_t now, const sn_hash *hashes,
                              size_t count, seen_answer *answers) {
-    pthread_rwlock_rdlock(&mirror->lock);
-    uint64_t absent_at = 0;
+    sn_begin_lookup(mirror);
+    uint64_t changes_when_absent = 0;
     if (sn_steady_ms() < mirror->fresh_until) {
         bool is_loaded = true;
         for (size_t at = 0; at < count; at += SN_RECORD_KEYS) {
             is_loaded &= find_items(mirror, verb, now, hashes + at,
                                     sn_min(count - at, SN_RECORD_KEYS), answers + at);
         }
-        absent_at = is_loaded && mirror->contents->owed_count == 0 ? mirror->changes : 0;
+        changes_when_absent = is_loaded && mirror->contents->owed_count == 0 ? mirror->changes : 0;
     }
-    pthread_rwlock_unlock(&mirror->lock);
-    return absent_at;
+    sn_end_lookup(mirror);
+    return changes_when_absent;
 }
 
 static seen_status answer_hashes(sn_mirror *mirror, seen_verb verb, const sn_hash *hashes,
                                  size_t count, seen_answer *answers) {
     waiting_call call; /* its message is large, and need not be zeroed */
-    call.absent_at = 0;
+    call.changes_when_absent = 0;
     if (verb != SEEN_VERB_FORGET) {
         uint64_t now;
         SN_TRY(sn_stored_now(mirror->set.stored, &now));
-        call.absent_at = answer_alone(mirror, verb, now, hashes, count, answers);
+        call.changes_when_absent = answer_alone(mirror, verb, now, hashes, count, answers);
     }
     if (memchr(answers, SEEN_SKIPPED, count) == NULL) {
         return SEEN_OK;

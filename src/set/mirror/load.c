@@ -26,6 +26,7 @@ enum {
 typedef struct history {
     sn_version ceiling; /* the versions above this are of no use */
     sn_version failed;  /* the version that the last try could not load, or all zeros for none */
+    bool named_is_unreadable;
     int tries;
 } history;
 
@@ -36,41 +37,14 @@ typedef struct loader {
     sn_sector step[SN_SECTORS];
     size_t count; /* of the sectors in this step */
     uint8_t *buffer;
-    uint64_t buffer_size;
 } loader;
 
 seen_status sn_lost_sector(const sn_mirror *mirror, unsigned sector) {
     return sn_fail(
         SEEN_ERR_LOST,
         "%s has lost data: sector %u of its checkpoint is missing, damaged or older than "
-        "its log; restore a backup, or see `seen doctor`",
+        "its log; restore a backup, or let `seen doctor --repair` go on without it",
         sn_mirror_name(mirror), sector);
-}
-
-/* Fails with SEEN_ERR_MEMORY if this process cannot have so many bytes more. */
-static seen_status check_memory(const sn_mirror *mirror, uint64_t bytes) {
-    uint64_t spare = seen_spare_memory();
-    if (bytes > spare) {
-        return sn_fail(
-            SEEN_ERR_MEMORY,
-            "%s is mirrored, and this worker cannot have the %.1f MiB more that its mirror "
-            "needs: only %.1f MiB are to spare",
-            sn_mirror_name(mirror), (double)bytes / (1 << 20), (double)spare / (1 << 20));
-    }
-    return SEEN_OK;
-}
-
-seen_status sn_check_room_to_grow(sn_mirror *mirror) {
-    enum {
-        LOGGED_BYTES = 8 << 20 /* which add less than so many to the mirror */
-    };
-    if (mirror->next_memory_look == 0) {
-        mirror->next_memory_look = mirror->state.at.offset + LOGGED_BYTES;
-    } else if (mirror->state.at.offset >= mirror->next_memory_look) {
-        SN_TRY(check_memory(mirror, (uint64_t)2 * LOGGED_BYTES));
-        mirror->next_memory_look = mirror->state.at.offset + LOGGED_BYTES;
-    }
-    return SEEN_OK;
 }
 
 /* ---- One step ---- */
@@ -87,9 +61,10 @@ static sn_version named_version(const loader *self, const sn_sector *sector) {
 static seen_status find_versions(loader *self) {
     sn_mirror *mirror = self->mirror;
     for (sn_sector *sector = self->step; sector != self->step + self->count; sector++) {
-        sn_version ceiling = self->histories[sector->index].ceiling;
+        const history *past = &self->histories[sector->index];
         sn_version named = named_version(self, sector);
-        sector->version = sn_version_is_before(ceiling, named) ? ceiling : named;
+        bool skips_named = past->named_is_unreadable || sn_version_is_before(past->ceiling, named);
+        sector->version = skips_named ? past->ceiling : named;
     }
     SN_TRY(mirror->log->find_sectors(mirror->store, self->step, self->count, false));
     size_t others = 0; /* they move to the front */
@@ -143,7 +118,13 @@ static void pass_over(loader *self, const sn_sector *sector) {
 static seen_status handle_unreadable(loader *self, const sn_sector *sector) {
     history *past = &self->histories[sector->index];
     if (is_same_version(past->failed, sector->version)) {
-        pass_over(self, sector);
+        /* A trim may have left only the end of the named version, so newer ones come first. */
+        if (!past->named_is_unreadable &&
+            is_same_version(sector->version, named_version(self, sector))) {
+            past->named_is_unreadable = true;
+        } else {
+            pass_over(self, sector);
+        }
     }
     past->failed = sector->version;
     return past->tries++ < MAX_TRIES
@@ -177,12 +158,9 @@ static seen_status keep_readable(loader *self) {
         }
     }
     self->count = kept;
-    if (size > self->buffer_size) {
-        free(self->buffer);
-        self->buffer = sn_allocate(size + size / 8, 1);
-        self->buffer_size = self->buffer != NULL ? size + size / 8 : 0;
-    }
-    if (size > self->buffer_size) {
+    sn_scratch_give(&self->mirror->load_space, self->buffer);
+    self->buffer = sn_scratch_take(&self->mirror->load_space, size, 1);
+    if (self->buffer == NULL) {
         return sn_out_of_memory();
     }
     for (size_t i = 0, at = 0; i < kept; at += self->step[i++].size) {
@@ -252,8 +230,21 @@ static size_t count_unloaded(const sn_contents *contents, const bool wanted[SN_S
     return count;
 }
 
-static void choose_step(loader *self, uint64_t sector_bytes) {
-    size_t most = sn_max(self->mirror->load_bytes / sector_bytes, 1);
+static uint64_t step_size(const sn_mirror *mirror) {
+    return mirror->load_bytes != 0 ? mirror->load_bytes : FIRST_STEP_BYTES;
+}
+
+/* Sectors differ little in size, so that of one stands for all. */
+static uint64_t sector_size(const sn_mirror *mirror) {
+    return sn_tables_size(&mirror->state.tables, 0) / SN_SECTORS + 1;
+}
+
+static size_t sectors_per_step(const sn_mirror *mirror) {
+    return sn_max(step_size(mirror) / sector_size(mirror), 1);
+}
+
+static void choose_step(loader *self) {
+    size_t most = sectors_per_step(self->mirror);
     self->count = 0;
     for (uint32_t sector = 0; sector < SN_SECTORS && self->count < most; sector++) {
         if (self->load->wanted[sector] && !self->mirror->contents->is_loaded[sector]) {
@@ -266,43 +257,32 @@ static void choose_step(loader *self, uint64_t sector_bytes) {
 static void adapt_step_size(sn_mirror *mirror, uint64_t step_bytes, uint64_t took_ms) {
     uint64_t most = sn_max(sn_tables_size(&mirror->state.tables, 0) / 16, 12 << 20);
     if (took_ms > STEP_MS) {
-        mirror->load_bytes = sn_max(mirror->load_bytes * 3 / 4, MIN_STEP_BYTES);
-    } else if (2 * step_bytes > mirror->load_bytes) {
-        mirror->load_bytes = sn_min(mirror->load_bytes * 3 / 2, most);
+        mirror->load_bytes = sn_max(step_size(mirror) * 3 / 4, MIN_STEP_BYTES);
+    } else if (2 * step_bytes > step_size(mirror)) {
+        mirror->load_bytes = sn_min(step_size(mirror) * 3 / 2, most);
     }
 }
 
-static seen_status report(sn_progress progress, uint64_t done, uint64_t total) {
-    if (progress.report != NULL && progress.report(progress.context, done, total) != 0) {
-        return sn_fail(SEEN_ERR_CANCELLED, "cancelled");
-    }
-    return SEEN_OK;
+static seen_status check_memory_for(const sn_mirror *mirror, size_t sectors) {
+    uint64_t bytes = sectors * sector_size(mirror);
+    return bytes > FIRST_STEP_BYTES ? sn_check_memory(mirror, bytes + bytes / 4) : SEEN_OK;
 }
 
-static seen_status take_steps(loader *self, size_t total) {
+static seen_status take_steps(loader *self) {
     sn_mirror *mirror = self->mirror;
-    sn_load *load = self->load;
-    uint64_t sector_bytes = sn_tables_size(&mirror->state.tables, 0) / SN_SECTORS + 1;
-    uint64_t bytes = total * sector_bytes;
-    SN_TRY(bytes > FIRST_STEP_BYTES ? check_memory(mirror, bytes + bytes / 4) : SEEN_OK);
-    if (mirror->load_bytes == 0) {
-        mirror->load_bytes = FIRST_STEP_BYTES;
-    }
-    for (size_t left = total; left > 0;) {
-        SN_TRY(report(load->progress, (total - left) * sector_bytes, bytes + load->other_bytes));
+    const sn_load *load = self->load;
+    while (count_unloaded(mirror->contents, load->wanted) > 0) {
         uint64_t began = sn_steady_ms();
-        choose_step(self, sector_bytes);
+        choose_step(self);
         SN_TRY(take_step(self));
         uint64_t took_ms = sn_steady_ms() - began;
-        adapt_step_size(mirror, self->count * sector_bytes, took_ms);
+        adapt_step_size(mirror, self->count * sector_size(mirror), took_ms);
         bool goes_on = count_unloaded(mirror->contents, load->wanted) > 0;
-        if (load->adopted == NULL &&
-            (goes_on || took_ms > SN_STALENESS_MS || has_unnamed_version(self))) {
+        if (load->adopted == NULL && (goes_on || has_unnamed_version(self))) {
             SN_TRY(read_log_after_step(self));
         }
-        left = count_unloaded(mirror->contents, load->wanted);
     }
-    return report(load->progress, bytes, bytes + load->other_bytes);
+    return SEEN_OK;
 }
 
 seen_status sn_load_sectors(sn_mirror *mirror, sn_load *load) {
@@ -310,6 +290,7 @@ seen_status sn_load_sectors(sn_mirror *mirror, sn_load *load) {
     if (count == 0) {
         return SEEN_OK;
     }
+    SN_TRY(check_memory_for(mirror, count));
     loader *self = calloc(1, sizeof *self);
     if (self == NULL) {
         return sn_out_of_memory();
@@ -319,8 +300,11 @@ seen_status sn_load_sectors(sn_mirror *mirror, sn_load *load) {
     for (size_t sector = 0; sector < SN_SECTORS; sector++) {
         self->histories[sector].ceiling = SN_NEWEST_VERSION;
     }
-    seen_status status = take_steps(self, count);
-    free(self->buffer);
+    seen_status status = take_steps(self);
+    sn_scratch_give(&mirror->load_space, self->buffer);
+    if (mirror->contents == NULL || mirror->contents->loaded_count == SN_SECTORS) {
+        sn_scratch_free(&mirror->load_space);
+    }
     free(self);
     return status;
 }
@@ -337,18 +321,26 @@ static uint64_t unloaded_base_bytes(const sn_mirror *mirror) {
     return mirror->base != NULL ? sn_base_unloaded_bytes(mirror->base) : 0;
 }
 
-seen_status sn_load_all(sn_mirror *mirror, sn_progress progress) {
-    sn_load load = {.progress = progress, .other_bytes = unloaded_base_bytes(mirror)};
-    memset(load.wanted, true, sizeof load.wanted);
-    uint64_t total = load.other_bytes + sn_tables_size(&mirror->state.tables, 0) / SN_SECTORS *
-                                            count_unloaded(mirror->contents, load.wanted);
-    SN_TRY(sn_load_sectors(mirror, &load));
-    while (unloaded_base_bytes(mirror) > 0) {
-        SN_TRY(sn_base_load_more(mirror->base, (uint64_t)4 * FIRST_STEP_BYTES));
-        SN_TRY(report(progress, total - unloaded_base_bytes(mirror), total));
-        SN_TRY(sn_log_read(mirror));
+uint64_t sn_unloaded_bytes(const sn_mirror *mirror, bool with_base) {
+    return (SN_SECTORS - mirror->contents->loaded_count) * sector_size(mirror) +
+           (with_base ? unloaded_base_bytes(mirror) : 0);
+}
+
+seen_status sn_load_more(sn_mirror *mirror, bool with_base) {
+    const sn_contents *contents = mirror->contents;
+    if (contents->loaded_count == SN_SECTORS) {
+        return with_base && mirror->base != NULL
+                   ? sn_base_load_more(mirror->base, (uint64_t)4 * FIRST_STEP_BYTES)
+                   : SEEN_OK;
     }
-    return SEEN_OK;
+    SN_TRY(check_memory_for(mirror, SN_SECTORS - contents->loaded_count));
+    sn_load load = {0};
+    size_t left = sectors_per_step(mirror);
+    for (size_t sector = 0; sector < SN_SECTORS && left > 0; sector++) {
+        load.wanted[sector] = !contents->is_loaded[sector];
+        left -= load.wanted[sector];
+    }
+    return sn_load_sectors(mirror, &load);
 }
 
 bool sn_is_loaded(const sn_mirror *mirror) {

@@ -8,8 +8,6 @@
 /* What to load. Leave zero in the fields that are not needed. */
 typedef struct sn_load {
     bool wanted[SN_SECTORS]; /* those that are loaded already are skipped */
-    sn_progress progress;
-    uint64_t other_bytes; /* the progress counts these as still to come */
 
     /* A sector is *lost* if it has no sound version that the log can bring up to date. That is
      * SEEN_ERR_LOST, unless it `may_be_lost`. It is then loaded from the newest sound version, or
@@ -25,18 +23,18 @@ typedef struct sn_load {
 
 seen_status sn_load_sectors(sn_mirror *mirror, sn_load *load);
 
-/* Loads every sector, and the base. */
-seen_status sn_load_all(sn_mirror *mirror, sn_progress progress);
+/* About how many bytes of sectors, and perhaps of the base, are not loaded. That is 0 only if none
+ * are. */
+uint64_t sn_unloaded_bytes(const sn_mirror *mirror, bool with_base);
+
+/* Loads as much of that as takes about a fifth of a second. */
+seen_status sn_load_more(sn_mirror *mirror, bool with_base);
 
 /* Loads the sectors of one group. */
 seen_status sn_load_group(sn_mirror *mirror, unsigned group);
 
-/* Whether all of that is loaded. The caller need only have the read lock. */
+/* Whether every sector and the base are loaded. The caller need only have the read lock. */
 bool sn_is_loaded(const sn_mirror *mirror);
-
-/* Before an add: fails with SEEN_ERR_MEMORY if this process is running out of memory, since it
- * would otherwise be killed without a word. This looks only once in every few MiB of the log. */
-seen_status sn_check_room_to_grow(sn_mirror *mirror);
 
 /* Whether a version has all that the log lacks, if the log is read from `start` on. */
 static inline bool sn_version_suffices(sn_version version, sn_position start) {

@@ -43,6 +43,35 @@ seen_status sn_log_limit_rounds(const sn_mirror *mirror, int round) {
                                         sn_mirror_name(mirror));
 }
 
+/* ---- Memory ---- */
+
+seen_status sn_check_memory(const sn_mirror *mirror, uint64_t bytes) {
+    uint64_t spare = seen_spare_memory();
+    if (bytes > spare) {
+        return sn_fail(
+            SEEN_ERR_MEMORY,
+            "%s is mirrored, and this worker cannot have the %.1f MiB more that its mirror "
+            "needs: only %.1f MiB are to spare",
+            sn_mirror_name(mirror), (double)bytes / (1 << 20), (double)spare / (1 << 20));
+    }
+    return SEEN_OK;
+}
+
+/* A mirror that outgrew its memory would be killed without a word. This looks only once in every
+ * few MiB of the log. */
+static seen_status check_room_to_grow(sn_mirror *mirror) {
+    enum {
+        LOGGED_BYTES = 8 << 20 /* which add less than so many to the mirror */
+    };
+    if (mirror->next_memory_look == 0) {
+        mirror->next_memory_look = mirror->state.at.offset + LOGGED_BYTES;
+    } else if (mirror->state.at.offset >= mirror->next_memory_look) {
+        SN_TRY(sn_check_memory(mirror, (uint64_t)2 * LOGGED_BYTES));
+        mirror->next_memory_look = mirror->state.at.offset + LOGGED_BYTES;
+    }
+    return SEEN_OK;
+}
+
 /* ---- Gaps ---- */
 
 /* The mirror will never learn what an add in doubt has won, nor can it keep the wins that it owes.
@@ -83,7 +112,7 @@ void sn_discard_contents(sn_mirror *mirror) {
 /* Notes which of the record's keys a table has, and how many of them the log will count wrongly. */
 static void judge_added_keys(sn_mirror *mirror, sn_held_table *held, const sn_log_record *record) {
     sn_own_record *own = &mirror->own;
-    if (own->absent_at == mirror->changes) {
+    if (own->changes_when_absent == mirror->changes) {
         memset(own->had, false, record->count);
         return;
     }
@@ -115,8 +144,8 @@ static seen_status judge_own_record(sn_mirror *mirror, const sn_log_record *reco
     case SN_RECORD_ADD:
         held = sn_held_table_of(contents, sn_open_table(&mirror->state.tables)->id);
         judge_added_keys(mirror, held, record);
-        mirror->has_owed_wins |= mirror->own.is_abandoned;
-        for (size_t i = 0; mirror->own.is_abandoned && i < record->count; i++) {
+        mirror->has_ever_owed_wins |= mirror->own.call_has_returned;
+        for (size_t i = 0; mirror->own.call_has_returned && i < record->count; i++) {
             SN_TRY(mirror->own.had[i] ? SEEN_OK
                                       : sn_set_owed(contents, held, record->keys[i], true));
         }
@@ -265,6 +294,9 @@ static seen_status take_in(sn_mirror *mirror, const sn_log_round_trip *trip, uin
 /* Appends the first `size` bytes of `mirror->encoded`, if that is not 0, and reads one page. The
  * marks are read at least twice in each SN_STALENESS_MS, which keeps a busy mirror fresh. */
 static seen_status make_round_trip(sn_mirror *mirror, size_t size, bool is_own, bool *at_end) {
+    if (mirror->stage == SN_MIRRORING && mirror->own.fate != SN_IN_DOUBT) {
+        SN_TRY(check_room_to_grow(mirror));
+    }
     uint64_t began = sn_steady_ms();
     mirror->must_verify |= size == 0 && began >= mirror->verified_at + VERIFY_PERIOD_MS;
     bool is_alone = size > 0 && !mirror->must_verify && mirror->lone_appends >= LONE_APPENDS;
@@ -312,20 +344,20 @@ seen_status sn_log_read(sn_mirror *mirror) {
     return read_on(mirror, false);
 }
 
-seen_status sn_log_append_here(sn_mirror *mirror, sn_log_record record) {
+seen_status sn_log_append_if_same_server(sn_mirror *mirror, sn_log_record record) {
     sn_own_record *own = &mirror->own;
     own->fate = SN_VOID;
     own->kind = record.kind;
     own->term = record.term = mirror->state.at.term;
     own->tag = record.tag = ++mirror->last_tag;
-    own->is_abandoned = own->reply_was_lost = false;
+    own->call_has_returned = own->reply_was_lost = false;
     seen_status status = SEEN_OK;
     if (!sn_record_is_void(&mirror->state, &record)) {
         bool at_end;
         status = make_round_trip(mirror, sn_record_encode(&record, mirror->encoded), true, &at_end);
         status = status == SEEN_OK ? read_on(mirror, at_end) : status;
     }
-    own->is_abandoned = true;
+    own->call_has_returned = true;
     return status;
 }
 
@@ -336,7 +368,7 @@ seen_status sn_log_append(sn_mirror *mirror, sn_log_record record) {
         SN_TRY(sn_log_limit_rounds(mirror, round));
         uint64_t logged_bytes = mirror->logged_bytes;
         record.term = mirror->state.at.term;
-        SN_TRY(sn_log_append_here(mirror, record));
+        SN_TRY(sn_log_append_if_same_server(mirror, record));
         record.tag = mirror->last_tag + 1;
         if (mirror->logged_bytes != logged_bytes || sn_record_is_void(&mirror->state, &record)) {
             return SEEN_OK;
@@ -442,10 +474,14 @@ static seen_status move_to(sn_mirror *mirror, const sn_log_state *start, bool wi
                               .next = mirror->formers};
         mirror->formers = former;
         unneeded = NULL;
+        /* A repair may have counted items as lost that another worker had saved again. */
+        if (fresh != NULL) {
+            fresh->must_recount = true;
+        }
     }
     mirror->rollbacks += mirror->stage == SN_ROLLED_BACK;
     /* A removal cancels a win that is owed, and the rollback may have undone that removal. */
-    mirror->lost_outcomes += mirror->has_owed_wins && mirror->stage != SN_BEHIND;
+    mirror->lost_outcomes += mirror->has_ever_owed_wins && mirror->stage != SN_BEHIND;
     mirror->checkpoint_failure.status = SEEN_OK;
     mirror->next_checkpoint_look = mirror->next_memory_look = 0;
     mirror->page_entries = MIN_PAGE_ENTRIES;

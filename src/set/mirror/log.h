@@ -33,13 +33,13 @@ seen_status sn_log_read(sn_mirror *mirror);
 /* Appends the record, in the term that the mirror's state has, and reads the log to its end. The
  * record's fate is then in `mirror->own`, even after a failure. It is SN_VOID if other records came
  * first and made it so, and the caller then makes a new record from the new state. The caller sets
- * `own.absent_at` or `own.first_live` for a record with keys. No earlier record may be in doubt,
- * which holds after any of these functions has succeeded. */
+ * `own.changes_when_absent` or `own.first_live` for a record with keys. No earlier record may be in
+ * doubt, which holds after any of these functions has succeeded. */
 seen_status sn_log_append(sn_mirror *mirror, sn_log_record record);
 
 /* Likewise, but the record goes only to the server that the mirror has last read from. If that may
  * have changed, the record's fate is SN_VOID. */
-seen_status sn_log_append_here(sn_mirror *mirror, sn_log_record record);
+seen_status sn_log_append_if_same_server(sn_mirror *mirror, sn_log_record record);
 
 /* Appends a record that does not depend on the term, again in each new term until it counts. */
 seen_status sn_log_announce(sn_mirror *mirror, sn_log_record record);
@@ -49,6 +49,9 @@ seen_status sn_log_limit_rounds(const sn_mirror *mirror, int round);
 
 /* Puts the mirror in one of the stages that follow a gap, and fails as at a gap. */
 seen_status sn_log_leave(sn_mirror *mirror, sn_stage stage);
+
+/* Fails with SEEN_ERR_MEMORY if this process cannot have so many bytes more. */
+seen_status sn_check_memory(const sn_mirror *mirror, uint64_t bytes);
 
 /* Frees contents that a failure has left unusable. The caller has the write lock. */
 void sn_discard_contents(sn_mirror *mirror);

@@ -20,6 +20,8 @@
 
 static void free_mirror(sn_mirror *mirror) {
     sn_free_formers(mirror);
+    sn_free_turn_buffers(mirror);
+    sn_scratch_free(&mirror->load_space);
     sn_contents_free(mirror->contents);
     sn_base_free(mirror->base);
     sn_log_page_free(&mirror->page);
@@ -47,6 +49,7 @@ static seen_status new_mirror(sn_stored *stored, const sn_set_ops *ops, bool is_
     pthread_mutex_init(&mirror->mutex, NULL);
     pthread_cond_init(&mirror->released, NULL);
     pthread_rwlock_init(&mirror->lock, NULL);
+    pthread_mutex_init(&mirror->change_mutex, NULL);
     pthread_condattr_t steady;
     pthread_condattr_init(&steady);
     pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);

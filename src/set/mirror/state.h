@@ -22,8 +22,10 @@ typedef enum sn_stage {
     /* In the first four stages it has no position, and must seek one. All but the first follow a
      * *gap*, at which it could not read on. */
     SN_UNPLACED,
-    SN_BEHIND,      /* the entries that it needed have been trimmed */
-    SN_SUSPECT,     /* likewise, or there was a repair, and the store may lack some of its items */
+    SN_BEHIND, /* the entries that it needed have been trimmed */
+    /* The store may lack some of its items: its position was trimmed on a server that may have
+     * changed, or there was a repair. */
+    SN_SUSPECT,
     SN_ROLLED_BACK, /* the log no longer has the last entry that it applied */
 
     SN_WATCHING, /* it follows the log's state, and has no contents */
@@ -43,9 +45,9 @@ typedef struct sn_own_record {
     sn_record_kind kind;
     uint64_t term;
     uint64_t tag;
-    bool is_abandoned; /* its call has failed, so the mirror owes its wins to later calls */
+    bool call_has_returned; /* if the record is applied after that, the mirror owes its wins */
     bool reply_was_lost;
-    uint64_t absent_at;       /* the mirror's `changes` when its keys were found absent, or 0 */
+    uint64_t changes_when_absent; /* the mirror's `changes` when its keys were found absent, or 0 */
     uint64_t first_live;      /* of a forget: the first generation whose items count as present */
     bool had[SN_RECORD_KEYS]; /* once it is applied: whether each key was present just before */
 } sn_own_record;
@@ -80,6 +82,7 @@ typedef struct sn_upkeep {
     uint64_t next_audit_at;
     uint64_t next_trim_at; /* 0 until this handle has had a turn */
     unsigned next_audit_group;
+    unsigned next_load_group;
     sn_epoch audited_epoch;
 } sn_upkeep;
 
@@ -104,9 +107,12 @@ typedef struct sn_mirror {
     struct sn_waiting_call *first_call; /* calls on items, which share a holder; see items.c */
     struct sn_waiting_call *last_call;
     sn_upkeep upkeep;
+    _Atomic(uint8_t *) turn_buffers[SN_SECTORS / SN_GROUPS]; /* from the last turn, or NULL */
 
     /* The holder changes these under the write lock, and others read them under the read lock. */
     pthread_rwlock_t lock;
+    pthread_mutex_t change_mutex; /* held while a change waits for the lock; see sn_begin_lookup */
+    atomic_bool change_is_waiting;
     sn_stage stage;
     sn_log_state state;
     sn_contents *contents; /* after a gap they stay until a seek succeeds, and can be saved */
@@ -115,7 +121,8 @@ typedef struct sn_mirror {
     uint64_t changes;     /* rises whenever an absent item may have become present; never 0 */
     uint64_t read_at;     /* the steady time as of which the log was last read to its end */
     uint64_t fresh_until; /* by the same clock; 0 unless the mirror is current */
-    /* For each group: 1 more than the entry of a version that was found to be missing, or 0. */
+    /* A group must be saved again while this is its `saved` entry plus 1, since an audit has found
+     * that version to be missing. */
     uint64_t missing_versions[SN_GROUPS];
 
     /* Only the holder uses the rest. */
@@ -127,11 +134,12 @@ typedef struct sn_mirror {
     uint64_t next_checkpoint_look; /* the offset at which an add next asks if one is due */
     uint64_t next_memory_look;     /* and whether this process is running out of memory */
     uint64_t load_bytes;           /* how much a load reads at once */
+    sn_scratch load_space;         /* where it goes */
 
     sn_log_server server; /* that was last known to have the mirror's position */
     bool must_verify;     /* the next round trip reads the entry at that position again */
     bool is_optional;     /* round trips give up soon, since no call depends on them */
-    bool has_owed_wins;   /* at some time */
+    bool has_ever_owed_wins;
     bool has_missed_add;  /* its reply was lost, and it was not in the log; see log.c */
     uint64_t verified_at; /* when the log was last seen to go on from there, by the steady clock */
     uint64_t marks_read_at; /* by the steady clock */
@@ -170,8 +178,29 @@ static inline bool sn_is_current(const sn_mirror *mirror) {
            mirror->repairs == mirror->state.repairs && sn_base_is_current(mirror);
 }
 
+/* Takes the read lock. Such a lock lets readers in for as long as any of them has it, so lookups
+ * on many threads would keep a change out. They therefore let a change that is waiting go first. */
+static inline void sn_begin_lookup(sn_mirror *mirror) {
+    if (atomic_load_explicit(&mirror->change_is_waiting, memory_order_relaxed)) {
+        pthread_mutex_lock(&mirror->change_mutex);
+        pthread_mutex_unlock(&mirror->change_mutex);
+    }
+    pthread_rwlock_rdlock(&mirror->lock);
+}
+
+static inline void sn_end_lookup(sn_mirror *mirror) {
+    pthread_rwlock_unlock(&mirror->lock);
+}
+
+/* Takes the write lock. */
 static inline void sn_begin_change(sn_mirror *mirror) {
-    pthread_rwlock_wrlock(&mirror->lock);
+    if (pthread_rwlock_trywrlock(&mirror->lock) != 0) {
+        pthread_mutex_lock(&mirror->change_mutex);
+        mirror->change_is_waiting = true;
+        pthread_rwlock_wrlock(&mirror->lock);
+        mirror->change_is_waiting = false;
+        pthread_mutex_unlock(&mirror->change_mutex);
+    }
 }
 
 /* Lets lookups in again, and works out for how long they may answer without the log. */

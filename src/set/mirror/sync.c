@@ -28,18 +28,17 @@ seen_status sn_mirror_release(sn_mirror *mirror, seen_status status) {
     return status;
 }
 
-/* The change may have been a repair or a rollback, so the mirror first puts back the bits that it
- * has. A shard that is still lost is reported once it is needed. */
-static seen_status restore_base(sn_mirror *mirror) {
+seen_status sn_restore_base(sn_mirror *mirror) {
     bool restored = false;
     seen_status status = sn_base_audit(mirror->base, &restored);
     SN_TRY(restored ? sn_log_announce(mirror, (sn_log_record){.kind = SN_RECORD_BASE}) : SEEN_OK);
     return status == SEEN_ERR_LOST ? SEEN_OK : status;
 }
 
-/* Opens the base again. Its shards are then loaded as they are needed. */
+/* Opens the base again. Its shards are then loaded as they are needed. The change may have been a
+ * repair or a rollback, so the mirror first puts back the bits that it has. */
 static seen_status refresh_base(sn_mirror *mirror) {
-    SN_TRY(mirror->base != NULL && mirror->is_writable ? restore_base(mirror) : SEEN_OK);
+    SN_TRY(mirror->base != NULL && mirror->is_writable ? sn_restore_base(mirror) : SEEN_OK);
     sn_marks marks;
     SN_TRY(mirror->store->ops->read_marks(mirror->store, &marks));
     sn_base *fresh = NULL;

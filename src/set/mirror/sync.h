@@ -15,6 +15,10 @@ seen_status sn_mirror_release(sn_mirror *mirror, seen_status status);
  * state. The caller holds the mirror. This may fail at a gap; see log.h. */
 seen_status sn_mirror_sync(sn_mirror *mirror, bool needs_contents);
 
+/* Puts back the bits that the store's base has lost, and tells the other mirrors. A shard that is
+ * missing is reported only once it is needed. The caller holds the mirror, which has a base. */
+seen_status sn_restore_base(sn_mirror *mirror);
+
 /* Work that is done while the mirror is held. It starts again after a gap. */
 typedef seen_status sn_work_fn(sn_mirror *mirror, void *context);
 

@@ -71,7 +71,7 @@ static seen_status find_shortfall(sn_mirror *mirror, sn_log_record *record) {
 
 /* A recount begins a new term, so of several workers that find one shortfall only the first counts.
  */
-static seen_status recount(sn_mirror *mirror) {
+static seen_status add_uncounted_items(sn_mirror *mirror) {
     for (int round = 0;; round++) {
         SN_TRY(sn_log_limit_rounds(mirror, round));
         sn_log_record record;
@@ -99,7 +99,18 @@ seen_status sn_log_surplus(sn_mirror *mirror, bool all) {
                                                      .table_id = held->info.id,
                                                      .surplus = held->surplus}));
     }
-    return all && should_recount(mirror) ? recount(mirror) : SEEN_OK;
+    return all && should_recount(mirror) ? add_uncounted_items(mirror) : SEEN_OK;
+}
+
+bool sn_limit_is_too_high(const sn_mirror *mirror) {
+    const sn_table_info *open = sn_open_table(&mirror->state.tables);
+    if (open == NULL || !mirror->is_writable) {
+        return false;
+    }
+    sn_root unbounded = *mirror->root;
+    unbounded.max_size = 0;
+    uint64_t limit = sn_fitting_limit(&unbounded, sn_usage_of(mirror, 0, open->generation), open);
+    return limit + limit / 1024 + 1 < open->limit;
 }
 
 seen_status sn_fit_open_table(sn_mirror *mirror) {
@@ -300,7 +311,7 @@ static seen_status merge_some(sn_mirror *mirror, const sn_incoming *incoming, ui
             SN_TRY(add_table_like(mirror, from, now));
             continue;
         }
-        mirror->own.absent_at = mirror->changes;
+        mirror->own.changes_when_absent = mirror->changes;
         SN_TRY(sn_log_append(mirror,
                              (sn_log_record){.kind = SN_RECORD_MERGE,
                                              .guard = is_healing ? sn_guard(&mirror->state) : 0,

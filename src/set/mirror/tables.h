@@ -22,6 +22,10 @@ seen_status sn_check_generation(const sn_mirror *mirror, uint64_t generation, ui
  * of the max size than they had when it was opened. */
 seen_status sn_fit_open_table(sn_mirror *mirror);
 
+/* Whether that is clearly needed, as after a merge that was killed. This leaves the max size out,
+ * since that would need the time. The caller need only have the read lock. */
+bool sn_limit_is_too_high(const sn_mirror *mirror);
+
 /* Whether this worker has counts to correct. Unless `all` is set, that is only where a table's
  * count is over 0.1% too high. With `all`, a whole mirror that has loaded a stray version also
  * raises the counts that are too low. The caller need only have the read lock. */

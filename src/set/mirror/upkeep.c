@@ -1,7 +1,7 @@
 /* The background thread works in rounds. In each it does those of these jobs that are due:
  *
  *   - It reads the log, unless calls are doing so. That also heals a rollback.
- *   - It corrects the tables' counts.
+ *   - It corrects the tables' counts, and the open table's limit if a merge has not done so.
  *   - It takes a turn at checkpointing, if this handle has written to the log.
  *   - It loads the rest of the mirror, once the handle has been in use for a second. Only a whole
  *     mirror can stand in for a filter that is lost.
@@ -71,23 +71,22 @@ static seen_status follow_log(sn_mirror *mirror, bool *moved) {
 
 static seen_status correct_counts(sn_mirror *mirror, void *unused) {
     (void)unused;
-    return sn_log_surplus(mirror, true);
+    SN_TRY(sn_log_surplus(mirror, true));
+    return sn_fit_open_table(mirror);
 }
 
 /* ---- Loading and auditing ---- */
 
-/* Loads one group of sectors, or a little of the base, so that calls need not wait long. */
+/* Loads one group of sectors and a little of the base, so that calls need not wait long. The groups
+ * take turns, so that a lost sector does not hold up the others. */
 static seen_status load_some(sn_mirror *mirror, void *unused) {
     enum {
         BASE_BYTES = 4 << 20
     };
     (void)unused;
-    for (unsigned sector = 0; sector < SN_SECTORS; sector++) {
-        if (!mirror->contents->is_loaded[sector]) {
-            return sn_load_group(mirror, sector % SN_GROUPS);
-        }
-    }
-    return mirror->base != NULL ? sn_base_load_more(mirror->base, BASE_BYTES) : SEEN_OK;
+    unsigned group = mirror->upkeep.next_load_group++ % SN_GROUPS;
+    SN_TRY(mirror->base != NULL ? sn_base_load_more(mirror->base, BASE_BYTES) : SEEN_OK);
+    return sn_load_group(mirror, group);
 }
 
 typedef struct audit_job {
@@ -118,9 +117,7 @@ static seen_status act_on_audit(sn_mirror *mirror, void *context) {
     if (!job->audits_base || mirror->base == NULL) {
         return SEEN_OK;
     }
-    bool restored = false;
-    SN_TRY(sn_base_audit(mirror->base, &restored));
-    return restored ? sn_log_announce(mirror, (sn_log_record){.kind = SN_RECORD_BASE}) : SEEN_OK;
+    return sn_restore_base(mirror);
 }
 
 /* A group's sectors are spread over all masters. So one group is enough to show that a master has
@@ -129,10 +126,10 @@ static seen_status audit(sn_mirror *mirror) {
     sn_upkeep *upkeep = &mirror->upkeep;
     const sn_client *client = mirror->set.location->place->client;
     audit_job job;
-    pthread_rwlock_rdlock(&mirror->lock);
+    sn_begin_lookup(mirror);
     job.state = mirror->state;
     bool has_base = mirror->base != NULL;
-    pthread_rwlock_unlock(&mirror->lock);
+    sn_end_lookup(mirror);
     unsigned group = upkeep->next_audit_group++ % SN_GROUPS;
     SN_TRY(sn_audit_sectors(mirror, &job.state, group, &job.found));
     sn_epoch epoch = client != NULL ? sn_client_epoch(client) : 0;
@@ -202,24 +199,24 @@ typedef struct glance {
     uint64_t read_at;
     uint64_t entry;
     bool is_small;
-    bool has_surplus;
+    bool must_correct;
     bool is_loaded;
     bool should_checkpoint;
 } glance;
 
 static glance glance_at(sn_mirror *mirror) {
-    pthread_rwlock_rdlock(&mirror->lock);
+    sn_begin_lookup(mirror);
     unsigned due = sn_due_group(mirror);
     glance seen = {.is_current = mirror->fresh_until != 0,
                    .read_at = mirror->read_at,
                    .entry = mirror->state.at.entry,
                    .is_small = sn_tables_size(&mirror->state.tables, 0) < SMALL_MIRROR_BYTES,
-                   .has_surplus = sn_has_surplus(mirror, true),
+                   .must_correct = sn_has_surplus(mirror, true) || sn_limit_is_too_high(mirror),
                    .is_loaded = sn_is_loaded(mirror),
                    .should_checkpoint =
                        mirror->is_writable && due != SN_GROUPS &&
                        (mirror->logged_bytes > 0 || mirror->missing_versions[due] != 0)};
-    pthread_rwlock_unlock(&mirror->lock);
+    sn_end_lookup(mirror);
     return seen;
 }
 
@@ -247,13 +244,14 @@ static seen_status poll_store(sn_mirror *mirror) {
     if (!seen.is_current) {
         return SEEN_OK;
     }
-    SN_TRY(seen.has_surplus ? sn_mirror_run(mirror, true, correct_counts, NULL) : SEEN_OK);
+    SN_TRY(seen.must_correct ? sn_mirror_run(mirror, true, correct_counts, NULL) : SEEN_OK);
     if (mirror->is_writable && now >= upkeep->next_audit_at) {
         upkeep->next_audit_at = now + AUDIT_PERIOD_MS;
         SN_TRY(audit(mirror));
     }
     if (upkeep->next_trim_at != 0 && now >= upkeep->next_trim_at) {
         upkeep->next_trim_at = UINT64_MAX;
+        sn_free_turn_buffers(mirror);
         SN_TRY(sn_trim_log(mirror, false));
     }
     if (!seen.is_loaded && now >= upkeep->started_at + LOAD_AFTER_MS) {
@@ -286,6 +284,7 @@ uint64_t sn_upkeep_round(sn_mirror *mirror) {
  * would then find taken for ever. So each round has this lock for reading, and a fork waits for it.
  */
 static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
+static atomic_int waiting_forks; /* no round begins while there are any */
 static _Thread_local bool has_fork_lock;
 
 static struct timespec time_after(clockid_t clock, uint64_t ms) {
@@ -298,7 +297,9 @@ static struct timespec time_after(clockid_t clock, uint64_t ms) {
 /* A round that takes longer is waiting for a server, and has none of those locks. */
 static void before_fork(void) {
     struct timespec deadline = time_after(CLOCK_REALTIME, FORK_WAIT_MS);
+    waiting_forks++;
     has_fork_lock = pthread_rwlock_timedwrlock(&fork_lock, &deadline) == 0;
+    waiting_forks--;
 }
 
 static void after_fork_in_parent(void) {
@@ -309,6 +310,7 @@ static void after_fork_in_parent(void) {
 
 static void after_fork_in_child(void) {
     pthread_rwlock_init(&fork_lock, NULL);
+    waiting_forks = 0;
 }
 
 static void watch_forks(void) {
@@ -333,7 +335,7 @@ static void *run_thread(void *context) {
         /* The thread must not block here. The fork may be waiting, in a handler of the program's,
          * for a call that closes this handle. */
         sleep_ms = 1;
-        if (pthread_rwlock_tryrdlock(&fork_lock) == 0) {
+        if (waiting_forks == 0 && pthread_rwlock_tryrdlock(&fork_lock) == 0) {
             sleep_ms = sn_upkeep_round(mirror);
             pthread_rwlock_unlock(&fork_lock);
         }
@@ -379,12 +381,12 @@ seen_status sn_upkeep_start(sn_mirror *mirror) {
 static seen_status do_last_jobs(sn_mirror *mirror) {
     glance seen = glance_at(mirror);
     bool has_had_turn = mirror->upkeep.next_trim_at != 0;
-    if (!seen.is_current || !(seen.has_surplus || seen.should_checkpoint || has_had_turn)) {
+    if (!seen.is_current || !(seen.must_correct || seen.should_checkpoint || has_had_turn)) {
         return SEEN_OK;
     }
     bool moved;
     SN_TRY(follow_log(mirror, &moved));
-    SN_TRY(seen.has_surplus ? sn_mirror_run(mirror, true, correct_counts, NULL) : SEEN_OK);
+    SN_TRY(seen.must_correct ? sn_mirror_run(mirror, true, correct_counts, NULL) : SEEN_OK);
     uint64_t share = 1 + 2 * mirror->logged_bytes / sn_bytes_per_turn(mirror);
     bool has_dropped =
         mirror->state.saved[sn_oldest_group(&mirror->state)].entry < mirror->state.dropped_at;

@@ -36,14 +36,52 @@ seen_status sn_mirror_clear(sn_set *set) {
     return SEEN_OK;
 }
 
-static seen_status load_all(sn_mirror *mirror, void *progress) {
-    return sn_load_all(mirror, *(const sn_progress *)progress);
+typedef struct loading {
+    bool with_base;
+    uint64_t left; /* in bytes */
+} loading;
+
+static seen_status measure_load(sn_mirror *mirror, void *context) {
+    loading *self = context;
+    self->left = sn_unloaded_bytes(mirror, self->with_base);
+    return SEEN_OK;
+}
+
+static seen_status load_more(sn_mirror *mirror, void *context) {
+    SN_TRY(sn_load_more(mirror, ((const loading *)context)->with_base));
+    return measure_load(mirror, context);
+}
+
+/* The mirror is free between the steps, so other calls go on, and the callback may use the handle.
+ * After a gap, the load starts again. */
+static seen_status load_in_steps(sn_mirror *mirror, bool with_base, sn_progress progress) {
+    enum {
+        MAX_RESTARTS = 8
+    };
+    loading self = {.with_base = with_base};
+    SN_TRY(sn_mirror_run(mirror, true, measure_load, &self));
+    uint64_t total = self.left;
+    for (int restarts = 0; total > 0 && restarts <= MAX_RESTARTS;) {
+        uint64_t left = self.left;
+        if (progress.report != NULL &&
+            progress.report(progress.context, total - sn_min(left, total), total) != 0) {
+            return sn_fail(SEEN_ERR_CANCELLED, "cancelled");
+        }
+        if (left == 0) {
+            break;
+        }
+        SN_TRY(sn_mirror_run(mirror, true, load_more, &self));
+        restarts += self.left >= left;
+    }
+    return self.left == 0
+               ? SEEN_OK
+               : sn_fail(SEEN_ERR_UNAVAILABLE, "%s changes faster than this worker can load it",
+                         sn_mirror_name(mirror));
 }
 
 seen_status sn_mirror_load(sn_set *set, sn_progress progress) {
-    sn_mirror *mirror = sn_mirror_of(set);
-    SN_TRY(sn_upkeep_start(mirror));
-    return sn_mirror_run(mirror, true, load_all, &progress);
+    SN_TRY(sn_upkeep_start(sn_mirror_of(set)));
+    return load_in_steps(sn_mirror_of(set), true, progress);
 }
 
 /* ---- What copies and merges share ---- */
@@ -143,12 +181,12 @@ static void note_tables(source *self) {
 static int ask_to_go_on(void *context, uint64_t done, uint64_t total) {
     (void)done;
     (void)total;
-    const source *self = context;
-    return report(&self->tally, self->tally.done) != SEEN_OK;
+    const tally *self = context;
+    return report(self, self->done) != SEEN_OK;
 }
 
-static seen_status load_every_sector(sn_mirror *mirror, sn_progress progress) {
-    sn_load load = {.progress = progress};
+static seen_status load_every_sector(sn_mirror *mirror) {
+    sn_load load = {0};
     memset(load.wanted, true, sizeof load.wanted);
     return sn_load_sectors(mirror, &load);
 }
@@ -161,14 +199,13 @@ static seen_status prepare_to_read(sn_mirror *mirror, source *self) {
                        "%s was rolled back or repaired while it was being read",
                        sn_mirror_name(mirror));
     }
-    return load_every_sector(mirror, (sn_progress){ask_to_go_on, self});
+    return load_every_sector(mirror);
 }
 
 static seen_status begin_reading(sn_mirror *mirror, void *context) {
     source *self = context;
     note_tables(self);
-    SN_TRY(count_base(&self->tally, mirror->set.stored));
-    return prepare_to_read(mirror, self);
+    return count_base(&self->tally, mirror->set.stored);
 }
 
 /* Reading a sector merges its recent changes into its list, and so changes the contents. */
@@ -209,7 +246,8 @@ static seen_status open_source(source *self, sn_set *set, sn_progress progress) 
                      .mirror = sn_mirror_of(set),
                      .asks_store = true,
                      .tally.progress = progress};
-    return sn_mirror_run(self->mirror, true, begin_reading, self);
+    SN_TRY(sn_mirror_run(self->mirror, true, begin_reading, self));
+    return load_in_steps(self->mirror, false, (sn_progress){ask_to_go_on, &self->tally});
 }
 
 /* ---- Copying ---- */
@@ -321,14 +359,13 @@ typedef struct merge {
 static seen_status begin_merge(sn_mirror *mirror, void *context) {
     merge *self = context;
     self->merged = mirror->state.tables;
-    SN_TRY(sn_stored_now(mirror->set.stored, &self->now));
-    return self->from != NULL ? load_every_sector(mirror, (sn_progress){0}) : SEEN_OK;
+    return sn_stored_now(mirror->set.stored, &self->now);
 }
 
 /* Counts in `merged` the incoming keys that the filter lacks. */
 static seen_status count_keys(sn_mirror *mirror, void *context) {
     merge *self = context;
-    SN_TRY(load_every_sector(mirror, (sn_progress){0}));
+    SN_TRY(load_every_sector(mirror));
     sn_keep_lacking(mirror, &self->incoming);
     const sn_table_info *like = sn_table_like(&self->merged, &self->incoming.from);
     if (like == NULL && self->merged.count == SN_MAX_TABLES) {
@@ -344,7 +381,7 @@ static seen_status count_keys(sn_mirror *mirror, void *context) {
 
 static seen_status log_keys(sn_mirror *mirror, void *context) {
     merge *self = context;
-    SN_TRY(load_every_sector(mirror, (sn_progress){0}));
+    SN_TRY(load_every_sector(mirror));
     uint64_t logged = 0;
     SN_TRY(sn_merge_keys(mirror, &self->incoming, &logged));
     sn_wake_for_checkpoint(mirror);
@@ -439,6 +476,9 @@ static seen_status run_merge(merge *self, sn_stored *from, bool force) {
     SN_TRY(sn_match_for_merge(from, mirror->set.stored));
     SN_TRY(count_base(&self->tally, from));
     SN_TRY(sn_upkeep_start(mirror));
+    if (self->from != NULL) {
+        SN_TRY(load_in_steps(mirror, false, (sn_progress){ask_to_go_on, &self->tally}));
+    }
     SN_TRY(sn_mirror_run(mirror, true, begin_merge, self));
     if (self->from != NULL && !force) {
         SN_TRY(for_each_sector(self, count_keys));

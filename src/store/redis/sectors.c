@@ -20,14 +20,15 @@
 #define TRAILER UINT32_MAX
 
 enum {
-    /* With what Redis adds, a piece of this size just fits an allocation of 16 KiB. */
-    PIECE_SIZE = 16320,
+    /* With what Redis adds, a piece of this size just fits an allocation of 64 KiB. Redis copies an
+     * argument of under 32 KiB once more, and pieces of 16 KiB cost it a fifth more time. */
+    PIECE_SIZE = 65472,
     /* Redis allocates 4 KiB for the end of a stream, however little is there. So the last piece is
      * cut to fill that block together with the trailer. */
     LAST_PIECE_SIZE = 3960,
     TRAILER_SIZE = 16,
     /* The client keeps many exchanges in flight only if each weighs under 256 KiB. */
-    PIECES_PER_EXCHANGE = 12
+    PIECES_PER_EXCHANGE = 3
 };
 
 #define MAX_SECTOR_SIZE (UINT64_C(1) << 40)
@@ -91,15 +92,13 @@ static seen_status decode_search(sn_exchange *exchange, const sn_reply *range) {
     if (version.term == 0 && version.entry == 0) {
         return sn_stream_damaged(finding->redis, &finding->key);
     }
-    if ((uint32_t)entry.id.low != TRAILER) {
-        /* This version is unfinished. A change of stage makes the search go on, just before it. */
+    uint64_t size = entry.size == TRAILER_SIZE ? sn_get(entry.bytes, 8) : 0;
+    if ((uint32_t)entry.id.low != TRAILER || size == 0 || size > MAX_SECTOR_SIZE) {
+        /* This version is unfinished or damaged. A change of stage makes the search go on, just
+         * before it. */
         finding->up_to = id_of(version_before(version), TRAILER);
         exchange->stage ^= 1;
         return SEEN_OK;
-    }
-    uint64_t size = entry.size == TRAILER_SIZE ? sn_get(entry.bytes, 8) : 0;
-    if (size == 0 || size > MAX_SECTOR_SIZE) {
-        return sn_stream_damaged(finding->redis, &finding->key);
     }
     sn_sector *sector = finding->sector;
     sector->version = version;
@@ -249,7 +248,8 @@ static seen_status decode_read(sn_exchange *exchange, const sn_reply *range) {
         SN_TRY(sn_stream_decode_entry(stream->redis, &stream->key, range, i, &entry));
         uint64_t at = piece_at(sector, part->first + i);
         if (entry.size != piece_at(sector, part->first + i + 1) - at) {
-            return sn_stream_damaged(stream->redis, &stream->key);
+            sector->done = false;
+            return SEEN_OK;
         }
         memcpy(sector->bytes + at, entry.bytes, entry.size);
     }
@@ -362,7 +362,7 @@ seen_status sn_redis_write_sectors(sn_store *store, sn_sector *sectors, size_t c
 static seen_status find_and_trim(sn_redis *redis, const sn_sector *sectors, size_t count,
                                  search *searches, sn_stream_trim *trims) {
     enum {
-        STEP = 256 /* pieces, which are 4 MiB */
+        STEP = 64 /* pieces, which are 4 MiB */
     };
     sn_sector found[SN_SECTORS];
     memcpy(found, sectors, count * sizeof *found);
