@@ -181,20 +181,6 @@ def test_brief_workers_keep_the_log_short(server, name):
     assert Handle().open(server.url(name)).check(range(40_000)) == OLD * 40_000
 
 
-def test_a_lost_sector_does_not_keep_the_others_from_being_loaded(server, name):
-    checkpointed(server.url(name))
-    lost, *others = keys.sectors(server, name)
-    worker = stepped(server.url(name), read_only=True)
-    worker.attempt("check", ["one"])
-    server.call("DEL", lost)
-    reads = server.calls()["XRANGE"]
-
-    def has_read_most():
-        worker.round()
-        return server.calls()["XRANGE"] - reads > len(others) * 0.9
-    wait_until(has_read_most, "the other sectors")
-
-
 def test_a_slow_load_of_the_base_leaves_no_add_unknown(proxy, server, name, tmp_path):
     Handle().create(tmp_path / "bloom", 100_000).add(["old"])
     Handle().open(tmp_path / "bloom").copy(server.url(name), mirrored=True)

@@ -80,7 +80,7 @@ def replay_log(server, name, state):
         kind, term, tag, numbers, fingerprints = read_record(data)
         assert (entry_id, term) == (b"99999999999999-%d" % number, state.term)
         kinds.add(kind)
-        state.term += kind in (CLEAR, TABLE, FENCE)
+        state.term += kind in (CLEAR, TABLE, LIMIT, FENCE)
         if kind == TABLE:
             state.tables.append(SimpleNamespace(id=tag, width=numbers[2], items=0,
                                                 fingerprints=set()))
