@@ -378,8 +378,9 @@ typedef int (*seen_progress_fn)(void *context, uint64_t done, uint64_t total);
 SEEN_API seen_status seen_copy(seen_filter *from, const char *to, const seen_options *options,
                                int overwrite, seen_progress_fn progress, void *context);
 
-/* Adds all of `from` to `into`, which workers may be writing. Their parameters must be equal. One
- * that would overfill a layer is SEEN_ERR_FULL, and changes nothing, unless `force` is set. */
+/* Adds all of `from` to `into`, which workers may be writing. Their parameters must be equal, but
+ * fingerprints merge into a mirrored filter of any capacity and error rate. A merge that would
+ * overfill a layer is SEEN_ERR_FULL, and changes nothing, unless `force` is set. */
 SEEN_API seen_status seen_merge(seen_filter *from, seen_filter *into, int force,
                                 seen_progress_fn progress, void *context);
 

@@ -117,7 +117,8 @@ static seen_status fill_copy(copy_source *source, sn_stored *copy, sn_progress p
         SN_TRY(sn_queue_copy(source->queue, copy->location, copy->root.id));
     }
     SN_TRY(source->copy_items(source->set, copy, progress));
-    /* A Bloom filter's layers have become the base of a mirrored copy, which still needs its log. */
+    /* A Bloom filter's layers have become the base of a mirrored copy, which still needs its log.
+     */
     return copy->root.mirrored ? sn_mirror_begin(copy) : SEEN_OK;
 }
 

@@ -145,3 +145,15 @@ def test_a_worker_with_no_room_in_redis_says_why_and_loses_nothing(seen, fleet):
     assert "memory" in cramped.err
     server.call("CONFIG", "SET", "maxmemory", 0)
     assert cramped.lines + seen("dedup", server.url(), input=lines).lines == lines
+
+
+def test_a_change_of_kind_is_told_and_info_names_the_base(seen, server, name):
+    seen("add", "bloom", input=LINES)
+    seen("add", "mirrored", "--mirrored", input=LINES)
+    assert seen("copy", "mirrored", "backup").err == ""
+    assert seen("copy", "mirrored", server.url(name), "--mirrored").err == ""
+    assert "cannot forget" in seen("copy", "mirrored", server.url(name), "--overwrite").err
+    assert "cannot be forgotten" in seen("copy", "bloom", "based", "--mirrored").err
+    assert "cannot be forgotten" in seen("merge", "bloom", "--into", "backup").err
+    labels = re.findall(r"(?m)^(\D+) \d ", seen("info", "backup").out)
+    assert labels[-2:] == ["Bloom base", "table"]

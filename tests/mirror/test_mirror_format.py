@@ -75,7 +75,8 @@ def load_sectors(server, name, state):
 def replay_log(server, name, state):
     """One worker wrote the log, so no record is void. Gives the kinds that it has."""
     kinds = set()
-    entries = server.call("XRANGE", keys.log(server, name), f"99999999999999-{state.entry + 1}", "+")
+    first = f"99999999999999-{state.entry + 1}"
+    entries = server.call("XRANGE", keys.log(server, name), first, "+")
     for number, (entry_id, (_, data)) in zip(itertools.count(state.entry + 1), entries):
         kind, term, tag, numbers, fingerprints = read_record(data)
         assert (entry_id, term) == (b"99999999999999-%d" % number, state.term)

@@ -332,10 +332,16 @@ def test_a_merge_whose_replies_are_lost_counts_each_item_once(proxy, server, nam
     assert_has(server.url(name), 100)
 
 
-def test_a_merge_needs_equal_parameters(tmp_path):
-    mirrored(tmp_path / "source", 1000)
-    with fails(Status.MISMATCH, naming="capacity"):
-        mirrored(tmp_path / "target", 2000).merge(tmp_path / "source")
+def test_only_a_merge_of_bloom_layers_needs_an_equal_capacity(tmp_path):
+    mirrored(tmp_path / "source", 1000).add(range(1000))
+    Handle().create(tmp_path / "bloom", 1000).copy(tmp_path / "with a base", mirrored=True)
+    mirrored(tmp_path / "windowed", 1000, window_ms=WINDOW)
+    target = mirrored(tmp_path / "target", 0)
+    target.merge(tmp_path / "source")
+    assert target.add(range(2000)) == OLD * 1000 + NEW * 1000
+    for source, cause in ("bloom", "capacity"), ("with a base", "capacity"), ("windowed", "window"):
+        with fails(Status.MISMATCH, naming=cause):
+            target.merge(tmp_path / source)
 
 
 @pytest.mark.threaded

@@ -71,6 +71,7 @@ FIELD(seen_info, log_bytes, 144, 8);
 FIELD(seen_info, promoted, 152, 8);
 FIELD(seen_info, max_items, 160, 8);
 FIELD(seen_info, name, 168, 8);
+FIELD(seen_info, worker_bytes, 176, 8);
 
 FIELD(seen_place_info, size, 0, 4);
 FIELD(seen_place_info, flags, 4, 4);
@@ -168,3 +169,4 @@ PIN(SEEN_VERB_EXTEND, 6);
 PIN(SEEN_VERB_FAIL, 7);
 PIN(SEEN_VERB_PUT_BACK, 8);
 PIN(SEEN_VERB_DONE, 9);
+PIN(SEEN_VERB_FORGET, 10);

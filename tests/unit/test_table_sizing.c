@@ -173,10 +173,10 @@ static void tables_fill_what_the_base_leaves_of_the_max_size(void **state) {
 
 /* ---- The log ---- */
 
-static void the_log_is_a_sixteenth_of_a_large_filter(void **state) {
+static void the_log_is_a_fourteenth_of_a_large_filter(void **state) {
     (void)state;
     assert_int_equal(sn_log_policy_for(0).length, 1 << 20);
-    assert_int_equal(sn_log_policy_for(1600000000).length, 100000000);
+    assert_int_equal(sn_log_policy_for(1400000000).length, 100000000);
 }
 
 int main(void) {
@@ -192,7 +192,7 @@ int main(void) {
         cmocka_unit_test(a_limit_falls_to_what_a_merge_has_left),
         cmocka_unit_test(the_size_at_the_capacity_holds_exactly_the_capacity),
         cmocka_unit_test(tables_fill_what_the_base_leaves_of_the_max_size),
-        cmocka_unit_test(the_log_is_a_sixteenth_of_a_large_filter),
+        cmocka_unit_test(the_log_is_a_fourteenth_of_a_large_filter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -121,6 +122,14 @@ static message expiry(const seen_info *layer) {
     return text;
 }
 
+/* A mirrored filter has tables of fingerprints, and perhaps Bloom layers as its base. */
+static const char *name_of_layer(const seen_info *filter, const seen_info *layer) {
+    if (!is_mirrored(filter)) {
+        return "layer";
+    }
+    return strcmp(layer->path, "mirror") == 0 ? "table" : "Bloom base";
+}
+
 static void print_info(const cli_filter *source, const seen_info *info, const layer_list *list) {
     bool over = (info->flags & SEEN_INFO_OVER_CAPACITY) != 0;
     print_row("address", redacted(source->address).text);
@@ -131,7 +140,8 @@ static void print_info(const cli_filter *source, const seen_info *info, const la
         "items",
         message_of("%s%s", format_count(info->items).text, over ? ", over capacity" : "").text);
     if (!isnan(info->fill)) {
-        const char *meaning = is_mirrored(info) ? "of its room is taken" : "of the bits are set";
+        const char *meaning =
+            is_mirrored(info) ? "of its tables' room is taken" : "of the bits are set";
         print_row("fill", message_of("%.1f%% %s", 100 * info->fill, meaning).text);
         print_row("present error rate", present_rate(info).text);
     }
@@ -141,7 +151,7 @@ static void print_info(const cli_filter *source, const seen_info *info, const la
         message usage = message_of("%s%.0f%% of %s, %s%s", usage_bar(layer).text,
                                    100 * share_used(layer), format_count(layer->capacity).text,
                                    format_size(layer->bytes).text, expiry(layer).text);
-        print_row(message_of("%s %zu", is_mirrored(info) ? "part" : "layer", i).text, usage.text);
+        print_row(message_of("%s %zu", name_of_layer(info, layer), i).text, usage.text);
     }
 }
 

@@ -189,8 +189,8 @@ const command forget_command = {
         "same fingerprint becomes new again too. For each line, that is about as likely\n"
         "as a false positive, even if the line itself was never recorded.\n"
         "\n"
-        "A line stays seen if the filter's fallback has it, or the Bloom filter that the\n"
-        "filter was made from. Such lines are reported, and the exit status is then 3.\n",
+        "A line stays seen if the filter's fallback has it, or a Bloom filter that was\n"
+        "copied or merged into it. Such lines are reported, and the exit status is then 3.\n",
     .examples = "  seen forget crawl.seen stale-urls.txt\n"
                 "  echo \"$url\" | seen forget 'redis://host#crawl'\n",
 };

@@ -83,14 +83,30 @@ static exit_status with_source(const settings *given, exit_status (*use)(const c
     return result;
 }
 
+/* Items that a copy or a merge moves between the two kinds of filter end up as Bloom bits. */
+static void say_if_unforgettable(const cli_filter *from, bool is_to_mirrored, const char *to) {
+    if (from->settings->quiet || cli_filter_is_mirrored(from) == is_to_mirrored) {
+        return;
+    }
+    if (is_to_mirrored) {
+        say("%s keeps these items as Bloom bits, so they cannot be forgotten; new ones can",
+            redacted(to).text);
+    } else {
+        say("%s is a Bloom filter, which cannot forget items; 'seen copy --mirrored' keeps a "
+            "filter mirrored",
+            redacted(to).text);
+    }
+}
+
 /* ---- seen copy ---- */
 
 /* Makes sure that a destination in Redis answers. The copy waits out any outage once it has begun,
  * so without this check it would wait two minutes for a mistyped address. */
-static seen_status reach_destination(const settings *given, const char *to) {
+static seen_status reach_destination(const settings *given, const char *to, bool *is_in_redis) {
     cli_filter target = cli_filter_at(given, to, 0);
     seen_status status = cli_filter_connect(&target);
-    if (status == SEEN_OK && cli_filter_place_is(&target, SEEN_PLACE_REDIS)) {
+    *is_in_redis = status == SEEN_OK && cli_filter_place_is(&target, SEEN_PLACE_REDIS);
+    if (*is_in_redis) {
         do {
             status = seen_describe(target.place, SEEN_DETAIL_COUNTS, &target.place_info);
         } while (outage_should_retry(&target.outage, given, status));
@@ -103,7 +119,8 @@ static exit_status copy_from(const cli_filter *from) {
     const settings *given = from->settings;
     const char *to = given->operands[1];
     transfer self = {.settings = given, .if_stopped = "no copy was made", .outage.reached = true};
-    seen_status status = reach_destination(given, to);
+    bool is_to_redis;
+    seen_status status = reach_destination(given, to, &is_to_redis);
     if (status != SEEN_OK) {
         return say_failure(status);
     }
@@ -120,6 +137,10 @@ static exit_status copy_from(const cli_filter *from) {
     exit_status result = finish_transfer(&self, status, "copied to", to);
     if (status == SEEN_ERR_EXISTS && !given->overwrite) {
         say("to replace a filter, add --overwrite");
+    }
+    if (status == SEEN_OK) {
+        bool keeps_kind = cli_filter_is_mirrored(from) && !is_to_redis;
+        say_if_unforgettable(from, keeps_kind || (given->filter.flags & SEEN_MIRRORED) != 0, to);
     }
     return result;
 }
@@ -157,7 +178,7 @@ const command copy_command = {
         "verified. A file keeps the fingerprints of a mirrored filter. In Redis, the copy\n"
         "is a Bloom filter, which cannot forget, unless you give --mirrored.\n",
     .examples = "  seen copy 'redis://host#crawl' backup.seen\n"
-                "  seen copy backup.seen 'redis://host#crawl' --overwrite\n"
+                "  seen copy backup.seen 'redis://host#crawl' --overwrite --mirrored\n"
                 "  seen copy crawl.seen roomier.seen --max-size 8GiB\n",
 };
 
@@ -202,6 +223,7 @@ static exit_status merge_filters(const cli_filter *from, cli_filter *target) {
     }
     if (status == SEEN_OK && !given->quiet) {
         say_if_fallback_changed(target, fallback_before.text);
+        say_if_unforgettable(from, cli_filter_is_mirrored(target), target->address);
     }
     cli_filter_refresh(target);
     return result;

@@ -31,10 +31,11 @@ static seen_status answer(sn_set *set, const sn_request *request, const seen_ite
                           size_t count, seen_answer *answers) {
     sn_bloom *filter = sn_bloom_of(set);
     if (request->verb == SEEN_VERB_FORGET) {
-        return sn_fail(SEEN_ERR_UNSUPPORTED,
-                       "%s cannot forget items, since it is a Bloom filter, whose bits belong to "
-                       "many items; only a filter that was created with --mirrored can",
-                       sn_bloom_name(filter));
+        return sn_fail(
+            SEEN_ERR_UNSUPPORTED,
+            "%s cannot forget items, since it is a Bloom filter, whose bits belong to "
+            "many items; create a new filter with --mirrored, and add your items to that",
+            sn_bloom_name(filter));
     }
     if (count == 1 && peek(filter, request->verb, items, answers)) {
         return SEEN_OK;

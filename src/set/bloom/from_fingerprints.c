@@ -396,7 +396,7 @@ seen_status sn_bloom_copy_fingerprints(const sn_fingerprints *from, sn_stored *t
 
 seen_status sn_bloom_merge_from_fingerprints(sn_set *set, const sn_fingerprints *from, bool force,
                                              sn_progress progress) {
-    SN_TRY(sn_match_for_merge(from->stored, set->stored));
+    SN_TRY(sn_match_for_merge(from->stored, set->stored, true));
     return convert(&(conversion){.from = from,
                                  .to = sn_bloom_of(set),
                                  .is_merge = true,

@@ -369,7 +369,7 @@ static seen_status merge(transfer *self, bool force) {
 
 seen_status sn_merge_chains(sn_bloom *from, sn_bloom *to, const sn_table_share *tables, bool force,
                             sn_progress progress) {
-    SN_TRY(sn_match_for_merge(from->set.stored, to->set.stored));
+    SN_TRY(sn_match_for_merge(from->set.stored, to->set.stored, true));
     transfer self = {.from = from, .to = to, .tables = tables, .meter.progress = progress};
     self.from_blocks = calloc(2, SN_MAX_SHARD);
     if (self.from_blocks == NULL) {

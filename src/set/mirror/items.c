@@ -491,10 +491,11 @@ seen_status sn_mirror_answer(sn_set *set, const sn_request *request, const seen_
         sn_stored_answer(set, forget_hashes, BATCH_LIMIT, request, items, count, answers);
     sn_outlast_staleness();
     if (status == SEEN_OK && memchr(answers, SEEN_BUSY, count) != NULL) {
-        return sn_fail(SEEN_ERR_UNSUPPORTED,
-                       "some items cannot be forgotten: they are in the Bloom filter that %s was "
-                       "made from, whose bits belong to many items",
-                       set->location->display);
+        return sn_fail(
+            SEEN_ERR_UNSUPPORTED,
+            "an item cannot be forgotten if it is in the Bloom layers that %s has from a "
+            "copy, a merge or release 1.1, whose bits belong to many items",
+            set->location->display);
     }
     return status;
 }

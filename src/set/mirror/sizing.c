@@ -189,5 +189,5 @@ uint64_t sn_fill_tables(const sn_root *root, sn_tables *tables, sn_usage usage, 
  * all of them would take more than a short log does. */
 sn_log_policy sn_log_policy_for(uint64_t bytes) {
     return (sn_log_policy){
-        .length = sn_max(bytes / 16, 1 << 20), .recent_length = 8 << 20, .recent_ms = 30000};
+        .length = sn_max(bytes / 14, 1 << 20), .recent_length = 8 << 20, .recent_ms = 30000};
 }

@@ -339,7 +339,7 @@ seen_status sn_mirror_copy_mirror(sn_set *set, sn_stored *to, sn_progress progre
 /* ---- Merging ---- */
 
 seen_status sn_mirror_merge_into(sn_set *set, sn_set *into, bool force, sn_progress progress) {
-    SN_TRY(sn_match_for_merge(set->stored, into->stored));
+    SN_TRY(sn_match_for_merge(set->stored, into->stored, !into->stored->root.mirrored));
     source self;
     SN_TRY(open_source(&self, set, progress));
     return into->ops->merge_from_fingerprints(into, &self.fingerprints, force, progress);
@@ -473,8 +473,9 @@ static seen_status end_merge(sn_mirror *mirror, void *unused) {
  * error rate too, so it still lowers the open table's limit. */
 static seen_status run_merge(merge *self, sn_stored *from, bool force) {
     sn_mirror *mirror = self->mirror;
-    SN_TRY(sn_match_for_merge(from, mirror->set.stored));
     SN_TRY(count_base(&self->tally, from));
+    bool has_layers = self->from == NULL || self->tally.base_bytes > 0;
+    SN_TRY(sn_match_for_merge(from, mirror->set.stored, has_layers));
     SN_TRY(sn_upkeep_start(mirror));
     if (self->from != NULL) {
         SN_TRY(load_in_steps(mirror, false, (sn_progress){ask_to_go_on, &self->tally}));

@@ -113,21 +113,22 @@ seen_status sn_match_options(const sn_root *root, const sn_location *location,
 
 /* Fails unless the filter at `location` has each parameter that `other` has set. */
 static seen_status match_root(const sn_root *root, const sn_location *location,
-                              const sn_root *other) {
-    seen_options options = {.flags = other->grows ? SEEN_GROW : 0,
-                            .capacity = other->capacity,
-                            .error_rate = other->error_rate,
-                            .window_ms = other->window_ms,
-                            .type = other->type};
+                              const sn_root *other, bool has_layers) {
+    seen_options options = {.window_ms = other->window_ms, .type = other->type};
+    if (has_layers) {
+        options.flags = other->grows ? SEEN_GROW : 0;
+        options.capacity = other->capacity;
+        options.error_rate = other->error_rate;
+    }
     if (sn_match_options(root, location, &options) != SEEN_OK) {
         return sn_fail(SEEN_ERR_MISMATCH, "cannot merge: %s", seen_last_error());
     }
     return SEEN_OK;
 }
 
-seen_status sn_match_for_merge(const sn_stored *from, const sn_stored *into) {
-    SN_TRY(match_root(&into->root, into->location, &from->root));
-    return match_root(&from->root, from->location, &into->root);
+seen_status sn_match_for_merge(const sn_stored *from, const sn_stored *into, bool has_layers) {
+    SN_TRY(match_root(&into->root, into->location, &from->root, has_layers));
+    return match_root(&from->root, from->location, &into->root, has_layers);
 }
 
 seen_info sn_root_figures(const sn_root *root) {

@@ -21,8 +21,9 @@ seen_status sn_match_options(const sn_root *root, const sn_location *location,
                              const seen_options *options);
 
 /* Fails with SEEN_ERR_MISMATCH unless the two filters have the parameters that a merge needs to be
- * equal. */
-seen_status sn_match_for_merge(const sn_stored *from, const sn_stored *into);
+ * equal. Those are the type and the window. If the merge `has_layers` of a Bloom filter to write,
+ * they are also the parameters that size those. */
+seen_status sn_match_for_merge(const sn_stored *from, const sn_stored *into, bool has_layers);
 
 /* The parameters alone, as the figures of a filter that holds nothing. */
 seen_info sn_root_figures(const sn_root *root);
