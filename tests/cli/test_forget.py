@@ -57,7 +57,7 @@ def test_it_creates_no_filter(seen, address):
     seen("info", address, status=4)
 
 
-@pytest.mark.parametrize("layout, cause", [("", "only a filter that was created with --mirrored"),
+@pytest.mark.parametrize("layout, cause", [("", "create a new filter with --mirrored"),
                                            ("layout=java&bits=65536", "has the Java layout")])
 def test_a_filter_that_cannot_forget_is_refused_before_any_input(seen, server, name, layout, cause):
     address = server.url(name, layout)

@@ -36,7 +36,7 @@ def test_what_cannot_be_forgotten_is_an_error_that_says_why(serve, folder, seen)
     served.bf.add("k", "a")
     wire = served.wire()
     assert wire.ask("SEEN.FORGET", "missing", "a") == b"-ERR not found\r\n"
-    assert b"created with --mirrored" in wire.ask("SEEN.FORGET", "plain", "a")
+    assert b"a new filter with --mirrored" in wire.ask("SEEN.FORGET", "plain", "a")
     error = wire.ask("SEEN.FORGET", "k", "a", "ancient")
     assert b"its fallback has" in error and error.endswith(b"(item 2)\r\n")
     assert served.bf.mexists("k", "a", "ancient") == [0, 1]
