@@ -22,7 +22,7 @@ enum {
 static seen_filter *filter;
 static char *fields[MAX_FIELDS];
 static size_t field_count;
-static uint64_t clock_ms; /* for windows; 0 leaves the store's own clock */
+static _Atomic uint64_t clock_ms; /* for windows; 0 leaves the store's own clock */
 
 static char *text(const char *name) {
     size_t length = strlen(name);

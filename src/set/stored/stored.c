@@ -219,8 +219,9 @@ seen_status sn_stored_now(const sn_stored *stored, uint64_t *now) {
     if (stored->root.window_ms == 0) {
         return SEEN_OK;
     }
-    if (stored->test_clock != NULL) {
-        *now = stored->test_clock();
+    uint64_t (*test_clock)(void) = stored->test_clock;
+    if (test_clock != NULL) {
+        *now = test_clock();
         return SEEN_OK;
     }
     return stored->store->ops->now(stored->store, now);

@@ -17,7 +17,8 @@ struct sn_stored {
     uint64_t lease_holder; /* a random number that names this handle in its leases */
     sn_scratch hash_space; /* where a batch's hashes go; it is kept from call to call */
 
-    uint64_t (*test_clock)(void); /* a test may set this, to replace the clock of a window */
+    /* A test may set this, to replace the clock of a window, even while a mirror's thread runs. */
+    uint64_t (*_Atomic test_clock)(void);
 };
 
 /* ---- Opening and dropping ---- */
