@@ -262,6 +262,21 @@ static bool set_attempts(const char *text, void *target) {
     return set_positive(text, target) && *(uint64_t *)target <= SEEN_MAX_ATTEMPTS;
 }
 
+/* Accepts exit statuses with commas between them, such as 2,65. */
+static bool add_statuses(const char *text, void *target) {
+    status_set *statuses = target;
+    char *end = NULL;
+    do {
+        unsigned long status = strtoul(text, &end, 10);
+        if (!isdigit((unsigned char)*text) || status < 1 || status > UINT8_MAX) {
+            return false;
+        }
+        statuses->has[status] = true;
+        text = end + 1;
+    } while (*end == ',');
+    return *end == '\0';
+}
+
 static bool set_positive_duration(const char *text, void *target) {
     return parse_duration(text, target) && *(uint64_t *)target > 0;
 }
@@ -321,6 +336,8 @@ static const value_kind as_endpoint = {"HOST:PORT", set_text,
 static const value_kind as_positive = {"N", set_positive, "a whole number, 1 or more"};
 static const value_kind as_jobs = {"N", set_jobs, "a whole number from 1 to 10,000"};
 static const value_kind as_attempts = {"N", set_attempts, "a whole number from 1 to 10,000"};
+static const value_kind as_statuses = {"STATUS,...", add_statuses,
+                                       "exit statuses from 1 to 255, such as 2 or 2,65"};
 static const value_kind as_positive_duration = {"DURATION", set_positive_duration,
                                                 "1ms or more, such as 30s or 5m"};
 
@@ -335,10 +352,12 @@ const option_spec option_table[] = {
     {"overwrite", 0, &as_switch, AT(overwrite)},
     {"jobs", 'j', &as_jobs, AT(jobs)},
     {"job-timeout", 0, &as_positive_duration, AT(job_timeout_ms)},
+    {"stop-timeout", 0, &as_duration, AT(stop_timeout_ms)},
     {"split", 0, &as_switch, AT(split)},
     {"queue", 0, &as_switch, AT(queue)},
     {"attempts", 0, &as_attempts, AT(attempts)},
     {"backoff", 0, &as_positive_duration, AT(backoff_ms)},
+    {"give-up-on", 0, &as_statuses, AT(give_up_on)},
     {"drain", 0, &as_switch, AT(drain)},
     {"max-waiting", 0, &as_positive, AT(max_waiting)},
     {"given-up", 0, &as_switch, AT(given_up)},
@@ -406,7 +425,7 @@ settings default_settings(void) {
                       .line_end = '\n',
                       .memory = 512 * MIB,
                       .lease_ms = (uint64_t)5 * 60 * 1000,
-                      .attempts = 5,
+                      .stop_timeout_ms = (uint64_t)25 * 1000,
                       .jobs = 1};
 }
 

@@ -9,7 +9,7 @@
 #include "base/settings.h"
 
 enum {
-    MAX_OPTIONS = 64
+    MAX_OPTIONS = 96
 };
 
 typedef struct value_kind {

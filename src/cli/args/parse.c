@@ -358,6 +358,7 @@ bool parse_command_line(int argc, char **argv, const command **chosen, settings 
         say("try 'seen %s --help'", (*chosen)->name);
         return false;
     }
+    given->lease_is_given = self.used[option_named("lease") - option_table];
     given->retry_at_start = self.used[option_named("retry-for") - option_table];
     if (*chosen != NULL && !given->retry_at_start) {
         given->retry_for_ms = default_retry_for(*chosen, given);

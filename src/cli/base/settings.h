@@ -24,6 +24,11 @@ typedef struct listen_addresses {
     const char *socket;   /* the path of a Unix socket */
 } listen_addresses;
 
+/* The value of --give-up-on. It is indexed by a job's exit status, and never has status 0. */
+typedef struct status_set {
+    bool has[UINT8_MAX + 1];
+} status_set;
+
 typedef enum quote_style {
     QUOTE_UNSTATED, /* as QUOTE_DOUBLE, but report a row that another style reads differently */
     QUOTE_DOUBLE,
@@ -67,17 +72,20 @@ typedef struct settings {
 
     /* Leases and jobs. */
     const char *owner;
-    uint64_t lease_ms;
+    uint64_t lease_ms; /* of a claim; for a task's lease, see given_policy */
+    bool lease_is_given;
     uint64_t cooldown_ms;
     uint64_t jobs;
-    uint64_t job_timeout_ms; /* 0 for no limit */
+    uint64_t job_timeout_ms;  /* 0 for no limit */
+    uint64_t stop_timeout_ms; /* how long jobs may go on after the first SIGTERM */
     bool split;
 
     /* The queue. */
     bool queue;
     bool drain;
     bool given_up;
-    uint64_t attempts;
+    status_set give_up_on;
+    uint64_t attempts;    /* 0 if not given */
     uint64_t backoff_ms;  /* 0 if not given */
     uint64_t max_waiting; /* 0 if not given */
 
@@ -100,5 +108,15 @@ typedef struct settings {
     bool strict;
     bool yes;
 } settings;
+
+/* Returns the parts of the queue's policy that the command line gives. The other parts are 0, which
+ * leaves them to the policy that is stored with the queue. */
+static inline seen_terms given_policy(const settings *given) {
+    return (seen_terms){.size = sizeof(seen_terms),
+                        .attempts = (uint32_t)given->attempts,
+                        .backoff_ms = given->backoff_ms,
+                        .lease_ms = given->lease_is_given ? given->lease_ms : 0,
+                        .max_waiting = given->max_waiting};
+}
 
 #endif
