@@ -92,8 +92,7 @@ static bool parse_size(const char *text, uint64_t *bytes) {
            to_integer(quantity, bytes);
 }
 
-/* Accepts 250ms, 30d, a sum such as 1h30m, or a bare number of seconds. */
-static bool parse_duration(const char *text, uint64_t *ms) {
+bool parse_duration(const char *text, uint64_t *ms) {
     double part = 0;
     const char *rest = text;
     if (take_number(&rest, &part) && *rest == '\0') {
@@ -420,12 +419,17 @@ const option_spec *option_named(const char *name) {
     abort(); /* a command names an option that is not in the table */
 }
 
+/* Docker kills a container 10 s after its SIGTERM, and to stop a job may take 2 s of those. */
+enum {
+    DEFAULT_STOP_TIMEOUT_MS = 7000
+};
+
 settings default_settings(void) {
     return (settings){.filter.size = sizeof(seen_options),
                       .line_end = '\n',
                       .memory = 512 * MIB,
                       .lease_ms = (uint64_t)5 * 60 * 1000,
-                      .stop_timeout_ms = (uint64_t)25 * 1000,
+                      .stop_timeout_ms = DEFAULT_STOP_TIMEOUT_MS,
                       .jobs = 1};
 }
 

@@ -32,6 +32,9 @@ extern const size_t option_count;
 /* Returns the row for `name`, which must be in the table. */
 const option_spec *option_named(const char *name);
 
+/* Accepts 250ms, 30d, a sum such as 1h30m, or a bare number of seconds. */
+bool parse_duration(const char *text, uint64_t *ms);
+
 /* Returns the settings of a command line that has no options. */
 settings default_settings(void);
 
