@@ -181,7 +181,9 @@ SEEN_API seen_status seen_parse_infohash(const char *text, size_t size, uint8_t 
 
 /* Leases the unseen items that no one else holds, for `lease_ms`, and answers SEEN_NEW for those.
  * Claiming again extends: that answers SEEN_YOURS on the handle that made the claim, and SEEN_NEW,
- * once, on another handle with the same `owner`. A NULL `owner` is a name unique to the handle. */
+ * once, on another handle with the same `owner`. A NULL `owner` is a name unique to the handle.
+ * An item whose task is running in the queue is SEEN_BUSY, and the queue holds back a claimed item.
+ */
 SEEN_API seen_status seen_claim(seen_filter *filter, const seen_item *items, size_t count,
                                 const char *owner, uint64_t lease_ms, seen_answer *answers);
 
@@ -192,22 +194,64 @@ SEEN_API seen_status seen_release(seen_filter *filter, const seen_item *items, s
 
 /* ---- The queue: offer an unseen item, and it is handed out until it is done or given up ---- */
 
-#define SEEN_MAX_PAYLOAD 4096 /* bytes, and as many for the item */
+#define SEEN_MAX_PAYLOAD 262144 /* bytes, and as many for the item */
 #define SEEN_MAX_ATTEMPTS 10000
+#define SEEN_NO_BOUND UINT64_MAX /* for max_waiting */
 
-/* Workers may differ in these; each call goes by its own. NULL gives the defaults. */
+typedef enum seen_order {
+    /* The highest priority comes first, and then what has been due for longest. A full queue
+     * refuses new items. This is the default. */
+    SEEN_OLDEST = 1,
+    /* What was offered lately and often comes first. A full queue drops its coldest waiting entry,
+     * and an entry that was given up rests for a day before an offer starts it afresh. */
+    SEEN_HOTTEST = 2
+} seen_order;
+
+enum {
+    SEEN_FORCE = 1,  /* for seen_offer: queue the item even if it is seen, or is resting */
+    SEEN_GIVE_UP = 2 /* for seen_fail: make no further attempt */
+};
+
+/* The options of a call on the queue. NULL stands for all zeros. */
 typedef struct seen_terms {
-    uint32_t size;       /* sizeof(seen_terms) */
+    uint32_t size; /* sizeof(seen_terms) */
+
+    /* These five are the queue's policy. A field that is zero leaves the call to the value that is
+     * stored with the queue. Only seen_set_queue_policy reads `order`. */
     uint32_t attempts;   /* after which an entry is given up; default 5 */
     uint64_t backoff_ms; /* after the first failure; it doubles, and gains up to a quarter; 1 min */
-    uint64_t lease_ms;   /* after which a task that has not been extended has failed; 5 min */
-    uint64_t max_waiting; /* the entries that the queue may hold; default 10^6 */
+    uint64_t lease_ms;   /* after which a task that was not extended is handed out again; 5 min */
+    uint64_t max_waiting; /* the unfinished entries that the queue may hold; default 10^6 */
+    uint32_t order;       /* a seen_order */
+
+    uint32_t flags;
+    /* For seen_offer. Higher comes first, and an entry keeps the highest that it was offered with.
+     * Under SEEN_HOTTEST, each step counts as much as twice the sightings. */
+    int32_t priority;
+    /* For seen_offer: a new entry is due only after this time. For seen_fail: the entry is due
+     * again after this time, instead of after the back-off. */
+    uint64_t delay_ms;
+    const char *reason; /* for seen_fail; the entry keeps its first 255 bytes */
+    /* For seen_take: names the worker whose death would end these tasks. 0 is the calling process.
+     * Only a program that takes tasks on behalf of others needs to set it. */
+    uint64_t worker;
 } seen_terms;
 
-/* Queues the unseen items. `payloads` has one for each; NULL means the items themselves. An entry
- * keeps its last four distinct payloads. Answers SEEN_NEW for a new entry, SEEN_BUSY if there was
- * one, SEEN_OLD for a seen item, and SEEN_INVALID also for one that is too long. A full queue is
- * SEEN_ERR_FULL. An item with any other answer can be offered again. */
+/* Stores those fields of the policy that are not zero. Every worker goes by them from its next
+ * call. A change of order ranks the waiting entries anew, and a lower bound drops nothing yet. */
+SEEN_API seen_status seen_set_queue_policy(seen_filter *filter, const seen_terms *policy);
+
+/* Gives the stored policy, as this handle's last call on the queue found it. It does no I/O, so it
+ * can follow each seen_take or seen_extend, to learn how long the leases last. */
+SEEN_API seen_status seen_get_queue_policy(seen_filter *filter, seen_terms *policy);
+
+/* Queues the unseen items, and never waits for room. `payloads` has one for each; NULL means the
+ * items themselves. An entry keeps its last four distinct payloads. Answers SEEN_NEW for a new
+ * entry, SEEN_BUSY if there was one, SEEN_OLD for a seen item, and SEEN_INVALID also for one that
+ * is too long. A full queue is SEEN_ERR_FULL, and the items that it refused are SEEN_SKIPPED.
+ *
+ * The handle keeps its recent offers, and makes them again if it finds that Redis has been rolled
+ * back; seen_counters tells of that. An offer of no items looks for a rollback at once. */
 SEEN_API seen_status seen_offer(seen_filter *filter, const seen_item *items,
                                 const seen_item *payloads, size_t count, const seen_terms *terms,
                                 seen_answer *answers);
@@ -221,14 +265,18 @@ typedef struct seen_task {
     uint32_t sightings;
 } seen_task;
 
-/* Takes up to `most` entries that are due, oldest first on each server, and never waits for one.
- * `*tasks` is one block, to be freed with free(); it may hold tasks even if the call fails. */
+/* Takes up to `most` entries that are due, in the queue's order on each server, and never waits for
+ * one. `*tasks` is one block, to be freed with free(); it may hold tasks even if the call fails.
+ *
+ * A lease that runs out counts no attempt, since another task may have killed the worker. After the
+ * second time, the entry is handed out only as a worker's sole task, and then it does count. So a
+ * worker may get nothing, although entries are due, until it has ended the tasks that it holds. */
 SEEN_API seen_status seen_take(seen_filter *filter, size_t most, const seen_terms *terms,
                                seen_task **tasks, size_t *count);
 
 /* Each answers SEEN_YOURS, or SEEN_BUSY if the task's lease has passed on. seen_extend renews the
  * lease, seen_fail counts the attempt, and seen_put_back makes the entry due without counting it.
- */
+ * To fail a task a second time changes nothing, and answers as the first time. */
 SEEN_API seen_status seen_extend(seen_filter *filter, const seen_task *tasks, size_t count,
                                  const seen_terms *terms, seen_answer *answers);
 SEEN_API seen_status seen_fail(seen_filter *filter, const seen_task *tasks, size_t count,
@@ -249,7 +297,18 @@ typedef struct seen_queue_info {
     uint64_t running;
     uint64_t given_up;   /* how often an entry has been, since the last clear */
     uint64_t unrecorded; /* done, and waiting for room in the filter */
-    uint64_t oldest_ms;  /* how long the first of the waiting has been due */
+    /* How long the oldest waiting entry has been due. Under SEEN_HOTTEST, that is the coldest. */
+    uint64_t oldest_ms;
+
+    /* What all workers together have done since the last clear. */
+    uint64_t offered; /* offers that made an entry, or counted a sighting in one */
+    uint64_t refused; /* offers that found the queue full */
+    uint64_t dropped; /* entries that made way for hotter ones */
+    uint64_t done;
+    uint64_t failed; /* attempts */
+
+    uint64_t idle_ms; /* since a worker last asked for a task, or else since the queue was made */
+    uint64_t bytes;   /* of Redis's memory, or of disk; 0 if unknown */
 } seen_queue_info;
 
 /* `each_page`, which may be NULL, gets a payload of each of the last 10,000 entries that were given
@@ -257,6 +316,47 @@ typedef struct seen_queue_info {
 typedef int (*seen_page_fn)(void *context, const seen_item *items, size_t count);
 SEEN_API seen_status seen_inspect_queue(seen_filter *filter, seen_queue_info *info,
                                         seen_page_fn each_page, void *context);
+
+/* The states of an entry, as seen_queue_info counts them. Each is a bit. */
+enum {
+    SEEN_WAITING = 1,
+    SEEN_DELAYED = 2,
+    SEEN_RUNNING = 4,
+    SEEN_GIVEN_UP = 8,
+    SEEN_UNRECORDED = 16,
+    SEEN_ANY_STATE = 31
+};
+
+typedef struct seen_entry {
+    seen_item item;
+    const seen_item *payloads; /* newest first */
+    size_t payload_count;      /* 1 to 4 */
+    const char *reason;        /* of the last failure, or else empty; it may hold any bytes */
+    uint64_t time_ms; /* the Unix time when it is due, its lease ends, or it was given up or done */
+    uint32_t state;
+    uint32_t attempts; /* with the attempt that is running */
+    uint32_t sightings;
+    int32_t priority;
+} seen_entry;
+
+/* The next three work on the entries that are in one of `states`. If `items` is not NULL, they work
+ * only on the entries of those items. Workers may carry on meanwhile, and an entry that changes its
+ * state then may be missed, or be met twice. */
+
+/* Gives the entries state by state, and those that wait in the order in which each server would
+ * hand them out. An entry is valid only during the callback. A nonzero return cancels. */
+typedef int (*seen_entry_fn)(void *context, const seen_entry *entry);
+SEEN_API seen_status seen_list_entries(seen_filter *filter, uint32_t states, const seen_item *items,
+                                       size_t count, seen_entry_fn each_entry, void *context);
+
+/* Makes the delayed and the given-up entries among them due now. A given-up entry gets all its
+ * attempts again. `changed`, which may be NULL, gets their number, even if the call fails. */
+SEEN_API seen_status seen_retry_entries(seen_filter *filter, uint32_t states,
+                                        const seen_item *items, size_t count, uint64_t *changed);
+
+/* Deletes the entries without recording their items. `changed` is as above. */
+SEEN_API seen_status seen_remove_entries(seen_filter *filter, uint32_t states,
+                                         const seen_item *items, size_t count, uint64_t *changed);
 
 /* ---- Inspection ---- */
 
@@ -343,8 +443,9 @@ typedef enum seen_severity {
 typedef void (*seen_finding_fn)(void *context, seen_severity severity, const char *topic,
                                 const char *message);
 
-/* Checks every shard, and the settings that could lose data. With `repair`, puts lost shards back
- * as empty ones, whose items are then new again. Findings are not failures of the call. */
+/* Checks every shard, the queue, and the settings that could lose data. With `repair`, puts lost
+ * shards back as empty ones, whose items are then new again, and rebuilds the queue from what is
+ * left of it. Findings are not failures of the call. */
 SEEN_API seen_status seen_doctor(seen_filter *filter, int repair, seen_finding_fn report,
                                  void *context);
 
@@ -361,8 +462,8 @@ SEEN_API seen_status seen_scan(const char *address, const seen_options *options,
 
 /* ---- Whole filters ---- */
 
-/* Forgets every item, any growth and the queue, while workers carry on. The guarantees cover adds
- * begun after it returns. */
+/* Forgets every item, any growth and the queue's entries, while workers carry on. The guarantees
+ * cover adds begun after it returns. */
 SEEN_API seen_status seen_clear(seen_filter *filter);
 
 /* Deletes the filter, or what is left of it. Never deletes a file or key that is not a filter's. */
@@ -543,6 +644,13 @@ typedef struct seen_counters {
     uint64_t redirects; /* or to another master of the Cluster */
     uint64_t rollbacks;
     uint64_t fallback_hits; /* items that the filter lacked, and a fallback knew */
+
+    /* How often Redis was found to have lost this handle's changes to the queue, how many entries
+     * the handle then offered again, and how many of its lost offers it no longer knew. In a
+     * Cluster, one rollback counts once for each partition of the queue that it affects. */
+    uint64_t queue_rollbacks;
+    uint64_t offers_repeated;
+    uint64_t offers_lost;
 } seen_counters;
 
 /* Since the handle was opened. */

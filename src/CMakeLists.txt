@@ -1,8 +1,13 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      util/*.c core/*.c address/*.c client/*.c place/*.c store/*.c set/*.c queue/*.c api/*.c)
 
+include(../cmake/lua.cmake)
+embed_lua(${CMAKE_CURRENT_BINARY_DIR}/lua/lua_scripts.h ${CMAKE_CURRENT_SOURCE_DIR}/queue/redis/lua
+          MODULES entry partition entries)
+
 add_library(seen_objects OBJECT ${sources})
-target_include_directories(seen_objects PRIVATE . ../include ${XXHASH_INCLUDE_DIR})
+target_include_directories(seen_objects PRIVATE . ../include ${XXHASH_INCLUDE_DIR}
+                           ${CMAKE_CURRENT_BINARY_DIR}/lua)
 target_compile_definitions(seen_objects PRIVATE SEEN_VERSION="${PROJECT_VERSION}")
 # Sizing must round alike on every CPU, or equal parameters would give filters that cannot merge.
 target_compile_options(seen_objects PRIVATE -ffp-contract=off)

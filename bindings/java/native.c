@@ -84,8 +84,11 @@ static seen_terms read_terms(JNIEnv *env, jlongArray array) {
     if (array != NULL) {
         (*env)->GetLongArrayRegion(env, array, 0, 4, values);
     }
-    return (seen_terms){sizeof(seen_terms), (uint32_t)values[0], (uint64_t)values[1],
-                        (uint64_t)values[2], (uint64_t)values[3]};
+    return (seen_terms){.size = sizeof(seen_terms),
+                        .attempts = (uint32_t)values[0],
+                        .backoff_ms = (uint64_t)values[1],
+                        .lease_ms = (uint64_t)values[2],
+                        .max_waiting = (uint64_t)values[3]};
 }
 
 /* ---- The methods ---- */

@@ -89,6 +89,7 @@ shellcheck              program shellcheck
 flake8                  module  flake8
 mypy                    module  mypy
 checkstyle              program checkstyle
+lua-check               program luacheck
 END
     esac
 }

@@ -129,6 +129,11 @@ void sn_counters_add_to(const sn_counters *counters, seen_counters *sum) {
         (void)counters->set->ops->describe(counters->set, SEEN_DETAIL_CACHED, &info, NULL, NULL);
         sum->rollbacks += info.rollbacks;
     }
+    if (counters->queue != NULL) {
+        sum->queue_rollbacks += counters->queue->rollbacks;
+        sum->offers_repeated += counters->queue->offers_repeated;
+        sum->offers_lost += counters->queue->offers_lost;
+    }
     for (size_t verb = 0; verb < SN_VERBS; verb++) {
         for (size_t kind = 0; kind < SN_ANSWERS; kind++) {
             uint64_t singles = get(&counters->single_calls[verb][kind]);

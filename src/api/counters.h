@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "queue/backend.h"
 #include "set/set.h"
 #include "util/events.h"
 
@@ -30,7 +31,8 @@ typedef struct sn_counters {
     _Atomic uint64_t events[SN_EVENT_KINDS];
 
     /* These are set while the counters are registered with a place. */
-    sn_set *set; /* it knows the count of rollbacks */
+    sn_set *set;             /* it knows the count of rollbacks */
+    const sn_backend *queue; /* it knows those of the queue; NULL if the filter can have none */
     seen_item name;
     LIST_ENTRY(sn_counters) link;
 } sn_counters;

@@ -125,7 +125,7 @@ static const char *why_invalid(const seen_filter *filter, const seen_batch *batc
             return reason;
         }
     }
-    return batch->verb == SEEN_VERB_OFFER ? "it or its payload has more than 4,096 bytes"
+    return batch->verb == SEEN_VERB_OFFER ? "it or its payload has more than 262,144 bytes"
                                           : "it is not UTF-8, which the Java layout needs";
 }
 

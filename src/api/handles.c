@@ -55,11 +55,12 @@ static seen_place *release_filter(seen_filter *filter) {
     seen_place *place = filter->place;
     /* In the child of a fork, the mutex may be held for ever by a thread of the parent. */
     if (place->process == sn_process_id()) {
+        sn_queue_finish(&filter->queue);
         sn_counters_unregister(&place->counters, &filter->counters);
     }
     free((void *)filter->counters.name.data);
-    sn_queue_free(&filter->queue);
     sn_set_close(filter->set);
+    sn_queue_free(&filter->queue);
     sn_location_free(&filter->location);
     free(filter);
     return place;

@@ -23,6 +23,9 @@ static seen_status ask(seen_filter *filter, sn_request request, const seen_item 
     SN_TRY(sn_filter_ready(filter, request.verb != SEEN_VERB_CHECK));
     sn_timing timing = sn_call_begin(count);
     seen_status status = filter->set->ops->answer(filter->set, &request, items, count, answers);
+    if (claim) {
+        status = sn_queue_vet_claim(&filter->queue, request.owner, items, count, answers, status);
+    }
     status = sn_allow_for_stale_replica(&filter->place->shared, status);
     if (status == SEEN_OK && count > 0 && memchr(answers, SEEN_UNKNOWN, count) != NULL) {
         status = sn_fail(SEEN_ERR_UNAVAILABLE,

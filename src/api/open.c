@@ -188,6 +188,7 @@ static seen_status finish_opening(seen_filter *filter, seen_item name, bool has_
         SN_TRY(sn_set_prepare_write(filter->set));
     }
     SN_TRY(sn_queue_init(&filter->queue, filter->set, filter->own->stored));
+    filter->counters.queue = filter->queue.backend;
     return sn_counters_register(&filter->place->counters, &filter->counters, filter->set, name);
 }
 

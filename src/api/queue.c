@@ -6,7 +6,8 @@
 #include "core/bytes.h"
 #include "core/format.h"
 #include "place/probes.h"
-#include "queue/whole.h"
+#include "queue/choose.h"
+#include "queue/take.h"
 #include "util/error.h"
 
 static seen_status queue_ready(const seen_filter *filter, bool write) {
@@ -14,24 +15,47 @@ static seen_status queue_ready(const seen_filter *filter, bool write) {
     return filter->queue.backend != NULL ? SEEN_OK : sn_foreign_cannot(&filter->location);
 }
 
-/* Copies the caller's retry policy, which may be NULL, checks it, and fills in the defaults. */
-static seen_status read_retry_policy(const seen_terms *given, seen_terms *terms) {
+/* Copies the caller's terms, which may be NULL, and checks them. */
+static seen_status read_terms(const seen_terms *given, seen_terms *terms) {
     SN_TRY(sn_receive_struct(given, terms, sizeof *terms, "terms", "seen_terms"));
     if (terms->attempts > SEEN_MAX_ATTEMPTS) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the attempts must be at most %d", SEEN_MAX_ATTEMPTS);
     }
-    if (terms->backoff_ms > SN_MAX_DURATION_MS || terms->lease_ms > SN_MAX_DURATION_MS) {
-        return sn_fail(SEEN_ERR_ARGUMENT, "a back-off or a lease must last at most 100 years");
+    if (sn_max(sn_max(terms->backoff_ms, terms->lease_ms), terms->delay_ms) > SN_MAX_DURATION_MS) {
+        return sn_fail(SEEN_ERR_ARGUMENT,
+                       "a back-off, a lease or a delay must last at most 100 years");
     }
-    terms->attempts = terms->attempts != 0 ? terms->attempts : 5;
-    terms->backoff_ms = terms->backoff_ms != 0 ? terms->backoff_ms : 60000;
-    terms->lease_ms = terms->lease_ms != 0 ? terms->lease_ms : 300000;
-    terms->max_waiting = terms->max_waiting != 0 ? terms->max_waiting : 1000000;
+    if (terms->order > SEEN_HOTTEST) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the order must be oldest or hottest");
+    }
+    return terms->flags & ~(uint32_t)(SEEN_FORCE | SEEN_GIVE_UP)
+               ? sn_fail(SEEN_ERR_ARGUMENT, "the terms have an unknown flag")
+               : SEEN_OK;
+}
+
+/* ---- The policy ---- */
+
+seen_status seen_set_queue_policy(seen_filter *filter, const seen_terms *policy) {
+    seen_terms terms;
+    SN_TRY(read_terms(policy, &terms));
+    SN_TRY(queue_ready(filter, true));
+    sn_backend *backend = filter->queue.backend;
+    return sn_allow_for_stale_replica(&filter->place->shared,
+                                      backend->ops->set_policy(backend, &terms));
+}
+
+seen_status seen_get_queue_policy(seen_filter *filter, seen_terms *policy) {
+    SN_TRY(sn_check_struct(policy, "policy", "seen_terms"));
+    SN_TRY(queue_ready(filter, false));
+    seen_terms ours = sn_backend_policy(filter->queue.backend);
+    sn_deliver_struct(policy, &ours, sizeof ours);
     return SEEN_OK;
 }
 
+/* ---- Offers and tasks ---- */
+
 /* Begins each call that changes the queue. `elements` are its items or its tasks. This sets all
- * answers to SEEN_SKIPPED, and gives the whole retry policy in `terms`. */
+ * answers to SEEN_SKIPPED, and copies the terms. */
 static seen_status check_arguments(seen_filter *filter, const void *elements, size_t count,
                                    seen_answer *answers, const seen_terms *given,
                                    seen_terms *terms) {
@@ -41,7 +65,7 @@ static seen_status check_arguments(seen_filter *filter, const void *elements, si
     if (count > 0) {
         memset(answers, SEEN_SKIPPED, count);
     }
-    SN_TRY(read_retry_policy(given, terms));
+    SN_TRY(read_terms(given, terms));
     return queue_ready(filter, true);
 }
 
@@ -58,7 +82,11 @@ static seen_status final_status(seen_filter *filter, seen_status status, const s
  * full. */
 static seen_status offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
                          size_t count, const seen_terms *terms, seen_answer *answers) {
+    sn_backend *backend = filter->queue.backend;
     seen_status status = sn_set_prepare_write(filter->set);
+    if (status == SEEN_OK && count == 0 && backend->ops->confirm != NULL) {
+        status = backend->ops->confirm(backend, true);
+    }
     for (size_t done = 0; done < count && status == SEEN_OK; done += SN_QUEUE_BATCH) {
         status = sn_queue_offer(&filter->queue, items + done, payloads + done,
                                 sn_min(count - done, SN_QUEUE_BATCH), terms, answers + done);
@@ -68,20 +96,23 @@ static seen_status offer(seen_filter *filter, const seen_item *items, const seen
     for (size_t i = 0; i < count; i++) {
         refused += answers[i] == SEEN_SKIPPED;
     }
-    return refused == 0 ? SEEN_OK
-                        : sn_fail(SEEN_ERR_FULL,
-                                  "the queue of %s is full, at its bound of %" PRIu64
-                                  " entries: %zu were not queued",
-                                  filter->location.display, terms->max_waiting, refused);
+    return refused == 0
+               ? SEEN_OK
+               : sn_fail(SEEN_ERR_FULL,
+                         "the queue of %s is full, at its bound of %" PRIu64
+                         " entries: %zu were not queued",
+                         filter->location.display,
+                         terms->max_waiting != 0 ? terms->max_waiting : backend->max_waiting,
+                         refused);
 }
 
 seen_status seen_offer(seen_filter *filter, const seen_item *items, const seen_item *payloads,
                        size_t count, const seen_terms *terms, seen_answer *answers) {
-    seen_terms policy;
-    SN_TRY(check_arguments(filter, items, count, answers, terms, &policy));
+    seen_terms checked;
+    SN_TRY(check_arguments(filter, items, count, answers, terms, &checked));
     sn_timing timing = sn_call_begin(count);
     seen_status status =
-        offer(filter, items, payloads != NULL ? payloads : items, count, &policy, answers);
+        offer(filter, items, payloads != NULL ? payloads : items, count, &checked, answers);
     return sn_call_end(&filter->counters, timing, status, SEEN_VERB_OFFER, answers, count);
 }
 
@@ -92,28 +123,32 @@ seen_status seen_take(seen_filter *filter, size_t most, const seen_terms *terms,
     }
     *tasks = NULL;
     *count = 0;
-    seen_terms policy;
-    SN_TRY(check_arguments(filter, NULL, 0, NULL, terms, &policy));
+    seen_terms checked;
+    SN_TRY(check_arguments(filter, NULL, 0, NULL, terms, &checked));
+    /* These two would otherwise apply to the attempts whose leases the take finds expired. */
+    checked.flags = 0;
+    checked.delay_ms = 0;
     sn_timing timing = sn_call_begin(most);
     seen_status status = most > 0 ? sn_queue_take(&filter->queue, sn_min(most, SN_QUEUE_BATCH),
-                                                  &policy, tasks, count)
+                                                  &checked, tasks, count)
                                   : SEEN_OK;
     filter->counters.tasks_taken += *count;
     status = final_status(filter, status, NULL, 0);
     return sn_call_end(&filter->counters, timing, status, 0, NULL, 0); /* a take has no answers */
 }
 
-/* Extends, fails, puts back or finishes tasks, as `verb` says. */
-static seen_status change_tasks(seen_filter *filter, seen_verb verb, const seen_task *tasks,
-                                size_t count, const seen_terms *terms, seen_answer *answers) {
-    seen_terms policy;
-    SN_TRY(check_arguments(filter, tasks, count, answers, terms, &policy));
+/* `verb` is for the counters. */
+static seen_status change_tasks(seen_filter *filter, seen_verb verb, sn_action action,
+                                const seen_task *tasks, size_t count, const seen_terms *terms,
+                                seen_answer *answers) {
+    seen_terms checked;
+    SN_TRY(check_arguments(filter, tasks, count, answers, terms, &checked));
     sn_timing timing = sn_call_begin(count);
     seen_status status = SEEN_OK;
     for (size_t done = 0; done < count && status == SEEN_OK; done += SN_QUEUE_BATCH) {
         status =
-            sn_queue_change_tasks(&filter->queue, verb, tasks + done,
-                                  sn_min(count - done, SN_QUEUE_BATCH), &policy, answers + done);
+            sn_queue_change_tasks(&filter->queue, action, tasks + done,
+                                  sn_min(count - done, SN_QUEUE_BATCH), &checked, answers + done);
     }
     status = final_status(filter, status, answers, count);
     return sn_call_end(&filter->counters, timing, status, verb, answers, count);
@@ -121,30 +156,35 @@ static seen_status change_tasks(seen_filter *filter, seen_verb verb, const seen_
 
 seen_status seen_extend(seen_filter *filter, const seen_task *tasks, size_t count,
                         const seen_terms *terms, seen_answer *answers) {
-    return change_tasks(filter, SEEN_VERB_EXTEND, tasks, count, terms, answers);
+    return change_tasks(filter, SEEN_VERB_EXTEND, SN_EXTEND, tasks, count, terms, answers);
 }
 
 seen_status seen_fail(seen_filter *filter, const seen_task *tasks, size_t count,
                       const seen_terms *terms, seen_answer *answers) {
-    return change_tasks(filter, SEEN_VERB_FAIL, tasks, count, terms, answers);
+    return change_tasks(filter, SEEN_VERB_FAIL, SN_FAIL, tasks, count, terms, answers);
 }
 
 seen_status seen_put_back(seen_filter *filter, const seen_task *tasks, size_t count,
                           seen_answer *answers) {
-    return change_tasks(filter, SEEN_VERB_PUT_BACK, tasks, count, NULL, answers);
+    return change_tasks(filter, SEEN_VERB_PUT_BACK, SN_PUT_BACK, tasks, count, NULL, answers);
 }
 
 seen_status seen_done(seen_filter *filter, const seen_task *tasks, size_t count,
                       seen_answer *answers) {
-    return change_tasks(filter, SEEN_VERB_DONE, tasks, count, NULL, answers);
+    return change_tasks(filter, SEEN_VERB_DONE, SN_DONE, tasks, count, NULL, answers);
 }
+
+/* ---- Looking at the queue, and steering it ---- */
 
 seen_status seen_inspect_queue(seen_filter *filter, seen_queue_info *info, seen_page_fn each_page,
                                void *context) {
     SN_TRY(sn_check_struct(info, "info", "seen_queue_info"));
     SN_TRY(queue_ready(filter, false));
     seen_queue_info ours = {0};
-    SN_TRY(sn_queue_inspect(filter->queue.backend, &ours, each_page, context));
+    SN_TRY(filter->queue.backend->ops->count(filter->queue.backend, &ours));
+    if (each_page != NULL && ours.given_up > 0) {
+        SN_TRY(sn_queue_list_given_up(&filter->queue, each_page, context));
+    }
     if (ours.waiting + ours.delayed + ours.running + ours.given_up + ours.unrecorded == 0) {
         /* The queue of a filter that is lost must not pass for an empty one. */
         SN_TRY(filter->set->ops->describe(filter->set, SEEN_DETAIL_COUNTS, &(seen_info){0}, NULL,
@@ -152,4 +192,46 @@ seen_status seen_inspect_queue(seen_filter *filter, seen_queue_info *info, seen_
     }
     sn_deliver_struct(info, &ours, sizeof ours);
     return SEEN_OK;
+}
+
+static seen_status check_choice(const seen_filter *filter, bool write, sn_choice choice) {
+    if (choice.states == 0 || choice.states > SEEN_ANY_STATE) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the states must be some of those in SEEN_ANY_STATE");
+    }
+    if (choice.items == NULL && choice.count > 0) {
+        return sn_fail(SEEN_ERR_ARGUMENT, "the items are NULL");
+    }
+    return queue_ready(filter, write);
+}
+
+seen_status seen_list_entries(seen_filter *filter, uint32_t states, const seen_item *items,
+                              size_t count, seen_entry_fn each_entry, void *context) {
+    sn_choice choice = {states, items, count};
+    SN_TRY(check_choice(filter, false, choice));
+    return each_entry != NULL ? sn_queue_list(&filter->queue, choice, each_entry, context)
+                              : sn_fail(SEEN_ERR_ARGUMENT, "the callback is NULL");
+}
+
+static seen_status change_chosen(seen_filter *filter, sn_action action, sn_choice choice,
+                                 uint64_t *changed) {
+    uint64_t count = 0;
+    seen_status status = check_choice(filter, true, choice);
+    if (status == SEEN_OK) {
+        status = sn_queue_change_chosen(&filter->queue, action, choice, &count);
+        status = final_status(filter, status, NULL, 0);
+    }
+    if (changed != NULL) {
+        *changed = count;
+    }
+    return status;
+}
+
+seen_status seen_retry_entries(seen_filter *filter, uint32_t states, const seen_item *items,
+                               size_t count, uint64_t *changed) {
+    return change_chosen(filter, SN_RETRY_NOW, (sn_choice){states, items, count}, changed);
+}
+
+seen_status seen_remove_entries(seen_filter *filter, uint32_t states, const seen_item *items,
+                                size_t count, uint64_t *changed) {
+    return change_chosen(filter, SN_REMOVE, (sn_choice){states, items, count}, changed);
 }

@@ -20,8 +20,9 @@ seen_status seen_doctor(seen_filter *filter, int repair, seen_finding_fn report,
     SN_TRY(sn_stored_doctor(filter->own->stored, &reporter));
     SN_TRY(sn_fallback_doctor(filter->own, &reporter));
     /* The handle of a fallback has no queue. */
-    return filter->queue.backend != NULL ? sn_queue_doctor(filter->queue.backend, &reporter)
-                                         : SEEN_OK;
+    return filter->queue.backend != NULL
+               ? sn_queue_doctor(filter->queue.backend, repair != 0, &reporter)
+               : SEEN_OK;
 }
 
 seen_status seen_clear(seen_filter *filter) {
@@ -114,7 +115,7 @@ static seen_status fill_copy(copy_source *source, sn_stored *copy, sn_progress p
     SN_TRY(copy->store->ops->check_room(copy->store, source->bytes));
     SN_TRY(sn_fallback_copy(source->set->location, &source->fallback, copy));
     if (source->queue != NULL) {
-        SN_TRY(sn_queue_copy(source->queue, copy->location, copy->root.id));
+        SN_TRY(sn_queue_copy(source->queue, copy));
     }
     SN_TRY(source->copy_items(source->set, copy, progress));
     /* A Bloom filter's layers have become the base of a mirrored copy, which still needs its log.

@@ -84,6 +84,9 @@ struct sn_exchange {
      * happens if its connection fails, since the server may have closed it for the exchange's
      * size. */
     bool spans_keys;
+    /* The exchange is a script on several keys, which follows ASK. While its keys lie on two
+     * masters it gets TRYAGAIN, and is then `refused` and not retried. */
+    bool skips_split_slot;
     /* The exchange writes, and is not done until the client's `wait_replicas` have the write. */
     bool durable;
     /* The first command only reads, so its success alone does not put the exchange in doubt. */
@@ -154,8 +157,9 @@ seen_status sn_client_run(sn_client *client, sn_exchanges exchanges);
 seen_status sn_client_try(sn_client *client, sn_exchanges exchanges);
 
 /* While this is set, sn_client_run on the calling thread skips a Cluster's failing masters too, and
- * returns SEEN_ERR_UNAVAILABLE without waiting for them. It is for work that can be put off. */
-void sn_client_set_optional(bool optional);
+ * returns SEEN_ERR_UNAVAILABLE without waiting for them. It is for work that can be put off. This
+ * returns the setting from before. */
+bool sn_client_set_optional(bool optional);
 
 /* Runs one command, formatted as by sn_write. `exchange` says where and how, and gets the
  * `connection` that was used. The caller frees the reply, which may be an error. */
@@ -182,6 +186,9 @@ seen_status sn_client_masters(sn_client *client, uint16_t nodes[SN_MAX_NODES], s
  * them by reading keys that start with `prefix`. */
 seen_status sn_client_every_master(sn_client *client, const char *prefix,
                                    uint16_t nodes[SN_MAX_NODES], size_t *count);
+
+/* Has the next run ask the Sentinels, if the address names any, who the master is now. */
+void sn_client_doubt_masters(sn_client *client);
 
 /* The node that was last known to be the slot's master. */
 uint16_t sn_client_node_of(const sn_client *client, uint16_t slot);

@@ -307,7 +307,9 @@ static seen_status handle_retry_error(sn_pipeline *pipeline, sn_exchange *exchan
                                       const sn_reply *error) {
     bool is_ask = sn_reply_is_error(error, "ASK");
     exchange->follows_ask = false;
-    if (exchange->spans_keys && (is_ask || sn_reply_is_error(error, "TRYAGAIN"))) {
+    bool is_split = sn_reply_is_error(error, "TRYAGAIN");
+    if ((exchange->spans_keys && (is_ask || is_split)) ||
+        (exchange->skips_split_slot && is_split)) {
         exchange->refused = true;
         return SEEN_OK;
     }

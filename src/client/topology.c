@@ -451,6 +451,10 @@ static void refresh_if_due(sn_client *client, uint64_t deadline) {
     sn_disconnect_former_masters(client);
 }
 
+void sn_client_doubt_masters(sn_client *client) {
+    client->topology.refreshed_at = 0;
+}
+
 seen_status sn_topology_update(sn_client *client, uint64_t deadline) {
     if (client->topology.is_discovered) {
         refresh_if_due(client, deadline);

@@ -1,4 +1,4 @@
-/* Encodes and changes the bytes of a queue's entry; entry.h describes them. */
+/* Encodes, decodes and changes an entry of a queue; entry.h describes it. */
 #include "queue/entry.h"
 
 #include <math.h>
@@ -6,28 +6,46 @@
 #include "core/bytes.h"
 #include "core/format.h"
 
-/* The state of a sighting. These numbers are stored. */
 enum {
-    UNTRIED,
-    TRIED,
-    BEING_TRIED /* the running task is the first to have this body */
+    /* The offsets of an entry's fields. Its reason and its sightings follow them. */
+    STATE_AT = 0,
+    DEATHS_AT = 1,
+    FORCED_AT = 2,
+    ATTEMPTS_AT = 3,
+    SIGHTINGS_AT = 5,
+    PRIORITY_AT = 9,
+    TIME_AT = 13,
+    HEARD_AT = 21,
+    TOKEN_AT = 29,
+    REASON_SIZE_AT = 37,
+    ENTRY_HEAD = 38,
+
+    SIGHTING_HEAD = 5,    /* its mark, and its body's size */
+    KEPT_BYTES = 1 << 19, /* older bodies stay only while all the bodies fit in this */
+    /* Most deaths are a deploy or a lost host, and running every task of such a worker alone would
+     * stall its successor for hours. So the first death is taken to be one of those. */
+    DEATHS_OF_A_SUSPECT = 2,
+    HOUR_MS = 3600000
 };
 
-size_t sn_sighting_encode(seen_item item, seen_item payload, uint8_t bytes[SN_MAX_SIGHTING]) {
-    uint8_t *text = bytes + SN_SIGHTING_HEAD + SN_BODY_HEAD;
-    size_t size = payload.size;
-    memcpy(text, size > 0 ? payload.data : "", size);
-    const uint8_t *found = item.size > 0 ? memmem(text, size, item.data, item.size) : text;
+/* ---- Bytes ---- */
+
+static uint8_t *append(uint8_t *to, seen_item bytes) {
+    return bytes.size > 0 ? mempcpy(to, bytes.data, bytes.size) : to;
+}
+
+seen_item sn_body_encode(seen_item item, seen_item payload, uint8_t *bytes) {
+    uint8_t *text = bytes + SN_BODY_HEAD;
+    uint8_t *end = append(text, payload);
+    const uint8_t *found = item.size > 0 ? memmem(text, payload.size, item.data, item.size) : text;
     if (found == NULL) {
-        found = memcpy(text + size, item.data, item.size);
-        size += item.size;
+        found = end;
+        end = append(end, item);
     }
-    bytes[0] = UNTRIED;
-    sn_put(bytes + 1, 2, SN_BODY_HEAD + size);
-    sn_put(bytes + 3, 2, payload.size);
-    sn_put(bytes + 5, 2, (uint64_t)(found - text));
-    sn_put(bytes + 7, 2, item.size);
-    return SN_SIGHTING_HEAD + SN_BODY_HEAD + size;
+    sn_put(bytes, 4, payload.size);
+    sn_put(bytes + 4, 4, (uint64_t)(found - text));
+    sn_put(bytes + 8, 4, item.size);
+    return (seen_item){bytes, (size_t)(end - bytes)};
 }
 
 bool sn_body_decode(seen_item body, seen_item *item, seen_item *payload) {
@@ -36,88 +54,205 @@ bool sn_body_decode(seen_item body, seen_item *item, seen_item *payload) {
         return false;
     }
     size_t size = body.size - SN_BODY_HEAD;
-    size_t item_at = sn_get(bytes + 2, 2);
-    *payload = (seen_item){bytes + SN_BODY_HEAD, sn_get(bytes, 2)};
-    *item = (seen_item){bytes + SN_BODY_HEAD + sn_min(item_at, size), sn_get(bytes + 4, 2)};
-    return payload->size <= size && item_at + item->size <= size;
+    uint64_t item_at = sn_get(bytes + 4, 4);
+    *payload = (seen_item){bytes + SN_BODY_HEAD, sn_get(bytes, 4)};
+    *item = (seen_item){bytes + SN_BODY_HEAD + sn_min(item_at, size), sn_get(bytes + 8, 4)};
+    return payload->size <= size && item_at + item->size <= size &&
+           sn_max(payload->size, item->size) <= SEEN_MAX_PAYLOAD;
 }
 
-/* The size of the sighting that starts here, including its head. */
-static size_t size_at(const uint8_t *sighting) {
-    return SN_SIGHTING_HEAD + sn_get(sighting + 1, 2);
-}
-
-/* The body of the sighting that starts here. */
-static seen_item body_at(const uint8_t *sighting) {
-    return (seen_item){sighting + SN_SIGHTING_HEAD, size_at(sighting) - SN_SIGHTING_HEAD};
-}
-
-bool sn_entry_load(sn_entry_bytes *entry, const void *bytes, size_t size) {
-    size_t at = SN_ENTRY_HEAD;
-    for (int i = 0; i < SN_KEPT_SIGHTINGS && at + SN_SIGHTING_HEAD <= size; i++) {
-        size_t step = size_at((const uint8_t *)bytes + at);
-        at += step <= SN_MAX_SIGHTING ? step : SN_MAX_ENTRY;
+size_t sn_entry_size(const sn_entry *entry) {
+    size_t size = ENTRY_HEAD + entry->reason.size;
+    for (size_t i = 0; i < entry->kept_count; i++) {
+        size += SIGHTING_HEAD + entry->kept[i].body.size;
     }
-    if (at != size || size == SN_ENTRY_HEAD || size > SN_MAX_ENTRY) {
+    return size;
+}
+
+/* Times are stored as doubles, which are the only large numbers that Redis's Lua has. */
+void sn_entry_encode(const sn_entry *entry, uint8_t *bytes) {
+    bytes[STATE_AT] = (uint8_t)entry->state;
+    bytes[DEATHS_AT] = entry->deaths;
+    bytes[FORCED_AT] = entry->forced;
+    sn_put(bytes + ATTEMPTS_AT, 2, entry->attempts);
+    sn_put(bytes + SIGHTINGS_AT, 4, entry->sightings);
+    sn_put(bytes + PRIORITY_AT, 4, (uint32_t)entry->priority);
+    sn_put(bytes + TIME_AT, 8, sn_bits_of_double((double)entry->time));
+    sn_put(bytes + HEARD_AT, 8, sn_bits_of_double((double)entry->heard));
+    sn_put(bytes + TOKEN_AT, 8, entry->token);
+    bytes[REASON_SIZE_AT] = (uint8_t)entry->reason.size;
+    uint8_t *at = append(bytes + ENTRY_HEAD, entry->reason);
+    for (size_t i = 0; i < entry->kept_count; i++) {
+        at[0] = (uint8_t)entry->kept[i].mark;
+        sn_put(at + 1, 4, entry->kept[i].body.size);
+        at = append(at + SIGHTING_HEAD, entry->kept[i].body);
+    }
+}
+
+static bool decode_time(const uint8_t *bytes, uint64_t *time) {
+    double value = sn_double_of_bits(sn_get(bytes, 8));
+    bool is_sound = value >= 0 && value < 0x1p53;
+    *time = is_sound ? (uint64_t)value : 0;
+    return is_sound;
+}
+
+static bool decode_sightings(const uint8_t *at, size_t size, sn_entry *entry) {
+    while (size >= SIGHTING_HEAD && entry->kept_count < SN_KEPT_SIGHTINGS) {
+        seen_item body = {at + SIGHTING_HEAD, sn_get(at + 1, 4)};
+        if (at[0] > SN_BEING_TRIED || body.size > size - SIGHTING_HEAD ||
+            !sn_body_decode(body, &(seen_item){0}, &(seen_item){0})) {
+            return false;
+        }
+        entry->kept[entry->kept_count++] = (sn_sighting){(sn_sighting_mark)at[0], body};
+        at += SIGHTING_HEAD + body.size;
+        size -= SIGHTING_HEAD + body.size;
+    }
+    return size == 0 && entry->kept_count > 0;
+}
+
+bool sn_entry_decode(seen_item stored, sn_entry *entry) {
+    const uint8_t *bytes = stored.data;
+    if (stored.size < ENTRY_HEAD || bytes[STATE_AT] >= SN_ENTRY_STATES) {
         return false;
     }
-    memcpy(entry->bytes, bytes, entry->size = size);
-    return true;
+    *entry = (sn_entry){.state = (sn_entry_state)bytes[STATE_AT],
+                        .deaths = bytes[DEATHS_AT],
+                        .forced = bytes[FORCED_AT] != 0,
+                        .attempts = (uint16_t)sn_get(bytes + ATTEMPTS_AT, 2),
+                        .sightings = (uint32_t)sn_get(bytes + SIGHTINGS_AT, 4),
+                        .priority = (int32_t)sn_get(bytes + PRIORITY_AT, 4),
+                        .token = sn_get(bytes + TOKEN_AT, 8),
+                        .reason = {bytes + ENTRY_HEAD, bytes[REASON_SIZE_AT]}};
+    size_t rest_at = ENTRY_HEAD + entry->reason.size;
+    return decode_time(bytes + TIME_AT, &entry->time) &&
+           decode_time(bytes + HEARD_AT, &entry->heard) && entry->sightings > 0 &&
+           rest_at <= stored.size &&
+           decode_sightings(bytes + rest_at, stored.size - rest_at, entry);
 }
 
-void sn_entry_add_sighting(sn_entry_bytes *entry, seen_item sighting) {
-    uint8_t *bytes = entry->bytes;
-    if (entry->size == 0) {
-        memset(bytes, 0, entry->size = SN_ENTRY_HEAD);
-    }
-    sn_put(bytes + SN_SIGHTINGS_AT, 4, sn_min(sn_get(bytes + SN_SIGHTINGS_AT, 4) + 1, UINT32_MAX));
-    /* Find the sighting to drop: an equal sighting, or else the oldest if the entry has no room for
-     * more. */
-    size_t at = SN_ENTRY_HEAD;
-    bool same = false;
-    for (int i = 1; at < entry->size; i++, at += size_at(bytes + at)) {
-        same = size_at(bytes + at) == sighting.size &&
-               memcmp(bytes + at + 1, (const uint8_t *)sighting.data + 1, sighting.size - 1) == 0;
-        if (same || i == SN_KEPT_SIGHTINGS) {
-            break;
+/* ---- Rules ---- */
+
+sn_entry sn_entry_new(seen_item body, uint64_t now) {
+    return (sn_entry){
+        .sightings = 1, .time = now, .heard = now, .kept_count = 1, .kept = {{SN_UNTRIED, body}}};
+}
+
+void sn_entry_add_sighting(sn_entry *entry, seen_item body, uint64_t now) {
+    sn_sighting kept[SN_KEPT_SIGHTINGS] = {{SN_UNTRIED, body}};
+    size_t count = 1;
+    size_t size = body.size;
+    for (const sn_sighting *old = entry->kept; old < entry->kept + entry->kept_count; old++) {
+        if (old->body.size == body.size && memcmp(old->body.data, body.data, body.size) == 0) {
+            kept[0].mark = old->mark;
+            continue;
+        }
+        size += old->body.size;
+        if (count < SN_KEPT_SIGHTINGS && size <= KEPT_BYTES) {
+            kept[count++] = *old;
         }
     }
-    uint8_t state = same ? bytes[at] : UNTRIED;
-    entry->size = same ? entry->size : at + sighting.size;
-    memmove(bytes + SN_ENTRY_HEAD + sighting.size, bytes + SN_ENTRY_HEAD, at - SN_ENTRY_HEAD);
-    memcpy(bytes + SN_ENTRY_HEAD, sighting.data, sighting.size);
-    bytes[SN_ENTRY_HEAD] = state;
+    memcpy(entry->kept, kept, sizeof kept);
+    entry->kept_count = count;
+    entry->heard = now;
+    entry->sightings += entry->sightings < UINT32_MAX;
 }
 
-seen_item sn_entry_newest_body(const sn_entry_bytes *entry) {
-    return body_at(entry->bytes + SN_ENTRY_HEAD);
-}
-
-seen_item sn_entry_start_attempt(sn_entry_bytes *entry, uint64_t token) {
-    uint8_t *bytes = entry->bytes;
-    sn_put(bytes + SN_TOKEN_AT, 8, token);
-    sn_put(bytes + SN_ATTEMPTS_AT, 2, sn_get(bytes + SN_ATTEMPTS_AT, 2) + 1);
-    for (size_t at = SN_ENTRY_HEAD; at < entry->size; at += size_at(bytes + at)) {
-        if (bytes[at] == UNTRIED) {
-            bytes[at] = BEING_TRIED;
-            return body_at(bytes + at);
-        }
-    }
-    return sn_entry_newest_body(entry);
-}
-
-void sn_entry_end_attempt(sn_entry_bytes *entry, bool counted) {
-    uint8_t *bytes = entry->bytes;
-    sn_put(bytes + SN_TOKEN_AT, 8, 0);
-    sn_put(bytes + SN_ATTEMPTS_AT, 2, sn_get(bytes + SN_ATTEMPTS_AT, 2) - !counted);
-    for (size_t at = SN_ENTRY_HEAD; at < entry->size; at += size_at(bytes + at)) {
-        if (bytes[at] == BEING_TRIED) {
-            bytes[at] = counted ? TRIED : UNTRIED;
-        }
+void sn_entry_make_due(sn_entry *entry, uint64_t time, uint64_t now) {
+    entry->time = time;
+    if (entry->deaths >= DEATHS_OF_A_SUSPECT) {
+        entry->state = SN_SUSPECTED;
+    } else {
+        entry->state = time <= now ? SN_WAITING : SN_DELAYED;
     }
 }
 
-uint64_t sn_backoff(uint64_t first_ms, uint64_t attempts, uint8_t jitter) {
-    double ms = fmin(ldexp((double)first_ms, (int)attempts - 1), (double)SN_MAX_DURATION_MS);
-    return (uint64_t)(1000 * ms * (1 + jitter / 1024.0));
+/* Gives the newest sighting that is marked `from` the mark `to`. Returns it, or else the newest. */
+static const sn_sighting *change_mark(sn_entry *entry, sn_sighting_mark from, sn_sighting_mark to) {
+    for (size_t i = 0; i < entry->kept_count; i++) {
+        if (entry->kept[i].mark == from) {
+            entry->kept[i].mark = to;
+            return &entry->kept[i];
+        }
+    }
+    return entry->kept;
+}
+
+seen_item sn_entry_start(sn_entry *entry, uint64_t token, uint64_t lease_end) {
+    entry->state = SN_RUNNING;
+    entry->token = token;
+    entry->time = lease_end;
+    entry->attempts++;
+    return change_mark(entry, SN_UNTRIED, SN_BEING_TRIED)->body;
+}
+
+void sn_entry_put_back(sn_entry *entry, uint64_t time, uint64_t now) {
+    change_mark(entry, SN_BEING_TRIED, SN_UNTRIED);
+    entry->token = 0;
+    entry->attempts -= entry->attempts > 0;
+    sn_entry_make_due(entry, time, now);
+}
+
+/* The back-off doubles with each attempt. It gains up to a quarter by two bytes of the token, of
+ * which one differs between the tasks of a take, and the other between takes. */
+static double backoff_ms(const sn_entry *entry, const seen_terms *terms) {
+    uint8_t chance = (uint8_t)(entry->token * 37 + (entry->token >> 24) * 101);
+    double doubled = ldexp((double)terms->backoff_ms, entry->attempts - 1);
+    return fmin(doubled, (double)SN_MAX_DURATION_MS) * (1 + chance / 1024.0);
+}
+
+void sn_entry_fail(sn_entry *entry, const seen_terms *terms, seen_item reason, uint64_t at,
+                   uint64_t now) {
+    change_mark(entry, SN_BEING_TRIED, SN_TRIED);
+    entry->reason = reason;
+    if ((terms->flags & SEEN_GIVE_UP) || entry->attempts >= terms->attempts) {
+        entry->state = SN_GIVEN_UP;
+        entry->time = at;
+        return;
+    }
+    double wait_ms = terms->delay_ms > 0 ? (double)terms->delay_ms : backoff_ms(entry, terms);
+    sn_entry_make_due(entry, at + (uint64_t)(1000 * wait_ms), now);
+}
+
+bool sn_entry_expire(sn_entry *entry, const seen_terms *terms, uint64_t now) {
+    static const char text[] = "its worker died, or its lease ran out";
+    seen_item reason = {text, sizeof text - 1};
+    bool counts = entry->deaths >= DEATHS_OF_A_SUSPECT;
+    if (counts) {
+        sn_entry_fail(entry, terms, reason, entry->time, now);
+        entry->token = 0;
+    } else {
+        entry->deaths++;
+        entry->reason = reason;
+        sn_entry_put_back(entry, entry->time, now);
+    }
+    return counts;
+}
+
+/* Under SEEN_HOTTEST the rank is minus the entry's *heat*: the time in milliseconds when it was
+ * last heard, plus an hour for each doubling of its sightings and for each step of priority. */
+int64_t sn_entry_rank(const sn_entry *entry, seen_order order) {
+    if (order != SEEN_HOTTEST) {
+        return -(int64_t)entry->priority;
+    }
+    double doublings = log2(entry->sightings) + entry->priority;
+    return -(int64_t)(entry->heard / 1000) - (int64_t)floor(HOUR_MS * doublings + 0.5);
+}
+
+uint32_t sn_entry_public_state(const sn_entry *entry, uint64_t now) {
+    if (entry->state >= SN_GIVEN_UP) {
+        return entry->state == SN_GIVEN_UP ? SEEN_GIVEN_UP : SEEN_UNRECORDED;
+    }
+    if (entry->state == SN_WAITING || entry->time <= now) {
+        return SEEN_WAITING;
+    }
+    return entry->state == SN_RUNNING ? SEEN_RUNNING : SEEN_DELAYED;
+}
+
+seen_item sn_reason_of(const seen_terms *terms) {
+    const char *text = terms->reason != NULL ? terms->reason : "";
+    size_t size = strnlen(text, SN_MAX_REASON);
+    while (size > SN_MAX_REASON - 3 && ((uint8_t)text[size] & 0xC0) == 0x80) {
+        size--;
+    }
+    return (seen_item){text, size};
 }

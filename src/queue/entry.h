@@ -1,10 +1,16 @@
-/* The bytes of a queue's entry, which are the same in every backend. docs/format.md draws them.
- * redis/scripts.c has the same rules again, in Lua.
+/* An entry of a queue: its bytes, which are the same in every backend, and the rules that change
+ * it. docs/format.md draws the bytes, and redis/lua/entry.lua has the same rules for Redis.
  *
- * An entry is a head and then its last few distinct sightings, newest first. The head has the token
- * of the running task or 0, the number of attempts and the number of sightings. A sighting is a
- * state, a size and a *body*. A body is a payload and its item, and stores the item only if that is
- * not part of the payload. */
+ *     an offer ──> waiting ──> running ──> done, or unrecorded while the filter is full
+ *                    ^          │  │
+ *                 delayed <─────┘  └─────> given up
+ *
+ * A lease that runs out is a *death* of the entry. After two deaths in a row the entry is a
+ * *suspect* instead of waiting or delayed, and is only handed to a worker that holds nothing else.
+ *
+ * An entry keeps its last few distinct sightings, newest first. Each has a *body*: a payload and
+ * its item, where the item is stored only if it is not part of the payload. Times are in
+ * microseconds. */
 #ifndef SEEN_QUEUE_ENTRY_H
 #define SEEN_QUEUE_ENTRY_H
 
@@ -12,47 +18,96 @@
 
 #include "seen.h"
 
-enum {
-    /* The offsets of the head's fields. */
-    SN_TOKEN_AT = 0,
-    SN_ATTEMPTS_AT = 8,
-    SN_SIGHTINGS_AT = 10,
-    /* The sizes of the fixed parts. */
-    SN_ENTRY_HEAD = 14,
-    SN_SIGHTING_HEAD = 3,
-    SN_BODY_HEAD = 6,
+/* These numbers are stored. */
+typedef enum sn_entry_state {
+    SN_WAITING = 0,
+    SN_DELAYED = 1,
+    SN_RUNNING = 2,
+    SN_SUSPECTED = 3,
+    SN_GIVEN_UP = 4,
+    SN_UNRECORDED = 5,
+    SN_ENTRY_STATES
+} sn_entry_state;
 
+/* These numbers are stored too. */
+typedef enum sn_sighting_mark {
+    SN_UNTRIED = 0,
+    SN_TRIED = 1,
+    SN_BEING_TRIED = 2 /* the running task is the first to have this body */
+} sn_sighting_mark;
+
+enum {
     SN_KEPT_SIGHTINGS = 4,
-    SN_MAX_SIGHTING = SN_SIGHTING_HEAD + SN_BODY_HEAD + 2 * SEEN_MAX_PAYLOAD,
-    SN_MAX_ENTRY = SN_ENTRY_HEAD + SN_KEPT_SIGHTINGS * SN_MAX_SIGHTING
+    SN_BODY_HEAD = 12,
+    SN_MAX_REASON = 255
 };
 
-typedef struct sn_entry_bytes {
-    size_t size;
-    uint8_t bytes[SN_MAX_ENTRY];
-} sn_entry_bytes;
+/* How long a given-up entry rests, under SEEN_HOTTEST. */
+#define SN_REST_US (UINT64_C(24) * 3600 * 1000000)
 
-/* Encodes a sighting that has not been tried, and returns its size. */
-size_t sn_sighting_encode(seen_item item, seen_item payload, uint8_t bytes[SN_MAX_SIGHTING]);
+typedef struct sn_sighting {
+    sn_sighting_mark mark;
+    seen_item body;
+} sn_sighting;
+
+/* It points to its reason and its bodies, and owns none of them. */
+typedef struct sn_entry {
+    sn_entry_state state;
+    uint8_t deaths;
+    bool forced; /* it is handed out even if its item is seen */
+    uint16_t attempts;
+    uint32_t sightings;
+    int32_t priority;
+    uint64_t time;  /* when it is due, its lease ends, or it was given up or done */
+    uint64_t heard; /* when it was last offered */
+    uint64_t token; /* of the task that is running, or that failed last; otherwise 0 */
+    seen_item reason;
+    size_t kept_count;
+    sn_sighting kept[SN_KEPT_SIGHTINGS];
+} sn_entry;
+
+/* ---- Bytes ---- */
+
+/* Writes at most SN_BODY_HEAD bytes more than the item and the payload have. */
+seen_item sn_body_encode(seen_item item, seen_item payload, uint8_t *bytes);
 /* Points `item` and `payload` into the body. Returns false if the body is malformed. */
 bool sn_body_decode(seen_item body, seen_item *item, seen_item *payload);
 
-/* Copies stored bytes into `entry`. Returns false if they are not a head and whole sightings. */
-bool sn_entry_load(sn_entry_bytes *entry, const void *bytes, size_t size);
-/* Counts a sighting, and makes it the entry's newest. If the entry has the same body already, that
- * moves to the front and keeps its state. If the entry's size is 0, this starts a new entry. */
-void sn_entry_add_sighting(sn_entry_bytes *entry, seen_item sighting);
-/* Stores the token and counts an attempt. Returns the body for the attempt: the newest that has not
- * been tried, or else the newest. */
-seen_item sn_entry_start_attempt(sn_entry_bytes *entry, uint64_t token);
-/* Clears the token. An attempt that is `counted` leaves its body marked as tried. Otherwise the
- * entry becomes as it was before the attempt. */
-void sn_entry_end_attempt(sn_entry_bytes *entry, bool counted);
-seen_item sn_entry_newest_body(const sn_entry_bytes *entry);
+size_t sn_entry_size(const sn_entry *entry);
+void sn_entry_encode(const sn_entry *entry, uint8_t *bytes);
+/* Points the entry into the bytes. Returns false unless they are a whole entry with sound bodies.
+ */
+bool sn_entry_decode(seen_item bytes, sn_entry *entry);
 
-/* Returns the microseconds to wait after `attempts` failed attempts. The wait starts at `first_ms`
- * and doubles with each attempt. `jitter`, which should differ from one failure to the next, adds
- * up to a quarter. */
-uint64_t sn_backoff(uint64_t first_ms, uint64_t attempts, uint8_t jitter);
+/* ---- Rules ----
+ *
+ * In these, every field of the policy in `terms` is filled in. */
+
+/* A waiting entry with one sighting. */
+sn_entry sn_entry_new(seen_item body, uint64_t now);
+/* Counts a sighting, and makes its body the newest. A body that the entry has keeps its mark. */
+void sn_entry_add_sighting(sn_entry *entry, seen_item body, uint64_t now);
+/* Makes the entry waiting, delayed or a suspect, and due at `time`. */
+void sn_entry_make_due(sn_entry *entry, uint64_t time, uint64_t now);
+
+/* Starts an attempt, and returns its body: the newest that has not been tried, or else the newest.
+ */
+seen_item sn_entry_start(sn_entry *entry, uint64_t token, uint64_t lease_end);
+/* Ends the attempt as if it had not been made. */
+void sn_entry_put_back(sn_entry *entry, uint64_t time, uint64_t now);
+/* Counts the attempt as failed at the time `at`. The entry keeps its token, so that a second call
+ * for the same task can be recognized. */
+void sn_entry_fail(sn_entry *entry, const seen_terms *terms, seen_item reason, uint64_t at,
+                   uint64_t now);
+/* Ends an attempt whose lease has run out. Returns whether it counts, as it does for a suspect. */
+bool sn_entry_expire(sn_entry *entry, const seen_terms *terms, uint64_t now);
+
+/* Waiting entries are handed out in the order of their ranks, and then of their times. */
+int64_t sn_entry_rank(const sn_entry *entry, seen_order order);
+/* The entry's state as seen.h gives it, which is one bit. */
+uint32_t sn_entry_public_state(const sn_entry *entry, uint64_t now);
+
+/* The part of a caller's reason that an entry keeps. It is cut between characters of UTF-8. */
+seen_item sn_reason_of(const seen_terms *terms);
 
 #endif

@@ -1,16 +1,25 @@
 /* The retry queue in front of a filter. The queue holds only unfinished work, and the filter
- * remembers the items that are done. The queue uses the filter only to check and to add.
+ * remembers the items that are done.
  *
  *   - An *entry* is what the queue keeps for one item. Each offer of the item is a *sighting*.
  *   - A *task* is an entry that a worker has taken, for one attempt. The task's *token* is stored
  *     in the entry, and shows that the worker still holds it.
- *   - The *retry policy* is the caller's seen_terms. It is not stored.
- *   - An item is *parked* if it is done but the filter had no room to add it. It stays in the queue
- *     until a later take can add it. The public name for this is "unrecorded".
+ *   - The *policy* is stored with the queue. A call's seen_terms may override it.
+ *   - An item is *unrecorded* if it is done but the filter had no room to add it. It stays in the
+ *     queue until a later take can add it.
  *
  * An offer checks the filter and then makes an entry. Finishing a task adds to the filter and then
  * removes the entry. The two can race and leave an entry for a seen item, so a take checks the
- * filter again. */
+ * filter again.
+ *
+ *   queue.c    offering, ending tasks, and keeping claims off running tasks
+ *   take.c     taking tasks
+ *   workers.c  which tasks each worker in this process holds, so that a suspect can run alone
+ *   choose.c   listing, retrying and removing the entries that a user chooses
+ *   whole.c    describing, examining, copying and deleting a queue
+ *   backend.h  the table that redis/ and sqlite/ fill in
+ *   entry.c    an entry's bytes and rules
+ *   rows.c     a list of entries that have been read */
 #ifndef SEEN_QUEUE_QUEUE_H
 #define SEEN_QUEUE_QUEUE_H
 
@@ -21,26 +30,54 @@ typedef struct sn_queue {
     sn_set *set;
     sn_backend *backend;    /* NULL for a filter that can have no queue */
     seen_type type;         /* of the filter's items */
-    _Atomic uint64_t token; /* for the next take; it starts at a random odd number */
+    _Atomic uint64_t token; /* for the next take; it starts at random */
+    atomic_bool has_taken;
 } sn_queue;
 
 /* `set` answers for the filter with its fallbacks. `stored` is NULL for a foreign filter, which
  * gets no backend. This does no I/O. `queue` starts zeroed, and is to be freed even on failure. */
-seen_status sn_queue_init(sn_queue *queue, sn_set *set, const sn_stored *stored);
+seen_status sn_queue_init(sn_queue *queue, sn_set *set, sn_stored *stored);
+/* Call this before the set is closed, except in the child of a fork. It looks for a rollback a last
+ * time. */
+void sn_queue_finish(sn_queue *queue);
+/* Call this after the set is closed. */
 void sn_queue_free(sn_queue *queue);
-/* Makes the right kind of backend for the filter with this `id` at `location`. */
-seen_status sn_backend_new(const sn_location *location, uint64_t id, sn_backend **backend);
 
-/* The next three do the work of the public calls, for at most SN_QUEUE_BATCH items or tasks. Every
- * field of `policy` must be filled in, and the answers must start as SEEN_SKIPPED. */
+/* Makes the right kind of backend for the filter. */
+seen_status sn_backend_new(const sn_stored *stored, sn_backend **backend);
+
+/* ---- The work of the public calls ----
+ *
+ * Each takes at most SN_QUEUE_BATCH items or tasks, whose answers start as SEEN_SKIPPED. */
 
 seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_item *payloads,
-                           size_t count, const seen_terms *policy, seen_answer *answers);
-/* `*tasks` and `*count` start as NULL and 0. The caller frees `*tasks`, even after a failure. */
-seen_status sn_queue_take(sn_queue *queue, size_t most, const seen_terms *policy, seen_task **tasks,
-                          size_t *count);
-/* Extends or ends tasks. `verb` is SEEN_VERB_EXTEND, _FAIL, _PUT_BACK or _DONE. */
-seen_status sn_queue_change_tasks(sn_queue *queue, seen_verb verb, const seen_task *tasks,
-                                  size_t count, const seen_terms *policy, seen_answer *answers);
+                           size_t count, const seen_terms *terms, seen_answer *answers);
+/* `action` is SN_EXTEND, SN_FAIL, SN_PUT_BACK or SN_DONE. */
+seen_status sn_queue_change_tasks(sn_queue *queue, sn_action action, const seen_task *tasks,
+                                  size_t count, const seen_terms *terms, seen_answer *answers);
+
+/* Follows a claim, of any number of items, that gave these answers and this status. It releases
+ * each item that was granted although its task is running, and answers SEEN_BUSY for it instead. It
+ * returns the first failure. */
+seen_status sn_queue_vet_claim(sn_queue *queue, const char *owner, const seen_item *items,
+                               size_t count, seen_answer *answers, seen_status status);
+
+/* ---- For the other files of this folder ---- */
+
+/* Checks the items in the filter, or adds them to it. */
+seen_status sn_queue_ask_filter(sn_queue *queue, seen_verb verb, const seen_item *items,
+                                size_t count, seen_answer *answers);
+/* Starts the change for an item, by hashing it. Returns false, and answers SEEN_INVALID, if the
+ * item is not of the filter's type. */
+bool sn_queue_name_item(const sn_queue *queue, const seen_item *item, seen_answer *answer,
+                        sn_change *change);
+/* Has the backend apply the changes, if there are any. */
+seen_status sn_queue_apply(sn_queue *queue, sn_action action, const seen_terms *terms,
+                           const sn_change *changes, size_t count);
+/* Adds the items to the filter, and applies `action` to the entries of those that it then has. */
+seen_status sn_queue_record(sn_queue *queue, sn_action action, const seen_item *items, size_t count,
+                            seen_answer *answers);
+/* How long a lease lasts under these terms. */
+uint64_t sn_queue_lease_ms(const sn_queue *queue, const seen_terms *terms);
 
 #endif

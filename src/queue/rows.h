@@ -1,9 +1,17 @@
-/* A growing list of a queue's rows, with copies of their bytes. It lets a caller use rows after the
- * backend has listed them. */
+/* A growing list of entries that a backend has read, each with its name and a copy of its bytes. */
 #ifndef SEEN_QUEUE_ROWS_H
 #define SEEN_QUEUE_ROWS_H
 
-#include "queue/backend.h"
+#include "core/hash.h"
+#include "queue/entry.h"
+
+typedef struct sn_row {
+    sn_hash hash;    /* of the item, which names the entry */
+    bool is_damaged; /* the bytes did not decode, so `entry` means nothing */
+    sn_entry entry;
+    uint32_t public_state; /* set by sn_rows_publish */
+    void *bytes;           /* which `entry` points into */
+} sn_row;
 
 /* A zeroed list is empty. */
 typedef struct sn_rows {
@@ -12,13 +20,24 @@ typedef struct sn_rows {
     size_t capacity;
 } sn_rows;
 
-/* An sn_row_fn, which appends a copy of the row to the sn_rows that is its context. */
-seen_status sn_rows_append(void *context, const sn_row *row);
+/* Appends a copy of an entry's stored bytes. */
+seen_status sn_rows_append(sn_rows *rows, sn_hash hash, seen_item bytes);
+/* Frees the rows from `count` on, and keeps the list. */
+void sn_rows_truncate(sn_rows *rows, size_t count);
 /* Frees the rows, and leaves the list empty. */
 void sn_rows_free(sn_rows *rows);
 
-/* Fills an empty list with the last SN_LISTED_GIVEN_UP entries that were given up, oldest first. If
- * any entry was ever given up, one SN_ROW_TALLY follows them. */
-seen_status sn_list_given_up(sn_backend *backend, sn_rows *rows);
+/* Readies the rows from `first` on for use outside their backend, whose clock says `now` and is
+ * `offset` ahead of Unix time. They get their public states and Unix times. Returns false if any of
+ * them is damaged. */
+bool sn_rows_publish(sn_rows *rows, size_t first, uint64_t now, int64_t offset);
+
+/* An entry's name is stored as 16 bytes. */
+enum {
+    SN_NAME_SIZE = 16
+};
+
+void sn_name_encode(sn_hash hash, uint8_t name[SN_NAME_SIZE]);
+sn_hash sn_name_decode(const uint8_t name[SN_NAME_SIZE]);
 
 #endif

@@ -1,115 +1,125 @@
-/* Describes, examines, copies and deletes a queue as a whole, through its backend's rows and
- * counts. */
+/* Examines, copies and deletes a queue as a whole, through its backend's rows and counts. */
 #include "queue/whole.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "core/bytes.h"
-#include "queue/entry.h"
 #include "queue/queue.h"
-#include "queue/rows.h"
-#include "queue/sqlite/database.h"
 #include "util/error.h"
 
-/* Passes the payloads of the given-up rows to `each_page`, as one page. A body that does not decode
- * is left out. */
-static seen_status show_payloads(const sn_rows *given_up, seen_page_fn each_page, void *context) {
-    seen_item *payloads = calloc(given_up->count + 1, sizeof *payloads);
-    if (payloads == NULL) {
-        return sn_out_of_memory();
-    }
-    size_t count = 0;
-    for (const sn_row *row = given_up->rows; row != given_up->rows + given_up->count; row++) {
-        count += row->kind == SN_ROW_GIVEN_UP &&
-                 sn_body_decode(row->bytes, &(seen_item){0}, &payloads[count]);
-    }
-    bool cancelled = count > 0 && each_page(context, payloads, count) != 0;
-    free(payloads);
-    return cancelled ? sn_fail(SEEN_ERR_CANCELLED, "cancelled") : SEEN_OK;
-}
+enum {
+    UNDRAINED_MS = 60000 /* an idle worker asks for tasks at least every few seconds */
+};
 
-seen_status sn_queue_inspect(sn_backend *backend, seen_queue_info *info, seen_page_fn each_page,
-                             void *context) {
-    SN_TRY(backend->ops->count(backend, info, NULL));
-    if (each_page == NULL || info->given_up == 0) {
-        return SEEN_OK;
-    }
-    sn_rows given_up = {0};
-    seen_status status = sn_list_given_up(backend, &given_up);
-    status = status == SEEN_OK ? show_payloads(&given_up, each_page, context) : status;
-    sn_rows_free(&given_up);
-    return status;
-}
+/* ---- Examining ---- */
 
-seen_status sn_queue_doctor(sn_backend *backend, const sn_reporter *reporter) {
-    seen_queue_info info = {0};
-    uint64_t bytes = 0;
-    seen_status status = backend->ops->count(backend, &info, &bytes);
-    SN_TRY(status == SEEN_ERR_UNAVAILABLE || status == SEEN_ERR_MEMORY ? status : SEEN_OK);
-    uint64_t entries = info.waiting + info.delayed + info.running;
-    if (status != SEEN_OK) {
-        sn_report(reporter, status == SEEN_ERR_FORMAT ? SEEN_BROKEN : SEEN_RISK, "queue", "%s",
-                  seen_last_error());
-    } else if (bytes > 0) {
+static void report_size(const seen_queue_info *info, uint64_t entries,
+                        const sn_reporter *reporter) {
+    if (info->bytes > 0) {
         sn_report(reporter, SEEN_FINE, "queue",
                   "its queue has %" PRIu64 " entries, and takes about %.1f MiB", entries,
-                  (double)bytes / (1 << 20));
+                  (double)info->bytes / (1 << 20));
     } else if (entries > 0) {
         sn_report(reporter, SEEN_FINE, "queue",
                   "its queue has %" PRIu64 " entries, whose memory needs MEMORY USAGE to tell",
                   entries);
     }
-    if (info.unrecorded > 0) {
+}
+
+/* A queue that an offer keeps filling lacks the few entries that were just finished, so it counts
+ * as full a little below its bound. */
+static void report_fullness(const seen_queue_info *info, uint64_t entries, const seen_terms *policy,
+                            const sn_reporter *reporter) {
+    if (entries < policy->max_waiting - policy->max_waiting / 100) {
+        return;
+    }
+    if (policy->order == SEEN_HOTTEST) {
+        sn_report(reporter, SEEN_FINE, "queue",
+                  "its queue is full, at its bound of %" PRIu64 " entries, and has dropped %" PRIu64
+                  " of the coldest",
+                  policy->max_waiting, info->dropped);
+    } else {
+        sn_report(reporter, SEEN_RISK, "queue",
+                  "its queue is full, at its bound of %" PRIu64 " entries, so offers wait or fail: "
+                  "add workers, or use `seen queue set` to raise --max-waiting or to choose "
+                  "--order hottest",
+                  policy->max_waiting);
+    }
+}
+
+static void report_counts(const sn_backend *backend, const seen_queue_info *info,
+                          const sn_reporter *reporter) {
+    uint64_t entries = info->waiting + info->delayed + info->running;
+    seen_terms policy = sn_backend_policy(backend);
+    report_size(info, entries, reporter);
+    report_fullness(info, entries, &policy, reporter);
+    if (info->running == 0 && sn_min(info->oldest_ms, info->idle_ms) > UNDRAINED_MS) {
+        sn_report(reporter, SEEN_RISK, "queue",
+                  "nobody drains its queue: %" PRIu64 " entries are waiting, and no worker has "
+                  "asked for one in %" PRIu64 " s; start one, such as `seen run --queue`",
+                  info->waiting, info->idle_ms / 1000);
+    }
+    if (info->unrecorded > 0) {
         sn_report(reporter, SEEN_RISK, "queue",
                   "%" PRIu64 " items are done, but the filter had no room for them: make room, and "
                   "the next worker records them",
-                  info.unrecorded);
+                  info->unrecorded);
+    }
+}
+
+seen_status sn_queue_doctor(sn_backend *backend, bool repair, const sn_reporter *reporter) {
+    seen_queue_info info = {0};
+    seen_status status = repair ? backend->ops->repair(backend, reporter) : SEEN_OK;
+    status = status == SEEN_OK ? backend->ops->count(backend, &info) : status;
+    SN_TRY(status == SEEN_ERR_UNAVAILABLE || status == SEEN_ERR_MEMORY ? status : SEEN_OK);
+    if (status == SEEN_OK) {
+        report_counts(backend, &info, reporter);
+    } else {
+        bool is_broken = status == SEEN_ERR_FORMAT || status == SEEN_ERR_LOST;
+        sn_report(reporter, is_broken ? SEEN_BROKEN : SEEN_RISK, "queue", "%s", seen_last_error());
     }
     return SEEN_OK;
 }
 
-/* A copy under way: its destination, and the rows that are yet to be written there. */
-typedef struct queue_copy {
-    sn_backend *to;
-    sn_rows rows;
-} queue_copy;
+/* ---- Copying ---- */
 
-/* Writes the collected rows to the destination, and empties the list. */
-static seen_status flush_rows(queue_copy *copy) {
-    seen_status status = SEEN_OK;
-    for (size_t done = 0; done < copy->rows.count && status == SEEN_OK; done += SN_QUEUE_BATCH) {
-        status = copy->to->ops->put(copy->to, copy->rows.rows + done,
-                                    sn_min(copy->rows.count - done, SN_QUEUE_BATCH));
+static seen_status copy_state(sn_backend *from, sn_backend *to, sn_entry_state state,
+                              sn_rows *rows) {
+    for (sn_cursor cursor = {0}; !cursor.is_at_end;) {
+        SN_TRY(from->ops->list(from, state, &cursor, rows));
+        if (rows->count < SN_QUEUE_BATCH / 2 && !cursor.is_at_end) {
+            continue;
+        }
+        for (size_t at = 0; at < rows->count; at += SN_QUEUE_BATCH) {
+            SN_TRY(to->ops->put(to, rows->rows + at, sn_min(rows->count - at, SN_QUEUE_BATCH)));
+        }
+        sn_rows_truncate(rows, 0);
     }
-    sn_rows_free(&copy->rows);
-    return status;
+    return SEEN_OK;
 }
 
-/* An sn_row_fn, which collects the row, and writes the rows once they fill a batch. */
-static seen_status copy_row(void *context, const sn_row *row) {
-    queue_copy *copy = context;
-    SN_TRY(sn_rows_append(&copy->rows, row));
-    return copy->rows.count == SN_QUEUE_BATCH ? flush_rows(copy) : SEEN_OK;
+/* Workers may be using the queue meanwhile. An entry may become unrecorded, and then an item of the
+ * filter, which the caller copies last. So an entry that moves on is still found. */
+static seen_status copy_all(sn_backend *from, sn_backend *to, sn_rows *rows) {
+    seen_queue_info totals = {0};
+    SN_TRY(from->ops->count(from, &totals));
+    if (!from->exists) {
+        return SEEN_OK;
+    }
+    seen_terms policy = sn_backend_policy(from);
+    SN_TRY(to->ops->set_policy(to, &policy));
+    SN_TRY(to->ops->put_totals(to, &totals));
+    SN_TRY(copy_state(from, to, SN_EVERY_STATE, rows));
+    return copy_state(from, to, SN_UNRECORDED, rows);
 }
 
-/* Workers may be using the queue meanwhile. So this lists the kinds of rows in the order in which
- * an entry can pass through them, and the caller copies the filter's bits last. An entry that moves
- * on is then still found. */
-static seen_status copy_all_rows(sn_backend *from, queue_copy *copy) {
-    SN_TRY(from->ops->list(from, SN_ROW_DUE, true, copy_row, copy));
-    SN_TRY(from->ops->list(from, SN_ROW_PARKED, true, copy_row, copy));
-    SN_TRY(flush_rows(copy));
-    SN_TRY(sn_list_given_up(from, &copy->rows));
-    return flush_rows(copy);
-}
-
-seen_status sn_queue_copy(sn_backend *from, const sn_location *to, uint64_t id) {
-    queue_copy copy = {0};
-    SN_TRY(sn_backend_new(to, id, &copy.to));
-    seen_status status = copy_all_rows(from, &copy);
-    sn_rows_free(&copy.rows);
-    copy.to->ops->close(copy.to);
+seen_status sn_queue_copy(sn_backend *from, const sn_stored *to) {
+    sn_backend *copy;
+    SN_TRY(sn_backend_new(to, &copy));
+    sn_rows rows = {0};
+    seen_status status = copy_all(from, copy, &rows);
+    sn_rows_free(&rows);
+    copy->ops->close(copy);
     return status;
 }
 

@@ -176,6 +176,7 @@ struct sn_store {
     _Atomic uint64_t cleared_mark;
     _Atomic uint64_t fallback_mark;
     _Atomic uint64_t leased_mark;
+    _Atomic uint64_t queue_mark;
     _Atomic uint64_t lease_bytes; /* an upper estimate of the room that leases take */
 
     _Atomic uint64_t recent_counts[256]; /* for sn_store_track_count */
@@ -188,6 +189,7 @@ static inline void sn_store_remember_marks(sn_store *store, const sn_marks *mark
     atomic_store_explicit(&store->cleared_mark, marks->at[SN_CLEARED], memory_order_relaxed);
     atomic_store_explicit(&store->fallback_mark, marks->at[SN_FALLBACK], memory_order_relaxed);
     atomic_store_explicit(&store->leased_mark, marks->at[SN_LEASED], memory_order_relaxed);
+    atomic_store_explicit(&store->queue_mark, marks->at[SN_HAS_QUEUE], memory_order_relaxed);
 }
 
 /* Takes a shard's count from `before` and `after` a pass. If `before` is below what the last pass

@@ -2,6 +2,7 @@
 #include "util/system.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -37,6 +38,24 @@ uint64_t sn_unix_ms(void) {
 
 uint64_t sn_unix_us(void) {
     return read_clock_ns(CLOCK_REALTIME) / 1000;
+}
+
+static uint64_t boot_id;
+
+/* The id stays 0 where /proc is not mounted. */
+static void read_boot_id(void) {
+    char text[16] = {0};
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        boot_id = read(fd, text, sizeof text - 1) > 0 ? strtoull(text, NULL, 16) : 0;
+        (void)close(fd);
+    }
+}
+
+uint64_t sn_boot_id(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_boot_id);
+    return boot_id;
 }
 
 void sn_sleep_us(uint64_t microseconds) {

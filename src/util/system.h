@@ -16,6 +16,9 @@ uint64_t sn_steady_ns(void);
 uint64_t sn_unix_ms(void);
 uint64_t sn_unix_us(void);
 
+/* A number that differs after each boot, when the monotonic clocks start again. */
+uint64_t sn_boot_id(void);
+
 /* Sleeps for the whole time, even if a signal arrives. */
 void sn_sleep_us(uint64_t microseconds);
 

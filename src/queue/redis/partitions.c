@@ -1,5 +1,7 @@
-/* Creates a queue in Redis, and runs scripts on its partitions. The queue exists once its key
- * `seen:{NAME}:ID:queue` holds the number of partitions, which never changes. */
+/* Finds and creates a queue in Redis. Creating it takes three steps, each of which any worker may
+ * repeat: store the number of partitions in the key `seen:{NAME}:ID:queue`, make every key of every
+ * partition, and raise the filter's mark. Once the mark is up, a key that is missing has been lost.
+ */
 #include "queue/redis/partitions.h"
 
 #include <inttypes.h>
@@ -10,150 +12,213 @@
 #include "util/error.h"
 
 enum {
-    KEY_SIZE = 3 * SN_MAX_NAME + 80,
     /* Each master gets several partitions, so that a Cluster can gain masters and still share the
      * queue evenly. */
     PARTITIONS_FOR_A_MASTER = 4,
     FEWEST_IN_A_CLUSTER = 16
 };
 
-/* Chooses the number of partitions and stores it, unless another worker has stored a number
- * first. */
-static seen_status make_queue(sn_client *client, const char *key, uint16_t slot) {
-    uint16_t nodes[SN_MAX_NODES];
-    size_t masters;
-    SN_TRY(sn_client_masters(client, nodes, &masters));
-    uint64_t count =
-        sn_min(sn_max(PARTITIONS_FOR_A_MASTER * masters, FEWEST_IN_A_CLUSTER), SN_MAX_PARTITIONS);
+/* Release 1.1 stored the number alone, and refuses a queue whose key starts with this. */
+#define PREFIX "partitions "
+
+typedef struct count_key {
+    char text[SN_QUEUE_KEY_SIZE];
+    uint16_t slot;
+} count_key;
+
+static count_key count_key_of(const sn_redis_backend *backend) {
+    count_key key;
+    int size = snprintf(key.text, sizeof key.text, "seen:{%s}:%016" PRIx64 ":queue", backend->name,
+                        backend->base.id);
+    key.slot = sn_key_slot(key.text, (size_t)size);
+    return key;
+}
+
+/* ---- The number of partitions ---- */
+
+/* Gives 0 unless the text is a number of partitions. */
+static uint32_t parse_count(const char *text) {
+    char *end;
+    unsigned long count = strtoul(text, &end, 10);
+    return *end == '\0' && count <= SN_MAX_PARTITIONS ? (uint32_t)count : 0;
+}
+
+/* `*count` is 0 if the key is missing. */
+static seen_status read_count(sn_redis_backend *backend, uint32_t *count) {
+    count_key key = count_key_of(backend);
     sn_reply *reply;
-    SN_TRY(sn_client_call(client, &(sn_exchange){.slot = slot, .durable = true}, &reply,
-                          "SET %s %u NX", key, sn_client_is_cluster(client) ? count : 1));
+    SN_TRY(sn_client_call(sn_client_of(backend), &(sn_exchange){.slot = key.slot}, &reply, "GET %s",
+                          key.text));
+    bool has_prefix = reply->type == SN_STRING && strncmp(reply->text, PREFIX, strlen(PREFIX)) == 0;
+    *count = has_prefix ? parse_count(reply->text + strlen(PREFIX)) : 0;
+    seen_status status = SEEN_OK;
+    if (*count == 0 && (reply->type == SN_STRING || sn_reply_is_error(reply, "WRONGTYPE"))) {
+        status = sn_queue_damaged(&backend->base, "its number of partitions does not decode");
+    } else if (reply->type != SN_NIL) {
+        status = sn_reply_expect(reply, SN_STRING);
+    }
+    free(reply);
+    return status;
+}
+
+static seen_status write_count(sn_redis_backend *backend, uint32_t count, bool replaces) {
+    count_key key = count_key_of(backend);
+    char value[32];
+    (void)snprintf(value, sizeof value, PREFIX "%" PRIu32, count);
+    sn_reply *reply;
+    SN_TRY(sn_client_call(sn_client_of(backend), &(sn_exchange){.slot = key.slot, .durable = true},
+                          &reply, replaces ? "SET %s %s" : "SET %s %s NX", key.text, value));
     seen_status status = reply->type == SN_NIL ? SEEN_OK : sn_reply_expect(reply, SN_STATUS);
     free(reply);
     return status;
 }
 
-/* Reads the number of partitions from the queue's key, and remembers it. `*count` is 0 if there is
- * no queue. */
-static seen_status read_partition_count(sn_redis_backend *backend, const char *key, uint16_t slot,
-                                        uint32_t *count) {
-    const sn_location *location = backend->base.location;
-    sn_reply *reply;
-    SN_TRY(sn_client_call(location->place->client, &(sn_exchange){.slot = slot}, &reply, "GET %s",
-                          key));
-    seen_status status = reply->type == SN_NIL ? SEEN_OK : sn_reply_expect(reply, SN_STRING);
-    uint64_t found = reply->type == SN_STRING ? strtoull(reply->text, NULL, 10) : 0;
-    if (reply->type == SN_STRING && (found == 0 || found > SN_MAX_PARTITIONS)) {
-        status = sn_fail(SEEN_ERR_FORMAT,
-                         "the queue of %s is damaged: the key %s is no count of partitions",
-                         location->display, key);
-    }
-    free(reply);
-    SN_TRY(status);
-    /* Only a count of 0 is replaced, since another thread may have created the queue after this
-     * reply. */
-    atomic_compare_exchange_strong(&backend->partitions, &(uint32_t){0}, (uint32_t)found);
-    *count = backend->partitions;
+static seen_status choose_count(sn_redis_backend *backend, uint32_t *count) {
+    uint16_t nodes[SN_MAX_NODES];
+    size_t masters;
+    SN_TRY(sn_client_masters(sn_client_of(backend), nodes, &masters));
+    uint64_t spread = sn_max(PARTITIONS_FOR_A_MASTER * masters, FEWEST_IN_A_CLUSTER);
+    *count = sn_client_is_cluster(sn_client_of(backend))
+                 ? (uint32_t)sn_min(spread, SN_MAX_PARTITIONS)
+                 : 1;
     return SEEN_OK;
 }
 
-seen_status sn_find_partitions(sn_redis_backend *backend, bool make, uint32_t *count) {
+/* Has the handle use this number from now on, unless another thread has been quicker. */
+static seen_status adopt_count(sn_redis_backend *backend, uint32_t count) {
+    pthread_mutex_lock(&backend->mutex);
+    if (backend->partitions == NULL &&
+        (backend->partitions = calloc(count, sizeof *backend->partitions)) != NULL) {
+        backend->partition_count = count;
+    }
+    pthread_mutex_unlock(&backend->mutex);
+    if (backend->partition_count == 0) {
+        return sn_out_of_memory();
+    }
+    return backend->partition_count == count
+               ? SEEN_OK
+               : sn_fail(SEEN_ERR_LOST, "the queue of %s has been made anew: open the filter again",
+                         backend->base.location->display);
+}
+
+/* ---- Creating ---- */
+
+/* After a rollback, the policy that this handle last read is put back too. */
+static seen_status make_keys(sn_redis_backend *backend, uint32_t count) {
+    size_t total = (size_t)count * SN_PARTITION_KEYS;
+    sn_script_call *calls = calloc(total, sizeof *calls);
+    if (calls == NULL) {
+        return sn_out_of_memory();
+    }
+    uint8_t bytes[SN_POLICY_SIZE];
+    seen_terms policy = sn_backend_policy(&backend->base);
+    sn_policy_encode(&policy, bytes);
+    for (size_t i = 0; i < total; i++) {
+        calls[i] = (sn_script_call){.backend = backend,
+                                    .script = SN_SCRIPT_CREATE,
+                                    .partition = (uint32_t)(i / SN_PARTITION_KEYS),
+                                    .partition_count = count,
+                                    .amount = i % SN_PARTITION_KEYS,
+                                    .argument = {bytes, sizeof bytes}};
+    }
+    seen_status status = sn_send_scripts(calls, total);
+    free(calls);
+    return status;
+}
+
+static seen_status make_queue(sn_redis_backend *backend) {
     sn_place *place = backend->base.location->place;
-    *count = backend->partitions;
-    if (*count != 0) {
-        return SEEN_OK;
-    }
-    char key[KEY_SIZE];
-    int size = snprintf(key, sizeof key, "seen:{%s}:%016" PRIx64 ":queue", backend->name,
-                        backend->base.id);
-    uint16_t slot = sn_key_slot(key, (size_t)size);
-    SN_TRY(read_partition_count(backend, key, slot, count));
-    if (*count != 0 || !make) {
-        return SEEN_OK;
-    }
     if (place->address.proxy) {
         return sn_proxy_cannot(place, "a queue (EVAL and SCAN)");
     }
-    /* Try a script first. A server that forbids scripts must not get a queue, since copying or
-     * clearing the filter would then need scripts. */
-    sn_script_call probe = {.backend = backend, .script = SN_SCRIPT_COUNT};
-    seen_status status = sn_run_scripts(&probe, 1);
-    free(probe.reply);
-    SN_TRY(status);
-    SN_TRY(make_queue(place->client, key, slot));
-    SN_TRY(read_partition_count(backend, key, slot, count));
-    return *count != 0 ? SEEN_OK
-                       : sn_fail(SEEN_ERR_UNAVAILABLE, "the queue was made, but is not there");
+    uint32_t count = backend->partition_count;
+    SN_TRY(count == 0 ? choose_count(backend, &count) : SEEN_OK);
+    SN_TRY(write_count(backend, count, false));
+    SN_TRY(read_count(backend, &count));
+    if (count == 0) {
+        return sn_fail(SEEN_ERR_UNAVAILABLE, "the queue was made, but is not there");
+    }
+    SN_TRY(make_keys(backend, count));
+    SN_TRY(sn_queue_mark(&backend->base));
+    return adopt_count(backend, count);
 }
 
-/* Writes the call as EVALSHA at stage 0, and as EVAL with the script's text after that. */
-static void encode(sn_exchange *exchange, sn_writer *writer) {
-    const sn_script_call *call = (sn_script_call *)exchange;
-    sn_write_start(writer, SN_SCRIPT_KEYS + call->argument_count,
-                   exchange->stage == 0 ? "EVALSHA %s %u" : "EVAL %s %u",
-                   (exchange->stage == 0 ? sn_script_digest : sn_script_text)(call->script),
-                   (uint64_t)SN_SCRIPT_KEYS);
-    char key[KEY_SIZE];
-    char *suffix =
-        key +
-        snprintf(key, sizeof key,
-                 "seen:%s:%016" PRIx64 ":queue:%" PRIu32 "{%" PRIu32 "}:", call->backend->name,
-                 call->backend->base.id, call->partition, sn_slot_tag(exchange->slot));
-    for (size_t i = 0; i < SN_SCRIPT_KEYS; i++) {
-        sn_write_bytes(writer, key, (size_t)(stpcpy(suffix, sn_script_keys[i]) - key));
+/* ---- Finding ---- */
+
+static seen_status find(sn_redis_backend *backend, bool make) {
+    uint32_t count;
+    SN_TRY(read_count(backend, &count));
+    bool is_marked = backend->base.store->queue_mark != 0;
+    if (is_marked != (count != 0) || (make && !is_marked)) {
+        SN_TRY(sn_queue_read_mark(&backend->base, &is_marked));
     }
-    if (call->write_arguments != NULL) {
-        call->write_arguments(call, writer);
+    if (!is_marked) {
+        return make ? make_queue(backend) : SEEN_OK;
     }
+    SN_TRY(count == 0 ? read_count(backend, &count) : SEEN_OK); /* it may have just been made */
+    if (count == 0) {
+        char what[SN_QUEUE_KEY_SIZE + 32];
+        (void)snprintf(what, sizeof what, "the key %s is missing", count_key_of(backend).text);
+        return sn_queue_lost(&backend->base, what);
+    }
+    return adopt_count(backend, count);
 }
 
-/* Turns a script's error reply into a status and a message that says what to do. */
-static seen_status explain_error(const sn_script_call *call, const sn_reply *error) {
-    const char *display = call->backend->base.location->display;
-    if (sn_reply_is_error(error, "NOENTRY")) {
-        return sn_fail(SEEN_ERR_LOST,
-                       "the queue of %s has lost its entries, as by eviction; `seen clear` or "
-                       "`seen drop` removes the rest",
-                       display);
-    }
-    if (sn_reply_is_error(error, "NOPERM") || sn_reply_is_error(error, "ERR unknown command")) {
-        return sn_fail(SEEN_ERR_UNSUPPORTED,
-                       "the queue of %s needs Lua scripts (EVAL and EVALSHA), which the server "
-                       "refuses; the filter itself needs none: %.120s",
-                       display, error->text);
-    }
-    return sn_reply_expect(error, SN_ARRAY);
+seen_status sn_find_partitions(sn_redis_backend *backend, bool make, uint32_t *count) {
+    SN_TRY(backend->partition_count == 0 ? find(backend, make) : SEEN_OK);
+    *count = backend->partition_count;
+    return SEEN_OK;
 }
 
-/* Keeps a copy of the reply. If the server lacks the script, this moves on to the next stage, so
- * that the call is sent again with the script's text. */
-static seen_status decode(sn_exchange *exchange, const sn_reply *reply) {
-    sn_script_call *call = (sn_script_call *)exchange;
-    if (exchange->stage == 0 && sn_reply_is_error(reply, "NOSCRIPT")) {
-        exchange->stage++;
+/* Each partition's state has the number too, and the slot of the first does not depend on it. */
+static seen_status read_count_in_first_partition(sn_redis_backend *backend, uint32_t *count) {
+    char key[SN_QUEUE_KEY_SIZE];
+    size_t size = sn_partition_key(backend, 0, 1, 0, key);
+    sn_reply *reply;
+    SN_TRY(sn_client_call(sn_client_of(backend), &(sn_exchange){.slot = sn_key_slot(key, size)},
+                          &reply, "HGET %s %s", key, ""));
+    *count = reply->type == SN_STRING ? parse_count(reply->text) : 0;
+    free(reply);
+    return SEEN_OK;
+}
+
+seen_status sn_recover_partitions(sn_redis_backend *backend, uint32_t *count, bool *was_lost) {
+    *count = 0;
+    *was_lost = false;
+    seen_status status = read_count(backend, count);
+    SN_TRY(status == SEEN_ERR_FORMAT ? SEEN_OK : status);
+    if (status == SEEN_OK && *count == 0 && backend->base.store->queue_mark == 0) {
         return SEEN_OK;
     }
-    SN_TRY(reply->type == SN_ERROR ? explain_error(call, reply) : SEEN_OK);
-    free(call->reply);
-    call->reply = sn_reply_copy(reply);
-    return call->reply != NULL ? SEEN_OK : sn_out_of_memory();
+    bool is_marked;
+    SN_TRY(sn_queue_read_mark(&backend->base, &is_marked));
+    if (!is_marked) {
+        *count = 0;
+        return status;
+    }
+    SN_TRY(*count == 0 && status == SEEN_OK ? read_count(backend, count) : SEEN_OK);
+    if (*count == 0) {
+        *was_lost = true;
+        *count = backend->partition_count;
+        SN_TRY(*count == 0 ? read_count_in_first_partition(backend, count) : SEEN_OK);
+        SN_TRY(*count == 0 ? choose_count(backend, count) : SEEN_OK);
+        SN_TRY(write_count(backend, *count, true));
+    }
+    return adopt_count(backend, *count);
 }
 
-/* The partitions are spaced evenly over the slots, starting at a slot that the filter's id
- * chooses. */
+/* If the mark is up, another worker may have made the queue again just now. So the calls get a
+ * second try in either case. */
 seen_status sn_run_scripts(sn_script_call *calls, size_t count) {
-    static const sn_exchange_ops operations = {encode, decode};
-    sn_exchanges exchanges = {0};
-    for (sn_script_call *call = calls; call < calls + count; call++) {
-        uint64_t offset =
-            (uint64_t)call->partition * SN_SLOTS / sn_max(call->backend->partitions, 1);
-        call->exchange = (sn_exchange){.ops = &operations,
-                                       .slot = (call->backend->base.id + offset) % SN_SLOTS,
-                                       .durable = call->script != SN_SCRIPT_COUNT &&
-                                                  call->script != SN_SCRIPT_LIST,
-                                       .weight = (uint32_t)call->argument_count * 128};
-        sn_exchanges_push(&exchanges, &call->exchange);
+    seen_status status = sn_send_scripts(calls, count);
+    if (status != SEEN_ERR_LOST) {
+        return status;
     }
-    return count > 0 ? sn_client_run(calls->backend->base.location->place->client, exchanges)
-                     : SEEN_OK;
+    bool is_marked;
+    SN_TRY(sn_queue_read_mark(&calls->backend->base, &is_marked));
+    if (!is_marked && (calls->script == SN_SCRIPT_COUNT || calls->script == SN_SCRIPT_LIST)) {
+        return SEEN_OK;
+    }
+    SN_TRY(is_marked ? SEEN_OK : make_queue(calls->backend));
+    return sn_send_scripts(calls, count);
 }

@@ -18,41 +18,6 @@
 
 #define INFIX ".queue-"
 
-/* The triggers keep a count of the entries, since count(*) would read every row. They also keep the
- * given-up list to its length. */
-static const char schema[] =
-    "CREATE TABLE IF NOT EXISTS entries (hash BLOB PRIMARY KEY, kind INTEGER, time INTEGER, bytes "
-    "BLOB) WITHOUT ROWID;"
-    "CREATE INDEX IF NOT EXISTS by_time ON entries (kind, time);"
-    "CREATE TABLE IF NOT EXISTS given_up (id INTEGER PRIMARY KEY, hash BLOB, time INTEGER, bytes "
-    "BLOB);"
-    "CREATE TABLE IF NOT EXISTS totals (entries INTEGER, given_up INTEGER);"
-    "INSERT INTO totals SELECT 0, 0 WHERE NOT EXISTS (SELECT 1 FROM totals);"
-    "CREATE TRIGGER IF NOT EXISTS gain AFTER INSERT ON entries BEGIN UPDATE totals SET entries = "
-    "entries + 1; END;"
-    "CREATE TRIGGER IF NOT EXISTS loss AFTER DELETE ON entries BEGIN UPDATE totals SET entries = "
-    "entries - 1; END;"
-    "CREATE TRIGGER IF NOT EXISTS trim AFTER INSERT ON given_up BEGIN DELETE FROM given_up WHERE "
-    "id <= new.id - 10000; END;";
-
-_Static_assert(SN_LISTED_GIVEN_UP == 10000 && SN_ROW_PARKED == 2 && SN_ROW_GIVEN_UP == 3,
-               "see the SQL");
-
-#define ROWS "SELECT hash, kind, time, bytes FROM entries WHERE "
-
-static const char *const texts[SN_STATEMENTS] = {
-    [SN_SQL_FIND] = (ROWS "hash = ?1"),
-    [SN_SQL_FIRST] = (ROWS "kind = ?2 AND time <= ?3 ORDER BY time LIMIT 1"),
-    [SN_SQL_ALL] = (ROWS "kind = ?2 OR kind = ?2 + 1"),
-    [SN_SQL_PUT] = ("INSERT INTO entries VALUES (?1, ?2, ?3, ?4) ON CONFLICT (hash) DO UPDATE SET "
-                    "kind = ?2, time = ?3, bytes = ?4"),
-    [SN_SQL_DELETE] = "DELETE FROM entries WHERE hash = ?1",
-    [SN_SQL_COUNT] = "SELECT count(*), total(time <= ?3), min(time) FROM entries WHERE kind = ?2",
-    [SN_SQL_TOTALS] = "SELECT entries, given_up FROM totals",
-    [SN_SQL_TALLY] = "UPDATE totals SET given_up = given_up + ?3",
-    [SN_SQL_GIVE_UP] = "INSERT INTO given_up VALUES (NULL, ?1, ?3, ?4)",
-    [SN_SQL_GIVEN_UP] = "SELECT hash, 3, time, bytes FROM given_up"};
-
 /* Turns a result code of SQLite into a status, and sets the last error if that is a failure. */
 static seen_status status_of(const sn_database *database, int code) {
     static const seen_status statuses[] = {
@@ -68,12 +33,12 @@ static seen_status status_of(const sn_database *database, int code) {
                    sqlite3_errstr(code));
 }
 
-static seen_status execute(sn_database *database, const char *sql) {
+seen_status sn_database_execute(sn_database *database, const char *sql) {
     return status_of(database, sqlite3_exec(database->connection, sql, NULL, NULL, NULL));
 }
 
 static void disconnect(sn_database *database) {
-    for (size_t i = 0; i < SN_STATEMENTS; i++) {
+    for (size_t i = 0; i < SN_MAX_STATEMENTS; i++) {
         sqlite3_finalize(database->statements[i]);
         database->statements[i] = NULL;
     }
@@ -133,34 +98,39 @@ static void make_file(const sn_database *database) {
     }
 }
 
-/* Opens the database, creates its tables if they are missing, and prepares all the statements. */
-static seen_status open_connection(sn_database *database) {
+seen_status sn_database_prepare(sn_database *database, const char *schema, const char *const *texts,
+                                size_t count) {
     uint32_t timeout_ms = database->base.location->place->timeout_ms;
-    SN_TRY(status_of(database, sqlite3_open_v2(database->path, &database->connection,
-                                               SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)));
-    sqlite3_busy_timeout(database->connection, (int)sn_min(timeout_ms, INT32_MAX));
-    SN_TRY(execute(database, "PRAGMA synchronous = NORMAL"));
-    if (sqlite3_prepare_v2(database->connection, texts[SN_SQL_TOTALS], -1,
-                           &database->statements[SN_SQL_TOTALS], NULL) != SQLITE_OK) {
+    if (sqlite3_prepare_v2(database->connection, texts[0], -1, &database->statements[0], NULL) !=
+        SQLITE_OK) {
         /* If two processes switch to WAL at once, SQLite refuses one of them without waiting. So
          * this tries again for a short time. */
-        seen_status status = execute(database, "PRAGMA journal_mode = WAL");
+        seen_status status = sn_database_execute(database, "PRAGMA journal_mode = WAL");
         for (uint32_t waited = 0;
              status == SEEN_ERR_UNAVAILABLE && waited < sn_min(timeout_ms, 200); waited++) {
             sqlite3_sleep(1);
-            status = execute(database, "PRAGMA journal_mode = WAL");
+            status = sn_database_execute(database, "PRAGMA journal_mode = WAL");
         }
         SN_TRY(status);
-        SN_TRY(execute(database, "BEGIN IMMEDIATE"));
-        SN_TRY(execute(database, schema));
-        SN_TRY(execute(database, "COMMIT"));
+        SN_TRY(sn_database_execute(database, "BEGIN IMMEDIATE"));
+        SN_TRY(sn_database_execute(database, schema));
+        SN_TRY(sn_database_execute(database, "COMMIT"));
     }
-    for (size_t i = 0; i < SN_STATEMENTS; i++) {
+    for (size_t i = 0; i < count; i++) {
         sqlite3_finalize(database->statements[i]);
         SN_TRY(status_of(database, sqlite3_prepare_v2(database->connection, texts[i], -1,
                                                       &database->statements[i], NULL)));
     }
     return SEEN_OK;
+}
+
+static seen_status open_connection(sn_database *database) {
+    uint32_t timeout_ms = database->base.location->place->timeout_ms;
+    SN_TRY(status_of(database, sqlite3_open_v2(database->path, &database->connection,
+                                               SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)));
+    sqlite3_busy_timeout(database->connection, (int)sn_min(timeout_ms, INT32_MAX));
+    SN_TRY(sn_database_execute(database, "PRAGMA synchronous = NORMAL"));
+    return database->set_up(database);
 }
 
 /* Makes sure that the database is open, and fails if its file has been deleted or moved since it
@@ -198,12 +168,12 @@ static seen_status transact(sn_database *database, sn_access access,
     if (database->connection == NULL) {
         return SEEN_OK;
     }
-    SN_TRY(execute(database, access == SN_READING ? "BEGIN" : "BEGIN IMMEDIATE"));
+    SN_TRY(sn_database_execute(database, access == SN_READING ? "BEGIN" : "BEGIN IMMEDIATE"));
     seen_status status = work(database, context);
-    for (size_t i = 0; i < SN_STATEMENTS; i++) {
+    for (size_t i = 0; i < SN_MAX_STATEMENTS; i++) {
         sqlite3_reset(database->statements[i]);
     }
-    status = status == SEEN_OK ? execute(database, "COMMIT") : status;
+    status = status == SEEN_OK ? sn_database_execute(database, "COMMIT") : status;
     if (status != SEEN_OK) {
         (void)sqlite3_exec(database->connection, "ROLLBACK", NULL, NULL, NULL);
     }
@@ -221,38 +191,15 @@ seen_status sn_database_run(sn_database *database, sn_access access,
     return status;
 }
 
-/* All four parameters are bound. SQLite refuses those that the statement lacks, which does no
- * harm. */
-sqlite3_stmt *sn_database_start(sn_database *database, sn_statement statement, const sn_row *row) {
-    sqlite3_stmt *prepared = database->statements[statement];
-    uint8_t hash[16];
-    sn_put(hash, 8, row->hash.place);
-    sn_put(hash + 8, 8, row->hash.bits);
-    sqlite3_reset(prepared);
-    sqlite3_bind_blob(prepared, 1, hash, sizeof hash,
-                      SQLITE_TRANSIENT); // NOLINT(performance-no-int-to-ptr)
-    sqlite3_bind_int(prepared, 2, (int)row->kind);
-    sqlite3_bind_int64(prepared, 3, (int64_t)row->time);
-    sqlite3_bind_blob(prepared, 4, row->bytes.size > 0 ? row->bytes.data : "", (int)row->bytes.size,
-                      SQLITE_STATIC);
-    return prepared;
-}
-
 seen_status sn_database_step(sn_database *database, sqlite3_stmt *statement, bool *found) {
     int code = sqlite3_step(statement);
     *found = code == SQLITE_ROW;
     return status_of(database, code);
 }
 
-seen_status sn_database_do(sn_database *database, sn_statement statement, const sn_row *row) {
-    return sn_database_step(database, sn_database_start(database, statement, row), &(bool){false});
-}
-
-seen_status sn_database_empty(sn_database *database, void *unused) {
-    (void)unused;
-    return execute(
-        database,
-        "DELETE FROM entries; DELETE FROM given_up; UPDATE totals SET entries = 0, given_up = 0");
+uint64_t sn_database_size(const sn_database *database) {
+    struct stat file;
+    return stat(database->path, &file) == 0 ? (uint64_t)file.st_size : 0;
 }
 
 /* Whether the file `name` is a queue's database, or its -wal or -shm file, for the filter file

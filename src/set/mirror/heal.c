@@ -311,6 +311,10 @@ static void free_latest_former(sn_mirror *mirror) {
 }
 
 seen_status sn_heal(sn_mirror *mirror) {
+    const sn_stored *stored = mirror->set.stored;
+    if (mirror->formers != NULL && stored->before_healing != NULL) {
+        stored->before_healing(stored->healing_context);
+    }
     while (mirror->formers != NULL) {
         healing self = {.mirror = mirror, .former = mirror->formers};
         seen_status status = heal_from_former(&self);

@@ -17,6 +17,11 @@ struct sn_stored {
     uint64_t lease_holder; /* a random number that names this handle in its leases */
     sn_scratch hash_space; /* where a batch's hashes go; it is kept from call to call */
 
+    /* Unless it is NULL, a mirror calls this, perhaps on its own thread, before it puts back what a
+     * rollback has lost. */
+    void (*_Atomic before_healing)(void *context);
+    void *healing_context;
+
     /* A test may set this, to replace the clock of a window, even while a mirror's thread runs. */
     uint64_t (*_Atomic test_clock)(void);
 };

@@ -25,7 +25,7 @@ static seen_status read_marks(sn_store *store, sn_marks *marks) {
     return sn_file_unlock(file, sn_file_marks(file, marks));
 }
 
-/* Three of the marks have their own words, apart from the record that holds the other marks. */
+/* Four of the marks have their own words, apart from the record that holds the other marks. */
 static size_t offset_of_mark(sn_mark mark) {
     switch (mark) {
     case SN_CLEARED:
@@ -34,6 +34,8 @@ static size_t offset_of_mark(sn_mark mark) {
         return SN_FILE_FALLBACK_MARK_AT;
     case SN_LOG_BEGUN:
         return SN_FILE_LOG_BEGUN_AT;
+    case SN_HAS_QUEUE:
+        return SN_FILE_HAS_QUEUE_AT;
     default:
         return SN_FILE_MARKS_AT + sn_mark_offset(mark);
     }

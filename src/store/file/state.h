@@ -47,6 +47,7 @@ enum {
     SN_FILE_LOG_BEGUN_AT = 11776,
     SN_FILE_CHUNKS_AT = SN_FILE_LOG_BEGUN_AT + 8, /* these two name the tables of tables.h */
     SN_FILE_SECTORS_AT = SN_FILE_CHUNKS_AT + 8,
+    SN_FILE_HAS_QUEUE_AT = SN_FILE_SECTORS_AT + 8,
     SN_FILE_DIRECTORY_SIZE = 12288,
     SN_FILE_ALIGNMENT = 4096 /* of each extent, except a sector's */
 };

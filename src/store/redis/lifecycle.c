@@ -211,7 +211,7 @@ static seen_status delete_contents(sn_redis *redis, uint64_t id, bool mirrored) 
     }
     sn_queue_key(redis, id, &record.key);
     SN_TRY(sn_record_read(redis, &record));
-    bool has_queue = record.found;
+    bool has_queue = record.found || marks.at[SN_HAS_QUEUE] != 0;
     bool has_log = marks.at[SN_LOG_MADE] != 0;
     /* A proxy has no SCAN, and leases expire by themselves. */
     bool has_leases = marks.at[SN_LEASED] != 0 && !redis->place->address.proxy;

@@ -1,0 +1,28 @@
+# Writes a header with the text of each Lua script in `folder` as a C string, named NAME_lua.
+#
+# Redis has no `require`. So a script's text starts with the modules that it may require, each
+# wrapped in a function, in the order given here. A module can require only those before it.
+function(embed_lua header folder)
+  cmake_parse_arguments(PARSE_ARGV 2 "" "" "" "MODULES")
+  set(start "local modules = {}\nlocal function require(name) return modules[name] end\n")
+  foreach(module ${_MODULES})
+    file(READ ${folder}/${module}.lua text)
+    string(APPEND start "modules.${module} = (function()\n${text}end)()\n")
+  endforeach()
+
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*.lua)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(code "/* Written by cmake/lua.cmake. */\n")
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME_WE)
+    if(NOT name IN_LIST _MODULES)
+      file(READ ${file} text)
+      string(REGEX REPLACE "\n *--[^\n]*" "" text "${start}${text}") # comments need not be sent
+      string(REGEX REPLACE "([\\\"])" "\\\\\\1" text "${text}")
+      string(REPLACE "\n" "\\n\"\n\"" text "${text}")
+      string(APPEND code "static const char ${name}_lua[] =\n\"${text}\";\n")
+    endif()
+  endforeach()
+  file(WRITE ${header}.new "${code}")
+  configure_file(${header}.new ${header} COPYONLY) # which leaves an unchanged header's time alone
+endfunction()

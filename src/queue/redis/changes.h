@@ -1,0 +1,16 @@
+/* Offers items to a queue in Redis, changes its entries, and makes offers again after a rollback.
+ */
+#ifndef SEEN_QUEUE_REDIS_CHANGES_H
+#define SEEN_QUEUE_REDIS_CHANGES_H
+
+#include "queue/redis/partitions.h"
+
+/* These are entries of the backend's table. */
+seen_status sn_redis_apply_changes(sn_backend *backend, const sn_changes *batch);
+seen_status sn_redis_confirm(sn_backend *backend, bool must_wait);
+
+/* Ends each operation that writes, and returns its `status`. If there is a sign of a rollback, this
+ * first makes the lost offers again. */
+seen_status sn_finish_writing(sn_redis_backend *backend, seen_status status);
+
+#endif

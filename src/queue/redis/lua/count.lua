@@ -1,0 +1,67 @@
+-- Counts a partition's entries, and checks that its keys agree on their number.
+--
+--   request.action  "memory" to measure the keys too
+--   reply           the numbers that queue/redis/reading.c names, in its order
+local entry = require('entry')
+local partition = require('partition')
+local entries = require('entries')
+
+local call = partition.call
+local MOST_PRIORITIES = 16
+
+-- The entries of one priority are in the order of their times. The lowest priorities wait longest.
+local function oldest_waiting_time()
+  local oldest, below = partition.now, '(inf'
+  for _ = 1, partition.is_hottest and 1 or MOST_PRIORITIES do
+    local last =
+      call('ZREVRANGEBYSCORE', partition.WAITING, below, '-inf', 'WITHSCORES', 'LIMIT', 0, 1)
+    if #last == 0 then
+      break
+    end
+    local first = call('ZRANGEBYSCORE', partition.WAITING, last[2], last[2], 'LIMIT', 0, 1)
+    oldest, below = math.min(oldest, (struct.unpack('>d', first[1]))), '(' .. last[2]
+  end
+  return oldest
+end
+
+-- Returns how many entries of a timed state are due and how many are not, and the earliest time.
+local function count_timed(state)
+  local all, first = entries.count(state, state), entries.score(state, 0)
+  local last = entries.score(state, partition.now + (state == entry.SUSPECT and 999 or 0))
+  local due = all > 0 and call('ZCOUNT', partition.TIMED, first, last) or 0
+  if due == 0 then
+    return 0, all, partition.now
+  end
+  local earliest = call('ZRANGEBYSCORE', partition.TIMED, first, last, 'WITHSCORES', 'LIMIT', 0, 1)
+  return due, all - due, 1000 * (earliest[2] - first)
+end
+
+-- A server may forbid MEMORY USAGE, and the size is then 0.
+local function measure()
+  local bytes = 0
+  for _, key in ipairs(KEYS) do
+    bytes = bytes + (tonumber(redis.pcall('MEMORY', 'USAGE', key, 'SAMPLES', 32)) or 0)
+  end
+  return bytes
+end
+
+return partition.read(function(reply)
+  local waiting = call('ZCARD', partition.WAITING) - 1
+  if waiting + call('ZCARD', partition.TIMED) ~= call('HLEN', partition.ENTRIES) then
+    partition.fail('LOST the key ' .. partition.ENTRIES .. ' and its indexes disagree')
+  end
+  local due, delayed, due_at = count_timed(entry.DELAYED)
+  local expired, running, expired_at = count_timed(entry.RUNNING)
+  local suspects, delayed_suspects, suspect_at = count_timed(entry.SUSPECT)
+  local oldest = math.min(oldest_waiting_time(), due_at, expired_at, suspect_at)
+  local state = partition.state
+  for _, number in ipairs({
+    waiting + due + expired + suspects, delayed + delayed_suspects, running, suspects,
+    call('HLEN', partition.UNRECORDED) - 1, (partition.now - oldest) / 1000,
+    (partition.now - state.asked_at) / 1000, state.offered, state.refused, state.dropped,
+    state.done, state.failed, state.given_up,
+    partition.request.action == 'memory' and measure() or 0,
+  }) do
+    reply[#reply + 1] = number
+  end
+end)

@@ -1,0 +1,175 @@
+-- The bytes of an entry, and the rules that change one entry. queue/entry.c has the same rules for
+-- a queue beside a file, and docs/format.md draws the bytes. Times are in microseconds.
+local entry = {WAITING = 0, DELAYED = 1, RUNNING = 2, SUSPECT = 3, GIVEN_UP = 4, UNRECORDED = 5}
+
+local HEAD = '>BBBI2I4i4ddc8Bc0'
+local NO_TOKEN = string.rep('\0', 8)
+local UNTRIED, TRIED, BEING_TRIED = '\0', '\1', '\2'
+local SIGHTING_HEAD, KEPT_SIGHTINGS, KEPT_BYTES = 5, 4, 2 ^ 19
+local DEATHS_OF_A_SUSPECT = 2
+local HOUR_MS = 3600000
+local LONGEST_BACKOFF_MS = 3.16224e12
+
+-- The sightings stay one string, `kept`, since most changes leave them alone.
+function entry.decode(bytes)
+  local state, deaths, forced, attempts, sightings, priority, time, heard, token, reason, rest =
+    struct.unpack(HEAD, bytes)
+  assert(state <= entry.UNRECORDED and rest <= #bytes, 'an entry does not decode')
+  return {state = state, deaths = deaths, forced = forced, attempts = attempts,
+          sightings = sightings, priority = priority, time = time, heard = heard, token = token,
+          reason = reason, kept = string.sub(bytes, rest)}
+end
+
+function entry.encode(e)
+  return struct.pack(HEAD, e.state, e.deaths, e.forced, e.attempts, e.sightings, e.priority, e.time,
+                     e.heard, e.token, #e.reason, e.reason) .. e.kept
+end
+
+function entry.new(body, now)
+  return {state = entry.WAITING, deaths = 0, forced = 0, attempts = 0, sightings = 1, priority = 0,
+          time = now, heard = now, token = NO_TOKEN, reason = '',
+          kept = struct.pack('>BI4', 0, #body) .. body}
+end
+
+-- The position after the sighting that starts at `at`.
+local function after(kept, at)
+  return at + SIGHTING_HEAD + struct.unpack('>I4', kept, at + 1)
+end
+
+-- The position of the newest sighting that has this mark, or nil.
+local function find(kept, mark)
+  local at = 1
+  while at <= #kept and string.sub(kept, at, at) ~= mark do
+    at = after(kept, at)
+  end
+  return at <= #kept and at or nil
+end
+
+local function set_mark(e, at, mark)
+  e.kept = string.sub(e.kept, 1, at - 1) .. mark .. string.sub(e.kept, at + 1)
+end
+
+-- Raises an error unless the bytes are a whole entry with whole bodies.
+function entry.verify(bytes)
+  local e = entry.decode(bytes)
+  local at, count = 1, 0
+  while at <= #e.kept do
+    local size, payload_size, item_at, item_size = struct.unpack('>I4I4I4I4', e.kept, at + 1)
+    assert(payload_size <= size - 12 and item_at + item_size <= size - 12)
+    at, count = after(e.kept, at), count + 1
+  end
+  assert(at == #e.kept + 1 and count <= KEPT_SIGHTINGS)
+  assert(e.time >= 0 and e.time < 2 ^ 53 and e.heard >= 0 and e.heard < 2 ^ 53)
+  return e
+end
+
+-- Counts a sighting, and makes its body the newest. A body that the entry has keeps its mark.
+function entry.add_sighting(e, body, now)
+  local sized = struct.pack('>I4', #body) .. body
+  local parts, size, at = {UNTRIED, sized}, #body, 1
+  while at <= #e.kept do
+    local next_at = after(e.kept, at)
+    if string.sub(e.kept, at + 1, next_at - 1) == sized then
+      parts[1] = string.sub(e.kept, at, at)
+    else
+      size = size + next_at - at - SIGHTING_HEAD
+      if #parts <= KEPT_SIGHTINGS and size <= KEPT_BYTES then
+        parts[#parts + 1] = string.sub(e.kept, at, next_at - 1)
+      end
+    end
+    at = next_at
+  end
+  e.kept, e.heard, e.sightings = table.concat(parts), now, math.min(e.sightings + 1, 2 ^ 32 - 1)
+end
+
+-- The body of the attempt that is running.
+function entry.running_body(e)
+  local at = find(e.kept, BEING_TRIED) or 1
+  return string.sub(e.kept, at + SIGHTING_HEAD, after(e.kept, at) - 1)
+end
+
+-- Starts an attempt with the newest body that has not been tried, or else with the newest.
+function entry.start(e, token, lease_end)
+  local at = find(e.kept, UNTRIED)
+  if at then
+    set_mark(e, at, BEING_TRIED)
+  end
+  e.state, e.token, e.time, e.attempts = entry.RUNNING, token, lease_end, e.attempts + 1
+end
+
+function entry.make_due(e, time, now)
+  e.time = time
+  if e.deaths >= DEATHS_OF_A_SUSPECT then
+    e.state = entry.SUSPECT
+  else
+    e.state = time <= now and entry.WAITING or entry.DELAYED
+  end
+end
+
+local function end_attempt(e, mark)
+  local at = find(e.kept, BEING_TRIED)
+  if at then
+    set_mark(e, at, mark)
+  end
+end
+
+-- Ends the attempt as if it had not been made.
+function entry.put_back(e, time, now)
+  end_attempt(e, UNTRIED)
+  e.token, e.attempts = NO_TOKEN, math.max(e.attempts - 1, 0)
+  entry.make_due(e, time, now)
+end
+
+-- Counts the attempt as failed at the time `at`. `terms` has the policy, and may ask for a delay or
+-- for no further attempt. The entry keeps the token, so that a second call can be recognized.
+function entry.fail(e, terms, reason, at, now)
+  end_attempt(e, TRIED)
+  e.reason = reason
+  if terms.gives_up or e.attempts >= terms.attempts then
+    e.state, e.time = entry.GIVEN_UP, at
+    return
+  end
+  local wait_ms = terms.delay_ms
+  if wait_ms == 0 then
+    local chance = (string.byte(e.token, 8) * 37 + string.byte(e.token, 5) * 101) % 256
+    wait_ms = math.min(terms.backoff_ms * 2 ^ (e.attempts - 1), LONGEST_BACKOFF_MS)
+    wait_ms = wait_ms * (1 + chance / 1024)
+  end
+  entry.make_due(e, at + math.floor(1000 * wait_ms), now)
+end
+
+-- Ends an attempt whose lease has run out, and returns whether it counts. It does only for a
+-- suspect, which was its worker's sole task.
+function entry.expire(e, terms, now)
+  local counts = e.deaths >= DEATHS_OF_A_SUSPECT
+  local reason = 'its worker died, or its lease ran out'
+  if counts then
+    entry.fail(e, terms, reason, e.time, now)
+    e.token = NO_TOKEN
+  else
+    e.deaths, e.reason = e.deaths + 1, reason
+    entry.put_back(e, e.time, now)
+  end
+  return counts
+end
+
+-- Waiting entries are handed out in the order of their ranks, and then of their times.
+function entry.rank(e, is_hottest)
+  if not is_hottest then
+    return 0 - e.priority
+  end
+  local doublings = math.log(e.sightings) / math.log(2)
+  return 0 - math.floor(e.heard / 1000) - math.floor(HOUR_MS * (doublings + e.priority) + 0.5)
+end
+
+-- The entry's state as seen.h gives it, which is one bit.
+function entry.public_state(e, now)
+  if e.state >= entry.GIVEN_UP then
+    return e.state == entry.GIVEN_UP and 8 or 16
+  elseif e.state == entry.WAITING or e.time <= now then
+    return 1
+  end
+  return e.state == entry.RUNNING and 4 or 2
+end
+
+return entry

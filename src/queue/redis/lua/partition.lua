@@ -1,0 +1,250 @@
+-- What every script does with a partition: it reads the request, checks the keys, tells the time,
+-- and answers a request that is sent again as it did the first time. Times are in microseconds,
+-- unless a name ends in _ms. docs/format.md describes the keys.
+--
+--   KEYS     state, entries, waiting, timed, unrecorded
+--   ARGV[1]  the request, as queue/redis/calls.c packs it
+--   reply    an array: a header, which calls.c reads, and then whatever the script adds
+local partition = {
+  STATE = KEYS[1], ENTRIES = KEYS[2], WAITING = KEYS[3], TIMED = KEYS[4], UNRECORDED = KEYS[5],
+}
+
+local POLICY, STATE = '>ddddd', '>dddddddddddddddd'
+local HOTTEST = 2
+local CLOCK_SLACK = 1e6
+local IDLE_SAVE_INTERVAL = 10e6
+local HANDLE_LIFE = 2 * 3600e6 -- twice as long as queue/redis/recent.c remembers anything
+
+-- ---- Errors ----
+
+local failure -- the text of the error reply that is ending the script
+
+function partition.fail(text)
+  failure = text
+  error(text)
+end
+
+-- Redis 6.2 puts the script's line before an error's code, which would hide it from the client.
+function partition.call(...)
+  local reply = redis.pcall(...)
+  if type(reply) == 'table' and reply.err then
+    partition.fail((string.gsub(reply.err, '^@user_script: %d+: %-?', '')))
+  end
+  return reply
+end
+
+local call = partition.call
+
+-- Any error that is not Redis's own comes from stored bytes that do not decode.
+function partition.protect(main)
+  local ok, result = pcall(main)
+  return ok and result or {err = failure or 'DAMAGED ' .. tostring(result)}
+end
+
+-- ---- The request, the policy and the state ----
+
+local function read_request()
+  local handle, lane, serial, acknowledged, expected, reply_life, attempts, backoff_ms, lease_ms,
+    max_waiting, delay_ms, gives_up, number, partitions, amount, action, reason =
+    struct.unpack('>c8c4dddddddddddddBc0Bc0', ARGV[1])
+  return {handle = 'h' .. handle, lane = 'h' .. handle .. lane, serial = serial,
+          acknowledged = acknowledged, expected = expected, reply_life = reply_life,
+          attempts = attempts, backoff_ms = backoff_ms, lease_ms = lease_ms,
+          max_waiting = max_waiting, delay_ms = delay_ms, gives_up = gives_up == 1, number = number,
+          partitions = partitions, amount = amount, action = action, reason = reason}
+end
+
+local request = read_request()
+partition.request = request
+
+-- What the request leaves at 0 comes from the stored policy.
+function partition.use_policy(bytes)
+  local order, attempts, backoff_ms, lease_ms, max_waiting = struct.unpack(POLICY, bytes)
+  request.attempts = request.attempts > 0 and request.attempts or attempts
+  request.backoff_ms = request.backoff_ms > 0 and request.backoff_ms or backoff_ms
+  request.lease_ms = request.lease_ms > 0 and request.lease_ms or lease_ms
+  request.max_waiting = request.max_waiting > 0 and request.max_waiting or max_waiting
+  partition.policy, partition.order, partition.is_hottest = bytes, order, order == HOTTEST
+end
+
+local function decode_state(bytes)
+  local ranked_by, offset, last, stamp, hold_from, hold_until, last_lease, asked_at, drain_until,
+    cursor, offered, refused, dropped, done, failed, given_up = struct.unpack(STATE, bytes)
+  return {ranked_by = ranked_by, offset = offset, last = last, stamp = stamp, hold_from = hold_from,
+          hold_until = hold_until, last_lease = last_lease, asked_at = asked_at,
+          drain_until = drain_until, cursor = cursor, offered = offered, refused = refused,
+          dropped = dropped, done = done, failed = failed, given_up = given_up}
+end
+
+function partition.encode_state(s)
+  return struct.pack(STATE, s.ranked_by, s.offset, s.last, s.stamp, s.hold_from, s.hold_until,
+                     s.last_lease, s.asked_at, s.drain_until, s.cursor, s.offered, s.refused,
+                     s.dropped, s.done, s.failed, s.given_up)
+end
+
+function partition.server_time()
+  local time = call('TIME')
+  return time[1] * 1e6 + time[2]
+end
+
+function partition.new_state(order)
+  local state = decode_state(string.rep('\0', struct.size(STATE)))
+  state.ranked_by, state.last = order, partition.server_time()
+  state.asked_at = state.last
+  return state
+end
+
+-- ---- The clock ----
+
+-- The partition's time is the server's plus an offset, which takes up the jumps of the server's
+-- clock. A caller that has been here before says what time it expects, by its own steady clock. A
+-- new caller cannot tell a jump from a quiet spell. So the leases that ended in such a spell are
+-- held for a third of their length more, which is how often a live worker renews them.
+local function tell_time(state)
+  local reading = partition.server_time() + state.offset
+  local now = reading
+  if request.expected > 0 and now > request.expected + CLOCK_SLACK then
+    now = request.expected
+  elseif request.expected == 0 and now > state.last + CLOCK_SLACK then
+    state.hold_from, state.hold_until = state.last, now + math.floor(state.last_lease / 3)
+    partition.must_save = true
+  end
+  now = math.max(now, state.last)
+  if now ~= reading or now >= state.last + IDLE_SAVE_INTERVAL then
+    partition.must_save = true
+  end
+  state.offset, state.last = state.offset + now - reading, now
+  return now
+end
+
+-- The present time, made to differ from each earlier stamp, so that entries keep their order.
+function partition.stamp()
+  local state = partition.state
+  state.stamp = math.max(state.stamp + 1, partition.now)
+  return state.stamp
+end
+
+-- Gives the time when a lease that starts now ends.
+function partition.lease_end()
+  partition.state.last_lease = 1000 * request.lease_ms
+  return partition.now + 1000 * request.lease_ms
+end
+
+-- ---- Opening ----
+
+-- Every key always has a member with an empty name. So a key that is missing has been lost, and a
+-- slot that migrates never has a key that Redis could take for moved.
+local function check_keys()
+  if call('EXISTS', unpack(KEYS)) == #KEYS then
+    return
+  end
+  for _, key in ipairs(KEYS) do
+    if call('EXISTS', key) == 0 then
+      partition.fail('LOST the key ' .. key .. ' is missing')
+    end
+  end
+end
+
+-- Reads the policy and the state, and returns the records of the handle and of its lane.
+function partition.open()
+  check_keys()
+  local values = call('HMGET', partition.STATE, 'policy', 'state', request.handle, request.lane)
+  partition.use_policy(values[1])
+  partition.state = decode_state(values[2])
+  partition.now = tell_time(partition.state)
+  return values[3], values[4]
+end
+
+local function open_whole()
+  local handle, lane = partition.open()
+  if partition.state.ranked_by == 0 then
+    partition.fail('LOST a repair of it has not ended')
+  end
+  return handle, lane
+end
+
+-- A reply's header. `requests` and `offers` count what this handle has done here.
+function partition.header(requests, offers)
+  return partition.policy ..
+    struct.pack('>dddd', partition.now, partition.state.offset, requests, offers)
+end
+
+local function counts_of(handle)
+  if not handle then
+    return 0, 0
+  end
+  local requests, offers = struct.unpack('>dd', handle, 9)
+  return requests, offers
+end
+
+-- Runs a script that only reads. `main` appends its results to the reply.
+function partition.read(main)
+  return partition.protect(function()
+    local handle = open_whole()
+    local reply = {partition.header(counts_of(handle))}
+    main(reply)
+    return reply
+  end)
+end
+
+-- ---- Writing ----
+
+-- A script's first write decides whether the server lets it run. This one changes nothing. If it is
+-- a command that frees memory, the script may go on at maxmemory, so a full server can be drained.
+function partition.begin_writing(needs_memory)
+  if needs_memory then
+    call('ZADD', partition.TIMED, 'XX', 0, '')
+  else
+    call('ZREM', partition.TIMED, 'none')
+  end
+end
+
+-- Each new record of a handle or a lane pays for a look at a few others, which may have expired.
+local function delete_expired_records()
+  local page = call('HSCAN', partition.STATE, partition.state.cursor, 'MATCH', 'h*', 'COUNT', 8)
+  partition.state.cursor = tonumber(page[1])
+  for i = 1, #page[2], 2 do
+    if struct.unpack('>d', page[2][i + 1]) < partition.now then
+      call('HDEL', partition.STATE, page[2][i])
+    end
+  end
+end
+
+-- Runs a script that writes. `main` gets the reply to append to. It returns a string that says what
+-- it did, or nil if it changed nothing, and then how many offers it accepted. The string is kept
+-- for the request's lane. If the request comes again, `again` gets it, and `main` does not run.
+--
+-- The handle's record counts its requests. A count below what the handle has had acknowledged shows
+-- a rollback. The reply is then the header alone, and nothing is done.
+function partition.write(needs_memory, main, again)
+  return partition.protect(function()
+    partition.begin_writing(needs_memory)
+    local handle, lane = open_whole()
+    local requests, offers = counts_of(handle)
+    local last_serial = lane and struct.unpack('>d', lane, 9) or 0
+    local reply = {''}
+    if requests < request.acknowledged or request.serial < last_serial then
+      return {partition.header(requests, offers)}
+    elseif request.serial == last_serial then
+      again(reply, string.sub(lane, 17))
+    else
+      local outcome, accepted = main(reply)
+      if outcome then
+        requests, offers = requests + 1, offers + (accepted or 0)
+        if not lane then
+          delete_expired_records()
+        end
+        call('HSET', partition.STATE, 'state', partition.encode_state(partition.state),
+             request.handle, struct.pack('>ddd', partition.now + HANDLE_LIFE, requests, offers),
+             request.lane,
+             struct.pack('>dd', partition.now + request.reply_life, request.serial) .. outcome)
+      elseif partition.must_save then
+        call('HSET', partition.STATE, 'state', partition.encode_state(partition.state))
+      end
+    end
+    reply[1] = partition.header(requests, offers)
+    return reply
+  end)
+end
+
+return partition

@@ -1,0 +1,26 @@
+/* Counts and lists the entries of a queue in Redis. */
+#ifndef SEEN_QUEUE_REDIS_READING_H
+#define SEEN_QUEUE_REDIS_READING_H
+
+#include "queue/redis/partitions.h"
+
+/* What one partition has to take. */
+typedef struct sn_partition_work {
+    bool has_waiting;
+    bool has_suspects;
+    bool has_unrecorded;
+} sn_partition_work;
+
+/* Refreshes the size of every partition that answers, in one round trip, and does not wait for one
+ * whose slot is migrating. Unless `work` is NULL, it has an element for each partition, which
+ * starts zeroed. */
+seen_status sn_survey_partitions(sn_redis_backend *backend, sn_partition_work *work);
+
+/* These are entries of the backend's table. */
+seen_status sn_redis_count_entries(sn_backend *backend, seen_queue_info *info);
+seen_status sn_redis_find_entries(sn_backend *backend, const sn_change *changes, size_t count,
+                                  sn_rows *rows);
+seen_status sn_redis_list_entries(sn_backend *backend, sn_entry_state state, sn_cursor *cursor,
+                                  sn_rows *rows);
+
+#endif

@@ -1,0 +1,145 @@
+/* Runs take.lua on one partition after another, until a take has enough tasks. */
+#include "queue/redis/take.h"
+
+#include "core/bytes.h"
+#include "queue/redis/changes.h"
+#include "queue/redis/reading.h"
+#include "util/error.h"
+
+enum {
+    /* The flags in a reply. */
+    HAS_UNRECORDED = 1,
+    HAS_SUSPECTS = 2,
+    MAKE_ROOM = 4,
+
+    /* The offsets in a task, after its name. */
+    TOKEN_AT = SN_NAME_SIZE,
+    FORCED_AT = TOKEN_AT + 8,
+    PRIORITY_AT = FORCED_AT + 1,
+    ATTEMPT_AT = PRIORITY_AT + 4,
+    SIGHTINGS_AT = ATTEMPT_AT + 2,
+    BODY_AT = SIGHTINGS_AT + 4,
+
+    TOKENS_OF_A_SCRIPT = 256
+};
+
+/* One take, as it goes through the partitions. */
+typedef struct take_progress {
+    sn_redis_backend *backend;
+    sn_take *take;
+    uint64_t next_token;
+    sn_failure skip; /* why a partition was left out, since its slot is migrating */
+} take_progress;
+
+static sn_taken task_at(const sn_script_call *call, size_t index) {
+    const sn_reply *result = &call->results[index];
+    const uint8_t *bytes = (uint8_t *)result->text;
+    return (sn_taken){.hash = sn_name_decode(bytes),
+                      .token = sn_get(bytes + TOKEN_AT, 8),
+                      .forced = bytes[FORCED_AT] != 0,
+                      .priority = (int32_t)sn_get(bytes + PRIORITY_AT, 4),
+                      .attempt = (uint32_t)sn_get(bytes + ATTEMPT_AT, 2),
+                      .sightings = (uint32_t)sn_get(bytes + SIGHTINGS_AT, 4),
+                      .body = {bytes + BODY_AT, result->size - BODY_AT}};
+}
+
+/* Remembers the tasks as offers. A rollback may undo their entries, and the worker that offered
+ * them may be gone by then. */
+static bool accept_tasks(sn_script_call *call) {
+    if (!sn_results_are(call, "i") || call->result_count > call->amount + 1) {
+        return false;
+    }
+    sn_change offers[SN_SCRIPT_BATCH];
+    for (size_t i = 1; i < call->result_count; i++) {
+        if (call->results[i].type != SN_STRING || call->results[i].size < BODY_AT) {
+            return false;
+        }
+        sn_taken task = task_at(call, i);
+        offers[i - 1] = (sn_change){
+            .hash = task.hash, .body = task.body, .forced = task.forced, .priority = task.priority};
+    }
+    sn_recent_remember(call->backend, call->partition, call->expected, call->tally, offers,
+                       call->result_count - 1);
+    return true;
+}
+
+static seen_status pass_on(const sn_script_call *call, sn_take *take) {
+    int64_t flags = call->results[0].integer;
+    take->has_unrecorded |= (flags & HAS_UNRECORDED) != 0;
+    take->has_suspects |= (flags & HAS_SUSPECTS) != 0;
+    take->must_make_room |= (flags & MAKE_ROOM) != 0;
+    for (size_t i = 1; i < call->result_count; i++, take->most--) {
+        sn_taken task = task_at(call, i);
+        SN_TRY(take->each_task(take->context, &task));
+    }
+    return SEEN_OK;
+}
+
+/* Runs the script until there are enough tasks, or the partition gives fewer than it was asked for.
+ */
+static seen_status take_from(take_progress *self, uint32_t partition) {
+    static const char *const actions[] = {
+        [SN_TAKE] = "take", [SN_VOLUNTEER] = "volunteer", [SN_TAKE_ALONE] = "alone"};
+    sn_take *take = self->take;
+    for (bool has_more = true; has_more && take->most > 0;) {
+        uint8_t token[8];
+        sn_put(token, 8, self->next_token += TOKENS_OF_A_SCRIPT);
+        sn_script_call call = {.backend = self->backend,
+                               .script = SN_SCRIPT_TAKE,
+                               .partition = partition,
+                               .action = actions[take->mode],
+                               .terms = take->terms,
+                               .amount = sn_min(take->most, SN_SCRIPT_BATCH),
+                               .argument = {token, sizeof token - 1},
+                               .accept = accept_tasks,
+                               .skips_migrating = true};
+        seen_status status = sn_run_scripts(&call, 1);
+        sn_failure_keep(&self->skip, status == SEEN_OK ? sn_expect_no_skips(&call, 1) : SEEN_OK);
+        status = status == SEEN_OK && call.exchange.done ? pass_on(&call, take) : status;
+        has_more = call.exchange.done && call.result_count > call.amount;
+        sn_free_replies(&call, 1);
+        SN_TRY(status);
+    }
+    return SEEN_OK;
+}
+
+/* Each take starts at the next partition. If that has too few tasks, one round trip counts all
+ * partitions, and only those that have something are asked. A master that is down holds back only
+ * the entries that it has. */
+static seen_status take_from_all(take_progress *self, uint32_t partitions) {
+    sn_take *take = self->take;
+    uint32_t first = self->backend->turn++ % partitions;
+    sn_failure outage = {0};
+    sn_failure_keep(&outage, take_from(self, first));
+    if (take->most == 0 || partitions == 1 ||
+        (outage.status != SEEN_OK && outage.status != SEEN_ERR_UNAVAILABLE)) {
+        return sn_failure_restore(&outage);
+    }
+    sn_partition_work work[SN_MAX_PARTITIONS] = {0};
+    sn_failure_keep(&outage, sn_survey_partitions(self->backend, work));
+    for (uint32_t i = 1; i < partitions && take->most > 0; i++) {
+        uint32_t partition = (first + i) % partitions;
+        take->has_unrecorded |= work[partition].has_unrecorded;
+        if (take->mode == SN_TAKE_ALONE ? work[partition].has_suspects
+                                        : work[partition].has_waiting) {
+            SN_TRY(take_from(self, partition));
+        }
+    }
+    return sn_failure_restore(&outage);
+}
+
+/* A partition that is migrating is an outage only for a take that has found nothing elsewhere. */
+seen_status sn_redis_take(sn_backend *backend, sn_take *take) {
+    take_progress self = {sn_redis_backend_of(backend), take, take->first_token, {0}};
+    uint32_t partitions;
+    SN_TRY(sn_find_partitions(self.backend, false, &partitions));
+    if (partitions == 0) {
+        return SEEN_OK;
+    }
+    size_t wanted = take->most;
+    seen_status status = take_from_all(&self, partitions);
+    if (status == SEEN_OK && take->most == wanted) {
+        status = sn_failure_restore(&self.skip);
+    }
+    return sn_finish_writing(self.backend, status);
+}
