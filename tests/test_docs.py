@@ -36,7 +36,7 @@ ELSEWHERE = {
                            "import asyncio", "DUPEFILTER"],
         "docs/java.md": ["seen create", "import seen", "RedisBloomFilter"],
         "docs/migration.md": ["seen create 'redis://host#myspider", "SEEN_ADDRESS"],
-        "docs/tutorial.md": ["seen create", "seen queue", "seen copy crawl", "seen copy 'redis"],
+        "docs/tutorial.md": ["seen create", "seen top", "seen copy crawl", "seen copy 'redis"],
     }.items() for opening in openings},
 }
 NOT_RUN = {
@@ -126,6 +126,25 @@ def test_run_starts_one_job_for_each_unseen_line(code, shell, seen, crawl):
     shell.write("heard.txt", A, B, C, B)
     assert "2 done, 0 failed, 2 skipped" in shell(code).err
     assert sorted(shell.read("fetched.txt")) == sorted([B, C])
+
+
+def without_times_and_sizes(text):
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:]+Z|(?<=_ms=)\d+|(?<=_bytes=)\d+", "", text)
+
+
+@example(*[("docs/command.md", opening)
+           for opening in ["$ echo page", "$ seen queue set", "$ seen offer", "$ seen top"]])
+def test_a_session_prints_what_the_page_shows(code, tmp_path, seen):
+    """The sessions name no server, so they need no stand-ins."""
+    assert "redis" not in code
+    (tmp_path / "urls.txt").write_text("".join(f"https://example.com/{page}\n" for page in "aba"))
+    if code.startswith("$ seen top"):
+        seen("offer", "pages.seen", "urls.txt")
+    session = ""
+    for line in re.findall(r"(?m)^\$ (.*)", code):
+        session += f"$ {line}\n" + run(["sh", "-c", f'PATH="$0:$PATH"; exec 2>&1; {line}', BUILD],
+                                       cwd=tmp_path, status=None).out
+    assert without_times_and_sizes(session) == without_times_and_sizes(code)
 
 
 @example(("docs/queue.md", "dht-sniffer | seen offer"))
@@ -346,12 +365,13 @@ FOREIGN_OPTIONS = set("""-S -B --build --install --prefix --cflags --libs --batc
 
 def test_the_help_and_the_manual_have_the_same_commands_and_options(seen):
     table = re.search(r"(?s)Commands:(.*?)\n\n", seen("--help").out)[1]
-    commands = re.findall(r"(?m)^  (\w+) ", table)
+    commands = re.findall(r"(?m)^  (\w+(?: \w+)?)  ", table)
     reference = pages.read("docs/command.md")
-    assert set(re.findall(r"(?m)^\| `(\w+)", reference.split("| Exit status")[0])) == set(commands)
+    listed = re.findall(r"(?m)^\| `([a-z]+(?: [a-z]+)?)", reference.split("| Exit status")[0])
+    assert set(listed) == set(commands)
     offered = set()
     for command in commands:
-        rows = re.findall(r"(?m)^  (?:-\w,|   ) --[\w-]+", seen(command, "--help").out)
+        rows = re.findall(r"(?m)^  (?:-\w,|   ) --[\w-]+", seen(*command.split(), "--help").out)
         options = options_in("\n".join(rows))
         page = reference + pages.read("docs/serve.md") * (command == "serve")
         assert options - options_in(page) == set(), command

@@ -19,6 +19,34 @@ static void each_listed_option(const command *chosen, void (*write)(const comman
     }
 }
 
+/* Returns the pattern of a shell's `case` for a command, whose name may be two words. */
+static message pattern_for(const command *chosen) {
+    return chosen != NULL ? message_of("'%s'", chosen->name) : message_of("*");
+}
+
+/* Writes the branches of a `case` that gives the words which may come next. For "" those are the
+ * commands, and for a command they are its subcommands, which follow it in the table. */
+static void write_next_words(const char *start,
+                             void (*write)(const char *word, const command *named),
+                             const char *end) {
+    printf("    '') %s", start);
+    for (size_t i = 0; i < command_count; i++) {
+        if (strchr(command_table[i]->name, ' ') == NULL) {
+            write(command_table[i]->name, command_table[i]);
+        }
+    }
+    for (size_t i = 1; i < command_count; i++) {
+        const char *space = strchr(command_table[i]->name, ' ');
+        if (space != NULL && strchr(command_table[i - 1]->name, ' ') == NULL) {
+            printf("%s ;;\n    %s) %s", end, command_table[i - 1]->name, start);
+        }
+        if (space != NULL) {
+            write(space + 1, command_table[i]);
+        }
+    }
+    printf("%s ;;\n    *) return 1 ;;\n    esac\n}\n\n", end);
+}
+
 static bool names_a_file(const option_spec *spec) {
     const char *placeholder = spec->value->placeholder;
     return strcmp(placeholder, "FILE") == 0 || strcmp(placeholder, "ADDRESS") == 0;
@@ -50,12 +78,17 @@ static void write_choices(const option_spec *spec) {
 
 /* ---- bash ---- */
 
+static void write_bash_command(const char *word, const command *named) {
+    (void)named;
+    printf("%s ", word);
+}
+
 static void write_bash_option(const command_option *option) {
     printf("--%s ", option->name);
 }
 
 static void write_bash_options(const command *chosen) {
-    printf("    %s) echo '", chosen != NULL ? chosen->name : "*");
+    printf("    %s) echo '", pattern_for(chosen).text);
     each_listed_option(chosen, write_bash_option);
     printf("' ;;\n");
 }
@@ -75,11 +108,9 @@ static void write_bash_value(const option_spec *spec) {
 }
 
 void write_bash_tables(void) {
-    printf("# Completion of seen for bash.\n\n_seen_commands() {\n    echo '");
-    for (size_t i = 0; i < command_count; i++) {
-        printf("%s ", command_table[i]->name);
-    }
-    printf("'\n}\n\n_seen_options() {\n    case $1 in\n");
+    printf("# Completion of seen for bash.\n\n_seen_commands() {\n    case $1 in\n");
+    write_next_words("echo '", write_bash_command, "'");
+    printf("_seen_options() {\n    case $1 in\n");
     for (size_t i = 0; i < command_count; i++) {
         write_bash_options(command_table[i]);
     }
@@ -104,6 +135,12 @@ static void write_zsh_text(const char *text) {
             printf("%s%c", strchr("[]:\\", *text) != NULL ? "\\" : "", *text);
         }
     }
+}
+
+static void write_zsh_command(const char *word, const command *named) {
+    printf("        '%s:", word);
+    write_zsh_text(named->summary);
+    printf("'\n");
 }
 
 static void write_zsh_value(const option_spec *spec) {
@@ -137,7 +174,7 @@ static void write_zsh_option(const command_option *option) {
 }
 
 static void write_zsh_arguments(const command *chosen) {
-    printf("    %s) reply=(\n", chosen != NULL ? chosen->name : "*");
+    printf("    %s) reply=(\n", pattern_for(chosen).text);
     each_listed_option(chosen, write_zsh_option);
     if (chosen != NULL && chosen->max_operands > 0) {
         printf("        '*:file:_files'\n");
@@ -146,13 +183,9 @@ static void write_zsh_arguments(const command *chosen) {
 }
 
 void write_zsh_tables(void) {
-    printf("#compdef seen\n\n_seen_commands() {\n    reply=(\n");
-    for (size_t i = 0; i < command_count; i++) {
-        printf("        '%s:", command_table[i]->name);
-        write_zsh_text(command_table[i]->summary);
-        printf("'\n");
-    }
-    printf("    )\n}\n\n_seen_arguments() {\n    case $1 in\n");
+    printf("#compdef seen\n\n_seen_commands() {\n    case $1 in\n");
+    write_next_words("reply=(\n", write_zsh_command, "    )");
+    printf("_seen_arguments() {\n    case $1 in\n");
     for (size_t i = 0; i < command_count; i++) {
         write_zsh_arguments(command_table[i]);
     }

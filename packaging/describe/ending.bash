@@ -9,8 +9,13 @@ _seen() {
         option=${COMP_WORDS[COMP_CWORD - 2]}
     fi
 
+    local command=${COMP_WORDS[1]}
+    if ((COMP_CWORD > 2)) && [[ " $(_seen_commands "$command")" == *" ${COMP_WORDS[2]} "* ]]; then
+        command+=" ${COMP_WORDS[2]}"
+    fi
+
     COMPREPLY=()
-    if [[ $option == -- && ${COMP_WORDS[1]} == run ]]; then
+    if [[ $option == -- && $command == run ]]; then
         mapfile -t COMPREPLY < <(compgen -c -- "$word")
         return
     elif [[ $before == *' -- '* ]]; then
@@ -23,9 +28,16 @@ _seen() {
             return 0
         fi
     elif [[ $word == -* ]]; then
-        choices=$(_seen_options "${COMP_WORDS[1]}")
-    elif ((COMP_CWORD == 1)) || [[ ${COMP_WORDS[1]} == help ]]; then
-        choices=$(_seen_commands)
+        choices=$(_seen_options "$command")
+    elif ((COMP_CWORD == 1)) || [[ $option == help ]]; then
+        choices=$(_seen_commands '')
+    elif [[ $command == help ]]; then
+        choices=$(_seen_commands "$option")
+    elif ((COMP_CWORD == 2)) && choices=$(_seen_commands "$command"); then
+        # A filter's file may stand in place of a subcommand.
+        compopt -o filenames 2>/dev/null
+        mapfile -t COMPREPLY < <(compgen -f -W "$choices" -- "$word")
+        return
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

@@ -1,9 +1,13 @@
 """offer and queue: what enters the queue, what is turned away, and what is shown of it."""
 import json
+import signal
 
 import pytest
 
-from support.command import EXACT, QUICK, finish, hashes, queued, read_until, saved, send
+from support.command import (EXACT, QUICK, SHORT_TIMEOUT, entries, finish, hashes, queued,
+                             read_until, saved, send)
+from support.process import wait_until
+from support.tasks import MAX_PAYLOAD
 
 COLUMNS = ("--field", "1", "--delimiter", " ")
 
@@ -21,29 +25,157 @@ def test_a_key_has_one_entry_and_its_payload_is_the_newest_line(seen, address):
     assert "2 queued, 1 in the queue already, 1 seen before, 1 rejected" in result.err
     assert seen("check", address, input=[a, b, c]).lines == [a]
     counts = json.loads(seen("queue", address, "--json").out)
-    assert counts.pop("oldest_due_ms") > 0
-    assert counts == dict(waiting=2, delayed=0, running=0, given_up=0, unrecorded=0)
-    *text, age = [line.split() for line in seen("queue", address).lines]
-    assert text == [["waiting", "2"], ["delayed", "0"], ["running", "0"], ["given", "up", "0"]]
-    assert age[:2] == ["oldest", "due"]
+    assert counts["oldest_due_ms"] > 0
+    assert counts.items() >= dict(waiting=2, delayed=0, running=0, given_up=0, unrecorded=0,
+                                  offered=3, refused=0, dropped=0, done=0, failed=0).items()
+    text = [line.split() for line in seen("queue", address).lines]
+    assert text[:4] == [["waiting", "2"], ["delayed", "0"], ["running", "0"], ["given", "up", "0"]]
+    assert text[4][:2] == ["oldest", "due"]
+    assert ["offered", "3"] in text
     assert sorted(drain(seen, address)) == sorted([f"{b.upper()} peer:3", f"{c} peer:4"])
     assert json.loads(seen("queue", address, "--json").out)["oldest_due_ms"] is None
 
 
-def test_a_full_queue_stops_the_offer_and_the_rest_is_saved(seen, address):
-    lines = hashes(30)
-    error = seen("offer", address, "--create", *EXACT, "--max-waiting", 10, input=lines,
-                 status=4).err
-    assert "is full, at its bound of 10 entries: 20 were not queued" in error
-    assert sorted(drain(seen, address) + saved(error, "skipped")) == sorted(lines)
-
-
 def test_a_line_that_is_too_long_is_named_and_counted(seen):
-    lines = ["a " + "x" * 4094, "b " + "x" * 4095, "c"]
+    lines = ["a " + "x" * (MAX_PAYLOAD - 2), "b " + "x" * (MAX_PAYLOAD - 1), "c"]
     error = seen("offer", "f", *COLUMNS, input=lines, status=3).err
-    assert ":2: the line is longer than the 4,096 bytes" in error
+    assert ":2: the line is longer than the 262,144 bytes" in error
     assert "left out 1 line too long" in error
-    assert drain(seen, "f") == [lines[0], "c"]
+    assert [entry["payloads"] for entry in entries(seen, "f")] == [[lines[0]], ["c"]]
+
+
+def test_a_line_may_have_a_priority_or_a_delay_or_be_forced(seen):
+    seen("add", "f", input=["old"])
+    seen("offer", "f", "--priority", -1, input=["last"])
+    seen("offer", "f", input=["plain", "old"])
+    seen("offer", "f", "--priority", "1k", "--force", input=["old"])
+    seen("offer", "f", "--delay", "1h", input=["later"])
+    assert [(entry["key"], entry["state"], entry["priority"]) for entry in entries(seen, "f")] == [
+        ("old", "waiting", 1000), ("plain", "waiting", 0), ("last", "waiting", -1),
+        ("later", "delayed", 0)]
+
+
+def offer_to_a_full_queue(seen, address, lines, *options):
+    """Returns once the offer waits, with all that it has said."""
+    seen("queue", "set", address, "--create", *EXACT, "--max-waiting", 10)
+    child = seen.start("offer", address, *options)
+    send(child, *lines)
+    return child, read_until(child.stderr, "lifts the bound at once\n")
+
+
+def test_an_offer_waits_while_a_worker_makes_room_and_says_so_once(seen, address, store):
+    lines = hashes(60)
+    child, said = offer_to_a_full_queue(seen, address, lines, "--quiet")
+    assert "is full, at its bound of 10 entries; waiting for a worker" in said
+    worker = seen.start("run", address, "--queue", "--", "echo")
+    status, _, error = finish(child)
+    assert (status, len(error.splitlines())) == (0, 1)
+    assert "the queue has room after" in error
+    done = [read_until(worker.stdout, "\n").strip() for _ in lines]
+    assert done == lines or (store == "cluster" and sorted(done) == sorted(lines))
+
+
+def test_lifting_the_bound_ends_the_wait(seen):
+    lines = [str(number) for number in range(3000)]
+    child, _ = offer_to_a_full_queue(seen, "f", lines)
+    seen("queue", "set", "f", "--max-waiting", "none")
+    assert finish(child)[0] == 0
+    assert [(entry["key"], entry["sightings"]) for entry in entries(seen, "f")] == [
+        (line, 1) for line in lines]
+
+
+@pytest.mark.parametrize("policy", ["fail", "seen"])
+def test_a_signal_ends_the_wait_and_the_rest_is_saved(seen, policy):
+    lines = hashes(30)
+    child, _ = offer_to_a_full_queue(seen, "f", lines, "--on-error", policy)
+    child.terminate()
+    status, _, error = finish(child)
+    assert status == -signal.SIGTERM
+    assert ([entry["key"] for entry in entries(seen, "f")], saved(error, "skipped")) == (
+        lines[:10], lines[10:])
+    assert len(error.splitlines()) == 1
+
+
+def test_the_wait_lasts_through_an_outage(seen, proxy, server, name):
+    child, _ = offer_to_a_full_queue(seen, proxy.url(name), hashes(30), *SHORT_TIMEOUT)
+    proxy.down()
+    read_until(child.stderr, "waiting up to")
+    proxy.heal()
+    read_until(child.stderr, "the store is back")
+    seen("queue", "set", server.url(name), "--max-waiting", 30)
+    assert finish(child)[0] == 0
+    assert queued(seen, server.url(name))[0] == 30
+
+
+def test_a_bound_that_was_given_to_the_offer_is_named_as_such(seen):
+    child = seen.start("offer", "f", "--max-waiting", 1)
+    send(child, "a", "b")
+    assert "bound of 1 entry;" in read_until(child.stderr, "start again with --max-waiting none")
+
+
+def test_a_server_with_no_memory_is_an_error(seen, fleet):
+    server = fleet.server()
+    seen("create", server.url())
+    server.call("CONFIG", "SET", "maxmemory", 1)
+    error = seen("offer", server.url(), input=["a"], status=4, timeout=30).err
+    assert "memory" in error
+    assert saved(error) == ["a"]
+
+
+def test_the_summary_counts_what_a_full_queue_dropped(seen):
+    seen("queue", "set", "f", "--order", "hottest", "--max-waiting", 10)
+    assert "dropped" not in seen("offer", "f", "--stats", input=hashes(10)).err
+    assert "5 entries dropped" in seen("offer", "f", "--stats", input=hashes(5, 10)).err
+    assert "1 entry dropped" in seen("offer", "f", "--stats", input=hashes(1, 15)).err
+
+
+def offer_and_wait(seen, child, address, lines, total):
+    send(child, *lines)
+    wait_until(lambda: queued(seen, address)[0] == total, "the lines to be queued")
+
+
+@pytest.mark.parametrize("ending", ["idle", "at once", "by signal"])
+def test_what_a_restart_from_a_snapshot_loses_is_offered_again(seen, fleet, ending):
+    server = fleet.server()
+    seen("create", server.url())
+    child = seen.start("offer", server.url())
+    offer_and_wait(seen, child, server.url(), hashes(20), 20)
+    server.call("SAVE")
+    offer_and_wait(seen, child, server.url(), hashes(30, 20), 50)
+    server.kill()
+    server.start()
+    said = read_until(child.stderr, "lost none") if ending == "idle" else ""
+    if ending == "by signal":
+        child.terminate()
+    status, _, error = finish(child)
+    assert "was rolled back" in said + error
+    assert "has made 30 offers again, and has lost none" in said + error
+    assert status == (-signal.SIGTERM if ending == "by signal" else 3)
+    assert sorted(entry["key"] for entry in entries(seen, server.url())) == sorted(hashes(50))
+
+
+def test_what_a_planned_failover_loses_is_offered_again(seen, fleet):
+    """The old master goes on taking writes for a while, which the new one never gets."""
+    group = fleet.sentinel()
+    seen("create", group.url())
+    child = seen.start("offer", group.url())
+    offer_and_wait(seen, child, group.url(), hashes(20), 20)
+    group.first_master.wait_for_replicas()
+    group.fail_over()
+    send(child, *hashes(30, 20))
+    status, _, error = finish(child)
+    assert sorted(entry["key"] for entry in entries(seen, group.url())) == sorted(hashes(50))
+    assert status == (3 if "was rolled back" in error else 0)
+
+
+def test_an_offer_that_cannot_look_for_a_rollback_at_its_end_fails(seen, proxy, server, name):
+    seen("create", server.url(name))
+    child = seen.start("offer", proxy.url(name), *QUICK)
+    offer_and_wait(seen, child, server.url(name), ["a"], 1)
+    proxy.down()
+    status, _, error = finish(child)
+    assert status == 4
+    assert "cannot check that the queue still has" in error
 
 
 def test_only_a_file_is_created_unasked(seen, server, name):
@@ -96,6 +228,15 @@ def test_lines_that_an_outage_keeps_out_are_saved_or_counted(seen, proxy, name, 
 
 @pytest.mark.parametrize("words, cause", [
     ("offer f --max-waiting 0", "bad --max-waiting"),
+    ("offer f --priority 3G", "bad --priority"),
+    ("offer f --priority 1.5", "bad --priority"),
+    ("queue set f", "give --order"),
+    ("queue set f --order newest", "expected oldest or hottest"),
+    ("queue list f --state waiting,", "bad --state"),
+    ("queue retry f --state running", "only the delayed and given-up entries"),
+    ("queue remove f --yes", "name the keys to remove"),
+    ("top f --interval 0", "bad --interval"),
+    ("run f --give-up-on 0 --queue -- true", "from 1 to 255"),
     ("queue f --given-up --json", "only one of them"),
     ("queue f -0", "--null needs --given-up"),
     ("run f --drain -- true", "--drain needs --queue"),

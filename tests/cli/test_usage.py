@@ -1,18 +1,23 @@
 """The command line: help, spellings, and wrong usage."""
+import functools
 import json
 import re
 import shlex
 
 import pytest
 
-COMMANDS = """dedup add check claim release run offer queue create plan info
+from support.process import Command, run
+
+COMMANDS = """dedup add check claim release run offer queue top create plan info
               list doctor metrics copy merge fallback clear drop serve""".split()
+COMMANDS += [f"queue {word}" for word in ("set", "list", "retry", "remove", "empty")]
 
 # Scripts may give these, so they are accepted. They change nothing, so the help leaves them out.
 WITHOUT_EFFECT = {"run": {"--memory"}, "offer": {"--memory"}}
 
 # A valid value for each placeholder in the help. Any other placeholder takes "1".
-VALUES = {"TYPE": "text", "STYLE": "none", "POLICY": "fail", "SIZE": "1G", "P": "0.01"}
+VALUES = {"TYPE": "text", "STYLE": "none", "POLICY": "fail", "SIZE": "1G", "P": "0.01",
+          "ORDER": "oldest", "STATE,...": "delayed"}
 
 
 def plan(seen, *options):
@@ -26,8 +31,8 @@ def test_version(seen):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_examples_that_parse(seen, command):
     assert f"\n  {command} " in seen("--help").out
-    text = seen(command, "--help").out
-    assert text == seen("help", command).out
+    text = seen(*command.split(), "--help").out
+    assert text == seen("help", *command.split()).out
     assert max(map(len, text.splitlines())) <= 80
     examples = re.findall(r"\bseen ([^|>&\n]+)", text.split("Examples:")[1])
     assert examples
@@ -40,16 +45,20 @@ def listed_options(text):
     return dict(re.findall(r"(?m)^  (?:-\w,|   ) (--[\w-]+) ?(\S*)", text))
 
 
+@functools.cache
+def every_option():
+    return listed_options("".join(
+        run([Command.path, *command.split(), "--help"]).out for command in COMMANDS))
+
+
 def accepted_options(seen, command):
     """Tries every option of every command. The spare operands keep the command from running."""
-    known = {}
-    for other in COMMANDS:
-        known |= listed_options(seen(other, "--help").out)
+    known = every_option()
     accepted = {"--help", "--version"}
     for option in known.keys() - accepted:
         value = [VALUES.get(known[option], "1")] if known[option] else []
         operands = ["spare"] if command == "plan" else []
-        error = seen(command, option, *value, *operands, status=2).err
+        error = seen(*command.split(), option, *value, *operands, status=2).err
         assert "seen: bad " not in error
         if "does not take" not in error:
             accepted.add(option)
@@ -58,7 +67,7 @@ def accepted_options(seen, command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_speaks_of_exactly_the_options_that_matter_to_the_command(seen, command):
-    text = seen(command, "--help").out
+    text = seen(*command.split(), "--help").out
     matter = accepted_options(seen, command) - WITHOUT_EFFECT.get(command, set())
     assert set(listed_options(text)) == matter
 
@@ -127,6 +136,10 @@ def test_bad_values_are_refused_before_anything_is_made(
     ("run -- echo {}", "the address goes before --"),
     ("run f list.txt -- true", "reads standard input"),
     ("info ftp://host", "ftp"),
+    ("queue lsit f", "did you mean queue list?"),
+    ("queue f list", "unexpected operand 'list'"),
+    ("queue list", "the form is 'seen queue list ADDRESS"),
+    ("queue list f --given-up", "queue list does not take --given-up"),
 ])
 def test_wrong_usage(seen, arguments, cause):
     result = seen(*arguments.split(), status=2)

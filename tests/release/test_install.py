@@ -82,15 +82,16 @@ def test_the_command_works_through_the_installed_module(prefix, fleet):
 def options(seen):
     """Each command's options, as its help gives them."""
     table = re.search(r"(?s)Commands:(.*?)\n\n", seen("--help").out)[1]
-    commands = re.findall(r"(?m)^  (\w+) ", table)
+    commands = re.findall(r"(?m)^  (\w+(?: \w+)?)  ", table)
     assert "dedup" in commands
-    return {command: re.findall(r"(?m)^  (?:-\w,|   ) (--[\w-]+)", seen(command, "--help").out)
+    return {command: re.findall(r"(?m)^  (?:-\w,|   ) (--[\w-]+)",
+                                seen(*command.split(), "--help").out)
             for command in commands}
 
 
 def test_the_man_page_has_every_command_and_option(prefix, options):
     page = find(prefix, "man1/seen.1").read_text().replace("\\-", "-")
-    assert re.findall(r'(?m)^\.SS "seen (\w+)', page) == list(options)
+    assert re.findall(r'(?m)^\.SS "seen ([a-z]+(?: [a-z]+)?)', page) == list(options)
     assert set(re.findall(r"\.TP\n.*?(--[\w-]+)", page)) == set(sum(options.values(), []))
     assert re.findall(r"(?m)^\.SH (.*)", page) == [
         "NAME", "SYNOPSIS", "DESCRIPTION", "COMMANDS", "OPTIONS", "ADDRESSES", "EXAMPLES",
@@ -102,8 +103,10 @@ def test_bash_completes_commands_options_and_choices(prefix, options):
         script = ('source "$0"; COMP_WORDS=(seen "$@"); COMP_CWORD=$#; _seen;'
                   'echo "${COMPREPLY[@]}"')
         return run(["bash", "-c", script, find(prefix, "seen.bash"), *words]).out.split()
-    assert complete("") == list(options)
-    assert {command: complete(command, "--") for command in options} == options
+    assert complete("") == [command for command in options if " " not in command]
+    assert {command: complete(*command.split(), "--") for command in options} == options
+    assert complete("queue", "ret") == complete("help", "queue", "ret") == ["retry"]
+    assert complete("queue", "list", "f", "--state", "g") == ["given-up"]
     assert complete("dedup", "--type", "") == ["text", "infohash"]
     assert complete("dedup", "--on-error", "=", "s") == ["seen"]
     assert complete("dedup", "--capacity", "") == []

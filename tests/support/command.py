@@ -42,6 +42,12 @@ def queued(seen, address):
     return tuple(counts[state] for state in ("waiting", "delayed", "running", "given_up"))
 
 
+def entries(seen, address, *words):
+    """What `seen queue list` gives. Strict UTF-8 and JSON are part of the test."""
+    listed = seen("queue", "list", address, "--json", *words).stdout
+    return [json.loads(line.decode()) for line in listed.splitlines()]
+
+
 def saved(stderr, kind=""):
     """The lines of the rescue files that `stderr` names, counts checked."""
     counts = {}

@@ -34,7 +34,7 @@ typedef struct option_group {
 #define GROUPS(...) ((const option_group *const[]){__VA_ARGS__, &general_options, NULL})
 
 typedef struct command {
-    const char *name;
+    const char *name;     /* one word, or two for a subcommand such as "queue list" */
     const char *operands; /* as the usage line shows them */
     size_t min_operands;
     size_t max_operands;

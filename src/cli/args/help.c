@@ -42,7 +42,7 @@ static const char overview_end[] =
 static void print_overview(void) {
     printf("%s", overview_start);
     for (size_t i = 0; i < command_count; i++) {
-        printf("  %-8s %s\n", command_table[i]->name, command_table[i]->summary);
+        printf("  %-13s %s\n", command_table[i]->name, command_table[i]->summary);
     }
     printf("%s", overview_end);
 }

@@ -4,126 +4,12 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/filter.h"
 #include "base/message.h"
-
-/* ---- Numbers with units ---- */
-
-typedef struct unit {
-    const char *name;
-    double scale;
-} unit;
-
-static const unit count_units[] = {{"", 1},    {"k", 1e3},  {"m", 1e6}, {"g", 1e9},
-                                   {"b", 1e9}, {"t", 1e12}, {NULL, 0}};
-
-/* K and KiB are binary, and KB is decimal. */
-static const unit size_units[] = {
-    {"", 1},       {"b", 1},        {"k", 0x1p10},   {"kib", 0x1p10}, {"kb", 1e3},
-    {"m", 0x1p20}, {"mib", 0x1p20}, {"mb", 1e6},     {"g", 0x1p30},   {"gib", 0x1p30},
-    {"gb", 1e9},   {"t", 0x1p40},   {"tib", 0x1p40}, {"tb", 1e12},    {NULL, 0}};
-
-/* The scale is in milliseconds. */
-static const unit time_units[] = {{"d", 864e5}, {"h", 36e5},   {"m", 6e4},   {"s", 1e3},
-                                  {"ms", 1},    {"w", 6048e5}, {"min", 6e4}, {NULL, 0}};
-
-/* Reads an unsigned decimal number, and moves `*text` past it. Underscores may group its digits. */
-static bool take_number(const char **text, double *number) {
-    char digits[64];
-    size_t size = 0;
-    const char *at = *text;
-    for (; *at != '\0' && strchr("0123456789.eE+-_", *at) != NULL; at++) {
-        bool is_separator = *at == '_' && size > 0 && isdigit((unsigned char)at[1]);
-        if (size == sizeof digits - 1) {
-            return false;
-        }
-        if (!is_separator) {
-            digits[size++] = *at;
-        }
-    }
-    digits[size] = '\0';
-    char *end = NULL;
-    *number = strtod(digits, &end);
-    *text = at;
-    return size > 0 && *end == '\0' && digits[0] != '-' && digits[0] != '+';
-}
-
-/* Reads a number and one of `units`, moves `*text` past them, and gives their product. */
-static bool take_quantity(const char **text, const unit *units, double *quantity) {
-    if (!take_number(text, quantity)) {
-        return false;
-    }
-    size_t size = strcspn(*text, "0123456789");
-    for (; units->name != NULL; units++) {
-        if (strlen(units->name) == size && strncasecmp(*text, units->name, size) == 0) {
-            *text += size;
-            *quantity *= units->scale;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool to_integer(double quantity, uint64_t *integer) {
-    if (quantity > 0x1p62) {
-        return false;
-    }
-    *integer = (uint64_t)llround(quantity);
-    return true;
-}
-
-/* Accepts a whole number, such as 100M, 1e8 or 100_000_000. */
-static bool parse_count(const char *text, uint64_t *count) {
-    double quantity = 0;
-    if (!take_quantity(&text, count_units, &quantity) || *text != '\0') {
-        return false;
-    }
-    bool is_whole = fabs(quantity - round(quantity)) <= quantity * 1e-15; /* 1.1k is not exact */
-    return is_whole && to_integer(quantity, count);
-}
-
-static bool parse_size(const char *text, uint64_t *bytes) {
-    double quantity = 0;
-    return take_quantity(&text, size_units, &quantity) && *text == '\0' &&
-           to_integer(quantity, bytes);
-}
-
-bool parse_duration(const char *text, uint64_t *ms) {
-    double part = 0;
-    const char *rest = text;
-    if (take_number(&rest, &part) && *rest == '\0') {
-        return to_integer(part * 1e3, ms);
-    }
-    if (strchr(text, 'M') != NULL) {
-        return false; /* a capital M could mean months as well as minutes */
-    }
-    double total = 0;
-    do {
-        if (!take_quantity(&text, time_units, &part)) {
-            return false;
-        }
-        total += part;
-    } while (*text != '\0');
-    return to_integer(total, ms);
-}
-
-/* Accepts 0.0001, 1e-4 or 0.01%. */
-static bool parse_rate(const char *text, double *rate) {
-    if (!take_number(&text, rate)) {
-        return false;
-    }
-    if (strcmp(text, "%") != 0) {
-        return *text == '\0';
-    }
-    /* The quotient is rounded by way of decimal text, so that 0.07% gives exactly the same double
-     * as 0.0007. Filters that were created with the two spellings then match. */
-    *rate = strtod(message_of("%.15g", *rate / 100).text, NULL);
-    return true;
-}
 
 /* ---- The kinds of value. Each function here is the `parse` of a value_kind. ---- */
 
@@ -261,6 +147,44 @@ static bool set_attempts(const char *text, void *target) {
     return set_positive(text, target) && *(uint64_t *)target <= SEEN_MAX_ATTEMPTS;
 }
 
+static bool set_bound(const char *text, void *target) {
+    *(uint64_t *)target = SEEN_NO_BOUND;
+    return strcmp(text, "none") == 0 || set_positive(text, target);
+}
+
+static bool set_order(const char *text, void *target) {
+    seen_order order = strcmp(text, order_name(SEEN_HOTTEST)) == 0 ? SEEN_HOTTEST : SEEN_OLDEST;
+    *(uint32_t *)target = order;
+    return strcmp(text, order_name(order)) == 0;
+}
+
+static bool set_priority(const char *text, void *target) {
+    bool is_negative = *text == '-';
+    uint64_t size = 0;
+    if (!parse_count(text + is_negative, &size) || size > INT32_MAX) {
+        return false;
+    }
+    *(int32_t *)target = is_negative ? -(int32_t)size : (int32_t)size;
+    return true;
+}
+
+/* Accepts the names of states with commas between them, such as waiting,delayed. */
+static bool add_states(const char *text, void *target) {
+    message names = message_of("%s", text);
+    char *rest = names.text;
+    for (const char *name; (name = strsep(&rest, ",")) != NULL;) {
+        uint32_t state = SEEN_WAITING;
+        while (state <= SEEN_ANY_STATE && strcmp(name, state_name(state)) != 0) {
+            state <<= 1;
+        }
+        if (state > SEEN_ANY_STATE) {
+            return false;
+        }
+        *(uint32_t *)target |= state;
+    }
+    return true;
+}
+
 /* Accepts exit statuses with commas between them, such as 2,65. */
 static bool add_statuses(const char *text, void *target) {
     status_set *statuses = target;
@@ -335,6 +259,11 @@ static const value_kind as_endpoint = {"HOST:PORT", set_text,
 static const value_kind as_positive = {"N", set_positive, "a whole number, 1 or more"};
 static const value_kind as_jobs = {"N", set_jobs, "a whole number from 1 to 10,000"};
 static const value_kind as_attempts = {"N", set_attempts, "a whole number from 1 to 10,000"};
+static const value_kind as_bound = {"N|none", set_bound, "a whole number, 1 or more, or none"};
+static const value_kind as_order = {"ORDER", set_order, "oldest or hottest"};
+static const value_kind as_priority = {"N", set_priority, "a whole number, such as 10 or -1"};
+static const value_kind as_states = {"STATE,...", add_states,
+                                     "waiting, delayed, running, given-up or unrecorded"};
 static const value_kind as_statuses = {"STATUS,...", add_statuses,
                                        "exit statuses from 1 to 255, such as 2 or 2,65"};
 static const value_kind as_positive_duration = {"DURATION", set_positive_duration,
@@ -358,7 +287,13 @@ const option_spec option_table[] = {
     {"backoff", 0, &as_positive_duration, AT(backoff_ms)},
     {"give-up-on", 0, &as_statuses, AT(give_up_on)},
     {"drain", 0, &as_switch, AT(drain)},
-    {"max-waiting", 0, &as_positive, AT(max_waiting)},
+    {"max-waiting", 0, &as_bound, AT(max_waiting)},
+    {"order", 0, &as_order, AT(order)},
+    {"priority", 0, &as_priority, AT(priority)},
+    {"delay", 0, &as_duration, AT(delay_ms)},
+    {"state", 0, &as_states, AT(states)},
+    {"interval", 0, &as_positive_duration, AT(interval_ms)},
+    {"count", 0, &as_positive, AT(intervals)},
     {"given-up", 0, &as_switch, AT(given_up)},
     {"owner", 0, &as_name, AT(owner)},
     {"lease", 0, &as_positive_duration, AT(lease_ms)},
@@ -430,6 +365,7 @@ settings default_settings(void) {
                       .memory = 512 * MIB,
                       .lease_ms = (uint64_t)5 * 60 * 1000,
                       .stop_timeout_ms = DEFAULT_STOP_TIMEOUT_MS,
+                      .interval_ms = 2000,
                       .jobs = 1};
 }
 

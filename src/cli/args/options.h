@@ -6,6 +6,7 @@
 #ifndef SEEN_CLI_ARGS_OPTIONS_H
 #define SEEN_CLI_ARGS_OPTIONS_H
 
+#include "args/quantities.h"
 #include "base/settings.h"
 
 enum {
@@ -31,9 +32,6 @@ extern const size_t option_count;
 
 /* Returns the row for `name`, which must be in the table. */
 const option_spec *option_named(const char *name);
-
-/* Accepts 250ms, 30d, a sum such as 1h30m, or a bare number of seconds. */
-bool parse_duration(const char *text, uint64_t *ms);
 
 /* Returns the settings of a command line that has no options. */
 settings default_settings(void);

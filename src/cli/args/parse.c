@@ -6,6 +6,7 @@
 #include <getopt.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "args/command.h"
 #include "args/options.h"
@@ -202,6 +203,37 @@ static const char *shift_operand(settings *given) {
     return *given->operands++;
 }
 
+/* If the first operand names a subcommand of `*chosen`, takes that word off and chooses the
+ * subcommand. A sole operand that names a file is the address instead, as in `seen queue list` for
+ * a filter called "list". Returns false, after a message, for a mistyped subcommand. */
+static bool choose_subcommand(settings *given, const command **chosen) {
+    if (given->operand_count == 0 ||
+        (given->operand_count == 1 && !given->help && access(given->operands[0], F_OK) == 0)) {
+        return true;
+    }
+    message prefix = message_of("%s ", (*chosen)->name);
+    size_t prefix_size = strlen(prefix.text);
+    suggestion nearest = {.typed = given->operands[0]};
+    for (size_t i = 0; i < command_count; i++) {
+        const char *name = command_table[i]->name;
+        if (strncmp(name, prefix.text, prefix_size) != 0) {
+            continue;
+        }
+        if (strcmp(name + prefix_size, nearest.typed) == 0) {
+            shift_operand(given);
+            *chosen = command_table[i];
+            return true;
+        }
+        suggestion_consider(&nearest, name + prefix_size);
+    }
+    if (nearest.best != NULL && given->operand_count > 1) {
+        say("unknown command '%s%s'%s", prefix.text, redacted(nearest.typed).text,
+            suggestion_text(&nearest, prefix.text).text);
+        return false;
+    }
+    return true;
+}
+
 /* Takes the name of the command off the operands. `seen help NAME` means `seen NAME --help`. */
 static bool choose_command(settings *given, const command **chosen) {
     const char *name = shift_operand(given);
@@ -215,7 +247,6 @@ static bool choose_command(settings *given, const command **chosen) {
         }
         return given->help || given->version;
     }
-    given->command = name;
     *chosen = find_command(name);
     if (*chosen == NULL) {
         suggestion nearest = {.typed = name};
@@ -223,8 +254,11 @@ static bool choose_command(settings *given, const command **chosen) {
             suggestion_consider(&nearest, command_table[i]->name);
         }
         say("unknown command '%s'%s", redacted(name).text, suggestion_text(&nearest, "").text);
+        return false;
     }
-    return *chosen != NULL;
+    bool is_known = choose_subcommand(given, chosen);
+    given->command = (*chosen)->name;
+    return is_known;
 }
 
 /* ---- Checking the arguments against the command ---- */

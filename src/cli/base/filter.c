@@ -295,6 +295,26 @@ static void warn_of_rollback(const cli_filter *self) {
                  : "the items that it forgot are new again");
 }
 
+/* The library offers again what the handle remembers, and only counts what it did. */
+static void warn_of_queue_rollback(cli_filter *self) {
+    seen_counters now = {.size = sizeof now};
+    if (seen_get_counters(self->filter, &now) != SEEN_OK) {
+        return;
+    }
+    uint64_t repeated = now.offers_repeated - self->offers_repeated;
+    uint64_t lost = now.offers_lost - self->offers_lost;
+    if (now.queue_rollbacks > self->queue_rollbacks || repeated > 0 || lost > 0) {
+        say("warning: the queue of %s was rolled back, as to an older snapshot or a replica that "
+            "lagged; this worker has made %s again, and has lost %s%s",
+            redacted(self->address).text, format_counted(repeated, "offer").text,
+            lost > 0 ? format_count(lost).text : "none",
+            lost > 0 ? " that it no longer knew, so offer its input again" : "");
+    }
+    self->queue_rollbacks = now.queue_rollbacks;
+    self->offers_repeated = now.offers_repeated;
+    self->offers_lost = now.offers_lost;
+}
+
 void cli_filter_refresh(cli_filter *self) {
     uint64_t rollbacks = self->info.rollbacks;
     uint32_t layers = self->info.layers;
@@ -308,6 +328,7 @@ void cli_filter_refresh(cli_filter *self) {
     if (self->info.rollbacks > rollbacks) {
         warn_of_rollback(self);
     }
+    warn_of_queue_rollback(self);
     if ((self->info.flags & SEEN_INFO_OVER_CAPACITY) != 0 && !self->warned_of_capacity) {
         warn_of_capacity(self);
         self->warned_of_capacity = true;
@@ -317,7 +338,7 @@ void cli_filter_refresh(cli_filter *self) {
 /* A filter in the Java layout cannot grow, so its user can do nothing about a full filter. For that
  * layout the warning is enough, and the exit status stays 0. */
 bool cli_filter_has_suspect_answers(const cli_filter *self) {
-    return self->info.rollbacks > 0 ||
+    return self->info.rollbacks > 0 || self->queue_rollbacks > 0 ||
            (self->warned_of_capacity && !rate_is_lower_bound(&self->info));
 }
 
@@ -325,6 +346,25 @@ bool cli_filter_has_suspect_answers(const cli_filter *self) {
 
 const char *type_name(uint32_t type) {
     return type == SEEN_TYPE_INFOHASH ? "infohash" : "text";
+}
+
+const char *order_name(uint32_t order) {
+    return order == SEEN_HOTTEST ? "hottest" : "oldest";
+}
+
+const char *state_name(uint32_t state) {
+    switch (state) {
+    case SEEN_WAITING:
+        return "waiting";
+    case SEEN_DELAYED:
+        return "delayed";
+    case SEEN_RUNNING:
+        return "running";
+    case SEEN_GIVEN_UP:
+        return "given-up";
+    default:
+        return "unrecorded";
+    }
 }
 
 bool rate_is_lower_bound(const seen_info *info) {

@@ -53,6 +53,10 @@ typedef struct cli_filter {
 
     uint64_t most_bytes; /* the largest size that cli_filter_refresh has found */
     bool warned_of_capacity;
+    /* These three are the handle's seen_counters, as of the last cli_filter_refresh. */
+    uint64_t queue_rollbacks;
+    uint64_t offers_repeated;
+    uint64_t offers_lost;
 } cli_filter;
 
 /* Prepares to open `address` with the options of the command line, plus `flags`. */
@@ -115,7 +119,8 @@ void cli_filter_say_fallback_share(const cli_filter *self, uint64_t known, const
 /* ---- Telling the user about growth and rollbacks ---- */
 
 /* Updates `info` from the handle's cache, without I/O. Says when the filter has grown, warns of
- * each rollback, and warns once if the filter is over its capacity. */
+ * each rollback of the filter or of its queue, and warns once if the filter is over its capacity.
+ */
 void cli_filter_refresh(cli_filter *self);
 
 /* Returns whether cli_filter_refresh has found a rollback or an overfull filter. Some answers may
@@ -124,7 +129,10 @@ bool cli_filter_has_suspect_answers(const cli_filter *self);
 
 /* ---- Describing a filter ---- */
 
+/* These give the words of --type, --order and --state. */
 const char *type_name(uint32_t type);
+const char *order_name(uint32_t order);
+const char *state_name(uint32_t state);
 
 /* Returns whether the real error rate may be higher than the rate that is computed from the fill.
  * That is so in the Java layout, whose hash function gives similar items similar hashes. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/message.h"
 
@@ -33,14 +34,47 @@ void json_close(json *out, char bracket) {
     }
 }
 
-/* printable() removes control characters, so only quotes and backslashes need an escape. */
-void json_string(json *out, const char *key, const char *value) {
-    message clean = printable(value);
+/* JSON spells a code beyond 16 bits as a pair of surrogates. */
+static void put_escape(uint32_t code) {
+    if (code > 0xFFFF) {
+        printf("\\u%04" PRIx32, 0xD800 + ((code - 0x10000) >> 10));
+        code = 0xDC00 + (code & 0x3FF);
+    }
+    printf("\\u%04" PRIx32, code);
+}
+
+bool json_text(json *out, const char *key, seen_item value) {
+    bool is_exact = true;
     put(out, key, "\"");
-    for (const char *at = clean.text; *at != '\0'; at++) {
-        printf("%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+    for (size_t done = 0; done < value.size;) {
+        const char *at = (const char *)value.data + done;
+        character next = first_character(at, value.size - done);
+        if (*at == '"' || *at == '\\') {
+            putchar('\\');
+        }
+        if (next.is_printable) {
+            (void)fwrite(at, 1, next.size, stdout);
+        } else {
+            put_escape(next.is_utf8 ? next.code : 0xFFFD);
+        }
+        is_exact = is_exact && next.is_utf8;
+        done += next.size;
     }
     putchar('"');
+    return is_exact;
+}
+
+void json_hex(json *out, const char *key, seen_item value) {
+    put(out, key, "\"");
+    for (size_t i = 0; i < value.size; i++) {
+        printf("%02x", ((const unsigned char *)value.data)[i]);
+    }
+    putchar('"');
+}
+
+void json_string(json *out, const char *key, const char *value) {
+    message clean = printable(value);
+    json_text(out, key, (seen_item){clean.text, strlen(clean.text)});
 }
 
 void json_bool(json *out, const char *key, bool value) {

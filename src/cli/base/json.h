@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "seen.h"
+
 /* The state of the writer, which starts zeroed. */
 typedef struct json {
     unsigned depth;
@@ -17,7 +19,12 @@ typedef struct json {
 void json_open(json *out, const char *key, char bracket);
 void json_close(json *out, char bracket);
 
-void json_string(json *out, const char *key, const char *value);
+/* Writes any bytes as a string, with an escape for each character that is not printable. A byte
+ * that is not UTF-8 becomes U+FFFD, and the result is then false. */
+bool json_text(json *out, const char *key, seen_item value);
+
+void json_hex(json *out, const char *key, seen_item value);      /* a string of two digits a byte */
+void json_string(json *out, const char *key, const char *value); /* as printable() gives it */
 void json_bool(json *out, const char *key, bool value);
 void json_integer(json *out, const char *key, uint64_t value);
 void json_integer_or_null(json *out, const char *key, uint64_t value); /* writes 0 as null */

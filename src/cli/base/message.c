@@ -6,10 +6,13 @@
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
@@ -25,26 +28,39 @@ message message_of(const char *format, ...) {
     return result;
 }
 
+static locale_t utf8_locale; /* 0 if the system has none, and then only ASCII is decoded */
+
+static void load_utf8_locale(void) {
+    utf8_locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+}
+
+character first_character(const char *text, size_t size) {
+    unsigned char byte = (unsigned char)*text;
+    if (byte < 0x80) {
+        return (character){1, byte, true, byte >= ' ' && byte <= '~'};
+    }
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_utf8_locale);
+    locale_t before = uselocale(utf8_locale);
+    wchar_t code = 0;
+    size_t used = mbrtowc(&code, text, size, &(mbstate_t){0});
+    bool is_printable = iswprint((wint_t)code) != 0;
+    uselocale(before);
+    /* mbrtowc returns (size_t)-1 or -2 for bytes that are not a whole character. It accepts codes
+     * beyond the last of Unicode. */
+    return used > size || code > 0x10FFFF ? (character){1, byte, false, false}
+                                          : (character){used, (uint32_t)code, true, is_printable};
+}
+
 message printable(const char *text) {
     message result = message_of("%s", text);
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-    locale_t before = uselocale(utf8);
-    size_t left = strlen(result.text);
-    for (char *at = result.text; left > 0;) {
-        mbstate_t state = {0};
-        wchar_t character = 0;
-        size_t size = mbrtowc(&character, at, left, &state);
-        /* mbrtowc returns (size_t)-1 or -2 for bytes that are not a whole character. */
-        if (size > left || !iswprint((wint_t)character)) {
-            *at = '?';
-            size = 1;
+    const char *end = result.text + strlen(result.text);
+    for (char *at = result.text; at < end;) {
+        character next = first_character(at, (size_t)(end - at));
+        if (!next.is_printable) {
+            memset(at, '?', next.size);
         }
-        at += size;
-        left -= size;
-    }
-    uselocale(before);
-    if (utf8 != (locale_t)0) {
-        freelocale(utf8);
+        at += next.size;
     }
     return result;
 }
@@ -70,6 +86,10 @@ message format_count(uint64_t count) {
 
 message format_counted(uint64_t count, const char *noun) {
     return message_of("%s %s%s", format_count(count).text, noun, count == 1 ? "" : "s");
+}
+
+message format_entries(uint64_t count) {
+    return message_of("%s %s", format_count(count).text, count == 1 ? "entry" : "entries");
 }
 
 message format_size(uint64_t bytes) {
@@ -99,11 +119,41 @@ message format_duration(uint64_t ms) {
     return result.text[0] != '\0' ? result : message_of("0s");
 }
 
+message format_age(uint64_t ms) {
+    return format_duration(ms / 1000 * 1000);
+}
+
+message format_time(uint64_t unix_ms) {
+    message result = {"?"};
+    time_t seconds = (time_t)(unix_ms / 1000);
+    struct tm parts;
+    if (gmtime_r(&seconds, &parts) != NULL) {
+        (void)strftime(result.text, sizeof result.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    }
+    return result;
+}
+
 message format_rate(double rate) {
     if (rate < 1e-15 || rate > 0.5) {
         return message_of("%.3g", rate);
     }
     return message_of("%.3g (1 in %s)", rate, format_count((uint64_t)llround(1 / rate)).text);
+}
+
+void print_escaped(seen_item text) {
+    for (size_t done = 0; done < text.size;) {
+        const char *at = (const char *)text.data + done;
+        character next = first_character(at, text.size - done);
+        if (*at == '\\' || *at == '\t') {
+            printf("\\%c", *at == '\t' ? 't' : '\\');
+        } else if (next.is_printable) {
+            (void)fwrite(at, 1, next.size, stdout);
+        } else {
+            printf("\\x%02x", (unsigned char)*at);
+            next.size = 1;
+        }
+        done += next.size;
+    }
 }
 
 /* ---- Writing to standard error ---- */
@@ -139,6 +189,21 @@ void say_progress(const char *text) {
     int columns = measured ? window.ws_col : 80;
     (void)fprintf(stderr, "%s%.*s", erase_progress_line(), columns - 1, text != NULL ? text : "");
     progress_line_is_drawn = text != NULL;
+}
+
+bool user_confirms(const char *action, const char *consequence) {
+    if (!isatty(STDIN_FILENO)) {
+        say("there is no terminal to ask on; add --yes to %s", action);
+        return false;
+    }
+    (void)fprintf(stderr, "seen: %s, and %s? [y/N] ", printable(action).text, consequence);
+    char reply[16] = "";
+    if (fgets(reply, sizeof reply, stdin) != NULL &&
+        (strcasecmp(reply, "y\n") == 0 || strcasecmp(reply, "yes\n") == 0)) {
+        return true;
+    }
+    say("nothing was changed");
+    return false;
 }
 
 exit_status say_failure(seen_status status) {

@@ -39,7 +39,7 @@ typedef enum quote_style {
 /* A process has one of these, so the fields are grouped by topic and not by size. */
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
 typedef struct settings {
-    const char *command; /* the command's name, such as "dedup" */
+    const char *command; /* the command's name, such as "dedup" or "queue list" */
     char **operands;     /* the operands that follow the command's name */
     size_t operand_count;
     bool help;
@@ -87,7 +87,15 @@ typedef struct settings {
     status_set give_up_on;
     uint64_t attempts;    /* 0 if not given */
     uint64_t backoff_ms;  /* 0 if not given */
-    uint64_t max_waiting; /* 0 if not given */
+    uint64_t max_waiting; /* 0 if not given, and SEEN_NO_BOUND for "none" */
+    uint32_t order;       /* a seen_order; 0 if not given */
+    int32_t priority;
+    uint64_t delay_ms;
+    uint32_t states; /* the bits of --state, such as SEEN_WAITING; 0 if not given */
+
+    /* `seen top`. */
+    uint64_t interval_ms;
+    uint64_t intervals; /* the value of --count; 0 for no end */
 
     /* `seen serve`. */
     listen_addresses listen;
@@ -116,7 +124,8 @@ static inline seen_terms given_policy(const settings *given) {
                         .attempts = (uint32_t)given->attempts,
                         .backoff_ms = given->backoff_ms,
                         .lease_ms = given->lease_is_given ? given->lease_ms : 0,
-                        .max_waiting = given->max_waiting};
+                        .max_waiting = given->max_waiting,
+                        .order = given->order};
 }
 
 #endif

@@ -10,6 +10,10 @@ extern const command forget_command;                                 /* lines.c 
 extern const command claim_command, release_command;                 /* leases.c */
 extern const command run_command;                                    /* run.c */
 extern const command offer_command, queue_command;                   /* queue.c */
+extern const command queue_set_command;                              /* queue.c */
+extern const command queue_list_command, queue_retry_command;        /* entries.c */
+extern const command queue_remove_command, queue_empty_command;      /* entries.c */
+extern const command top_command;                                    /* top.c */
 extern const command create_command, list_command, fallback_command; /* manage.c */
 extern const command clear_command, drop_command;                    /* manage.c */
 extern const command plan_command, info_command;                     /* describe.c */
@@ -30,6 +34,7 @@ extern const option_group waiting_connection_options; /* for a command with `wai
     "take the key from this column or JSON member, not from the whole line; repeat it for a key "  \
     "of several fields"
 #define JSON_INPUT_HELP "read each line as JSON, in which --field names the member with the key"
+#define CREATE_HELP "create the filter in Redis if it is missing; a missing file is always created"
 #define TRIM_HELP "ignore blanks around the key"
 #define NULL_HELP "lines end with a NUL byte instead of a newline"
 #define MEMORY_HELP "the most memory to use for large batches on Redis (default 512MiB)"

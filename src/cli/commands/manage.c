@@ -195,23 +195,10 @@ const command fallback_command = {
 /* ---- seen clear and seen drop ---- */
 
 /* Asks the user on the terminal, unless --yes was given. `action` is "clear" or "drop". */
-static bool user_confirms(const settings *given, const char *action) {
-    if (given->yes) {
-        return true;
-    }
-    message address = redacted(given->operands[0]);
-    if (!isatty(STDIN_FILENO)) {
-        say("there is no terminal to ask on; add --yes to %s %s", action, address.text);
-        return false;
-    }
-    (void)fprintf(stderr, "seen: %s %s, and forget every item in it? [y/N] ", action, address.text);
-    char reply[16] = "";
-    if (fgets(reply, sizeof reply, stdin) != NULL &&
-        (strcasecmp(reply, "y\n") == 0 || strcasecmp(reply, "yes\n") == 0)) {
-        return true;
-    }
-    say("nothing was changed");
-    return false;
+static bool may_forget_all(const settings *given, const char *action) {
+    return given->yes ||
+           user_confirms(message_of("%s %s", action, redacted(given->operands[0]).text).text,
+                         "forget every item in it");
 }
 
 /* Says that the `change` was made, such as "cleared", or why it failed. */
@@ -227,7 +214,7 @@ static exit_status report_change(const settings *given, seen_status status, cons
 
 static exit_status clear_filter(const cli_filter *target) {
     const settings *given = target->settings;
-    if (!user_confirms(given, "clear")) {
+    if (!may_forget_all(given, "clear")) {
         return EXIT_USAGE;
     }
     exit_status result = report_change(given, UNSUSPENDED(seen_clear(target->filter)), "cleared");
@@ -276,7 +263,7 @@ const command clear_command = {
 
 /* It does not open the filter first, because a damaged filter must be deletable too. */
 static exit_status run_drop(const settings *given) {
-    if (!user_confirms(given, "drop")) {
+    if (!may_forget_all(given, "drop")) {
         return EXIT_USAGE;
     }
     outage wait = {0};

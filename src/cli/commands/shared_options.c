@@ -31,7 +31,7 @@ const option_group parameter_options = {
 const option_group worker_filter_options = {
     .heading = "Using the filter",
     .options = OPTIONS(
-        {"create", "create the filter in Redis if it is missing; a missing file is always created"},
+        {"create", CREATE_HELP},
         {"fallback",
          "count the items of this older filter as seen too, and store that choice with the filter"},
         {"promote", "record in this filter the items that are found in the --fallback"},

@@ -1,5 +1,5 @@
-/* This file turns a request into a library call, and repeats the call through an outage. caller.h
- * says which function suits which worker. */
+/* This file turns a request into a library call, and repeats the call through an outage or while
+ * the queue is full. caller.h says which function suits which worker. */
 #include "pipeline/caller.h"
 
 #include <inttypes.h>
@@ -13,7 +13,6 @@
 #include "pipeline/mirror.h"
 
 enum {
-    GRACE_MS = 1000, /* how long a call may go on after a stop signal */
     /* A large batch gets longer, since abandoning it leaves all its lines unknown. */
     LINES_PER_MS_OF_GRACE = 500,
     /* A mirror has 256 sectors, and a call reads only those of its items. So this many lines need
@@ -56,7 +55,7 @@ void caller_close(caller *self, exit_status status) {
 static seen_status prepare_filter(caller *self, bool loads_mirror) {
     seen_status status = SEEN_OK;
     if (self->target.filter == NULL) {
-        signals_enter_call(self->abandon, self->context, GRACE_MS);
+        signals_enter_call(self->abandon, self->context, CALL_GRACE_MS);
         status = cli_filter_try_open(&self->target);
         signals_leave_call();
         if (status == SEEN_OK) {
@@ -64,7 +63,7 @@ static seen_status prepare_filter(caller *self, bool loads_mirror) {
         }
     }
     if (status == SEEN_OK && loads_mirror && !self->mirror_is_loaded && self->target.asks_items) {
-        signals_enter_call(self->abandon, self->context, GRACE_MS);
+        signals_enter_call(self->abandon, self->context, CALL_GRACE_MS);
         status = mirror_load(&self->target);
         signals_leave_call();
         self->mirror_is_loaded = status == SEEN_OK;
@@ -75,6 +74,9 @@ static seen_status prepare_filter(caller *self, bool loads_mirror) {
 /* Says why the command must stop. If Redis has lost a mirrored filter, this worker's mirror may be
  * the only copy left, so it is saved. */
 static void report_failure(caller *self, seen_status status) {
+    if (self->room.is_waiting && signals_received() != 0) {
+        return; /* the signal ended the wait, and nothing has failed */
+    }
     say_failure(status);
     if (status == SEEN_ERR_LOST) {
         mirror_save(&self->target);
@@ -152,7 +154,7 @@ static seen_status call_library(caller *self, const filter_request *request, con
 static seen_status call_with_grace(caller *self, const filter_request *request,
                                    const batch *lines) {
     signals_enter_call(self->abandon, self->context,
-                       GRACE_MS + self->extra_grace_ms + lines->count / LINES_PER_MS_OF_GRACE);
+                       CALL_GRACE_MS + self->extra_grace_ms + lines->count / LINES_PER_MS_OF_GRACE);
     seen_status status = call_library(self, request, lines);
     signals_leave_call();
     return status;
@@ -223,11 +225,12 @@ static void retry_free(retry *self) {
     free(self->tasks);
 }
 
-/* Fills `part` with the next lines that need asking about. `tasks` are the request's, or NULL. */
-static void gather_part(retry *self, const seen_task *tasks) {
+/* Fills `part` with the next lines that need asking about, up to `most` of them. `tasks` are the
+ * request's, or NULL. */
+static void gather_part(retry *self, const seen_task *tasks, size_t most) {
     const batch *lines = self->lines;
     size_t count = 0;
-    for (; self->next < lines->count && count < self->capacity; self->next++) {
+    for (; self->next < lines->count && count < most; self->next++) {
         size_t index = self->next;
         if (!is_unanswered(lines->answers[index]) || self->in_doubt[index]) {
             continue;
@@ -270,15 +273,21 @@ static void merge_answers(const caller *self, seen_verb verb, retry *again) {
     }
 }
 
-/* Asks once about each unanswered line, and stops at the first call that fails. */
+/* Asks once about each unanswered line, and stops at the first call that fails. A queue that was
+ * full may have room for only a few, so it gets one line, and then twice as many in each call. */
 static seen_status ask_one_round(caller *self, const filter_request *request, retry *again) {
     filter_request part_request = *request;
     part_request.tasks = again->tasks;
     seen_status status = SEEN_OK;
+    size_t most = self->room.is_waiting ? 1 : again->capacity;
     for (again->next = 0; again->next < again->lines->count && status == SEEN_OK;) {
-        gather_part(again, request->tasks);
+        gather_part(again, request->tasks, most);
+        most = MIN(2 * most, again->capacity);
         if (again->part.count > 0) {
             status = call_with_grace(self, &part_request, &again->part);
+        }
+        if (status == SEEN_OK) {
+            room_end_wait(&self->room);
         }
         cli_filter_refresh(&self->target);
         merge_answers(self, request->verb, again);
@@ -286,8 +295,8 @@ static seen_status ask_one_round(caller *self, const filter_request *request, re
     return status;
 }
 
-/* Makes one round of calls about the unanswered lines. If `waits`, it makes further rounds for as
- * long as the outage lasts and --retry-for allows. */
+/* Makes a round of calls about the unanswered lines, and further rounds while the queue is full. If
+ * `waits`, it also goes on for as long as an outage lasts and --retry-for allows. */
 static seen_status ask_again(caller *self, const filter_request *request, batch *lines,
                              bool waits) {
     /* A worker that does not wait comes here often, and a small part is enough to show that the
@@ -298,7 +307,9 @@ static seen_status ask_again(caller *self, const filter_request *request, batch 
     if (retry_init(&again, request, lines, most)) {
         do {
             status = ask_one_round(self, request, &again);
-        } while (waits && outage_should_retry(&self->target.outage, self->target.settings, status));
+        } while (
+            room_should_retry(&self->room, &self->target, status) ||
+            (waits && outage_should_retry(&self->target.outage, self->target.settings, status)));
     } else {
         say("out of memory, so cannot wait after all");
     }
@@ -320,7 +331,11 @@ static try_result result_of_try(caller *self, seen_status status) {
 }
 
 try_result caller_try(caller *self, const filter_request *request, batch *lines) {
-    return result_of_try(self, ask_first_time(self, request, lines));
+    seen_status status = ask_first_time(self, request, lines);
+    if (room_should_retry(&self->room, &self->target, status)) {
+        status = ask_again(self, request, lines, false);
+    }
+    return result_of_try(self, status);
 }
 
 void caller_try_quietly(caller *self, const filter_request *request, batch *lines) {
@@ -330,7 +345,7 @@ void caller_try_quietly(caller *self, const filter_request *request, batch *line
 try_result caller_try_call(caller *self, filter_call_fn call, void *context) {
     seen_status status = prepare_filter(self, true);
     if (status == SEEN_OK) {
-        signals_enter_call(self->abandon, self->context, GRACE_MS + self->extra_grace_ms);
+        signals_enter_call(self->abandon, self->context, CALL_GRACE_MS + self->extra_grace_ms);
         status = call(context, self->target.filter);
         signals_leave_call();
     }
@@ -368,7 +383,7 @@ static bool is_some_master_still_down(caller *self) {
         return true;
     }
     self->next_ping_ms = clock_ms() + OUTAGE_RECHECK_MS;
-    signals_enter_call(self->abandon, self->context, GRACE_MS);
+    signals_enter_call(self->abandon, self->context, CALL_GRACE_MS);
     seen_status status = seen_ping(self->target.place);
     signals_leave_call();
     return status == SEEN_ERR_UNAVAILABLE;
@@ -382,7 +397,10 @@ static bool ask_and_wait(caller *self, const filter_request *request, batch *lin
     if (status == SEEN_OK && is_some_master_still_down(self)) {
         return true;
     }
-    if (outage_should_retry(&self->target.outage, self->target.settings, status)) {
+    if (room_should_retry(&self->room, &self->target, status)) {
+        self->guesser.is_guessing = false; /* the store has answered */
+        status = ask_again(self, request, lines, true);
+    } else if (outage_should_retry(&self->target.outage, self->target.settings, status)) {
         status = ask_again(self, request, lines, true);
     }
     if (status == SEEN_OK) {
@@ -424,4 +442,38 @@ void caller_guess(caller *self, batch *lines) {
     if (guess != SEEN_SKIPPED) {
         guesser_fill_in(&self->guesser, guess, lines);
     }
+}
+
+/* ---- Looking for a rollback of the queue ---- */
+
+static seen_status offer_nothing(caller *self) {
+    if (self->target.filter == NULL || self->guesser.is_guessing) {
+        return SEEN_OK; /* the user knows that the store is away, and has asked not to wait */
+    }
+    filter_request request = {.verb = SEEN_VERB_OFFER,
+                              .terms = given_policy(self->target.settings)};
+    seen_status status = call_with_grace(self, &request, &(batch){0});
+    cli_filter_refresh(&self->target);
+    return status;
+}
+
+bool caller_check_offers(caller *self) {
+    seen_status status = SEEN_OK;
+    do {
+        status = offer_nothing(self);
+    } while (outage_should_retry(&self->target.outage, self->target.settings, status));
+    if (status != SEEN_OK) {
+        report_failure(self, status);
+        say("cannot check that the queue still has this worker's entries");
+    }
+    return status == SEEN_OK;
+}
+
+bool caller_check_offers_once(caller *self) {
+    seen_status status = offer_nothing(self);
+    if (status == SEEN_OK || status == SEEN_ERR_UNAVAILABLE) {
+        return true;
+    }
+    report_failure(self, status);
+    return false;
 }

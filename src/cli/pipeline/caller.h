@@ -8,6 +8,8 @@
  *   caller_try  asks once and returns, for a worker that has other work to do during the outage.
  *               That worker asks again later, and calls outage_end when every master answers.
  *
+ * Either way, an offer that finds the queue full waits for room, for as long as that takes.
+ *
  * Every call is one that a stop signal may abandon, as signals_enter_call describes. */
 #ifndef SEEN_CLI_PIPELINE_CALLER_H
 #define SEEN_CLI_PIPELINE_CALLER_H
@@ -15,8 +17,10 @@
 #include "base/filter.h"
 #include "input/batch.h"
 #include "pipeline/guess.h"
+#include "pipeline/room.h"
 
 enum {
+    CALL_GRACE_MS = 1000, /* how long a call may go on after a stop signal */
     /* A worker that has other work checks this often whether an outage is over. */
     OUTAGE_RECHECK_MS = 250
 };
@@ -29,7 +33,7 @@ typedef struct filter_request {
     const char *owner;       /* the owner of the leases, or NULL for the handle's own name */
     bool new_owner_per_call; /* each claim's owner is `owner` followed by a fresh number */
     uint64_t duration_ms;    /* the lease of a claim, or the cooldown of a release */
-    seen_terms terms;        /* the queue's retry policy */
+    seen_terms terms;        /* the options of a call on the queue */
     const seen_task *tasks;  /* for the verbs on tasks, the task of each key; otherwise NULL */
 } filter_request;
 
@@ -42,6 +46,7 @@ typedef struct caller {
 
     uint64_t extra_grace_ms; /* lengthens the grace of calls that are made well after a signal */
     guesser guesser;
+    room_wait room;
     uint64_t next_ping_ms;  /* while guessing in a Cluster, when to check if every master is back */
     uint64_t owners_used;   /* numbers the owners for `new_owner_per_call` */
     bool mirror_is_loaded;  /* wholly; also set once it is known that the filter has no mirror */
@@ -91,5 +96,15 @@ try_result caller_try_call(caller *self, filter_call_fn call, void *context);
 /* Asks once more about the unanswered lines. If they all get an answer, the outage ends. Returns
  * false, after a message, if the command must stop. */
 bool caller_retry_once(caller *self, const filter_request *request, batch *lines);
+
+/* ---- Looking for a rollback of the queue ---- */
+
+/* Has the library make this worker's offers again if Redis has lost them, and says so. Call it
+ * before the command ends. It waits out an outage, and returns false, after a message, if it fails.
+ */
+bool caller_check_offers(caller *self);
+
+/* Does the same for a worker that is idle and will look again soon, so an outage is no failure. */
+bool caller_check_offers_once(caller *self);
 
 #endif

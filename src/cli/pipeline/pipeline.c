@@ -20,6 +20,7 @@
 #include "input/reader.h"
 #include "journal/journal.h"
 #include "pipeline/backlog.h"
+#include "pipeline/offers.h"
 #include "pipeline/output.h"
 #include "pipeline/verbs.h"
 
@@ -237,6 +238,9 @@ static bool before_read(void *context, int fd) {
         return true;
     }
     retry_backlog_until_input(self, fd);
+    if (verb_of(self) == SEEN_VERB_OFFER && !is_cut_short(self)) {
+        self->store_failed = !offers_await_input(&self->caller, fd);
+    }
     output_begin_idle(&self->output);
     return !is_cut_short(self);
 }
@@ -259,6 +263,17 @@ static void process_input(pipeline *self) {
     if (!is_cut_short(self)) {
         print_heading(self); /* a table with no rows has had no batch to print it */
     }
+}
+
+/* The last look for a rollback is made even after a stop signal, since no later worker would know
+ * these offers. */
+static void process_offers(pipeline *self) {
+    bool counts_drops = self->progress.sums_up;
+    uint64_t dropped_before = counts_drops ? offers_count_dropped(&self->caller) : 0;
+    process_input(self);
+    self->store_failed = self->store_failed || !caller_check_offers(&self->caller);
+    uint64_t dropped = counts_drops ? offers_count_dropped(&self->caller) : 0;
+    self->progress.answers.dropped = dropped - MIN(dropped, dropped_before);
 }
 
 /* ---- Ending ---- */
@@ -436,7 +451,11 @@ static exit_status open_and_process(pipeline *self) {
     }
     recover_and_start_journal(self);
     self->progress = progress_start(self->settings, self->action->prints != 0);
-    process_input(self);
+    if (verb_of(self) == SEEN_VERB_OFFER) {
+        process_offers(self);
+    } else {
+        process_input(self);
+    }
     wind_up(self);
     return exit_status_or_die(self);
 }

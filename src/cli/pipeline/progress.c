@@ -1,13 +1,12 @@
 /* This file counts answers, and words the line of progress and the summary. */
 #include "pipeline/progress.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/message.h"
+#include "base/screen.h"
 
 enum {
     FIRST_DRAW_MS = 500,
@@ -18,17 +17,12 @@ static uint64_t total_of(const tally *answers) {
     return answers->fresh + answers->old + answers->busy + answers->yours;
 }
 
-static bool terminal_can_redraw(void) {
-    const char *terminal = getenv("TERM");
-    return terminal == NULL || strcmp(terminal, "dumb") != 0;
-}
-
 progress progress_start(const settings *given, bool prints) {
     bool is_watched = !given->quiet && isatty(STDERR_FILENO);
     /* A line that redraws itself would garble lines typed or printed on the same screen. */
     bool input_is_typed = given->operand_count == 1 && given->from == NULL && isatty(STDIN_FILENO);
     bool shares_screen = input_is_typed || (prints && isatty(STDOUT_FILENO));
-    bool draws = is_watched && terminal_can_redraw() && !shares_screen;
+    bool draws = is_watched && screen_can_redraw(STDERR_FILENO) && !shares_screen;
     uint64_t now = clock_ms();
     return (progress){.began_ms = now,
                       .next_draw_ms = draws ? now + FIRST_DRAW_MS : UINT64_MAX,

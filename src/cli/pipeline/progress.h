@@ -7,12 +7,14 @@
 #include "input/batch.h"
 #include "input/stream.h"
 
-/* These count the lines that were answered SEEN_NEW, SEEN_OLD, SEEN_BUSY and SEEN_YOURS. */
+/* The first four count the lines that were answered SEEN_NEW, SEEN_OLD, SEEN_BUSY and SEEN_YOURS.
+ */
 typedef struct tally {
     uint64_t fresh;
     uint64_t old;
     uint64_t busy;
     uint64_t yours;
+    uint64_t dropped; /* the entries that the queue dropped during `seen offer`; set at its end */
 } tally;
 
 /* This puts the counts into words for the summary, such as "3 new, 5 seen before". */
