@@ -31,57 +31,6 @@ enum {
     PATH_CHECK_PERIOD_MS = 100
 };
 
-/* ---- Forks ---- */
-
-/* A forked child would share the fcntl lock, and keep it held after its parent was killed. So the
- * open files are kept in a list, and a child closes them all as it starts. */
-static pthread_mutex_t open_files_mutex = PTHREAD_MUTEX_INITIALIZER;
-static sn_mapping *open_files;
-
-static void lock_open_files(void) {
-    pthread_mutex_lock(&open_files_mutex);
-}
-
-static void unlock_open_files(void) {
-    pthread_mutex_unlock(&open_files_mutex);
-}
-
-static void close_in_child(void) {
-    for (; open_files != NULL; open_files = open_files->next_open) {
-        (void)close(open_files->fd);
-        open_files->fd = -1;
-        open_files->bytes = NULL; /* the child has not inherited the pages; see remap */
-        open_files->size = 0;
-    }
-    unlock_open_files();
-}
-
-/* Before a fork, the handlers that were registered last run first. These are registered at load
- * time, so a program's own handler can wait for the library's calls that are under way, before
- * lock_open_files blocks those calls. */
-static __attribute__((constructor)) void register_fork_handlers(void) {
-    (void)pthread_atfork(lock_open_files, unlock_open_files, close_in_child);
-}
-
-static void add_to_open_files(sn_mapping *mapping) {
-    lock_open_files();
-    mapping->next_open = open_files;
-    open_files = mapping;
-    unlock_open_files();
-}
-
-static void remove_from_open_files(sn_mapping *mapping) {
-    lock_open_files();
-    sn_mapping **link = &open_files;
-    while (*link != NULL && *link != mapping) {
-        link = &(*link)->next_open;
-    }
-    if (*link != NULL) {
-        *link = mapping->next_open;
-    }
-    unlock_open_files();
-}
-
 /* ---- The size of the mapping ---- */
 
 /* Resizes the mapping with mremap, which may move it. */
@@ -195,8 +144,17 @@ void sn_mapping_truncate(sn_mapping *mapping, uint64_t size) {
 
 /* ---- Changes that other processes make ---- */
 
+/* A forked child would share the fcntl lock, and keep it held after its parent was killed. */
+static void close_in_child(void *context) {
+    sn_mapping *mapping = context;
+    (void)close(mapping->fd);
+    mapping->fd = -1;
+    mapping->bytes = NULL; /* the child has not inherited the pages; see remap */
+    mapping->size = 0;
+}
+
 seen_status sn_mapping_watch(sn_mapping *mapping, const char *path) {
-    add_to_open_files(mapping);
+    sn_fork_hook_add(&mapping->fork_hook, close_in_child, mapping);
     mapping->path = realpath(path, NULL);
     return mapping->path == NULL && errno == ENOMEM ? sn_out_of_memory() : SEEN_OK;
 }
@@ -316,7 +274,7 @@ void sn_mapping_unlock(sn_mapping *mapping) {
 }
 
 void sn_mapping_close(sn_mapping *mapping) {
-    remove_from_open_files(mapping);
+    sn_fork_hook_remove(&mapping->fork_hook);
     (void)remap(mapping, 0);
     free(mapping->path);
     mapping->path = NULL;

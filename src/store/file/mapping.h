@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "seen.h"
+#include "util/forks.h"
 #include "util/latch.h"
 
 typedef struct sn_mapping {
@@ -25,7 +26,7 @@ typedef struct sn_mapping {
     uint64_t path_checked_at;   /* when the path was last followed */
     struct timespec changed_at; /* the file's ctime then */
 
-    struct sn_mapping *next_open; /* in the list of files that a forked child closes */
+    sn_fork_hook fork_hook; /* makes a forked child close the file */
 } sn_mapping;
 
 /* Call this once the file is open and is at `path`. From then on, each lock updates `is_displaced`,
