@@ -10,6 +10,7 @@ typedef struct sn_row {
     bool is_damaged; /* the bytes did not decode, so `entry` means nothing */
     sn_entry entry;
     uint32_t public_state; /* set by sn_rows_publish */
+    int64_t id;            /* of its row in SQLite */
     void *bytes;           /* which `entry` points into */
 } sn_row;
 

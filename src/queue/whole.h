@@ -4,7 +4,7 @@
 #define SEEN_QUEUE_WHOLE_H
 
 #include "queue/backend.h"
-#include "queue/sqlite/database.h"
+#include "queue/sqlite/files.h"
 
 /* Reports the queue's size, and whether it is full, undrained, lost or unreadable. It fails only if
  * the backend is unavailable, memory runs out, or a repair fails. */

@@ -117,10 +117,10 @@ static void the_task_of_a_killed_process_passes_on(void **state) {
     (void)state;
     seen_filter *filter = create_filter(test_address, ITEMS, EXACT);
     assert_int_equal(WTERMSIG(wait_for(spawn(take_and_die, NULL))), SIGKILL);
-    counts->attempts[0] = 1;
     drain(filter);
     assert_int_equal(counts->faults, 0);
     assert_int_equal(counts->wins[0], 1);
+    assert_int_equal(counts->attempts[0], 2); /* the death counted none */
     seen_close(filter);
 }
 

@@ -1,5 +1,5 @@
-/* The SQLite database that keeps the queue of a filter in a file or in memory: its files, its
- * connection and its transactions. */
+/* The SQLite database that keeps the queue of a filter in a file or in memory: its connection, its
+ * transactions and its statements. What its tables hold is the business of table.h. */
 #ifndef SEEN_QUEUE_SQLITE_DATABASE_H
 #define SEEN_QUEUE_SQLITE_DATABASE_H
 
@@ -7,28 +7,49 @@
 #include <sys/types.h>
 
 #include "queue/backend.h"
+#include "queue/sqlite/files.h"
+#include "queue/sqlite/turn.h"
 #include "util/latch.h"
 
 enum {
-    SN_MAX_STATEMENTS = 32
+    SN_MAX_STATEMENTS = 48
 };
 
-/* Which of the queues beside a file to delete. Each queue is named by its filter's id. */
-typedef enum sn_sweep {
-    SN_SWEEP_OWN,    /* the queue with the given id */
-    SN_SWEEP_OTHERS, /* every queue with another id */
-    SN_SWEEP_ALL
-} sn_sweep;
+typedef struct sn_database sn_database;
 
-typedef struct sn_database {
+/* What the database needs from the code that knows its tables. */
+typedef struct sn_schema {
+    const char *sql; /* makes the tables of a new database */
+    /* Follows each transaction, while other threads are still kept out. It is also called, as for
+     * one that was not committed, when the connection is closed. */
+    void (*end)(sn_database *database, bool committed);
+} sn_schema;
+
+struct sn_database {
     sn_backend base;
+    const sn_schema *schema;
+    const char *path;
+    uint32_t timeout_ms;
+    bool in_memory;
+    sn_database_files files;
     pid_t process; /* that made this backend; a child of fork has another id */
-    char *path;
-    sn_latch latch;      /* guards the connection and the statements */
+
+    sn_latch latch; /* guards the rest */
+    sn_turn turn;
     sqlite3 *connection; /* NULL until the database is needed and exists */
-    sqlite3_stmt *statements[SN_MAX_STATEMENTS];
-    seen_status (*set_up)(struct sn_database *database); /* readies each new connection */
-} sn_database;
+    struct {
+        const char *sql;
+        sqlite3_stmt *prepared;
+    } statements[SN_MAX_STATEMENTS];
+
+    int wal_pages;     /* the log's length after this connection's last commit */
+    int checkpoint_at; /* the length at which the next checkpoint is due */
+
+    /* These three tell of the latest transaction. */
+    bool has_committed; /* it has written to the log */
+    bool is_damaged;    /* SQLite has found the file unsound, or a table missing */
+    bool was_emptied;   /* the work sets this to have the files' room given back at once */
+};
 
 static inline sn_database *sn_database_of(sn_backend *backend) {
     return (sn_database *)backend;
@@ -41,31 +62,53 @@ typedef enum sn_access {
     SN_MAKING /* it writes, and creates the database if there is none */
 } sn_access;
 
-/* Works out the database's path, but does not open it. `database` starts zeroed but for `base`
- * and `set_up`. */
-seen_status sn_database_init(sn_database *database);
+/* Works out the database's path, but does not open it. `database` starts zeroed but for `base`,
+ * and must be freed even on failure. */
+seen_status sn_database_init(sn_database *database, const sn_schema *schema);
 void sn_database_free(sn_database *database);
+
+typedef seen_status (*sn_database_fn)(sn_database *database, void *context);
 
 /* Runs `work` in a transaction, which is rolled back if `work` fails. If there is no database and
  * `access` is not SN_MAKING, this succeeds without running `work`. */
-seen_status sn_database_run(sn_database *database, sn_access access,
-                            seen_status (*work)(sn_database *database, void *context),
+seen_status sn_database_run(sn_database *database, sn_access access, sn_database_fn work,
                             void *context);
 
-/* For `set_up`: runs `schema` unless the first statement can be prepared without that, and prepares
- * the statements. */
-seen_status sn_database_prepare(sn_database *database, const char *schema, const char *const *texts,
-                                size_t count);
-
-/* The next three are for use inside a transaction. */
-
-/* Runs the statement up to its next result. `*found` says whether there is one. */
-seen_status sn_database_step(sn_database *database, sqlite3_stmt *statement, bool *found);
-seen_status sn_database_execute(sn_database *database, const char *sql);
-/* The bytes that the database takes on its disk, or 0 in memory. */
+/* The bytes of the database's main file and its log, or 0 in memory. */
 uint64_t sn_database_size(const sn_database *database);
 
-/* Deletes the databases that `which` and `id` choose, beside the file at `location`. */
-void sn_database_sweep(const sn_location *location, uint64_t id, sn_sweep which);
+/* If the last transaction found the database's file damaged, this renames that file, so that a new
+ * database can be made, and gives its new path. Otherwise `*new_path` is NULL. */
+seen_status sn_database_set_aside(sn_database *database, const char **new_path);
+
+/* ---- Statements, for use inside a transaction ----
+ *
+ * `sql` must be a string literal, since its address finds the statement that was prepared for it.
+ */
+
+/* A statement's parameters: the numbers, and then those blobs whose `data` is not NULL. */
+typedef struct sn_values {
+    const int64_t *numbers;
+    size_t count;
+    seen_item blobs[2];
+} sn_values;
+
+#define SN_NO_VALUES ((sn_values){0})
+#define SN_VALUES(...)                                                                             \
+    ((sn_values){.numbers = (int64_t[]){__VA_ARGS__},                                              \
+                 .count = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)})
+
+/* Reads one result. It may run other statements. */
+typedef seen_status (*sn_result_fn)(void *context, sqlite3_stmt *result);
+
+seen_status sn_database_query(sn_database *database, const char *sql, sn_values values,
+                              sn_result_fn each_result, void *context);
+/* Runs any number of statements, which are not kept. `sql` need not be a literal. */
+seen_status sn_database_execute(sn_database *database, const char *sql);
+/* Runs a statement that has no results. */
+seen_status sn_database_do(sn_database *database, const char *sql, sn_values values);
+/* Runs a query that must have a result, and gives its first `count` columns. */
+seen_status sn_database_get(sn_database *database, const char *sql, sn_values values,
+                            int64_t *columns, size_t count);
 
 #endif

@@ -3,10 +3,11 @@
  *   rules.c     offering, changing and taking entries
  *   state.c     the policy, the clock and the counts, which each transaction reads and writes
  *   table.c     how entries are stored and found
- *   database.c  the database's files, its connection and its transactions */
+ *   names.c     the index of their names
+ *   database.c  the database's connection, its transactions and its checkpoints
+ *   files.c     its files and their permissions
+ *   turn.c      the order in which its writers get to write */
 #include "queue/sqlite/sqlite.h"
-
-#include <stdlib.h>
 
 #include "core/bytes.h"
 #include "queue/sqlite/rules.h"
@@ -175,6 +176,17 @@ static seen_status set_policy(sn_backend *backend, const seen_terms *policy) {
 
 /* ---- Emptying and repairing ---- */
 
+/* Runs `work` whatever has been lost. If SQLite cannot read the database, that is set aside under
+ * the path `*set_aside`, and `work` runs on a new database. */
+static seen_status mend(sn_backend *backend, sn_work_fn work, void *context,
+                        const char **set_aside) {
+    sn_database *database = sn_database_of(backend);
+    *set_aside = NULL;
+    seen_status status = sn_transact(database, SN_WRITING, true, work, context);
+    SN_TRY(status == SEEN_ERR_FORMAT ? sn_database_set_aside(database, set_aside) : status);
+    return *set_aside != NULL ? sn_transact(database, SN_MAKING, true, work, context) : status;
+}
+
 static seen_status delete_all(sn_transaction *self, void *unused) {
     (void)unused;
     memset(self->state.entries, 0, sizeof self->state.entries);
@@ -183,7 +195,7 @@ static seen_status delete_all(sn_transaction *self, void *unused) {
 }
 
 static seen_status empty_queue(sn_backend *backend) {
-    return sn_transact(sn_database_of(backend), SN_WRITING, true, delete_all, NULL);
+    return mend(backend, delete_all, NULL, &(const char *){NULL});
 }
 
 /* Reads every entry in one transaction, deletes those that do not decode, and counts the others
@@ -203,15 +215,21 @@ static seen_status recount(sn_transaction *self, void *context) {
             }
         }
     }
-    return SEEN_OK;
+    return sn_sql_reindex(self->database);
 }
 
 static seen_status repair_queue(sn_backend *backend, const sn_reporter *reporter) {
     seen_status before = count_entries(backend, &(seen_queue_info){0});
     SN_TRY(before == SEEN_ERR_LOST || before == SEEN_ERR_FORMAT ? SEEN_OK : before);
     uint64_t damaged = 0;
-    SN_TRY(sn_transact(sn_database_of(backend), SN_WRITING, true, recount, &damaged));
-    if (before != SEEN_OK) {
+    const char *set_aside;
+    SN_TRY(mend(backend, recount, &damaged, &set_aside));
+    if (set_aside != NULL) {
+        sn_report(reporter, SEEN_RISK, "queue",
+                  "its queue's database could not be read, and is kept as %s: the queue has been "
+                  "started afresh, so offer its items again, and store its policy again",
+                  set_aside);
+    } else if (before != SEEN_OK) {
         sn_report(
             reporter, SEEN_RISK, "queue",
             "its queue has been started afresh, with any entries that its database still had: "
@@ -226,13 +244,8 @@ static seen_status repair_queue(sn_backend *backend, const sn_reporter *reporter
 
 /* ---- The table ---- */
 
-static void close_backend(sn_backend *backend) {
-    sn_database_free(sn_database_of(backend));
-    free(backend);
-}
-
 seen_status sn_sqlite_backend_new(const sn_stored *stored, sn_backend **backend) {
-    static const sn_backend_ops operations = {.close = close_backend,
+    static const sn_backend_ops operations = {.close = sn_sql_backend_free,
                                               .apply = sn_sqlite_apply_changes,
                                               .take = sn_sqlite_take,
                                               .count = count_entries,
@@ -243,17 +256,5 @@ seen_status sn_sqlite_backend_new(const sn_stored *stored, sn_backend **backend)
                                               .set_policy = set_policy,
                                               .empty = empty_queue,
                                               .repair = repair_queue};
-    sn_database *database = calloc(1, sizeof *database);
-    if (database == NULL) {
-        return sn_out_of_memory();
-    }
-    sn_backend_init(&database->base, &operations, stored);
-    database->set_up = sn_sql_set_up;
-    seen_status status = sn_database_init(database);
-    if (status != SEEN_OK) {
-        close_backend(&database->base);
-        return status;
-    }
-    *backend = &database->base;
-    return SEEN_OK;
+    return sn_sql_backend_new(&operations, stored, backend);
 }

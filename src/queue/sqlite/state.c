@@ -71,10 +71,11 @@ static sn_queue_state new_state(const sn_backend *backend) {
 }
 
 /* `*is_new` is set if there is no record. */
-static seen_status read_state(sn_database *database, sn_queue_state *state, bool *is_new) {
+static seen_status read_state(sn_database *database, bool accepts_loss, sn_queue_state *state,
+                              bool *is_new) {
     uint8_t bytes[sizeof *state];
     size_t size = sizeof bytes;
-    SN_TRY(sn_sql_read_state(database, bytes, &size));
+    SN_TRY(sn_sql_read_state(database, accepts_loss, bytes, &size));
     *is_new = size == 0;
     if (size != sizeof bytes) {
         return *is_new ? SEEN_OK : sn_queue_damaged(&database->base, "its state does not decode");
@@ -104,7 +105,7 @@ static seen_status run_work(sn_database *database, void *context) {
     request *wanted = context;
     sn_transaction self = {.database = database};
     bool is_new = false;
-    seen_status status = read_state(database, &self.state, &is_new);
+    seen_status status = read_state(database, wanted->replaces_state, &self.state, &is_new);
     if (wanted->replaces_state && status == SEEN_ERR_FORMAT) {
         is_new = true;
     } else {

@@ -5,9 +5,10 @@
 
 #include "queue/sqlite/database.h"
 
-/* Makes the tables if they are missing, and prepares the statements. This is the database's
- * `set_up`. */
-seen_status sn_sql_set_up(sn_database *database);
+/* These two are not for a transaction. They make and free a backend that is an sn_database. */
+seen_status sn_sql_backend_new(const sn_backend_ops *ops, const sn_stored *stored,
+                               sn_backend **backend);
+void sn_sql_backend_free(sn_backend *backend);
 
 /* Appends the entry with this name to `rows`, if there is one. */
 seen_status sn_sql_find(sn_database *database, sn_hash hash, sn_rows *rows);
@@ -38,12 +39,17 @@ seen_status sn_sql_count_due(sn_database *database, sn_entry_state state, uint64
 /* Lowers `*earliest` to the time of the first waiting entry of each of the last `ranks` ranks. */
 seen_status sn_sql_oldest_waiting(sn_database *database, size_t ranks, uint64_t *earliest);
 
-/* The queue's one record of its policy, its clock and its totals. `*size` starts as the room in
- * `bytes`, and becomes the record's size, which is 0 if there is none yet. */
-seen_status sn_sql_read_state(sn_database *database, uint8_t *bytes, size_t *size);
+/* The queue's one record of its policy, its clock and its totals. Each transaction must read it
+ * first, and if it changes anything, write it last. `*size` starts as the room in `bytes`, and
+ * becomes the record's size, which is 0 if there is none yet. Unless `accepts_loss` is set, reading
+ * fails if the database has lost its latest writes. */
+seen_status sn_sql_read_state(sn_database *database, bool accepts_loss, uint8_t *bytes,
+                              size_t *size);
 seen_status sn_sql_write_state(sn_database *database, const uint8_t *bytes, size_t size);
 
 /* Deletes every entry. */
 seen_status sn_sql_empty(sn_database *database);
+/* Makes the index of names and the counts of delayed entries anew, from the entries. */
+seen_status sn_sql_reindex(sn_database *database);
 
 #endif
