@@ -31,6 +31,8 @@ target_link_options(library_test_out_of_memory PRIVATE
 target_link_options(unit_test_table PRIVATE LINKER:--wrap=sn_allocate,--wrap=calloc,--wrap=mmap64)
 target_link_options(library_test_wall_clock PRIVATE
                     LINKER:--wrap=clock_gettime,--wrap=getaddrinfo,--wrap=fstat,--wrap=fstat64)
+target_link_options(queue_test_week PRIVATE
+                    LINKER:--wrap=clock_gettime,--wrap=sn_random,--wrap=sn_script_digest)
 
 add_executable(driver driver/driver.c)
 target_include_directories(driver PRIVATE ../src ${XXHASH_INCLUDE_DIR})
