@@ -77,18 +77,38 @@ static void release_longs(JNIEnv *env, jlongArray array, const void *elements) {
     }
 }
 
-/* Reads the retry policy from {attempts, backoff_ms, lease_ms, max_waiting}. Null gives the
- * defaults. */
+static jobjectArray new_objects(JNIEnv *env, size_t count) {
+    jclass object = has_thrown(env) ? NULL : (*env)->FindClass(env, "java/lang/Object");
+    jobjectArray array =
+        object != NULL ? (*env)->NewObjectArray(env, (jsize)count, object, NULL) : NULL;
+    if (object != NULL) {
+        (*env)->DeleteLocalRef(env, object);
+    }
+    return array;
+}
+
+static void set_element(JNIEnv *env, jobjectArray array, size_t index, jobject value) {
+    if (value != NULL && !has_thrown(env)) {
+        (*env)->SetObjectArrayElement(env, array, (jsize)index, value);
+        (*env)->DeleteLocalRef(env, value);
+    }
+}
+
+/* Reads the numbers of a Terms, which are in the order of seen_terms. Null gives all zeros. */
 static seen_terms read_terms(JNIEnv *env, jlongArray array) {
-    jlong values[4] = {0};
+    jlong values[8] = {0};
     if (array != NULL) {
-        (*env)->GetLongArrayRegion(env, array, 0, 4, values);
+        (*env)->GetLongArrayRegion(env, array, 0, 8, values);
     }
     return (seen_terms){.size = sizeof(seen_terms),
                         .attempts = (uint32_t)values[0],
                         .backoff_ms = (uint64_t)values[1],
                         .lease_ms = (uint64_t)values[2],
-                        .max_waiting = (uint64_t)values[3]};
+                        .max_waiting = (uint64_t)values[3],
+                        .order = (uint32_t)values[4],
+                        .flags = (uint32_t)values[5],
+                        .priority = (int32_t)values[6],
+                        .delay_ms = (uint64_t)values[7]};
 }
 
 /* ---- The methods ---- */
@@ -131,8 +151,8 @@ static void close_filter(JNIEnv *env, jclass native, jlong filter) {
 
 static void ask(JNIEnv *env, jclass native, jlong filter, jint verb, jbyteArray items,
                 jlongArray offsets, jbyteArray payloads, jlongArray payload_offsets,
-                jlongArray tokens, jlongArray given_terms, jbyteArray owner, jlong duration_ms,
-                jbyteArray answers) {
+                jlongArray tokens, jlongArray given_terms, jbyteArray reason, jbyteArray owner,
+                jlong duration_ms, jbyteArray answers) {
     seen_terms terms = read_terms(env, given_terms);
     seen_batch batch = {.size = sizeof batch,
                         .verb = (uint32_t)verb,
@@ -145,6 +165,7 @@ static void ask(JNIEnv *env, jclass native, jlong filter, jint verb, jbyteArray 
     batch.payloads = get_bytes(env, payloads);
     batch.payload_offsets = (const uint64_t *)get_longs(env, payload_offsets);
     batch.owner = (const char *)get_bytes(env, owner);
+    terms.reason = (const char *)get_bytes(env, reason);
     jbyte *answer_bytes = get_bytes(env, answers);
     if (answer_bytes != NULL) {
         seen_error error;
@@ -159,39 +180,118 @@ static void ask(JNIEnv *env, jclass native, jlong filter, jint verb, jbyteArray 
     release_bytes(env, payloads, batch.payloads);
     release_longs(env, payload_offsets, batch.payload_offsets);
     release_bytes(env, owner, batch.owner);
+    release_bytes(env, reason, terms.reason);
 }
 
-static void set_element(JNIEnv *env, jobjectArray array, size_t index, jobject value) {
-    if (value != NULL) {
-        (*env)->SetObjectArrayElement(env, array, (jsize)index, value);
-        (*env)->DeleteLocalRef(env, value);
-    }
-}
-
-/* Returns three elements for each task: its item, its payload, and {token, attempt, sightings}. If
- * the call failed after it had taken some tasks, they are returned and nothing is thrown. The next
- * take reports the failure if it lasts. */
+/* Returns three elements for each task: its item, its payload, and {token, attempt, sightings,
+ * lease_ms}. */
 static jobjectArray take(JNIEnv *env, jclass native, jlong filter, jint most,
                          jlongArray given_terms) {
     seen_terms terms = read_terms(env, given_terms);
-    seen_task *tasks;
-    size_t count;
+    taken_tasks taken;
     seen_error error;
-    seen_status status =
-        library_take(filter_of(filter), (size_t)most, &terms, &tasks, &count, &error);
-    throw_if_failed(env, native, count > 0 ? SEEN_OK : status, &error);
-    jclass object = has_thrown(env) ? NULL : (*env)->FindClass(env, "java/lang/Object");
-    jobjectArray parts =
-        object != NULL ? (*env)->NewObjectArray(env, (jsize)(3 * count), object, NULL) : NULL;
-    for (size_t i = 0; parts != NULL && i < count; i++) {
-        const seen_task *task = &tasks[i];
-        uint64_t numbers[] = {task->token, task->attempt, task->sightings};
+    throw_if_failed(env, native,
+                    library_take(filter_of(filter), (size_t)most, &terms, &taken, &error), &error);
+    jobjectArray parts = new_objects(env, 3 * taken.count);
+    for (size_t i = 0; parts != NULL && i < taken.count; i++) {
+        const seen_task *task = &taken.tasks[i];
+        uint64_t numbers[] = {task->token, task->attempt, task->sightings, taken.lease_ms};
         set_element(env, parts, 3 * i, new_bytes(env, task->item.data, task->item.size));
         set_element(env, parts, 3 * i + 1, new_bytes(env, task->payload.data, task->payload.size));
         set_element(env, parts, 3 * i + 2, new_longs(env, numbers, sizeof numbers));
     }
-    free(tasks);
+    free(taken.tasks);
     return parts;
+}
+
+static void set_queue_policy(JNIEnv *env, jclass native, jlong filter, jlongArray given) {
+    seen_terms policy = read_terms(env, given);
+    seen_error error;
+    throw_if_failed(env, native, library_set_queue_policy(filter_of(filter), &policy, &error),
+                    &error);
+}
+
+static jlongArray get_queue_policy(JNIEnv *env, jclass native, jlong filter) {
+    seen_terms policy = {.size = sizeof policy};
+    seen_error error;
+    throw_if_failed(env, native, library_get_queue_policy(filter_of(filter), &policy, &error),
+                    &error);
+    uint64_t numbers[] = {policy.attempts, policy.backoff_ms, policy.lease_ms, policy.max_waiting,
+                          policy.order};
+    return new_longs(env, numbers, sizeof numbers);
+}
+
+static void check_offers(JNIEnv *env, jclass native, jlong filter, jlongArray totals) {
+    seen_counters counters = {.size = sizeof counters};
+    seen_error error;
+    seen_status status = library_check_offers(filter_of(filter), &counters, &error);
+    uint64_t numbers[] = {counters.queue_rollbacks, counters.offers_repeated, counters.offers_lost};
+    (*env)->SetLongArrayRegion(env, totals, 0, 3, (const jlong *)numbers);
+    throw_if_failed(env, native, status, &error);
+}
+
+/* `items` and `offsets` may be null. release_selection undoes this. */
+static selection get_selection(JNIEnv *env, jint states, jbyteArray items, jlongArray offsets) {
+    selection chosen = {.states = (uint32_t)states};
+    chosen.count = offsets != NULL ? (size_t)(*env)->GetArrayLength(env, offsets) - 1 : 0;
+    chosen.items = get_bytes(env, items);
+    chosen.offsets = (const uint64_t *)get_longs(env, offsets);
+    return chosen;
+}
+
+static void release_selection(JNIEnv *env, jbyteArray items, jlongArray offsets,
+                              const selection *chosen) {
+    release_bytes(env, items, chosen->items);
+    release_longs(env, offsets, chosen->offsets);
+}
+
+/* Returns an entry's {time_ms, state, attempts, sightings, priority}, its item, its reason, and
+ * then each of its payloads. */
+static jobjectArray new_entry(JNIEnv *env, const seen_entry *entry) {
+    jobjectArray parts = new_objects(env, 3 + entry->payload_count);
+    uint64_t numbers[] = {entry->time_ms, entry->state, entry->attempts, entry->sightings,
+                          (uint64_t)entry->priority};
+    set_element(env, parts, 0, new_longs(env, numbers, sizeof numbers));
+    set_element(env, parts, 1, new_bytes(env, entry->item.data, entry->item.size));
+    set_element(env, parts, 2, new_bytes(env, entry->reason, strlen(entry->reason)));
+    for (size_t i = 0; i < entry->payload_count; i++) {
+        set_element(env, parts, 3 + i,
+                    new_bytes(env, entry->payloads[i].data, entry->payloads[i].size));
+    }
+    return parts;
+}
+
+static jobjectArray list_entries(JNIEnv *env, jclass native, jlong filter, jint states,
+                                 jbyteArray items, jlongArray offsets, jint limit) {
+    selection chosen = get_selection(env, states, items, offsets);
+    entry_list list = {0};
+    if (!has_thrown(env)) {
+        seen_error error;
+        seen_status status =
+            library_list_entries(filter_of(filter), &chosen, (size_t)limit, &list, &error);
+        throw_if_failed(env, native, status, &error);
+    }
+    release_selection(env, items, offsets, &chosen);
+    jobjectArray entries = new_objects(env, list.count);
+    for (size_t i = 0; i < list.count && !has_thrown(env); i++) {
+        set_element(env, entries, i, new_entry(env, list.entries[i]));
+    }
+    entry_list_free(&list);
+    return entries;
+}
+
+static void change_entries(JNIEnv *env, jclass native, jlong filter, jint states, jbyteArray items,
+                           jlongArray offsets, jboolean remove, jlongArray count) {
+    selection chosen = get_selection(env, states, items, offsets);
+    if (!has_thrown(env)) {
+        uint64_t changed;
+        seen_error error;
+        seen_status status =
+            library_change_entries(filter_of(filter), &chosen, remove, &changed, &error);
+        (*env)->SetLongArrayRegion(env, count, 0, 1, &(jlong){(jlong)changed});
+        throw_if_failed(env, native, status, &error);
+    }
+    release_selection(env, items, offsets, &chosen);
 }
 
 /* The Java side reads the numbers of this method and of inspect_queue by their position. */
@@ -215,8 +315,10 @@ static jlongArray inspect_queue(JNIEnv *env, jclass native, jlong filter) {
     seen_queue_info info = {.size = sizeof info};
     seen_error error;
     throw_if_failed(env, native, library_inspect_queue(filter_of(filter), &info, &error), &error);
-    uint64_t numbers[] = {info.waiting,  info.delayed,    info.running,
-                          info.given_up, info.unrecorded, info.oldest_ms};
+    uint64_t numbers[] = {info.waiting,    info.delayed,   info.running, info.given_up,
+                          info.unrecorded, info.oldest_ms, info.offered, info.refused,
+                          info.dropped,    info.done,      info.failed,  info.idle_ms,
+                          info.bytes};
     return new_longs(env, numbers, sizeof numbers);
 }
 
@@ -241,14 +343,20 @@ static jbyteArray show_address(JNIEnv *env, jclass native, jbyteArray address) {
 
 JNIEXPORT jint JNICALL JNI_OnLoad(JavaVM *machine, void *reserved) {
     (void)reserved;
-    static const JNINativeMethod methods[] = {{"open", "([BIJDJJIIJ[B[B[I)J", open_filter},
-                                              {"close", "(J)V", close_filter},
-                                              {"ask", "(JI[B[J[B[J[J[J[BJ[B)V", ask},
-                                              {"take", "(JI[J)[Ljava/lang/Object;", take},
-                                              {"inspect", "(JI)[J", inspect},
-                                              {"inspectQueue", "(J)[J", inspect_queue},
-                                              {"parseInfohash", "([B)[B", parse_infohash},
-                                              {"showAddress", "([B)[B", show_address}};
+    static const JNINativeMethod methods[] = {
+        {"open", "([BIJDJJIIJ[B[B[I)J", open_filter},
+        {"close", "(J)V", close_filter},
+        {"ask", "(JI[B[J[B[J[J[J[B[BJ[B)V", ask},
+        {"take", "(JI[J)[Ljava/lang/Object;", take},
+        {"setQueuePolicy", "(J[J)V", set_queue_policy},
+        {"getQueuePolicy", "(J)[J", get_queue_policy},
+        {"checkOffers", "(J[J)V", check_offers},
+        {"listEntries", "(JI[B[JI)[Ljava/lang/Object;", list_entries},
+        {"changeEntries", "(JI[B[JZ[J)V", change_entries},
+        {"inspect", "(JI)[J", inspect},
+        {"inspectQueue", "(J)[J", inspect_queue},
+        {"parseInfohash", "([B)[B", parse_infohash},
+        {"showAddress", "([B)[B", show_address}};
     JNIEnv *env;
     if ((*machine)->GetEnv(machine, (void **)&env, JNI_VERSION_10) != JNI_OK) {
         return JNI_ERR;

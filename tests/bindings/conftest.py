@@ -36,6 +36,17 @@ def plain(proxy, name):
     return proxy.url(name, "path=plain")
 
 
+@pytest.fixture
+def snapshot(fleet):
+    """A server of the test's own. Its snapshot has the filter "f", with one entry in its queue."""
+    import seen
+    server = fleet.server()
+    with seen.open(server.url("f"), create=True) as crawl:
+        crawl.offer("saved")
+    server.call("SAVE")
+    return server
+
+
 @pytest.fixture(scope="session")
 def classes(tmp_path_factory):
     return java_programs.compile_into(tmp_path_factory.mktemp("classes"))

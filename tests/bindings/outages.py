@@ -11,6 +11,12 @@ def lose_reply(proxy, stay_down=True):
     return proxy.cut("before", on="BITFIELD", stay_down=stay_down)
 
 
+def roll_back(server):
+    """Restarts the server from its last snapshot."""
+    server.kill()
+    server.start()
+
+
 def in_background(work, *arguments):
     thread = threading.Thread(target=work, args=arguments)
     thread.start()

@@ -2,7 +2,7 @@
 import time
 
 import pytest
-from outages import lose_reply
+from outages import lose_reply, roll_back
 
 import seen
 from support.bindings import JAR, java
@@ -147,6 +147,30 @@ def test_leases_and_tasks_renew_themselves_up_to_the_bound(puppet, server, name)
         call.wait_for_log("over renewFor", 3)
         wait_until(lambda: other.claim(B))
         wait_until(lambda: other.queue_info().running == 0)
+
+
+@pytest.mark.parametrize("ending", ["idle", "close", "exit"])
+def test_a_worker_repeats_its_offers_after_a_rollback_and_says_so(classes, snapshot, tmp_path,
+                                                                  ending):
+    call = Puppet([*java(), "-cp", f"{JAR}:{classes}", "Puppet", snapshot.url("f")],
+                  tmp_path / "log")
+    assert (call("open"), call("offer a b")) == ("ok", "[true, true]")
+    roll_back(snapshot)
+    if ending == "close":
+        call.send("close")
+    if ending != "exit":
+        call.wait_for_log("queue rolled back")
+    assert call.end().count("2 offers were repeated, and 0 are lost") == 1
+    with seen.open(snapshot.url("f")) as crawl:
+        assert crawl.queue_info().waiting == 3
+
+
+def test_a_reason_that_is_not_utf_8_is_listed(puppet, plain):
+    with seen.open(plain) as crawl:
+        crawl.offer(B)
+        crawl.take()[0].fail(b"\xffa")
+    call = puppet()
+    assert (call("open"), call("reason")) == ("ok", str([0xfffd, ord("a")]))
 
 
 def test_an_overfull_filter_is_logged(classes, overfull, tmp_path):

@@ -79,6 +79,21 @@ def test_the_pages_in_python(local, shell):
     assert run_python_examples(local, shell.server.url("crawl")) == FETCHED_BY_PYTHON
 
 
+def test_the_queue_is_steered_as_the_pages_show(local, shell, tmp_path, capsys):
+    shell(pages.block("docs/python.md", "seen create"))
+    with seen.open(shell.server.url("crawl")) as crawl:
+        for opening in ("crawl.set_queue_policy", "for entry"):
+            exec(local("docs/python.md", opening), {"crawl": crawl})
+    shown = pages.block("docs/python.md", "b'gone'")
+    assert capsys.readouterr().out == shown
+
+    code = local("docs/java.md", "crawl.setQueuePolicy")
+    (tmp_path / "Example.java").write_text(JAVA % (
+        f'try (Filter crawl = Filter.open("{shell.server.url("crawl")}")) {{ {code} }}'))
+    assert run([*java(), "-cp", JAR, tmp_path / "Example.java"]).out == pages.block(
+        "docs/java.md", "gone")
+
+
 def test_the_pages_in_java(local, shell, tmp_path):
     shell(pages.block("docs/java.md", "seen create"))
     assert run_java_examples(local, tmp_path) == FETCHED_BY_JAVA

@@ -37,7 +37,12 @@ def test_an_item_is_new_once_however_it_is_typed(crawl):
     (lambda crawl: crawl.add_many("abc"), TypeError, "put it in a list"),
     (lambda crawl: crawl.add_many(["a", "\ud800"]), UnicodeEncodeError, "surrogate"),
     (lambda crawl: crawl.offer_many(["a", "b"], ["p"]), ValueError, "one payload"),
-    (lambda crawl: crawl.offer("a", "p" * 4097), seen.ArgumentError, "4,096 bytes"),
+    (lambda crawl: crawl.offer("a", "p" * 262_145), seen.ArgumentError, "262,144 bytes"),
+    (lambda crawl: crawl.offer("a", priority=2**31), seen.ArgumentError, "priority"),
+    (lambda crawl: crawl.set_queue_policy(order="newest"), seen.ArgumentError, "hottest"),
+    (lambda crawl: crawl.list_entries(state="failed"), seen.ArgumentError, "given_up"),
+    (lambda crawl: crawl.remove_entries(), seen.ArgumentError, "empty_queue"),
+    (lambda crawl: crawl.remove_entries("abc"), TypeError, "several"),
     (lambda crawl: crawl.take(attempts=0), seen.ArgumentError, "attempts"),
     (lambda crawl: crawl.take(attempts=2**32 + 1), seen.ArgumentError, "at most 10000"),
     (lambda crawl: crawl.take(-1), seen.ArgumentError, "most"),
@@ -174,6 +179,9 @@ def work():
     with crawl, crawl.claim("a") as mine:
         print(bool(mine), crawl.add("b"), crawl.offer("c"), crawl.take()[0].done(),
               crawl.info().items, crawl.queue_info().waiting)
+        crawl.set_queue_policy(order="hottest")
+        print(crawl.offer("d"), len(crawl.list_entries()), crawl.retry_entries(),
+              crawl.empty_queue())
 
 threading.stack_size(int(sys.argv[2]) << 10)
 threading.Thread(target=work).start()
@@ -184,4 +192,5 @@ threading.Thread(target=work).start()
 @on("file", "redis")
 @pytest.mark.parametrize("kib", [32, 232], ids=["smallest", "smallest without a helper thread"])
 def test_it_works_in_a_thread_with_a_small_stack(address, kib):
-    assert run([*PYTHON, "-c", SMALL_STACK, address, kib]).lines == ["True True True True 2 0"]
+    assert run([*PYTHON, "-c", SMALL_STACK, address, kib]).lines == [
+        "True True True True 2 0", "True 1 0 1"]

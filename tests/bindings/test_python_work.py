@@ -52,7 +52,8 @@ def test_a_task_comes_back_until_it_is_done_or_given_up(crawl):
     assert sorted(tried) == [(b"a", 1, b"p2", 2), (b"a", 2, b"p1", 2),
                              *((b"hopeless", n, b"hopeless", 1) for n in (1, 2, 3))]
     assert crawl.contains_many(["a", "hopeless"]) == [True, False]
-    assert crawl.queue_info() == seen.QueueInfo(0, 0, 0, 1, 0, 0)
+    info = crawl.queue_info()
+    assert (info.waiting + info.delayed + info.running, info.given_up, info.done) == (0, 1, 1)
 
 
 @on("file")
@@ -110,7 +111,7 @@ def test_a_take_that_found_no_queue_does_not_misplace_the_first_offer(proxy, ser
         taking = pool.submit(crawl.take)
         wait_until(asked.is_set)
         filter_id = keys.shards(server, name)[0].split(":")[2]
-        server.call("SET", f"{keys.parameters(name)}:{filter_id}:queue", 16)
+        server.call("SET", f"{keys.parameters(name)}:{filter_id}:queue", "partitions 16")
         proxy.intercept(lambda: (offering.set(), taking.result()), on="EVALSHA")
         assert all(crawl.offer_many(hashes(100)))
         assert len(crawl.take(200)) == 100

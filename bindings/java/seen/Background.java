@@ -6,17 +6,27 @@ import java.util.concurrent.ConcurrentHashMap;
 /** Threads that never keep a program running, and what must happen when it exits. */
 final class Background {
     private static final Map<Object, Runnable> AT_EXIT = new ConcurrentHashMap<>();
+    private static volatile boolean exiting;
 
     static {
         try {
-            Runtime.getRuntime().addShutdownHook(
-                    new Thread(() -> AT_EXIT.values().forEach(Runnable::run), "seen-exit"));
-        } catch (IllegalStateException exiting) {
+            Runtime.getRuntime().addShutdownHook(new Thread(Background::exit, "seen-exit"));
+        } catch (IllegalStateException tooLate) {
             // The hooks have started, and this is a call from one of them.
+            exiting = true;
         }
     }
 
     private Background() {
+    }
+
+    private static void exit() {
+        exiting = true;
+        AT_EXIT.values().forEach(Runnable::run);
+    }
+
+    static boolean isExiting() {
+        return exiting;
     }
 
     static void atExit(Object key, Runnable action) {

@@ -9,6 +9,8 @@ final class Batch {
     Packed payloads;
     long[] tokens;
     Terms terms;
+    /** Of a failure, as a string for C. */
+    byte[] reason;
     String owner;
     long durationMs;
 
@@ -21,6 +23,7 @@ final class Batch {
     Batch like(int otherVerb, Packed otherItems) {
         Batch copy = new Batch(otherVerb, otherItems);
         copy.terms = terms;
+        copy.reason = reason;
         copy.owner = owner;
         copy.durationMs = durationMs;
         return copy;
@@ -38,11 +41,16 @@ final class Batch {
         return part;
     }
 
+    /** The lease that this claim or renewal asks for, or 0 if it leaves that to the queue. */
+    long leaseMs() {
+        return terms == null ? durationMs : terms.leaseMs();
+    }
+
     void send(long filter, byte[] answers) {
         Native.ask(filter, verb, items.bytes, items.offsets,
                 payloads == null ? null : payloads.bytes,
                 payloads == null ? null : payloads.offsets, tokens,
-                terms == null ? null : terms.values,
+                terms == null ? null : terms.values, reason,
                 owner == null ? null : Packed.terminated(owner), durationMs, answers);
     }
 }

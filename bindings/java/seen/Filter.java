@@ -209,11 +209,38 @@ public final class Filter implements AutoCloseable {
     }
 
     /**
-     * Queues an unseen item. Its entry keeps its last four distinct payloads.
+     * Stores a policy with the queue, for every worker from its next call.
      *
-     * @param item the item
-     * @param payload up to 4 KiB, such as a peer's address; null for the item itself
-     * @param terms of which only {@link Terms#maxWaiting} counts here
+     * @param policy the order, bound, attempts, back-off and lease; what it does not set stays
+     */
+    public void setQueuePolicy(Terms policy) {
+        long[] values = policy.values;
+        query(filter -> {
+            Native.setQueuePolicy(filter, values);
+            return null;
+        }, null);
+    }
+
+    /**
+     * Reads the queue's policy.
+     *
+     * @return what is stored now
+     */
+    public QueuePolicy queuePolicy() {
+        return query(filter -> {
+            Native.inspectQueue(filter); // the handle knows only the policy of its last call
+            return new QueuePolicy(Native.getQueuePolicy(filter));
+        }, null);
+    }
+
+    /**
+     * Queues an unseen item. Its entry keeps its last four distinct payloads, or fewer if they are
+     * very large. It never waits for room: if the queue is full and its order is OLDEST, a new
+     * entry throws FULL.
+     *
+     * @param item the item, of up to 256 KiB
+     * @param payload up to 256 KiB, such as a peer's address; null for the item itself
+     * @param terms of which the priority, the delay, the force and the bound count here
      * @return true if it had no entry, and has not been seen
      */
     public boolean offer(String item, String payload, Terms terms) {
@@ -267,7 +294,8 @@ public final class Filter implements AutoCloseable {
     }
 
     /**
-     * Takes entries of the queue that are due, and never waits for one.
+     * Takes entries of the queue that are due, and never waits for one. An entry whose workers keep
+     * dying runs alone, so a process may get nothing until it has ended the tasks that it holds.
      *
      * @param most how many at most
      * @param terms for these tasks
@@ -277,10 +305,14 @@ public final class Filter implements AutoCloseable {
         if (most < 0) {
             throw new IllegalArgumentException("cannot take " + most + " tasks");
         }
-        Object[] parts = query(filter -> Native.take(filter, most, terms.values), new Object[0]);
+        Terms own = terms.forTasks();
+        Object[] parts = query(filter -> {
+            handle.watchQueue(filter);
+            return Native.take(filter, most, own.values);
+        }, new Object[0]);
         List<Task> tasks = new ArrayList<>();
         for (int i = 0; i < parts.length; i += 3) {
-            tasks.add(new Task(handle, terms, (byte[]) parts[i], (byte[]) parts[i + 1],
+            tasks.add(new Task(handle, own, (byte[]) parts[i], (byte[]) parts[i + 1],
                     (long[]) parts[i + 2]));
         }
         return tasks;
@@ -309,6 +341,30 @@ public final class Filter implements AutoCloseable {
     }
 
     /**
+     * Chooses entries of the queue, to list, retry or remove.
+     *
+     * @param states the states that they may be in; with none, any
+     * @return the choice
+     */
+    public QueueEntries entries(QueueEntry.State... states) {
+        int bits = 0;
+        for (QueueEntry.State state : states) {
+            bits |= 1 << state.ordinal();
+        }
+        return new QueueEntries(handle, bits, null);
+    }
+
+    /**
+     * Removes every entry of the queue but the unrecorded, whose work is done.
+     *
+     * @return their number
+     */
+    public long emptyQueue() {
+        return entries(QueueEntry.State.WAITING, QueueEntry.State.DELAYED, QueueEntry.State.RUNNING,
+                QueueEntry.State.GIVEN_UP).remove();
+    }
+
+    /**
      * Describes the filter. It reads only headers.
      *
      * @return its parameters and counts
@@ -320,7 +376,7 @@ public final class Filter implements AutoCloseable {
     /**
      * Describes the filter's queue.
      *
-     * @return its counts
+     * @return its counts and totals
      */
     public QueueInfo queueInfo() {
         return new QueueInfo(query(Native::inspectQueue, null));

@@ -27,6 +27,7 @@ final class Handle {
 
     private final byte[] address;
     private final Options options;
+    private final RollbackWatch watch;
     /** 0 until the store has been reached, which under onError may be after the constructor. */
     private final AtomicLong filter = new AtomicLong();
     private final Cleaner.Cleanable freeing;
@@ -37,7 +38,8 @@ final class Handle {
     private final AtomicBoolean overCapacity = new AtomicBoolean();
     private final AtomicBoolean withinCapacity = new AtomicBoolean();
     private volatile long lookedAt = System.nanoTime() - LOOK_EVERY_NS;
-    private volatile boolean cluster;
+    /** Of Redis; 0 for a file. */
+    private volatile int masters;
     private volatile boolean infohashes;
 
     Handle(String address, Options options) {
@@ -49,12 +51,15 @@ final class Handle {
         policy = options.policy();
         outage = new Outage(log, policy);
         kept = new Kept(log);
-        freeing = CLEANER.register(this, freeing(filter, kept, outage));
+        watch = new RollbackWatch(log);
+        freeing = CLEANER.register(this, freeing(filter, kept, outage, watch));
     }
 
     /** Static, since a cleaner's action must not refer to its object. */
-    private static Runnable freeing(AtomicLong filter, Kept kept, Outage outage) {
+    private static Runnable freeing(AtomicLong filter, Kept kept, Outage outage,
+            RollbackWatch watch) {
         return () -> {
+            watch.close();
             Native.close(filter.get());
             kept.close();
             outage.close();
@@ -63,9 +68,10 @@ final class Handle {
 
     private synchronized long open() {
         if (filter.get() == 0) {
-            int[] masters = new int[1];
-            filter.set(options.open(address, masters));
-            cluster = masters[0] > 1;
+            int[] count = new int[1];
+            long pointer = options.open(address, count);
+            masters = count[0];
+            filter.set(pointer);
             infohashes = cachedInfo(filter.get()).type() == Type.INFOHASH;
         }
         return filter.get();
@@ -134,7 +140,24 @@ final class Handle {
     }
 
     boolean isCluster() {
-        return cluster;
+        return masters > 1;
+    }
+
+    /** Goes before each offer and take. A queue beside a file is never rolled back. */
+    void watchQueue(long pointer) {
+        if (masters > 0) {
+            watch.start(pointer);
+        }
+    }
+
+    /** How long the leases last that a batch has just renewed; 0 if the filter is closed. */
+    long leaseMs(Batch renewal) {
+        try {
+            return renewal.leaseMs() != 0 ? renewal.leaseMs()
+                    : new QueuePolicy(use(Native::getQueuePolicy, System.nanoTime())).leaseMs();
+        } catch (IllegalStateException closing) {
+            return 0;
+        }
     }
 
     /** False for an item that the library would refuse, as far as can be told without it. */

@@ -63,6 +63,9 @@ final class ItemCall extends Call {
 
     private void send(Batch part, byte[] answers) {
         attempt(filter -> {
+            if (verb == Native.OFFER) {
+                handle.watchQueue(filter);
+            }
             part.send(filter, answers);
             return null;
         });
@@ -203,8 +206,7 @@ final class ItemCall extends Call {
         boolean records = verb == Native.ADD || verb == Native.DONE;
         if (doubtful.length == 0 || !(records
                 ? handle.policy.onError != OnError.SEEN && !handle.settles()
-                : verb == Native.RELEASE || verb == Native.FAIL || verb == Native.PUT_BACK
-                        || verb == Native.FORGET)) {
+                : verb == Native.RELEASE || verb == Native.PUT_BACK || verb == Native.FORGET)) {
             return;
         }
         Set<ByteBuffer> won = new HashSet<>();

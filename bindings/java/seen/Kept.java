@@ -52,7 +52,7 @@ final class Kept {
                 dropped.addAll(fresh);
             } else {
                 fresh.forEach(this::put);
-                Background.atExit(this, this::printAll);
+                Background.atExit(this, this::close);
             }
         }
         warn(dropped);
@@ -118,17 +118,8 @@ final class Kept {
         warn(removeAll());
     }
 
-    private static String describe(Entry entry) {
-        return (entry.certain ? " has" : " may have") + " recorded " + Log.quote(entry.item.array())
-                + " as new, for an add that failed";
-    }
-
     private void warn(List<Entry> unclaimed) {
-        unclaimed.forEach(entry -> log.warn("%s", describe(entry)));
-    }
-
-    /** At the exit, java.util.logging may have closed its handlers in a hook of its own. */
-    private void printAll() {
-        removeAll().forEach(entry -> System.err.println("seen: " + log.name + describe(entry)));
+        unclaimed.forEach(entry -> log.warn(" %s recorded %s as new, for an add that failed",
+                entry.certain ? "has" : "may have", Log.quote(entry.item.array())));
     }
 }

@@ -37,7 +37,7 @@ public final class Lease implements AutoCloseable {
             handle.owners.noteAbandoned(key, claim.owner);
             throw failure;
         }
-        hold = new Renewer.Hold(claim, leaseMs);
+        hold = new Renewer.Hold(claim, leaseMs, null);
         if (granted) {
             handle.renewer.start(hold);
         } else if (call.wasGuessed()) {

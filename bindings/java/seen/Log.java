@@ -15,7 +15,13 @@ final class Log {
     }
 
     void warn(String format, Object... values) {
-        LOGGER.log(Logger.Level.WARNING, name + String.format(Locale.ROOT, format, values));
+        String text = name + String.format(Locale.ROOT, format, values);
+        if (Background.isExiting()) {
+            // By now, java.util.logging may have closed its handlers in a hook of its own.
+            System.err.println("seen: " + text);
+        } else {
+            LOGGER.log(Logger.Level.WARNING, text);
+        }
     }
 
     /** An item in quotes, with \xNN for each byte that is not printable ASCII. */

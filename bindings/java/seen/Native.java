@@ -84,11 +84,30 @@ final class Native {
 
     /** It fills in the answers even if it throws. */
     static native void ask(long filter, int verb, byte[] items, long[] offsets, byte[] payloads,
-            long[] payloadOffsets, long[] tokens, long[] terms, byte[] owner, long durationMs,
-            byte[] answers);
+            long[] payloadOffsets, long[] tokens, long[] terms, byte[] reason, byte[] owner,
+            long durationMs, byte[] answers);
 
-    /** For each task: its item, its payload, and an array of its token, attempt and sightings. */
+    /** For each task: its item, its payload, and its token, attempt, sightings and lease. */
     static native Object[] take(long filter, int most, long[] terms);
+
+    static native void setQueuePolicy(long filter, long[] terms);
+
+    /** The first five numbers of a Terms, as the last call on the queue found them stored. */
+    static native long[] getQueuePolicy(long filter);
+
+    /**
+     * Looks for a rollback of the queue. Even if it throws, it fills in the handle's totals of
+     * rollbacks, repeated offers and lost offers.
+     */
+    static native void checkOffers(long filter, long[] totals);
+
+    /** For each entry, the array that the constructor of QueueEntry takes. */
+    static native Object[] listEntries(long filter, int states, byte[] items, long[] offsets,
+            int limit);
+
+    /** Retries or removes entries. Even if it throws, it puts their number in count[0]. */
+    static native void changeEntries(long filter, int states, byte[] items, long[] offsets,
+            boolean remove, long[] count);
 
     static native long[] inspect(long filter, int detail);
 

@@ -1,5 +1,7 @@
 package seen;
 
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
@@ -23,15 +25,23 @@ final class Renewer {
     /** A lease or a task. */
     static final class Hold {
         private final Batch renewal;
-        private final long interval;
+        /** The Task, or null for a lease. */
+        private final Reference<Object> task;
         private final long began = System.nanoTime();
+        private long interval;
         private long due;
         private boolean wasSent;
 
-        Hold(Batch renewal, long leaseMs) {
+        Hold(Batch renewal, long leaseMs, Object task) {
             this.renewal = renewal;
-            interval = Amounts.nanos(leaseMs) / RENEWALS_PER_LEASE;
+            this.task = task == null ? null : new WeakReference<>(task);
+            interval = intervalOf(leaseMs);
             due = began + interval;
+        }
+
+        /** Nobody can end such a task, and its process may get no other while it is renewed. */
+        boolean wasDropped() {
+            return task != null && task.get() == null;
         }
     }
 
@@ -44,6 +54,10 @@ final class Renewer {
 
     Renewer(Handle handle) {
         this.handle = handle;
+    }
+
+    private static long intervalOf(long leaseMs) {
+        return Amounts.nanos(leaseMs) / RENEWALS_PER_LEASE;
     }
 
     synchronized void start(Hold hold) {
@@ -61,6 +75,21 @@ final class Renewer {
 
     synchronized void end(Hold hold) {
         holds.remove(hold);
+    }
+
+    /**
+     * Follows a renewal, since the stored policy may have changed the lease. 0 is unknown. The next
+     * renewal is never put off: a longer lease may be from just after this renewal.
+     */
+    synchronized void noteLease(Hold hold, long leaseMs) {
+        if (leaseMs != 0) {
+            hold.interval = intervalOf(leaseMs);
+            long due = System.nanoTime() + hold.interval;
+            if (due - hold.due < 0) {
+                hold.due = due;
+                notifyAll();
+            }
+        }
     }
 
     /** A lease is renewed by claiming it again, which after its release would take it back. */
@@ -121,7 +150,7 @@ final class Renewer {
             if (hold.due - now <= hold.interval / 2) {
                 hold.wasSent = true;
                 hold.due = now + hold.interval;
-                List<Object> kind = Arrays.asList(hold.renewal.owner, hold.interval);
+                List<Object> kind = Arrays.asList(hold.renewal.owner, hold.renewal.leaseMs());
                 groups.computeIfAbsent(kind, key -> new ArrayList<>()).add(hold);
             }
         }
@@ -136,7 +165,9 @@ final class Renewer {
             batch.tokens = group.stream().mapToLong(hold -> hold.renewal.tokens[0]).toArray();
         }
         byte[] answers = handle.tryQuietly(batch);
+        long leaseMs = handle.leaseMs(batch);
         for (int i = 0; i < answers.length; i++) {
+            noteLease(group.get(i), leaseMs);
             String cause = note(group.get(i), answers[i]);
             if (cause != null) {
                 handle.log.warn(" no longer renews the lease of %s: %s",
@@ -153,6 +184,9 @@ final class Renewer {
         } else if (!Native.isTrue(hold.renewal.verb, answer)) {
             return holds.remove(hold) ? "the item was recorded, or has passed to another worker"
                     : null;
+        }
+        if (hold.wasDropped() && holds.remove(hold)) {
+            return "the task was dropped without being ended";
         }
         return now - hold.began >= handle.policy.renewForNs && holds.remove(hold)
                 ? "its work has run for over renewFor" : null;

@@ -50,11 +50,25 @@ static PyObject *exception_of(seen_status status, const seen_error *error) {
     return exception;
 }
 
-/* Reads the retry policy from a tuple. It is a converter for the format "O&". */
+/* Returns (exception or None, `result`), for a call whose result counts even if it has failed. It
+ * takes over the reference to `result`, and returns NULL if that is NULL. */
+static PyObject *with_exception(PyObject *result, seen_status status, const seen_error *error) {
+    if (result == NULL) {
+        return NULL;
+    }
+    PyObject *exception = exception_of(status, error);
+    return Py_BuildValue("NN", exception != NULL ? exception : Py_NewRef(Py_None), result);
+}
+
+/* Reads a seen_terms from a Terms tuple. It is a converter for the format "O&". */
 static int read_terms(PyObject *tuple, void *into) {
     seen_terms *terms = into;
-    return PyArg_ParseTuple(tuple, "IKKK", &terms->attempts, &terms->backoff_ms, &terms->lease_ms,
-                            &terms->max_waiting);
+    int parsed =
+        PyArg_ParseTuple(tuple, "IKKKIIiKy", &terms->attempts, &terms->backoff_ms, &terms->lease_ms,
+                         &terms->max_waiting, &terms->order, &terms->flags, &terms->priority,
+                         &terms->delay_ms, &terms->reason);
+    terms->reason = parsed && terms->reason[0] != '\0' ? terms->reason : NULL;
+    return parsed;
 }
 
 /* ---- Items ---- */
@@ -145,6 +159,8 @@ static PyObject *ask(PyObject *self, PyObject *arguments) {
     return results;
 }
 
+/* ---- The queue ---- */
+
 static PyObject *list_tasks(const seen_task *tasks, size_t count) {
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; i < count && list != NULL; i++) {
@@ -160,7 +176,6 @@ static PyObject *list_tasks(const seen_task *tasks, size_t count) {
     return list;
 }
 
-/* Returns (exception or None, tasks). */
 static PyObject *take(PyObject *object, PyObject *arguments) {
     handle *self = (handle *)object;
     seen_terms terms = {.size = sizeof terms};
@@ -170,20 +185,138 @@ static PyObject *take(PyObject *object, PyObject *arguments) {
     if (thread == NULL) {
         return NULL;
     }
-    seen_task *tasks;
-    size_t count;
+    taken_tasks taken;
     seen_error error;
-    seen_status status = library_take(self->filter, (size_t)most, &terms, &tasks, &count, &error);
+    seen_status status = library_take(self->filter, (size_t)most, &terms, &taken, &error);
     end_call(self, thread);
-    PyObject *list = list_tasks(tasks, count);
-    free(tasks);
-    if (list == NULL) {
+    PyObject *result = Py_BuildValue("NK", list_tasks(taken.tasks, taken.count), taken.lease_ms);
+    free(taken.tasks);
+    return with_exception(result, status, &error);
+}
+
+static PyObject *set_queue_policy(PyObject *object, PyObject *terms) {
+    handle *self = (handle *)object;
+    seen_terms policy = {.size = sizeof policy};
+    PyThreadState *thread = read_terms(terms, &policy) ? begin_call(self) : NULL;
+    if (thread == NULL) {
         return NULL;
     }
-    /* If the call failed after it had taken some tasks, the failure is not reported. The next take
-     * reports it if it lasts. */
-    PyObject *exception = exception_of(count > 0 ? SEEN_OK : status, &error);
-    return Py_BuildValue("NN", exception != NULL ? exception : Py_NewRef(Py_None), list);
+    seen_error error;
+    seen_status status = library_set_queue_policy(self->filter, &policy, &error);
+    end_call(self, thread);
+    return status != SEEN_OK ? raise_error(status, &error) : Py_NewRef(Py_None);
+}
+
+static PyObject *get_queue_policy(PyObject *object, PyObject *unused) {
+    (void)unused;
+    handle *self = (handle *)object;
+    PyThreadState *thread = begin_call(self);
+    if (thread == NULL) {
+        return NULL;
+    }
+    seen_terms policy = {.size = sizeof policy};
+    seen_error error;
+    seen_status status = library_get_queue_policy(self->filter, &policy, &error);
+    end_call(self, thread);
+    return status != SEEN_OK ? raise_error(status, &error)
+                             : Py_BuildValue("IKKKI", policy.attempts, policy.backoff_ms,
+                                             policy.lease_ms, policy.max_waiting, policy.order);
+}
+
+static PyObject *check_offers(PyObject *object, PyObject *unused) {
+    (void)unused;
+    handle *self = (handle *)object;
+    PyThreadState *thread = begin_call(self);
+    if (thread == NULL) {
+        return NULL;
+    }
+    seen_counters counters = {.size = sizeof counters};
+    seen_error error;
+    seen_status status = library_check_offers(self->filter, &counters, &error);
+    end_call(self, thread);
+    return with_exception(Py_BuildValue("KKK", counters.queue_rollbacks, counters.offers_repeated,
+                                        counters.offers_lost),
+                          status, &error);
+}
+
+/* ---- The queue's entries ---- */
+
+/* Adds `given`, a tuple of items or None, to the selection. The caller must free `items`. */
+static bool select_items(PyObject *given, packed *items, selection *chosen) {
+    if (given == Py_None) {
+        return true;
+    }
+    if (!pack(given, items)) {
+        return false;
+    }
+    chosen->count = (size_t)PyTuple_Size(given);
+    chosen->items = items->bytes;
+    chosen->offsets = items->offsets;
+    return true;
+}
+
+static PyObject *new_entry(const seen_entry *entry) {
+    PyObject *payloads = PyTuple_New((Py_ssize_t)entry->payload_count);
+    for (size_t i = 0; i < entry->payload_count && payloads != NULL; i++) {
+        PyObject *payload = new_bytes(entry->payloads[i].data, entry->payloads[i].size);
+        if (payload == NULL || PyTuple_SetItem(payloads, (Py_ssize_t)i, payload) != 0) {
+            Py_CLEAR(payloads);
+        }
+    }
+    return Py_BuildValue("NNyKIIIi", new_bytes(entry->item.data, entry->item.size), payloads,
+                         entry->reason, entry->time_ms, entry->state, entry->attempts,
+                         entry->sightings, entry->priority);
+}
+
+static PyObject *list_entries(PyObject *object, PyObject *arguments) {
+    handle *self = (handle *)object;
+    selection chosen = {0};
+    packed items = {0};
+    PyObject *given;
+    Py_ssize_t limit;
+    bool ready = PyArg_ParseTuple(arguments, "IOn", &chosen.states, &given, &limit) &&
+                 select_items(given, &items, &chosen);
+    PyThreadState *thread = ready ? begin_call(self) : NULL;
+    PyObject *rows = NULL;
+    if (thread != NULL) {
+        entry_list list;
+        seen_error error;
+        seen_status status =
+            library_list_entries(self->filter, &chosen, (size_t)limit, &list, &error);
+        end_call(self, thread);
+        rows = status == SEEN_OK ? PyList_New((Py_ssize_t)list.count) : raise_error(status, &error);
+        for (size_t i = 0; i < list.count && rows != NULL; i++) {
+            PyObject *row = new_entry(list.entries[i]);
+            if (row == NULL || PyList_SetItem(rows, (Py_ssize_t)i, row) != 0) {
+                Py_CLEAR(rows);
+            }
+        }
+        entry_list_free(&list);
+    }
+    packed_free(&items);
+    return rows;
+}
+
+static PyObject *change_entries(PyObject *object, PyObject *arguments) {
+    handle *self = (handle *)object;
+    selection chosen = {0};
+    packed items = {0};
+    PyObject *given;
+    int remove;
+    bool ready = PyArg_ParseTuple(arguments, "IOp", &chosen.states, &given, &remove) &&
+                 select_items(given, &items, &chosen);
+    PyThreadState *thread = ready ? begin_call(self) : NULL;
+    PyObject *result = NULL;
+    if (thread != NULL) {
+        uint64_t changed;
+        seen_error error;
+        seen_status status =
+            library_change_entries(self->filter, &chosen, remove, &changed, &error);
+        end_call(self, thread);
+        result = with_exception(PyLong_FromUnsignedLongLong(changed), status, &error);
+    }
+    packed_free(&items);
+    return result;
 }
 
 /* ---- Inspection ---- */
@@ -226,8 +359,10 @@ static PyObject *inspect_queue(PyObject *object, PyObject *unused) {
     end_call(self, thread);
     return status != SEEN_OK
                ? raise_error(status, &error)
-               : Py_BuildValue("KKKKKd", info.waiting, info.delayed, info.running, info.given_up,
-                               info.unrecorded, (double)info.oldest_ms / 1000);
+               : Py_BuildValue("KKKKKdKKKKKdK", info.waiting, info.delayed, info.running,
+                               info.given_up, info.unrecorded, (double)info.oldest_ms / 1000,
+                               info.offered, info.refused, info.dropped, info.done, info.failed,
+                               (double)info.idle_ms / 1000, info.bytes);
 }
 
 /* ---- The type ---- */
@@ -272,10 +407,17 @@ static void free_handle(PyObject *self) {
     Py_DECREF(type);
 }
 
-static PyMethodDef methods[] = {
-    {"ask", ask, METH_VARARGS, NULL},           {"take", take, METH_VARARGS, NULL},
-    {"inspect", inspect, METH_VARARGS, NULL},   {"inspect_queue", inspect_queue, METH_NOARGS, NULL},
-    {"close", close_handle, METH_NOARGS, NULL}, {0}};
+static PyMethodDef methods[] = {{"ask", ask, METH_VARARGS, NULL},
+                                {"take", take, METH_VARARGS, NULL},
+                                {"set_queue_policy", set_queue_policy, METH_O, NULL},
+                                {"get_queue_policy", get_queue_policy, METH_NOARGS, NULL},
+                                {"check_offers", check_offers, METH_NOARGS, NULL},
+                                {"list_entries", list_entries, METH_VARARGS, NULL},
+                                {"change_entries", change_entries, METH_VARARGS, NULL},
+                                {"inspect", inspect, METH_VARARGS, NULL},
+                                {"inspect_queue", inspect_queue, METH_NOARGS, NULL},
+                                {"close", close_handle, METH_NOARGS, NULL},
+                                {0}};
 static PyType_Slot slots[] = {
     {Py_tp_new, open_handle}, {Py_tp_dealloc, free_handle}, {Py_tp_methods, methods}, {0}};
 static PyType_Spec handle_type = {.name = "seen._native.Handle",

@@ -8,11 +8,11 @@
 """
 from ._errors import ArgumentError, Error, FullError, LostError, NotFoundError, UnavailableError
 from ._filter import Filter, open
-from ._info import Info, QueueInfo
+from ._info import Info, QueueEntry, QueueInfo, QueuePolicy
 from ._native import version
 from ._work import Lease, Task
 
-__all__ = ["open", "Filter", "Lease", "Task", "Info", "QueueInfo", "Error", "ArgumentError",
-           "NotFoundError", "LostError", "UnavailableError", "FullError"]
+__all__ = ["open", "Filter", "Lease", "Task", "Info", "QueueInfo", "QueuePolicy", "QueueEntry",
+           "Error", "ArgumentError", "NotFoundError", "LostError", "UnavailableError", "FullError"]
 __version__ = version
 del version

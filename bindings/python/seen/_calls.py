@@ -16,8 +16,8 @@ from ._errors import ArgumentError, Error, UnavailableError
 from ._kept import Entry
 from ._native import Handle
 from ._source import Failure, Source
-from ._values import (ADD, CHECK, CLAIM, DONE, EXTEND, FAIL, FORGET, INVALID, NO_TERMS, OFFER,
-                      PUT_BACK, RELEASE, UNKNOWN, Batch, Item, Row, Terms, as_bytes, log)
+from ._values import (ADD, CHECK, CLAIM, DONE, EXTEND, FORGET, INVALID, NO_TERMS, OFFER, PUT_BACK,
+                      RELEASE, UNKNOWN, Batch, Item, Row, Terms, as_bytes, log)
 
 T = TypeVar("T")
 
@@ -95,7 +95,7 @@ def complete(call: Call[T], first_try: Callable[[], None] | None = None) -> T:
 
 
 class Query(Call[T]):
-    """A call that changes nothing. `guess` gives its result under on_error, if it has one."""
+    """A call that is simply made again. `guess` gives its result under on_error, if it has one."""
 
     def __init__(self, source: Source, ask: Callable[[Handle], T],
                  guess: Callable[[], T] | None = None) -> None:
@@ -122,9 +122,11 @@ class Take(Query[list[Row]]):
         super().__init__(source, self._take, list)
         self.terms, self._most = terms, most
         self._rows: list[Row] = []
+        self.lease_ms = 0
 
     def _take(self, handle: Handle) -> list[Row]:
-        error, self._rows = handle.take(self._most, self.terms)
+        self.source.watch_queue(handle)
+        error, (self._rows, self.lease_ms) = handle.take(self._most, self.terms)
         if error is not None:
             raise error
         return self._rows
@@ -133,6 +135,23 @@ class Take(Query[list[Row]]):
         if self._rows:
             items, _, tokens, _, _ = zip(*self._rows)
             self.source.try_quietly(Batch(PUT_BACK, items, tokens=b"".join(tokens)))
+
+
+class ChangeEntries(Query[int]):
+    """Retries or removes entries. The result counts those that failed tries have changed too."""
+
+    def __init__(self, source: Source, states: int, items: tuple[Item, ...] | None,
+                 remove: bool) -> None:
+        super().__init__(source, self._change)
+        self._arguments = states, items, remove
+        self._changed = 0
+
+    def _change(self, handle: Handle) -> int:
+        error, changed = handle.change_entries(*self._arguments)
+        self._changed += changed
+        if error is not None:
+            raise error
+        return self._changed
 
 
 class ItemCall(Call[list[bool]]):
@@ -236,7 +255,7 @@ class ItemCall(Call[list[bool]]):
     def _resolve_doubts(self) -> None:
         """After a lost reply, a False may be the effect of this call's own first try."""
         verb = self.batch.verb
-        if verb in (RELEASE, FAIL, PUT_BACK) or verb in (ADD, DONE) and self._doubt_means_new():
+        if verb in (RELEASE, PUT_BACK) or verb in (ADD, DONE) and self._doubt_means_new():
             for i in self._in_doubt:
                 if self.answers[i] is False:
                     self.answers[i] = True

@@ -3,19 +3,20 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, ParamSpec
 
 from . import _values as values
-from ._calls import (FIRST_PAUSE, LONGEST_PAUSE, Claim, Forget, ItemCall, Query, Take,
-                     add_or_check, complete)
+from ._calls import (FIRST_PAUSE, LONGEST_PAUSE, ChangeEntries, Claim, Forget, ItemCall, Query,
+                     Take, add_or_check, complete)
 from ._errors import ArgumentError
-from ._info import Info, QueueInfo, read_info
+from ._info import Info, QueueEntry, QueueInfo, QueuePolicy, read_entry, read_info, read_policy
 from ._native import Handle
 from ._source import Recipe, Source, received
-from ._values import (ADD, CHECK, FORGET, OFFER, Batch, Duration, Item, Policy, milliseconds,
-                      seconds_or_zero, several, whole)
+from ._values import (ADD, CHECK, FORGET, OFFER, Batch, Duration, Item, Order, Policy, States,
+                      Terms, milliseconds, seconds_or_zero, several, whole)
 from ._work import Lease, Task
 
 _P = ParamSpec("_P")
@@ -161,43 +162,84 @@ class Filter:
         claim = Claim(self._source, item, milliseconds("lease", lease))
         return Lease(claim, complete(claim)[0], cooldown_ms)
 
-    def offer(self, item: Item, payload: Item | None = None, *,
-              max_waiting: int = 1_000_000) -> bool:
+    def set_queue_policy(self, *, order: Order | None = None, max_waiting: float | None = None,
+                         attempts: int | None = None, backoff: Duration | None = None,
+                         lease: Duration | None = None) -> None:
+        """Stores the options that you give with the queue, for every worker from its next call.
+
+        Args:
+            order: With "oldest", the default, a full queue refuses new items. With "hottest", what
+                was offered lately and often comes first, and a full queue drops its coldest entry.
+            max_waiting: The unfinished entries that the queue may hold, or math.inf for no bound;
+                by default a million.
+            attempts: After so many an entry is given up; by default 5.
+            backoff: The wait after the first failure, which then doubles; by default a minute.
+            lease: After this, a task that is not renewed is handed out again; by default 5 minutes.
+        """
+        complete(self._setting_policy(
+            values.policy_terms(order, max_waiting, attempts, backoff, lease)))
+
+    def _setting_policy(self, policy: Terms) -> Query[None]:
+        return Query(self._source, lambda handle: handle.set_queue_policy(policy))
+
+    def queue_policy(self) -> QueuePolicy:
+        """The policy that is stored with the queue now."""
+        return complete(self._reading_policy())
+
+    def _reading_policy(self) -> Query[QueuePolicy]:
+        def read(handle: Handle) -> QueuePolicy:
+            handle.inspect_queue()  # the handle knows only the policy that its last call found
+            return read_policy(Terms(*handle.get_queue_policy()))
+        return Query(self._source, read)
+
+    def offer(self, item: Item, payload: Item | None = None, *, priority: int = 0,
+              delay: Duration = 0, force: bool = False, max_waiting: float | None = None) -> bool:
         """Queues an unseen item. True if it had no entry; a seen item is False too.
 
-        An entry keeps its last four distinct payloads, each of up to 4 KiB; the default is the
-        item. A new entry beyond `max_waiting` raises FullError.
+        It never waits for room. If the queue is full and its order is "oldest", a new entry raises
+        FullError. The item and the payload may each have 256 KiB.
+
+        Args:
+            payload: By default the item. An entry keeps its last four distinct payloads, or fewer
+                if they are very large.
+            priority: Higher comes first. An entry keeps the highest that it was offered with.
+            delay: A new entry is due only after this time.
+            force: Queue the item even if it is seen, or rests after it was given up.
+            max_waiting: The bound for this call, in place of the stored one.
         """
-        return self.offer_many((item,), None if payload is None else (payload,),
-                               max_waiting=max_waiting)[0]
+        return self.offer_many((item,), None if payload is None else (payload,), priority=priority,
+                               delay=delay, force=force, max_waiting=max_waiting)[0]
 
     def offer_many(self, items: Iterable[Item], payloads: Iterable[Item] | None = None, *,
-                   max_waiting: int = 1_000_000) -> list[bool]:
+                   priority: int = 0, delay: Duration = 0, force: bool = False,
+                   max_waiting: float | None = None) -> list[bool]:
         """As `offer` of each in turn, in one batch."""
-        return complete(self._offering(items, payloads, max_waiting))
+        return complete(self._offering(items, payloads,
+                                       values.offer_terms(priority, delay, force, max_waiting)))
 
     def _offering(self, items: Iterable[Item], payloads: Iterable[Item] | None,
-                  max_waiting: int) -> ItemCall:
+                  terms: Terms) -> ItemCall:
         return ItemCall(self._source, Batch(
-            OFFER, several(items), None if payloads is None else several(payloads), None,
-            values.offer_terms(max_waiting)))
+            OFFER, several(items), None if payloads is None else several(payloads), None, terms))
 
-    def take(self, most: int = 1, *, attempts: int = 5, backoff: Duration = 60,
-             lease: Duration = 300) -> list[Task]:
-        """Takes up to `most` entries that are due, each for `lease`, and never waits for one.
+    def take(self, most: int = 1, *, attempts: int | None = None, backoff: Duration | None = None,
+             lease: Duration | None = None) -> list[Task]:
+        """Takes up to `most` entries that are due, and never waits for one.
 
-        An entry that fails is due again after `backoff`, which doubles each time, until it has had
-        its `attempts`.
+        An option that you give applies to these tasks, in place of the stored policy's. An entry
+        whose workers keep dying runs alone, so a process may get nothing until it has ended the
+        tasks that it holds.
         """
         call = self._taking(most, attempts, backoff, lease)
-        return [Task(self._source, row, call.terms) for row in complete(call)]
+        return [Task(call, row) for row in complete(call)]
 
-    def _taking(self, most: int, attempts: int, backoff: Duration, lease: Duration) -> Take:
+    def _taking(self, most: int, attempts: int | None, backoff: Duration | None,
+                lease: Duration | None) -> Take:
         return Take(self._source, whole("most", most, 0, bits=31),
                     values.task_terms(attempts, backoff, lease))
 
-    def tasks(self, *, drain: bool = False, attempts: int = 5, backoff: Duration = 60,
-              lease: Duration = 300) -> Iterator[Task]:
+    def tasks(self, *, drain: bool = False, attempts: int | None = None,
+              backoff: Duration | None = None, lease: Duration | None = None) -> Iterator[Task]:
         """Takes one task after another, as `take` does, and waits while none is due.
 
             for task in crawl.tasks():
@@ -227,6 +269,57 @@ class Filter:
             return queue.waiting + queue.delayed + queue.running == 0
         return Query(self._source, is_drained, guess=lambda: False)
 
+    def list_entries(self, items: Iterable[Item] | None = None, *, state: States | None = None,
+                     limit: int | None = None) -> list[QueueEntry]:
+        """The queue's entries, state by state, and the waiting in the order of their turns.
+
+        Workers carry on meanwhile, so an entry that changes may be missed, or be listed twice.
+
+        Args:
+            items: Only the entries of these items.
+            state: Only those in this state, or in one of several: "waiting", "delayed", "running",
+                "given_up" or "unrecorded".
+            limit: Stop after so many. Give it for a large queue, since the list is in memory.
+        """
+        return complete(self._listing(items, state, limit))
+
+    def _listing(self, items: Iterable[Item] | None, state: States | None,
+                 limit: int | None) -> Query[list[QueueEntry]]:
+        chosen, most = values.selection(items, state), whole("limit", limit) or sys.maxsize
+        return Query(self._source,
+                     lambda handle: list(map(read_entry, handle.list_entries(*chosen, most))))
+
+    def retry_entries(self, items: Iterable[Item] | None = None, *,
+                      state: States | None = None) -> int:
+        """Makes the delayed and given-up entries among those due now, and returns their number.
+
+        It chooses as `list_entries` does. A given-up entry gets all its attempts again.
+        """
+        return complete(self._retrying(items, state))
+
+    def _retrying(self, items: Iterable[Item] | None, state: States | None) -> ChangeEntries:
+        return ChangeEntries(self._source, *values.selection(items, state), remove=False)
+
+    def remove_entries(self, items: Iterable[Item] | None = None, *,
+                       state: States | None = None) -> int:
+        """Deletes entries without recording their items, and returns their number.
+
+        It chooses as `list_entries` does, and needs `items` or `state`.
+        """
+        return complete(self._removing(items, state))
+
+    def _removing(self, items: Iterable[Item] | None, state: States | None) -> ChangeEntries:
+        if items is None and state is None:
+            raise ArgumentError("give the items or the state to remove, or call empty_queue")
+        return ChangeEntries(self._source, *values.selection(items, state), remove=True)
+
+    def empty_queue(self) -> int:
+        """Removes every entry but the unrecorded, whose work is done, and returns their number."""
+        return complete(self._emptying())
+
+    def _emptying(self) -> ChangeEntries:
+        return self._removing(None, ("waiting", "delayed", "running", "given_up"))
+
     def info(self) -> Info:
         """The filter's parameters and counts. It reads only headers."""
         return complete(self._inspecting())
@@ -235,7 +328,7 @@ class Filter:
         return Query(self._source, lambda handle: read_info(handle.inspect(values.DETAIL_COUNTS)))
 
     def queue_info(self) -> QueueInfo:
-        """The counts of the filter's queue."""
+        """The counts and the totals of the filter's queue."""
         return complete(self._inspecting_queue())
 
     def _inspecting_queue(self) -> Query[QueueInfo]:

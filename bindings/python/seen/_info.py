@@ -1,9 +1,13 @@
 """What a filter and its queue say of themselves."""
 from dataclasses import dataclass
-from math import isnan
+from math import inf, isnan
 from typing import Any
 
-from ._values import INFO_GROWS, INFO_MIRRORED, INFO_OVER_CAPACITY, TYPES
+from ._values import (INFO_GROWS, INFO_MIRRORED, INFO_OVER_CAPACITY, NO_BOUND, ORDERS, STATES,
+                      TYPES, EntryRow, Order, State, Terms)
+
+_ORDER_NAMES = {code: name for name, code in ORDERS.items()}
+_STATE_NAMES = {bit: name for name, bit in STATES.items()}
 
 
 @dataclass(frozen=True)
@@ -38,15 +42,73 @@ class Info:
 
 @dataclass(frozen=True)
 class QueueInfo:
-    """How many entries a queue has of each kind. Later versions may add fields."""
+    """How many entries a queue has of each kind, and its totals. Later versions may add fields.
+
+    A total counts what all workers together have done since the last clear.
+    """
     waiting: int
     delayed: int
     running: int
     given_up: int
+    """The total of entries that were given up."""
     unrecorded: int
     """Done, and waiting for room in the filter."""
     oldest: float
-    """The seconds for which the first of the waiting has been due."""
+    """The seconds for which the oldest waiting entry has been due; under "hottest", the coldest."""
+    offered: int
+    """The total of offers that made an entry, or counted a sighting in one."""
+    refused: int
+    """The total of offers that found the queue full."""
+    dropped: int
+    """The total of entries that made way for hotter ones."""
+    done: int
+    """The total of tasks that were done."""
+    failed: int
+    """The total of attempts that failed."""
+    idle: float
+    """The seconds since a worker last asked for a task, or else since the queue was made."""
+    bytes: int
+    """Of Redis's memory, or of disk; 0 if unknown."""
+
+
+@dataclass(frozen=True)
+class QueuePolicy:
+    """What is stored with a queue; see `Filter.set_queue_policy`. Times are in seconds."""
+    order: Order
+    max_waiting: float
+    """An int, or else math.inf if there is no bound."""
+    attempts: int
+    backoff: float
+    lease: float
+
+
+@dataclass(frozen=True)
+class QueueEntry:
+    """An item in the queue, as `Filter.list_entries` found it. Later versions may add fields."""
+    item: bytes
+    state: State
+    attempts: int
+    """With the attempt that is running."""
+    sightings: int
+    priority: int
+    time: float
+    """The Unix time when it is due, its lease ends, or it was given up or done."""
+    payloads: tuple[bytes, ...]
+    """The newest comes first."""
+    reason: str
+    """Of the last failure, or else empty. Bytes that are not UTF-8 become U+FFFD."""
+
+
+def read_policy(terms: Terms) -> QueuePolicy:
+    return QueuePolicy(_ORDER_NAMES[terms.order],
+                       inf if terms.max_waiting == NO_BOUND else terms.max_waiting, terms.attempts,
+                       terms.backoff_ms / 1000, terms.lease_ms / 1000)
+
+
+def read_entry(row: EntryRow) -> QueueEntry:
+    item, payloads, reason, time_ms, state, attempts, sightings, priority = row
+    return QueueEntry(item, _STATE_NAMES[state], attempts, sightings, priority, time_ms / 1000,
+                      payloads, reason.decode(errors="replace"))
 
 
 def read_info(raw: dict[str, Any]) -> Info:

@@ -16,6 +16,9 @@ RETRY_PAUSE = 0.5  # seconds, after a renewal that got no answer
 IDLE = 2.0  # seconds with nothing to renew, after which the thread ends
 OWNER_ITEMS = 4096
 
+# Sends a batch, and returns its answers and the milliseconds of the new leases.
+Send = Callable[[Batch], tuple[list[bool | None], int]]
+
 
 class Hold:
     """A lease or a task. `batch` is the call that renews it."""
@@ -39,7 +42,7 @@ class Renewer:
         self._wakes_at: float | None = None  # None while there is no thread
         self._closed = False
 
-    def enter(self, hold: Hold, send: Callable[[Batch], list[bool | None]]) -> None:
+    def enter(self, hold: Hold, send: Send) -> None:
         with self._lock:
             hold.blocks += 1
             if self._closed or not self._renew_for or hold.is_over:
@@ -64,6 +67,18 @@ class Renewer:
             with self._lock:
                 self._holds.discard(hold)
 
+    def note_lease(self, hold: Hold, lease_ms: int) -> None:
+        """Follows a renewal, since the stored policy may have changed the lease. 0 is unknown.
+
+        The next renewal is never put off: a longer lease may be from just after this renewal.
+        """
+        if lease_ms:
+            with self._lock:
+                hold.interval = lease_ms / 1000 / RENEWALS_PER_LEASE
+                if (due := monotonic() + hold.interval) < hold.due:
+                    hold.due = due
+                    self._changed.notify()
+
     def wait_for_renewal(self, hold: Hold) -> None:
         """A lease is renewed by claiming it again, which after its release would take it back."""
         if hold.was_sent:
@@ -76,11 +91,11 @@ class Renewer:
             self._holds.clear()
             self._changed.notify()
 
-    def _run(self, send: Callable[[Batch], list[bool | None]]) -> None:
+    def _run(self, send: Send) -> None:
         while self._wait_until_due():
             with self._sending:
                 warnings = [warning for batch, holds in self._due_batches()
-                            for warning in self._note(holds, send(batch))]
+                            for warning in self._note(holds, *send(batch))]
             for text, hold in warnings:
                 log.warning("%r no longer renews the lease of %r: %s", self._name,
                             hold.batch.items[0], text)
@@ -112,13 +127,15 @@ class Renewer:
                                tokens=b"".join(hold.batch.tokens or b"" for hold in holds) or None),
                  holds) for kind, holds in groups.items()]
 
-    def _note(self, holds: list[Hold], answers: list[bool | None]) -> list[tuple[str, Hold]]:
+    def _note(self, holds: list[Hold], answers: list[bool | None],
+              lease_ms: int) -> list[tuple[str, Hold]]:
         warnings = []
         with self._lock:
             now = monotonic()
             for hold, answer in zip(holds, answers):
                 if hold not in self._holds:
                     continue
+                self.note_lease(hold, lease_ms)
                 if answer is False or now >= hold.until:
                     self.end(hold)
                     warnings.append((

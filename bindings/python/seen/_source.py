@@ -12,8 +12,10 @@ from ._kept import Kept
 from ._native import Handle, parse_infohash, show_address
 from ._outage import Outage
 from ._renewal import Owners, Renewer
+from ._rollbacks import RollbackWatch
 from ._values import (CREATE, DETAIL_CACHED, DETAIL_COUNTS, INFO_GROWS, INFO_OVER_CAPACITY,
-                      INFO_SETTLES, INVALID, SKIPPED, TYPES, Batch, Item, Policy, as_bytes, log)
+                      INFO_SETTLES, INVALID, OFFER, SKIPPED, TYPES, Batch, Item, Policy, Terms,
+                      as_bytes, log)
 
 LOOK_EVERY = 1.0  # seconds
 
@@ -49,7 +51,7 @@ class Source:
 
     def __init__(self, name: str, recipe: Recipe, policy: Policy, id: int | None = None) -> None:
         self.name, self.recipe, self.policy, self.id = name, recipe, policy, id
-        self.in_memory = self.is_cluster = self._has_infohashes = False
+        self.in_memory = self.is_cluster = self._in_redis = self._has_infohashes = False
         self._closed = self._over_capacity = self._within_capacity = False
         self._start_in_this_process()
         _sources.add(self)
@@ -64,7 +66,9 @@ class Source:
         self.outage = Outage(self.name, self.policy)
         self.renewer = Renewer(self.name, self.policy.renew_for)
         self.owners = Owners()
-        self._last_words = weakref.finalize(self, _log_last_words, self.kept, self.outage)
+        self._watch = RollbackWatch(self.name)
+        self._last_words = weakref.finalize(self, _log_last_words, self.kept, self.outage,
+                                            self._watch)
 
     def handle(self) -> Handle:
         """Opens the filter if this process has not yet."""
@@ -90,7 +94,7 @@ class Source:
         if self.id not in (None, facts["id"]):
             raise LostError(f"{self.name} has been replaced since it was opened")
         self.id, self.in_memory = facts["id"], facts["path"] == "memory"
-        self.is_cluster = facts["masters"] > 1
+        self._in_redis, self.is_cluster = facts["masters"] > 0, facts["masters"] > 1
         self._has_infohashes = TYPES[facts["type"]] == "infohash"
         # Creating it again would hide a loss.
         self.recipe = recipe._replace(address=_anchored(recipe.address),
@@ -108,7 +112,14 @@ class Source:
             handle = self.handle_for_try()
         except Error as error:
             return error, [None] * len(batch.items), bytes(map(self._code_of_untried, batch.items))
+        if batch.verb == OFFER:
+            self.watch_queue(handle)
         return handle.ask(*batch)
+
+    def watch_queue(self, handle: Handle) -> None:
+        """Goes before each offer and take. A queue beside a file is never rolled back."""
+        if self._in_redis:
+            self._watch.start(handle)
 
     def _code_of_untried(self, item: Item) -> int:
         """An outage does not excuse an item that the library would refuse."""
@@ -127,6 +138,18 @@ class Source:
         if not isinstance(outcome[0], Error):
             raise outcome[0]
         return outcome[1]
+
+    def renew(self, batch: Batch) -> tuple[list[bool | None], int]:
+        """Returns the answers, and what `lease_ms` then gives."""
+        return self.try_quietly(batch), self.lease_ms(batch)
+
+    def lease_ms(self, batch: Batch) -> int:
+        """How long the leases last that `batch` has just renewed; 0 if the filter is closed."""
+        handle, given = self.open_handle, batch.duration_ms or batch.terms.lease_ms
+        try:
+            return given or (Terms(*handle.get_queue_policy()).lease_ms if handle else 0)
+        except ValueError:  # another thread has closed the filter
+            return 0
 
     def probe(self) -> None:
         """Reads every shard's header, so that all of a Cluster must be up."""
@@ -166,7 +189,7 @@ class Source:
         with self._lock:
             handle, self.open_handle, self._closed = self.open_handle, None, True
         self.renewer.close()
-        _log_last_words(self.kept, self.outage)
+        _log_last_words(self.kept, self.outage, self._watch)
         if handle is not None:
             self._log(self._look(handle))
             handle.close()
@@ -181,10 +204,11 @@ class Source:
             handle.close()
 
 
-def _log_last_words(kept: Kept, outage: Outage) -> None:
+def _log_last_words(kept: Kept, outage: Outage, watch: RollbackWatch) -> None:
     """Runs at the close, or else when the filter is collected or the program exits."""
     kept.log_all()
     outage.log_guesses()
+    watch.close()
 
 
 _sources: weakref.WeakSet[Source] = weakref.WeakSet()

@@ -2,13 +2,20 @@
 import logging
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from math import inf
+from typing import Literal, NamedTuple
 
 from ._errors import ArgumentError
 
 Item = str | bytes | bytearray | memoryview
 Duration = float | timedelta
 Row = tuple[bytes, bytes, bytes, int, int]  # a task's item, payload, token, attempt and sightings
+# An entry's item, payloads, reason, time in milliseconds, state, attempts, sightings and priority.
+EntryRow = tuple[bytes, tuple[bytes, ...], bytes, int, int, int, int, int]
+Order = Literal["oldest", "hottest"]
+State = Literal["waiting", "delayed", "running", "given_up", "unrecorded"]
+States = State | Iterable[State]
+Reason = str | bytes | BaseException
 
 log = logging.getLogger("seen")
 
@@ -18,15 +25,25 @@ DETAIL_CACHED, DETAIL_COUNTS = 0, 1
 INFO_GROWS, INFO_OVER_CAPACITY, INFO_MIRRORED, INFO_SETTLES = 1, 4, 16, 32
 SKIPPED, INVALID, UNKNOWN = 0, 3, 4
 TYPES = (None, "text", "infohash")
-ALL_REPLICAS = 2**64 - 1
+ALL_REPLICAS = NO_BOUND = 2**64 - 1
+FORCE, GIVE_UP = 1, 2
+ORDERS: dict[Order, int] = {"oldest": 1, "hottest": 2}
+STATES: dict[State, int] = {"waiting": 1, "delayed": 2, "running": 4, "given_up": 8,
+                            "unrecorded": 16}
+REASON_BYTES = 255
 
 
 class Terms(NamedTuple):
-    """As seen_terms: 0 is the library's default."""
+    """As seen_terms: 0 leaves a field of the policy to the value that is stored."""
     attempts: int = 0
     backoff_ms: int = 0
     lease_ms: int = 0
     max_waiting: int = 0
+    order: int = 0
+    flags: int = 0
+    priority: int = 0
+    delay_ms: int = 0
+    reason: bytes = b""
 
 
 NO_TERMS = Terms()
@@ -90,13 +107,59 @@ def seconds_or_zero(name: str, value: Duration) -> float:
     return milliseconds(name, value, zero=0) / 1000
 
 
-def task_terms(attempts: int, backoff: Duration, lease: Duration) -> Terms:
+def task_terms(attempts: int | None, backoff: Duration | None, lease: Duration | None) -> Terms:
     return Terms(whole("attempts", attempts, bits=32), milliseconds("backoff", backoff, zero=1),
                  milliseconds("lease", lease))
 
 
-def offer_terms(max_waiting: int) -> Terms:
-    return Terms(max_waiting=whole("max_waiting", max_waiting))
+def _bound(max_waiting: float | None) -> int:
+    return NO_BOUND if max_waiting == inf else whole("max_waiting", max_waiting)
+
+
+def policy_terms(order: Order | None, max_waiting: float | None, attempts: int | None,
+                 backoff: Duration | None, lease: Duration | None) -> Terms:
+    if order is not None and order not in ORDERS:
+        raise ArgumentError(f"order must be 'oldest' or 'hottest', not {order!r}")
+    return task_terms(attempts, backoff, lease)._replace(max_waiting=_bound(max_waiting),
+                                                         order=ORDERS[order] if order else 0)
+
+
+def offer_terms(priority: int, delay: Duration, force: bool, max_waiting: float | None) -> Terms:
+    if not isinstance(priority, int):
+        raise TypeError(f"priority must be an int, not {type(priority).__name__}")
+    if not -2**31 <= priority < 2**31:
+        raise ArgumentError(f"priority must be from {-2**31} to {2**31 - 1}, not {priority}")
+    return Terms(max_waiting=_bound(max_waiting), flags=FORCE if force else 0, priority=priority,
+                 delay_ms=milliseconds("delay", delay, zero=0))
+
+
+def encode_reason(reason: Reason | None) -> bytes:
+    """Makes any text or exception fit for C, so that a task's failure never fails for its reason.
+
+    A str is cut here, since the library's cut could split a character.
+    """
+    if not isinstance(reason, bytes):
+        try:
+            text = "" if reason is None else str(reason)
+        except Exception:
+            text = ""
+        if isinstance(reason, BaseException):
+            text = type(reason).__name__ + (text and f": {text}")
+        reason = text.encode(errors="replace")[:REASON_BYTES].decode(errors="ignore").encode()
+    return reason.replace(b"\0", b"?")
+
+
+def selection(items: Iterable[Item] | None,
+              state: States | None) -> tuple[int, tuple[Item, ...] | None]:
+    """The bits of the states and the items, as the calls on entries take them."""
+    names = STATES if state is None else [state] if isinstance(state, str) else list(state)
+    for name in names:
+        if name not in STATES:
+            raise ArgumentError(f"a state must be one of {list(STATES)}, not {name!r}")
+    if not names:
+        raise ArgumentError("state must name at least one state")
+    return (sum(bit for name, bit in STATES.items() if name in names),
+            None if items is None else several(items))
 
 
 def as_bytes(item: Item) -> bytes:

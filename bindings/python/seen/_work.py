@@ -3,11 +3,12 @@ from __future__ import annotations
 
 import os
 
-from ._calls import Call, Claim, ItemCall, complete
+from ._calls import Call, Claim, ItemCall, Take, complete
 from ._errors import UnavailableError
 from ._renewal import Hold
 from ._source import Source
-from ._values import ADD, DONE, EXTEND, FAIL, PUT_BACK, RELEASE, Batch, Row, Terms
+from ._values import (ADD, DONE, EXTEND, FAIL, GIVE_UP, PUT_BACK, RELEASE, Batch, Duration, Reason,
+                      Row, Terms, encode_reason, milliseconds)
 
 
 def is_urgent(kind: type[BaseException] | None) -> bool:
@@ -30,7 +31,7 @@ class Held:
 
     def _start_renewing(self) -> None:
         self._block_pid = os.getpid()
-        self._source.renewer.enter(self._hold, self._source.try_quietly)
+        self._source.renewer.enter(self._hold, self._source.renew)
 
     def _stop_renewing(self) -> None:
         self._source.renewer.leave(self._hold)
@@ -123,47 +124,67 @@ class BaseTask(Held):
     sightings: int
     """How often the item has been offered."""
 
-    def __init__(self, source: Source, row: Row, terms: Terms) -> None:
+    def __init__(self, take: Take, row: Row) -> None:
         self.item, self.payload, token, self.attempt, self.sightings = row
-        super().__init__(
-            source, Hold(Batch(EXTEND, (self.item,), None, token, terms), terms.lease_ms), True)
+        renewal = Batch(EXTEND, (self.item,), None, token, take.terms)
+        super().__init__(take.source, Hold(renewal, take.lease_ms), True)
 
-    def _batch(self, verb: int) -> Batch:
+    def _failure_terms(self, reason: Reason | None, retry_after: Duration | None = None,
+                       give_up: bool = False) -> Terms:
+        return self._hold.batch.terms._replace(
+            flags=GIVE_UP if give_up else 0, reason=encode_reason(reason),
+            delay_ms=milliseconds("retry_after", retry_after, zero=1))
+
+    def _batch(self, verb: int, terms: Terms | None) -> Batch:
         if verb != EXTEND:
             self._end_renewing()
-        return Batch(verb, *self._hold.batch[1:])
+        renewal = self._hold.batch
+        return Batch(verb, renewal.items, None, renewal.tokens, terms or renewal.terms)
 
-    def _handing_back(self, verb: int) -> Call[list[bool]]:
-        return HandBack(self._source, self._batch(verb), self._hold, urgent=True)
+    def _ending(self, error: BaseException | None) -> tuple[int, Terms | None]:
+        """How a block ends the task. An interrupt, an exit or a cancellation is not its fault."""
+        if isinstance(error, Exception):
+            return FAIL, self._failure_terms(error)
+        return DONE if error is None else PUT_BACK, None
+
+    def _handing_back(self, verb: int, terms: Terms | None) -> Call[list[bool]]:
+        return HandBack(self._source, self._batch(verb, terms), self._hold, urgent=True)
+
+    def _note_extended(self) -> None:
+        self._source.renewer.note_lease(self._hold, self._source.lease_ms(self._hold.batch))
 
     def __repr__(self) -> str:
         return f"<Task {self.item!r}, payload {self.payload!r}, attempt {self.attempt}>"
 
 
-def ending(kind: type[BaseException] | None) -> int:
-    """An interrupt, an exit or a cancellation is no fault of the task's."""
-    return DONE if kind is None else FAIL if issubclass(kind, Exception) else PUT_BACK
-
-
 class Task(BaseTask):
-    """One attempt at an entry of the queue. Unless it is ended, it fails when its lease runs out.
+    """One attempt at an entry of the queue. End each task: until its lease runs out, one that is
+    left open may keep the process from getting others.
 
     As a context manager it renews itself while the block runs, for up to `renew_for`. It is done
-    at the end, fails on an exception, and is put back on an interrupt or an exit. The exception
-    goes on.
+    at the end, fails with an exception as its reason, and is put back on an interrupt or an exit.
+    The exception goes on.
     """
 
-    def _ask(self, verb: int) -> bool:
+    def _ask(self, verb: int, terms: Terms | None = None) -> bool:
         self._open &= verb == EXTEND
-        return complete(ItemCall(self._source, self._batch(verb)))[0]
+        return complete(ItemCall(self._source, self._batch(verb, terms)))[0]
 
     def done(self) -> bool:
-        """Records the item and removes its entry. True if you were the first to."""
+        """Records the item and removes its entry. True if the item was not yet seen."""
         return self._ask(DONE)
 
-    def fail(self) -> bool:
-        """Counts the attempt, so that the entry backs off. True if the task was still yours."""
-        return self._ask(FAIL)
+    def fail(self, reason: Reason | None = None, *, retry_after: Duration | None = None) -> bool:
+        """Counts the attempt. True if the task was still yours.
+
+        Unless that was its last attempt, the entry is due again after `retry_after`, or else after
+        its back-off. It keeps 255 bytes of `reason`, which is a str, bytes or an exception.
+        """
+        return self._ask(FAIL, self._failure_terms(reason, retry_after))
+
+    def give_up(self, reason: Reason | None = None) -> bool:
+        """As `fail`, but the entry gets no further attempt."""
+        return self._ask(FAIL, self._failure_terms(reason, give_up=True))
 
     def put_back(self) -> bool:
         """Makes the entry due at once, and counts no attempt. True if the task was still yours."""
@@ -171,18 +192,22 @@ class Task(BaseTask):
 
     def extend(self) -> bool:
         """Renews the lease. True if the task was still yours."""
-        return self._ask(EXTEND)
+        try:
+            return self._ask(EXTEND)
+        finally:
+            self._note_extended()
 
     def __enter__(self) -> Task:
         if self._open:
             self._start_renewing()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None,
+                 _: object) -> None:
         if not self._open or self._is_unwinding_in_child(kind):
             return
         if is_urgent(kind):
             self._open = False
-            complete(self._handing_back(ending(kind)))
+            complete(self._handing_back(*self._ending(error)))
         else:
-            self._ask(ending(kind))
+            self._ask(*self._ending(error))

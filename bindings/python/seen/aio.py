@@ -16,11 +16,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from . import _filter, _values, _work
-from ._calls import FIRST_PAUSE, LONGEST_PAUSE, Claim, item_call
+from ._calls import FIRST_PAUSE, LONGEST_PAUSE, Claim, Take, item_call
 from ._gather import Gatherer, Runner, in_thread
-from ._info import Info, QueueInfo
+from ._info import Info, QueueEntry, QueueInfo, QueuePolicy
 from ._values import (ADD, CHECK, DONE, EXTEND, FAIL, FORGET, OFFER, PUT_BACK, Batch, Duration,
-                      Item, milliseconds, several)
+                      Item, Order, Reason, States, Terms, milliseconds, several)
 
 __all__ = ["open", "Filter", "Lease", "Task"]
 
@@ -81,25 +81,30 @@ class Lease(_work.BaseLease):
 class Task(_work.BaseTask):
     """As `seen.Task`, for `async with`. A cancellation puts it back."""
 
-    def __init__(self, crawl: Filter, row: _values.Row, terms: _values.Terms) -> None:
-        super().__init__(crawl._source, row, terms)
+    def __init__(self, crawl: Filter, take: Take, row: _values.Row) -> None:
+        super().__init__(take, row)
         self._crawl = crawl
         self._decided = False  # an end was asked for, though it may have failed or been cancelled
 
-    async def _ask(self, verb: int) -> bool:
+    async def _ask(self, verb: int, terms: Terms | None = None) -> bool:
         self._decided |= verb != EXTEND
-        batch = self._batch(verb)
+        batch = self._batch(verb, terms)
         answer = await self._crawl._gatherer.ask(verb, self.item, batch.tokens or b"", batch.terms)
         self._open &= verb == EXTEND
         return answer
 
     async def done(self) -> bool:
-        """Records the item and removes its entry. True if you were the first to."""
+        """Records the item and removes its entry. True if the item was not yet seen."""
         return await self._ask(DONE)
 
-    async def fail(self) -> bool:
+    async def fail(self, reason: Reason | None = None, *,
+                   retry_after: Duration | None = None) -> bool:
         """Counts the attempt, so that the entry backs off. True if the task was still yours."""
-        return await self._ask(FAIL)
+        return await self._ask(FAIL, self._failure_terms(reason, retry_after))
+
+    async def give_up(self, reason: Reason | None = None) -> bool:
+        """As `fail`, but the entry gets no further attempt."""
+        return await self._ask(FAIL, self._failure_terms(reason, give_up=True))
 
     async def put_back(self) -> bool:
         """Makes the entry due at once, and counts no attempt. True if the task was still yours."""
@@ -107,21 +112,25 @@ class Task(_work.BaseTask):
 
     async def extend(self) -> bool:
         """Renews the lease. True if the task was still yours."""
-        return await self._ask(EXTEND)
+        try:
+            return await self._ask(EXTEND)
+        finally:
+            self._note_extended()
 
     async def __aenter__(self) -> Task:
         if self._open:
             self._start_renewing()
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        verb = _work.ending(kind)
+    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None,
+                        _: object) -> None:
+        verb, terms = self._ending(error)
         if not self._open or self._decided and verb != PUT_BACK:
             return
         if _work.is_urgent(kind):
-            await self._crawl._complete(self._handing_back(verb))
+            await self._crawl._complete(self._handing_back(verb, terms))
         else:
-            await self._ask(verb)
+            await self._ask(verb, terms)
 
 
 class Filter:
@@ -174,25 +183,41 @@ class Filter:
             return Lease(claim, (await self._complete(claim))[0], cooldown_ms, self._runner)
         return _Opening(make)
 
-    async def offer(self, item: Item, payload: Item | None = None, *,
-                    max_waiting: int = 1_000_000) -> bool:
-        """Queues an unseen item. True if it had no entry."""
+    async def set_queue_policy(self, *, order: Order | None = None,
+                               max_waiting: float | None = None, attempts: int | None = None,
+                               backoff: Duration | None = None,
+                               lease: Duration | None = None) -> None:
+        """Stores the options that you give with the queue, for every worker."""
+        await self._complete(self._blocking._setting_policy(
+            _values.policy_terms(order, max_waiting, attempts, backoff, lease)))
+
+    async def queue_policy(self) -> QueuePolicy:
+        """The policy that is stored with the queue now."""
+        return await self._complete(self._blocking._reading_policy())
+
+    async def offer(self, item: Item, payload: Item | None = None, *, priority: int = 0,
+                    delay: Duration = 0, force: bool = False,
+                    max_waiting: float | None = None) -> bool:
+        """Queues an unseen item. True if it had no entry. Only equal options share a batch."""
         return await self._gatherer.ask(OFFER, item, item if payload is None else payload,
-                                        _values.offer_terms(max_waiting))
+                                        _values.offer_terms(priority, delay, force, max_waiting))
 
     async def offer_many(self, items: Iterable[Item], payloads: Iterable[Item] | None = None, *,
-                         max_waiting: int = 1_000_000) -> list[bool]:
+                         priority: int = 0, delay: Duration = 0, force: bool = False,
+                         max_waiting: float | None = None) -> list[bool]:
         """As `offer` of each in turn, in one batch."""
-        return await self._complete(self._blocking._offering(items, payloads, max_waiting))
+        return await self._complete(self._blocking._offering(
+            items, payloads, _values.offer_terms(priority, delay, force, max_waiting)))
 
-    async def take(self, most: int = 1, *, attempts: int = 5, backoff: Duration = 60,
-                   lease: Duration = 300) -> list[Task]:
+    async def take(self, most: int = 1, *, attempts: int | None = None,
+                   backoff: Duration | None = None, lease: Duration | None = None) -> list[Task]:
         """Takes up to `most` entries that are due, and never waits for one."""
         call = self._blocking._taking(most, attempts, backoff, lease)
-        return [Task(self, row, call.terms) for row in await self._complete(call)]
+        return [Task(self, call, row) for row in await self._complete(call)]
 
-    async def tasks(self, *, drain: bool = False, attempts: int = 5, backoff: Duration = 60,
-                    lease: Duration = 300) -> AsyncIterator[Task]:
+    async def tasks(self, *, drain: bool = False, attempts: int | None = None,
+                    backoff: Duration | None = None,
+                    lease: Duration | None = None) -> AsyncIterator[Task]:
         """For `async for`: takes one task after another, and waits while none is due."""
         pause = FIRST_PAUSE
         while True:
@@ -209,12 +234,32 @@ class Filter:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
 
+    async def list_entries(self, items: Iterable[Item] | None = None, *,
+                           state: States | None = None,
+                           limit: int | None = None) -> list[QueueEntry]:
+        """The queue's entries, or those of some items or states, up to `limit`."""
+        return await self._complete(self._blocking._listing(items, state, limit))
+
+    async def retry_entries(self, items: Iterable[Item] | None = None, *,
+                            state: States | None = None) -> int:
+        """Makes the delayed and given-up entries among those due now, and returns their number."""
+        return await self._complete(self._blocking._retrying(items, state))
+
+    async def remove_entries(self, items: Iterable[Item] | None = None, *,
+                             state: States | None = None) -> int:
+        """Deletes entries without recording their items, and returns their number."""
+        return await self._complete(self._blocking._removing(items, state))
+
+    async def empty_queue(self) -> int:
+        """Removes every entry but the unrecorded, and returns their number."""
+        return await self._complete(self._blocking._emptying())
+
     async def info(self) -> Info:
         """The filter's parameters and counts."""
         return await self._complete(self._blocking._inspecting())
 
     async def queue_info(self) -> QueueInfo:
-        """The counts of the filter's queue."""
+        """The counts and the totals of the filter's queue."""
         return await self._complete(self._blocking._inspecting_queue())
 
     async def close(self) -> None:

@@ -63,6 +63,10 @@ public final class Puppet {
             case "claim":
                 leases.add(crawl.claim(words.get(0), millis(words.get(1)), Duration.ZERO));
                 return leases.get(leases.size() - 1).granted();
+            case "offer":
+                return Arrays.toString(crawl.offerMany(words, null, Terms.DEFAULT));
+            case "reason":
+                return Arrays.toString(crawl.entries().list(1).get(0).reason().chars().toArray());
             case "take":
                 tasks.addAll(crawl.take(100, Terms.DEFAULT.lease(millis(words.get(0)))));
                 return tasks.size();
