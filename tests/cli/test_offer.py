@@ -168,13 +168,15 @@ def test_what_a_planned_failover_loses_is_offered_again(seen, fleet):
     assert status == (3 if "was rolled back" in error else 0)
 
 
-def test_an_offer_that_cannot_look_for_a_rollback_at_its_end_fails(seen, proxy, server, name):
+@pytest.mark.parametrize("policy, status", [("fail", 4), ("seen", 3)])
+def test_an_offer_that_cannot_look_for_a_rollback_at_its_end_says_so(seen, proxy, server, name,
+                                                                     policy, status):
     seen("create", server.url(name))
-    child = seen.start("offer", proxy.url(name), *QUICK)
+    child = seen.start("offer", proxy.url(name), *QUICK, "--on-error", policy)
     offer_and_wait(seen, child, server.url(name), ["a"], 1)
     proxy.down()
-    status, _, error = finish(child)
-    assert status == 4
+    ended, _, error = finish(child)
+    assert ended == status
     assert "cannot check that the queue still has" in error
 
 

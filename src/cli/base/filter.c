@@ -338,7 +338,7 @@ void cli_filter_refresh(cli_filter *self) {
 /* A filter in the Java layout cannot grow, so its user can do nothing about a full filter. For that
  * layout the warning is enough, and the exit status stays 0. */
 bool cli_filter_has_suspect_answers(const cli_filter *self) {
-    return self->info.rollbacks > 0 || self->queue_rollbacks > 0 ||
+    return self->info.rollbacks > 0 || self->queue_rollbacks > 0 || self->has_unchecked_offers ||
            (self->warned_of_capacity && !rate_is_lower_bound(&self->info));
 }
 

@@ -53,6 +53,7 @@ typedef struct cli_filter {
 
     uint64_t most_bytes; /* the largest size that cli_filter_refresh has found */
     bool warned_of_capacity;
+    bool has_unchecked_offers; /* the last look for a rollback of the queue has failed */
     /* These three are the handle's seen_counters, as of the last cli_filter_refresh. */
     uint64_t queue_rollbacks;
     uint64_t offers_repeated;
@@ -123,8 +124,9 @@ void cli_filter_say_fallback_share(const cli_filter *self, uint64_t known, const
  */
 void cli_filter_refresh(cli_filter *self);
 
-/* Returns whether cli_filter_refresh has found a rollback or an overfull filter. Some answers may
- * then have been wrong, and the command exits with EXIT_IMPERFECT. */
+/* Returns whether cli_filter_refresh has found a rollback or an overfull filter, or whether a
+ * rollback could not be ruled out. Some answers may then have been wrong, and the command exits
+ * with EXIT_IMPERFECT. */
 bool cli_filter_has_suspect_answers(const cli_filter *self);
 
 /* ---- Describing a filter ---- */

@@ -216,9 +216,9 @@ const command queue_command = {
     .option_groups = GROUPS(&queue_options, &connection_options),
     .run = run_queue,
     .summary = "count the queue's entries, and show its policy",
-    .description = "Counts the entries of a filter's queue that are waiting, delayed, running and\n"
-                   "given up, and shows how long the oldest waiting entry has been due. It then\n"
-                   "shows what all workers have done since the last clear, and the policy.\n"
+    .description = "Counts the entries of a filter's queue that are waiting, delayed and running,\n"
+                   "and shows how long the oldest waiting entry has been due. The other counts are\n"
+                   "totals for all workers since the last clear. The queue's policy comes last.\n"
                    "\n"
                    "To change the policy, use 'seen queue set'. For single entries, use\n"
                    "'seen queue list', 'seen queue retry', 'seen queue remove' and\n"

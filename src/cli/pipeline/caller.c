@@ -447,8 +447,11 @@ void caller_guess(caller *self, batch *lines) {
 /* ---- Looking for a rollback of the queue ---- */
 
 static seen_status offer_nothing(caller *self) {
-    if (self->target.filter == NULL || self->guesser.is_guessing) {
-        return SEEN_OK; /* the user knows that the store is away, and has asked not to wait */
+    if (self->target.filter == NULL) {
+        return SEEN_OK;
+    }
+    if (guesser_should_skip_store(&self->guesser)) {
+        return SEEN_ERR_UNAVAILABLE;
     }
     filter_request request = {.verb = SEEN_VERB_OFFER,
                               .terms = given_policy(self->target.settings)};
@@ -462,11 +465,17 @@ bool caller_check_offers(caller *self) {
     do {
         status = offer_nothing(self);
     } while (outage_should_retry(&self->target.outage, self->target.settings, status));
-    if (status != SEEN_OK) {
-        report_failure(self, status);
-        say("cannot check that the queue still has this worker's entries");
+    if (status == SEEN_OK) {
+        return true;
     }
-    return status == SEEN_OK;
+    bool may_go_on =
+        status == SEEN_ERR_UNAVAILABLE && self->target.settings->on_error != SEEN_SKIPPED;
+    if (!may_go_on) {
+        report_failure(self, status);
+    }
+    say("warning: cannot check that the queue still has this worker's entries");
+    self->target.has_unchecked_offers = true;
+    return may_go_on;
 }
 
 bool caller_check_offers_once(caller *self) {
