@@ -11,13 +11,8 @@ import pytest
 
 from support import keys
 from support.command import EXACT, QUICK, finish, hashes, read_until, saved, send
+from support.jobs import shell
 from support.process import wait_until
-
-
-def shell(script):
-    """The line is $1."""
-    return "--", "sh", "-c", script, "sh", "{}"
-
 
 # Prints its own id, a child's, and that of a child in another session.
 FAMILY = r'sleep 99 & setsid sh -c "echo $$ $! \$\$; exec sleep 99" & wait'
@@ -48,7 +43,9 @@ def test_only_a_success_is_recorded(seen, address, place, name):
     job = shell('echo "$1"; case $1 in bad) exit 1;; crash) kill -9 $$;; esac')
     result = seen("run", address, *job, input=lines, status=3)
     assert result.lines == ["good", "bad", "crash"]
-    assert result.err == "seen: 1 done, 2 failed, 2 skipped\n"
+    assert result.err == ("seen: 'bad' failed: exit status 1\n"
+                          "seen: 'crash' failed: signal 9, Killed\n"
+                          "seen: 1 done, 2 failed, 2 skipped\n")
     assert not place or not keys.leases(place, name)
     again = seen("run", address, "--cooldown", "1h", "-q", *job, input=lines,
                  status=3)
@@ -202,7 +199,7 @@ def test_a_command_that_cannot_start_is_one_error(seen, program, cause):
 
 def test_a_line_that_names_no_program_fails_alone(seen):
     error = seen("run", "f", "--", "{}", input=["nope", "true"], status=3).err
-    assert "no job for 'nope'" in error and "1 done, 1 failed" in error
+    assert "'nope' failed: could not start: No such file" in error and "1 done, 1 failed" in error
 
 
 def test_it_ends_when_the_reader_of_its_jobs_has_gone(seen):
@@ -219,7 +216,7 @@ def test_it_ends_when_the_reader_of_its_jobs_has_gone(seen):
     ("cluster", signal.SIGHUP)])
 def test_a_signal_releases_and_leaves_no_process(seen, address, number):
     child = seen.start("run", address, "--create", "-j", "2", "--cooldown",
-                       "1h", *shell("trap 'exit 0' TERM; " + FAMILY))
+                       "1h", "--stop-timeout", 0, *shell("trap 'exit 0' TERM; " + FAMILY))
     send(child, *"abc")
     pids = started(child) + started(child)
     child.send_signal(number)
@@ -319,7 +316,7 @@ def test_a_claim_whose_reply_is_lost_still_gets_its_job(seen, proxy, name):
 @pytest.mark.threaded
 def test_a_signal_does_not_wait_for_a_frozen_store(seen, proxy, name):
     child = seen.start("run", proxy.url(name), "--create", "--timeout", "1h",
-                       "--lease", "300ms", *shell(FAMILY))
+                       "--lease", "300ms", "--stop-timeout", "50ms", *shell(FAMILY))
     send(child, "a")
     pids = started(child)
     proxy.intercept(lambda: (proxy.freeze(), child.terminate()), on="WATCH")

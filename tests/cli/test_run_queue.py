@@ -2,35 +2,16 @@
 import hashlib
 import os
 import signal
+import time
 from collections import defaultdict
 
 import pytest
 
 from support.command import EXACT, QUICK, finish, hashes, queued, read_until, saved
+from support.jobs import ATTEMPT, GATED, drain, entry, shell, working_on_a
 from support.library import Status, fails, items
 from support.process import wait_until
 from support.tasks import Worker
-
-
-def shell(script):
-    """The line is $1."""
-    return "--", "sh", "-c", script, "sh", "{}"
-
-
-ATTEMPT = shell('echo "$1 $SEEN_ATTEMPT"')
-# Runs until the test makes a file with the line's name.
-GATED = shell('echo "$1 $SEEN_ATTEMPT"; until [ -e "$1" ]; do sleep 0.02; done')
-
-
-def drain(seen, address, *words, **options):
-    return seen("run", address, "--queue", "--drain", *words, **options)
-
-
-def working_on_a(seen, address, *options):
-    seen("offer", address, "--create", input=["a"])
-    child = seen.start("run", address, "--queue", *options, *GATED)
-    read_until(child.stdout, "a 1\n")
-    return child
 
 
 def test_five_attempts_at_30_percent_get_83_percent_done(seen, address):
@@ -65,7 +46,9 @@ def test_a_time_out_counts_as_an_attempt(seen):
     seen("offer", "f", input=["9"])
     error = drain(seen, "f", "--attempts", 2, "--backoff", "1ms", "--job-timeout", "20ms", "--",
                   "sleep", status=3).err
-    assert error == "seen: 0 done, 2 failed, 0 skipped; 2 ran out of time; 1 given up\n"
+    assert error == ("seen: '9' failed on attempt 1 of 2: ran out of time after 20ms\n"
+                     "seen: '9' failed on attempt 2, and is given up: ran out of time after 20ms\n"
+                     "seen: 0 done, 2 failed, 0 skipped; 2 ran out of time; 1 given up\n")
 
 
 def test_an_idle_worker_reads_no_input_and_starts_what_is_offered(seen, address):
@@ -88,9 +71,9 @@ def test_a_lease_lasts_as_long_as_its_job(seen, address):
     assert finish(child)[:2] == finish(rival)[:2] == (0, [])
 
 
-def test_a_killed_worker_costs_its_task_one_attempt(seen, address):
+def test_a_killed_worker_costs_its_task_no_attempt(seen, address):
     working_on_a(seen, address, "--lease", "200ms").kill()
-    assert drain(seen, address, "--backoff", "1ms", *ATTEMPT).lines == ["a 2"]
+    assert drain(seen, address, "--backoff", "1ms", *ATTEMPT).lines == ["a 1"]
     seen("check", address, input=["a"])
 
 
@@ -98,7 +81,7 @@ def test_a_killed_worker_costs_its_task_one_attempt(seen, address):
 @pytest.mark.parametrize("store, number", [
     ("file", signal.SIGINT), ("redis", signal.SIGTERM), ("cluster", signal.SIGHUP)])
 def test_a_signal_puts_tasks_back_at_no_cost(seen, address, number):
-    child = working_on_a(seen, address)
+    child = working_on_a(seen, address, "--stop-timeout", 0)
     assert queued(seen, address) == (0, 0, 1, 0)
     child.send_signal(number)
     assert finish(child) == (-number, [], "seen: 0 done, 0 failed, 0 skipped, 1 unfinished\n")
@@ -109,10 +92,11 @@ def test_a_signal_puts_tasks_back_at_no_cost(seen, address, number):
 def test_a_job_whose_lease_has_passed_on_is_stopped(seen, server, name):
     child = working_on_a(seen, server.url(name), "--drain", "--lease", "200ms")
     child.send_signal(signal.SIGSTOP)
-    assert drain(seen, server.url(name), "--backoff", "1ms", *ATTEMPT).lines == ["a 2"]
+    assert drain(seen, server.url(name), "--backoff", "1ms", *ATTEMPT).lines == ["a 1"]
     child.send_signal(signal.SIGCONT)
     status, _, error = finish(child)
     assert status == 0 and "0 done, 0 failed, 1 skipped" in error
+    assert "stopping a job whose lease ran out before it was renewed: 'a'" in error
 
 
 def test_a_command_that_cannot_start_costs_no_attempt(seen):
@@ -162,7 +146,7 @@ def test_a_worker_rides_out_an_outage(seen, proxy, name, jobs):
 
 
 def test_tasks_that_are_asked_about_again_keep_their_tokens(seen, proxy, name):
-    """A worker whose supervisor has died waits out an outage to put its tasks back."""
+    """A worker whose supervisor has died waits out an outage to end its leases."""
     address = proxy.url(name)
     seen("offer", address, "--create", input=["a", "b"])
     child = seen.start("run", address, "--queue", "-j", 2, *QUICK, "--retry-for", "1m",
@@ -174,7 +158,7 @@ def test_tasks_that_are_asked_about_again_keep_their_tokens(seen, proxy, name):
     read_until(child.stderr, "waiting up to")
     proxy.heal()
     assert child.wait(30) == 4
-    assert queued(seen, address) == (2, 0, 0, 0)
+    wait_until(lambda: queued(seen, address) == (2, 0, 0, 0))
 
 
 def test_a_success_that_cannot_be_recorded_is_saved(seen, proxy, name):
@@ -183,3 +167,80 @@ def test_a_success_that_cannot_be_recorded_is_saved(seen, proxy, name):
     (seen.folder / "a").touch()
     status, _, error = finish(child)
     assert (status, saved(error, "unrecorded")) == (4, ["a"])
+
+
+def test_the_stored_policy_holds_unless_an_option_is_given(seen, address):
+    seen("offer", address, "--create", input=["a"])
+    seen("queue", "set", address, "--attempts", 2, "--backoff", "1ms")
+    error = drain(seen, address, "--", "false", status=3).err
+    assert "attempt 1 of 2" in error and "2 failed, 0 skipped; 1 given up" in error
+    seen("offer", address, input=["b"])
+    error = drain(seen, address, "--attempts", 3, "--", "false", status=3).err
+    assert "attempt 2 of 3" in error and "3 failed, 0 skipped; 1 given up" in error
+
+
+def test_renewals_follow_a_lease_that_is_shortened_under_a_running_worker(seen):
+    child = working_on_a(seen, "f", "-j", 2)
+    seen("queue", "set", "f", "--lease", "1s")
+    seen("offer", "f", input=["b"])
+    read_until(child.stdout, "b 1\n")
+
+    def lease_end():
+        return entry(seen, "f", "b")["time_ms"]
+    first = lease_end()
+    assert first < (time.time() + 1) * 1000 + 1
+    wait_until(lambda: lease_end() > first, "a renewal")
+
+
+def test_a_job_whose_entry_is_removed_is_stopped_and_the_message_says_so(seen):
+    child = working_on_a(seen, "f", "--drain", "--lease", "3s")
+    seen("queue", "empty", "f", "--yes")
+    status, _, error = finish(child)
+    assert status == 0 and "stopping a job whose entry was removed" in error
+
+
+def test_a_line_that_no_argument_can_hold_fails_alone(seen, address):
+    fits, large, largest = "a" * 2**16, "b" * 2**17, "c" * 2**18
+    seen("create", address)
+    Worker().open(address).offer([largest, large, fits, largest[1:] + "d"],
+                                 [largest, large, fits, "small"])
+    result = drain(seen, address, "--attempts", 1, *shell("echo ${#1} ${#SEEN_KEY}"), status=3)
+    assert sorted(result.lines) == ["5 0", "65536 65536"]
+    assert result.err.count("could not start: the line is too long") == 2 and len(result.err) < 999
+    assert queued(seen, address) == (0, 0, 0, 2)
+
+
+@pytest.mark.parametrize("store, victim", [("file", "$(cut -d' ' -f4 /proc/$PPID/stat)"),
+                                           ("redis", "$(cut -d' ' -f4 /proc/$PPID/stat)"),
+                                           ("file", "$PPID")],
+                         ids=["file", "redis", "supervisor"])
+def test_only_the_job_that_kills_its_worker_is_given_up(seen, address, victim):
+    """Until the worker has died twice, the healthy jobs run for ever, and so die with it."""
+    healthy = [f"healthy{number}" for number in range(19)]
+    seen("offer", address, "--create", *EXACT, input=[*healthy[:9], "culprit", *healthy[9:]])
+    seen("queue", "set", address, "--attempts", 2, "--backoff", "1ms", "--lease", "300ms")
+    job = shell(f'[ "$1" = culprit ] && kill -9 {victim} && exec sleep 99;'
+                '[ -e gate ] || exec sleep 99')
+    for deaths in range(20):
+        if deaths == 2:
+            (seen.folder / "gate").touch()
+        wait_until(lambda: queued(seen, address)[2] == 0, "the leases to run out")
+        result = drain(seen, address, "-j", 20, *job, status=None)
+        if result.returncode not in (4, -signal.SIGKILL):
+            break
+    assert result.returncode == 3 and "the queue gave up 1 entry whose worker died" in result.err
+    assert seen("check", address, input=["culprit", *healthy]).lines == healthy
+    assert queued(seen, address) == (0, 0, 0, 1)
+
+
+def test_a_worker_that_lives_through_a_rollback_says_so(seen, fleet):
+    redis = fleet.server()
+    seen("create", redis.url())
+    redis.call("SAVE")
+    child = working_on_a(seen, redis.url(), "--drain", "--retry-for", "1m")
+    redis.kill()
+    redis.start()
+    (seen.folder / "a").touch()
+    status, _, error = finish(child)
+    assert status == 3 and "rolled back" in error
+    seen("check", redis.url(), input=["a"])

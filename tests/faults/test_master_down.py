@@ -214,7 +214,7 @@ def test_work_on_the_live_masters_does_not_prolong_the_wait(ring, seen):
 
 
 def test_a_signal_puts_back_the_tasks_of_the_live_masters(ring, seen):
-    child = gated_worker(ring, seen, "--retry-for", "1m")
+    child = gated_worker(ring, seen, "--retry-for", "1m", "--stop-timeout", "50ms")
     down = without_the_root(ring)
     live = [(ring.owner(key), key) for key in keys.every(ring, "default")
             if key.endswith(":running") and ring.owner(key) is not down]

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -107,7 +108,7 @@ void suspend_allow(void) {
  * SIGINT, SIGTERM and SIGHUP are blocked in every thread, and a watcher thread waits for them.
  * After the first signal, the watcher sends WAKE_SIGNAL to the main thread again and again. A
  * single interruption would be lost if it came just before the main thread entered a
- * blocking call. */
+ * blocking call. A warm stop puts all of that off. */
 
 enum {
     WAKE_SIGNAL = SIGURG, /* it is ignored by default, so a stray SIGURG does no harm */
@@ -121,6 +122,9 @@ static sigset_t stop_signals;
 static pthread_t main_thread;
 static atomic_bool is_watching;
 static atomic_int stop_signal;
+static uint64_t warm_stop_limit_ms;
+static atomic_bool warm_stop_began;
+static int stop_event = -1;
 
 /* The library call that the main thread is in, as signals_enter_call described it. */
 static struct {
@@ -147,13 +151,38 @@ static void hurry_main_thread(uint64_t waited_ms, bool repeated) {
     pthread_mutex_unlock(&call.lock);
 }
 
+static void raise_stop_event(void) {
+    if (stop_event >= 0) {
+        eventfd_write(stop_event, 1);
+    }
+}
+
+/* Waits until a warm stop is over, and returns the signal that the command must then end by. */
+static int wait_out_warm_stop(void) {
+    uint64_t began_ms = clock_ms();
+    warm_stop_began = true;
+    raise_stop_event();
+    for (int left_ms; (left_ms = clock_wait_until(began_ms + warm_stop_limit_ms)) > 0;) {
+        struct timespec left = {left_ms / 1000, left_ms % 1000 * 1000000L};
+        int number = sigtimedwait(&stop_signals, NULL, &left);
+        if (number > 0 && (number != SIGTERM || clock_ms() - began_ms > DUPLICATE_MS)) {
+            return number;
+        }
+    }
+    return SIGTERM;
+}
+
 /* The watcher thread. It sleeps until the first signal, and then runs until the process ends. */
 static void *watch_for_stop(void *unused) {
     int number = 0;
     if (sigwait(&stop_signals, &number) != 0) {
         return unused;
     }
+    if (number == SIGTERM && warm_stop_limit_ms > 0) {
+        number = wait_out_warm_stop();
+    }
     atomic_compare_exchange_strong(&stop_signal, &(int){0}, number);
+    raise_stop_event();
     uint64_t stopped_at = clock_ms();
     bool repeated = false;
     for (;;) {
@@ -189,6 +218,24 @@ bool signals_watch(void) {
     pthread_detach(watcher);
     is_watching = true;
     return true;
+}
+
+bool signals_watch_with_warm_stop(uint64_t limit_ms) {
+    warm_stop_limit_ms = limit_ms;
+    stop_event = eventfd(0, EFD_CLOEXEC);
+    if (stop_event < 0) {
+        say("cannot watch for signals: %s", strerror(errno));
+        return false;
+    }
+    return signals_watch();
+}
+
+bool signals_warm_stop_began(void) {
+    return warm_stop_began;
+}
+
+int signals_stop_event(void) {
+    return stop_event;
 }
 
 bool signals_start_thread(pthread_t *thread, void *(*run)(void *context), void *context) {

@@ -47,6 +47,18 @@ static inline seen_status suspend_allow_after(seen_status status) {
  * of a system call therefore needs to look at signals_received() only after EINTR. */
 bool signals_watch(void);
 
+/* Does what signals_watch does, but lets a first SIGTERM begin a warm stop, in which the command
+ * finishes its work. Nothing is interrupted, and signals_received() stays 0, until `limit_ms` has
+ * passed or another signal comes. With a `limit_ms` of 0 there is no warm stop. */
+bool signals_watch_with_warm_stop(uint64_t limit_ms);
+
+/* Returns whether a warm stop has begun. It stays true when the warm stop is over. */
+bool signals_warm_stop_began(void);
+
+/* Returns a descriptor that is readable from the first signal on, whether or not that began a warm
+ * stop. It is -1 without signals_watch_with_warm_stop. */
+int signals_stop_event(void);
+
 /* Returns the signal that asked the command to stop, or 0 if none has come. */
 int signals_received(void);
 

@@ -7,7 +7,9 @@ static const option_group run_options = {
     .options = OPTIONS(
         {"jobs", "how many jobs to run at once (default 1)"},
         {"job-timeout", "stop a job after this long, and count it as failed"},
-        {"lease", "how long a line stays claimed if this worker dies (default 5m)"},
+        {"stop-timeout", "after SIGTERM, how long the running jobs get to end (default 7s)"},
+        {"lease", "how long a line stays claimed if this worker dies (default 5m, or with --queue "
+                  "the queue's policy)"},
         {"split",
          "give the job each column of the line as a separate argument, in place of a lone {}"},
         {"delimiter", "the character between columns, for --field and --split; by default --field "
@@ -35,8 +37,11 @@ static const option_group run_queue_options = {
     .heading = "Only with --queue",
     .condition = ONLY_WITH_QUEUE,
     .options = OPTIONS(
-        {"attempts", "give up on a line after this many failed attempts (default 5)"},
-        {"backoff", "how long to wait before the first retry; the wait then doubles (default 1m)"},
+        {"attempts",
+         "give up on a line after this many failed attempts (default: the queue's policy)"},
+        {"backoff", "how long to wait before the first retry; the wait then doubles (default: the "
+                    "queue's policy)"},
+        {"give-up-on", "give up on a line at once if its job exits with one of these statuses"},
         {"drain", "exit once the queue is empty, instead of waiting for more lines"}),
 };
 
@@ -60,7 +65,13 @@ const command run_command = {
                    "In the arguments, {} stands for the line. With no {}, the line is the last\n"
                    "argument. No shell reads it. Each job has SEEN_KEY and SEEN_ATTEMPT in its\n"
                    "environment. A missing filter file is created, and an existing filter must\n"
-                   "match any parameters that you give.\n",
+                   "match any parameters that you give.\n"
+                   "\n"
+                   "A job also fails if it writes to the file that SEEN_FAIL names: a REASON, or\n"
+                   "'retry-after DURATION REASON', or 'give-up REASON'.\n"
+                   "\n"
+                   "At the first SIGTERM no more jobs start, and the running jobs may end. A\n"
+                   "second SIGTERM, or SIGINT, stops them.\n",
     .examples = "  dht-sniffer | seen run 'redis://host#crawl' -j 50 -- fetch-metadata {}\n"
                 "  seen run pages.seen --job-timeout 30s --cooldown 1h -- wget -q -- {} < urls\n"
                 "  seen run 'redis://host#crawl' --queue -j 50 --split -- fetch-metadata {}\n",

@@ -2,11 +2,16 @@
 #include "run/line_feeder.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "run/tend.h"
 
 enum {
     /* Once this many claims have found their line seen, other workers are evidently ahead of this
@@ -16,6 +21,10 @@ enum {
 
 static bool is_cut_short(const line_feeder *self) {
     return pool_is_cut_short(self->pool);
+}
+
+static bool is_stopping(const line_feeder *self) {
+    return pool_is_stopping(self->pool);
 }
 
 /* Returns a row's text, with its line end. */
@@ -70,7 +79,7 @@ static void check_rest(line_feeder *self) {
 /* Returns why a line cannot be passed to a job, or NULL if it can. */
 static const char *why_not_an_argument(seen_item line) {
     if (line.size > MAX_ARGUMENT_SIZE) {
-        return "the line is too long for an argument, which holds less than 128 KiB";
+        return LINE_IS_TOO_LONG;
     }
     return memchr(line.data, '\0', line.size) != NULL ? LINE_HOLDS_NUL : NULL;
 }
@@ -166,7 +175,7 @@ static size_t fill_free_slots(line_feeder *self) {
 
 static void wait_for_free_slot(line_feeder *self) {
     pool_tend(self->pool);
-    while (pool_count_free_slots(self->pool) == 0 && !is_cut_short(self)) {
+    while (pool_count_free_slots(self->pool) == 0 && !is_stopping(self)) {
         forget_refusals(self); /* a lease or a cooldown may end during the wait */
         pool_wait(self->pool, -1, UINT64_MAX);
         pool_tend(self->pool);
@@ -185,7 +194,14 @@ static void drop_handled_rows_from_journal(line_feeder *self) {
     }
 }
 
-/* Returns once each of `lines` has been skipped, postponed or started, or the run is cut short. */
+static void spill_candidates(line_feeder *self) {
+    while (find_candidate(self)) {
+        pool_spill_unfinished(self->pool, text_of_row(&self->lines, self->next++));
+    }
+}
+
+/* Returns once each of `lines` has been skipped, postponed, started or saved, or the run is
+ * cut short. */
 static void feed_batch(line_feeder *self, batch lines) {
     self->lines = lines;
     self->next = 0;
@@ -195,8 +211,11 @@ static void feed_batch(line_feeder *self, batch lines) {
     while (!is_cut_short(self) && find_candidate(self)) {
         drop_handled_rows_from_journal(self);
         wait_for_free_slot(self);
-        if (!is_cut_short(self)) {
+        if (!is_stopping(self)) {
             seen_claims += fill_free_slots(self);
+        } else if (!is_cut_short(self)) {
+            spill_candidates(self);
+            pool_update_journal(self->pool);
         }
         if (seen_claims >= SEEN_CLAIMS_BEFORE_RECHECK) {
             check_rest(self);
@@ -231,7 +250,7 @@ static void feed_backlog(line_feeder *self) {
 
 static void wait_until_backlog_is_fed(line_feeder *self) {
     feed_backlog(self);
-    while (self->backlog.lines.count > 0 && !is_cut_short(self)) {
+    while (self->backlog.lines.count > 0 && !is_stopping(self)) {
         pool_wait(self->pool, -1, UINT64_MAX);
         pool_tend(self->pool);
         feed_backlog(self);
@@ -240,17 +259,39 @@ static void wait_until_backlog_is_fed(line_feeder *self) {
 
 /* ---- The whole input ---- */
 
+/* Returns whether a warm stop has more to read from `fd`. A writer may never pause, so unless the
+ * writer has gone, it reads only what the pipe held at first. A regular file keeps its lines. */
+static bool has_lines_to_save(line_feeder *self, int fd) {
+    uint64_t done = self->reader.input.files.done;
+    int waiting = 0;
+    if (self->pool->input_keeps_lines || ioctl(fd, FIONREAD, &waiting) != 0) {
+        return false;
+    }
+    self->input_limit = MIN(self->input_limit, done + (uint64_t)waiting);
+    bool writer_has_gone = poll(&(struct pollfd){.fd = fd}, 1, 0) > 0;
+    return done < self->input_limit || writer_has_gone;
+}
+
 /* The reader calls this before each read. It brings the journal up to date, tends the pool and the
- * backlog until `fd` is readable, and returns false if the run is cut short. */
+ * backlog until `fd` is readable, and returns false if nothing more is to be read. */
 static bool wait_for_input(void *context, int fd) {
     line_feeder *self = context;
     journal_before_read(&self->pool->journal, &self->reader, &self->input);
-    for (bool ready = false; !ready && !is_cut_short(self);) {
+    for (bool ready = false; !ready && !is_stopping(self);) {
         feed_backlog(self);
-        ready = !is_cut_short(self) && pool_wait(self->pool, fd, UINT64_MAX);
+        ready = !is_stopping(self) && pool_wait(self->pool, fd, UINT64_MAX);
         pool_tend(self->pool);
     }
-    return !is_cut_short(self);
+    return !is_stopping(self) || (!is_cut_short(self) && has_lines_to_save(self, fd));
+}
+
+/* A writer that still had a reader would go on filling the pipe with lines that nobody gets. */
+static void close_input(void) {
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (nothing > STDIN_FILENO) {
+        dup2(nothing, STDIN_FILENO);
+        close(nothing);
+    }
 }
 
 void line_feeder_run(line_feeder *self) {
@@ -266,6 +307,7 @@ void line_feeder_run(line_feeder *self) {
         }
     }
     wait_until_backlog_is_fed(self);
+    close_input();
 }
 
 void line_feeder_spill_rest(line_feeder *self, bool answers_are_valid) {
@@ -273,7 +315,10 @@ void line_feeder_spill_rest(line_feeder *self, bool answers_are_valid) {
     for (size_t i = 0; i < self->claim.count; i++) { /* a claim that was abandoned */
         pool_spill_unfinished(pool, text_of_row(&self->lines, self->claim_rows[i]));
     }
-    while (answers_are_valid ? find_candidate(self) : self->next < self->lines.count) {
+    if (answers_are_valid) {
+        spill_candidates(self);
+    }
+    while (self->next < self->lines.count) {
         pool_spill_unfinished(pool, text_of_row(&self->lines, self->next++));
     }
     for (size_t i = self->backlog_taken; i < self->backlog.lines.count; i++) {
@@ -288,7 +333,8 @@ void line_feeder_init(line_feeder *self, const settings *given, job_pool *pool) 
     *self = (line_feeder){.settings = given,
                           .pool = pool,
                           .reader = reader_for(given, &pool->caller.target.info, &self->rejects),
-                          .backlog.journal = &pool->journal};
+                          .backlog.journal = &pool->journal,
+                          .input_limit = UINT64_MAX};
 }
 
 bool line_feeder_allocate(line_feeder *self) {

@@ -5,7 +5,10 @@
  * lease on a line that another worker could be running.
  *
  * While one master of a Cluster is down, the candidates that cannot be claimed wait in a backlog.
- * When the outage is over, the feeder works through the backlog as it does through a batch. */
+ * When the outage is over, the feeder works through the backlog as it does through a batch.
+ *
+ * In a warm stop the feeder saves its candidates instead of claiming them. It does the same with
+ * the lines that are waiting in the pipe, and then closes the pipe, so that the writer can tell. */
 #ifndef SEEN_CLI_RUN_LINE_FEEDER_H
 #define SEEN_CLI_RUN_LINE_FEEDER_H
 
@@ -31,6 +34,9 @@ typedef struct line_feeder {
 
     backlog backlog;
     size_t backlog_taken; /* how many lines of the backlog have been taken into `lines` */
+
+    /* In a warm stop, how many bytes of the input are read in all; UINT64_MAX until then. */
+    uint64_t input_limit;
 } line_feeder;
 
 /* This cannot fail, and does not yet use `pool`. Follow it with source_init on the reader's files,
@@ -39,7 +45,7 @@ void line_feeder_init(line_feeder *self, const settings *given, job_pool *pool);
 bool line_feeder_allocate(line_feeder *self);
 void line_feeder_free(line_feeder *self);
 
-/* Returns once every line has been skipped or has had its job started, or the run is cut short. */
+/* Returns once every line has been skipped or has had its job started, or the run is stopping. */
 void line_feeder_run(line_feeder *self);
 
 /* Spills, as unfinished, the lines that were read and have had no job. If `answers_are_valid`, it

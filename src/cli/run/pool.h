@@ -1,12 +1,6 @@
 /* The pool has a slot for each job that may run at once. A slot holds a line from the start of its
  * job until the store has been told how the job ended, which is called settling the slot. Meanwhile
- * the pool renews the line's lease.
- *
- *                             for a claimed line            for a task, with --queue
- *   renew the lease           claim it again                extend
- *   settle a success          add                           done
- *   settle a failure          release, with --cooldown      fail
- *   settle an unfinished job  release                       put back
+ * the pool renews the line's lease. settle.h does both, and tend.h decides when.
  *
  * In an outage the pool's calls normally wait. With the queue or a Cluster they are postponed
  * instead, so that the jobs of the other masters go on: a slot stays unsettled, and the pool tries
@@ -14,18 +8,48 @@
 #ifndef SEEN_CLI_RUN_POOL_H
 #define SEEN_CLI_RUN_POOL_H
 
+#include "input/hashes.h"
 #include "journal/journal.h"
 #include "pipeline/caller.h"
+#include "run/failure.h"
 #include "run/supervisor.h"
+
+typedef enum slot_state {
+    SLOT_FREE,
+    /* In these three states the job is still running. */
+    SLOT_RUNNING,
+    SLOT_RUNNING_UNLEASED, /* the line has been recorded meanwhile, so there is no lease to renew */
+    SLOT_LEASE_LOST,       /* the job is being stopped, because its lease has passed on */
+    /* In these four states the job has ended, and the store has yet to be told. */
+    SLOT_SUCCEEDED,
+    SLOT_FAILED,
+    SLOT_UNFINISHED, /* it was stopped, or failed through no fault of its line */
+    SLOT_DIED        /* it died with the supervisor */
+} slot_state;
+
+typedef struct job_slot {
+    slot_state state;
+    seen_item line; /* what the job was given */
+    seen_item key;
+    seen_item saved;                     /* what to spill and to journal, with its line end */
+    char *memory;                        /* holds the text of `line`, `key` and `saved` */
+    uint8_t infohash[RAW_INFOHASH_SIZE]; /* the key parsed, in a filter of infohashes */
+    uint64_t lease_end_ms;               /* the lease surely lasts until this time */
+    uint32_t attempt;
+    uint64_t token; /* a task's token, which proves to the queue that the task is this worker's */
+    job_failure failure; /* in SLOT_FAILED */
+    uint64_t asked_in;   /* the last round of settling that asked the store about this slot */
+} job_slot;
 
 typedef struct run_counts {
     uint64_t done;
     uint64_t unrecorded; /* the done jobs that the store was never told of */
     uint64_t failed;
     uint64_t timed_out; /* the failed jobs that ran out of time */
-    uint64_t given_up;  /* the failed jobs that were their entry's last attempt */
+    uint64_t given_up;  /* the failed jobs whose entry was given up */
     uint64_t skipped;   /* the lines that were seen, or were another worker's */
     uint64_t unfinished;
+    uint64_t given_up_otherwise; /* with --drain, the other entries that were given up meanwhile */
 } run_counts;
 
 typedef struct job_pool {
@@ -35,12 +59,18 @@ typedef struct job_pool {
     journal journal; /* its JOURNAL_SENT section has the lines of the busy slots */
     run_counts counts;
 
-    struct job_slot *slots;
+    job_slot *slots;
     size_t busy_slots;
     /* A call about some of the slots uses these, which have room for all the slots. */
     batch asked;            /* it has only keys and answers */
     seen_task *asked_tasks; /* each key with its token, for the verbs on tasks */
     size_t *asked_slots;    /* the index of the slot that each key is from */
+    uint64_t round;         /* counts the times that the ended jobs have been settled */
+
+    /* The policy in force, from the options or else from the queue. */
+    uint64_t lease_ms; /* the leases that the last call gave last at least this long */
+    uint32_t attempts;
+    uint64_t stored_lease_ms; /* as the last call on the queue found it, or 0 before the first */
 
     uint64_t next_renewal_ms;
     uint64_t next_catch_up_ms; /* when to make the postponed calls again */
@@ -53,6 +83,7 @@ typedef struct job_pool {
     bool filter_was_full;    /* the filter had no room for an item that is done */
     bool store_failed;       /* a call has failed for good, which ends the run */
     bool jobs_cannot_run;    /* something else has failed, which also ends the run */
+    bool warm_stop_is_announced;
 } job_pool;
 
 /* Returns false, after a message, when out of memory. Afterwards, begin the supervisor and open the
@@ -67,14 +98,17 @@ static inline size_t pool_count_free_slots(const job_pool *self) {
 /* Returns whether the run must end early, because of a failure or a stop signal. */
 bool pool_is_cut_short(const job_pool *self);
 
+/* Returns whether no job may start, because the run is cut short or a warm stop has begun. */
+bool pool_is_stopping(const job_pool *self);
+
 /* Returns whether work that an outage blocks should be kept for later. */
 bool pool_is_postponing(const job_pool *self);
 
+/* Returns whether an outage is going on, and calls are being kept for after it. */
+bool pool_has_postponed_calls(const job_pool *self);
+
 /* Cuts the run short. The first such failure prints "cannot WHAT", and the text of the errno. */
 void pool_fail(job_pool *self, const char *what, int error);
-
-/* Returns the queue's retry policy, as the command line gives it. */
-seen_terms retry_policy_of(const settings *given);
 
 /* ---- Calling the store ---- */
 
@@ -89,6 +123,9 @@ void pool_try_call(job_pool *self, filter_call_fn call, void *context);
 /* Returns whether a busy slot has this key, in any spelling if the keys are infohashes. */
 bool pool_has_key(const job_pool *self, seen_item key);
 
+/* Returns when to renew a lease that the last call, sent at `leased_ms`, has given. */
+uint64_t pool_renewal_time(const job_pool *self, uint64_t leased_ms);
+
 /* Starts a job in a free slot, for a line that was claimed at `leased_ms`. `line` includes its line
  * end, and `delimiter` is as in job_input. */
 void pool_start_line(job_pool *self, seen_item line, seen_item key, char delimiter,
@@ -97,26 +134,12 @@ void pool_start_line(job_pool *self, seen_item line, seen_item key, char delimit
 /* Starts a job in a free slot, for a task that was taken at `leased_ms`. */
 void pool_start_task(job_pool *self, const seen_task *task, uint64_t leased_ms);
 
+/* ---- Saving lines ---- */
+
 /* Copies the lines of the busy slots to the journal. Call it after starting lines. */
 void pool_update_journal(job_pool *self);
 
 /* Saves whole lines whose jobs will not be finished, unless the input keeps them. */
 void pool_spill_unfinished(job_pool *self, seen_item lines);
-
-/* ---- Tending and ending ---- */
-
-/* Settles the jobs that have ended. If it is time to, it also renews the leases of the other jobs,
- * and makes the calls that were postponed. */
-void pool_tend(job_pool *self);
-
-/* Waits until the pool may need tending, or `until_ms` has come, or `fd` is readable. Returns
- * whether `fd` is readable. Pass -1 for no `fd`, and UINT64_MAX for no time limit. */
-bool pool_wait(const job_pool *self, int fd, uint64_t until_ms);
-
-/* Waits for the jobs to end, or stops them if the run is cut short, and settles every slot. */
-void pool_finish(job_pool *self);
-
-/* Frees every slot without calling the store, and spills the lines. Their leases run out. */
-void pool_abandon(job_pool *self);
 
 #endif

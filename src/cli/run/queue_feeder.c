@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/signals.h"
 #include "input/hashes.h"
+#include "run/tend.h"
 
 enum {
     PUT_BACK_GRACE_MS = 1000,
@@ -24,6 +25,7 @@ typedef struct take_call {
     seen_task *tasks;
     size_t count;
     bool queue_is_drained; /* --drain was given, and no entry is waiting, delayed or running */
+    uint64_t given_up;     /* the queue's count, once it is drained */
 } take_call;
 
 typedef enum take_outcome {
@@ -36,7 +38,7 @@ typedef enum take_outcome {
 static seen_status take_tasks(void *context, seen_filter *filter) {
     take_call *call = context;
     const job_pool *pool = call->pool;
-    seen_terms policy = retry_policy_of(pool->settings);
+    seen_terms policy = given_policy(pool->settings);
     seen_status status =
         seen_take(filter, pool_count_free_slots(pool), &policy, &call->tasks, &call->count);
     if (status == SEEN_OK && pool->settings->drain && call->count == 0 && pool->busy_slots == 0) {
@@ -44,6 +46,7 @@ static seen_status take_tasks(void *context, seen_filter *filter) {
         status = seen_inspect_queue(filter, &info, NULL, NULL);
         call->queue_is_drained =
             status == SEEN_OK && info.waiting + info.delayed + info.running == 0;
+        call->given_up = info.given_up;
     }
     return status;
 }
@@ -66,8 +69,8 @@ static void start_task(job_pool *pool, seen_task task, uint64_t taken_ms) {
     pool_start_task(pool, &task, taken_ms);
 }
 
-/* A take may fail after some masters have handed out tasks. If their leases were left to run out,
- * each entry would be charged for an attempt that was never made. */
+/* A take may fail after some masters have handed out tasks, or a signal may come during it. If
+ * those leases were left to run out, each entry would be suspected of killing this worker. */
 static void put_back_unstarted(const take_call *call) {
     static seen_answer answers[MAX_JOBS];
     const job_pool *pool = call->pool;
@@ -76,18 +79,41 @@ static void put_back_unstarted(const take_call *call) {
     signals_leave_call();
 }
 
-static take_outcome fill_free_slots(job_pool *pool) {
+/* This is the filter_call_fn that reads how many entries have been given up, into its context. */
+static seen_status count_given_up(void *context, seen_filter *filter) {
+    seen_queue_info info = {.size = sizeof info};
+    seen_status status = seen_inspect_queue(filter, &info, NULL, NULL);
+    if (status == SEEN_OK) {
+        *(uint64_t *)context = info.given_up;
+    }
+    return status;
+}
+
+/* An entry that kills its workers is given up with no failed job to show for it. A drained queue
+ * must not pass for finished work then. `before` and `after` are the queue's counts. */
+static void report_other_give_ups(job_pool *pool, uint64_t before, uint64_t after) {
+    if (after > before && after - before > pool->counts.given_up) {
+        pool->counts.given_up_otherwise = after - before - pool->counts.given_up;
+        say("warning: the queue gave up %s whose worker died, or that failed on another worker; "
+            "'seen queue list' has the reasons",
+            format_entries(pool->counts.given_up_otherwise).text);
+    }
+}
+
+static take_outcome fill_free_slots(job_pool *pool, uint64_t given_up_at_start) {
     take_call call = {.pool = pool};
     uint64_t taken_ms = clock_ms();
     pool_try_call(pool, take_tasks, &call);
-    if (pool->store_failed && call.count > 0) {
+    bool may_start = !pool_is_cut_short(pool);
+    if (!may_start && call.count > 0) {
         put_back_unstarted(&call);
     }
-    for (size_t i = 0; i < call.count && !pool->store_failed; i++) {
+    for (size_t i = 0; i < call.count && may_start; i++) {
         start_task(pool, call.tasks[i], taken_ms);
     }
     free(call.tasks);
     if (call.queue_is_drained) {
+        report_other_give_ups(pool, given_up_at_start, call.given_up);
         return QUEUE_IS_DRAINED;
     }
     return call.count > 0 ? TOOK_TASKS : TOOK_NOTHING;
@@ -95,15 +121,19 @@ static take_outcome fill_free_slots(job_pool *pool) {
 
 void feed_from_queue(job_pool *pool) {
     uint64_t pause_ms = 0;
-    while (!pool_is_cut_short(pool)) {
+    uint64_t given_up_at_start = UINT64_MAX; /* it stays unknown while a master is down */
+    if (pool->settings->drain) {
+        pool_try_call(pool, count_given_up, &given_up_at_start);
+    }
+    while (!pool_is_stopping(pool)) {
         uint64_t next_take_ms = UINT64_MAX; /* with every slot busy, wait for a job to end */
         if (pool_count_free_slots(pool) > 0) {
-            take_outcome outcome = fill_free_slots(pool);
+            take_outcome outcome = fill_free_slots(pool, given_up_at_start);
             if (outcome == QUEUE_IS_DRAINED) {
                 outage_end(&pool->caller.target.outage); /* every master has just answered */
                 return;
             }
-            if (pool_is_cut_short(pool)) {
+            if (pool_is_stopping(pool)) {
                 return;
             }
             pause_ms = outcome == TOOK_TASKS ? 0 : MIN(2 * pause_ms + FIRST_PAUSE_MS, MAX_PAUSE_MS);

@@ -5,7 +5,7 @@
 
 #include "run/pool.h"
 
-/* Returns when the run is cut short, or with --drain when the queue is empty. */
+/* Returns when the run is stopping, or with --drain when the queue is empty. */
 void feed_from_queue(job_pool *pool);
 
 #endif

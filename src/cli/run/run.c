@@ -3,18 +3,28 @@
  *
  *   line_feeder   reads standard input, and claims the unseen lines as slots come free
  *   queue_feeder  takes tasks from the queue instead, with --queue
- *   pool          has a slot for each job in progress, keeps its lease, and reports how it ended
+ *   pool          has a slot for each job in progress
+ *   tend          reads how the jobs have ended, and keeps the times for calling the store
+ *   settle        renews the slots' leases, and tells the store how each job ended
+ *   failure       puts a job's failure into words
  *   supervisor    is a separate process that starts, times and stops the jobs
  *   spawn         makes a job's arguments from the command and the line
+ *   fail_file     is how a job gives its own reason for failing, or asks for a delay
  *
  * One thread drives the feeder and the pool. Whenever a feeder waits, for input or for a free slot,
- * it tends the pool. This file starts those parts, and ends the run. */
+ * it tends the pool. This file starts those parts, and ends the run.
+ *
+ * A run can end early in two ways. In a warm stop, the feeder starts no more jobs, and the rest
+ * goes on as usual. In a run that is cut short, the jobs are stopped as well. */
 #include "run/run.h"
+
+#include <signal.h>
 
 #include "base/message.h"
 #include "base/signals.h"
 #include "run/line_feeder.h"
 #include "run/queue_feeder.h"
+#include "run/tend.h"
 
 typedef struct runner {
     const settings *settings;
@@ -50,7 +60,7 @@ static void print_summary(const runner *self) {
 /* Ends the supervisor, spills the lines that are still in hand, and prints the closing messages.
  * `answers_are_valid` is false if a library call may still be writing the batch's answers. */
 static void wind_up(runner *self, bool answers_are_valid) {
-    supervisor_end(&self->pool.supervisor, pool_is_cut_short(&self->pool));
+    supervisor_end(&self->pool.supervisor, pool_is_stopping(&self->pool));
     if (!self->settings->queue) {
         line_feeder_spill_rest(&self->feeder, answers_are_valid);
     }
@@ -76,10 +86,14 @@ static exit_status exit_status_or_die(const runner *self) {
     if (signals_received() != 0) {
         signals_die(signals_received());
     }
+    if (signals_warm_stop_began()) {
+        signals_die(SIGTERM);
+    }
     if (pool_is_cut_short(pool) || self->feeder.reader.failed) {
         return EXIT_FAILED;
     }
-    bool flawed = pool->counts.failed > 0 || pool->counts.unrecorded > 0 || pool->filter_was_full ||
+    bool flawed = pool->counts.failed > 0 || pool->counts.unrecorded > 0 ||
+                  pool->counts.given_up_otherwise > 0 || pool->filter_was_full ||
                   pool->caller.guesser.guessed_lines > 0 || self->feeder.rejects.count > 0 ||
                   self->recovered_lines || cli_filter_has_suspect_answers(&pool->caller.target);
     return flawed ? EXIT_IMPERFECT : EXIT_DONE;
@@ -125,7 +139,7 @@ static void recover_and_start_journal(runner *self) {
 }
 
 static exit_status run_to_the_end(runner *self) {
-    if (!signals_watch()) {
+    if (!signals_watch_with_warm_stop(self->settings->stop_timeout_ms)) {
         return EXIT_FAILED;
     }
     recover_and_start_journal(self);
@@ -135,6 +149,10 @@ static exit_status run_to_the_end(runner *self) {
         line_feeder_run(&self->feeder);
     }
     pool_finish(&self->pool);
+    if (self->settings->queue && !pool_is_cut_short(&self->pool)) {
+        /* The last results may have gone to a master that was being replaced. */
+        self->pool.store_failed = !caller_check_offers_once(&self->pool.caller);
+    }
     wind_up(self, true);
     return exit_status_or_die(self);
 }

@@ -121,15 +121,16 @@ static char *replace_placeholders(const char *word, const char *line) {
     return result;
 }
 
-/* Sets SEEN_KEY and SEEN_ATTEMPT. A key that no variable can hold, because it is too long or has a
- * NUL, is left out, and its job still runs. */
-static bool set_variables(const job_input *input) {
+/* Sets SEEN_KEY, SEEN_ATTEMPT and SEEN_FAIL. A key that no variable can hold, because it is too
+ * long or has a NUL, is left out, and its job still runs. */
+static bool set_variables(const job_input *input, const char *fail_path) {
     char attempt[sizeof "4294967295"];
     (void)snprintf(attempt, sizeof attempt, "%" PRIu32, input->attempt);
     bool key_fits = strlen(input->key.data) == input->key.size &&
                     strlen("SEEN_KEY=") + input->key.size <= MAX_ARGUMENT_SIZE;
     int key_result = key_fits ? setenv("SEEN_KEY", input->key.data, 1) : unsetenv("SEEN_KEY");
-    return key_result == 0 && setenv("SEEN_ATTEMPT", attempt, 1) == 0;
+    return key_result == 0 && setenv("SEEN_ATTEMPT", attempt, 1) == 0 &&
+           setenv("SEEN_FAIL", fail_path, 1) == 0;
 }
 
 static size_t count_words(char *const *words) {
@@ -142,13 +143,13 @@ static size_t count_words(char *const *words) {
 
 /* Replaces this process with the job's program. It returns only on failure, with errno set. The
  * pointers are static so that a leak checker does not count their memory as lost. */
-static void execute(const settings *given, const job_input *input) {
+static void execute(const settings *given, const job_input *input, const char *fail_path) {
     static char *whole_line[2];
     static char **cells;
     static char **arguments;
     whole_line[0] = (char *)input->line.data;
     cells = given->split ? split_line(given, input) : whole_line;
-    if (cells == NULL || !set_variables(input)) {
+    if (cells == NULL || !set_variables(input, fail_path)) {
         return;
     }
     char *const *words = given->operands + 1;
@@ -180,7 +181,8 @@ static void execute(const settings *given, const job_input *input) {
 /* ---- The process ---- */
 
 /* This uses fork() because posix_spawn cannot make a child die with its parent. */
-pid_t spawn_job(const settings *given, const job_input *input, const sigset_t *mask) {
+pid_t spawn_job(const settings *given, const job_input *input, const char *fail_path,
+                const sigset_t *mask) {
     if (strlen(input->line.data) != input->line.size) {
         errno = EILSEQ;
         return -1;
@@ -190,12 +192,16 @@ pid_t spawn_job(const settings *given, const job_input *input, const sigset_t *m
     if (pipe2(error_pipe, O_CLOEXEC) != 0) {
         return -1;
     }
+    pid_t parent = getpid();
     pid_t pid = fork();
     if (pid == 0) {
         setpgid(0, 0);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() != parent) { /* the parent died before that could take effect */
+            _exit(127);
+        }
         sigprocmask(SIG_SETMASK, mask, NULL);
-        execute(given, input);
+        execute(given, input, fail_path);
         int cause = errno;
         _exit(write(error_pipe[1], &cause, sizeof cause) > 0 ? 127 : 126);
     }

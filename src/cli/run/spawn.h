@@ -14,8 +14,9 @@ enum {
 };
 
 #define LINE_HOLDS_NUL "the line holds a NUL, which no argument can"
+#define LINE_IS_TOO_LONG "the line is too long for an argument, which holds less than 128 KiB"
 
-/* This is what one job is about. The line and the key each have at most MAX_ARGUMENT_SIZE bytes. */
+/* This is what one job is about. The line and the key may have any size and any bytes. */
 typedef struct job_input {
     seen_item line;   /* without its line end */
     seen_item key;    /* for SEEN_KEY */
@@ -28,9 +29,11 @@ bool has_placeholder(const char *word);
 
 /* Starts the command that follows the address in `given`, in a process group of its own and with
  * `mask` as its signal mask. The line and the key must each be followed by a NUL, and the calling
- * process must have only one thread.
+ * process must have only one thread. `fail_path` is for SEEN_FAIL.
  *
- * Returns the job's pid, or returns -1 and sets errno. EILSEQ means that the line holds a NUL. */
-pid_t spawn_job(const settings *given, const job_input *input, const sigset_t *mask);
+ * Returns the job's pid, or returns -1 and sets errno. EILSEQ means that the line holds a NUL, and
+ * E2BIG that it is too long. */
+pid_t spawn_job(const settings *given, const job_input *input, const char *fail_path,
+                const sigset_t *mask);
 
 #endif

@@ -54,6 +54,7 @@ typedef struct job_process {
     process_state state;
     pid_t pid;            /* this is also the id of its process group */
     uint64_t deadline_ms; /* when it must leave its present state */
+    char *fail_path;      /* the job's SEEN_FAIL, for as long as it is alive */
     job_report report;
 } job_process;
 
@@ -72,17 +73,36 @@ static bool is_alive(const job_process *job) {
 
 static void start_process(supervisor *self, uint32_t slot, const job_input *input) {
     uint64_t limit_ms = self->settings->job_timeout_ms;
-    pid_t pid = spawn_job(self->settings, input, &self->inherited_mask);
+    char *fail_path = fail_file_make_path();
+    pid_t pid =
+        fail_path != NULL ? spawn_job(self->settings, input, fail_path, &self->inherited_mask) : -1;
     if (pid < 0) {
         job_report report = {.slot = slot, .end = JOB_NOT_STARTED, .error = errno};
         self->jobs[slot] = (job_process){.state = PROCESS_ENDED, .report = report};
+        free(fail_path);
         return;
     }
     self->jobs[slot] =
         (job_process){.state = PROCESS_RUNNING,
                       .pid = pid,
                       .deadline_ms = limit_ms > 0 ? clock_ms() + limit_ms : UINT64_MAX,
+                      .fail_path = fail_path,
                       .report.slot = slot};
+}
+
+/* Completes the report of a job that was alive. A script that writes to its file has failed, even
+ * though the `echo` that did so may have left it with status 0. */
+static void end_process(job_process *job) {
+    job_report *report = &job->report;
+    fail_file_collect(job->fail_path, report->fail_text);
+    free(job->fail_path);
+    if (job->state == PROCESS_RUNNING) {
+        bool has_failed = report->status != 0 || report->fail_text[0] != '\0';
+        report->end = has_failed ? JOB_FAILED : JOB_SUCCEEDED;
+    }
+    sigset_t pending;
+    report->got_sigterm_too = sigpending(&pending) == 0 && sigismember(&pending, SIGTERM) == 1;
+    job->state = PROCESS_ENDED;
 }
 
 /* Asks a running job to end. It will be reported as `reason`, whatever its exit status. */
@@ -103,8 +123,8 @@ static void reap_children(supervisor *self) {
         for (size_t i = 0; i < self->settings->jobs; i++) {
             job_process *job = &self->jobs[i];
             if (job->state == PROCESS_RUNNING && job->pid == pid) {
-                job->state = PROCESS_ENDED;
-                job->report.end = status == 0 ? JOB_SUCCEEDED : JOB_FAILED;
+                job->report.status = status;
+                end_process(job);
             }
         }
     }
@@ -116,7 +136,7 @@ static void advance_process(job_process *job, uint64_t now) {
     bool was_signalled = job->state == PROCESS_STOPPING || job->state == PROCESS_KILLED;
     bool group_has_gone = was_signalled && kill(-job->pid, 0) != 0;
     if (group_has_gone || (job->state == PROCESS_KILLED && is_overdue)) {
-        job->state = PROCESS_ENDED;
+        end_process(job);
     } else if (job->state == PROCESS_STOPPING && is_overdue) {
         kill(-job->pid, SIGKILL);
         job->state = PROCESS_KILLED;
@@ -139,30 +159,41 @@ static bool read_exactly(int fd, void *buffer, size_t size) {
     return true;
 }
 
-/* Reads one order and carries it out. Returns false if the pipe has closed. */
-static bool handle_order(supervisor *self) {
-    static char line[MAX_ARGUMENT_SIZE + 1];
-    static char key[MAX_ARGUMENT_SIZE + 1];
-    order_header order;
-    if (!read_exactly(self->orders, &order, sizeof order) ||
-        !read_exactly(self->orders, line, order.line_size) ||
-        !read_exactly(self->orders, key, order.key_size)) {
+/* Reads the text that follows ORDER_START, and starts the job. Returns false if the pipe has closed
+ * or memory has run out. */
+static bool handle_start(supervisor *self, const order_header *order) {
+    char *line = calloc((size_t)order->line_size + order->key_size + 2, 1); /* a NUL follows each */
+    if (line == NULL) {
         return false;
     }
-    line[order.line_size] = '\0';
-    key[order.key_size] = '\0';
+    char *key = line + order->line_size + 1;
+    bool is_whole = read_exactly(self->orders, line, order->line_size) &&
+                    read_exactly(self->orders, key, order->key_size);
+    if (is_whole) {
+        job_input input = {.line = {line, order->line_size},
+                           .key = {key, order->key_size},
+                           .attempt = order->attempt,
+                           .delimiter = (char)order->delimiter};
+        start_process(self, order->slot, &input);
+    }
+    free(line);
+    return is_whole;
+}
+
+/* Reads one order and carries it out. Returns false if the supervisor cannot go on. */
+static bool handle_order(supervisor *self) {
+    order_header order;
+    if (!read_exactly(self->orders, &order, sizeof order)) {
+        return false;
+    }
     if (order.kind == ORDER_START) {
-        job_input input = {.line = {line, order.line_size},
-                           .key = {key, order.key_size},
-                           .attempt = order.attempt,
-                           .delimiter = (char)order.delimiter};
-        start_process(self, order.slot, &input);
-    } else if (order.kind == ORDER_STOP) {
-        reap_children(self); /* the job may have just succeeded */
-        stop_process(&self->jobs[order.slot], JOB_STOPPED);
-    } else {
+        return handle_start(self, &order);
+    }
+    if (order.kind == ORDER_EXIT) {
         _exit(EXIT_DONE);
     }
+    reap_children(self); /* the job may have just succeeded */
+    stop_process(&self->jobs[order.slot], JOB_STOPPED);
     return true;
 }
 
@@ -231,6 +262,11 @@ static void kill_all_descendants(supervisor *self) {
     while (kill_children() && clock_ms() < deadline_ms) {
         clock_pause(1);
         reap_children(self);
+    }
+    for (size_t i = 0; i < self->settings->jobs; i++) {
+        if (is_alive(&self->jobs[i])) {
+            end_process(&self->jobs[i]); /* this deletes its file */
+        }
     }
 }
 

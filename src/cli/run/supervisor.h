@@ -9,6 +9,7 @@
 
 #include <stdint.h>
 
+#include "run/fail_file.h"
 #include "run/spawn.h"
 
 enum {
@@ -17,7 +18,7 @@ enum {
 
 typedef enum job_end {
     JOB_SUCCEEDED,
-    JOB_FAILED,
+    JOB_FAILED, /* by its exit status, by a signal, or by writing to the file of SEEN_FAIL */
     JOB_TIMED_OUT,
     JOB_STOPPED, /* by supervisor_stop_job */
     JOB_NOT_STARTED
@@ -27,7 +28,12 @@ typedef enum job_end {
 typedef struct job_report {
     uint32_t slot;
     job_end end;
-    int error; /* for JOB_NOT_STARTED, the errno from spawn_job */
+    int error;  /* for JOB_NOT_STARTED, the errno from spawn_job */
+    int status; /* for JOB_FAILED, as waitpid gave it */
+    /* The supervisor has had a SIGTERM. It is in a session of its own, so the sender is probably
+     * signalling every process, and has reached the job too. */
+    int got_sigterm_too;
+    char fail_text[FAIL_TEXT_SIZE]; /* from fail_file_collect */
 } job_report;
 
 /* This is the command's handle on the supervisor. Start it zeroed. */
