@@ -67,7 +67,11 @@ static void print_option(const command_option *option) {
     message letter = spec->letter != 0 ? message_of("-%c,", spec->letter) : message_of(" ");
     message form =
         message_of("  %-3s --%s %s", letter.text, spec->name, value != NULL ? value : "");
-    printf("%-*s ", HELP_COLUMN - 1, form.text);
+    bool needs_own_line = strlen(form.text) >= HELP_COLUMN;
+    if (needs_own_line) {
+        puts(form.text);
+    }
+    printf("%-*s", HELP_COLUMN, needs_own_line ? "" : form.text);
     print_wrapped(option->help);
 }
 
