@@ -9,18 +9,18 @@
 enum {
     /* The offsets of an entry's fields. Its reason and its sightings follow them. */
     STATE_AT = 0,
-    DEATHS_AT = 1,
-    FORCED_AT = 2,
-    ATTEMPTS_AT = 3,
-    SIGHTINGS_AT = 5,
-    PRIORITY_AT = 9,
-    TIME_AT = 13,
-    HEARD_AT = 21,
-    TOKEN_AT = 29,
-    REASON_SIZE_AT = 37,
-    ENTRY_HEAD = 38,
+    DEATHS_AT = 1, /* with FORCED added to them */
+    ATTEMPTS_AT = 2,
+    SIGHTINGS_AT = 4,
+    PRIORITY_AT = 8,
+    TIME_AT = 12,
+    HEARD_AT = 20,
+    TOKEN_AT = 28,
+    REASON_SIZE_AT = 36,
+    ENTRY_HEAD = 37,
 
-    SIGHTING_HEAD = 5,    /* its mark, and its body's size */
+    FORCED = 128,
+    SIGHTING_HEAD = 4,    /* its mark, and its body's size */
     KEPT_BYTES = 1 << 19, /* older bodies stay only while all the bodies fit in this */
     /* Most deaths are a deploy or a lost host, and running every task of such a worker alone would
      * stall its successor for hours. So the first death is taken to be one of those. */
@@ -34,17 +34,20 @@ static uint8_t *append(uint8_t *to, seen_item bytes) {
     return bytes.size > 0 ? mempcpy(to, bytes.data, bytes.size) : to;
 }
 
+/* The head says whether the item follows the payload or is part of it, where it starts, and its
+ * size.
+ */
 seen_item sn_body_encode(seen_item item, seen_item payload, uint8_t *bytes) {
     uint8_t *text = bytes + SN_BODY_HEAD;
     uint8_t *end = append(text, payload);
     const uint8_t *found = item.size > 0 ? memmem(text, payload.size, item.data, item.size) : text;
+    bytes[0] = found == NULL;
     if (found == NULL) {
         found = end;
         end = append(end, item);
     }
-    sn_put(bytes, 4, payload.size);
-    sn_put(bytes + 4, 4, (uint64_t)(found - text));
-    sn_put(bytes + 8, 4, item.size);
+    sn_put(bytes + 1, 3, (uint64_t)(found - text));
+    sn_put(bytes + 4, 3, item.size);
     return (seen_item){bytes, (size_t)(end - bytes)};
 }
 
@@ -54,11 +57,10 @@ bool sn_body_decode(seen_item body, seen_item *item, seen_item *payload) {
         return false;
     }
     size_t size = body.size - SN_BODY_HEAD;
-    uint64_t item_at = sn_get(bytes + 4, 4);
-    *payload = (seen_item){bytes + SN_BODY_HEAD, sn_get(bytes, 4)};
-    *item = (seen_item){bytes + SN_BODY_HEAD + sn_min(item_at, size), sn_get(bytes + 8, 4)};
-    return payload->size <= size && item_at + item->size <= size &&
-           sn_max(payload->size, item->size) <= SEEN_MAX_PAYLOAD;
+    uint64_t item_at = sn_get(bytes + 1, 3);
+    *payload = (seen_item){bytes + SN_BODY_HEAD, bytes[0] != 0 ? item_at : size};
+    *item = (seen_item){bytes + SN_BODY_HEAD + sn_min(item_at, size), sn_get(bytes + 4, 3)};
+    return item_at + item->size <= size && sn_max(payload->size, item->size) <= SEEN_MAX_PAYLOAD;
 }
 
 size_t sn_entry_size(const sn_entry *entry) {
@@ -72,8 +74,7 @@ size_t sn_entry_size(const sn_entry *entry) {
 /* Times are stored as doubles, which are the only large numbers that Redis's Lua has. */
 void sn_entry_encode(const sn_entry *entry, uint8_t *bytes) {
     bytes[STATE_AT] = (uint8_t)entry->state;
-    bytes[DEATHS_AT] = entry->deaths;
-    bytes[FORCED_AT] = entry->forced;
+    bytes[DEATHS_AT] = entry->deaths + (entry->forced ? FORCED : 0);
     sn_put(bytes + ATTEMPTS_AT, 2, entry->attempts);
     sn_put(bytes + SIGHTINGS_AT, 4, entry->sightings);
     sn_put(bytes + PRIORITY_AT, 4, (uint32_t)entry->priority);
@@ -84,7 +85,7 @@ void sn_entry_encode(const sn_entry *entry, uint8_t *bytes) {
     uint8_t *at = append(bytes + ENTRY_HEAD, entry->reason);
     for (size_t i = 0; i < entry->kept_count; i++) {
         at[0] = (uint8_t)entry->kept[i].mark;
-        sn_put(at + 1, 4, entry->kept[i].body.size);
+        sn_put(at + 1, 3, entry->kept[i].body.size);
         at = append(at + SIGHTING_HEAD, entry->kept[i].body);
     }
 }
@@ -98,7 +99,7 @@ static bool decode_time(const uint8_t *bytes, uint64_t *time) {
 
 static bool decode_sightings(const uint8_t *at, size_t size, sn_entry *entry) {
     while (size >= SIGHTING_HEAD && entry->kept_count < SN_KEPT_SIGHTINGS) {
-        seen_item body = {at + SIGHTING_HEAD, sn_get(at + 1, 4)};
+        seen_item body = {at + SIGHTING_HEAD, sn_get(at + 1, 3)};
         if (at[0] > SN_BEING_TRIED || body.size > size - SIGHTING_HEAD ||
             !sn_body_decode(body, &(seen_item){0}, &(seen_item){0})) {
             return false;
@@ -116,8 +117,8 @@ bool sn_entry_decode(seen_item stored, sn_entry *entry) {
         return false;
     }
     *entry = (sn_entry){.state = (sn_entry_state)bytes[STATE_AT],
-                        .deaths = bytes[DEATHS_AT],
-                        .forced = bytes[FORCED_AT] != 0,
+                        .deaths = bytes[DEATHS_AT] % FORCED,
+                        .forced = bytes[DEATHS_AT] >= FORCED,
                         .attempts = (uint16_t)sn_get(bytes + ATTEMPTS_AT, 2),
                         .sightings = (uint32_t)sn_get(bytes + SIGHTINGS_AT, 4),
                         .priority = (int32_t)sn_get(bytes + PRIORITY_AT, 4),

@@ -38,7 +38,7 @@ typedef enum sn_sighting_mark {
 
 enum {
     SN_KEPT_SIGHTINGS = 4,
-    SN_BODY_HEAD = 12,
+    SN_BODY_HEAD = 7,
     SN_MAX_REASON = 255
 };
 

@@ -5,9 +5,8 @@ import pytest
 
 from support import keys, pages
 from support.command import hashes
-from support.library import BUSY, NEW, OLD, YOURS, Status, assert_works, fails, items
+from support.library import NEW, OLD, YOURS, Status, assert_works, fails, items
 from support.process import wait_until
-from support.proxy import CUTS
 from support.stores import MINIMAL_USER
 from support.tasks import Worker
 
@@ -61,7 +60,7 @@ def test_it_is_spread_over_the_masters_and_follows_a_slot(fleet):
     cluster = fleet.cluster()
     worker = Worker().create(cluster.url())
     worker.offer(items(3000))
-    due = [key for key in keys.every(cluster, "default") if key.endswith(":due")]
+    due = keys.queue(cluster, "default", "waiting")
     for node in cluster.nodes:
         assert sum(node.call("ZCARD", key) for key in due if cluster.owner(key) is node) > 700
     cluster.move_slot(due[0], next(n for n in cluster.nodes if n is not cluster.owner(due[0])))
@@ -77,24 +76,6 @@ def test_it_follows_a_failover(fleet):
     group.first_master.kill()
     wait_until(lambda: group.masters() == [group.replica], "the failover")
     assert worker.end("done", held + worker.take()) == NEW * 2
-
-
-@pytest.mark.parametrize("when", CUTS)
-def test_a_lost_reply_costs_no_attempt(proxy, name, when):
-    worker = Worker().create(proxy.url(name))
-    worker.offer(["warm"])
-    worker.end("fail", worker.take(), attempts=1)  # the server has the scripts now
-
-    def cut_during(call):
-        cut = proxy.cut(when, on="EVALSHA")
-        result = call()
-        assert cut.fired
-        return result
-    assert set(cut_during(lambda: worker.offer(items(5)))) <= {NEW, BUSY}
-    tasks = cut_during(lambda: worker.take(3))
-    assert sorted((task.item, task.attempt) for task in tasks) == [(each, 1) for each in items(3)]
-    assert cut_during(lambda: worker.end("fail", tasks)) == YOURS * 3
-    assert worker.depths()[:3] == (2, 3, 0)
 
 
 def test_a_full_server_can_be_drained(fleet):
@@ -126,23 +107,6 @@ def test_without_scripts_only_the_queue_is_refused(fleet, options, auth, tmp_pat
     worker.copy(tmp_path / "backup")
     worker.clear()
     Worker().drop(address)
-
-
-def test_evicted_entries_are_loud(server, name):
-    worker = Worker().create(server.url(name))
-    worker.offer(["a"])
-    server.call("DEL", *(key for key in keys.every(server, name) if key.endswith(":entries")))
-    with fails(Status.LOST, naming="queue.*lost its entries"):
-        worker.take()
-
-
-def test_failed_entries_come_back_at_different_times(server, name):
-    worker = Worker().create(server.url(name))
-    worker.offer(items(100))
-    worker.end("fail", worker.take(100), backoff_ms=100_000)
-    due, = (key for key in keys.every(server, name) if key.endswith(":due"))
-    times = [time / 1e6 for _, time in server.client.zrange(due, 0, -1, withscores=True)]
-    assert 15 < times[-1] - times[0] < 26
 
 
 def test_the_documented_permissions_suffice(fleet):

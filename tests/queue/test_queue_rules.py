@@ -11,14 +11,9 @@ from support.command import hashes
 from support.library import BUSY, INVALID, NEW, OLD, SKIPPED, YOURS, Status, fails, items
 from support.process import wait_until
 from support.stores import on
-from support.tasks import Worker
+from support.tasks import MAX_PAYLOAD, Worker
 
 SOON = {"backoff_ms": 1}
-
-
-@pytest.fixture
-def worker(address):
-    return Worker().create(address)
 
 
 def next_task(worker, **terms):
@@ -86,26 +81,21 @@ def test_an_entry_that_failed_is_delayed(worker):
     worker.offer(items(200))
     worker.end("fail", worker.take(200), backoff_ms=3_600_000)
     assert worker.depths()[:3] == (0, 200, 0) and worker.take() == []
+    minutes = [entry.time_ms / 60_000 - time.time() / 60 for entry in worker.entries()]
+    assert 59 < min(minutes) < 62 and 72 < max(minutes) < 75, "they come back at different times"
 
 
-def test_a_lease_that_runs_out_counts_an_attempt_and_passes_on(worker, address):
+def test_a_lease_that_runs_out_passes_on(worker, address):
     other = Worker().open(address)
     worker.offer(["kept", "dropped"])
     dropped, kept = sorted(worker.take(2, lease_ms=300))
     assert worker.end("extend", [kept], lease_ms=600_000) == YOURS
     heir = next_task(other, **SOON)
-    assert (heir.item, heir.attempt) == ("dropped", 2)
+    assert (heir.item, heir.attempt) == ("dropped", 1)
     for how in ("extend", "fail", "put_back"):
         assert worker.end(how, [dropped, kept._replace(token=0)]) == BUSY * 2
     assert other.take() == [] and other.depths().running == 2
     assert worker.end("done", [dropped]) + other.end("done", [heir]) == NEW + OLD
-
-
-def test_a_worker_that_dies_on_the_last_attempt_gives_the_entry_up(worker):
-    worker.offer(["k"])
-    worker.take(lease_ms=1)
-    wait_until(lambda: worker.take(attempts=1) or worker.given_up())
-    assert worker.depths()[:4] == (0, 0, 0, 1)
 
 
 def test_an_entry_whose_item_was_added_meanwhile_is_not_handed_out(worker):
@@ -124,8 +114,20 @@ def test_spellings_of_an_infohash_share_an_entry(address):
     assert worker.end("done", worker.take()) == NEW and worker.check([digits]) == OLD
 
 
+def test_the_longest_items_and_payloads_come_back_whole(worker):
+    batch = [letter * MAX_PAYLOAD for letter in "abcde"]
+    payloads = [item.upper() for item in batch]
+    assert worker.offer(batch * 2, batch + payloads) == NEW * 5 + BUSY * 5
+    assert {len(entry.payloads) for entry in worker.entries()} == {1}, "two would be too large"
+    tasks = sorted(worker.take(5))
+    assert [task[:2] for task in tasks] == list(zip(batch, payloads))
+    assert worker.end("done", tasks) == NEW * 5
+
+
 def test_the_bounds(worker):
-    assert worker.offer(["a", "b", "c" * 4097], ["x" * 4096, "x" * 4097, "c"]) == NEW + INVALID * 2
+    longest = "x" * MAX_PAYLOAD
+    answers = worker.offer(["a", "b", longest + "c"], [longest, longest + "x", "c"])
+    assert answers == NEW + INVALID * 2
     with fails(Status.FULL, naming="bound of 100 entries: 201 were not") as caught:
         worker.offer(items(300) + ["a"], max_waiting=100)
     assert collections.Counter(caught.value.answers) == {NEW: 99, SKIPPED: 201, BUSY: 1}

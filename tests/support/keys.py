@@ -9,6 +9,7 @@ import re
 SLOTS = 16384
 SHARD_HEADER_BYTES = 55
 ACL_PATTERN = "~seen:*"
+QUEUE_PARTS = ("state", "entries", "waiting", "timed", "unrecorded")
 
 
 def parameters(name):
@@ -60,8 +61,12 @@ def leases(place, name):
 
 
 def queue(place, name, part):
-    """That part of each partition which has one: "entries", "due" or "running"."""
-    return [key for key in every(place, name) if ":queue:" in key and key.endswith(f":{part}")]
+    """That part of each partition: one of QUEUE_PARTS."""
+    return [key for key in every(place, name) if ":queue3:" in key and key.endswith(f":{part}")]
+
+
+def partition_count(place, name):
+    return next(key for key in every(place, name) if key.endswith(":queue"))
 
 
 def bits(place, name):

@@ -2,38 +2,40 @@
 -- a queue beside a file, and docs/format.md draws the bytes. Times are in microseconds.
 local entry = {WAITING = 0, DELAYED = 1, RUNNING = 2, SUSPECT = 3, GIVEN_UP = 4, UNRECORDED = 5}
 
-local HEAD = '>BBBI2I4i4ddc8Bc0'
+local HEAD = '>BBI2I4i4ddc8Bc0'
+local FORCED = 128 -- is added to the deaths
 local NO_TOKEN = string.rep('\0', 8)
 local UNTRIED, TRIED, BEING_TRIED = '\0', '\1', '\2'
-local SIGHTING_HEAD, KEPT_SIGHTINGS, KEPT_BYTES = 5, 4, 2 ^ 19
+local SIGHTING_HEAD, BODY_HEAD = 4, 7
+local KEPT_SIGHTINGS, KEPT_BYTES, MAX_PAYLOAD = 4, 2 ^ 19, 2 ^ 18
 local DEATHS_OF_A_SUSPECT = 2
 local HOUR_MS = 3600000
 local LONGEST_BACKOFF_MS = 3.16224e12
 
 -- The sightings stay one string, `kept`, since most changes leave them alone.
 function entry.decode(bytes)
-  local state, deaths, forced, attempts, sightings, priority, time, heard, token, reason, rest =
+  local state, deaths, attempts, sightings, priority, time, heard, token, reason, rest =
     struct.unpack(HEAD, bytes)
   assert(state <= entry.UNRECORDED and rest <= #bytes, 'an entry does not decode')
-  return {state = state, deaths = deaths, forced = forced, attempts = attempts,
-          sightings = sightings, priority = priority, time = time, heard = heard, token = token,
-          reason = reason, kept = string.sub(bytes, rest)}
+  return {state = state, deaths = deaths % FORCED, forced = deaths >= FORCED and 1 or 0,
+          attempts = attempts, sightings = sightings, priority = priority, time = time,
+          heard = heard, token = token, reason = reason, kept = string.sub(bytes, rest)}
 end
 
 function entry.encode(e)
-  return struct.pack(HEAD, e.state, e.deaths, e.forced, e.attempts, e.sightings, e.priority, e.time,
-                     e.heard, e.token, #e.reason, e.reason) .. e.kept
+  return struct.pack(HEAD, e.state, e.deaths + FORCED * e.forced, e.attempts, e.sightings,
+                     e.priority, e.time, e.heard, e.token, #e.reason, e.reason) .. e.kept
 end
 
 function entry.new(body, now)
   return {state = entry.WAITING, deaths = 0, forced = 0, attempts = 0, sightings = 1, priority = 0,
           time = now, heard = now, token = NO_TOKEN, reason = '',
-          kept = struct.pack('>BI4', 0, #body) .. body}
+          kept = struct.pack('>BI3', 0, #body) .. body}
 end
 
 -- The position after the sighting that starts at `at`.
 local function after(kept, at)
-  return at + SIGHTING_HEAD + struct.unpack('>I4', kept, at + 1)
+  return at + SIGHTING_HEAD + struct.unpack('>I3', kept, at + 1)
 end
 
 -- The position of the newest sighting that has this mark, or nil.
@@ -54,18 +56,21 @@ function entry.verify(bytes)
   local e = entry.decode(bytes)
   local at, count = 1, 0
   while at <= #e.kept do
-    local size, payload_size, item_at, item_size = struct.unpack('>I4I4I4I4', e.kept, at + 1)
-    assert(payload_size <= size - 12 and item_at + item_size <= size - 12)
+    local mark, size, follows, item_at, item_size = struct.unpack('>c1I3BI3I3', e.kept, at)
+    local payload_size = follows > 0 and item_at or size - BODY_HEAD
+    assert(mark == UNTRIED or mark == TRIED or mark == BEING_TRIED)
+    assert(item_at + item_size <= size - BODY_HEAD)
+    assert(math.max(payload_size, item_size) <= MAX_PAYLOAD)
     at, count = after(e.kept, at), count + 1
   end
-  assert(at == #e.kept + 1 and count <= KEPT_SIGHTINGS)
+  assert(at == #e.kept + 1 and count <= KEPT_SIGHTINGS and e.sightings > 0)
   assert(e.time >= 0 and e.time < 2 ^ 53 and e.heard >= 0 and e.heard < 2 ^ 53)
   return e
 end
 
 -- Counts a sighting, and makes its body the newest. A body that the entry has keeps its mark.
 function entry.add_sighting(e, body, now)
-  local sized = struct.pack('>I4', #body) .. body
+  local sized = struct.pack('>I3', #body) .. body
   local parts, size, at = {UNTRIED, sized}, #body, 1
   while at <= #e.kept do
     local next_at = after(e.kept, at)

@@ -1,0 +1,256 @@
+"""A queue in Redis through lost replies, rollbacks, lost keys, damage and migrating slots."""
+import struct
+
+import pytest
+
+from support import keys
+from support.library import BUSY, NEW, OLD, SKIPPED, YOURS, Status, fails, items
+from support.process import wait_until
+from support.proxy import CUTS
+from support.stores import on
+from support.tasks import HOTTEST, MAX_PAYLOAD, Worker
+
+
+def queued(worker):
+    return sorted(entry.item for entry in worker.entries())
+
+
+def findings(worker, **options):
+    return [each for each in worker.doctor(**options) if each.topic == "queue" and each.severity]
+
+
+# ---- Lost replies ----
+
+@pytest.mark.parametrize("when", CUTS)
+def test_a_call_whose_reply_is_lost_gives_its_true_answers(proxy, name, when):
+    worker = Worker().create(proxy.url(name))
+    worker.offer(items(2100, "busy") + ["known"])
+    stale, *_ = worker.take(2100, lease_ms=10**9)
+    worker.end("put_back", [stale])
+
+    def cut_during(call):
+        cut = proxy.cut(when, on="EVALSHA")
+        result = call()
+        assert cut.fired
+        return result
+    assert cut_during(lambda: worker.offer(["a", "known", "a"])) == NEW + BUSY * 2
+    tasks = cut_during(lambda: worker.take(3))
+    assert [(task.item, task.attempt, task.sightings) for task in tasks] == [
+        ("known", 1, 2), (stale.item, 1, 1), ("a", 1, 2)]
+    assert cut_during(lambda: worker.end("fail", [tasks[0], stale])) == YOURS + BUSY
+    assert cut_during(lambda: worker.end("put_back", [tasks[1], stale])) == YOURS + BUSY
+    assert cut_during(lambda: worker.end("done", tasks[2:])) == NEW
+    assert worker.depths()[:3] == (1, 1, 2099) and worker.totals()[:5] == (2104, 0, 0, 1, 1)
+    assert worker.rollbacks() == (0, 0, 0)
+
+
+# ---- Rollbacks ----
+
+def roll_back(server):
+    """Restarts the server from its last snapshot."""
+    server.kill()
+    server.start()
+
+
+@pytest.mark.parametrize("next_call", ["offer", "take", "no items", "close"])
+def test_offers_that_a_snapshot_lacks_are_made_again(fleet, next_call):
+    server = fleet.server()
+    worker = Worker().create(server.url())
+    worker.offer(items(10, "saved"))
+    server.call("SAVE")
+    worker.offer(items(300))
+    worker.offer(["special"], ["its payload"], priority=-3, delay_ms=10**8, force=1)
+    before = {entry.item: entry[:7] for entry in worker.entries()}
+    roll_back(server)
+    {"offer": lambda: worker.offer(["saved-0"], ["saved-0"]), "take": lambda: worker.take(),
+     "no items": lambda: worker.offer([]), "close": worker.close}[next_call]()
+    after = {entry.item: entry[:7] for entry in Worker().open(server.url()).entries()}
+    assert {**after, "saved-0": before["saved-0"]} == before
+    assert next_call == "close" or worker.rollbacks() == (1, 301, 0)
+
+
+def test_a_restart_that_loses_nothing_is_no_rollback(fleet):
+    server = fleet.server()
+    worker = Worker().create(server.url())
+    worker.offer(["a"])
+    server.restart()
+    assert worker.offer(["a"]) == BUSY and worker.rollbacks() == (0, 0, 0)
+
+
+def test_a_worker_puts_back_the_tasks_that_it_has_from_an_offerer_that_is_gone(fleet):
+    server = fleet.server()
+    worker = Worker().create(server.url())
+    worker.policy(attempts=9)
+    server.call("SAVE")
+    Worker().open(server.url()).offer(["a"], ["a peer"])
+    task, = worker.take()
+    roll_back(server)
+    assert worker.end("fail", [task]) == BUSY and worker.take()[0].payload == "a peer"
+
+
+def test_a_rollback_to_before_the_queue_makes_it_again_with_its_policy(fleet):
+    server = fleet.server()
+    worker = Worker().create(server.url())
+    server.call("SAVE")
+    policy = worker.policy(order=HOTTEST, attempts=9)
+    worker.offer(items(5))
+    roll_back(server)
+    assert worker.depths() == (0,) * 6 and worker.offer(["next"]) == NEW
+    other = Worker().open(server.url())
+    assert queued(other) == sorted(items(5) + ["next"]) and other.policy() == policy
+
+
+def test_offers_that_are_too_old_to_be_remembered_are_counted_as_lost(fleet):
+    server = fleet.server()
+    worker = Worker().create(server.url())
+    worker.offer(["saved"])
+    server.call("SAVE")
+    worker.offer(items(270), ["x" * MAX_PAYLOAD] * 270)  # more than 64 MiB
+    roll_back(server)
+    worker.offer([])
+    _, repeated, lost = worker.rollbacks()
+    assert 0 < lost < 20 and repeated + lost == 270 and worker.depths().waiting == repeated + 1
+
+
+def test_a_mirror_puts_a_record_back_only_after_the_offers_that_came_before_it(fleet):
+    server = fleet.server()
+    worker = Worker().create(server.url(), mirrored=True)
+    worker.offer(["page"])
+    server.call("SAVE")
+    page = worker.take()
+    worker.offer(["link"])
+    worker.end("done", page)
+    roll_back(server)
+    wait_until(lambda: worker.check(["page"]) == OLD and worker.inspect().rollbacks, "the healing")
+    other = Worker().open(server.url())
+    assert other.check(["page"]) == OLD and [task.item for task in other.take(5)] == ["link"]
+
+
+def test_a_planned_failover_loses_no_offer(fleet):
+    group = fleet.sentinel()
+    worker = Worker().create(group.url())
+    worker.offer(["early"])
+    group.first_master.wait_for_replicas()
+    group.replica.call("REPLICAOF", "127.0.0.1", 1)  # it lags from here on
+    worker.offer(items(200))
+    group.sentinel.call("SENTINEL", "FAILOVER", group.service)
+    wait_until(lambda: group.sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", group.service)[1]
+               == str(group.replica.port).encode(), "the failover")
+    worker.offer([])
+    assert worker.rollbacks() == (1, 200, 0)
+    assert Worker().open(group.replica.url()).depths().waiting == 201
+
+
+# ---- Lost keys, and damage ----
+
+@on("redis", "cluster")
+@pytest.mark.parametrize("part", [*keys.QUEUE_PARTS, "count"])
+def test_a_lost_key_is_an_error_until_it_is_repaired(worker, address, place, name, part):
+    worker.policy(attempts=9)
+    worker.offer(items(400))
+    held = worker.take(100)
+    worker.end("fail", held[:50])
+    before = sorted(worker.entries())
+    key = keys.partition_count(place, name) if part == "count" else keys.queue(place, name, part)[0]
+    size = place.owner(key).call("HLEN", key) - 1 if part == "entries" else 0
+    place.owner(key).call("DEL", key)
+
+    other = Worker().open(address)
+    for call in (other.depths, other.entries, lambda: other.offer(items(400))):
+        with fails(Status.LOST, naming="queue.* is lost: the key .* is missing.*--repair"):
+            call()
+    assert [each.severity for each in findings(other)] == [2]
+    saved = sorted(Worker().open(address).entries()) if findings(other, repair=True) else None
+    assert len(saved) == 400 - size and findings(other) == []
+    assert {each[:5] for each in saved} <= {each[:5] for each in before}
+    worker.offer([])  # it remembers what is lost
+    assert queued(other) == sorted(items(400))
+    assert other.policy().attempts == 9 or (part, len(place.masters())) == ("state", 1)
+
+
+def test_a_repair_says_how_many_entries_are_lost(server, name):
+    worker = Worker().create(server.url(name))
+    worker.offer(items(30))
+    server.call("DEL", *keys.queue(server, name, "entries"))
+    assert "30 entries are lost" in findings(worker, repair=True)[0].message
+
+
+@on("redis")
+def test_a_clear_and_a_drop_remove_what_is_left(worker, address, place, name):
+    worker.offer(items(30))
+    place.call("DEL", keys.partition_count(place, name), *keys.queue(place, name, "waiting"))
+    Worker().open(address).clear()
+    assert Worker().open(address).offer(items(30)) == NEW * 30
+    place.call("DEL", keys.partition_count(place, name))
+    Worker().drop(address)
+    assert keys.every(place, name) == []
+
+
+@pytest.mark.parametrize("damage", [
+    lambda entry: b"junk", lambda entry: entry[:-3], lambda entry: b"\7" + entry[1:],
+    lambda entry: entry[:38] + b"\xff" * 10 + entry[48:],
+    lambda entry: entry[:12] + struct.pack(">d", float("nan")) + entry[20:]])
+def test_a_damaged_entry_is_an_error_until_a_repair_deletes_it(server, name, damage):
+    worker = Worker().create(server.url(name))
+    worker.offer(["damaged"])
+    key, = keys.queue(server, name, "entries")
+    (field, entry), = (each for each in server.client.hgetall(key).items() if each[0])
+    server.call("HSET", key, field, damage(entry))
+    worker.offer(["sound"])
+    worker.close()
+    other = Worker().open(server.url(name))
+    with fails(Status.FORMAT, naming="queue.*damaged.*--repair"):
+        other.entries()
+    assert "1 entries are lost" in findings(other, repair=True)[0].message
+    assert [task.item for task in other.take(5)] == ["sound"]
+
+
+def test_an_entry_with_another_item_than_its_name_says_is_given_up(server, name):
+    worker = Worker().create(server.url(name))
+    worker.offer(["right"])
+    key, = keys.queue(server, name, "entries")
+    for field, entry in server.client.hgetall(key).items():
+        server.call("HSET", key, field, entry.replace(b"right", b"wrong"))
+    with fails(Status.FORMAT, naming="damaged"):
+        worker.take()
+    assert worker.take() == [] and "damaged" in worker.entries()[0].reason
+
+
+# ---- Errors in scripts, which each version of Redis words differently ----
+
+@pytest.mark.parametrize("command, status, cause", [
+    (("CONFIG", "SET", "maxmemory", 1), Status.FULL, "out of memory"),
+    (("CONFIG", "SET", "min-replicas-to-write", 1), Status.UNAVAILABLE, "NOREPLICAS"),
+    (("REPLICAOF", "127.0.0.1", 1), Status.UNAVAILABLE, "READONLY|replica"),
+    (("ACL", "SETUSER", "default", "-@sortedset"), Status.DENIED, r"\+@sortedset")],
+    ids=["full", "no replicas", "read-only", "forbidden"])
+def test_an_error_in_a_script_is_recognized(fleet, command, status, cause):
+    server = fleet.server()
+    worker = Worker().create(server.url(), timeout_ms=150)
+    wait_until(lambda: worker.attempt("offer", ["a"])[1] is None)
+    server.call(*command)
+    with fails(status, naming=cause) as caught:
+        worker.offer(["b"])
+    assert caught.value.answers == SKIPPED
+
+
+# ---- A migrating slot ----
+
+def test_a_migrating_slot_holds_back_only_its_own_partition_and_only_while_it_is_split(fleet):
+    cluster = fleet.cluster()
+    worker = Worker().create(cluster.url(), fail_fast=1)
+    worker.offer(["first"])
+    key = keys.queue(cluster, "default", "waiting")[0]
+    skipped, done = [], 0
+
+    def offer_and_take():
+        nonlocal done
+        answers, _ = worker.attempt("offer", items(320, f"stage{len(skipped)}"))
+        skipped.append(answers.count(SKIPPED))
+        tasks = worker.take(1000)
+        assert len(tasks) >= answers.count(NEW) > 250
+        done += worker.end("done", tasks).count(NEW)
+    cluster.move_slot(key, next(n for n in cluster.nodes if n is not cluster.owner(key)),
+                      offer_and_take)
+    assert skipped[0] == skipped[-1] == 0 and max(skipped) > 0
+    assert done == 1 + 320 * len(skipped) - sum(skipped)
