@@ -246,9 +246,10 @@ SEEN_API seen_status seen_set_queue_policy(seen_filter *filter, const seen_terms
 SEEN_API seen_status seen_get_queue_policy(seen_filter *filter, seen_terms *policy);
 
 /* Queues the unseen items, and never waits for room. `payloads` has one for each; NULL means the
- * items themselves. An entry keeps its last four distinct payloads. Answers SEEN_NEW for a new
- * entry, SEEN_BUSY if there was one, SEEN_OLD for a seen item, and SEEN_INVALID also for one that
- * is too long. A full queue is SEEN_ERR_FULL, and the items that it refused are SEEN_SKIPPED.
+ * items themselves. An entry keeps its last four distinct payloads, as far as they fit in 512 KiB.
+ * Answers SEEN_NEW for a new entry, SEEN_BUSY if there was one, SEEN_OLD for a seen item, and
+ * SEEN_INVALID also for one that is too long. A full queue is SEEN_ERR_FULL, and the items that it
+ * refused are SEEN_SKIPPED.
  *
  * The handle keeps its recent offers, and makes them again if it finds that Redis has been rolled
  * back; seen_counters tells of that. An offer of no items looks for a rollback at once. */
@@ -267,6 +268,7 @@ typedef struct seen_task {
 
 /* Takes up to `most` entries that are due, in the queue's order on each server, and never waits for
  * one. `*tasks` is one block, to be freed with free(); it may hold tasks even if the call fails.
+ * It has fewer tasks rather than much more than 8 MiB of items and payloads.
  *
  * A lease that runs out counts no attempt, since another task may have killed the worker. After the
  * second time, the entry is handed out only as a worker's sole task, and then it does count. So a
@@ -651,6 +653,8 @@ typedef struct seen_counters {
     uint64_t queue_rollbacks;
     uint64_t offers_repeated;
     uint64_t offers_lost;
+    /* The entries that this handle's takes gave up, since their last attempt ended in a death. */
+    uint64_t given_up_for_deaths;
 } seen_counters;
 
 /* Since the handle was opened. */

@@ -133,6 +133,7 @@ void sn_counters_add_to(const sn_counters *counters, seen_counters *sum) {
         sum->queue_rollbacks += counters->queue->rollbacks;
         sum->offers_repeated += counters->queue->offers_repeated;
         sum->offers_lost += counters->queue->offers_lost;
+        sum->given_up_for_deaths += counters->queue->given_up_for_deaths;
     }
     for (size_t verb = 0; verb < SN_VERBS; verb++) {
         for (size_t kind = 0; kind < SN_ANSWERS; kind++) {

@@ -84,12 +84,14 @@ static seen_status offer(seen_filter *filter, const seen_item *items, const seen
                          size_t count, const seen_terms *terms, seen_answer *answers) {
     sn_backend *backend = filter->queue.backend;
     seen_status status = sn_set_prepare_write(filter->set);
-    if (status == SEEN_OK && count == 0 && backend->ops->confirm != NULL) {
-        status = backend->ops->confirm(backend, true);
-    }
+    seen_terms next = *terms;
     for (size_t done = 0; done < count && status == SEEN_OK; done += SN_QUEUE_BATCH) {
-        status = sn_queue_offer(&filter->queue, items + done, payloads + done,
-                                sn_min(count - done, SN_QUEUE_BATCH), terms, answers + done);
+        size_t some = sn_min(count - done, SN_QUEUE_BATCH);
+        status = sn_queue_offer(&filter->queue, items + done, payloads + done, some, &next,
+                                answers + done);
+        if (memchr(answers + done, SEEN_SKIPPED, some) != NULL) {
+            next.max_waiting = 1; /* a later item must not overtake one that was refused */
+        }
     }
     SN_TRY(final_status(filter, status, answers, count));
     size_t refused = 0;
@@ -110,6 +112,13 @@ seen_status seen_offer(seen_filter *filter, const seen_item *items, const seen_i
                        size_t count, const seen_terms *terms, seen_answer *answers) {
     seen_terms checked;
     SN_TRY(check_arguments(filter, items, count, answers, terms, &checked));
+    if (count == 0) { /* which is not counted, since an idle worker makes it all the time */
+        sn_backend *backend = filter->queue.backend;
+        SN_TRY(sn_set_prepare_write(filter->set));
+        return backend->ops->confirm != NULL
+                   ? final_status(filter, backend->ops->confirm(backend, true), NULL, 0)
+                   : SEEN_OK;
+    }
     sn_timing timing = sn_call_begin(count);
     seen_status status =
         offer(filter, items, payloads != NULL ? payloads : items, count, &checked, answers);

@@ -59,6 +59,12 @@ seen_terms sn_terms_with_policy(const seen_terms *terms, const seen_terms *polic
     return whole;
 }
 
+seen_status sn_give_task(sn_take *take, const sn_taken *task) {
+    take->bytes += task->body.size;
+    take->most = take->bytes < SN_BYTES_OF_A_TAKE && take->most > 0 ? take->most - 1 : 0;
+    return take->each_task(take->context, task);
+}
+
 void sn_answer_changes(const sn_change *changes, size_t count, seen_answer answer) {
     for (size_t i = 0; i < count; i++) {
         *changes[i].answer = answer;

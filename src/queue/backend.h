@@ -75,7 +75,10 @@ typedef struct sn_taken {
 } sn_taken;
 
 enum {
-    SN_TOKENS_OF_A_TAKE = 1 << 24
+    SN_TOKENS_OF_A_TAKE = 1 << 24,
+    /* A take ends once its bodies have so many bytes. An item that is part of its payload is given
+     * twice, so the tasks may have twice as many. */
+    SN_BYTES_OF_A_TAKE = 4 << 20
 };
 
 /* A request to take tasks, and its outcome. */
@@ -84,7 +87,8 @@ typedef struct sn_take {
     const seen_terms *terms;
     /* A multiple of SN_TOKENS_OF_A_TAKE. Each task gets a token of its own above it. */
     uint64_t first_token;
-    size_t most; /* how many more tasks are wanted; the backend lowers it with each task */
+    size_t most;  /* how many more tasks are wanted; sn_give_task lowers it */
+    size_t bytes; /* of the bodies so far */
     /* It must not call the backend, and must copy the body if it keeps that. */
     seen_status (*each_task)(void *context, const sn_taken *task);
     void *context;
@@ -168,6 +172,7 @@ struct sn_backend {
     _Atomic uint64_t rollbacks;
     _Atomic uint64_t offers_repeated;
     _Atomic uint64_t offers_lost;
+    _Atomic uint64_t given_up_for_deaths;
 };
 
 /* ---- For the backends ---- */
@@ -180,6 +185,9 @@ seen_terms sn_backend_policy(const sn_backend *backend);
 seen_status sn_backend_note_policy(sn_backend *backend, const seen_terms *policy);
 /* The terms, with the fields of the policy that they lack taken from `policy`. */
 seen_terms sn_terms_with_policy(const seen_terms *terms, const seen_terms *policy);
+
+/* Passes the task on, and lowers `take->most`, to 0 if the take has all the bytes that it may. */
+seen_status sn_give_task(sn_take *take, const sn_taken *task);
 
 void sn_answer_changes(const sn_change *changes, size_t count, seen_answer answer);
 

@@ -7,7 +7,6 @@
 #include "core/bytes.h"
 #include "queue/redis/redis.h"
 #include "queue/sqlite/sqlite.h"
-#include "queue/workers.h"
 #include "set/subset.h"
 #include "util/error.h"
 #include "util/system.h"
@@ -78,6 +77,10 @@ seen_status sn_queue_apply(sn_queue *queue, sn_action action, const seen_terms *
                            const sn_change *changes, size_t count) {
     sn_changes batch = {.action = action, .terms = terms, .changes = changes, .count = count};
     return count > 0 ? queue->backend->ops->apply(queue->backend, &batch) : SEEN_OK;
+}
+
+sn_taker sn_queue_taker(const sn_queue *queue, const seen_terms *terms) {
+    return (sn_taker){queue, queue->backend->id, queue->type, terms->worker};
 }
 
 uint64_t sn_queue_lease_ms(const sn_queue *queue, const seen_terms *terms) {
@@ -225,8 +228,12 @@ seen_status sn_queue_change_tasks(sn_queue *queue, sn_action action, const seen_
     seen_status status = action == SN_DONE
                              ? finish_tasks(queue, tasks, count, answers)
                              : change_held_entries(queue, action, tasks, count, terms, answers);
-    /* Whatever the store has answered, the call tells whether the work is still going on. */
-    sn_workers_hold_for(tasks, count, action == SN_EXTEND ? sn_queue_lease_ms(queue, terms) : 0);
+    /* Even if the store has not answered, the call tells whether the work is still going on. */
+    for (size_t i = 0; i < count; i++) {
+        bool goes_on = action == SN_EXTEND && answers[i] != SEEN_BUSY;
+        sn_workers_hold_for(sn_queue_taker(queue, terms), &tasks[i],
+                            goes_on ? sn_queue_lease_ms(queue, terms) : 0);
+    }
     return status;
 }
 

@@ -23,7 +23,7 @@
 #ifndef SEEN_QUEUE_QUEUE_H
 #define SEEN_QUEUE_QUEUE_H
 
-#include "queue/backend.h"
+#include "queue/workers.h"
 #include "set/set.h"
 
 typedef struct sn_queue {
@@ -77,6 +77,7 @@ seen_status sn_queue_apply(sn_queue *queue, sn_action action, const seen_terms *
 /* Adds the items to the filter, and applies `action` to the entries of those that it then has. */
 seen_status sn_queue_record(sn_queue *queue, sn_action action, const seen_item *items, size_t count,
                             seen_answer *answers);
+sn_taker sn_queue_taker(const sn_queue *queue, const seen_terms *terms);
 /* How long a lease lasts under these terms. */
 uint64_t sn_queue_lease_ms(const sn_queue *queue, const seen_terms *terms);
 

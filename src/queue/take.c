@@ -268,7 +268,7 @@ static seen_status take_once(task_batch *batch, seen_task **tasks, size_t *count
  * just begun or ended. */
 seen_status sn_queue_take(sn_queue *queue, size_t most, const seen_terms *terms, seen_task **tasks,
                           size_t *count) {
-    sn_taker taker = {queue, queue->backend->id, terms->worker};
+    sn_taker taker = sn_queue_taker(queue, terms);
     queue->has_taken = true;
     seen_status status = SEEN_OK;
     bool may_find_more = true;

@@ -8,7 +8,8 @@
 #include "util/error.h"
 
 enum {
-    UNDRAINED_MS = 60000 /* an idle worker asks for tasks at least every few seconds */
+    UNDRAINED_MS = 60000,      /* an idle worker asks for tasks at least every few seconds */
+    COPIED_AT_ONCE = 256 << 10 /* bytes */
 };
 
 /* ---- Examining ---- */
@@ -85,11 +86,17 @@ seen_status sn_queue_doctor(sn_backend *backend, bool repair, const sn_reporter 
 
 static seen_status copy_state(sn_backend *from, sn_backend *to, sn_entry_state state,
                               sn_rows *rows) {
+    size_t bytes = 0;
     for (sn_cursor cursor = {0}; !cursor.is_at_end;) {
+        size_t known = rows->count;
         SN_TRY(from->ops->list(from, state, &cursor, rows));
-        if (rows->count < SN_QUEUE_BATCH / 2 && !cursor.is_at_end) {
+        for (; known < rows->count; known++) {
+            bytes += sn_entry_size(&rows->rows[known].entry);
+        }
+        if (bytes < COPIED_AT_ONCE && !cursor.is_at_end) {
             continue;
         }
+        bytes = 0;
         for (size_t at = 0; at < rows->count; at += SN_QUEUE_BATCH) {
             SN_TRY(to->ops->put(to, rows->rows + at, sn_min(rows->count - at, SN_QUEUE_BATCH)));
         }

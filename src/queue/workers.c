@@ -1,4 +1,4 @@
-/* Keeps the tasks that this process holds in a hash table by their tokens, and lists the few
+/* Keeps the tasks that this process holds in a hash table by their items, and lists the few
  * workers that are busy with suspects. A task that is never ended is forgotten when its lease runs
  * out. */
 #include "queue/workers.h"
@@ -19,7 +19,7 @@ enum {
 typedef enum phase {
     HOLDING,     /* this record is no worker's phase, but a task that a worker holds */
     MAKING_ROOM, /* until it holds nothing, or the time is up */
-    ALONE,       /* it holds a suspect, or is taking one, with the record's token */
+    ALONE,       /* it holds a suspect, or is taking one, with the record's key */
     EXCUSED      /* it could not make room, and takes as usual until the time is up */
 } phase;
 
@@ -27,6 +27,7 @@ typedef struct record {
     struct record *next;
     sn_taker taker;
     phase phase;
+    uint64_t key; /* the hash of a task's item, or the first token of a take that is under way */
     uint64_t token;
     uint64_t until_ms; /* by the steady clock */
 } record;
@@ -45,6 +46,12 @@ static bool is_same_worker(sn_taker a, sn_taker b) {
     return a.filter_id == b.filter_id && a.worker == b.worker;
 }
 
+static uint64_t key_of(sn_taker taker, const seen_task *task) {
+    sn_hash hash = {0};
+    (void)sn_hash_items(taker.type, &task->item, 1, &hash, &(seen_answer){0});
+    return hash.place ^ taker.filter_id;
+}
+
 static void delete_record(record **link) {
     record *old = *link;
     table.task_count -= old->phase == HOLDING;
@@ -54,9 +61,9 @@ static void delete_record(record **link) {
 
 /* These two give the link to a record, or else the null link at which to add it. */
 
-static record **find_task(uint64_t token) {
-    record **link = &table.tasks[sn_scale(token * UINT64_C(0x9E3779B97F4A7C15), BUCKETS)];
-    while (*link != NULL && (*link)->token != token) {
+static record **find_task(uint64_t key) {
+    record **link = &table.tasks[sn_scale(key * UINT64_C(0x9E3779B97F4A7C15), BUCKETS)];
+    while (*link != NULL && (*link)->key != key) {
         link = &(*link)->next;
     }
     return link;
@@ -154,15 +161,16 @@ static void enter(void) {
 static bool advance(record **link, sn_take *take, uint64_t now_ms, uint64_t lease_ms) {
     record *worker = *link;
     if (worker->phase == ALONE) {
-        const record *task = *find_task(worker->token);
-        if (task != NULL && task->until_ms >= now_ms) {
+        const record *task = *find_task(worker->key);
+        if (task != NULL && task->until_ms >= now_ms &&
+            is_same_worker(task->taker, worker->taker)) {
             return false;
         }
         worker->phase = MAKING_ROOM;
     }
     if (worker->phase == MAKING_ROOM && !holds_any(worker->taker, now_ms)) {
         worker->phase = ALONE;
-        worker->token = take->first_token;
+        worker->key = take->first_token;
         take->mode = SN_TAKE_ALONE;
     } else if (worker->phase == MAKING_ROOM && now_ms > worker->until_ms) {
         worker->phase = EXCUSED;
@@ -185,8 +193,8 @@ seen_status sn_workers_begin_take(sn_taker taker, sn_take *take, uint64_t lease_
     record **link = find_phase(taker);
     take->mode = SN_VOLUNTEER;
     *may_take = *link == NULL || advance(link, take, now_ms, lease_ms);
-    record under_way = {.taker = taker, .token = take->first_token, .until_ms = UINT64_MAX};
-    bool has_memory = !*may_take || set_record(find_task(under_way.token), under_way);
+    record under_way = {.taker = taker, .key = take->first_token, .until_ms = UINT64_MAX};
+    bool has_memory = !*may_take || set_record(find_task(under_way.key), under_way);
     unlock_table();
     return has_memory ? SEEN_OK : sn_out_of_memory();
 }
@@ -203,7 +211,8 @@ bool sn_workers_end_take(sn_taker taker, const sn_take *take, const seen_task *t
     }
     for (size_t i = 0; i < count; i++) {
         noted.token = tasks[i].token;
-        (void)set_record(find_task(noted.token), noted);
+        noted.key = key_of(taker, &tasks[i]);
+        (void)set_record(find_task(noted.key), noted);
     }
     if (table.task_count > 2 * table.count_after_sweep + BUCKETS) {
         sweep_tasks(now_ms, NULL);
@@ -228,15 +237,15 @@ bool sn_workers_end_take(sn_taker taker, const sn_take *take, const seen_task *t
     return changes;
 }
 
-void sn_workers_hold_for(const seen_task *tasks, size_t count, uint64_t lease_ms) {
+void sn_workers_hold_for(sn_taker taker, const seen_task *task, uint64_t lease_ms) {
+    uint64_t key = key_of(taker, task);
     enter();
-    for (size_t i = 0; i < count; i++) {
-        record **link = find_task(tasks[i].token);
-        if (*link != NULL && lease_ms == 0) {
-            delete_record(link);
-        } else if (*link != NULL) {
-            (*link)->until_ms = sn_steady_ms() + lease_ms;
-        }
+    record **link = find_task(key);
+    bool is_held = *link != NULL && (task->token == 0 || task->token == (*link)->token);
+    if (is_held && lease_ms == 0) {
+        delete_record(link);
+    } else if (is_held) {
+        (*link)->until_ms = sn_steady_ms() + lease_ms;
     }
     unlock_table();
 }

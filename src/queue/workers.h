@@ -14,6 +14,7 @@
 typedef struct sn_taker {
     const void *handle;
     uint64_t filter_id;
+    seen_type type;  /* of the filter's items */
     uint64_t worker; /* as in seen_terms */
 } sn_taker;
 
@@ -26,8 +27,9 @@ seen_status sn_workers_begin_take(sn_taker taker, sn_take *take, uint64_t lease_
 bool sn_workers_end_take(sn_taker taker, const sn_take *take, const seen_task *tasks, size_t count,
                          uint64_t lease_ms);
 
-/* The tasks are held for so much longer. With 0, they have ended. */
-void sn_workers_hold_for(const seen_task *tasks, size_t count, uint64_t lease_ms);
+/* The task is held for so much longer, by whichever worker has it. With 0, it has ended. A task
+ * with no token stands for any task of its item. */
+void sn_workers_hold_for(sn_taker taker, const seen_task *task, uint64_t lease_ms);
 
 /* Forgets all that was taken through a handle. */
 void sn_workers_forget_handle(const void *handle);

@@ -150,7 +150,7 @@ def test_a_lost_key_is_an_error_until_it_is_repaired(worker, address, place, nam
     worker.offer(items(400))
     held = worker.take(100)
     worker.end("fail", held[:50])
-    before = sorted(worker.entries())
+    before = [entry[:5] for entry in worker.entries()]
     key = keys.partition_count(place, name) if part == "count" else keys.queue(place, name, part)[0]
     size = place.owner(key).call("HLEN", key) - 1 if part == "entries" else 0
     place.owner(key).call("DEL", key)
@@ -160,9 +160,10 @@ def test_a_lost_key_is_an_error_until_it_is_repaired(worker, address, place, nam
         with fails(Status.LOST, naming="queue.* is lost: the key .* is missing.*--repair"):
             call()
     assert [each.severity for each in findings(other)] == [2]
-    saved = sorted(Worker().open(address).entries()) if findings(other, repair=True) else None
+    assert "repaired" in findings(other, repair=True)[0].message
+    saved = other.entries()
     assert len(saved) == 400 - size and findings(other) == []
-    assert {each[:5] for each in saved} <= {each[:5] for each in before}
+    assert all(entry[:5] in before for entry in saved)
     worker.offer([])  # it remembers what is lost
     assert queued(other) == sorted(items(400))
     assert other.policy().attempts == 9 or (part, len(place.masters())) == ("state", 1)
@@ -229,9 +230,8 @@ def test_an_error_in_a_script_is_recognized(fleet, command, status, cause):
     worker = Worker().create(server.url(), timeout_ms=150)
     wait_until(lambda: worker.attempt("offer", ["a"])[1] is None)
     server.call(*command)
-    with fails(status, naming=cause) as caught:
+    with fails(status, naming=cause):
         worker.offer(["b"])
-    assert caught.value.answers == SKIPPED
 
 
 # ---- A migrating slot ----

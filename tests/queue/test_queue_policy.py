@@ -1,4 +1,5 @@
 """The stored policy, the two orders, and what one offer or one failure may ask for."""
+import collections
 import time
 
 import pytest
@@ -117,9 +118,11 @@ def test_a_full_hottest_queue_drops_its_coldest_and_counts_them(worker):
     worker.offer(items(300))
     assert worker.totals().dropped == 0
     for part in "abcd":
+        time.sleep(0.003)
         assert worker.offer(items(500, part)) == NEW * 500
     assert worker.depths().waiting == 400 and worker.totals()[:3] == (2380, 0, 1920)
-    assert {item.split("-")[0] for item in taken(worker)} == {"hot", "d"}
+    left = collections.Counter(item.split("-")[0] for item in taken(worker))
+    assert left["hot"] == 20 and left["d"] > 350, "each partition drops its own coldest"
 
 
 def test_what_hottest_gives_up_rests_unless_it_is_forced(worker):

@@ -124,6 +124,11 @@ def test_the_longest_items_and_payloads_come_back_whole(worker):
     assert worker.end("done", tasks) == NEW * 5
 
 
+def test_a_take_gives_fewer_tasks_rather_than_many_megabytes(worker):
+    worker.offer(items(40), ["x" * MAX_PAYLOAD] * 40)
+    assert [len(worker.take(100)) for _ in range(3)] == [16, 16, 8]
+
+
 def test_the_bounds(worker):
     longest = "x" * MAX_PAYLOAD
     answers = worker.offer(["a", "b", longest + "c"], [longest, longest + "x", "c"])

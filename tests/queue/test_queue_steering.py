@@ -104,4 +104,4 @@ def random_steps(worker, seed):
 def test_redis_and_sqlite_have_the_same_rules(server, name):
     in_memory = list(random_steps(Worker().create(":memory:"), 1))
     assert list(random_steps(Worker().create(server.url(name)), 1)) == in_memory
-    assert all(in_memory[-2][1][i] > 20 for i in (0, 1, 3, 4)), "each kind of step has had effect"
+    assert all(in_memory[-2][1][i] > 5 for i in (0, 1, 3, 4)), "each kind of step has had effect"

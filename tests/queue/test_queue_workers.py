@@ -59,7 +59,7 @@ def test_one_busy_worker_makes_room_for_a_suspect_while_the_others_go_on(worker,
     held = worker.take(2)
     assert worker.take(2) == [], "it is making room"
     assert len(other.take(2) + other.take(2) + worker.take(2, worker=7)) == 6
-    worker.end("done", held[:1])
+    worker.end("done", [held[0]._replace(token=0)])
     assert worker.take(2) == []
     worker.end("fail", held[1:])
     suspect, = worker.take(2)

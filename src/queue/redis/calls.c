@@ -124,6 +124,7 @@ static void write_request(const sn_script_call *call, sn_writer *writer) {
 static void encode(sn_exchange *exchange, sn_writer *writer) {
     sn_script_call *call = (sn_script_call *)exchange;
     call->sent_at = sn_steady_ms();
+    call->was_in_doubt = exchange->in_doubt;
     if (is_counted_write(call->script)) {
         call->expected = sn_recent_expect(call->backend, call->partition);
     }
@@ -201,6 +202,9 @@ static seen_status decode(sn_exchange *exchange, const sn_reply *reply) {
         call->sends_text = true;
         exchange->stage++;
         return SEEN_OK;
+    }
+    if (sn_reply_is_error(reply, "LOST")) { /* the client cannot know that nothing was done */
+        exchange->in_doubt = call->was_in_doubt;
     }
     SN_TRY(reply->type == SN_ERROR ? explain_error(&call->backend->base, reply)
                                    : sn_reply_expect(reply, SN_ARRAY));

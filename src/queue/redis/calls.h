@@ -50,6 +50,7 @@ struct sn_script_call {
     uint64_t serial;
     uint64_t sent_at;
     bool sends_text;
+    bool was_in_doubt; /* before the latest attempt */
 };
 
 /* Runs the calls that are not done yet, in one round trip. Calls on the same partition run in their

@@ -114,26 +114,31 @@ static bool must_go_one_by_one(const sn_redis_backend *backend, const sn_changes
 }
 
 /* A script sees only its own partition, so it is told how much room the others leave. Near a bound
- * that refuses offers, the calls run one by one, so that they do not all take the same room. A
- * queue that drops is always near its bound, so there each call assumes that the others take
- * theirs. */
-static seen_status offer_to_several(sn_redis_backend *backend, const sn_changes *batch,
-                                    sn_script_batches *all) {
+ * that refuses offers, the calls run one by one, so that they do not all take the same room, and no
+ * item overtakes one that was refused. A queue that drops is always near its bound, so there each
+ * call assumes that the others take theirs. */
+static seen_status offer_within_bound(sn_redis_backend *backend, const sn_changes *batch,
+                                      sn_script_batches *all) {
     bool fails_fast = backend->base.location->place->fail_fast;
-    if (sn_steady_ms() >= backend->sizes_read_at + SIZES_LAST_MS ||
-        must_go_one_by_one(backend, batch)) {
+    if ((backend->partition_count > 1 || all->count > 1) &&
+        (sn_steady_ms() >= backend->sizes_read_at + SIZES_LAST_MS ||
+         must_go_one_by_one(backend, batch))) {
         seen_status status = sn_survey_partitions(backend, NULL);
         SN_TRY(status == SEEN_ERR_UNAVAILABLE && fails_fast ? SEEN_OK : status);
     }
     if (!must_go_one_by_one(backend, batch)) {
-        tell_other_sizes(all->calls, all->count,
-                         backend->base.order == SEEN_HOTTEST ? batch->count : 0);
+        tell_other_sizes(
+            all->calls, all->count,
+            backend->base.order == SEEN_HOTTEST && backend->partition_count > 1 ? batch->count : 0);
         return run_changes(all->calls, all->count);
     }
     sn_failure failure = {0};
-    for (size_t i = 0; i < all->count; i++) {
-        tell_other_sizes(&all->calls[i], 1, 0);
-        sn_failure_keep(&failure, run_changes(&all->calls[i], 1));
+    bool has_refused = false;
+    for (sn_script_call *call = all->calls; call < all->calls + all->count; call++) {
+        tell_other_sizes(call, 1, 0);
+        call->amount = has_refused ? UINT64_MAX : call->amount;
+        sn_failure_keep(&failure, run_changes(call, 1));
+        has_refused |= call->exchange.done && strchr(call->results[0].text, 'S') != NULL;
         if (failure.status != SEEN_OK && (failure.status != SEEN_ERR_UNAVAILABLE || !fails_fast)) {
             break;
         }
@@ -168,8 +173,8 @@ seen_status sn_redis_apply_changes(sn_backend *base, const sn_changes *batch) {
     seen_status status = sn_make_batches(&all, &model, batch->changes, sizeof *batch->changes,
                                          batch->count, weigh_change);
     if (status == SEEN_OK) {
-        status = offers && partitions > 1 ? offer_to_several(backend, batch, &all)
-                                          : run_changes(all.calls, all.count);
+        status =
+            offers ? offer_within_bound(backend, batch, &all) : run_changes(all.calls, all.count);
     }
     return sn_finish_writing(backend, sn_free_batches(&all, status));
 }

@@ -7,6 +7,8 @@
 #include "util/error.h"
 
 enum {
+    FIRST_TASK = 2, /* among the results */
+
     /* The flags in a reply. */
     HAS_UNRECORDED = 1,
     HAS_SUSPECTS = 2,
@@ -46,20 +48,20 @@ static sn_taken task_at(const sn_script_call *call, size_t index) {
 /* Remembers the tasks as offers. A rollback may undo their entries, and the worker that offered
  * them may be gone by then. */
 static bool accept_tasks(sn_script_call *call) {
-    if (!sn_results_are(call, "i") || call->result_count > call->amount + 1) {
+    if (!sn_results_are(call, "ii") || call->result_count > FIRST_TASK + call->amount) {
         return false;
     }
     sn_change offers[SN_SCRIPT_BATCH];
-    for (size_t i = 1; i < call->result_count; i++) {
+    for (size_t i = FIRST_TASK; i < call->result_count; i++) {
         if (call->results[i].type != SN_STRING || call->results[i].size < BODY_AT) {
             return false;
         }
         sn_taken task = task_at(call, i);
-        offers[i - 1] = (sn_change){
+        offers[i - FIRST_TASK] = (sn_change){
             .hash = task.hash, .body = task.body, .forced = task.forced, .priority = task.priority};
     }
     sn_recent_remember(call->backend, call->partition, call->expected, call->tally, offers,
-                       call->result_count - 1);
+                       call->result_count - FIRST_TASK);
     return true;
 }
 
@@ -68,9 +70,10 @@ static seen_status pass_on(const sn_script_call *call, sn_take *take) {
     take->has_unrecorded |= (flags & HAS_UNRECORDED) != 0;
     take->has_suspects |= (flags & HAS_SUSPECTS) != 0;
     take->must_make_room |= (flags & MAKE_ROOM) != 0;
-    for (size_t i = 1; i < call->result_count; i++, take->most--) {
+    call->backend->base.given_up_for_deaths += (uint64_t)call->results[1].integer;
+    for (size_t i = FIRST_TASK; i < call->result_count; i++) {
         sn_taken task = task_at(call, i);
-        SN_TRY(take->each_task(take->context, &task));
+        SN_TRY(sn_give_task(take, &task));
     }
     return SEEN_OK;
 }
@@ -82,21 +85,23 @@ static seen_status take_from(take_progress *self, uint32_t partition) {
         [SN_TAKE] = "take", [SN_VOLUNTEER] = "volunteer", [SN_TAKE_ALONE] = "alone"};
     sn_take *take = self->take;
     for (bool has_more = true; has_more && take->most > 0;) {
-        uint8_t token[8];
-        sn_put(token, 8, self->next_token += TOKENS_OF_A_SCRIPT);
+        uint8_t argument[7 + 4];
+        self->next_token += TOKENS_OF_A_SCRIPT;
+        sn_put(argument, 7, self->next_token >> 8);
+        sn_put(argument + 7, 4, SN_BYTES_OF_A_TAKE - take->bytes);
         sn_script_call call = {.backend = self->backend,
                                .script = SN_SCRIPT_TAKE,
                                .partition = partition,
                                .action = actions[take->mode],
                                .terms = take->terms,
                                .amount = sn_min(take->most, SN_SCRIPT_BATCH),
-                               .argument = {token, sizeof token - 1},
+                               .argument = {argument, sizeof argument},
                                .accept = accept_tasks,
                                .skips_migrating = true};
         seen_status status = sn_run_scripts(&call, 1);
         sn_failure_keep(&self->skip, status == SEEN_OK ? sn_expect_no_skips(&call, 1) : SEEN_OK);
         status = status == SEEN_OK && call.exchange.done ? pass_on(&call, take) : status;
-        has_more = call.exchange.done && call.result_count > call.amount;
+        has_more = call.exchange.done && call.result_count == FIRST_TASK + call.amount;
         sn_free_replies(&call, 1);
         SN_TRY(status);
     }

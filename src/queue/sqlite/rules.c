@@ -8,10 +8,8 @@
 #include "util/error.h"
 
 enum {
-    /* The most expired leases that one take ends, and the most delayed entries that it lets wait,
-     * beyond the tasks that it wants. */
-    MOST_MOVED = 128,
-    MORE_DROPPED = 128 /* how fast a queue shrinks to a bound that was lowered */
+    READ_AT_ONCE = 128, /* entries, each of which may have half a MiB */
+    MORE_DROPPED = 128  /* how fast a queue shrinks to a bound that was lowered */
 };
 
 static seen_terms whole_terms(const sn_transaction *self, const seen_terms *terms) {
@@ -51,13 +49,18 @@ static void count_failure(sn_queue_state *state, const sn_entry *entry) {
 /* Deletes the given-up entries that are neither among the last nor still resting. */
 static seen_status trim_given_up(sn_transaction *self) {
     const sn_queue_state *state = &self->state;
-    if (state->entries[SN_GIVEN_UP] <= SN_LISTED_GIVEN_UP) {
-        return SEEN_OK;
-    }
-    uint64_t excess = state->entries[SN_GIVEN_UP] - SN_LISTED_GIVEN_UP;
     uint64_t rested = state->order == SEEN_HOTTEST ? state->now - SN_REST_US : UINT64_MAX;
-    SN_TRY(read_due(self, SN_GIVEN_UP, rested, sn_min(excess, (size_t)2 * SN_QUEUE_BATCH)));
-    return delete_rows(self);
+    for (size_t deleted = 0;
+         state->entries[SN_GIVEN_UP] > SN_LISTED_GIVEN_UP && deleted < (size_t)2 * SN_QUEUE_BATCH;
+         deleted += READ_AT_ONCE) {
+        uint64_t excess = state->entries[SN_GIVEN_UP] - SN_LISTED_GIVEN_UP;
+        SN_TRY(read_due(self, SN_GIVEN_UP, rested, sn_min(excess, READ_AT_ONCE)));
+        if (self->rows.count == 0) {
+            break;
+        }
+        SN_TRY(delete_rows(self));
+    }
+    return SEEN_OK;
 }
 
 /* ---- Offering ---- */
@@ -95,15 +98,15 @@ static seen_status offer(sn_transaction *self, const seen_terms *terms, const sn
 
 static seen_status drop_coldest(sn_transaction *self, uint64_t bound, size_t offers) {
     uint64_t size = count_unfinished(&self->state);
-    if (size <= bound) {
-        return SEEN_OK;
+    for (uint64_t left = sn_min(size - sn_min(size, bound), offers + MORE_DROPPED); left > 0;
+         left -= sn_min(left, READ_AT_ONCE)) {
+        sn_rows_truncate(&self->rows, 0);
+        SN_TRY(sn_sql_last_waiting(self->database, sn_min(left, READ_AT_ONCE), &self->rows));
+        SN_TRY(sn_expect_sound_rows(self));
+        self->state.dropped += self->rows.count;
+        SN_TRY(delete_rows(self));
     }
-    sn_rows_truncate(&self->rows, 0);
-    SN_TRY(sn_sql_last_waiting(self->database, sn_min(size - bound, offers + MORE_DROPPED),
-                               &self->rows));
-    SN_TRY(sn_expect_sound_rows(self));
-    self->state.dropped += self->rows.count;
-    return delete_rows(self);
+    return SEEN_OK;
 }
 
 /* ---- Changing ---- */
@@ -218,9 +221,12 @@ seen_status sn_sqlite_apply_changes(sn_backend *backend, const sn_changes *reque
 
 /* ---- Taking ---- */
 
-static seen_status move_due_entries(sn_transaction *self, const seen_terms *terms, size_t most) {
+/* Ends a bounded number of attempts whose leases have run out, and lets as many delayed entries
+ * wait.
+ */
+static seen_status move_due_entries(sn_transaction *self, const seen_terms *terms) {
     uint64_t now = self->state.now;
-    SN_TRY(read_due(self, SN_RUNNING, now, most));
+    SN_TRY(read_due(self, SN_RUNNING, now, READ_AT_ONCE));
     bool has_expired = self->rows.count > 0;
     for (const sn_row *old = self->rows.rows; old != self->rows.rows + self->rows.count; old++) {
         sn_entry entry = old->entry;
@@ -230,13 +236,13 @@ static seen_status move_due_entries(sn_transaction *self, const seen_terms *term
         SN_TRY(sn_save_entry(self, old, old->hash, &entry));
     }
     SN_TRY(has_expired ? trim_given_up(self) : SEEN_OK);
-    SN_TRY(read_due(self, SN_DELAYED, now, most));
+    SN_TRY(read_due(self, SN_DELAYED, now, READ_AT_ONCE));
     for (const sn_row *old = self->rows.rows; old != self->rows.rows + self->rows.count; old++) {
         sn_entry entry = old->entry;
         entry.state = SN_WAITING;
         SN_TRY(sn_save_entry(self, old, old->hash, &entry));
     }
-    self->is_silent = !has_expired && self->rows.count == 0;
+    self->is_silent &= !has_expired && self->rows.count == 0;
     return SEEN_OK;
 }
 
@@ -255,32 +261,53 @@ static seen_status choose(sn_transaction *self, sn_take *take, uint64_t lease_en
         state->drain_until = lease_end;
         take->must_make_room = true;
     }
-    return read_due(self, SN_WAITING, UINT64_MAX, take->most);
+    return read_due(self, SN_WAITING, UINT64_MAX, sn_min(take->most, READ_AT_ONCE));
 }
 
-static seen_status take_rows(sn_transaction *self, void *context) {
-    sn_take *take = context;
-    seen_terms terms = whole_terms(self, take->terms);
-    uint64_t lease_end = self->state.now + 1000 * terms.lease_ms;
-    SN_TRY(move_due_entries(self, &terms, take->most + MOST_MOVED));
-    SN_TRY(choose(self, take, lease_end));
-    self->state.asked_at = self->state.now;
-    self->is_silent &= self->rows.count == 0 && !take->must_make_room;
-    take->has_unrecorded = self->state.entries[SN_UNRECORDED] > 0;
-    for (size_t i = 0; i < self->rows.count; i++, take->most--) {
+/* One call of the backend's `take`. */
+typedef struct take_request {
+    sn_take *take;
+    uint64_t last_token;
+    uint64_t given_up;
+} take_request;
+
+static seen_status start_rows(sn_transaction *self, take_request *request, uint64_t lease_end) {
+    for (size_t i = 0; i < self->rows.count && request->take->most > 0; i++) {
         const sn_row *old = &self->rows.rows[i];
         sn_entry entry = old->entry;
-        seen_item body = sn_entry_start(&entry, take->first_token + 1 + i, lease_end);
+        seen_item body = sn_entry_start(&entry, ++request->last_token, lease_end);
         SN_TRY(sn_save_entry(self, old, old->hash, &entry));
-        SN_TRY(take->each_task(take->context,
-                               &(sn_taken){old->hash, entry.token, body, entry.forced,
-                                           entry.priority, entry.attempts, entry.sightings}));
+        SN_TRY(sn_give_task(request->take,
+                            &(sn_taken){old->hash, entry.token, body, entry.forced, entry.priority,
+                                        entry.attempts, entry.sightings}));
     }
     return SEEN_OK;
 }
 
+static seen_status take_rows(sn_transaction *self, void *context) {
+    take_request *request = context;
+    sn_take *take = request->take;
+    seen_terms terms = whole_terms(self, take->terms);
+    uint64_t lease_end = self->state.now + 1000 * terms.lease_ms;
+    uint64_t given_up_before = self->state.given_up;
+    self->is_silent = true;
+    do {
+        SN_TRY(move_due_entries(self, &terms));
+        SN_TRY(choose(self, take, lease_end));
+        self->is_silent &= self->rows.count == 0 && !take->must_make_room;
+        SN_TRY(start_rows(self, request, lease_end));
+    } while (take->most > 0 && self->rows.count == READ_AT_ONCE);
+    self->state.asked_at = self->state.now;
+    take->has_unrecorded = self->state.entries[SN_UNRECORDED] > 0;
+    request->given_up = self->state.given_up - given_up_before;
+    return SEEN_OK;
+}
+
 seen_status sn_sqlite_take(sn_backend *backend, sn_take *take) {
-    seen_status status = sn_transact(sn_database_of(backend), SN_WRITING, false, take_rows, take);
+    take_request request = {take, take->first_token, 0};
+    seen_status status =
+        sn_transact(sn_database_of(backend), SN_WRITING, false, take_rows, &request);
     take->was_undone = status != SEEN_OK;
+    backend->given_up_for_deaths += take->was_undone ? 0 : request.given_up;
     return status;
 }
