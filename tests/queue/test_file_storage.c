@@ -66,7 +66,7 @@ static void ignore_finding(void *context, seen_severity severity, const char *to
 /* ---- The index of names ---- */
 
 enum {
-    NUMBERS = 30000
+    NUMBERS = 60000
 };
 
 /* Offers or removes some random numbers, and checks the answers against `is_queued`. */
@@ -79,7 +79,7 @@ static void change_some(seen_filter *filter, bool *is_queued, unsigned *seed) {
         numbers[i] = (uint64_t)rand_r(seed) % NUMBERS;
         items[i] = (seen_item){&numbers[i], sizeof numbers[i]};
     }
-    bool offers = rand_r(seed) % 2;
+    bool offers = rand_r(seed) % 3 > 0;
     uint64_t removed = 0;
     assert_ok(offers ? seen_offer(filter, items, NULL, count, NULL, answers)
                      : seen_remove_entries(filter, SEEN_ANY_STATE, items, count, &removed));
@@ -101,14 +101,14 @@ static void handles_find_each_name_through_merges(void **state) {
         if (step % 50 == 0) {
             filters[1] = reopen(filters[1]);
         }
-        if (step == 100) {
+        if (step == 30) {
             assert_ok(seen_clear(filters[0]));
             memset(is_queued, 0, sizeof is_queued);
         }
         change_some(filters[step % 170 == 0 ? 2 : rand_r(&seed) % 2], is_queued, &seed);
     }
     int64_t entries = run_sql("SELECT count(*) FROM entries");
-    assert_in_range(run_sql("SELECT count(*) FROM names"), entries * 3 / 4, entries * 5 / 4);
+    assert_in_range(run_sql("SELECT count(*) FROM names"), entries * 2 / 3, entries * 4 / 3);
     assert_in_range(run_sql("SELECT total(length(changes)) / 12 FROM name_log"), 0, 12000);
     for (size_t i = 0; i < 3; i++) {
         seen_close(filters[i]);

@@ -6,7 +6,10 @@
  *
  * Once the log is long enough, it is merged into `names` in the order of the prefixes, so that each
  * page takes many changes at once. The merge goes slice by slice, and each writer does a share in
- * proportion to its own changes, so no transaction is long. */
+ * proportion to its own changes, so no transaction is long.
+ *
+ * What then costs most is to search `names` for a new name, which reads a page only to find
+ * nothing. So a connection that does this often keeps a bitmap of the prefixes that are there. */
 #include "queue/sqlite/names.h"
 
 #include <stdlib.h>
@@ -25,7 +28,10 @@ enum {
     MERGE_PACE = 4, /* how many changes a writer merges for each that it makes */
     SLICE_BITS = 8,
     SLICES = 1 << SLICE_BITS,
-    CHANGES_PER_CHAIN = 2 /* the most, on average */
+    CHANGES_PER_CHAIN = 2, /* the most, on average */
+    BITS_PER_ENTRY = 8,    /* at least, in a new bitmap */
+    FEWEST_MAPPED = 16384, /* entries; the index of a shorter queue stays in SQLite's cache */
+    ROWS_PER_MISS = 32     /* so many rows can be read in the time of one search */
 };
 
 typedef struct sn_name_change {
@@ -34,12 +40,77 @@ typedef struct sn_name_change {
     uint32_t next; /* 1 + the index of the next older change in its chain, or else 0 */
 } change;
 
+/* ---- The bitmap ---- */
+
+static void free_map(sn_prefix_map *map) {
+    free(map->bits);
+    *map = (sn_prefix_map){0};
+}
+
+static bool has_bit(const sn_prefix_map *map, uint32_t prefix) {
+    uint32_t bit = prefix >> map->shift;
+    return map->bits[bit / 8] >> bit % 8 & 1;
+}
+
+static void set_bit(sn_prefix_map *map, uint32_t prefix) {
+    if (map->bits != NULL && !has_bit(map, prefix)) {
+        uint32_t bit = prefix >> map->shift;
+        map->bits[bit / 8] |= (uint8_t)(1 << bit % 8);
+        if (--map->room == 0) {
+            free_map(map);
+        }
+    }
+}
+
+static bool rules_out(const sn_prefix_map *map, uint32_t prefix) {
+    return prefix >> (32 - SLICE_BITS) < map->slices && !has_bit(map, prefix);
+}
+
+/* The bitmap starts with the log's changes, since a merge will put those into `names`. Without
+ * memory for it, the index only works more slowly. */
+static void begin_map(sn_names *names) {
+    uint64_t bits = UINT64_C(1) << 32;
+    unsigned shift = 0;
+    for (; bits / 2 >= BITS_PER_ENTRY * names->entries; bits /= 2) {
+        shift++;
+    }
+    names->map = (sn_prefix_map){.bits = calloc(bits / 8, 1), .shift = shift, .room = bits / 4};
+    for (size_t i = 0; i < names->log.count; i++) {
+        set_bit(&names->map, names->log.changes[i].prefix);
+    }
+}
+
+static seen_status map_row(void *context, sqlite3_stmt *row) {
+    set_bit(context, (uint32_t)sqlite3_column_int(row, 0));
+    return SEEN_OK;
+}
+
+/* Counts a search that found nothing. The bitmap gains a slice once such searches have cost as much
+ * as it does to read one, so a connection that offers little pays nothing for it. */
+static seen_status count_miss(sn_names *names) {
+    sn_prefix_map *map = &names->map;
+    if (map->slices == SLICES || names->entries < FEWEST_MAPPED ||
+        ++map->misses < names->entries / SLICES / ROWS_PER_MISS) {
+        return SEEN_OK;
+    }
+    if (map->bits == NULL) {
+        begin_map(names);
+    }
+    int64_t first = (int32_t)((uint32_t)map->slices << (32 - SLICE_BITS));
+    SN_TRY(sn_database_query(names->database,
+                             "SELECT prefix FROM names WHERE prefix >= ? AND prefix < ?",
+                             SN_VALUES(first, first + (1 << (32 - SLICE_BITS))), map_row, map));
+    map->slices += map->bits != NULL;
+    map->misses = 0;
+    return SEEN_OK;
+}
+
 /* ---- The hash table ---- */
 
-void sn_names_free(sn_names *names) {
-    free(names->changes);
-    free(names->heads);
-    *names = (sn_names){.database = names->database};
+static void free_log(sn_name_log *log) {
+    free(log->changes);
+    free(log->heads);
+    *log = (sn_name_log){0};
 }
 
 /* Whether the merge that is under way covers the change at `index`. */
@@ -50,10 +121,10 @@ static bool is_merging(const sn_names *names, size_t index) {
 /* Puts the change at `index` into its chain. A removal and its addition cancel out, and are both
  * left out, unless a merge covers the addition alone. */
 static void link_change(sn_names *names, size_t index) {
-    change *added = &names->changes[index];
-    uint32_t *head = &names->heads[added->prefix >> names->shift];
+    change *added = &names->log.changes[index];
+    uint32_t *head = &names->log.heads[added->prefix >> names->log.shift];
     for (uint32_t *link = head; added->id < 0 && *link != 0;) {
-        change *older = &names->changes[*link - 1];
+        change *older = &names->log.changes[*link - 1];
         if (older->id == -added->id && is_merging(names, *link - 1) == is_merging(names, index)) {
             *link = older->next;
             return;
@@ -66,28 +137,30 @@ static void link_change(sn_names *names, size_t index) {
 
 /* Doubles the room for changes, and the number of chains. */
 static seen_status grow(sn_names *names) {
-    size_t capacity = names->capacity > 0 ? 2 * names->capacity : SLICES * CHANGES_PER_CHAIN;
+    size_t capacity =
+        names->log.capacity > 0 ? 2 * names->log.capacity : SLICES * CHANGES_PER_CHAIN;
     change *changes =
-        capacity <= INT32_MAX ? reallocarray(names->changes, capacity, sizeof *changes) : NULL;
-    names->changes = changes != NULL ? changes : names->changes;
+        capacity <= INT32_MAX ? reallocarray(names->log.changes, capacity, sizeof *changes) : NULL;
+    names->log.changes = changes != NULL ? changes : names->log.changes;
     uint32_t *heads = changes != NULL ? calloc(capacity / CHANGES_PER_CHAIN, sizeof *heads) : NULL;
     if (heads == NULL) {
         return sn_out_of_memory();
     }
-    free(names->heads);
-    names->heads = heads;
-    names->shift = names->capacity > 0 ? names->shift - 1 : 32 - SLICE_BITS;
-    names->capacity = capacity;
-    for (size_t i = 0; i < names->count; i++) {
+    free(names->log.heads);
+    names->log.heads = heads;
+    names->log.shift = names->log.capacity > 0 ? names->log.shift - 1 : 32 - SLICE_BITS;
+    names->log.capacity = capacity;
+    for (size_t i = 0; i < names->log.count; i++) {
         link_change(names, i);
     }
     return SEEN_OK;
 }
 
 static seen_status append(sn_names *names, uint32_t prefix, int64_t id) {
-    SN_TRY(names->count == names->capacity ? grow(names) : SEEN_OK);
-    names->changes[names->count] = (change){.id = id, .prefix = prefix};
-    link_change(names, names->count++);
+    SN_TRY(names->log.count == names->log.capacity ? grow(names) : SEEN_OK);
+    names->log.changes[names->log.count] = (change){.id = id, .prefix = prefix};
+    link_change(names, names->log.count++);
+    set_bit(&names->map, prefix);
     return SEEN_OK;
 }
 
@@ -126,7 +199,7 @@ static seen_status read_log_row(void *context, sqlite3_stmt *row) {
                                : damaged(names));
     }
     names->last_row++;
-    names->logged = names->count;
+    names->log.written = names->log.count;
     return SEEN_OK;
 }
 
@@ -137,8 +210,11 @@ static seen_status catch_up(sn_names *names) {
     }
     sn_merge merge;
     SN_TRY(read_merge(names, &merge));
-    if (names->heads == NULL || merge.merged != names->merge.merged) {
-        sn_names_free(names);
+    if (names->log.heads == NULL || merge.merged != names->merge.merged) {
+        free_log(&names->log);
+        if (merge.merged > names->last_row) {
+            free_map(&names->map); /* it lacks the changes that were merged unread */
+        }
         names->last_row = merge.merged;
         SN_TRY(grow(names));
     }
@@ -147,19 +223,20 @@ static seen_status catch_up(sn_names *names) {
         names->database, "SELECT number, changes FROM name_log WHERE number > ? ORDER BY number",
         SN_VALUES(names->last_row), read_log_row, names));
     names->is_current = true;
-    return merge.changes <= (int64_t)names->count && names->last_row < INT64_MAX ? SEEN_OK
-                                                                                 : damaged(names);
+    return merge.changes <= (int64_t)names->log.count && names->last_row < INT64_MAX
+               ? SEEN_OK
+               : damaged(names);
 }
 
 /* Appends the present transaction's changes to the log. */
 static seen_status write_log_row(sn_names *names) {
-    size_t size = (names->count - names->logged) * CHANGE_SIZE;
+    size_t size = (names->log.count - names->log.written) * CHANGE_SIZE;
     uint8_t *bytes = malloc(size);
     if (bytes == NULL) {
         return sn_out_of_memory();
     }
     for (size_t at = 0; at < size; at += CHANGE_SIZE) {
-        const change *next = &names->changes[names->logged + at / CHANGE_SIZE];
+        const change *next = &names->log.changes[names->log.written + at / CHANGE_SIZE];
         sn_put(bytes + at, 4, next->prefix);
         sn_put(bytes + at + 4, 8, (uint64_t)next->id);
     }
@@ -176,10 +253,11 @@ static seen_status write_log_row(sn_names *names) {
 
 /* Applies to the table `names` those changes of one slice that the merge covers. */
 static seen_status merge_slice(sn_names *names, size_t slice) {
-    size_t chains = names->capacity / CHANGES_PER_CHAIN / SLICES;
+    size_t chains = names->log.capacity / CHANGES_PER_CHAIN / SLICES;
     for (size_t chain = slice * chains; chain < (slice + 1) * chains; chain++) {
-        for (uint32_t link = names->heads[chain]; link != 0; link = names->changes[link - 1].next) {
-            const change *next = &names->changes[link - 1];
+        for (uint32_t link = names->log.heads[chain]; link != 0;
+             link = names->log.changes[link - 1].next) {
+            const change *next = &names->log.changes[link - 1];
             if (is_merging(names, link - 1)) {
                 SN_TRY(sn_database_do(names->database,
                                       next->id > 0
@@ -197,14 +275,15 @@ static seen_status cut_log(sn_names *names, int64_t last) {
     SN_TRY(
         sn_database_do(names->database, "DELETE FROM name_log WHERE number <= ?", SN_VALUES(last)));
     SN_TRY(write_merge(names, (sn_merge){.merged = last}));
-    sn_names_free(names);
+    free_log(&names->log);
+    names->is_current = false;
     return SEEN_OK;
 }
 
 /* Merges the slices that are due, for the changes that were made since the merge began. */
 static seen_status go_on_merging(sn_names *names) {
     sn_merge merge = names->merge;
-    int64_t since = (int64_t)names->count - merge.changes;
+    int64_t since = (int64_t)names->log.count - merge.changes;
     int64_t due = (int64_t)sn_min(SLICES, (uint64_t)(since * MERGE_PACE * SLICES / merge.changes));
     if (due <= merge.slices) {
         return SEEN_OK;
@@ -233,16 +312,19 @@ static seen_status check_row(void *context, sqlite3_stmt *row) {
 seen_status sn_names_find(sn_names *names, uint32_t prefix, sn_candidate_fn check, void *context) {
     search wanted = {check, context, false};
     SN_TRY(catch_up(names));
-    for (uint32_t link = names->heads[prefix >> names->shift]; link != 0 && !wanted.found;) {
-        const change *next = &names->changes[link - 1];
+    for (uint32_t link = names->log.heads[prefix >> names->log.shift];
+         link != 0 && !wanted.found;) {
+        const change *next = &names->log.changes[link - 1];
         SN_TRY(next->prefix == prefix && next->id > 0 ? check(context, next->id, &wanted.found)
                                                       : SEEN_OK);
         link = next->next;
     }
-    return wanted.found
-               ? SEEN_OK
-               : sn_database_query(names->database, "SELECT id FROM names WHERE prefix = ?",
-                                   SN_VALUES((int32_t)prefix), check_row, &wanted);
+    if (wanted.found || rules_out(&names->map, prefix)) {
+        return SEEN_OK;
+    }
+    SN_TRY(sn_database_query(names->database, "SELECT id FROM names WHERE prefix = ?",
+                             SN_VALUES((int32_t)prefix), check_row, &wanted));
+    return wanted.found ? SEEN_OK : count_miss(names);
 }
 
 seen_status sn_names_add(sn_names *names, uint32_t prefix, int64_t id) {
@@ -274,25 +356,27 @@ seen_status sn_names_rebuild(sn_names *names, int64_t number) {
 }
 
 seen_status sn_names_flush(sn_names *names, uint64_t entries) {
-    if (names->count == names->logged) {
+    names->entries = sn_min(entries, UINT32_MAX);
+    if (names->log.count == names->log.written) {
         return SEEN_OK;
     }
     SN_TRY(write_log_row(names));
     if (names->merge.changes > 0) {
         return go_on_merging(names);
     }
-    if (names->count <
+    if (names->log.count <
         sn_min(sn_max(entries / ENTRIES_PER_CHANGE, SHORTEST_MERGE), LONGEST_MERGE)) {
         return SEEN_OK;
     }
-    return write_merge(names,
-                       (sn_merge){names->merge.merged, names->last_row, (int64_t)names->count, 0});
+    return write_merge(
+        names, (sn_merge){names->merge.merged, names->last_row, (int64_t)names->log.count, 0});
 }
 
 void sn_names_end(sn_names *names, bool committed) {
     if (!committed) {
-        sn_names_free(names);
+        free_log(&names->log);
+        free_map(&names->map);
     }
-    names->logged = names->count;
+    names->log.written = names->log.count;
     names->is_current = false;
 }

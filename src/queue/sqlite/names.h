@@ -21,19 +21,34 @@ typedef struct sn_merge {
     int64_t slices;  /* how many slices of the prefixes it has finished */
 } sn_merge;
 
-/* A connection's copy of the log, as a hash table. It starts zeroed but for `database`. */
+/* A connection's copy of the log, as a hash table. */
+typedef struct sn_name_log {
+    struct sn_name_change *changes; /* in the order of the log */
+    size_t count;
+    size_t capacity;
+    size_t written;  /* the changes after so many are the present transaction's */
+    uint32_t *heads; /* for each chain, 1 + the index of its newest change, or else 0 */
+    unsigned shift;  /* turns a prefix into the number of its chain */
+} sn_name_log;
+
+/* A bitmap with a bit set for each prefix that may be in the table `names`. */
+typedef struct sn_prefix_map {
+    uint8_t *bits;  /* NULL if there is no bitmap */
+    unsigned shift; /* turns a prefix into the number of its bit */
+    uint64_t room;  /* how many more bits may be set before it is too full to be of use */
+    size_t slices;  /* how many slices of the prefixes it covers */
+    size_t misses;  /* the searches of `names` that it might have saved, since its last slice */
+} sn_prefix_map;
+
+/* What one connection knows of the index. It starts zeroed but for `database`. */
 typedef struct sn_names {
     sn_database *database;
     bool is_current; /* the present transaction has read the log to its end */
     sn_merge merge;
-    int64_t last_row; /* the number of the last row that was read or written */
-
-    struct sn_name_change *changes; /* in the order of the log */
-    size_t count;
-    size_t capacity;
-    size_t logged;   /* the changes after so many are the present transaction's */
-    uint32_t *heads; /* for each chain, 1 + the index of its newest change, or else 0 */
-    unsigned shift;  /* turns a prefix into the number of its chain */
+    int64_t last_row; /* the number of the last row of the log that was read or written */
+    uint64_t entries; /* as of the last sn_names_flush */
+    sn_name_log log;
+    sn_prefix_map map;
 } sn_names;
 
 /* Looks at the row `id`, which may be gone, and sets `*found` if it has the name. */
@@ -51,10 +66,7 @@ seen_status sn_names_rebuild(sn_names *names, int64_t number);
 /* Must follow a transaction's last change. `entries` is about how many the queue has. */
 seen_status sn_names_flush(sn_names *names, uint64_t entries);
 
-/* Must follow each transaction. */
+/* Must follow each transaction. One that was not committed frees all that `names` holds. */
 void sn_names_end(sn_names *names, bool committed);
-
-/* Frees the copy of the log. The next call reads it again. */
-void sn_names_free(sn_names *names);
 
 #endif
