@@ -60,7 +60,8 @@ typedef enum sn_mark {
     SN_FALLBACK,
     /* 1 once a mirrored filter has its log. Until then it is being created or migrated. */
     SN_LOG_BEGUN,
-    /* 1 once the filter has a whole queue. From then on, a queue that is missing has been lost. */
+    /* 1 once the filter has a whole queue. From then on, a queue that is missing has been lost.
+     * In a file, the mark goes on to count the writes of the queue's database. */
     SN_HAS_QUEUE,
     /* Rises to an odd number as a clear or a repair begins, and to an even number as it ends. It is
      * stored apart from the record of the other marks. */

@@ -17,6 +17,7 @@
 
 enum {
     MIB = 1 << 20,
+    PAGE = 4096,
     BATCH = 1000,
     CAPACITY = 100000
 };
@@ -136,18 +137,30 @@ static void a_damaged_index_is_an_error_until_it_is_repaired(void **state) {
     }
 }
 
-static void a_database_that_cannot_be_read_is_set_aside_by_a_repair(void **state) {
-    (void)state;
-    seen_filter *filter = create();
-    assert_ok(offer_range(filter, 0, 10));
-    filter = reopen(filter);
-    assert_int_equal(truncate(queue_file(test_address, filter_id, "").text, 5000), 0);
-    assert_status(offer_range(filter, 0, 1), SEEN_ERR_FORMAT);
-    assert_ok(seen_doctor(filter, 1, ignore_finding, NULL));
-    assert_int_equal(size_of("-damaged"), 5000);
-    assert_ok(offer_range(filter, 0, 1));
-    assert_ok(expect_waiting(test_address, 1, 1));
-    seen_close(filter);
+/* Each damage costs at most the entries of the page that it hits, and of one beside that. */
+static void a_repair_saves_what_a_damaged_database_still_has(void **state) {
+    static const uint8_t zeros[PAGE];
+    for (int damage = 0; damage < 3; damage++) {
+        seen_filter *filter = create();
+        assert_ok(offer_range(filter, 0, BATCH));
+        filter = reopen(filter);
+        off_t size = (off_t)size_of("");
+        off_t index =
+            PAGE * (run_sql("SELECT rootpage FROM sqlite_master WHERE name = 'names'") - 1);
+        int fd = open(queue_file(test_address, filter_id, "").text, O_WRONLY | O_CLOEXEC);
+        assert_true(damage == 0
+                        ? ftruncate(fd, size - PAGE) == 0
+                        : pwrite(fd, zeros, PAGE, damage == 1 ? index : 10L * PAGE) == PAGE);
+        assert_int_equal(close(fd), 0);
+        assert_status(offer_range(filter, 0, BATCH + 1), SEEN_ERR_FORMAT);
+        assert_ok(seen_doctor(filter, 1, ignore_finding, NULL));
+        assert_true(size_of("-damaged") > 0);
+        assert_ok(expect_waiting(test_address, damage == 1 ? BATCH : BATCH - 100, BATCH));
+        assert_ok(offer_range(filter, 0, BATCH));
+        assert_ok(expect_waiting(test_address, BATCH, BATCH));
+        seen_close(filter);
+        drop_filter(state);
+    }
 }
 
 static void delayed_entries_are_counted_by_when_they_are_due(void **state) {
@@ -330,19 +343,53 @@ static void a_kill_at_any_system_call_loses_nothing(void **state) {
     assert_true(loud_copies > 0);
 }
 
+static int offer_twice_and_die(void *unused) {
+    (void)unused;
+    seen_filter *filter;
+    return seen_open(test_address, NULL, &filter) != SEEN_OK ||
+           offer_range(filter, 0, 1) != SEEN_OK || offer_range(filter, 1, 1) != SEEN_OK ||
+           raise(SIGKILL);
+}
+
+/* A power cut can take the log's end, but leaves its beginning, which is synced. */
+static void a_log_that_is_cut_short_is_no_error_but_a_missing_one_is(void **state) {
+    for (int is_missing = 0; is_missing < 2; is_missing++) {
+        seen_filter *filter = create();
+        assert_ok(offer_range(filter, 2, 1));
+        seen_close(filter);
+        assert_true(WIFSIGNALED(wait_for(spawn(offer_twice_and_die, NULL))));
+        file_path wal = queue_file(test_address, filter_id, "-wal");
+        assert_int_equal(
+            is_missing ? unlink(wal.text) : truncate(wal.text, (off_t)size_of("-wal") - PAGE), 0);
+        for (int reader = 0; reader < 2; reader++) {
+            assert_status(expect_waiting(test_address, 2, 2), is_missing ? SEEN_ERR_LOST : SEEN_OK);
+        }
+        filter = reopen(NULL);
+        if (is_missing) {
+            assert_status(offer_range(filter, 0, 2), SEEN_ERR_LOST);
+            assert_ok(seen_doctor(filter, 1, ignore_finding, NULL));
+        }
+        assert_ok(offer_range(filter, 0, 2));
+        seen_close(filter);
+        assert_ok(expect_waiting(test_address, 3, 3));
+        drop_filter(state);
+    }
+}
+
 int main(int argc, char **argv) {
     take_address(argc, argv);
     progress = shared_memory(sizeof *progress);
     const struct CMUnitTest tests[] = {
         filter_test(handles_find_each_name_through_merges),
         filter_test(a_damaged_index_is_an_error_until_it_is_repaired),
-        filter_test(a_database_that_cannot_be_read_is_set_aside_by_a_repair),
+        filter_test(a_repair_saves_what_a_damaged_database_still_has),
         filter_test(delayed_entries_are_counted_by_when_they_are_due),
         filter_test(a_worker_of_release_1_1_cannot_make_its_tables),
         filter_test(the_log_stays_short_beside_busy_readers),
         filter_test(disk_is_given_back_after_a_drain_and_after_a_clear),
         filter_test(an_idle_worker_cuts_the_log_off),
         filter_test(a_kill_at_any_system_call_loses_nothing),
+        filter_test(a_log_that_is_cut_short_is_no_error_but_a_missing_one_is),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

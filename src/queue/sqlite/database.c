@@ -159,7 +159,7 @@ static bool checkpoint(sn_database *database, int mode, uint64_t wait_ms) {
 /* Whether the files keep room that is no longer needed. To cut the log off slows the writes that
  * follow, so a log that is in use is left alone. */
 static bool should_shrink(const sn_database *database) {
-    if (database->has_committed) {
+    if (database->has_committed || database->must_keep_log) {
         return database->was_emptied && sn_file_size(&database->files, SN_MAIN_FILE) > SMALL_FILE;
     }
     struct stat wal;
@@ -245,6 +245,16 @@ static seen_status make_files(sn_database *database) {
     return status;
 }
 
+char *sn_unlocked_uri(const char *path) {
+    sqlite3_str *uri = sqlite3_str_new(NULL);
+    sqlite3_str_appendall(uri, "file:");
+    for (const char *next = path; *next != '\0'; next++) {
+        sqlite3_str_appendf(uri, "%%%02x", (unsigned char)*next);
+    }
+    sqlite3_str_appendall(uri, "?immutable=1");
+    return sqlite3_str_finish(uri);
+}
+
 /* Opens the main file alone and with no locks, for a user who may not make the other two. */
 static seen_status open_without_log(sn_database *database) {
     if (sn_file_size(&database->files, SN_WAL_FILE) > 0) {
@@ -253,13 +263,7 @@ static seen_status open_without_log(sn_database *database) {
                        "open it first",
                        database->path);
     }
-    sqlite3_str *text = sqlite3_str_new(NULL);
-    sqlite3_str_appendall(text, "file:");
-    for (const char *next = database->path; *next != '\0'; next++) {
-        sqlite3_str_appendf(text, "%%%02x", (unsigned char)*next);
-    }
-    sqlite3_str_appendall(text, "?immutable=1");
-    char *uri = sqlite3_str_finish(text);
+    char *uri = sn_unlocked_uri(database->path);
     seen_status status =
         uri != NULL ? open_connection(database, uri, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI)
                     : sn_out_of_memory();
@@ -339,6 +343,8 @@ void sn_database_free(sn_database *database) {
     if (database->process == sn_process_id()) {
         if (database->wal_pages > 0) {
             (void)sqlite3_wal_checkpoint(database->connection, NULL);
+        } else if (database->must_keep_log && database->connection != NULL) {
+            sqlite3_db_config(database->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
         }
         disconnect(database);
     } else if (database->connection != NULL && !database->latch.taken) {
@@ -355,6 +361,7 @@ static seen_status transact(sn_database *database, sn_access access, sn_database
                             void *context) {
     database->has_committed = false;
     database->was_emptied = false;
+    database->must_keep_log = false;
     SN_TRY(
         sn_database_do(database, access == SN_READING ? "BEGIN" : "BEGIN IMMEDIATE", SN_NO_VALUES));
     seen_status status = work(database, context);
@@ -371,6 +378,9 @@ static seen_status write_in_turn(sn_database *database, sn_database_fn work, voi
     seen_status status = transact(database, SN_WRITING, work, context);
     if (status == SEEN_OK && !database->in_memory) {
         checkpoint_if_due(database);
+    } else if (status == SEEN_ERR_FULL) {
+        /* On a full disk, the next transaction can then use the log's room again. */
+        (void)checkpoint(database, SQLITE_CHECKPOINT_RESTART, 0);
     }
     sn_turn_give(&database->turn);
     return status;
@@ -413,6 +423,9 @@ seen_status sn_database_set_aside(sn_database *database, const char **new_path) 
     }
     seen_status status = SEEN_OK;
     if (database->is_damaged && !database->in_memory) {
+        if (database->connection != NULL) {
+            (void)checkpoint(database, SQLITE_CHECKPOINT_FULL, READER_WAIT_MS);
+        }
         disconnect(database);
         *new_path = database->files.paths[SN_DAMAGED_FILE];
         status = sn_files_set_aside(&database->files);

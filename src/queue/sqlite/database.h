@@ -45,10 +45,11 @@ struct sn_database {
     int wal_pages;     /* the log's length after this connection's last commit */
     int checkpoint_at; /* the length at which the next checkpoint is due */
 
-    /* These three tell of the latest transaction. */
+    /* These four tell of the latest transaction. */
     bool has_committed; /* it has written to the log */
     bool is_damaged;    /* SQLite has found the file unsound, or a table missing */
     bool was_emptied;   /* the work sets this to have the files' room given back at once */
+    bool must_keep_log; /* the work sets this if the log must stay until someone writes */
 };
 
 static inline sn_database *sn_database_of(sn_backend *backend) {
@@ -80,6 +81,10 @@ uint64_t sn_database_size(const sn_database *database);
 /* If the last transaction found the database's file damaged, this renames that file, so that a new
  * database can be made, and gives its new path. Otherwise `*new_path` is NULL. */
 seen_status sn_database_set_aside(sn_database *database, const char **new_path);
+
+/* A URI with which SQLite reads the file at `path` alone, with no log and no locks. Free it with
+ * sqlite3_free. It is NULL if there is no memory. */
+char *sn_unlocked_uri(const char *path);
 
 /* ---- Statements, for use inside a transaction ----
  *

@@ -6,11 +6,16 @@
  *   names.c     the index of their names
  *   database.c  the database's connection, its transactions and its checkpoints
  *   files.c     its files and their permissions
+ *   salvage.c   what a repair reads from a damaged database
  *   turn.c      the order in which its writers get to write */
 #include "queue/sqlite/sqlite.h"
 
+#include <inttypes.h>
+#include <unistd.h>
+
 #include "core/bytes.h"
 #include "queue/sqlite/rules.h"
+#include "queue/sqlite/salvage.h"
 #include "queue/sqlite/state.h"
 #include "util/error.h"
 
@@ -195,7 +200,12 @@ static seen_status delete_all(sn_transaction *self, void *unused) {
 }
 
 static seen_status empty_queue(sn_backend *backend) {
-    return mend(backend, delete_all, NULL, &(const char *){NULL});
+    const char *set_aside;
+    SN_TRY(mend(backend, delete_all, NULL, &set_aside));
+    if (set_aside != NULL) {
+        (void)unlink(set_aside);
+    }
+    return SEEN_OK;
 }
 
 /* Reads every entry in one transaction, deletes those that do not decode, and counts the others
@@ -225,10 +235,13 @@ static seen_status repair_queue(sn_backend *backend, const sn_reporter *reporter
     const char *set_aside;
     SN_TRY(mend(backend, recount, &damaged, &set_aside));
     if (set_aside != NULL) {
-        sn_report(reporter, SEEN_RISK, "queue",
-                  "its queue's database could not be read, and is kept as %s: the queue has been "
-                  "started afresh, so offer its items again, and store its policy again",
-                  set_aside);
+        uint64_t saved = 0;
+        SN_TRY(sn_salvage(set_aside, backend, &saved));
+        sn_report(
+            reporter, SEEN_RISK, "queue",
+            "its queue has been started afresh, with the %" PRIu64 " entries that its damaged "
+            "database still had: offer any others again, check its policy, and then delete %s",
+            saved, set_aside);
     } else if (before != SEEN_OK) {
         sn_report(
             reporter, SEEN_RISK, "queue",

@@ -287,8 +287,9 @@ static seen_status read_record(void *context, sqlite3_stmt *result) {
  * A power cut can undo the last writes too, but it leaves a log, and must not stop the workers. */
 static seen_status check_for_lost_log(table *self) {
     sn_database *database = &self->database;
-    if ((uint64_t)self->writes >= database->base.store->queue_mark || database->in_memory ||
-        sn_file_size(&database->files, SN_WAL_FILE) > 0) {
+    database->must_keep_log =
+        !database->in_memory && (uint64_t)self->writes < database->base.store->queue_mark;
+    if (!database->must_keep_log || sn_file_size(&database->files, SN_WAL_FILE) > 0) {
         return SEEN_OK;
     }
     return sn_queue_lost(&database->base,
@@ -314,8 +315,7 @@ seen_status sn_sql_read_state(sn_database *database, bool accepts_loss, uint8_t 
                             : sn_queue_damaged(&database->base, "its counts do not decode"));
     }
     SN_TRY(state.size == 0 || accepts_loss ? SEEN_OK : check_for_lost_log(self));
-    uint64_t mark = sn_min(database->base.store->queue_mark, INT64_C(1) << 61);
-    self->writes = (int64_t)sn_max((uint64_t)self->writes, mark);
+    self->writes = (int64_t)sn_max((uint64_t)self->writes, database->base.store->queue_mark);
     return SEEN_OK;
 }
 

@@ -72,7 +72,8 @@ seen_status sn_file_marks(sn_file_store *file, sn_marks *marks) {
     marks->at[SN_CLEARED] = sn_get(file->mapping.bytes + SN_FILE_CLEARED_AT, 8);
     marks->at[SN_FALLBACK] = sn_get(file->mapping.bytes + SN_FILE_FALLBACK_MARK_AT, 8) & INT64_MAX;
     marks->at[SN_LOG_BEGUN] = sn_get(file->mapping.bytes + SN_FILE_LOG_BEGUN_AT, 8) != 0;
-    marks->at[SN_HAS_QUEUE] = sn_get(file->mapping.bytes + SN_FILE_HAS_QUEUE_AT, 8) != 0;
+    uint64_t queue_writes = sn_get(file->mapping.bytes + SN_FILE_HAS_QUEUE_AT, 8);
+    marks->at[SN_HAS_QUEUE] = queue_writes >> 60 == 0 ? queue_writes : 1; /* more is damage */
     sn_store_remember_marks(&file->store, marks);
     atomic_store_explicit(&file->store.lease_bytes, sn_file_lease_extent(file).size,
                           memory_order_relaxed);
