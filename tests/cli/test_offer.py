@@ -1,5 +1,6 @@
 """offer and queue: what enters the queue, what is turned away, and what is shown of it."""
 import json
+import re
 import signal
 
 import pytest
@@ -154,18 +155,35 @@ def test_what_a_restart_from_a_snapshot_loses_is_offered_again(seen, fleet, endi
     assert sorted(entry["key"] for entry in entries(seen, server.url())) == sorted(hashes(50))
 
 
+def test_the_offers_that_were_too_many_to_remember_are_counted_as_lost(seen, fleet):
+    server = fleet.server()
+    seen("offer", server.url(), "--create", input=["saved"])
+    server.call("SAVE")
+    child = seen.start("offer", server.url(), *COLUMNS)
+    lines = [f"{number} ".ljust(MAX_PAYLOAD, "x") for number in range(270)]
+    offer_and_wait(seen, child, server.url(), lines, 271)
+    server.kill()
+    server.start()
+    status, _, error = finish(child)
+    again, lost = map(int, re.search(r"made (\d+) offers again, and has lost (\d+)", error).groups())
+    assert (status, again + lost, queued(seen, server.url())[0]) == (3, 270, 1 + again)
+
+
 def test_what_a_planned_failover_loses_is_offered_again(seen, fleet):
-    """The old master goes on taking writes for a while, which the new one never gets."""
-    group = fleet.sentinel()
+    """The offer ends while the old master still answers, and still has all the entries."""
+    group = fleet.sentinel(down_after_ms=30000)
     seen("create", group.url())
     child = seen.start("offer", group.url())
     offer_and_wait(seen, child, group.url(), hashes(20), 20)
     group.first_master.wait_for_replicas()
+    group.replica.call("CONFIG", "SET", "masterauth", "wrong")  # so that the replica lags
+    group.first_master.call("CLIENT", "KILL", "TYPE", "replica")
+    offer_and_wait(seen, child, group.url(), hashes(30, 20), 50)
     group.fail_over()
-    send(child, *hashes(30, 20))
     status, _, error = finish(child)
+    assert "has made 30 offers again, and has lost none" in error
+    assert status == 3
     assert sorted(entry["key"] for entry in entries(seen, group.url())) == sorted(hashes(50))
-    assert status == (3 if "was rolled back" in error else 0)
 
 
 @pytest.mark.parametrize("policy, status", [("fail", 4), ("seen", 3)])
