@@ -165,7 +165,7 @@ def test_the_offers_that_were_too_many_to_remember_are_counted_as_lost(seen, fle
     server.kill()
     server.start()
     status, _, error = finish(child)
-    again, lost = map(int, re.search(r"made (\d+) offers again, and has lost (\d+)", error).groups())
+    again, lost = map(int, re.search(r"(\d+) offers again, and has lost (\d+)", error).groups())
     assert (status, again + lost, queued(seen, server.url())[0]) == (3, 270, 1 + again)
 
 

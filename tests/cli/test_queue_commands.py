@@ -128,7 +128,8 @@ def test_a_raw_infohash_shows_as_hex_and_has_any_spelling(seen, tmp_path):
     a, b = hashes(2)
     peer = "192.168.100.10:16881"  # as long as a raw hash
     seen("create", "f", "--type", "infohash")
-    Worker().open(tmp_path / "f").offer([bytes.fromhex(a), bytes.fromhex(b)], [bytes.fromhex(a), peer])
+    raw = [bytes.fromhex(a), bytes.fromhex(b)]
+    Worker().open(tmp_path / "f").offer(raw, [raw[0], peer])
     assert [(entry["key"], entry["payloads"]) for entry in entries(seen, "f")] == [
         (a, [a]), (b, [peer])]
     assert seen("queue", "list", "f", f"magnet:?xt=urn:btih:{a}").lines[1].endswith(a)

@@ -120,8 +120,7 @@ void cli_filter_say_fallback_share(const cli_filter *self, uint64_t known, const
 /* ---- Telling the user about growth and rollbacks ---- */
 
 /* Updates `info` from the handle's cache, without I/O. Says when the filter has grown, warns of
- * each rollback of the filter or of its queue, and warns once if the filter is over its capacity.
- */
+ * each rollback of the filter or of its queue, and warns once if the filter is overfull. */
 void cli_filter_refresh(cli_filter *self);
 
 /* Returns whether cli_filter_refresh has found a rollback or an overfull filter, or whether a

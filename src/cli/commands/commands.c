@@ -1,4 +1,5 @@
-/* The list of commands, in the order in which `seen --help` shows them. */
+/* The list of commands, in the order in which `seen --help` shows them. The completions need each
+ * command's subcommands to come straight after it. */
 #include "commands/commands.h"
 
 const command *const command_table[] = {

@@ -216,13 +216,14 @@ const command queue_command = {
     .option_groups = GROUPS(&queue_options, &connection_options),
     .run = run_queue,
     .summary = "count the queue's entries, and show its policy",
-    .description = "Counts the entries of a filter's queue that are waiting, delayed and running,\n"
-                   "and shows how long the oldest waiting entry has been due. The other counts are\n"
-                   "totals for all workers since the last clear. The queue's policy comes last.\n"
-                   "\n"
-                   "To change the policy, use 'seen queue set'. For single entries, use\n"
-                   "'seen queue list', 'seen queue retry', 'seen queue remove' and\n"
-                   "'seen queue empty'. Each has its own help.\n",
+    .description =
+        "Counts the entries of a filter's queue that are waiting, delayed and running,\n"
+        "and shows how long the oldest waiting entry has been due. The other counts are\n"
+        "totals for all workers since the last clear. The queue's policy comes last.\n"
+        "\n"
+        "To change the policy, use 'seen queue set'. For single entries, use\n"
+        "'seen queue list', 'seen queue retry', 'seen queue remove' and\n"
+        "'seen queue empty'. Each has its own help.\n",
     .examples = "  seen queue 'redis://host#crawl' --json\n"
                 "  seen queue pages.seen --given-up | seen offer pages.seen\n",
 };

@@ -100,8 +100,8 @@ bool caller_retry_once(caller *self, const filter_request *request, batch *lines
 /* ---- Looking for a rollback of the queue ---- */
 
 /* Has the library make this worker's offers again if Redis has lost them, and says so. Call it
- * before the command ends. It waits out an outage, and returns false, after a message, if it fails.
- */
+ * before the command ends. It waits out an outage, and warns if the store stays away. Returns
+ * false if the command has failed, which under --on-error an outage does not cause. */
 bool caller_check_offers(caller *self);
 
 /* Does the same for a worker that is idle and will look again soon, so an outage is no failure. */

@@ -271,7 +271,10 @@ static void process_offers(pipeline *self) {
     bool counts_drops = self->progress.sums_up;
     uint64_t dropped_before = counts_drops ? offers_count_dropped(&self->caller) : 0;
     process_input(self);
-    self->store_failed = self->store_failed || !caller_check_offers(&self->caller);
+    bool may_reach_store = !self->store_failed || signals_received() != 0;
+    if (may_reach_store && !caller_check_offers(&self->caller)) {
+        self->store_failed = true;
+    }
     uint64_t dropped = counts_drops ? offers_count_dropped(&self->caller) : 0;
     self->progress.answers.dropped = dropped - MIN(dropped, dropped_before);
 }

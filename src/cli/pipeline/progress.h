@@ -7,8 +7,7 @@
 #include "input/batch.h"
 #include "input/stream.h"
 
-/* The first four count the lines that were answered SEEN_NEW, SEEN_OLD, SEEN_BUSY and SEEN_YOURS.
- */
+/* The first four count the lines answered SEEN_NEW, SEEN_OLD, SEEN_BUSY and SEEN_YOURS. */
 typedef struct tally {
     uint64_t fresh;
     uint64_t old;
