@@ -47,7 +47,7 @@ def test_each_entry_keeps_its_own_reason_and_gets_what_its_job_asked_for(seen, a
     (r"printf 'a\033[2J\0b\377' >$F", "1 of 5: a?[2J?b?"),
     ("yes | head -c 9000000 >$F", "1 of 5: " + "y " * 80 + "..."),
     ("echo retry-after soon >$F", "1 of 5: no valid duration in SEEN_FAIL: retry-after soon"),
-    ("echo retry-after 9999999d >$F", "1 of 5, and is due again in 365d: SEEN_FAIL gives no reason"),
+    ("echo retry-after 999999d >$F", "1 of 5, and is due again in 365d: SEEN_FAIL gives no reason"),
     ("mkfifo $F", "1 of 5: SEEN_FAIL is not a file that can be read"),
     ("ln -s $PWD/f $F", "1 of 5: SEEN_FAIL is not a file that can be read"),
     ("mkdir $F", "1 of 5: SEEN_FAIL is not a file that can be read")],

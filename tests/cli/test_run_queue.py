@@ -8,7 +8,7 @@ from collections import defaultdict
 import pytest
 
 from support.command import EXACT, QUICK, finish, hashes, queued, read_until, saved
-from support.jobs import ATTEMPT, GATED, drain, entry, shell, working_on_a
+from support.jobs import ATTEMPT, drain, entry, shell, working_on_a
 from support.library import Status, fails, items
 from support.process import wait_until
 from support.tasks import Worker
