@@ -147,13 +147,13 @@ def test_a_session_prints_what_the_page_shows(code, tmp_path, seen):
     assert without_times_and_sizes(session) == without_times_and_sizes(code)
 
 
-@example(("docs/queue.md", "dht-sniffer | seen offer"))
+@example(("docs/queue.md", "seen queue set"))
 def test_a_worker_fetches_what_was_offered(code, shell, seen, crawl):
     seen("add", "--create", crawl, input=[A])
     shell.write("heard.txt", f"{A} peer:1", f"{B} peer:2", f"{B} peer:3")
     result = shell(code.replace("--queue", "--queue --drain"))
     assert shell.read("fetched.txt") == [B]
-    assert result.lines[0].split() == ["waiting", "0"]
+    assert result.lines[0].split() == ["order", "hottest"]
 
 
 @example(("docs/growth.md", "seen create crawl.seen"))

@@ -1,9 +1,10 @@
-/* Timed waits while the library reads a wall clock that is an hour off the kernel's, as it is when
- * the clock is set just after the reading. The linker sends the library's calls here. */
+/* Timed waits and leases while the library reads a wall clock that is an hour off the kernel's, as
+ * it is when the clock is set just after the reading. The linker sends the library's calls here. */
 #include <netdb.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -176,6 +177,35 @@ static void a_wait_times_out_in_a_long_stall(void **state) {
     }
 }
 
+static size_t count_taken(seen_filter *filter) {
+    seen_task *tasks;
+    size_t count;
+    assert_ok(seen_take(filter, 9, NULL, &tasks, &count));
+    free(tasks);
+    return count;
+}
+
+/* A queue beside a file goes by this clock. A queue in Redis must not be affected by it either. */
+static void a_jump_neither_ends_a_lease_nor_prolongs_a_delay(void **state) {
+    (void)state;
+    prepare(0, 0);
+    seen_filter *worker = create_filter(test_address, 1000, EXACT);
+    seen_answer answer;
+    assert_ok(seen_offer(worker, &(seen_item){"running", 7}, NULL, 1, NULL, &answer));
+    assert_int_equal(count_taken(worker), 1);
+    skew = 3600;
+    seen_filter *newcomer = create_filter(test_address, 1000, EXACT);
+    assert_int_equal(count_taken(newcomer) + count_taken(worker), 0);
+
+    seen_terms soon = {.size = sizeof soon, .delay_ms = 20};
+    assert_ok(seen_offer(worker, &(seen_item){"delayed", 7}, NULL, 1, &soon, &answer));
+    skew = -3600;
+    usleep(30000);
+    assert_int_equal(count_taken(newcomer), 1);
+    seen_close(newcomer);
+    seen_close(worker);
+}
+
 int main(int argc, char **argv) {
     take_address(argc, argv);
     /* Memory has a file's lock, but makes no call under it that could be stalled. */
@@ -184,7 +214,8 @@ int main(int argc, char **argv) {
     }
     bool remote = strncmp(test_address, "redis://", strlen("redis://")) == 0;
     wait_for_stall = remote ? open_by_a_slow_name : add_behind_a_slow_thread;
-    const struct CMUnitTest tests[] = {filter_test(a_wait_outlasts_a_short_stall),
-                                       filter_test(a_wait_times_out_in_a_long_stall)};
+    const struct CMUnitTest tests[] = {
+        filter_test(a_wait_outlasts_a_short_stall), filter_test(a_wait_times_out_in_a_long_stall),
+        filter_test(a_jump_neither_ends_a_lease_nor_prolongs_a_delay)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-"""A queue in Redis through lost replies, rollbacks, lost keys, damage and migrating slots."""
+"""A queue in Redis through lost replies, rollbacks, damage, a jumping clock and resharding."""
 import struct
 
 import pytest
@@ -215,6 +215,63 @@ def test_an_entry_with_another_item_than_its_name_says_is_given_up(server, name)
     with fails(Status.FORMAT, naming="damaged"):
         worker.take()
     assert worker.take() == [] and "damaged" in worker.entries()[0].reason
+
+
+# ---- The server's clock ----
+
+def jump(server, name, seconds):
+    """Changes the offset that scripts add to the server's time, which is as if that had jumped."""
+    key, = keys.queue(server, name, "state")
+    state = server.call("HGET", key, "state")
+    offset, = struct.unpack_from(">d", state, 8)
+    server.call("HSET", key, "state",
+                state[:8] + struct.pack(">d", offset + seconds * 1e6) + state[16:])
+
+
+@pytest.mark.parametrize("first", ["a worker that was there", "a newcomer"])
+def test_a_jump_forward_ends_no_lease(server, name, first):
+    holder = Worker().create(server.url(name))
+    other = Worker().open(server.url(name))
+    holder.offer(["running"])
+    task, = holder.take()
+    assert first == "a newcomer" or other.take() == []
+    jump(server, name, 3600)
+    assert other.take() == other.take() == [] and holder.end("extend", [task]) == YOURS
+
+
+def test_a_lease_that_a_newcomer_finds_expired_passes_on_a_little_later(server, name):
+    holder = Worker().create(server.url(name))
+    holder.offer(["abandoned"])
+    holder.take(lease_ms=900)
+    jump(server, name, 3600)
+    assert wait_until(Worker().open(server.url(name)).take)[0].item == "abandoned"
+
+
+def test_a_jump_back_prolongs_no_delay(server, name):
+    worker = Worker().create(server.url(name))
+    worker.offer(["a"], delay_ms=50)
+    jump(server, name, -3600)
+    assert wait_until(worker.take)[0].item == "a"
+
+
+def test_the_doctor_reports_a_queue_that_nobody_drains(server, name):
+    Worker().create(server.url(name)).offer(["a", "b"])
+    doctor = Worker().open(server.url(name))
+    assert findings(doctor) == []
+    jump(server, name, 120)
+    assert "nobody drains its queue: 2 entries" in findings(doctor)[0].message
+    doctor.end("done", doctor.take())
+    assert findings(doctor) == []
+
+
+def test_the_records_of_workers_that_are_gone_do_not_pile_up(server, name):
+    Worker().create(server.url(name))
+    for hours in range(12):
+        worker = Worker().open(server.url(name))
+        worker.offer([f"item {hours}"])
+        worker.close()
+        jump(server, name, 3 * 3600)
+    assert server.call("HLEN", *keys.queue(server, name, "state")) < 12
 
 
 # ---- Errors in scripts, which each version of Redis words differently ----
