@@ -157,9 +157,8 @@ seen_status sn_client_run(sn_client *client, sn_exchanges exchanges);
 seen_status sn_client_try(sn_client *client, sn_exchanges exchanges);
 
 /* While this is set, sn_client_run on the calling thread skips a Cluster's failing masters too, and
- * returns SEEN_ERR_UNAVAILABLE without waiting for them. It is for work that can be put off. This
- * returns the setting from before. */
-bool sn_client_set_optional(bool optional);
+ * returns SEEN_ERR_UNAVAILABLE without waiting for them. It is for work that can be put off. */
+void sn_client_set_optional(bool optional);
 
 /* Runs one command, formatted as by sn_write. `exchange` says where and how, and gets the
  * `connection` that was used. The caller frees the reply, which may be an error. */

@@ -239,10 +239,8 @@ static seen_status run_rounds(sn_run *run, bool retries_failures) {
 
 static _Thread_local bool thread_work_is_optional;
 
-bool sn_client_set_optional(bool optional) {
-    bool before = thread_work_is_optional;
+void sn_client_set_optional(bool optional) {
     thread_work_is_optional = optional;
-    return before;
 }
 
 /* Sets the fields one by one, since zeroing the two large failures would slow every small call. */

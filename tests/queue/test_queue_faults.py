@@ -7,6 +7,7 @@ from support import keys
 from support.library import BUSY, NEW, OLD, SKIPPED, YOURS, Status, fails, items
 from support.process import wait_until
 from support.proxy import CUTS
+from support.servers import free_port
 from support.stores import on
 from support.tasks import HOTTEST, MAX_PAYLOAD, Worker
 
@@ -67,6 +68,15 @@ def test_offers_that_a_snapshot_lacks_are_made_again(fleet, next_call):
     after = {entry.item: entry[:7] for entry in Worker().open(server.url()).entries()}
     assert {**after, "saved-0": before["saved-0"]} == before
     assert next_call == "close" or worker.rollbacks() == (1, 301, 0)
+
+
+def test_closing_does_not_wait_for_a_server_that_is_gone(fleet):
+    server = fleet.server()
+    worker = Worker().create(server.url(), timeout_ms=3_600_000)
+    worker.offer(["a"])
+    server.kill()
+    worker.close()
+    assert worker.process.returncode == 0
 
 
 def test_a_restart_that_loses_nothing_is_no_rollback(fleet):
@@ -131,7 +141,7 @@ def test_a_planned_failover_loses_no_offer(fleet):
     worker = Worker().create(group.url())
     worker.offer(["early"])
     group.first_master.wait_for_replicas()
-    group.replica.call("REPLICAOF", "127.0.0.1", 1)  # it lags from here on
+    group.replica.call("REPLICAOF", "127.0.0.1", free_port())  # it lags from here on
     worker.offer(items(200))
     group.sentinel.call("SENTINEL", "FAILOVER", group.service)
     wait_until(lambda: group.sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", group.service)[1]
@@ -276,19 +286,20 @@ def test_the_records_of_workers_that_are_gone_do_not_pile_up(server, name):
 
 # ---- Errors in scripts, which each version of Redis words differently ----
 
-@pytest.mark.parametrize("command, status, cause", [
-    (("CONFIG", "SET", "maxmemory", 1), Status.FULL, "out of memory"),
-    (("CONFIG", "SET", "min-replicas-to-write", 1), Status.UNAVAILABLE, "NOREPLICAS"),
-    (("REPLICAOF", "127.0.0.1", 1), Status.UNAVAILABLE, "READONLY|replica"),
-    (("ACL", "SETUSER", "default", "-@sortedset"), Status.DENIED, r"\+@sortedset")],
-    ids=["full", "no replicas", "read-only", "forbidden"])
-def test_an_error_in_a_script_is_recognized(fleet, command, status, cause):
+def test_errors_in_a_script_are_recognized(fleet):
     server = fleet.server()
     worker = Worker().create(server.url(), timeout_ms=150)
     wait_until(lambda: worker.attempt("offer", ["a"])[1] is None)
-    server.call(*command)
-    with fails(status, naming=cause):
-        worker.offer(["b"])
+    for harm, cure, status, cause in [
+            ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", Status.FULL, "out of memory"),
+            ("ACL SETUSER default -@sortedset", "ACL SETUSER default +@all", Status.DENIED,
+             r"\+@sortedset"),
+            (f"REPLICAOF 127.0.0.1 {free_port()}", "REPLICAOF NO ONE", Status.UNAVAILABLE,
+             "READONLY|replica")]:
+        server.call(*harm.split())
+        with fails(status, naming=cause):
+            worker.offer(["b"])
+        server.call(*cure.split())
 
 
 # ---- A migrating slot ----

@@ -292,7 +292,8 @@ seen_status sn_send_scripts(sn_script_call *calls, size_t count) {
             .in_doubt = call->exchange.in_doubt};
         sn_exchanges_push(&exchanges, &call->exchange);
     }
-    seen_status status = sn_client_run(sn_client_of(backend), exchanges);
+    seen_status status =
+        (calls->is_optional ? sn_client_try : sn_client_run)(sn_client_of(backend), exchanges);
     leave_lane(backend, &lane);
     for (size_t i = 0; i < count && backend->base.location->place->wait_replicas > 0; i++) {
         if (calls[i].exchange.done && calls[i].exchange.durable &&

@@ -31,6 +31,7 @@ struct sn_script_call {
     /* While the partition's keys lie on two masters, the call is not waited for. It is then left
      * with no results, and does not fail the run. */
     bool skips_migrating;
+    bool is_optional; /* in the first call of a run: do not wait for a server that is away */
     /* Unless it is NULL, this reads the results as soon as they come, perhaps more than once. A
      * failure counts as a malformed reply. */
     bool (*accept)(sn_script_call *call);

@@ -209,7 +209,7 @@ typedef struct repetitions {
     const void *elements[REPEATED_AT_ONCE][SN_SCRIPT_BATCH];
 } repetitions;
 
-static seen_status repeat_undone(sn_redis_backend *backend) {
+static seen_status repeat_undone(sn_redis_backend *backend, bool must_wait) {
     repetitions *some = backend->has_undone ? malloc(sizeof *some) : NULL;
     seen_status status = some != NULL || !backend->has_undone ? SEEN_OK : sn_out_of_memory();
     while (some != NULL && status == SEEN_OK && backend->has_undone) {
@@ -219,6 +219,7 @@ static seen_status repeat_undone(sn_redis_backend *backend) {
              count++) {
             some->calls[count] = repetition(backend, some->undone[count], some->elements[count]);
         }
+        some->calls->is_optional = !must_wait;
         status = sn_run_scripts(some->calls, count);
         status = status == SEEN_OK ? sn_expect_no_skips(some->calls, count) : status;
         for (size_t i = 0; i < count; i++) {
@@ -231,7 +232,7 @@ static seen_status repeat_undone(sn_redis_backend *backend) {
 }
 
 /* Asks each partition that this handle has changed whether it still has those changes. */
-static seen_status confirm_partitions(sn_redis_backend *backend) {
+static seen_status confirm_partitions(sn_redis_backend *backend, bool must_wait) {
     uint32_t partitions = backend->partition_count;
     sn_script_batches all = {.calls = calloc(partitions, sizeof *all.calls)};
     if (all.calls == NULL) {
@@ -243,6 +244,7 @@ static seen_status confirm_partitions(sn_redis_backend *backend) {
             all.calls[all.count++] = (sn_script_call){.backend = backend,
                                                       .script = SN_SCRIPT_CONFIRM,
                                                       .partition = i,
+                                                      .is_optional = !must_wait,
                                                       .skips_migrating = true};
         }
     }
@@ -255,13 +257,11 @@ static seen_status confirm_partitions(sn_redis_backend *backend) {
 }
 
 static seen_status catch_up(sn_redis_backend *backend, bool confirms, bool must_wait) {
-    bool was_optional = sn_client_set_optional(!must_wait);
     sn_failure failure = {0};
-    sn_failure_keep(&failure, confirms ? confirm_partitions(backend) : SEEN_OK);
+    sn_failure_keep(&failure, confirms ? confirm_partitions(backend, must_wait) : SEEN_OK);
     if (failure.status == SEEN_OK || backend->partition_count > 1) {
-        sn_failure_keep(&failure, repeat_undone(backend));
+        sn_failure_keep(&failure, repeat_undone(backend, must_wait));
     }
-    sn_client_set_optional(was_optional);
     if (failure.status != SEEN_OK) {
         backend->next_confirm_try = sn_steady_ms() + CONFIRM_PAUSE_MS;
     }
@@ -273,10 +273,6 @@ static seen_status catch_up(sn_redis_backend *backend, bool confirms, bool must_
 seen_status sn_redis_confirm(sn_backend *base, bool must_wait) {
     sn_redis_backend *backend = sn_redis_backend_of(base);
     if (backend->partition_count == 0) {
-        return SEEN_OK;
-    }
-    if (!must_wait && sn_client_is_failing(sn_client_of(backend), 0) &&
-        backend->partition_count == 1) {
         return SEEN_OK;
     }
     if (atomic_exchange(&backend->has_written, false)) {
