@@ -305,7 +305,8 @@ seen_status sn_sql_read_state(sn_database *database, bool accepts_loss, uint8_t 
                               size_t *size) {
     table *self = table_of(database);
     self->last_id = self->entries = self->writes = 0;
-    record state = {self, bytes, *size, 0};
+    record state = {.table = self, .room = *size};
+    state.bytes = bytes;
     SN_TRY(sn_database_query(database, "SELECT last_id, entries, writes, bytes FROM state",
                              SN_NO_VALUES, read_record, &state));
     *size = state.size;
