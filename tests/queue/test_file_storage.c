@@ -92,13 +92,13 @@ static void change_some(seen_filter *filter, bool *is_queued, unsigned *seed) {
     assert_int_equal(removed, 0);
 }
 
-/* The third handle is seldom used, so whole merges pass it by. */
+/* The third handle works in bursts, so whole merges pass it by. */
 static void handles_find_each_name_through_merges(void **state) {
     (void)state;
     seen_filter *filters[] = {create(), reopen(NULL), reopen(NULL)};
     static bool is_queued[NUMBERS];
     unsigned seed = 1;
-    for (int step = 1; step <= 500; step++) {
+    for (int step = 1; step <= 600; step++) {
         if (step % 50 == 0) {
             filters[1] = reopen(filters[1]);
         }
@@ -106,7 +106,7 @@ static void handles_find_each_name_through_merges(void **state) {
             assert_ok(seen_clear(filters[0]));
             memset(is_queued, 0, sizeof is_queued);
         }
-        change_some(filters[step % 170 == 0 ? 2 : rand_r(&seed) % 2], is_queued, &seed);
+        change_some(filters[step % 200 >= 160 ? 2 : rand_r(&seed) % 2], is_queued, &seed);
     }
     int64_t entries = run_sql("SELECT count(*) FROM entries");
     assert_in_range(run_sql("SELECT count(*) FROM names"), entries * 2 / 3, entries * 4 / 3);
