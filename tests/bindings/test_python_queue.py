@@ -207,8 +207,9 @@ def test_entries_are_retried_and_removed(mixed):
 @on("file")
 def test_emptying_leaves_only_the_unrecorded(address):
     with seen.open(address, create=True, capacity=1, grow=True, max_size=1 << 16) as crawl:
-        with pytest.raises(seen.FullError):
-            crawl.add_many(hashes(100_000))
+        with pytest.raises(seen.FullError) as caught:
+            crawl.add_many(hashes(30_000))
+        assert any(caught.value.answers)  # or else the close would log each item that was added
         crawl.offer_many(map(str, range(100)))
         for task in crawl.take(50):
             task.done()
