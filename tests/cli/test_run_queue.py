@@ -228,7 +228,8 @@ def test_only_the_job_that_kills_its_worker_is_given_up(seen, address, victim):
         result = drain(seen, address, "-j", 20, *job, status=None)
         if result.returncode not in (4, -signal.SIGKILL):
             break
-    assert result.returncode == 3 and "the queue gave up 1 entry whose worker died" in result.err
+    assert result.returncode == 3 and "gave up 1 entry whose worker kept dying" in result.err
+    assert "0 failed, 0 skipped; 1 given up" in result.err
     assert seen("check", address, input=["culprit", *healthy]).lines == healthy
     assert queued(seen, address) == (0, 0, 0, 1)
 

@@ -49,7 +49,7 @@ typedef struct run_counts {
     uint64_t given_up;  /* the failed jobs whose entry was given up */
     uint64_t skipped;   /* the lines that were seen, or were another worker's */
     uint64_t unfinished;
-    uint64_t given_up_otherwise; /* with --drain, the other entries that were given up meanwhile */
+    uint64_t given_up_for_deaths; /* the entries that this worker's takes gave up, with no job */
 } run_counts;
 
 typedef struct job_pool {

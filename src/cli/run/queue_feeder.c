@@ -25,7 +25,6 @@ typedef struct take_call {
     seen_task *tasks;
     size_t count;
     bool queue_is_drained; /* --drain was given, and no entry is waiting, delayed or running */
-    uint64_t given_up;     /* the queue's count, once it is drained */
 } take_call;
 
 typedef enum take_outcome {
@@ -46,7 +45,6 @@ static seen_status take_tasks(void *context, seen_filter *filter) {
         status = seen_inspect_queue(filter, &info, NULL, NULL);
         call->queue_is_drained =
             status == SEEN_OK && info.waiting + info.delayed + info.running == 0;
-        call->given_up = info.given_up;
     }
     return status;
 }
@@ -79,31 +77,25 @@ static void put_back_unstarted(const take_call *call) {
     signals_leave_call();
 }
 
-/* This is the filter_call_fn that reads how many entries have been given up, into its context. */
-static seen_status count_given_up(void *context, seen_filter *filter) {
-    seen_queue_info info = {.size = sizeof info};
-    seen_status status = seen_inspect_queue(filter, &info, NULL, NULL);
-    if (status == SEEN_OK) {
-        *(uint64_t *)context = info.given_up;
+/* A take gives up the entries whose last attempt ended in a death. No failed job tells of those. */
+static void report_deaths(job_pool *pool) {
+    seen_counters now = {.size = sizeof now};
+    if (seen_get_counters(pool->caller.target.filter, &now) != SEEN_OK ||
+        now.given_up_for_deaths <= pool->counts.given_up_for_deaths) {
+        return;
     }
-    return status;
+    uint64_t fresh = now.given_up_for_deaths - pool->counts.given_up_for_deaths;
+    say("warning: gave up %s whose worker kept dying, or whose lease kept running out; see 'seen "
+        "queue list'",
+        format_entries(fresh).text);
+    pool->counts.given_up_for_deaths = now.given_up_for_deaths;
 }
 
-/* An entry that kills its workers is given up with no failed job to show for it. A drained queue
- * must not pass for finished work then. `before` and `after` are the queue's counts. */
-static void report_other_give_ups(job_pool *pool, uint64_t before, uint64_t after) {
-    if (after > before && after - before > pool->counts.given_up) {
-        pool->counts.given_up_otherwise = after - before - pool->counts.given_up;
-        say("warning: the queue gave up %s whose worker died, or that failed on another worker; "
-            "'seen queue list' has the reasons",
-            format_entries(pool->counts.given_up_otherwise).text);
-    }
-}
-
-static take_outcome fill_free_slots(job_pool *pool, uint64_t given_up_at_start) {
+static take_outcome fill_free_slots(job_pool *pool) {
     take_call call = {.pool = pool};
     uint64_t taken_ms = clock_ms();
     pool_try_call(pool, take_tasks, &call);
+    report_deaths(pool);
     bool may_start = !pool_is_cut_short(pool);
     if (!may_start && call.count > 0) {
         put_back_unstarted(&call);
@@ -113,7 +105,6 @@ static take_outcome fill_free_slots(job_pool *pool, uint64_t given_up_at_start) 
     }
     free(call.tasks);
     if (call.queue_is_drained) {
-        report_other_give_ups(pool, given_up_at_start, call.given_up);
         return QUEUE_IS_DRAINED;
     }
     return call.count > 0 ? TOOK_TASKS : TOOK_NOTHING;
@@ -121,14 +112,10 @@ static take_outcome fill_free_slots(job_pool *pool, uint64_t given_up_at_start) 
 
 void feed_from_queue(job_pool *pool) {
     uint64_t pause_ms = 0;
-    uint64_t given_up_at_start = UINT64_MAX; /* it stays unknown while a master is down */
-    if (pool->settings->drain) {
-        pool_try_call(pool, count_given_up, &given_up_at_start);
-    }
     while (!pool_is_stopping(pool)) {
         uint64_t next_take_ms = UINT64_MAX; /* with every slot busy, wait for a job to end */
         if (pool_count_free_slots(pool) > 0) {
-            take_outcome outcome = fill_free_slots(pool, given_up_at_start);
+            take_outcome outcome = fill_free_slots(pool);
             if (outcome == QUEUE_IS_DRAINED) {
                 outage_end(&pool->caller.target.outage); /* every master has just answered */
                 return;

@@ -52,7 +52,7 @@ static void print_summary(const runner *self) {
     append_count(&summary, ", ", self->feeder.rejects.count, "rejected");
     append_count(&summary, ", ", counts->unfinished, "unfinished");
     append_count(&summary, "; ", counts->timed_out, "ran out of time");
-    append_count(&summary, "; ", counts->given_up, "given up");
+    append_count(&summary, "; ", counts->given_up + counts->given_up_for_deaths, "given up");
     say("%s", summary.text);
     cli_filter_say_fallback_share(&self->pool.caller.target, counts->skipped, "skipped");
 }
@@ -93,7 +93,7 @@ static exit_status exit_status_or_die(const runner *self) {
         return EXIT_FAILED;
     }
     bool flawed = pool->counts.failed > 0 || pool->counts.unrecorded > 0 ||
-                  pool->counts.given_up_otherwise > 0 || pool->filter_was_full ||
+                  pool->counts.given_up_for_deaths > 0 || pool->filter_was_full ||
                   pool->caller.guesser.guessed_lines > 0 || self->feeder.rejects.count > 0 ||
                   self->recovered_lines || cli_filter_has_suspect_answers(&pool->caller.target);
     return flawed ? EXIT_IMPERFECT : EXIT_DONE;
