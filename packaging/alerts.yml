@@ -29,14 +29,48 @@ groups:
           summary: "{{ $labels.filter }} is nine tenths full, or will be full within a day."
       - alert: SeenRollback
         expr: >-
-          increase(seen_rollbacks_total[1h]) > 0
+          increase(seen_rollbacks_total[1h]) > 0 or increase(seen_queue_rollbacks_total[1h]) > 0
         labels:
           severity: warning
         annotations:
-          summary: "The store of {{ $labels.instance }} went back, so some items may be new twice."
+          summary: "The store of {{ $labels.instance }} went back, so some work may be lost or done twice."
+      - alert: SeenOffersLost
+        expr: >-
+          increase(seen_offers_lost_total[1h]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A rollback lost offers that {{ $labels.instance }} could not make again."
+      - alert: SeenQueueFull
+        expr: >-
+          increase(seen_queue_refused_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The queue of {{ $labels.filter }} is full, and refuses offers."
+      - alert: SeenQueueUndrained
+        expr: >-
+          seen_queue_idle_seconds > 60
+          and ignoring (state) seen_queue_entries{state="waiting"} > 0
+          and ignoring (state) seen_queue_entries{state="running"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "No worker takes the entries that wait in {{ $labels.filter }}."
+      # A hottest queue is meant to let its coldest entries wait, and to drop them. That is a fault
+      # only if no work gets done.
+      - alert: SeenQueueOnlyDrops
+        expr: >-
+          increase(seen_queue_dropped_total[10m]) > 0 and increase(seen_queue_done_total[1h]) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.filter }} drops entries, and none has been done for an hour."
       - alert: SeenQueueStuck
         expr: >-
-          seen_queue_oldest_wait_seconds > 900
+          seen_queue_oldest_wait_seconds > 900 unless seen_queue_hottest == 1
         for: 5m
         labels:
           severity: warning

@@ -49,7 +49,9 @@ static void on_tick(uv_timer_t *ticker) {
     server *self = ticker->loop->data;
     clients_tick(&self->clients);
     kept_tick(&self->kept);
-    if (self->clients.is_stopping && TAILQ_EMPTY(&self->clients.list)) {
+    if (!self->clients.is_stopping) {
+        scheduler_tick(&self->scheduler);
+    } else if (TAILQ_EMPTY(&self->clients.list)) {
         uv_timer_stop(ticker);
     }
 }
@@ -108,7 +110,7 @@ static seen_status run_until_stopped(server *self) {
     monitor *metrics_monitor = NULL;
     seen_status status = SEEN_OK;
     if (config->metrics != NULL) {
-        status = monitor_start(config, &self->scheduler, &metrics_monitor);
+        status = monitor_start(config, &self->scheduler.table, &metrics_monitor);
     }
     if (status == SEEN_OK) {
         status = listeners_start(&self->listeners, config, &self->loop, on_connection);

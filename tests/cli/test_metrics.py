@@ -30,6 +30,32 @@ def test_a_filters_figures_are_those_of_info(seen, address, name, place):
     assert told["seen_store_up", ] == told["seen_filter_up", label] == 1
 
 
+def test_a_queues_totals_and_policy(seen):
+    def figures(*names):
+        told = metrics(seen, "f")
+        return [told[f"seen_queue_{name}", "f"] for name in names]
+
+    seen("offer", "f", input=["true", "false", "false", "false"])
+    seen("run", "f", "--queue", "--drain", "--attempts", "2", "--backoff", "1ms", "--", "env", "{}",
+         status=None)
+    assert figures("offered_total", "done_total", "failed_total", "given_up_total", "dropped_total",
+                   "refused_total", "max_waiting", "hottest") == [4, 1, 2, 1, 0, 0, 1e6, 0]
+    seen("queue", "set", "f", "--order", "hottest", "--max-waiting", "2")
+    seen("offer", "f", input=list("abcde"))
+    assert figures("dropped_total", "max_waiting", "hottest") == [3, 2, 1]
+    seen("queue", "set", "f", "--max-waiting", "none")
+    bound, size, idle = figures("max_waiting", "bytes", "idle_seconds")
+    assert bound == math.inf and size > 0 and 0 < idle < 600
+
+
+def test_a_filter_whose_queue_is_lost_is_down(seen, tmp_path):
+    seen("offer", "f", input=["a"])
+    for path in tmp_path.glob("f.queue-*"):
+        path.unlink()
+    told = metrics(seen, "f", status=4)
+    assert told["seen_filter_up", "f"] == told["seen_filter_items", "f"] == 0
+
+
 def test_the_estimate_of_the_error_rate_holds_past_the_capacity(seen):
     overfill(seen, "f", 10_000, 2)
     told = metrics(seen, "f")

@@ -66,6 +66,13 @@ def test_the_package_and_its_units(root, tmp_path, seen):
     assert read_until(worker.stdout, "\n") == "fetched a b\n"
 
 
+def queue(idle="0+60x60", waiting="9x60", running="0x60"):
+    """By default, the series of a queue that nobody drains."""
+    return {'seen_queue_idle_seconds{filter="f"}': idle,
+            'seen_queue_entries{filter="f",state="waiting"}': waiting,
+            'seen_queue_entries{filter="f",state="running"}': running}
+
+
 @pytest.mark.parametrize("alert, sound, unsound", [
     ("SeenStoreDown", {"seen_store_up": "1 0 1x60"}, {"seen_store_up": "1x50 0x10"}),
     ("SeenStoreDown", {'up{job="other"}': "0x60"}, {'up{job="seen"}': "0x60"}),
@@ -76,7 +83,20 @@ def test_the_package_and_its_units(root, tmp_path, seen):
      {"seen_filter_items": "0+1x60", "seen_filter_room_items": "1000-1x60"}),
     ("SeenRollback", {"seen_rollbacks_total": "1x30 0x30"}, {"seen_rollbacks_total": "0x50 1x10"}),
     ("SeenQueueStuck", {"seen_queue_oldest_wait_seconds": "800x60"},
-     {"seen_queue_oldest_wait_seconds": "0+60x60"})])
+     {"seen_queue_oldest_wait_seconds": "0+60x60"}),
+    ("SeenQueueStuck", {"seen_queue_oldest_wait_seconds": "0+60x60", "seen_queue_hottest": "1x60"},
+     {"seen_queue_oldest_wait_seconds": "0+60x60", "seen_queue_hottest": "0x60"}),
+    ("SeenRollback", {"seen_queue_rollbacks_total": "1x60"},
+     {"seen_queue_rollbacks_total": "0x50 1x10"}),
+    ("SeenOffersLost", {"seen_offers_lost_total": "7x60"}, {"seen_offers_lost_total": "0x50 7x10"}),
+    ("SeenQueueFull", {"seen_queue_refused_total": "0+1x30 30x30"},
+     {"seen_queue_refused_total": "0x55 1x5"}),
+    ("SeenQueueUndrained", queue(idle="5x60"), queue()),
+    ("SeenQueueUndrained", queue(waiting="0x57 9x3"), queue()),
+    ("SeenQueueUndrained", queue(running="4x60"), queue()),
+    ("SeenQueueOnlyDrops",
+     {"seen_queue_dropped_total": "0+9x60", "seen_queue_done_total": "0+1x60"},
+     {"seen_queue_dropped_total": "0+9x60", "seen_queue_done_total": "5x60"})])
 def test_an_alert_fires_when_it_should(tmp_path, alert, sound, unsound):
     def case(series, firing):
         return {"interval": "1m",

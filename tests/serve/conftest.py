@@ -1,6 +1,5 @@
 """Fixtures for the tests of `seen serve`."""
 import os
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,11 +7,21 @@ from serving import Served
 
 
 @pytest.fixture
-def serve(seen, monkeypatch):
+def serve(seen, monkeypatch, request):
     """Starts a server: `serve(where, *options)`."""
     suppressions = Path(__file__).with_name("tsan.supp")
     monkeypatch.setenv("TSAN_OPTIONS", f"{os.environ['TSAN_OPTIONS']}:suppressions={suppressions}")
-    return partial(Served, seen)
+    # A server checks its offers as it stops, so the test's own stores must outlive it.
+    if "fleet" in request.fixturenames:
+        request.getfixturevalue("fleet")
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Served(seen, *arguments, **options))
+        return started[-1]
+    yield start
+    for served in started:
+        served.stop()
 
 
 @pytest.fixture

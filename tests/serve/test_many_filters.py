@@ -3,17 +3,19 @@ import resource
 
 import pytest
 import redis
+from queueing import lose_two_offers
 
 from support import keys
+from support.command import queued
 from support.library import items
 
 pytestmark = pytest.mark.threaded
 OPEN = 50
 
 
-def with_few_descriptors():
+def with_few_descriptors(filters=OPEN):
     """Half are for the store, and a filter counts as two."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4 * OPEN, 4 * OPEN))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4 * filters, 4 * filters))
 
 
 def go_round(served, names, item):
@@ -58,3 +60,12 @@ def test_a_big_mirror_outlasts_many_small_ones(serve, fleet):
     served.bf.madd("big", *items(100_000))
     go_round(served, items(4 * OPEN), "a")
     assert go_round(served, ["big"], "a") == 0
+
+
+def test_lost_offers_are_made_again_before_their_filter_is_closed(serve, fleet, seen):
+    server = fleet.server()
+    served = serve(server.url(), "--capacity", 10, preexec_fn=lambda: with_few_descriptors(12))
+    lose_two_offers(served, server)
+    go_round(served, items(60), "b")
+    assert queued(seen, server.url("crawl")) == (3, 0, 0, 0)
+    assert "2 were made again" in served.stop()

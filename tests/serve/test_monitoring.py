@@ -8,6 +8,7 @@ import urllib.request
 
 import pytest
 import redis
+from queueing import lose_two_offers
 
 from support import process
 from support.command import QUICK, hashes
@@ -143,6 +144,16 @@ def test_rollbacks_retries_and_the_fallback_are_counted(watched, fleet, seen, tm
     assert told["seen_rollbacks_total", ] == told["seen_filter_rollbacks_total", "f"] == 1
     assert told["seen_fallback_hits_total", ] == 2 and told["seen_retries_total", ] > 0
     assert told["seen_requests_total", "plain"] > 0 == told["seen_requests_total", "module"]
+
+
+def test_a_rollback_of_a_queue_is_counted(watched, fleet):
+    server = fleet.server()
+    served = watched(server.url())
+    lose_two_offers(served, server)
+    served.call("SEEN.OFFER", "crawl", 0, "d", "d")
+    told = served.scrape()
+    for name, count in {"queue_rollbacks": 1, "offers_repeated": 2, "offers_lost": 0}.items():
+        assert told[f"seen_{name}_total", ] == told[f"seen_filter_{name}_total", "crawl"] == count
 
 
 @pytest.mark.threaded

@@ -1,12 +1,11 @@
 """The queue, through redis-py and on the wire."""
-import socket
-import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
-from serving import encode
+from queueing import HOUR, depths, entries, offer, take, take_soon
+from serving import encode, locked, reset, send_and_await
 
 from support import pages
 from support.library import items
@@ -14,29 +13,8 @@ from support.process import wait_until
 from support.servers import HOST
 
 pytestmark = pytest.mark.threaded
-HOUR = 3_600_000
 TOKEN = "0123456789abcdef"
-
-
-def offer(served, key, *pairs, bound=1000_000):
-    return served.call("SEEN.OFFER", key, bound, *pairs)
-
-
-def take(served, key, count=10, attempts=5, backoff=1, lease=HOUR):
-    return served.call("SEEN.TAKE", key, attempts, backoff, lease, count)
-
-
-def take_soon(served, key, **options):
-    tasks = []
-    wait_until(lambda: tasks.extend(take(served, key, **options)) or tasks, "a task")
-    return tasks
-
-
-def depths(served, key):
-    """Those that are not 0."""
-    reply = served.call("SEEN.QUEUE", key)
-    return {name.decode(): count for name, count in zip(reply[::2], reply[1::2])
-            if count and name != b"oldest_ms"}
+LARGEST = 256 << 10
 
 
 def test_an_item_is_tried_until_it_is_done(serve, where, name, shared, seen):
@@ -78,9 +56,86 @@ def test_each_command_goes_by_its_own_terms(serve, where, name):
     served.call("SEEN.FAIL", name, 2, HOUR, "b", tokens[b"b"])
     assert depths(served, name) == {"given_up": 1, "delayed": 1, "running": 1}
     served.call("SEEN.EXTEND", name, 1, "c", tokens[b"c"])
-    assert [(task[0], task[3]) for task in take_soon(served, name, lease=1)] == [(b"c", 2)]
-    wait_until(lambda: not take(served, name, attempts=2)
-               and depths(served, name) == {"given_up": 2, "delayed": 1}, "the last lease's end")
+    assert [task[0] for task in take_soon(served, name)] == [b"c"]
+
+
+def test_a_client_that_leaves_the_lease_to_the_policy_is_told_of_it(serve, where, name):
+    served = serve(where)
+    served.call("SEEN.POLICY", name, "LEASE", HOUR, "ATTEMPTS", 1)
+    offer(served, name, "a", "a")
+    [[_, _, token, _, _, lease]] = served.call("SEEN.TAKE", name, 0, 0, 0, 9)
+    assert lease == HOUR
+    serve(where).call("SEEN.POLICY", name, "LEASE", 2 * HOUR)
+    assert served.call("SEEN.EXTEND", name, 0, "a", token, "a", TOKEN) == [2 * HOUR, 0]
+    assert served.call("SEEN.FAIL", name, 0, 0, "a", token) == [1]
+    assert depths(served, name) == {"given_up": 1}
+
+
+def test_the_options_of_offers_and_fails(serve, where, name):
+    served = serve(where)
+    served.bf.add(name, "seen")
+    offer(served, name, "FORCE", "DELAY", "PRIORITY", "1")
+    for words in ["priority -1 0 low x", f"DELAY {HOUR} 0 late x", "PRIORITY 2 FORCE none seen x"]:
+        assert served.call("SEEN.OFFER", name, *words.split()) == [b"queued"]
+    tokens = {item.decode(): token for item, _, token, *_ in take(served, name)}
+    assert sorted(tokens) == ["FORCE", "PRIORITY", "low", "seen"]
+    for item, options in [("FORCE", ("GIVEUP", "REASON", b"\xff\r\n\0" + b"x" * 300)),
+                          ("low", ("REASON", "GIVEUP", "RETRYAFTER", 0))]:
+        assert served.call("SEEN.FAIL", name, *options, 0, HOUR, item, tokens[item]) == [1]
+    assert [task[0] for task in take_soon(served, name)] == [b"low"]
+    assert {entry["item"]: (entry["state"], entry["priority"], entry["reason"])
+            for entry in entries(served, name)} == {
+        b"FORCE": (b"given_up", 0, b"\xff\r\n " + b"x" * 251), b"PRIORITY": (b"running", 0, b""),
+        b"low": (b"running", -1, b"GIVEUP"), b"late": (b"delayed", 0, b""),
+        b"seen": (b"running", 2, b"")}
+
+
+def test_operations_that_wait_together_keep_their_own_terms(serve, folder):
+    served = serve(folder)
+    served.bf.madd("k", "s", "t")
+    offer(served, "k", *"wwxxyyzz")
+    tokens = {item.decode(): token.decode() for item, _, token, *_ in take(served, "k")}
+    requests = ["BF.ADD k first", "SEEN.OFFER k 0 a a", "SEEN.OFFER k PRIORITY 3 0 b b",
+                f"SEEN.OFFER k DELAY {HOUR} 0 c c", "SEEN.OFFER k FORCE 0 s s",
+                "SEEN.OFFER k 0 t t", "SEEN.FAIL k 0 0 w {w}", "SEEN.FAIL k GIVEUP 0 0 x {x}",
+                "SEEN.FAIL k REASON why 0 0 y {y}", "SEEN.FAIL k REASON how 0 0 z {z}"]
+    with locked(folder / "k.seen"):
+        wires = send_and_await(served, [encode(*each.format(**tokens).split())
+                                        for each in requests])
+    assert not any(wire.read().startswith(b"-") for wire in wires)
+    assert sorted(b"%s %s %d %s" % (each["item"], each["state"], each["priority"], each["reason"])
+                  for each in entries(served, "k")) == [
+        b"a waiting 0 ", b"b waiting 3 ", b"c delayed 0 ", b"s waiting 0 ", b"w delayed 0 ",
+        b"x given_up 0 ", b"y delayed 0 why", b"z delayed 0 how"]
+
+
+def test_an_offer_or_a_fail_that_is_sent_again_gets_its_first_answer(serve, proxy, name):
+    served = serve(proxy.url())
+    offer(served, name, "a", "a")
+    [[_, _, token, *_]] = take(served, name)
+    for words, answer in [(("SEEN.OFFER", name, 0, "b", "b"), b"queued"),
+                          (("SEEN.FAIL", name, "GIVEUP", 0, 0, "a", token), 1)]:
+        wire, arrived, gone = served.wire(), threading.Event(), threading.Event()
+        proxy.intercept(lambda: arrived.set() or gone.wait(30), on="EVALSHA")
+        wire.send(encode(*words))
+        assert arrived.wait(30)
+        reset(wire)
+        served.client.ping()  # so the server has seen that
+        gone.set()
+        assert served.call(*words) == [answer]
+    assert [(each["item"], each["attempts"]) for each in entries(served, name)] == [(b"b", 0),
+                                                                                    (b"a", 1)]
+
+
+def test_an_offer_whose_outcome_was_unknown_is_queued_even_on_a_mirror(serve, proxy, name):
+    served = serve(proxy.url(), "--mirrored", "--timeout", "1s")
+    wire = served.wire()
+    wait_until(lambda: wire.ask("SEEN.OFFER", name, 0, "a", "a").startswith(b"*"))
+    proxy.corrupt(lambda reply: proxy.down() or reply, on="EVALSHA")
+    assert wire.ask("SEEN.OFFER", name, 0, "b", "b").startswith(b"-ERR")
+    proxy.heal()
+    reply = wait_until(lambda: wire.ask("SEEN.OFFER", name, 0, "b", "b").partition(b"*1\r\n")[2])
+    assert reply == b"+queued\r\n"
 
 
 def test_clients_at_once_each_get_their_own_answers(serve, where, name):
@@ -106,7 +161,7 @@ def test_clients_at_once_each_get_their_own_answers(serve, where, name):
 def test_a_refused_item_fails_its_command(serve, folder):
     served = serve(folder, "--type", "infohash")
     a, b, c = ("a" * 40, "b" * 40, "c" * 40)
-    for pairs, naming in [((b, "x" * 4096, a, "x" * 4097), r"at most 4096 bytes \(item 2\)"),
+    for pairs, naming in [((b, "x" * LARGEST, a, "x" * (LARGEST + 1)), r"144 bytes \(item 2\)"),
                           (("z", ""), "^not an infohash$"),
                           ((b, "", c, ""), "is full, at its bound of 1 entries")]:
         with pytest.raises(redis.ResponseError, match=naming):
@@ -115,19 +170,42 @@ def test_a_refused_item_fails_its_command(serve, folder):
     assert depths(served, "k") == {"waiting": 1}
 
 
+def test_one_take_gives_thousands_of_small_tasks(serve, where, name):
+    served = serve(where)
+    offer(served, name, *(word for item in items(4200) for word in (item, item)))
+    tasks = take(served, name, 5000)
+    assert len({item for item, payload, *_ in tasks if item == payload}) == 4096
+    assert len(take(served, name, 100)) == 100
+
+
 @pytest.mark.unsanitized
-def test_a_take_is_cut_to_the_room_that_unread_replies_leave(serve, folder):
+def test_large_tasks_are_cut_to_the_room_that_unread_replies_leave(serve, folder):
     served = serve(folder)
-    offer(served, "k", *(word for item in items(100) for word in (item, "payload")))
-    wires = [served.wire() for _ in range(10)]
-    for wire in wires:
-        wire.send(encode("ECHO", "x" * (30 << 20)))
-        assert wire.stream.peek(1)
+    for item in items(30):
+        offer(served, "k", item.ljust(LARGEST), "x" * LARGEST)
+    assert 8 <= len(entries(served, "k", pages=1)) <= 16
+    assert 8 <= len(take(served, "k", 100)) <= 17
+    left = depths(served, "k")["waiting"]
+    wires = []
+
+    def leave_unread(count):
+        for _ in range(count):
+            wires.append(served.wire())
+            wires[-1].send(encode("ECHO", "x" * (15 << 20)))
+            if wires[-1].stream.peek(1).startswith(b"-"):
+                return
+    leave_unread(17)
     assert len(take(served, "k", 100)) == 3
+    offer(served, "small", *(word for item in items(100) for word in (item, item)))
+    assert len(take(served, "small", 100)) == 100
+    leave_unread(40)
+    for request in ("SEEN.TAKE k 0 0 0 100", "SEEN.LIST k 0"):
+        with pytest.raises(redis.ResponseError, match="no memory left for large replies"):
+            served.call(*request.split())
     for wire in wires:
         wire.close()
     wait_until(lambda: served.count("connected_clients") == 1, "the connections to be freed")
-    assert len(take(served, "k", 100)) == 97
+    assert [task[3] for _ in range(3) for task in take(served, "k", 100)] == [1] * (left - 3)
 
 
 def test_bad_requests_name_their_fault_and_change_nothing(serve, folder):
@@ -135,13 +213,20 @@ def test_bad_requests_name_their_fault_and_change_nothing(serve, folder):
     offer(served, "k", "a", "a")
     [[_, _, token, *_]] = take(served, "k")
     for request, naming in [
-            ("OFFER k 0 b b", "bad max-waiting"), ("OFFER k 9 b b c", "needs a payload"),
+            ("OFFER k -1 b b", "bad max-waiting"), ("OFFER k 9 b b c", "needs a payload"),
             ("OFFER k 9 b", "wrong number"), ("TAKE k x 1 1 1", "bad attempts"),
-            ("TAKE k 4294967297 1 1 1", "at most 10000"), ("TAKE k 1 0 1 1", "bad backoff-ms"),
+            ("TAKE k 4294967297 1 1 1", "at most 10000"), ("TAKE k 1 x 1 1", "bad backoff-ms"),
             ("TAKE k 1 1 -1 1", "bad lease-ms"), (f"TAKE k 1 1 {10**18} 1", "100 years"),
             ("TAKE k 1 1 1 0", "bad count"), (f"EXTEND k 1 a {TOKEN} b", "needs a token"),
             (f"FAIL k 1 1 a {token.decode()} b 12", "bad token '12'"),
-            ("DONE missing a", "not found")]:
+            ("OFFER k PRIORITY 2147483648 0 b b", "bad priority"), ("OFFER k DELAY 1 0", "no item"),
+            ("OFFER k URGENT 0 b b", "bad max-waiting 'URGENT'"),
+            ("FAIL k GIVEUP GIVEUP GIVEUP REASON", "no reason"), ("POLICY k LEASE 0", "bad lease"),
+            ("POLICY k ORDER newest", "oldest or hottest"), ("POLICY k X 1", "unknown option 'X'"),
+            ("POLICY missing", "not found"), ("LIST k 0 STATE lost", "bad state 'lost'"),
+            ("RETRY k STATE running", "delayed or given_up"), ("REMOVE k", "wrong number"),
+            ("REMOVE k STATE running ITEMS", "no item"), ("REMOVE k COUNT 1", "unknown option"),
+            ("EMPTY k ITEMS b", "wrong number"), ("DONE missing a", "not found")]:
         with pytest.raises(redis.ResponseError, match=naming):
             served.call(*f"SEEN.{request}".split())
     assert depths(served, "k") == {"running": 1}
@@ -154,7 +239,9 @@ def test_resp3_and_a_transaction(serve, folder):
     for request in ("MULTI", "SEEN.OFFER k 9 a p", "SEEN.DONE k a", "SEEN.TAKE k 1 1 1 1"):
         wire.ask(*request.split())
     assert wire.ask("EXEC") == b"*3\r\n*1\r\n+queued\r\n*1\r\n#t\r\n*0\r\n"
-    assert wire.ask("SEEN.QUEUE", "k").startswith(b"%6\r\n+waiting\r\n:0\r\n")
+    assert wire.ask("SEEN.QUEUE", "k").startswith(b"%13\r\n+waiting\r\n:0\r\n")
+    wire.ask("SEEN.OFFER", "k", 0, "b", "p")
+    assert wire.ask("SEEN.LIST", "k", 0).startswith(b"*2\r\n:0\r\n*1\r\n%8\r\n+item\r\n$1\r\nb")
 
 
 def test_done_items_count_towards_a_fixed_capacity(serve, folder):
@@ -185,7 +272,7 @@ def test_a_take_whose_client_has_gone_costs_no_attempt(serve, proxy, name, how):
     wire.send(encode("SEEN.TAKE", name, 1, HOUR, HOUR, 1))
     assert arrived.wait(30)
     if how == "reset":
-        wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        reset(wire)
     wire.close()
     served.client.ping()  # so the server has seen that
     gone.set()

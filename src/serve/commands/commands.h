@@ -22,7 +22,10 @@ handler run_multi, run_exec, run_discard;
 handler run_bf_add, run_bf_madd, run_bf_exists, run_bf_mexists, run_forget, run_claim, run_release;
 
 /* In queue.c. */
-handler run_offer, run_take, run_extend, run_done, run_fail, run_queue;
+handler run_offer, run_take, run_extend, run_done, run_fail;
+
+/* In whole_queue.c. */
+handler run_queue, run_policy, run_list, run_retry, run_remove;
 
 /* In whole_filters.c. */
 handler run_bf_reserve, run_bf_insert, run_bf_info, run_bf_card, run_exists, run_del, run_flush;
@@ -43,6 +46,12 @@ void items_gather(session *self, arguments asked, const seen_item *items, size_t
 /* Does what items_gather does, for a caller that has already appended the request's items to the
  * batch, with their payloads or tokens. */
 void items_await_answers(session *self, arguments asked, pending_reply reply);
+
+/* ---- The queue; see whole_queue.c ---- */
+
+/* If the session's operation has failed, replies with its error and returns true. A worker may
+ * start before the first offer, so a key with no filter is no failure: it has an empty queue. */
+bool reply_if_queue_failed(session *self);
 
 /* ---- MULTI and EXEC; see transaction.c ---- */
 

@@ -39,8 +39,8 @@ static const char *claim_word(seen_answer answer) {
     }
 }
 
-static void reply_answer(replies *out, seen_verb verb, seen_answer answer) {
-    switch (verb) {
+static void reply_answer(replies *out, const operation *finished, seen_answer answer) {
+    switch (finished->arguments.verb) {
     case SEEN_VERB_ADD:
     case SEEN_VERB_DONE: /* SEEN_YOURS is 1 too: the queue records the item when there is room */
         reply_boolean(out, answer != SEEN_OLD);
@@ -55,7 +55,15 @@ static void reply_answer(replies *out, seen_verb verb, seen_answer answer) {
     case SEEN_VERB_OFFER:
         reply_status(out, offer_word(answer));
         break;
-    default: /* a release, an extend or a fail */
+    case SEEN_VERB_EXTEND: /* a client that left the lease to the stored policy is told its length
+                            */
+        if (finished->arguments.terms.lease_ms == 0) {
+            reply_count(out, answer == SEEN_YOURS ? finished->outcome.policy.lease_ms : 0);
+        } else {
+            reply_boolean(out, answer == SEEN_YOURS);
+        }
+        break;
+    default: /* a release or a fail */
         reply_boolean(out, answer == SEEN_YOURS);
     }
 }
@@ -133,9 +141,8 @@ static void reply_to_request(session *self, pending_reply reply, size_t first,
     if (reply.is_array) {
         reply_array(&self->out, elements);
     }
-    seen_verb verb = finished->arguments.verb;
     for (size_t i = 0; i < answered; i++) {
-        reply_answer(&self->out, verb, answers[i]);
+        reply_answer(&self->out, finished, answers[i]);
     }
     if (refused != NULL) {
         reply_error(&self->out, "%s", finished->outcome.error);

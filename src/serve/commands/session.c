@@ -61,6 +61,11 @@ static const command commands[] = {
     {"seen.done", -3, WRITES, run_done},
     {"seen.fail", -6, WRITES, run_fail},
     {"seen.queue", 2, READS, run_queue},
+    {"seen.policy", -2, WRITES, run_policy},
+    {"seen.list", -3, READS, run_list},
+    {"seen.retry", -2, WRITES, run_retry},
+    {"seen.remove", -4, WRITES, run_remove},
+    {"seen.empty", 2, WRITES, run_remove},
     {"exists", -2, READS | ALL_KEYS, run_exists},
     {"del", -2, WRITES | ALL_KEYS, run_del},
     {"flushdb", -1, 0, run_flush},
@@ -367,7 +372,7 @@ void session_trim(session *self) {
 }
 
 void session_free(session *self) {
-    free(self->operation.taken.tasks);
+    taken_tasks_free(&self->operation.taken);
     buffer *all[] = BUFFERS_OF(self);
     for (buffer **each = all; *each != NULL; each++) {
         buffer_free(*each);

@@ -28,6 +28,13 @@ typedef enum client_library {
     LIBRARY_REDIS_PY
 } client_library;
 
+/* Says where a connection comes from. A member that is not known is zero. */
+typedef struct peer {
+    uint8_t host[16]; /* over TCP: the IPv4 or IPv6 address */
+    uint32_t process; /* over a Unix socket, unless the process is in another container */
+    uint32_t user;    /* over a Unix socket */
+} peer;
+
 /* transaction.c describes how a transaction moves through these states. */
 typedef enum transaction_state {
     TRANSACTION_NONE,
@@ -75,6 +82,7 @@ struct session {
 
     /* The client. */
     uint64_t id;
+    peer peer; /* the owner sets it */
     buffer name;
     client_library library;
     bool is_authenticated;

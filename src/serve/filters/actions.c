@@ -1,6 +1,6 @@
-/* This file holds the actions: what each kind of operation asks of the library. They run on the
- * scheduler's threads. Unless an action has ACCESS_NONE, call.c has opened the filter for it. Each
- * returns a status, and records any failure in the call's outcome. */
+/* This file holds the actions: what each kind of operation asks of the library; queue_actions.c has
+ * more. They run on the scheduler's threads. Unless an action has ACCESS_NONE, call.c has opened
+ * the filter for it. Each returns a status, and records any failure in the call's outcome. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -77,6 +77,21 @@ static seen_status claim_or_release(call *self) {
     return call_record_status(self, status);
 }
 
+/* The library takes a reason as a C string, so any NUL in the client's reason becomes a space. */
+static seen_status fail_tasks(call *self, const seen_task *tasks, size_t count) {
+    seen_item given = self->arguments->reason;
+    char reason[MAX_REASON + 1] = "";
+    for (size_t i = 0; i < given.size; i++) {
+        reason[i] = ((const char *)given.data)[i];
+        if (reason[i] == '\0') {
+            reason[i] = ' ';
+        }
+    }
+    seen_terms terms = self->arguments->terms;
+    terms.reason = reason;
+    return seen_fail(self->filter.handle, tasks, count, &terms, self->batch.answers.data);
+}
+
 /* Carries out an extend, a fail or a done. The library takes their items and tokens as tasks. */
 static seen_status update_tasks(call *self) {
     const arguments *asked = self->arguments;
@@ -95,8 +110,9 @@ static seen_status update_tasks(call *self) {
     seen_status status;
     if (asked->verb == SEEN_VERB_EXTEND) {
         status = seen_extend(self->filter.handle, tasks, count, &asked->terms, answers);
+        call_record_policy(self);
     } else if (asked->verb == SEEN_VERB_FAIL) {
-        status = seen_fail(self->filter.handle, tasks, count, &asked->terms, answers);
+        status = fail_tasks(self, tasks, count);
     } else {
         status = seen_done(self->filter.handle, tasks, count, answers);
     }
@@ -120,6 +136,7 @@ static seen_status apply_verb(call *self) {
     case SEEN_VERB_RELEASE:
         return claim_or_release(self);
     case SEEN_VERB_OFFER:
+        call_watch_offers(self);
         return call_record_status(self, seen_offer(handle, items, self->batch.payloads.data, count,
                                                    &self->arguments->terms, answers));
     default:
@@ -128,45 +145,6 @@ static seen_status apply_verb(call *self) {
 }
 
 const action items_action = {.run = apply_verb, .access = ACCESS_OPEN, .has_items = true};
-
-/* ---- The queue ---- */
-
-static seen_status take_tasks(call *self) {
-    const arguments *asked = self->arguments;
-    taken_tasks *taken = &self->first->taken;
-    free(taken->tasks); /* a first try on a lost filter may have left an empty block */
-    return call_record_status(self, seen_take(self->filter.handle, asked->max_tasks, &asked->terms,
-                                              &taken->tasks, &taken->count));
-}
-
-static seen_status put_back_tasks(call *self) {
-    const taken_tasks *taken = &self->first->taken;
-    seen_answer *answers = malloc(taken->count * sizeof *answers);
-    if (answers == NULL) {
-        return outcome_out_of_memory(&self->outcome);
-    }
-    seen_status status = seen_put_back(self->filter.handle, taken->tasks, taken->count, answers);
-    free(answers);
-    return call_record_status(self, status);
-}
-
-static seen_status count_queue(call *self) {
-    seen_queue_info *info = &self->outcome.queue;
-    info->size = sizeof *info;
-    return call_record_status(self, seen_inspect_queue(self->filter.handle, info, NULL, NULL));
-}
-
-const action take_action = {.run = take_tasks, .access = ACCESS_OPEN};
-const action put_back_action = {.run = put_back_tasks, .access = ACCESS_OPEN};
-const action count_queue_action = {.run = count_queue, .access = ACCESS_OPEN};
-
-bool turn_take_into_put_back(operation *finished) {
-    if (finished->arguments.action != &take_action || finished->taken.count == 0) {
-        return false;
-    }
-    finished->arguments.action = &put_back_action;
-    return true;
-}
 
 /* ---- Whole filters ---- */
 

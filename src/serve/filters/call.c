@@ -33,8 +33,19 @@ void call_close_filter(call *self) {
     while (*self->is_lent) {
         uv_sleep(1);
     }
+    offers_log(&self->filter.offers, self->config, self->filter.handle);
     seen_close(self->filter.handle);
     self->filter.handle = NULL;
+    self->filter.offers = (offer_watch){0};
+}
+
+void call_record_policy(call *self) {
+    self->outcome.policy.size = sizeof self->outcome.policy;
+    (void)seen_get_queue_policy(self->filter.handle, &self->outcome.policy);
+}
+
+void call_watch_offers(call *self) {
+    self->filter.offers.is_on = call_place_is(self, SEEN_PLACE_REDIS);
 }
 
 bool call_place_is(const call *self, uint32_t flag) {
@@ -66,9 +77,9 @@ static bool may_create(const call *self) {
     if (asked->action->access == ACCESS_CREATE) {
         return true;
     }
-    bool brings_items = asked->verb == SEEN_VERB_ADD || asked->verb == SEEN_VERB_CLAIM ||
-                        asked->verb == SEEN_VERB_OFFER;
-    return brings_items && !asked->no_create && !self->config->no_create;
+    bool may_come_first = asked->verb == SEEN_VERB_ADD || asked->verb == SEEN_VERB_CLAIM ||
+                          asked->verb == SEEN_VERB_OFFER || asked->action->access == ACCESS_WRITE;
+    return may_come_first && !asked->no_create && !self->config->no_create;
 }
 
 /* Changes the options of a filter that is yet to be created, so that the filter never grows.
@@ -297,7 +308,8 @@ static bool may_be_replaced(const call *self) {
 static bool can_run_again(const call *self) {
     return !item_batch_has_answer(&self->batch, SEEN_NEW) &&
            !item_batch_has_answer(&self->batch, SEEN_YOURS) &&
-           !item_batch_has_answer(&self->batch, SEEN_UNKNOWN) && self->first->taken.count == 0;
+           !item_batch_has_answer(&self->batch, SEEN_UNKNOWN) &&
+           taken_tasks_count(&self->first->taken) == 0;
 }
 
 /* Answers a check on a filter that does not exist yet. An item is old if the key's fallback has it,
@@ -384,7 +396,7 @@ static void discard_results(call *self) {
         }
     }
     /* The tasks' items may have been seen already, so the tasks are left to their leases' end. */
-    self->first->taken.count = 0;
+    taken_tasks_free(&self->first->taken);
     call_close_filter(self);
     self->events.rolled_back = false;
     /* No kept win must match the file's new content: an item that is old there was not won here. */
@@ -395,7 +407,8 @@ static void discard_results(call *self) {
 
 void call_run(call *self) {
     self->config->enter_call(false);
-    seen_close(self->evicted);
+    (void)offers_check_last_time(&self->evicted.offers, self->config, self->evicted.handle);
+    seen_close(self->evicted.handle);
     submission *first = TAILQ_FIRST(&self->submissions);
     self->first = &first->operation;
     self->arguments = &first->operation.arguments;
@@ -404,6 +417,9 @@ void call_run(call *self) {
         self->outcome.status = run_with_recovery(self);
     } else {
         self->outcome.status = run_joined(self);
+    }
+    if (!self->borrows) {
+        offers_log(&self->filter.offers, self->config, self->filter.handle);
     }
     seen_info info = cached_info(self->filter.handle);
     self->filter.is_mirrored = (info.flags & SEEN_INFO_MIRRORED) != 0;

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "filters/known.h"
+#include "filters/offers.h"
 #include "filters/operation.h"
 #include "serve.h"
 
@@ -17,6 +18,7 @@ typedef struct filter_state {
     bool is_mirrored;
     uint64_t mirror_bytes; /* the memory that its mirror takes, or 0 */
     uint64_t rollbacks;    /* as of the last call; a mirror also finds them between calls */
+    offer_watch offers;
 } filter_state;
 
 /* These are the things that a call found out, for the scheduler to log or to count. */
@@ -33,7 +35,7 @@ typedef struct call {
     const serve_config *config;
     const known_filters *known;
     submission_list submissions; /* at least one; their arguments can all merge */
-    seen_filter *evicted;        /* another filter's handle, which the thread closes; or NULL */
+    filter_state evicted;        /* of another filter, which the thread closes; or zeros */
     uint64_t began_ns;           /* by uv_hrtime */
     /* A call that borrows uses the handle beside the filter's other calls, and leaves the filter's
      * state alone. Any other call waits for `is_lent` to clear before it closes the handle. */
@@ -70,7 +72,14 @@ seen_status call_record_status(call *self, seen_status status);
 seen_status call_open_key(const call *self, const seen_options *options, seen_filter **handle);
 seen_status call_open_fallback(const call *self, seen_filter **fallback);
 
+/* Closes the handle of a filter that has been lost or dropped. */
 void call_close_filter(call *self);
+
+/* Sets the outcome's `policy` to what the handle's last use of the queue has found. */
+void call_record_policy(call *self);
+
+/* Notes that the handle is about to remember offers or tasks, which a rollback could lose. */
+void call_watch_offers(call *self);
 
 /* Returns whether the server's place has a flag such as SEEN_PLACE_REDIS. */
 bool call_place_is(const call *self, uint32_t flag);

@@ -73,5 +73,8 @@ static void log_failure(filter_log *self, const call *finished) {
 
 void log_call(filter_log *self, const call *finished) {
     log_events(self, finished);
-    log_failure(self, finished);
+    /* A check of offers may succeed with no I/O, so it does not show that a failure is over. */
+    if (finished->arguments->action != &check_offers_action) {
+        log_failure(self, finished);
+    }
 }

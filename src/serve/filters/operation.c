@@ -69,7 +69,9 @@ seen_status key_check(const serve_config *config, seen_item key, outcome *failur
 
 static bool terms_are_equal(const seen_terms *a, const seen_terms *b) {
     return a->attempts == b->attempts && a->backoff_ms == b->backoff_ms &&
-           a->lease_ms == b->lease_ms && a->max_waiting == b->max_waiting;
+           a->lease_ms == b->lease_ms && a->max_waiting == b->max_waiting && a->order == b->order &&
+           a->flags == b->flags && a->priority == b->priority && a->delay_ms == b->delay_ms &&
+           a->worker == b->worker;
 }
 
 bool arguments_can_merge(const arguments *a, const arguments *b) {
@@ -78,7 +80,7 @@ bool arguments_can_merge(const arguments *a, const arguments *b) {
            a->nonscaling == b->nonscaling && a->capacity == b->capacity &&
            a->error_rate == b->error_rate && a->expansion == b->expansion &&
            word_equals(a->owner, b->owner) && a->duration_ms == b->duration_ms &&
-           terms_are_equal(&a->terms, &b->terms);
+           terms_are_equal(&a->terms, &b->terms) && word_equals(a->reason, b->reason);
 }
 
 bool verb_has_wins(seen_verb verb) {
@@ -143,6 +145,33 @@ bool outcome_is_store_failure(const outcome *self) {
            status == SEEN_ERR_DENIED || status == SEEN_ERR_MEMORY;
 }
 
+/* ---- Tasks and entries ---- */
+
+bool taken_tasks_add(taken_tasks *self, seen_task *block, size_t count) {
+    void *owned = block;
+    if (buffer_reserve(&self->tasks, count * sizeof *block) == NULL ||
+        buffer_reserve(&self->blocks, sizeof owned) == NULL) {
+        return false;
+    }
+    buffer_append(&self->tasks, block, count * sizeof *block);
+    buffer_append(&self->blocks, &owned, sizeof owned);
+    return true;
+}
+
+void taken_tasks_free(taken_tasks *self) {
+    void **blocks = self->blocks.data;
+    for (size_t i = 0; i < self->blocks.size / sizeof *blocks; i++) {
+        free(blocks[i]);
+    }
+    buffer_free(&self->blocks);
+    buffer_free(&self->tasks);
+}
+
+void entry_page_free(entry_page *self) {
+    buffer_free(&self->entries.bytes);
+    *self = (entry_page){0};
+}
+
 /* ---- Submissions ---- */
 
 void item_move_to(seen_item *item, char **room) {
@@ -184,12 +213,12 @@ static void move_bytes(const buffer *array, char **room) {
 
 /* One allocation holds the submission, then its arrays, and then the bytes that those point to. The
  * answers come last among the arrays, because they need no alignment. */
-submission *submission_make(const waiter *client) {
-    operation *original = client->operation;
+submission *submission_make(operation *original, const waiter *client) {
     const item_batch *from = &original->batch;
     size_t arrays = from->items.size + from->payloads.size + from->tokens.size + from->answers.size;
     size_t bytes = original->arguments.key.size + original->arguments.owner.size +
-                   size_of_bytes(&from->items) + size_of_bytes(&from->payloads);
+                   original->arguments.reason.size + size_of_bytes(&from->items) +
+                   size_of_bytes(&from->payloads);
     submission *self = malloc(sizeof *self + arrays + bytes);
     if (self == NULL) {
         return NULL;
@@ -206,6 +235,7 @@ submission *submission_make(const waiter *client) {
     copy->batch.answers = copy_array(&from->answers, &room);
     item_move_to(&copy->arguments.key, &room);
     item_move_to(&copy->arguments.owner, &room);
+    item_move_to(&copy->arguments.reason, &room);
     move_bytes(&copy->batch.items, &room);
     move_bytes(&copy->batch.payloads, &room);
     return self;
@@ -221,9 +251,11 @@ void submission_end(submission *self) {
         }
         original->outcome = copy->outcome;
         original->taken = copy->taken;
+        original->page = copy->page;
         buffer_swap(&original->names, &copy->names);
     } else {
-        free(copy->taken.tasks);
+        taken_tasks_free(&copy->taken);
+        entry_page_free(&copy->page);
     }
     buffer_free(&copy->names);
     free(self);

@@ -8,12 +8,13 @@
 
 #include <sys/queue.h>
 
-#include "protocol/buffer.h"
+#include "protocol/reply.h"
 #include "serve.h"
 
 enum {
     MAX_KEY = 1024,
-    MAX_OWNER = 256
+    MAX_OWNER = 256,
+    MAX_REASON = 255 /* the library keeps no more */
 };
 
 /* ---- Keys. A client's key is the name of a filter. ---- */
@@ -31,30 +32,44 @@ printable_key key_to_print(seen_item key);
 typedef enum filter_access {
     ACCESS_NONE,  /* it does not open the filter */
     ACCESS_OPEN,  /* it opens the filter; an add, a claim or an offer may create a missing filter */
+    ACCESS_WRITE, /* it opens the filter, or creates it as an add would */
     ACCESS_PROBE, /* it opens the filter; even a missing foreign key is only "not found" */
     ACCESS_CREATE /* it opens the filter, or creates it even under --no-create */
 } filter_access;
 
+struct arguments;
 struct call;
 
 /* An action is the code that carries out an operation, on a thread. A command chooses the action,
- * and actions.c defines it. */
+ * and actions.c or queue_actions.c defines it. */
 typedef struct action {
     seen_status (*run)(struct call *self);
     filter_access access;
     bool has_items;          /* it applies a seen_verb to items, and gives an answer for each */
     bool creates_or_deletes; /* so a second try gets another reply if the first has taken effect */
+    bool is_slow;            /* its time grows with the queue, so other calls do not wait for it */
+    /* Where the store decides how large the reply is, this returns the most bytes that it needs. */
+    size_t (*largest_reply)(const struct arguments *asked);
 } action;
 
-extern const action items_action;       /* applies the arguments' seen_verb to the item_batch */
-extern const action take_action;        /* takes tasks from the queue, into `taken` */
-extern const action put_back_action;    /* returns the tasks in `taken` to the queue */
-extern const action count_queue_action; /* fills in the outcome's `queue` */
-extern const action inspect_action;     /* fills in the outcome's `info` */
-extern const action exists_action;      /* is SEEN_ERR_NOT_FOUND if the key has no filter */
-extern const action reserve_action;     /* creates the filter, or is SEEN_ERR_EXISTS */
-extern const action drop_action;        /* deletes the filter */
-extern const action list_action;        /* pushes the store's filters onto `names`; has no key */
+extern const action items_action;   /* applies the arguments' seen_verb to the item_batch */
+extern const action inspect_action; /* fills in the outcome's `info` */
+extern const action exists_action;  /* is SEEN_ERR_NOT_FOUND if the key has no filter */
+extern const action reserve_action; /* creates the filter, or is SEEN_ERR_EXISTS */
+extern const action drop_action;    /* deletes the filter */
+extern const action list_action;    /* pushes the store's filters onto `names`; has no key */
+
+extern const action take_action;         /* takes tasks from the queue, into `taken` */
+extern const action put_back_action;     /* returns the tasks in `taken` to the queue */
+extern const action count_queue_action;  /* fills in the outcome's `queue` */
+extern const action set_policy_action;   /* stores the arguments' `terms` */
+extern const action check_offers_action; /* see offers.h; no client asks for it */
+
+/* These work on the entries in the arguments' `states`. If the item_batch has items, they work only
+ * on the entries of those items, which get no answers. */
+extern const action list_entries_action;   /* fills in `page` */
+extern const action retry_entries_action;  /* counts them in the outcome's `changed` */
+extern const action remove_entries_action; /* likewise */
 
 typedef struct arguments {
     const action *action;
@@ -73,8 +88,16 @@ typedef struct arguments {
     uint64_t duration_ms; /* the lease, or the cooldown */
 
     /* For the queue. */
-    seen_terms terms;
-    uint64_t max_tasks; /* for a take */
+    seen_terms terms;  /* with no reason, since that would need a NUL at its end */
+    seen_item reason;  /* for a fail */
+    uint32_t states;   /* of the entries to list, retry or remove */
+    uint64_t count;    /* the most tasks to take, or entries to list */
+    size_t reply_room; /* the bytes that those may fill; the scheduler sets it */
+
+    /* For a listing of entries. */
+    uint64_t offset; /* how many to pass over */
+    void (*write_entry)(replies *out, const seen_entry *entry);
+    bool resp3;
 
     bool spare_fallback; /* a drop leaves the filter alone if it is the server's fallback */
 } arguments;
@@ -125,6 +148,8 @@ typedef struct outcome {
     filter_identity filter;
     seen_info info;        /* from inspect_action; its capacity is the sum of all layers' */
     seen_queue_info queue; /* from count_queue_action */
+    seen_terms policy;     /* the queue's, from an extend, a take, a count or a change of policy */
+    uint64_t changed;      /* the entries that were retried or removed */
 } outcome;
 
 /* Records a failure with its error reply, and returns `status`. */
@@ -140,14 +165,35 @@ bool outcome_is_store_failure(const outcome *self);
 
 /* Holds the tasks that a take has leased, until the client is told of them or they are put back. */
 typedef struct taken_tasks {
-    seen_task *tasks; /* to be freed */
-    size_t count;
+    buffer tasks;  /* of seen_task */
+    buffer blocks; /* of pointers: the results of seen_take, which the tasks point into */
 } taken_tasks;
+
+static inline size_t taken_tasks_count(const taken_tasks *self) {
+    return self->tasks.size / sizeof(seen_task);
+}
+
+/* Takes over a result of seen_take. Returns false, and takes nothing, if memory ran out. */
+bool taken_tasks_add(taken_tasks *self, seen_task *block, size_t count);
+
+/* Frees the tasks, and leaves `self` empty. */
+void taken_tasks_free(taken_tasks *self);
+
+/* Holds some of a queue's entries, already encoded for the reply. */
+typedef struct entry_page {
+    replies entries;
+    size_t count;
+    bool has_more;
+} entry_page;
+
+/* Frees the entries, and leaves the page empty. */
+void entry_page_free(entry_page *self);
 
 typedef struct operation {
     arguments arguments;
     item_batch batch;
     taken_tasks taken;
+    entry_page page;
     buffer names; /* from list_action: a stack of names, in which a name may occur twice */
     outcome outcome;
 } operation;
@@ -161,8 +207,9 @@ bool turn_take_into_put_back(operation *finished);
 /* A waiter stands for the client that waits for an operation. The event loop runs its hooks. */
 typedef struct waiter {
     operation *operation;
-    /* Runs as the call of a take begins. Returns how many tasks the reply has room for. */
-    uint64_t (*reserve_take)(void *context);
+    /* Runs as the call of a take or a listing begins. It sets aside memory for the reply, up to
+     * `wanted` bytes, and returns how much. */
+    size_t (*reserve_reply)(void *context, size_t wanted);
     /* Runs once `operation` holds the results. */
     void (*on_done)(void *context);
     void *context;
@@ -170,7 +217,7 @@ typedef struct waiter {
 
 typedef struct submission {
     operation operation;  /* its batch lies in this allocation, so it must not grow or be freed */
-    const waiter *waiter; /* NULL once the client has stopped waiting */
+    const waiter *waiter; /* NULL if no client is waiting */
 
     /* The scheduler sets these. */
     struct served_filter *filter;
@@ -181,8 +228,9 @@ typedef struct submission {
 
 typedef TAILQ_HEAD(submission_list, submission) submission_list;
 
-/* Copies the waiter's operation, and takes over its taken tasks. Returns NULL if memory ran out. */
-submission *submission_make(const waiter *client);
+/* Copies an operation, and takes over its taken tasks. `client` is NULL if nobody will wait for it.
+ * Returns NULL if memory ran out. */
+submission *submission_make(operation *original, const waiter *client);
 
 /* Moves the results to the waiter's operation, if there still is a waiter, and frees `self`. */
 void submission_end(submission *self);

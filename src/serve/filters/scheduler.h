@@ -1,14 +1,12 @@
 /* The scheduler takes the clients' operations, groups them into calls, and has threads run those.
- * It keeps a bounded number of filters open. Except for scheduler_list_known, its functions must be
- * called on the event loop's thread. */
+ * Its functions must be called on the event loop's thread. */
 #ifndef SEEN_SERVE_FILTERS_SCHEDULER_H
 #define SEEN_SERVE_FILTERS_SCHEDULER_H
 
+#include "filters/table.h"
 #include "filters/threads.h"
 #include "statistics.h"
 #include "wins/kept.h"
-
-typedef TAILQ_HEAD(filter_list, served_filter) filter_list;
 
 typedef struct scheduler {
     const serve_config *config;
@@ -18,18 +16,9 @@ typedef struct scheduler {
     known_filters known;
     thread_pool pool;
 
-    void *filters;     /* a tsearch tree of served_filter, by key */
-    filter_list ready; /* the filters that wait for a thread */
-    filter_list open;  /* those with a handle that no call is using, least recently used first */
-
-    /* These decide when to close a filter, and which. */
-    uint64_t open_mirror_bytes; /* of the filters in `open` */
-    uint64_t mirror_budget;
-    unsigned short random[3]; /* the state of nrand48 */
-
-    /* The event loop holds this mutex to change the tree or a filter's `is_known`. Any other thread
-     * holds it to read them. */
-    uv_mutex_t mutex;
+    filter_table table;
+    filter_list ready;   /* the filters that wait for a thread */
+    filter_list watched; /* those whose offers are to be checked, the soonest first */
 } scheduler;
 
 /* Starts a zeroed scheduler. Returns false, having logged the cause, if it cannot start. */
@@ -52,8 +41,9 @@ bool submission_is_preparing(const submission *self);
  * cancelled. Returns whether the call had begun. */
 bool submission_abandon(submission *self);
 
-/* Pushes the keys of the known filters onto a stack of names. Any thread may call it. */
-void scheduler_list_known(scheduler *self, buffer *names);
+/* Starts the checks of offers that are due, so that even an idle filter finds a rollback; see
+ * offers.h. Call it ten times a second. */
+void scheduler_tick(scheduler *self);
 
 /* Closes the filters and ends the threads. Every call must have finished. */
 void scheduler_stop(scheduler *self);

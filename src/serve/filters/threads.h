@@ -27,6 +27,7 @@ typedef struct thread_pool {
     uv_loop_t *loop;
     /* Runs on the event loop when a thread has finished its call. It must release the thread. */
     void (*on_done)(call_thread *finished);
+    void *context; /* for on_done */
 
     call_thread threads[MAX_THREADS];
     size_t count;

@@ -19,8 +19,8 @@
  * One thread runs the event loop, and never waits for a store. A client has at most one operation
  * under way, which keeps its replies in order. A filter has at most one call under way, so a slow
  * filter occupies only one thread, and the operations that arrive meanwhile make up its next call.
- * Only a forget runs beside that call. A client whose operation times out gets an error. The call
- * goes on, and its wins are kept for the client's retry. */
+ * Only a forget, or a walk over the queue, runs beside that call. A client whose operation times
+ * out gets an error. The call goes on, and its wins are kept for the client's retry. */
 #ifndef SEEN_SERVE_SERVE_H
 #define SEEN_SERVE_SERVE_H
 

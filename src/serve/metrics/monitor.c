@@ -36,7 +36,7 @@ typedef struct listing {
 
 struct monitor {
     const serve_config *config;
-    scheduler *scheduler;
+    filter_table *filters;
     seen_place *place; /* not the clients' place, but a second one at the same address */
     listing listing;
     http_server *http;
@@ -82,7 +82,7 @@ static void refresh_listing(monitor *self) {
 /* Adds the filters that the server knows. No listing has a lost filter, so only this finds it. */
 static void add_known_filters(monitor *self, metrics *gathered) {
     buffer names = {0};
-    scheduler_list_known(self->scheduler, &names);
+    table_list_known(self->filters, &names);
     while (names.size > 0) {
         metrics_add_known(gathered, names_pop(&names));
     }
@@ -180,7 +180,7 @@ static seen_status log_start_failure(const serve_config *config, const char *cau
     return SEEN_ERR_IO;
 }
 
-seen_status monitor_start(const serve_config *config, scheduler *filters, monitor **started) {
+seen_status monitor_start(const serve_config *config, filter_table *filters, monitor **started) {
     struct sockaddr_storage address = {0};
     const char *problem = resolve_address(config->metrics, &address);
     if (problem != NULL) {
@@ -191,7 +191,7 @@ seen_status monitor_start(const serve_config *config, scheduler *filters, monito
     if (self == NULL) {
         return log_start_failure(config, "out of memory");
     }
-    *self = (monitor){.config = config, .scheduler = filters};
+    *self = (monitor){.config = config, .filters = filters};
     *started = self;
     if (connect_to_store(self) != SEEN_OK) {
         return log_start_failure(config, seen_last_error());

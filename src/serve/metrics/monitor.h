@@ -3,12 +3,12 @@
 #ifndef SEEN_SERVE_METRICS_MONITOR_H
 #define SEEN_SERVE_METRICS_MONITOR_H
 
-#include "filters/scheduler.h"
+#include "filters/table.h"
 
 typedef struct monitor monitor;
 
 /* Logs the monitor's address, or the cause of a failure. Call monitor_stop in either case. */
-seen_status monitor_start(const serve_config *config, scheduler *filters, monitor **started);
+seen_status monitor_start(const serve_config *config, filter_table *filters, monitor **started);
 
 /* Accepts NULL. */
 void monitor_stop(monitor *self);

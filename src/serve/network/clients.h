@@ -78,8 +78,8 @@ typedef struct client {
     delivery delivery;
 
     /* Memory. */
-    size_t memory;       /* as memory_update last measured it */
-    size_t take_reserve; /* set aside for the reply to a take that is under way */
+    size_t memory;        /* as memory_update last measured it */
+    size_t reply_reserve; /* set aside for the reply to a take or a listing that is under way */
 } client;
 
 static inline uint64_t client_now(const client *self) {
@@ -141,8 +141,8 @@ uv_buf_t memory_input_room(client *self);
 /* Returns how many bytes of replies may wait before the client's requests are held up. */
 size_t memory_output_limit(const client *self);
 
-/* Sets memory aside for the reply to a take, and returns how many tasks that reply has room for.
- * This is a waiter's reserve_take, whose context is the client. */
-uint64_t memory_reserve_take(void *context);
+/* Sets memory aside for the reply to a take or a listing, and returns how many bytes that reply may
+ * have. This is a waiter's reserve_reply, whose context is the client. */
+size_t memory_reserve_reply(void *context, size_t wanted);
 
 #endif

@@ -126,7 +126,7 @@ static void record_timeout(client *self, bool has_begun) {
 static void stop_waiting(client *self) {
     bool has_begun = submission_abandon(self->submission);
     self->submission = NULL;
-    self->take_reserve = 0;
+    self->reply_reserve = 0;
     record_timeout(self, has_begun);
     session_finish_operation(&self->session);
 }
@@ -166,9 +166,9 @@ static void start_operation(client *self) {
 static void on_operation_done(void *context) {
     client *self = context;
     self->submission = NULL;
-    self->take_reserve = 0;
+    self->reply_reserve = 0;
     /* A client that has closed its sending half may have gone. Tasks that were taken for it are put
-     * back before it gets its reply, since otherwise their entries would each lose an attempt. */
+     * back before it gets its reply, since otherwise they would wait for their leases to end. */
     if (self->input == INPUT_ENDED && turn_take_into_put_back(&self->session.operation)) {
         self->submission = scheduler_submit(self->all->scheduler, &self->waiter);
     }
@@ -404,6 +404,30 @@ void connection_advance(client *self) {
     set_reading(self, self->need == NEED_INPUT || received->size < received->capacity);
 }
 
+static peer peer_over_tcp(const uv_tcp_t *socket) {
+    peer found = {0};
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } address = {.v6 = {0}};
+    int size = sizeof address;
+    (void)uv_tcp_getpeername(socket, &address.any, &size);
+    if (address.any.sa_family == AF_INET6) {
+        memcpy(found.host, &address.v6.sin6_addr, sizeof address.v6.sin6_addr);
+    } else {
+        memcpy(found.host, &address.v4.sin_addr, sizeof address.v4.sin_addr);
+    }
+    return found;
+}
+
+static peer peer_over_unix_socket(int socket) {
+    struct ucred credentials = {0};
+    socklen_t size = sizeof credentials;
+    (void)getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size);
+    return (peer){.process = (uint32_t)credentials.pid, .user = credentials.uid};
+}
+
 bool connection_accept(client *self, clients *all, uv_stream_t *listener) {
     bool is_tcp = listener->type == UV_TCP;
     if (is_tcp) {
@@ -417,7 +441,7 @@ bool connection_accept(client *self, clients *all, uv_stream_t *listener) {
     session_start(&self->session, all->config, listener->loop, all->statistics,
                   all->scheduler->kept);
     self->waiter = (waiter){.operation = &self->session.operation,
-                            .reserve_take = memory_reserve_take,
+                            .reserve_reply = memory_reserve_reply,
                             .on_done = on_operation_done,
                             .context = self};
     TAILQ_INSERT_TAIL(&all->list, self, link);
@@ -427,6 +451,8 @@ bool connection_accept(client *self, clients *all, uv_stream_t *listener) {
     }
     self->delivery.is_tcp = is_tcp;
     (void)uv_fileno((uv_handle_t *)&self->socket, &self->delivery.socket);
+    self->session.peer =
+        is_tcp ? peer_over_tcp(&self->socket.tcp) : peer_over_unix_socket(self->delivery.socket);
     if (is_tcp) {
         uv_tcp_nodelay(&self->socket.tcp, 1);
         uv_tcp_keepalive(&self->socket.tcp, 1, KEEPALIVE_S);

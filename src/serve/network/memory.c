@@ -4,7 +4,7 @@
  * leave much output unread. But many such clients must not exhaust the server, so the limits depend
  * on what all clients hold together. Past half the budget, memory is *tight*: buffers are freed as
  * soon as they are empty, and takes are small. Past the whole budget it is *exhausted*: each client
- * gets only a small share, and larger requests are refused. */
+ * gets only a small share, and larger requests and tasks are refused. */
 #include "network/clients.h"
 
 #include <string.h>
@@ -23,11 +23,15 @@ enum {
 
     FIRST_READ = 4 << 10,
     LARGEST_READ = 512 << 10,
-    LARGEST_TASK_REPLY = 2 * SEEN_MAX_PAYLOAD + 96 /* an item, a payload, and the rest of a task */
+
+    /* A take or a listing gets only a part of the room that is left, since those on other filters
+     * may run at the same time. But it gets room for the largest task or entry. */
+    REPLIES_SHARING_ROOM = 8,
+    MIN_REPLY_ROOM = 8 * SEEN_MAX_PAYLOAD
 };
 
 void memory_update(client *self) {
-    size_t memory = session_memory(&self->session) + self->sending.capacity + self->take_reserve;
+    size_t memory = session_memory(&self->session) + self->sending.capacity + self->reply_reserve;
     self->all->memory = self->all->memory - self->memory + memory;
     self->memory = memory;
 }
@@ -100,14 +104,13 @@ static size_t room_under(size_t limit, size_t used) {
     return used < limit ? limit - used : 0;
 }
 
-/* A task's size is not known before it is taken, so each task counts as the largest possible. */
-uint64_t memory_reserve_take(void *context) {
+size_t memory_reserve_reply(void *context, size_t wanted) {
     client *self = context;
     size_t own_room = room_under(MAX_UNSENT_REPLIES, self->session.out.bytes.size);
-    size_t shared_room = room_under(TIGHT, self->all->memory);
-    size_t room = MAX(MIN(own_room, shared_room), SMALL_SHARE);
-    uint64_t tasks = MIN(self->session.operation.arguments.max_tasks, room / LARGEST_TASK_REPLY);
-    self->take_reserve = tasks * LARGEST_TASK_REPLY;
+    size_t shared_room = room_under(TIGHT, self->all->memory) / REPLIES_SHARING_ROOM;
+    size_t room = memory_is_exhausted(self->all) ? SMALL_SHARE
+                                                 : MAX(MIN(own_room, shared_room), MIN_REPLY_ROOM);
+    self->reply_reserve = MIN(room, wanted);
     memory_update(self);
-    return tasks;
+    return self->reply_reserve;
 }

@@ -31,6 +31,10 @@ void reply_integer(replies *out, int64_t number) {
     put_number(out, ":", number);
 }
 
+void reply_count(replies *out, uint64_t count) {
+    reply_integer(out, count < INT64_MAX ? (int64_t)count : INT64_MAX);
+}
+
 void reply_null(replies *out) {
     put(out, out->resp3 ? "_\r\n" : "$-1\r\n");
 }

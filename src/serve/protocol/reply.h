@@ -17,6 +17,9 @@ void reply_status(replies *out, const char *text);
 void reply_integer(replies *out, int64_t number);
 void reply_null(replies *out);
 
+/* Writes an integer. RESP's integers are signed, so a larger count is cut to the largest. */
+void reply_count(replies *out, uint64_t count);
+
 /* Each writes a bulk string. */
 void reply_word(replies *out, seen_item word);
 void reply_text(replies *out, const char *text);

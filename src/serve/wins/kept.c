@@ -207,9 +207,11 @@ static seen_answer answer_to_repeat(seen_verb verb) {
 }
 
 /* A handle with SEEN_INFO_SETTLES finds out whether its own unanswered add won. So if the unknown
- * win came from the handle that is open now, the library's new answer is the true one. */
+ * win came from the handle that is open now, the library's new answer is the true one. That does
+ * not hold for an offer, which writes to the queue and not to the filter. */
 static bool is_settled_by_library(const kept_slot *slot, const filter_identity *filter) {
     return slot->win->state == WIN_UNKNOWN && filter->settles &&
+           slot->list->verb != SEEN_VERB_OFFER &&
            slot->list->filter.handle_number == filter->handle_number;
 }
 
