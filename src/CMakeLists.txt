@@ -4,6 +4,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
 include(../cmake/lua.cmake)
 embed_lua(${CMAKE_CURRENT_BINARY_DIR}/lua/lua_scripts.h ${CMAKE_CURRENT_SOURCE_DIR}/queue/redis/lua
           MODULES entry partition entries)
+embed_lua(${CMAKE_CURRENT_BINARY_DIR}/lua/migration_scripts.h
+          ${CMAKE_CURRENT_SOURCE_DIR}/queue/migration/lua
+          MODULES ../../redis/lua/entry ../../redis/lua/partition ../../redis/lua/entries old)
 
 add_library(seen_objects OBJECT ${sources})
 target_include_directories(seen_objects PRIVATE . ../include ${XXHASH_INCLUDE_DIR}

@@ -96,6 +96,11 @@ seen_status sn_queue_damaged(const sn_backend *backend, const char *what) {
                    backend->location->display, what);
 }
 
+seen_status sn_queue_is_old(const sn_backend *backend) {
+    return sn_fail(SEEN_ERR_MISMATCH, "the queue of %s still has the format of release 1.1",
+                   backend->location->display);
+}
+
 void sn_report_repair(const sn_reporter *reporter, uint64_t lost_entries) {
     if (lost_entries == 0) {
         sn_report(reporter, SEEN_RISK, "queue",

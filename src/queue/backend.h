@@ -44,7 +44,8 @@ typedef struct sn_change {
     bool forced;
     int32_t priority;
     uint64_t delay_ms;
-    seen_answer *answer; /* SEEN_SKIPPED at first */
+    bool only_if_running; /* for `find`, which may then leave out an entry in another state */
+    seen_answer *answer;  /* SEEN_SKIPPED at first */
 } sn_change;
 
 typedef struct sn_changes {
@@ -105,6 +106,8 @@ typedef struct sn_take {
 /* How far a listing has come. It starts zeroed. Only the backend reads more than `is_at_end`. */
 typedef struct sn_cursor {
     bool is_at_end;
+    uint8_t phase;            /* this and the next are for migration/ */
+    uint32_t first_partition; /* at which each phase starts */
     uint32_t partition;
     size_t size;
     uint8_t bytes[40];
@@ -159,6 +162,7 @@ struct sn_backend {
     const sn_location *location; /* of the filter; it outlives the backend */
     sn_store *store;             /* of the filter, which has its marks; `close` does not use it */
     uint64_t id;                 /* of the filter */
+    bool serves_migration;       /* it may use a queue that migration/ has not yet made whole */
 
     atomic_bool exists; /* a call has found the stored queue */
     /* The stored policy, as the last call found it, or else the default. */
@@ -209,6 +213,8 @@ seen_status sn_queue_mark(sn_backend *backend);
 /* These set the last error, with the advice to repair, and return their status. */
 seen_status sn_queue_lost(const sn_backend *backend, const char *what);
 seen_status sn_queue_damaged(const sn_backend *backend, const char *what);
+/* Fails with SEEN_ERR_MISMATCH, which has migration/ take the call over. */
+seen_status sn_queue_is_old(const sn_backend *backend);
 /* Reports that the queue has been repaired, and how many entries could not be saved. */
 void sn_report_repair(const sn_reporter *reporter, uint64_t lost_entries);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/bytes.h"
+#include "queue/migration/migration.h"
 #include "queue/redis/redis.h"
 #include "queue/sqlite/sqlite.h"
 #include "set/subset.h"
@@ -38,6 +39,7 @@ seen_status sn_queue_init(sn_queue *queue, sn_set *set, sn_stored *stored) {
     queue->token = token - token % SN_TOKENS_OF_A_TAKE;
     if (stored != NULL) {
         SN_TRY(sn_backend_new(stored, &queue->backend));
+        SN_TRY(sn_migration_attach(queue->backend, stored));
         stored->healing_context = queue->backend;
         stored->before_healing = repeat_lost_offers;
     }
@@ -257,6 +259,7 @@ static seen_status find_running(sn_queue *queue, const seen_item *items, size_t 
     }
     for (size_t i = 0; i < count; i++) {
         (void)sn_queue_name_item(queue, &items[i], &answers[i], &changes[i]);
+        changes[i].only_if_running = true;
     }
     sn_rows rows = {0};
     seen_status status = queue->backend->ops->find(queue->backend, changes, count, &rows);

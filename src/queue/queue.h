@@ -18,6 +18,7 @@
  *   choose.c   listing, retrying and removing the entries that a user chooses
  *   whole.c    describing, examining, copying and deleting a queue
  *   backend.h  the table that redis/ and sqlite/ fill in
+ *   migration/ reading and migrating a queue of release 1.1
  *   entry.c    an entry's bytes and rules
  *   rows.c     a list of entries that have been read */
 #ifndef SEEN_QUEUE_QUEUE_H

@@ -151,7 +151,7 @@ static seen_status apply_to(const task_batch *batch, verdict wanted, sn_action a
     if (changes == NULL) {
         return count > 0 ? sn_out_of_memory() : SEEN_OK;
     }
-    seen_answer ignored;
+    seen_answer ignored = SEEN_SKIPPED;
     for (size_t i = 0, next = 0; i < batch->count; i++) {
         const sn_taken *taken = &batch->candidates[i].taken;
         if (batch->candidates[i].verdict == wanted) {

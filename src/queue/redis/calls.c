@@ -14,7 +14,7 @@
 #include "util/system.h"
 
 enum {
-    REQUEST_NUMBERS = 13,
+    REQUEST_NUMBERS = 14,
     MAX_REQUEST_SIZE = 12 + 8 * REQUEST_NUMBERS + 2 * 256,
     HEADER_SIZE = SN_POLICY_SIZE + 4 * 8,
     /* A request is sent again only within a few time-outs. Its outcome is kept this much longer. */
@@ -60,7 +60,7 @@ static seen_terms decode_policy(const uint8_t *bytes) {
 }
 
 /* The partitions are spaced evenly over the slots, from a slot that the filter's id chooses. */
-static uint16_t slot_of(const sn_redis_backend *backend, uint32_t partition, uint32_t count) {
+uint16_t sn_partition_slot(const sn_redis_backend *backend, uint32_t partition, uint32_t count) {
     return (uint16_t)((backend->base.id + (uint64_t)partition * SN_SLOTS / count) % SN_SLOTS);
 }
 
@@ -69,10 +69,10 @@ static const char *const key_names[SN_PARTITION_KEYS] = {"state", "entries", "wa
 
 size_t sn_partition_key(const sn_redis_backend *backend, uint32_t partition, uint32_t count,
                         size_t position, char *key) {
-    return (size_t)snprintf(key, SN_QUEUE_KEY_SIZE,
-                            "seen:%s:%016" PRIx64 ":queue3:%" PRIu32 "{%" PRIu32 "}:%s",
-                            backend->name, backend->base.id, partition,
-                            sn_slot_tag(slot_of(backend, partition, count)), key_names[position]);
+    return (size_t)snprintf(
+        key, SN_QUEUE_KEY_SIZE, "seen:%s:%016" PRIx64 ":queue3:%" PRIu32 "{%" PRIu32 "}:%s",
+        backend->name, backend->base.id, partition,
+        sn_slot_tag(sn_partition_slot(backend, partition, count)), key_names[position]);
 }
 
 static uint32_t partition_count_of(const sn_script_call *call) {
@@ -107,7 +107,7 @@ static void write_request(const sn_script_call *call, sn_writer *writer) {
         terms->lease_ms,     terms->max_waiting,
         terms->delay_ms,     (terms->flags & SEEN_GIVE_UP) != 0,
         call->partition,     partition_count_of(call),
-        call->amount};
+        call->amount,        call->backend->base.serves_migration};
     uint8_t bytes[MAX_REQUEST_SIZE];
     sn_put(bytes, 8, call->backend->handle);
     sn_put(bytes + 8, 4, call->lane);
@@ -130,16 +130,19 @@ static void encode(sn_exchange *exchange, sn_writer *writer) {
     }
     size_t first_key = call->script == SN_SCRIPT_CREATE ? call->amount : 0;
     size_t keys = call->script == SN_SCRIPT_CREATE ? 1 : SN_PARTITION_KEYS;
-    sn_write_start(writer, keys + 1 + sn_max(call->element_count, 1),
+    sn_write_start(writer, keys + call->more_key_count + 1 + sn_max(call->element_count, 1),
                    call->sends_text ? "EVAL %s %u" : "EVALSHA %s %u",
                    (call->sends_text ? sn_script_text : sn_script_digest)(call->script),
-                   (uint64_t)keys);
+                   (uint64_t)(keys + call->more_key_count));
     char key[SN_QUEUE_KEY_SIZE];
     char *name =
         key + sn_partition_key(call->backend, call->partition, partition_count_of(call), 0, key) -
         strlen(key_names[0]);
     for (size_t i = first_key; i < first_key + keys; i++) {
         sn_write_bytes(writer, key, (size_t)(stpcpy(name, key_names[i]) - key));
+    }
+    for (size_t i = 0; i < call->more_key_count; i++) {
+        sn_write_bytes(writer, call->more_keys[i], strlen(call->more_keys[i]));
     }
     write_request(call, writer);
     if (call->element_count == 0) {
@@ -284,9 +287,9 @@ seen_status sn_send_scripts(sn_script_call *calls, size_t count) {
         call->serial = ++backend->serial;
         call->exchange = (sn_exchange){
             .ops = &operations,
-            .slot = slot_of(backend, call->partition, partition_count_of(call)),
+            .slot = sn_partition_slot(backend, call->partition, partition_count_of(call)),
             .durable = call->script != SN_SCRIPT_COUNT && call->script != SN_SCRIPT_LIST &&
-                       call->script != SN_SCRIPT_CONFIRM,
+                       call->script != SN_SCRIPT_READ_OLD && call->script != SN_SCRIPT_CONFIRM,
             .skips_split_slot = call->skips_migrating,
             .weight = call->weight,
             .in_doubt = call->exchange.in_doubt};

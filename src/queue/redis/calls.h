@@ -35,6 +35,8 @@ struct sn_script_call {
     /* Unless it is NULL, this reads the results as soon as they come, perhaps more than once. A
      * failure counts as a malformed reply. */
     bool (*accept)(sn_script_call *call);
+    const char *const *more_keys; /* of the same slot, to follow the partition's own */
+    size_t more_key_count;
     uint32_t partition_count; /* only while the queue is being created */
 
     /* These tell the outcome, once the exchange is `done`. */
@@ -66,6 +68,7 @@ seen_status sn_expect_no_skips(const sn_script_call *calls, size_t count);
  * and 's' a string. */
 bool sn_results_are(const sn_script_call *call, const char *types);
 
+uint16_t sn_partition_slot(const sn_redis_backend *backend, uint32_t partition, uint32_t count);
 /* Writes the key of a partition that has this position among its keys. */
 size_t sn_partition_key(const sn_redis_backend *backend, uint32_t partition, uint32_t count,
                         size_t position, char *key);

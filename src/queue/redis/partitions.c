@@ -43,8 +43,7 @@ static uint32_t parse_count(const char *text) {
     return *end == '\0' && count <= SN_MAX_PARTITIONS ? (uint32_t)count : 0;
 }
 
-/* `*count` is 0 if the key is missing. */
-static seen_status read_count(sn_redis_backend *backend, uint32_t *count) {
+seen_status sn_read_partition_count(sn_redis_backend *backend, uint32_t *count) {
     count_key key = count_key_of(backend);
     sn_reply *reply;
     SN_TRY(sn_client_call(sn_client_of(backend), &(sn_exchange){.slot = key.slot}, &reply, "GET %s",
@@ -52,7 +51,10 @@ static seen_status read_count(sn_redis_backend *backend, uint32_t *count) {
     bool has_prefix = reply->type == SN_STRING && strncmp(reply->text, PREFIX, strlen(PREFIX)) == 0;
     *count = has_prefix ? parse_count(reply->text + strlen(PREFIX)) : 0;
     seen_status status = SEEN_OK;
-    if (*count == 0 && (reply->type == SN_STRING || sn_reply_is_error(reply, "WRONGTYPE"))) {
+    if (reply->type == SN_STRING && parse_count(reply->text) != 0) {
+        *count = parse_count(reply->text);
+        status = sn_queue_is_old(&backend->base);
+    } else if (*count == 0 && (reply->type == SN_STRING || sn_reply_is_error(reply, "WRONGTYPE"))) {
         status = sn_queue_damaged(&backend->base, "its number of partitions does not decode");
     } else if (reply->type != SN_NIL) {
         status = sn_reply_expect(reply, SN_STRING);
@@ -61,7 +63,7 @@ static seen_status read_count(sn_redis_backend *backend, uint32_t *count) {
     return status;
 }
 
-static seen_status write_count(sn_redis_backend *backend, uint32_t count, bool replaces) {
+seen_status sn_write_partition_count(sn_redis_backend *backend, uint32_t count, bool replaces) {
     count_key key = count_key_of(backend);
     char value[32];
     (void)snprintf(value, sizeof value, PREFIX "%" PRIu32, count);
@@ -73,7 +75,7 @@ static seen_status write_count(sn_redis_backend *backend, uint32_t count, bool r
     return status;
 }
 
-static seen_status choose_count(sn_redis_backend *backend, uint32_t *count) {
+seen_status sn_choose_partition_count(sn_redis_backend *backend, uint32_t *count) {
     uint16_t nodes[SN_MAX_NODES];
     size_t masters;
     SN_TRY(sn_client_masters(sn_client_of(backend), nodes, &masters));
@@ -84,8 +86,7 @@ static seen_status choose_count(sn_redis_backend *backend, uint32_t *count) {
     return SEEN_OK;
 }
 
-/* Has the handle use this number from now on, unless another thread has been quicker. */
-static seen_status adopt_count(sn_redis_backend *backend, uint32_t count) {
+seen_status sn_adopt_partition_count(sn_redis_backend *backend, uint32_t count) {
     pthread_mutex_lock(&backend->mutex);
     if (backend->partitions == NULL &&
         (backend->partitions = calloc(count, sizeof *backend->partitions)) != NULL) {
@@ -132,22 +133,22 @@ static seen_status make_queue(sn_redis_backend *backend) {
         return sn_proxy_cannot(place, "a queue (EVAL and SCAN)");
     }
     uint32_t count = backend->partition_count;
-    SN_TRY(count == 0 ? choose_count(backend, &count) : SEEN_OK);
-    SN_TRY(write_count(backend, count, false));
-    SN_TRY(read_count(backend, &count));
+    SN_TRY(count == 0 ? sn_choose_partition_count(backend, &count) : SEEN_OK);
+    SN_TRY(sn_write_partition_count(backend, count, false));
+    SN_TRY(sn_read_partition_count(backend, &count));
     if (count == 0) {
         return sn_fail(SEEN_ERR_UNAVAILABLE, "the queue was made, but is not there");
     }
     SN_TRY(make_keys(backend, count));
     SN_TRY(sn_queue_mark(&backend->base));
-    return adopt_count(backend, count);
+    return sn_adopt_partition_count(backend, count);
 }
 
 /* ---- Finding ---- */
 
 static seen_status find(sn_redis_backend *backend, bool make) {
     uint32_t count;
-    SN_TRY(read_count(backend, &count));
+    SN_TRY(sn_read_partition_count(backend, &count));
     bool is_marked = backend->base.store->queue_mark != 0;
     if (is_marked != (count != 0) || (make && !is_marked)) {
         SN_TRY(sn_queue_read_mark(&backend->base, &is_marked));
@@ -155,13 +156,14 @@ static seen_status find(sn_redis_backend *backend, bool make) {
     if (!is_marked) {
         return make ? make_queue(backend) : SEEN_OK;
     }
-    SN_TRY(count == 0 ? read_count(backend, &count) : SEEN_OK); /* it may have just been made */
+    SN_TRY(count == 0 ? sn_read_partition_count(backend, &count)
+                      : SEEN_OK); /* it may have just been made */
     if (count == 0) {
         char what[SN_QUEUE_KEY_SIZE + 32];
         (void)snprintf(what, sizeof what, "the key %s is missing", count_key_of(backend).text);
         return sn_queue_lost(&backend->base, what);
     }
-    return adopt_count(backend, count);
+    return sn_adopt_partition_count(backend, count);
 }
 
 seen_status sn_find_partitions(sn_redis_backend *backend, bool make, uint32_t *count) {
@@ -185,7 +187,7 @@ static seen_status read_count_in_first_partition(sn_redis_backend *backend, uint
 seen_status sn_recover_partitions(sn_redis_backend *backend, uint32_t *count, bool *was_lost) {
     *count = 0;
     *was_lost = false;
-    seen_status status = read_count(backend, count);
+    seen_status status = sn_read_partition_count(backend, count);
     SN_TRY(status == SEEN_ERR_FORMAT ? SEEN_OK : status);
     if (status == SEEN_OK && *count == 0 && backend->base.store->queue_mark == 0) {
         return SEEN_OK;
@@ -196,15 +198,15 @@ seen_status sn_recover_partitions(sn_redis_backend *backend, uint32_t *count, bo
         *count = 0;
         return status;
     }
-    SN_TRY(*count == 0 && status == SEEN_OK ? read_count(backend, count) : SEEN_OK);
+    SN_TRY(*count == 0 && status == SEEN_OK ? sn_read_partition_count(backend, count) : SEEN_OK);
     if (*count == 0) {
         *was_lost = true;
         *count = backend->partition_count;
         SN_TRY(*count == 0 ? read_count_in_first_partition(backend, count) : SEEN_OK);
-        SN_TRY(*count == 0 ? choose_count(backend, count) : SEEN_OK);
-        SN_TRY(write_count(backend, *count, true));
+        SN_TRY(*count == 0 ? sn_choose_partition_count(backend, count) : SEEN_OK);
+        SN_TRY(sn_write_partition_count(backend, *count, true));
     }
-    return adopt_count(backend, *count);
+    return sn_adopt_partition_count(backend, *count);
 }
 
 /* If the mark is up, another worker may have made the queue again just now. So the calls get a
@@ -217,7 +219,8 @@ seen_status sn_run_scripts(sn_script_call *calls, size_t count) {
     bool is_marked;
     SN_TRY(sn_queue_read_mark(&calls->backend->base, &is_marked));
     if (!is_marked && (calls->script == SN_SCRIPT_COUNT || calls->script == SN_SCRIPT_LIST)) {
-        return SEEN_OK;
+        return sn_read_partition_count(calls->backend,
+                                       &(uint32_t){0}); /* it may be that of release 1.1 again */
     }
     SN_TRY(is_marked ? SEEN_OK : make_queue(calls->backend));
     return sn_send_scripts(calls, count);

@@ -12,6 +12,16 @@ seen_status sn_find_partitions(sn_redis_backend *backend, bool make, uint32_t *c
  * puts that back and sets `*was_lost`. */
 seen_status sn_recover_partitions(sn_redis_backend *backend, uint32_t *count, bool *was_lost);
 
+/* Reads the key that has the number. `*count` is 0 if that is missing. For a queue of release 1.1,
+ * this gives the number, and fails as sn_queue_is_old does. */
+seen_status sn_read_partition_count(sn_redis_backend *backend, uint32_t *count);
+/* Stores the number, unless the key exists and `replaces` is not set. */
+seen_status sn_write_partition_count(sn_redis_backend *backend, uint32_t count, bool replaces);
+/* Gives the number that a new queue would get. */
+seen_status sn_choose_partition_count(sn_redis_backend *backend, uint32_t *count);
+/* Has the handle use this number from now on, unless another thread has been quicker. */
+seen_status sn_adopt_partition_count(sn_redis_backend *backend, uint32_t count);
+
 /* Like sn_send_scripts, but it allows for a rollback to a time before the queue was made. Scripts
  * that write then make the queue again, and those that read are left with no results. */
 seen_status sn_run_scripts(sn_script_call *calls, size_t count);

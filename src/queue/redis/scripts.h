@@ -13,9 +13,11 @@ typedef enum sn_script {
     /* These only read. */
     SN_SCRIPT_COUNT,
     SN_SCRIPT_LIST,
+    SN_SCRIPT_READ_OLD, /* in migration/lua, as is SN_SCRIPT_MIGRATE */
     /* These work on a partition that is not whole. */
     SN_SCRIPT_REBUILD,
     SN_SCRIPT_CREATE,
+    SN_SCRIPT_MIGRATE,
     SN_SCRIPTS
 } sn_script;
 

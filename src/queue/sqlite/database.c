@@ -11,7 +11,6 @@
 #include "util/system.h"
 
 enum {
-    VERSION = 2,             /* of the tables; those of release 1.1 have 0 */
     CHECKPOINT_PAGES = 4096, /* of 4 KiB */
     READER_WAIT_MS = 1000,   /* how long a checkpoint waits for those who read the log */
     READER_PAUSE_US = 500,
@@ -204,7 +203,10 @@ static seen_status open_connection(sn_database *database, const char *path, int 
 static seen_status check_version(sn_database *database) {
     int64_t version;
     SN_TRY(sn_database_get(database, "PRAGMA user_version", SN_NO_VALUES, &version, 1));
-    return version == VERSION
+    if (version == SN_OLD_TABLES || version == SN_MIGRATING_TABLES) {
+        return database->base.serves_migration ? SEEN_OK : sn_queue_is_old(&database->base);
+    }
+    return version == SN_CURRENT_TABLES
                ? SEEN_OK
                : sn_fail(SEEN_ERR_FORMAT,
                          "the queue in %s has version %lld, which this release does not read",

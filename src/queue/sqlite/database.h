@@ -15,6 +15,13 @@ enum {
     SN_MAX_STATEMENTS = 48
 };
 
+/* The database's user_version. */
+enum {
+    SN_OLD_TABLES = 0, /* those of release 1.1 */
+    SN_MIGRATING_TABLES = 1,
+    SN_CURRENT_TABLES = 2
+};
+
 typedef struct sn_database sn_database;
 
 /* What the database needs from the code that knows its tables. */

@@ -16,8 +16,9 @@ return partition.protect(function()
     call('HSETNX', key, '', '')
   elseif call('EXISTS', key) == 0 then
     partition.use_policy(ARGV[2])
+    local ranked_by = partition.request.is_migration and 0 or partition.order -- 0 is not whole
     call('HSET', key, '', partition.request.partitions, 'policy', ARGV[2], 'state',
-         partition.encode_state(partition.new_state(partition.order)))
+         partition.encode_state(partition.new_state(ranked_by)))
   end
   return {}
 end)

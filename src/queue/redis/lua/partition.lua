@@ -45,13 +45,14 @@ end
 
 local function read_request()
   local handle, lane, serial, acknowledged, expected, reply_life, attempts, backoff_ms, lease_ms,
-    max_waiting, delay_ms, gives_up, number, partitions, amount, action, reason =
-    struct.unpack('>c8c4dddddddddddddBc0Bc0', ARGV[1])
+    max_waiting, delay_ms, gives_up, number, partitions, amount, is_migration, action, reason =
+    struct.unpack('>c8c4ddddddddddddddBc0Bc0', ARGV[1])
   return {handle = 'h' .. handle, lane = 'h' .. handle .. lane, serial = serial,
           acknowledged = acknowledged, expected = expected, reply_life = reply_life,
           attempts = attempts, backoff_ms = backoff_ms, lease_ms = lease_ms,
           max_waiting = max_waiting, delay_ms = delay_ms, gives_up = gives_up == 1, number = number,
-          partitions = partitions, amount = amount, action = action, reason = reason}
+          partitions = partitions, amount = amount, is_migration = is_migration == 1,
+          action = action, reason = reason}
 end
 
 local request = read_request()
@@ -135,10 +136,11 @@ end
 -- Every key always has a member with an empty name. So a key that is missing has been lost, and a
 -- slot that migrates never has a key that Redis could take for moved.
 local function check_keys()
-  if call('EXISTS', unpack(KEYS)) == #KEYS then
+  local keys = {unpack(KEYS, 1, 5)}
+  if call('EXISTS', unpack(keys)) == #keys then
     return
   end
-  for _, key in ipairs(KEYS) do
+  for _, key in ipairs(keys) do
     if call('EXISTS', key) == 0 then
       partition.fail('LOST the key ' .. key .. ' is missing')
     end
@@ -157,7 +159,7 @@ end
 
 local function open_whole()
   local handle, lane = partition.open()
-  if partition.state.ranked_by == 0 then
+  if partition.state.ranked_by == 0 and not request.is_migration then
     partition.fail('LOST a repair of it has not ended')
   end
   return handle, lane
