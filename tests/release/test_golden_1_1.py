@@ -87,14 +87,15 @@ def test_a_queue_keeps_its_entries_and_goes_on(kind, place, golden):
     tokens = json.loads((FOLDER / "tokens.json").read_text())[kind if place else golden.name]
     running = [Task(item, None, token, 1, 1) for item, token in tokens.items()]
     assert worker.end("extend", running) == YOURS * 3
+    assert_every_state(worker)
     assert worker.offer(QUEUED["delayed"]) == BUSY * 3
 
-    # An expired lease counts as a failed attempt, whose back-off ended long ago.
+    # An expired lease is its entry's first death, which costs no attempt.
     tasks = []
-    while taken := worker.take(10, backoff_ms=1):
+    while taken := worker.take(10):
         tasks += taken
     assert sorted((task.payload, task.attempt, task.sightings) for task in tasks) == [
-        *((payload, 2, 1) for payload in payloads(QUEUED["expired"], "first")),
+        *((payload, 1, 1) for payload in payloads(QUEUED["expired"], "first")),
         *((payload, 1, 2) for payload in payloads(QUEUED["waiting"], "second"))]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from old_mirrors import Log, assert_holds, contents, put_back
 from support.library import NEW, OLD, Handle, Status, fails, having, items
-from support.process import ROOT, at_test_end, run, start
+from support.process import at_test_end, start
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.unsanitized, pytest.mark.timeout(400)]
 
@@ -15,18 +15,6 @@ class OldHandle(Handle):
     def __init__(self, driver):
         self.process = start([driver], stderr=None)
         at_test_end(self.close)
-
-
-@pytest.fixture(scope="module")
-def old_driver(tmp_path_factory):
-    """Only the library is built, since 1.1's command needs one that this release does not."""
-    folder = tmp_path_factory.mktemp("release-1.1")
-    run(["tar", "-x"], input=run(["git", "archive", "04b35f1"], cwd=ROOT).stdout, cwd=folder)
-    run(["cmake", "-B", "build", "-DSEEN_PROGRAMS=OFF", "-DCMAKE_BUILD_TYPE=None"], cwd=folder)
-    run(["cmake", "--build", "build", "-j2", "--target", "seen_static"], cwd=folder, timeout=300)
-    run(["cc", "-D_GNU_SOURCE", "-Isrc", "-Iinclude", "tests/driver/driver.c", "build/libseen.a",
-         "-lssl", "-lcrypto", "-lsqlite3", "-lm", "-pthread", "-o", "driver"], cwd=folder)
-    return folder / "driver"
 
 
 def create(driver, address, **options):

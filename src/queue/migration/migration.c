@@ -27,8 +27,10 @@ static front *front_of(const sn_backend *backend) {
 /* ---- Finding an old queue ---- */
 
 static seen_status open_old(const sn_backend *backend, sn_migration_mode mode, sn_old_queue **old) {
-    return (backend->location->place->client != NULL ? sn_old_redis_open : sn_old_sqlite_open)(
-        front_of(backend)->stored, mode, old);
+    SN_TRY((backend->location->place->client != NULL ? sn_old_redis_open : sn_old_sqlite_open)(
+        front_of(backend)->stored, mode, old));
+    (*old)->policy = sn_backend_policy(backend);
+    return SEEN_OK;
 }
 
 /* Returns `status`. */

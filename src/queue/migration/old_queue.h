@@ -41,6 +41,7 @@ struct sn_old_queue {
     sn_backend *backend; /* its own, which can use the half that has been moved */
     sn_migration_mode mode;
     sn_migration_stage stage;
+    seen_terms policy; /* for new partitions: the default, unless a rollback has undone another */
 
     /* `migrate` sets these, under SN_SALVAGE. */
     bool was_damaged;

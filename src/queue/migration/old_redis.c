@@ -55,7 +55,6 @@ typedef struct survey {
 typedef struct old_redis {
     sn_old_queue base;
     sn_redis_backend *backend;
-    seen_terms policy; /* the default, which the migrated queue gets */
     bool is_announced; /* the key with the number of partitions has its current form */
     old_keys keys[];   /* of each partition */
 } old_redis;
@@ -273,7 +272,7 @@ static bool accept_flag(sn_script_call *call) {
 /* Makes the partition's current keys, which say that it is not whole yet, and then its fence. */
 static seen_status begin_partition(old_redis *self, uint32_t partition) {
     uint8_t bytes[SN_POLICY_SIZE];
-    sn_policy_encode(&self->policy, bytes);
+    sn_policy_encode(&self->base.policy, bytes);
     sn_script_call calls[SN_PARTITION_KEYS];
     for (size_t i = 0; i < SN_PARTITION_KEYS; i++) {
         calls[i] = (sn_script_call){.backend = self->backend,
@@ -464,7 +463,6 @@ seen_status sn_old_redis_open(const sn_stored *stored, sn_migration_mode mode, s
     SN_TRY(sn_redis_backend_new(stored, &found.base.backend));
     found.base.backend->serves_migration = true;
     found.backend = sn_redis_backend_of(found.base.backend);
-    found.policy = sn_backend_policy(found.base.backend);
     uint32_t count = 0;
     seen_status status = find_queue(&found, &count);
     count = found.base.stage == SN_UNMIGRATED ? count : 0;
