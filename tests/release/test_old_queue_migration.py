@@ -34,7 +34,7 @@ def findings(worker, **options):
 
 def test_whatever_only_reads_sees_it_all_and_leaves_it(address, place, name, tmp_path):
     old = OldQueue(address, place, name, sample(waiting=1100))
-    before = place and contents(place, name)
+    before = place and keys.every(place, name)
     reader = Worker().open(address, read_only=True)
     old.assert_whole(reader)
     assert reader.given_up() == ["only", "later"]
@@ -42,7 +42,7 @@ def test_whatever_only_reads_sees_it_all_and_leaves_it(address, place, name, tmp
     assert [each.message[:16] for each in findings(reader)] == ["1 items are done"]
     reader.copy(tmp_path / "copy")
     old.assert_whole(Worker().open(tmp_path / "copy"))
-    assert before == (place and contents(place, name))
+    assert before == (place and keys.every(place, name))
 
     assert Worker().open(address).claim(["running", "marked", "once"]) == BUSY + NEW * 2
     assert not old.is_migrated()
@@ -328,3 +328,15 @@ def test_so_it_is_with_a_damaged_table(old, harm, lost):
     with old.database() as database:
         database.execute(harm)
     assert_loud_until_repaired(old, Status.FORMAT, lost)
+
+
+@on("file")
+def test_a_database_that_cannot_be_read_is_set_aside(old):
+    with open(old.path, "r+b") as file:
+        file.seek(4096)
+        file.write(b"?" * 8192)
+    worker = Worker().open(old.address)
+    with fails(Status.FORMAT, naming="doctor --repair"):
+        worker.depths()
+    assert any(f"{old.path}-damaged" in each.message for each in findings(worker, repair=True))
+    assert worker.offer(["fresh"]) == NEW

@@ -354,14 +354,23 @@ static seen_status confirm(sn_backend *backend, bool must_wait) {
  * The backend would take a migration that has not ended for damage, and mend that without the old
  * half. So these two look for an old queue first. */
 
+static void report_losses(const sn_old_queue *old, const sn_reporter *reporter) {
+    if (old->set_aside != NULL) {
+        sn_report(reporter, SEEN_RISK, "queue",
+                  "its queue's database could not be read, and is kept as %s", old->set_aside);
+    } else if (old->was_damaged || old->lost_entries > 0) {
+        sn_report_repair(reporter, old->lost_entries);
+    }
+}
+
 static seen_status migrate_first(sn_backend *backend, sn_migration_mode mode,
                                  const sn_reporter *reporter) {
     sn_old_queue *old;
     seen_status status = open_old(backend, mode, &old);
     if (status == SEEN_OK && old->stage == SN_UNMIGRATED) {
         status = old->ops->migrate(old);
-        if (mode == SN_SALVAGE && (old->was_damaged || old->lost_entries > 0)) {
-            sn_report_repair(reporter, old->lost_entries);
+        if (mode == SN_SALVAGE) {
+            report_losses(old, reporter);
         }
     }
     return close_old(old, status);

@@ -46,6 +46,7 @@ struct sn_old_queue {
     /* `migrate` sets these, under SN_SALVAGE. */
     bool was_damaged;
     uint64_t lost_entries;
+    const char *set_aside; /* the new path of a database that could not be read */
 };
 
 /* Fails if any of the rows from `first` on is damaged. */

@@ -329,7 +329,7 @@ static seen_status move_rows(old_redis *self, const sn_script_call *next, sn_row
                                           : SEEN_OK);
     sn_script_call move =
         script_call(self, SN_SCRIPT_MIGRATE, next->partition, next->results[0].text, 0);
-    move.elements = calloc(rows->count, sizeof *move.elements);
+    move.elements = calloc(rows->count + 1, sizeof *move.elements);
     if (move.elements == NULL) {
         return sn_out_of_memory();
     }

@@ -376,17 +376,15 @@ static seen_status take_all_steps(old_sqlite *self) {
 }
 
 /* A repair sets a database that SQLite cannot read aside, as it does with a current one. The mark
- * then has the backend's own repair start the queue afresh, and report that. */
+ * then has the backend's own repair start the queue afresh. */
 static seen_status migrate(sn_old_queue *old) {
     old_sqlite *self = old_sqlite_of(old);
     seen_status status = take_all_steps(self);
     if (status != SEEN_ERR_FORMAT || old->mode == SN_KEEP_ALL || !self->database->is_damaged) {
         return status;
     }
-    old->was_damaged = false;
-    old->lost_entries = 0;
     SN_TRY(sn_queue_mark(old->backend));
-    return sn_database_set_aside(self->database, &(const char *){NULL});
+    return sn_database_set_aside(self->database, &old->set_aside);
 }
 
 /* ---- Opening ---- */

@@ -69,9 +69,9 @@ end
 local function read_earliest(reply, key)
   local found = call('ZRANGE', key, 0, PAGE - 1, 'WITHSCORES')
   for i = 1, #found, 2 do
-    local name = found[i]
+    local name, time = found[i], found[i + 1]
     if vet_name(reply, name, 'ZREM', key) and
-      not append(reply, old.entry_row(key, found[i + 1], name, call('HGET', old.ENTRIES, name))) then
+      not append(reply, old.entry_row(key, time, name, call('HGET', old.ENTRIES, name))) then
       return
     end
   end
