@@ -151,8 +151,8 @@ typedef struct sn_backend_ops {
     seen_status (*repair)(sn_backend *backend, const sn_reporter *reporter);
 
     /* Looks for a rollback now, and makes the offers again that it has undone. Unless `must_wait`
-     * is set, this gives up quickly on a server that is away. It is NULL where no rollback can happen
-     * under a live worker. */
+     * is set, this gives up quickly on a server that is away. It is NULL where no rollback can
+     * happen under a live worker. */
     seen_status (*confirm)(sn_backend *backend, bool must_wait);
 } sn_backend_ops;
 

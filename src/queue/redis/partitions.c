@@ -156,8 +156,8 @@ static seen_status find(sn_redis_backend *backend, bool make) {
     if (!is_marked) {
         return make ? make_queue(backend) : SEEN_OK;
     }
-    SN_TRY(count == 0 ? sn_read_partition_count(backend, &count)
-                      : SEEN_OK); /* it may have just been made */
+    /* The queue may have been made since the first reading. */
+    SN_TRY(count == 0 ? sn_read_partition_count(backend, &count) : SEEN_OK);
     if (count == 0) {
         char what[SN_QUEUE_KEY_SIZE + 32];
         (void)snprintf(what, sizeof what, "the key %s is missing", count_key_of(backend).text);
@@ -219,8 +219,8 @@ seen_status sn_run_scripts(sn_script_call *calls, size_t count) {
     bool is_marked;
     SN_TRY(sn_queue_read_mark(&calls->backend->base, &is_marked));
     if (!is_marked && (calls->script == SN_SCRIPT_COUNT || calls->script == SN_SCRIPT_LIST)) {
-        return sn_read_partition_count(calls->backend,
-                                       &(uint32_t){0}); /* it may be that of release 1.1 again */
+        /* The rollback may have brought back a queue of release 1.1, which is not empty. */
+        return sn_read_partition_count(calls->backend, &(uint32_t){0});
     }
     SN_TRY(is_marked ? SEEN_OK : make_queue(calls->backend));
     return sn_send_scripts(calls, count);
