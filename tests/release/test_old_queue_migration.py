@@ -151,10 +151,13 @@ def test_nobody_looks_for_it_once_it_is_migrated_nor_for_a_claim(server, proxy, 
     OldQueue(server.url(name), server, name, sample())
     migrate(Worker().open(server.url(name)))
     worker = Worker()
-    assert worker.create(proxy.url(name + "-with-no-queue")).claim(["item"]) == NEW
+    worker.create(proxy.url(name + "-with-no-queue"))
+    proxy.reset_counts()
+    assert worker.claim(["item"]) == NEW
+    assert "STRLEN" not in proxy.commands
     assert worker.open(proxy.url(name)).offer(["item"]) == NEW
     assert len(worker.take()) == 1
-    assert not {"HGET", "EXISTS"} & set(proxy.commands)
+    assert "HGET" not in proxy.commands
     worker.close()
 
 

@@ -89,21 +89,28 @@ static sn_script_call script_call(const old_redis *self, sn_script script, uint3
 
 /* ---- Surveying the partitions ---- */
 
-static partition_stage stage_of(const sn_reply *fence, const sn_reply *others) {
-    if (fence->type == SN_STRING) {
+/* `calls` has one for each key before LEASES. Only a fence gives a string. */
+static partition_stage stage_of(const sn_call *calls) {
+    const sn_reply *fence = calls[FENCE].reply;
+    if (calls[FENCE].exchange.done && fence->type == SN_STRING) {
         return strcmp(fence->text, "moved") == 0    ? MOVED
                : strcmp(fence->text, "fenced") == 0 ? FENCED
                                                     : MOVING;
     }
-    bool has_others = others != NULL && others->type == SN_INTEGER && others->integer > 0;
-    return has_others || sn_reply_is_error(fence, "WRONGTYPE") ? UNFENCED : NO_KEYS;
+    for (size_t key = 0; key < LEASES; key++) {
+        if (calls[key].exchange.done && sn_reply_is_error(calls[key].reply, "WRONGTYPE")) {
+            return UNFENCED;
+        }
+    }
+    return NO_KEYS;
 }
 
-/* This needs no scripts. If it `is_optional`, it does not wait for a master that is away. */
+/* A key that is there fails STRLEN, which any user may send. A survey that `is_optional` needs no
+ * other right, since it leaves out the fences, and it does not wait for a master that is away. */
 static seen_status survey_partitions(sn_redis_backend *backend, uint32_t count, bool is_optional,
                                      survey *found) {
     *found = (survey){0};
-    sn_call(*calls)[2] = calloc(count, sizeof *calls);
+    sn_call(*calls)[LEASES] = calloc(count, sizeof *calls);
     if (calls == NULL) {
         return sn_out_of_memory();
     }
@@ -111,23 +118,24 @@ static seen_status survey_partitions(sn_redis_backend *backend, uint32_t count, 
     for (uint32_t i = 0; i < count; i++) {
         old_keys keys;
         name_keys(backend, i, count, &keys);
-        for (size_t which = 0; which < 2; which++) {
-            sn_call_init(&calls[i][which], sn_partition_slot(backend, i, count));
-            sn_exchanges_push(&exchanges, &calls[i][which].exchange);
+        for (size_t key = 0; key < LEASES; key++) {
+            sn_call *call = &calls[i][key];
+            sn_call_init(call, sn_partition_slot(backend, i, count));
+            if (key != FENCE || !is_optional) {
+                sn_write(&call->request, key == FENCE ? "HGET %s stage" : "STRLEN %s",
+                         keys.list[key]);
+                sn_exchanges_push(&exchanges, &call->exchange);
+            }
         }
-        sn_write(&calls[i][0].request, "HGET %s stage", keys.list[FENCE]);
-        sn_write(&calls[i][1].request, "EXISTS %s %s %s %s", keys.list[ENTRIES], keys.list[DUE],
-                 keys.list[PARKED], keys.list[GIVEN_UP]);
-        calls[i][1].exchange.skips_split_slot = true;
     }
     seen_status status =
         (is_optional ? sn_client_try : sn_client_run)(sn_client_of(backend), exchanges);
     for (uint32_t i = 0; i < count; i++) {
-        found->stages[i] =
-            calls[i][0].exchange.done ? stage_of(calls[i][0].reply, calls[i][1].reply) : NO_KEYS;
+        found->stages[i] = stage_of(calls[i]);
         found->counts[found->stages[i]]++;
-        sn_call_free(&calls[i][0]);
-        sn_call_free(&calls[i][1]);
+        for (size_t key = 0; key < LEASES; key++) {
+            sn_call_free(&calls[i][key]);
+        }
     }
     free(calls);
     return is_optional ? SEEN_OK : status;
