@@ -15,6 +15,7 @@
 
 enum {
     MAX_FIGURES = 64,
+    MAX_LEAVINGS = 256,
     EXAMPLES = 3
 };
 
@@ -30,13 +31,15 @@ typedef struct event {
     bool is_end;
 } event;
 
-static const rule *const rules[] = {&item_rule,  &forget_rule, &lease_rule,
-                                    &offer_rule, &task_rule,   &report_rule};
+static const rule *const rules[] = {&item_rule,  &forget_rule, &lease_rule, &report_rule,
+                                    &offer_rule, &task_rule,   &claim_rule, &queue_report_rule};
 static const size_t rule_count = sizeof rules / sizeof(rule *);
 static history whole;
 static figure figures[MAX_FIGURES];
 static event *events;
 static size_t event_count;
+static const call *leavings[MAX_LEAVINGS];
+static size_t leaving_count;
 
 static void require(bool holds, const char *what) {
     if (!holds) {
@@ -51,19 +54,45 @@ void *allocate(size_t count, size_t size) {
     return memory;
 }
 
+static bool may_roll_back(const fault *f, const call *c) {
+    return is_rollback(f) && c->end >= f->lost_from && c->start <= f->lost_at;
+}
+
+bool may_undo_entries(const fault *f, const call *c) {
+    return may_roll_back(f, c) || (f->extent == QUEUE_RECORDS && c->start <= f->lost_at);
+}
+
 uint64_t lost_at(const call *c) {
     for (const fault *f = whole.faults; f < whole.faults + whole.fault_count; f++) {
-        bool is_spared = f->spares_log && c->first % LANES != QUEUED;
-        if (!is_spared && c->end >= f->lost_from && c->start <= f->lost_at) {
+        if (may_roll_back(f, c) && (f->extent != ONLY_SECTORS || is_on_the_queue(c))) {
             return f->lost_at;
         }
     }
     return NEVER;
 }
 
+uint64_t entries_lost_at(const call *c) {
+    for (const fault *f = whole.faults; f < whole.faults + whole.fault_count; f++) {
+        if (may_undo_entries(f, c)) {
+            return is_rollback(f) ? f->lost_at : f->start;
+        }
+    }
+    return NEVER;
+}
+
+bool has_left_by(const call *c, uint64_t time) {
+    for (size_t i = 0; i < leaving_count; i++) {
+        const call *leaving = leavings[i];
+        if (leaving->worker == c->worker && leaving->start >= c->end && leaving->start <= time) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool amid_loss(const call *c) {
     for (const fault *f = whole.faults; f < whole.faults + whole.fault_count; f++) {
-        if (f->lost_at != 0 && !f->spares_log && c->end >= f->start && c->start <= f->end) {
+        if (is_rollback(f) && f->extent != ONLY_SECTORS && overlaps(c, f)) {
             return true;
         }
     }
@@ -90,7 +119,7 @@ void tally(const char *name, uint64_t amount) {
 static void describe(const call *c) {
     static const char *const verbs[VERBS] = {"add",   "check",    "forget",  "claim",
                                              "offer", "take",     "release", "extend",
-                                             "fail",  "put back", "list"};
+                                             "fail",  "put back", "list",    "leave"};
     if (c != NULL) {
         (void)fprintf(stderr, "    worker %d, %s of %" PRIu32 ", %.6f to %.6f s, status %d\n",
                       c->worker, verbs[c->verb], c->count, (double)c->start / 1e9,
@@ -132,6 +161,10 @@ static void read_log(const char *path) {
         size_t items = c->count > 0 ? (size_t)item_of(c, c->count - 1) + 1 : 0;
         whole.items = items > whole.items ? items : whole.items;
         tally("operations", c->count);
+        if (c->verb == LEAVE) {
+            require(leaving_count < MAX_LEAVINGS, "too many workers have left");
+            leavings[leaving_count++] = c;
+        }
         at += logged_size(c);
     }
 }

@@ -1,6 +1,8 @@
 """Runs the workers of one history, and strikes them with faults as they make progress."""
+import contextlib
 import ctypes
 import mmap
+import operator
 import os
 import random
 import signal
@@ -17,6 +19,7 @@ FAIL_FAST = 8
 WORKERS = [("", 0), ("", FAIL_FAST), ("path=bulk", 0), ("", 0)]
 LARGEST_BATCH = 200_000
 LARGEST_PROXIED_BATCH = 50
+VISITORS_OFFERS = 40
 
 # The options that create each kind of filter, for a run of that many operations. Any false
 # positive is a breach; at Handle.create's error rate, 10^8 operations meet one about 1 time in 100.
@@ -49,14 +52,14 @@ class Run:
         self._workers = [self._start(number, *each) for number, each in enumerate(WORKERS)]
         self.advance()
 
-    def _start(self, number, query="", flags=0, timeout_ms=TIMEOUT_MS):
+    def _start(self, number, query="", flags=0, timeout_ms=TIMEOUT_MS, offers=()):
         """The proxy is slow, so only the first worker goes through it, and is patient."""
         way, largest = self.site.place, min(self.operations // 50, LARGEST_BATCH)
         if self.site.proxy and number == 0:
             way, largest, timeout_ms = self.site.proxy, LARGEST_PROXIED_BATCH, PATIENT_MS
         with (self.folder / f"{number}.calls").open("ab") as log:
             return start([PROGRAMS / "worker", self.folder / "board", way.url(NAME, query), number,
-                          self.seed, largest, flags, timeout_ms, self.site.wait_replicas],
+                          self.seed, largest, flags, timeout_ms, self.site.wait_replicas, *offers],
                          stdout=log)
 
     def wait(self, condition, what):
@@ -67,9 +70,10 @@ class Run:
             return condition()
         return wait_until(holds, what, timeout=60)
 
-    def advance(self, goal=0):
-        """Waits for `goal` operations in all, and for each worker to write new items."""
+    def advance(self, goal=0, offers=2):
+        """Waits for `goal` operations in all, and for each worker to add and to offer new items."""
         board = self._board
+        board.roll_call_offers = offers
         board.allowed = max(goal, board.operations) + self._step
         board.roll_call += 1
         while (done := board.operations) < goal:
@@ -107,6 +111,28 @@ class Run:
     def await_forgets(self, count):
         goal = self._board.forgets + count
         self.wait(lambda: self._board.forgets >= goal, "forgets")
+
+    def await_tasks(self, count):
+        goal = self._board.tasks + count
+        self.hurry_until(lambda: self._board.tasks >= goal, "tasks")
+
+    def await_failures(self, enough=all):
+        """Waits until a call has failed for `all` of the workers, or for `any`."""
+        before = self._board.failures[:len(self._workers)]
+        self.hurry_until(lambda: enough(map(operator.gt, self._board.failures, before)), "failures")
+
+    @contextlib.contextmanager
+    def all_suspended(self):
+        for number in range(len(self._workers)):
+            self.suspend(number)
+        yield
+        for number in range(len(self._workers)):
+            self.resume(number)
+
+    def visit(self):
+        """Has one more worker offer some items and leave, so that nobody can offer them again."""
+        visitor = self._start(len(self._workers), timeout_ms=PATIENT_MS, offers=[VISITORS_OFFERS])
+        assert visitor.wait(60) == 0, visitor.stderr.read()
 
     def resume(self, number):
         self._workers[number].send_signal(signal.SIGCONT)

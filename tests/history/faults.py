@@ -1,18 +1,24 @@
 """Each fault takes a Run, and leaves its servers whole again.
 
-One that loses data returns two times: all writes before the first were kept, and so were all after
-the second. It may add that it has spared the log. The others excuse nothing but unknown answers.
+One that loses data returns the fields of a Fault from `lost_from` on, which history.h explains. The
+others excuse nothing but unknown answers.
 """
 import random
+import re
 import signal
 from time import monotonic_ns
 
 from history.conductor import NAME
-from history.records import BEFORE_FORGETTING, NEVER, TIMEOUT_MS
+from history.records import (BEFORE_FORGETTING, NEVER, ONE_MASTER, ONLY_SECTORS, QUEUE_INDEX,
+                             QUEUE_RECORDS, TIMEOUT_MS)
 from scenarios import upheaval
 from support import keys
+from support.library import Handle, Severity
 from support.proxy import CUTS
 from support.servers import HOST
+
+QUEUE_KEYS = (*keys.QUEUE_PARTS, "count")
+OFFERS_FOR_EVERY_MASTER = 48  # they miss one of three masters once in 10^8 times
 
 
 def busiest_master(run):
@@ -54,7 +60,7 @@ def cut_replies(run):
     for when in CUTS:
         cuts = [run.site.proxy.cut(when, on=command, skip=random.randrange(most + 1))
                 for command, most in ((add_command(run), 9), ("SET", 9), ("EXEC", 0),
-                                      ("EVALSHA", 3))]
+                                      *4 * [("EVALSHA", 9)])]
         run.wait(lambda: all(cut.fired for cut in cuts), f"the cuts at {when!r}")
 
 
@@ -103,6 +109,7 @@ def restore_a_snapshot(run):
     server = run.site.place
     lost_from = monotonic_ns()
     server.call("SAVE")
+    run.visit()
     run.advance()
     server.kill()
     lost_at = monotonic_ns()
@@ -135,14 +142,30 @@ def last_part(run):
         lambda: [key for key in keys.every(place, NAME) if ":sector:" in key], "a checkpoint"))
 
 
+def move_slot(cluster, key, pause):
+    others = [each for each in cluster.masters() if each is not cluster.owner(key)]
+    cluster.move_slot(key, random.choice(others), pause=pause)
+    upheaval.settle(cluster)
+
+
 def reshard(run):
-    """Moves the slots of the leases and the log, of a shard or a sector, and of some entries."""
+    """Moves the slots of the leases and the log, and of a shard or a sector."""
+    for key in (keys.parameters(NAME), last_part(run)):
+        move_slot(run.site.place, key, run.hurry)
+
+
+def migrate_a_partition_slowly(run):
+    """Tasks must be taken after each key has moved. Once the partition is first split between two
+    masters, the pause lasts until some call has failed too."""
     cluster = run.site.place
-    entries = run.wait(lambda: keys.queue(cluster, NAME, "entries"), "an entry")
-    for key in (keys.parameters(NAME), last_part(run), entries[0]):
-        others = [each for each in cluster.masters() if each is not cluster.owner(key)]
-        cluster.move_slot(key, random.choice(others), pause=run.hurry)
-        upheaval.settle(cluster)
+    state = random.choice(keys.queue(cluster, NAME, "state"))
+    source = cluster.owner(state)
+
+    def pause():
+        if len(source.call("KEYS", state.removesuffix("state") + "*")) == len(keys.QUEUE_PARTS) - 1:
+            run.await_failures(any)
+        run.await_tasks(1)
+    move_slot(cluster, state, pause)
 
 
 def replica_of(run, master):
@@ -165,13 +188,17 @@ def hand_over(run):
     upheaval.settle(run.site.place)
 
 
+def cut_off(replica):
+    replica.call("CONFIG", "SET", "masterauth", "wrong")
+    replica.call("CLIENT", "KILL", "TYPE", "master")
+
+
 def roll_back_master(run, master):
     replica = replica_of(run, master)
     lost_from = monotonic_ns()
     master.wait_for_replicas()
-    replica.call("CONFIG", "SET", "masterauth", "wrong")
-    replica.call("CLIENT", "KILL", "TYPE", "master")
-    run.advance()
+    cut_off(replica)
+    run.advance(offers=OFFERS_FOR_EVERY_MASTER)
     if run.mirrored:
         run.await_forgets(1)
         if random.randrange(2):  # so that the log and the sectors no longer meet
@@ -192,13 +219,13 @@ def roll_back_master(run, master):
 
 def promote_a_stale_replica(run):
     """The sectors on the other masters are then ahead of the log."""
-    return roll_back_master(run, busiest_master(run))
+    return *roll_back_master(run, busiest_master(run)), ONE_MASTER
 
 
 def roll_back_sectors(run):
     """They are then behind the log, which keeps every add."""
     others = [each for each in run.site.place.masters() if each is not busiest_master(run)]
-    return *roll_back_master(run, random.choice(others)), True
+    return *roll_back_master(run, random.choice(others)), ONLY_SECTORS
 
 
 def fail_over(run):
@@ -213,3 +240,53 @@ def fail_over(run):
     new.wait_for_replicas(len(group.servers) - 1)
     # No acknowledged write is lost. But a check may have met another, and then reports a rollback.
     return NEVER, began
+
+
+def fail_over_to_a_stale_replica(run):
+    """Through Sentinel, with workers that wait for no replica. For a while there are two masters,
+    so only the rules for offers hold."""
+    group = run.site.place
+    old = group.masters()[0]
+    lost_from = monotonic_ns()
+    old.wait_for_replicas()
+    cut_off(group.replica)
+    run.advance()
+    lost_at = monotonic_ns()
+    new = group.fail_over()
+    run.advance()
+    old.call("REPLICAOF", HOST, new.port)
+    return lost_from, lost_at, ONE_MASTER
+
+
+def repair_the_queue(doctor):
+    """Returns how many entries the repair says are lost."""
+    said, = (each.message for each in doctor.doctor(repair=True) if "was repaired" in each.message)
+    count = re.search(r"(\d+) entries are lost", said)
+    return int(count[1]) if count else 0
+
+
+def lose_a_queue_key(run, part=None):
+    """Deletes that one of QUEUE_KEYS, and repairs the queue once the loss has been met. Only a
+    worker that is starting needs the count of partitions, and in a Cluster few calls need any one
+    partition."""
+    place = run.site.place
+    part = part or random.choice(QUEUE_KEYS)
+    choices = keys.queue(place, NAME, part) or [keys.partition_count(place, NAME)]
+    key = random.choice(choices)
+    with run.all_suspended():
+        run.visit()
+        server = place.owner(key)
+        with server.client.pipeline() as transaction:
+            size, _ = transaction.hlen(key).delete(key).execute(raise_on_error=False)
+        lost_from = monotonic_ns() if len(choices) == 1 and part != "count" else NEVER
+    if part != "count":
+        run.await_failures()
+    doctor = Handle().open(place.url(NAME))
+    assert (Severity.BROKEN, "queue") in [finding[:2] for finding in doctor.doctor()]
+    lost_at = monotonic_ns()
+    lost_entries = repair_the_queue(doctor)
+    doctor.close()
+    # Each hash has one field that is not an entry.
+    assert lost_entries == (size - 1 if part == "entries" else 0)
+    extent = QUEUE_RECORDS if part in ("entries", "state") else QUEUE_INDEX
+    return lost_from, lost_at, extent, lost_entries

@@ -16,7 +16,8 @@ typedef enum verb {
     EXTEND,
     FAIL,
     PUT_BACK,
-    LIST, /* of those given up, at the end */
+    LIST,  /* at the end: SEEN_YOURS for an entry that is given up, and SEEN_BUSY for any other */
+    LEAVE, /* the worker closes its handle, or is killed */
     VERBS
 } verb;
 
@@ -30,6 +31,9 @@ typedef struct call {
     uint8_t rollbacks;         /* how many more the handle reports than before the call */
     uint8_t mirrored, settles; /* the handle's flags after the call */
     uint16_t attempt;          /* of a task */
+    /* How much the handle's counters of these names have risen. */
+    uint16_t queue_rollbacks, offers_repeated;
+    uint32_t offers_lost;
 } call;
 
 static inline uint32_t item_of(const call *c, uint32_t i) {
@@ -40,14 +44,24 @@ static inline size_t logged_size(const call *c) {
     return sizeof *c + ((size_t)c->count + 7) / 8 * 8;
 }
 
-/* From `start` until every worker is past it, at `end`, a fault excuses unknown answers. One that
- * loses data also excuses the writes made from `lost_from` until `lost_at`; otherwise both are 0.
- */
+/* What a fault loses. The first three are rollbacks. */
+typedef enum extent {
+    WHOLE_STORE,
+    ONE_MASTER,   /* so of two writes of a worker, only the earlier may be lost */
+    ONLY_SECTORS, /* likewise, but a mirrored filter's log is on another master */
+    QUEUE_INDEX,  /* a key of the queue that a repair makes again from the others */
+    QUEUE_RECORDS /* the key of its entries, or the key that counts each handle's requests */
+} extent;
+
+/* From `start` until every worker is past it, at `end`, a fault excuses unknown answers. A rollback
+ * also excuses the writes made from `lost_from` until `lost_at`. For a lost key, those are the
+ * times between which every call on the queue needs that key. Both are 0 if the fault loses
+ * nothing. */
 typedef struct fault {
     uint64_t start, end;
     uint64_t lost_from, lost_at;
-    uint64_t
-        spares_log; /* 1 if only sectors of a mirrored filter and parts of the queue are lost */
+    uint64_t extent;
+    uint64_t lost_entries; /* as the repair reports */
 } fault;
 
 enum {
@@ -68,7 +82,7 @@ enum {
     PLAIN,
     LEASED, /* claimed before they are added */
     FRESH,  /* added once, at a roll call, so that each rollback loses something of each worker */
-    QUEUED, /* offered, and added only as tasks */
+    QUEUED, /* offered and claimed, but added only as tasks */
     RECRAWLED, /* forgotten and added again, if the filter is mirrored */
     LANES
 };
@@ -91,11 +105,15 @@ typedef struct board {
     _Atomic uint64_t fronts[LANES]; /* how many items each lane has used */
     _Atomic uint64_t stop;
     _Atomic uint64_t roll_call;
-    _Atomic uint64_t forgets; /* how many calls have succeeded */
+    _Atomic uint64_t roll_call_offers; /* how many items each worker offers at a roll call */
+    _Atomic uint64_t tasks;            /* how many have been taken */
+    _Atomic uint64_t last_task;        /* its item */
+    _Atomic uint64_t forgets;          /* how many calls have succeeded */
     _Atomic uint64_t trap_step;
     _Atomic uint64_t trap;    /* a signal, for the next worker that comes to that step */
     _Atomic uint64_t trapped; /* one more than that worker's number */
     _Atomic uint64_t answered[MAX_WORKERS];
+    _Atomic uint64_t failures[MAX_WORKERS]; /* of calls */
 } board;
 
 #endif

@@ -12,21 +12,25 @@ LANES = 5
 TURN_STEPS = 6
 BEFORE_FORGETTING = TURN_STEPS
 NEVER = 2**64 - 1
-ADD, CHECK, FORGET, CLAIM, OFFER, TAKE, RELEASE, EXTEND, FAIL, PUT_BACK, LIST = range(11)
-CALL = struct.Struct("QQIIIIBBBBBBH")
-FAULT = struct.Struct("QQQQQ")
+ADD, CHECK, FORGET, CLAIM, OFFER, TAKE, RELEASE, EXTEND, FAIL, PUT_BACK, LIST, LEAVE = range(12)
+WHOLE_STORE, ONE_MASTER, ONLY_SECTORS, QUEUE_INDEX, QUEUE_RECORDS = range(5)
+CALL = struct.Struct("QQIIIIBBBBBBHHHI")
+FAULT = struct.Struct("QQQQQQ")
 
-Fault = collections.namedtuple("Fault", "start end lost_from lost_at spares_log",
-                               defaults=(0, 0, False))
+Fault = collections.namedtuple("Fault", "start end lost_from lost_at extent lost_entries",
+                               defaults=(0, 0, WHOLE_STORE, 0))
 Verdict = collections.namedtuple("Verdict", "breaches figures evidence")
 
 
 class Board(ctypes.Structure):
     _fields_ = [("operations", ctypes.c_uint64), ("allowed", ctypes.c_uint64),
                 ("fronts", ctypes.c_uint64 * LANES), ("stop", ctypes.c_uint64),
-                ("roll_call", ctypes.c_uint64), ("forgets", ctypes.c_uint64),
+                ("roll_call", ctypes.c_uint64), ("roll_call_offers", ctypes.c_uint64),
+                ("tasks", ctypes.c_uint64), ("last_task", ctypes.c_uint64),
+                ("forgets", ctypes.c_uint64),
                 ("trap_step", ctypes.c_uint64), ("trap", ctypes.c_uint64),
-                ("trapped", ctypes.c_uint64), ("answered", ctypes.c_uint64 * MAX_WORKERS)]
+                ("trapped", ctypes.c_uint64), ("answered", ctypes.c_uint64 * MAX_WORKERS),
+                ("failures", ctypes.c_uint64 * MAX_WORKERS)]
 
 
 def judge(folder, faults):

@@ -17,7 +17,7 @@ static const unsigned on_success[VERBS] = {[ADD] = BIT(SEEN_NEW) | BIT(SEEN_OLD)
                                            [EXTEND] = BIT(SEEN_BUSY) | BIT(SEEN_YOURS),
                                            [FAIL] = BIT(SEEN_BUSY) | BIT(SEEN_YOURS),
                                            [PUT_BACK] = BIT(SEEN_BUSY) | BIT(SEEN_YOURS),
-                                           [LIST] = BIT(SEEN_YOURS)};
+                                           [LIST] = BIT(SEEN_BUSY) | BIT(SEEN_YOURS)};
 
 typedef struct loss {
     const call *last_win;
@@ -53,16 +53,18 @@ static void check_answers(const call *c) {
     tally("skipped", skipped);
 }
 
-static bool overlaps(const call *c, const fault *f) {
-    return c->start <= f->end && c->end >= f->start;
-}
-
-/* A worker cannot load a sector that a rollback has taken, until a mirror has written it again. */
+/* A worker cannot load a sector that a rollback has taken, until a mirror has written it again. A
+ * lost key of the queue stops the queue's calls, and no others. */
 static void check_report_of_loss(const call *c) {
     for (size_t i = 0; i < whole->fault_count; i++) {
         const fault *f = &whole->faults[i];
-        if (c->mirrored && f->lost_at != 0 && c->end >= f->lost_at && overlaps(c, f)) {
+        if (c->mirrored && is_rollback(f) && c->end >= f->lost_at && overlaps(c, f)) {
             tally("calls that met a lost sector", 1);
+            return;
+        }
+        bool needs_queue = c->verb == TAKE || (is_on_the_queue(c) && c->verb != CHECK);
+        if (needs_queue && f->extent >= QUEUE_INDEX && overlaps(c, f)) {
+            tally("calls that met a lost key", 1);
             return;
         }
     }
@@ -94,7 +96,7 @@ static void follow_losses(const call *c) {
             memchr(answers_of(c), SEEN_NEW, c->count) != NULL) {
             l->last_win = c;
         }
-        if (f->lost_at == 0 || c->end < f->lost_at || !(overlaps(c, f) || l->delayed)) {
+        if (!is_rollback(f) || c->end < f->lost_at || !(overlaps(c, f) || l->delayed)) {
             continue;
         }
         l->delayed |= timed_out(c);

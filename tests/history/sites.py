@@ -48,7 +48,7 @@ def one_server(fleet, options, harms, *mirror_harms):
 
 def durable(fleet, *options):
     return one_server(fleet, ("appendonly yes", "appendfsync always", *options),
-                      [faults.kill, faults.kill, faults.freeze])
+                      [faults.kill, faults.kill, faults.freeze, faults.lose_a_queue_key])
 
 
 def snapshots(fleet, *options):
@@ -60,7 +60,8 @@ def snapshots(fleet, *options):
 def cluster(fleet, *options):
     return Site(fleet.cluster(*options, replicas=1),
                 [faults.reshard, faults.hand_over, faults.promote_a_stale_replica, faults.freeze,
-                 faults.drop_connections],
+                 faults.drop_connections, faults.migrate_a_partition_slowly,
+                 faults.lose_a_queue_key],
                 mirror_faults=(*IN_A_CHECKPOINT, faults.roll_back_sectors))
 
 

@@ -20,7 +20,7 @@ static void log_one(call *c, seen_item item, seen_answer answer) {
     c->first = number_in(item);
     c->count = 1;
     log_call(c, (seen_answer[8]){answer});
-    c->rollbacks = 0; /* reported once */
+    forget_reports(c);
 }
 
 static size_t take(size_t most, seen_task **tasks) {
@@ -33,7 +33,9 @@ static size_t take(size_t most, seen_task **tasks) {
     for (size_t i = 0; i < count; i++) {
         c.attempt = (uint16_t)(*tasks)[i].attempt;
         log_one(&c, (*tasks)[i].item, SEEN_YOURS);
+        shared->last_task = c.first;
     }
+    shared->tasks += count;
     return count;
 }
 
@@ -99,13 +101,11 @@ void work_on_tasks(void) {
     }
 }
 
-static int log_given_up(void *listed, const seen_item *items, size_t count) {
+static int log_entry(void *context, const seen_entry *entry) {
+    (void)context;
     call c = begin_call(LIST);
-    end_call(&c, SEEN_OK);
-    for (size_t i = 0; i < count; i++) {
-        log_one(&c, items[i], SEEN_YOURS);
-    }
-    *(size_t *)listed += count;
+    c.end = c.start;
+    log_one(&c, entry->item, entry->state == SEEN_GIVEN_UP ? SEEN_YOURS : SEEN_BUSY);
     return 0;
 }
 
@@ -121,9 +121,7 @@ void drain_queue(void) {
         }
         free(tasks);
         require(seen_inspect_queue(filter, &info, NULL, NULL) == SEEN_OK, "count the entries");
-    } while (info.waiting + info.delayed + info.running > 0);
-    size_t listed = 0;
-    require(seen_inspect_queue(filter, &info, log_given_up, &listed) == SEEN_OK &&
-                listed == info.given_up,
-            "list all that were given up");
+    } while (info.waiting + info.running > 0);
+    require(seen_list_entries(filter, SEEN_ANY_STATE, NULL, 0, log_entry, NULL) == SEEN_OK,
+            "list the entries");
 }

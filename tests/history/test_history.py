@@ -16,7 +16,8 @@ OPERATIONS = 60_000
 def play(site, kind, folder):
     verdict = Run(site, kind, folder, SEED, OPERATIONS).play(site.faults_for(kind))
     assert not verdict.breaches, verdict.evidence
-    needed = ["wins", "leases", "claims found busy", "offers done", "offers given up", "retries"]
+    needed = ["wins", "leases", "claims found busy", "offers done", "offers given up", "retries",
+              "deaths that cost nothing", "claims refused for a task"]
     needed += ["unknown"] * bool(site.proxy)
     needed += ["forgets", "won again after a forget"] * kind.startswith("mirrored")
     assert all(verdict.figures[name] for name in needed), verdict.figures
@@ -61,6 +62,29 @@ def test_a_rollback_is_reported_once_by_each_worker(run):
     verdict = run.finish()
     assert not verdict.breaches, verdict.evidence
     assert verdict.figures["rollback reports"] == len(WORKERS)
+    assert verdict.figures["rollback reports of the queue"] == len(WORKERS)
+    assert verdict.figures["offers repeated"] > 0
+
+
+def test_every_offer_is_accounted_for_whichever_key_of_the_queue_is_lost(run):
+    for part in faults.QUEUE_KEYS:
+        def lose_a_key(run):
+            return faults.lose_a_queue_key(run, part)
+        run.strike(lose_a_key)
+    verdict = run.finish()
+    assert not verdict.breaches, verdict.evidence
+    assert verdict.figures["calls that met a lost key"] >= len(WORKERS) * len(keys.QUEUE_PARTS)
+    assert verdict.figures["offers that a repair reported lost"] > 0
+
+
+def test_every_offer_is_accounted_for_through_a_failover_that_loses_writes(fleet, tmp_path):
+    site = Site(fleet.sentinel(down_after_ms=30_000), [])
+    run = Run(site, "fixed", tmp_path, SEED, OPERATIONS)
+    run.strike(faults.fail_over_to_a_stale_replica)
+    verdict = run.finish()
+    assert not {"offer lost", "silent rollback of the queue"} & set(verdict.breaches), \
+        verdict.evidence
+    assert verdict.figures["offers repeated"] > 0
 
 
 def test_a_rollback_that_no_worker_reports_is_caught(run):
@@ -69,7 +93,8 @@ def test_a_rollback_that_no_worker_reports_is_caught(run):
         run.advance()
         return began, monotonic_ns()
     run.strike(pretend_to_lose)
-    assert run.finish().breaches == {"silent rollback": len(WORKERS)}
+    assert run.finish().breaches == {"silent rollback": len(WORKERS),
+                                     "silent rollback of the queue": len(WORKERS)}
 
 
 def test_old_bits_that_are_flipped_are_caught(fleet, tmp_path):
@@ -88,7 +113,8 @@ def test_a_loss_by_a_fault_that_should_lose_nothing_is_caught(run):
     def lose_unexcused(run):
         faults.restore_a_snapshot(run)
     run.strike(lose_unexcused)
-    assert {"add lost", "false rollback"} <= set(run.finish().breaches)
+    breaches = set(run.finish().breaches)
+    assert {"add lost", "false rollback", "false rollback of the queue"} <= breaches
 
 
 def test_leases_that_vanish_are_caught(run):
@@ -100,23 +126,34 @@ def test_leases_that_vanish_are_caught(run):
                 run.hurry()
                 server.call("DEL", "none", *keys.leases(server, NAME))
     run.strike(delete_leases)
-    assert set(run.finish().breaches) == {"two holders"}
+    assert set(run.finish().breaches) - {"claimed and running"} == {"two holders"}
+
+
+# Each script gets the keys of the queue's only partition, in the order of keys.QUEUE_PARTS.
+EMPTY_THE_QUEUE = """
+    redis.call('DEL', KEYS[2], KEYS[3], KEYS[4])
+    redis.call('HSET', KEYS[2], '', '')
+    redis.call('ZADD', KEYS[3], 'inf', '')
+    redis.call('ZADD', KEYS[4], 0, '')"""
+# A score in `timed` is the entry's state times 10^14, plus its time.
+END_THE_TIMES_OF_STATE = """
+    for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[4], '{0}e14', '{0}.9e14')) do
+        redis.call('ZADD', KEYS[4], '{0}e14', name)
+    end"""
 
 
 @pytest.mark.parametrize("script, breach", [
-    ("redis.call('DEL', unpack(KEYS))", "offer lost"),
-    ("redis.call('ZUNIONSTORE', KEYS[2], 1, KEYS[2], 'WEIGHTS', 0)", "tried early"),
-    ("redis.call('ZUNIONSTORE', KEYS[3], 1, KEYS[3], 'WEIGHTS', 0)", "task held twice"),
+    (EMPTY_THE_QUEUE, "offer lost"),
+    (END_THE_TIMES_OF_STATE.format(1), "tried early"),
+    (END_THE_TIMES_OF_STATE.format(2), "task taken from its holder"),
 ], ids=["entries vanish", "back-offs end", "leases end"])
 def test_a_queue_that_is_tampered_with_is_caught(run, script, breach):
     server = run.site.place
-    entries, = run.wait(lambda: keys.queue(server, NAME, "entries"), "an entry")
-    # The entries hold the count of those given up, which the audit compares with their list.
-    parts = [entries.replace("entries", part) for part in ("entries", "due", "running", "given-up")]
+    parts = [keys.queue(server, NAME, part)[0] for part in keys.QUEUE_PARTS]
 
     def tamper(run):
         for _ in range(30):
-            run.advance()
+            run.await_tasks(20)
             server.call("EVAL", script, len(parts), *parts)
     run.strike(tamper)
     assert breach in run.finish().breaches

@@ -1,10 +1,11 @@
 /* Makes random calls through the public library, and logs them to its standard output.
  *
- *     worker BOARD ADDRESS NUMBER SEED LARGEST_BATCH FLAGS TIMEOUT_MS WAIT_REPLICAS
+ *     worker BOARD ADDRESS NUMBER SEED LARGEST_BATCH FLAGS TIMEOUT_MS WAIT_REPLICAS [OFFERS]
  *
  * The board is a file that the test and all workers map, and a lane is a series of items; see
  * history.h. All workers take items from the front of a lane, and advance the front only
- * afterwards, so they race. A worker that starts after the board says stop is the auditor.
+ * afterwards, so they race. A worker that starts after the board says stop is the auditor. One that
+ * is given OFFERS is a visitor, which only offers so many items and leaves.
  */
 #include "worker.h"
 
@@ -25,10 +26,11 @@ enum {
     FORGET_PAUSE_MS = 600 /* at most; without it, workers would do little but wait for forgets */
 };
 
-static board *shared;
+board *shared;
 seen_filter *filter;
 static uint8_t number;
 static uint64_t random_state, rollbacks;
+static seen_counters counted; /* after the last call */
 static uint32_t *numbers;
 static seen_item *items;
 static seen_answer *answers;
@@ -96,6 +98,16 @@ call begin_call(verb what) {
     return (call){.start = now(), .worker = number, .verb = (uint8_t)what};
 }
 
+static void note_queue_reports(call *c) {
+    seen_counters before = counted;
+    counted.size = sizeof counted;
+    require(seen_get_counters(filter, &counted) == SEEN_OK, "read the counters");
+    c->queue_rollbacks = (uint16_t)(counted.queue_rollbacks - before.queue_rollbacks);
+    c->offers_repeated =
+        (uint16_t)least(counted.offers_repeated - before.offers_repeated, UINT16_MAX);
+    c->offers_lost = (uint32_t)(counted.offers_lost - before.offers_lost);
+}
+
 void end_call(call *c, seen_status status) {
     c->status = (uint8_t)status;
     c->end = now();
@@ -109,9 +121,18 @@ void end_call(call *c, seen_status status) {
     rollbacks = info.rollbacks;
     c->mirrored = is_mirrored = (info.flags & SEEN_INFO_MIRRORED) != 0;
     c->settles = (info.flags & SEEN_INFO_SETTLES) != 0;
+    note_queue_reports(c);
     if (c->status != SEEN_OK) {
+        shared->failures[number]++;
         rest();
     }
+}
+
+static void log_leaving(void) {
+    call c = begin_call(LEAVE);
+    c.end = c.start;
+    log_call(&c, &(seen_answer){0});
+    require(fflush(stdout) == 0, "log");
 }
 
 static void set_current(const call *c) {
@@ -131,9 +152,9 @@ static void log_as_unknown(call c) {
     memset(unknown, SEEN_UNKNOWN, logged_size(&c));
     c.end = now();
     c.status = SEEN_ERR_UNAVAILABLE;
-    c.settles = c.rollbacks = 0;
+    c.settles = 0;
+    forget_reports(&c);
     log_call(&c, unknown);
-    require(fflush(stdout) == 0, "log");
     free(unknown);
 }
 
@@ -145,6 +166,7 @@ void spring_trap(trap_point step) {
     int signal = is_due ? (int)atomic_exchange(&shared->trap, 0) : 0;
     if (signal == SIGKILL) {
         log_as_unknown(*current);
+        log_leaving();
     }
     if (signal != 0) {
         shared->trapped = number + 1U;
@@ -248,9 +270,8 @@ static void work_under_a_lease(uint32_t largest) {
     }
 }
 
-/* Offers items, and then works on some tasks. A quarter of the offers repeat earlier items,
- * whatever has become of them. */
-static void offer_and_work(uint32_t largest) {
+/* A quarter of the offers repeat earlier items, whatever has become of them. */
+static void offer(uint32_t largest) {
     uint64_t front = shared->fronts[QUEUED];
     uint32_t count = batch_size(least(largest, LARGEST_TAKE));
     if (below(4) == 0) {
@@ -259,7 +280,32 @@ static void offer_and_work(uint32_t largest) {
         perform(OFFER, span(QUEUED, front, 1, count));
         move_front(QUEUED, front, count);
     }
-    work_on_tasks();
+}
+
+static void offer_and_work(uint32_t largest) {
+    offer(largest);
+    do {
+        work_on_tasks();
+    } while (below(2) == 0);
+}
+
+/* Claims items whose tasks are running, or are about to be. Then it releases or abandons them. */
+static void claim_among_the_tasks(uint32_t largest) {
+    uint64_t last = shared->last_task / LANES;
+    call c = span(QUEUED, last - least(last, below(LARGEST_TAKE)), 1,
+                  batch_size(least(largest, LARGEST_TAKE)));
+    c.lease_ms = 20;
+    do {
+        perform(CLAIM, c);
+    } while (below(4) == 0);
+    if (below(4) != 0) {
+        perform(RELEASE, c);
+    }
+}
+
+/* Offers items that few others will, so that another's offer does not hide the loss of one. */
+static bool offer_new_items(uint32_t count) {
+    return perform(OFFER, span(QUEUED, atomic_fetch_add(&shared->fronts[QUEUED], count), 1, count));
 }
 
 /* Items of the lane RECRAWLED. Most are near its front, where all workers meet. The others are left
@@ -296,11 +342,13 @@ static void (*const actions[])(uint32_t largest) = {add_at_the_front,
                                                     work_under_a_lease,
                                                     offer_and_work,
                                                     offer_and_work,
+                                                    claim_among_the_tasks,
                                                     recrawl,
                                                     recrawl};
 
-/* If the test has called the roll, this adds new items, claims and offers, and answers once all
- * three have succeeded. So an answer shows that the worker has recovered from a fault. */
+/* If the test has called the roll, this adds new items, claims, offers, and looks for a rollback of
+ * the queue with an empty offer. It answers once all four have succeeded, so an answer shows that
+ * the worker has recovered from a fault. */
 static void answer_roll_call(uint32_t count) {
     uint64_t asked = shared->roll_call;
     if (shared->answered[number] == asked) {
@@ -310,7 +358,7 @@ static void answer_roll_call(uint32_t count) {
     claim.lease_ms = 20;
     uint64_t front = atomic_fetch_add(&shared->fronts[FRESH], count);
     if (perform(ADD, span(FRESH, front, 1, count)) && perform(CLAIM, claim) &&
-        perform(OFFER, span(QUEUED, shared->fronts[QUEUED], 1, 1))) {
+        offer_new_items((uint32_t)shared->roll_call_offers) && offer_new_items(0)) {
         shared->answered[number] = asked;
     }
 }
@@ -341,7 +389,7 @@ static void audit(uint32_t largest) {
 }
 
 int main(int argc, char **argv) {
-    require(argc == 9, "read its arguments");
+    require(argc == 9 || argc == 10, "read its arguments");
     number = (uint8_t)strtoul(argv[3], NULL, 10);
     random_state = (strtoull(argv[4], NULL, 10) * MAX_WORKERS + number) * 0x9e3779b97f4a7c15U;
     uint32_t largest = (uint32_t)strtoul(argv[5], NULL, 10);
@@ -363,8 +411,12 @@ int main(int argc, char **argv) {
         status = seen_open(argv[2], &options, &filter);
     } while (status == SEEN_ERR_UNAVAILABLE);
     require(status == SEEN_OK, "open");
-    (shared->stop ? audit : work)(largest);
+    if (argc == 10) {
+        require(offer_new_items(least(strtoul(argv[9], NULL, 10), WIDE)), "offer");
+    } else {
+        (shared->stop ? audit : work)(largest);
+    }
     seen_close(filter);
-    require(fflush(stdout) == 0, "log");
+    log_leaving();
     return 0;
 }

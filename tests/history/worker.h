@@ -11,6 +11,7 @@ enum {
     LARGEST_TAKE = 16
 };
 
+extern board *shared;
 extern seen_filter *filter;
 extern const seen_terms terms;
 
@@ -20,6 +21,12 @@ void rest(void);
 
 call begin_call(verb what);
 void end_call(call *c, seen_status status);
+/* Lets the call be logged again, without reporting a rollback twice. */
+static inline void forget_reports(call *c) {
+    c->rollbacks = 0;
+    c->queue_rollbacks = c->offers_repeated = 0;
+    c->offers_lost = 0;
+}
 /* `given` is padded to 8 bytes. */
 void log_call(const call *c, const seen_answer *given);
 
@@ -29,7 +36,7 @@ void spring_trap(trap_point step);
 
 /* Takes tasks, perhaps extends them, and then finishes, fails, puts back or abandons them. */
 void work_on_tasks(void);
-/* Works until the queue is empty, and logs what was given up. */
+/* Works until no entry is waiting or running, and logs the entries that are left. */
 void drain_queue(void);
 
 #endif
