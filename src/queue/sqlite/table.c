@@ -19,14 +19,23 @@
 #define ROWS "SELECT name, bytes, rank, at, id FROM entries WHERE "
 
 enum {
-    PERIOD_BITS = 20
+    PERIOD_BITS = 20,
+    HINTS = 8192
 };
 
 _Static_assert(SN_WAITING == 0 && SN_DELAYED == 1 && PERIOD_BITS == 20, "see the SQL");
 
+/* The row of an entry that this connection has handed out. Its task will be ended by name, and a
+ * hint saves the search of the index. A hint may be out of date. */
+typedef struct hint {
+    uint32_t prefix;
+    int64_t id;
+} hint;
+
 typedef struct table {
     sn_database database;
     sn_names names;
+    hint *hints; /* NULL, or HINTS of them, by prefix */
     /* The columns of the table `state`, as of the present transaction. */
     int64_t last_id;
     int64_t entries;
@@ -95,7 +104,13 @@ static seen_status read_candidate(void *context, int64_t id, bool *found) {
 seen_status sn_sql_find(sn_database *database, sn_hash hash, sn_rows *rows) {
     search wanted = {.database = database, .rows = rows};
     sn_name_encode(hash, wanted.name);
-    return sn_names_find(&table_of(database)->names, prefix_of(hash), read_candidate, &wanted);
+    table *self = table_of(database);
+    uint32_t prefix = prefix_of(hash);
+    bool found = false;
+    if (self->hints != NULL && self->hints[prefix % HINTS].prefix == prefix) {
+        SN_TRY(read_candidate(&wanted, self->hints[prefix % HINTS].id, &found));
+    }
+    return found ? SEEN_OK : sn_names_find(&self->names, prefix, read_candidate, &wanted);
 }
 
 seen_status sn_sql_first(sn_database *database, sn_entry_state state, uint64_t until, size_t most,
@@ -162,11 +177,23 @@ static seen_status insert(table *self, sn_hash hash, sn_values row) {
     return sn_names_add(&self->names, prefix_of(hash), ++self->last_id);
 }
 
+static void keep_hint(table *self, const sn_row *row) {
+    if (self->hints == NULL) {
+        self->hints = calloc(HINTS, sizeof *self->hints);
+    }
+    if (self->hints != NULL) {
+        self->hints[prefix_of(row->hash) % HINTS] = (hint){prefix_of(row->hash), row->id};
+    }
+}
+
 seen_status sn_sql_save(sn_database *database, const sn_row *old, sn_hash hash,
                         const sn_entry *entry, int64_t rank) {
     table *self = table_of(database);
     SN_TRY(old != NULL ? count_delay(database, &old->entry, -1) : SEEN_OK);
     SN_TRY(count_delay(database, entry, 1));
+    if (old != NULL && entry->state == SN_RUNNING) {
+        keep_hint(self, old);
+    }
     size_t size = sn_entry_size(entry);
     uint8_t *bytes = malloc(size);
     if (bytes == NULL) {
@@ -366,5 +393,6 @@ seen_status sn_sql_backend_new(const sn_backend_ops *ops, const sn_stored *store
 
 void sn_sql_backend_free(sn_backend *backend) {
     sn_database_free(sn_database_of(backend));
+    free(table_of(sn_database_of(backend))->hints);
     free(backend);
 }
