@@ -263,6 +263,20 @@ def test_a_lost_filter_has_no_empty_queue(serve, fleet):
         assert served.wire().ask(*request.split()).startswith(b"-ERR"), request
 
 
+def test_a_lost_queue_is_an_error_until_it_is_repaired_and_is_logged_once(serve, folder, seen):
+    served = serve(folder)
+    offer(served, "k", "a", "a")
+    for path in folder.glob("*.queue-*"):
+        path.unlink()
+    for request in ("TAKE k 0 0 0 1", "QUEUE k", "LIST k 0", "EMPTY k", "OFFER k 0 b b"):
+        with pytest.raises(redis.ResponseError, match="queue of .* is lost"):
+            served.call(*f"SEEN.{request}".split())
+        assert served.bf.add("k", request) == 1
+    seen("doctor", "--repair", folder / "k.seen")
+    assert offer(served, "k", "b", "b") == [b"queued"]
+    assert served.stop().count("is lost") == 1
+
+
 @pytest.mark.parametrize("how", ["close", "reset"])
 def test_a_take_whose_client_has_gone_costs_no_attempt(serve, proxy, name, how):
     served = serve(proxy.url())

@@ -1,5 +1,5 @@
-/* This file holds the actions: what each kind of operation asks of the library; queue_actions.c has
- * more. They run on the scheduler's threads. Unless an action has ACCESS_NONE, call.c has opened
+/* This file and queue_actions.c hold the actions: what each kind of operation asks of the library.
+ * They run on the scheduler's threads. Unless an action has ACCESS_NONE, call.c has opened
  * the filter for it. Each returns a status, and records any failure in the call's outcome. */
 #include <stdlib.h>
 #include <string.h>

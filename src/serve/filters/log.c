@@ -50,25 +50,32 @@ static void log_events(filter_log *self, const call *finished) {
     }
 }
 
+static bool uses_queue(const arguments *asked) {
+    return asked->action->uses_queue || asked->verb == SEEN_VERB_OFFER ||
+           asked->verb == SEEN_VERB_EXTEND || asked->verb == SEEN_VERB_FAIL ||
+           asked->verb == SEEN_VERB_DONE;
+}
+
 /* Logs the failure of a call on a known filter. A failure that goes on is logged only once. */
 static void log_failure(filter_log *self, const call *finished) {
     const outcome *result = &finished->outcome;
     seen_status status = result->status;
+    seen_status *last = uses_queue(finished->arguments) ? &self->queue_status : &self->status;
     bool is_clients_mistake =
         status == SEEN_ERR_NOT_FOUND || status == SEEN_ERR_EXISTS || status == SEEN_ERR_ARGUMENT ||
         (status == SEEN_ERR_UNSUPPORTED && finished->arguments->verb == SEEN_VERB_FORGET);
-    if (is_clients_mistake || !finished->is_known || status == self->status) {
+    if (is_clients_mistake || !finished->is_known || status == *last) {
         return;
     }
     /* A full filter still answers for its repeats, so a success does not show that it has room. */
-    if (status == SEEN_OK && self->status == SEEN_ERR_FULL) {
+    if (status == SEEN_OK && *last == SEEN_ERR_FULL) {
         return;
     }
     if (status != SEEN_OK) {
         const char *after_code = strchr(result->error, ' ') + 1;
         finished->config->log("%s: %s", key_to_print(finished->arguments->key).text, after_code);
     }
-    self->status = status;
+    *last = status;
 }
 
 void log_call(filter_log *self, const call *finished) {

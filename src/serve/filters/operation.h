@@ -47,6 +47,7 @@ typedef struct action {
     filter_access access;
     bool has_items;          /* it applies a seen_verb to items, and gives an answer for each */
     bool creates_or_deletes; /* so a second try gets another reply if the first has taken effect */
+    bool uses_queue;         /* it always does; for an action with items, the verb decides */
     bool is_slow;            /* its time grows with the queue, so other calls do not wait for it */
     /* Where the store decides how large the reply is, this returns the most bytes that it needs. */
     size_t (*largest_reply)(const struct arguments *asked);

@@ -1,5 +1,5 @@
-/* This file holds the actions on a queue that give no answer for each item. actions.c says what an
- * action is given, and has those that do. */
+/* This file holds the actions on a queue that give no answer for each item. The other actions are
+ * in actions.c, whose opening comment holds for these too. */
 #include <stdlib.h>
 #include <sys/param.h>
 #include <uv.h>
@@ -95,9 +95,9 @@ static seen_status check_offers(call *self) {
 }
 
 const action take_action = {
-    .run = take_tasks, .access = ACCESS_OPEN, .largest_reply = largest_take};
-const action put_back_action = {.run = put_back_tasks, .access = ACCESS_OPEN};
-const action check_offers_action = {.run = check_offers, .access = ACCESS_NONE};
+    .run = take_tasks, .access = ACCESS_OPEN, .uses_queue = true, .largest_reply = largest_take};
+const action put_back_action = {.run = put_back_tasks, .access = ACCESS_OPEN, .uses_queue = true};
+const action check_offers_action = {.run = check_offers, .access = ACCESS_NONE, .uses_queue = true};
 
 bool turn_take_into_put_back(operation *finished) {
     if (finished->arguments.action != &take_action || taken_tasks_count(&finished->taken) == 0) {
@@ -125,9 +125,10 @@ static seen_status set_policy(call *self) {
     return status;
 }
 
-const action count_queue_action = {.run = count_queue, .access = ACCESS_OPEN};
+const action count_queue_action = {.run = count_queue, .access = ACCESS_OPEN, .uses_queue = true};
 /* A change of order ranks every waiting entry anew. */
-const action set_policy_action = {.run = set_policy, .access = ACCESS_WRITE, .is_slow = true};
+const action set_policy_action = {
+    .run = set_policy, .access = ACCESS_WRITE, .uses_queue = true, .is_slow = true};
 
 /* ---- Listing, retrying and removing entries ---- */
 
@@ -198,9 +199,18 @@ static seen_status remove_entries(call *self) {
                                   count_chosen_items(self), &self->outcome.changed));
 }
 
-const action list_entries_action = {
-    .run = list_entries, .access = ACCESS_OPEN, .is_slow = true, .largest_reply = largest_page};
-const action retry_entries_action = {
-    .run = retry_entries, .access = ACCESS_OPEN, .is_slow = true, .creates_or_deletes = true};
-const action remove_entries_action = {
-    .run = remove_entries, .access = ACCESS_OPEN, .is_slow = true, .creates_or_deletes = true};
+const action list_entries_action = {.run = list_entries,
+                                    .access = ACCESS_OPEN,
+                                    .uses_queue = true,
+                                    .is_slow = true,
+                                    .largest_reply = largest_page};
+const action retry_entries_action = {.run = retry_entries,
+                                     .access = ACCESS_OPEN,
+                                     .uses_queue = true,
+                                     .is_slow = true,
+                                     .creates_or_deletes = true};
+const action remove_entries_action = {.run = remove_entries,
+                                      .access = ACCESS_OPEN,
+                                      .uses_queue = true,
+                                      .is_slow = true,
+                                      .creates_or_deletes = true};

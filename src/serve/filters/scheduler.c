@@ -109,8 +109,9 @@ static void start_call(scheduler *self, submission *first, call_thread *thread) 
     call *started = &thread->call;
     /* A borrower cannot open the filter, or recover from its loss. */
     bool borrows = is_slow(first) && filter->state.handle != NULL &&
-                   (filter->state.is_mirror_loaded || !is_forget(first)) &&
-                   filter->log.status != SEEN_ERR_LOST;
+                   filter->log.status != SEEN_ERR_LOST &&
+                   (is_forget(first) ? filter->state.is_mirror_loaded
+                                     : filter->log.queue_status != SEEN_ERR_LOST);
     *started = (call){.config = self->config,
                       .known = &self->known,
                       .borrows = borrows,
