@@ -60,7 +60,7 @@ def sample(waiting=5, padding=0):
 
 
 def as_entry(row):
-    """Redis has no time for a parked item, so `listed` leaves that out too."""
+    """In Redis, release 1.1 stored no time for a parked item, so no test compares that time."""
     state = [tasks.WAITING if row.time < time.time() * 1e6 else tasks.DELAYED, tasks.RUNNING,
              tasks.UNRECORDED, tasks.GIVEN_UP][row.kind]
     return Entry(row.item, "", [payload for _, payload in row.payloads], state,

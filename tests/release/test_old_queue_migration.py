@@ -32,6 +32,7 @@ def findings(worker, **options):
 
 # ---- Reading ----
 
+@pytest.mark.server
 def test_whatever_only_reads_sees_it_all_and_leaves_it(address, place, name, tmp_path):
     old = OldQueue(address, place, name, sample(waiting=1100))
     before = place and keys.every(place, name)
@@ -127,6 +128,7 @@ def test_many_workers_may_begin_at_once(address, place, name):
     assert old.is_migrated()
 
 
+@pytest.mark.server
 def test_it_needs_only_the_documented_rights_and_goes_on_in_a_full_server(fleet, name):
     more = re.search(r"add `(\+eval [^`]*)`", pages.read("docs/addresses.md"))[1]
     server = fleet.server(f"{MINIMAL_USER} {more}")

@@ -299,8 +299,9 @@ static seen_status begin_partition(old_redis *self, uint32_t partition) {
     return status;
 }
 
-/* The last two writes come before any entry moves, since a server that the entries have filled
- * would refuse them. The mark comes first, or the backend would take the filter to have no queue.
+/* The mark and the number are written before any entry moves, since a server that the entries have
+ * filled would refuse them. The mark comes first, or the backend would take the filter to have no
+ * queue.
  */
 static seen_status begin(old_redis *self) {
     sn_backend *backend = &self->backend->base;

@@ -19,7 +19,7 @@ typedef struct old_sqlite {
     sn_old_queue base;
     sn_database *database;
     int64_t version; /* as of the last transaction */
-    bool has_ended;  /* the migration has */
+    bool has_ended;  /* the migration needs no further step */
 } old_sqlite;
 
 /* A migration renames two tables, so a query comes in two forms. `sql` is a macro that makes the
@@ -49,7 +49,7 @@ typedef struct old_sqlite {
 
 _Static_assert(PAGE == 1024 && SN_OLD_PARKED == 2 && SN_OLD_GIVEN_UP == 3, "see the SQL");
 
-/* The columns of COUNTS. The last is read only to show that its table is there. */
+/* The columns of COUNTS. It has one more, which only makes it fail if `given_up` is missing. */
 enum {
     WAITING,
     DELAYED,
