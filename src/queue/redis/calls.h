@@ -49,9 +49,9 @@ struct sn_script_call {
     /* Only calls.c uses these. */
     sn_reply *reply;
     sn_expectation expected;
-    uint32_t lane;
     uint64_t serial;
     uint64_t sent_at;
+    uint32_t lane;
     bool sends_text;
     bool was_in_doubt; /* before the latest attempt */
 };
