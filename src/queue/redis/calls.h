@@ -22,8 +22,6 @@ struct sn_script_call {
     const char *action;      /* or NULL */
     const seen_terms *terms; /* or NULL */
     uint64_t amount;
-    const char *const *more_keys; /* of the same slot, to follow the partition's own */
-    size_t more_key_count;
     /* The script gets one argument for each element, or else `argument`. */
     seen_item argument;
     const void **elements;
@@ -37,6 +35,8 @@ struct sn_script_call {
     /* Unless it is NULL, this reads the results as soon as they come, perhaps more than once. A
      * failure counts as a malformed reply. */
     bool (*accept)(sn_script_call *call);
+    const char *const *more_keys; /* of the same slot, to follow the partition's own */
+    uint32_t more_key_count;
     uint32_t partition_count; /* only while the queue is being created */
 
     /* These tell the outcome, once the exchange is `done`. */
