@@ -59,7 +59,7 @@ def seen_queue(setup: Setup, server: Server, name: str, *options: str) -> Iterat
 
 def compare(setup: Setup, drivers: list[Driver], batch: int) -> Iterator[Row]:
     """The last driver is the peer."""
-    count = int(setup.scale.run_items * SHARES[batch])
+    count = int(setup.scale.run_items * SHARES[batch]) // batch * batch
     turns = [[each.cycle(count, batch) for each in drivers]
              for _ in range(3 * setup.scale.turns + 1)][1:]  # the first warms them up
     for name, steps in (("offer", slice(1)), ("take and done", slice(1, 2)),

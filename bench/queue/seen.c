@@ -22,7 +22,7 @@ enum {
 
 typedef char line[LINE_SIZE + 1];
 
-static const seen_terms terms = {.size = sizeof terms, .max_waiting = UINT32_MAX};
+static const seen_terms terms = {.size = sizeof terms, .max_waiting = SEEN_NO_BOUND};
 
 static void expect(bool holds, const char *otherwise) {
     if (!holds) {

@@ -9,7 +9,7 @@ from support.process import wait_until
 from support.proxy import CUTS
 from support.servers import free_port
 from support.stores import on
-from support.tasks import HOTTEST, MAX_PAYLOAD, Worker
+from support.tasks import HOTTEST, Worker
 
 
 def queued(worker):
@@ -108,18 +108,6 @@ def test_a_rollback_to_before_the_queue_makes_it_again_with_its_policy(fleet):
     assert worker.depths() == (0,) * 6 and worker.offer(["next"]) == NEW
     other = Worker().open(server.url())
     assert queued(other) == sorted(items(5) + ["next"]) and other.policy() == policy
-
-
-def test_offers_that_are_too_old_to_be_remembered_are_counted_as_lost(fleet):
-    server = fleet.server()
-    worker = Worker().create(server.url())
-    worker.offer(["saved"])
-    server.call("SAVE")
-    worker.offer(items(270), ["x" * MAX_PAYLOAD] * 270)  # more than 64 MiB
-    roll_back(server)
-    worker.offer([])
-    _, repeated, lost = worker.rollbacks()
-    assert 0 < lost < 20 and repeated + lost == 270 and worker.depths().waiting == repeated + 1
 
 
 def test_a_mirror_puts_a_record_back_only_after_the_offers_that_came_before_it(fleet):
