@@ -1,15 +1,21 @@
 # Writes a header with the text of each Lua script in `folder` as a C string, named NAME_lua.
 #
 # Redis has no `require`. So a script's text starts with the modules that it may require, each
-# wrapped in a function, in the order given here. A module can require only those before it. A module
-# from another folder is given by its path from `folder`.
+# wrapped in a function, which runs when the module is first required. A module from another folder is
+# given by its path from `folder`.
 function(embed_lua header folder)
   cmake_parse_arguments(PARSE_ARGV 2 "" "" "" "MODULES")
-  set(start "local modules = {}\nlocal function require(name) return modules[name] end\n")
+  set(start [[
+local loaders, loaded = {}, {}
+local function require(name)
+  loaded[name] = loaded[name] or loaders[name]()
+  return loaded[name]
+end
+]])
   foreach(module ${_MODULES})
     file(READ ${folder}/${module}.lua text)
     get_filename_component(name ${module} NAME)
-    string(APPEND start "modules.${name} = (function()\n${text}end)()\n")
+    string(APPEND start "function loaders.${name}()\n${text}end\n")
   endforeach()
 
   file(GLOB files CONFIGURE_DEPENDS ${folder}/*.lua)

@@ -37,7 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     check_round_trip(&entry);
     sn_entry_add_sighting(&entry, sn_body_encode((seen_item){"k", 1}, (seen_item){"p", 1}, body),
                           now);
-    (void)sn_entry_start(&entry, 1, now);
+    sn_entry_start(&entry, 1, now);
     check_round_trip(&entry);
     (void)sn_entry_expire(&entry, &policy, now);
     check_round_trip(&entry);

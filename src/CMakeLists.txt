@@ -2,11 +2,13 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      util/*.c core/*.c address/*.c client/*.c place/*.c store/*.c set/*.c queue/*.c api/*.c)
 
 include(../cmake/lua.cmake)
+set(modules partition format index entry entries)
 embed_lua(${CMAKE_CURRENT_BINARY_DIR}/lua/lua_scripts.h ${CMAKE_CURRENT_SOURCE_DIR}/queue/redis/lua
-          MODULES entry partition entries)
+          MODULES ${modules} actions)
+list(TRANSFORM modules PREPEND ../../redis/lua/ OUTPUT_VARIABLE shared_modules)
 embed_lua(${CMAKE_CURRENT_BINARY_DIR}/lua/migration_scripts.h
           ${CMAKE_CURRENT_SOURCE_DIR}/queue/migration/lua
-          MODULES ../../redis/lua/entry ../../redis/lua/partition ../../redis/lua/entries old)
+          MODULES ${shared_modules} old)
 
 add_library(seen_objects OBJECT ${sources})
 target_include_directories(seen_objects PRIVATE . ../include ${XXHASH_INCLUDE_DIR}

@@ -59,6 +59,22 @@ seen_terms sn_terms_with_policy(const seen_terms *terms, const seen_terms *polic
     return whole;
 }
 
+sn_taken sn_task_of(sn_hash hash, const sn_entry *entry) {
+    sn_taken task = {hash,
+                     entry->token,
+                     entry->kept[0].body,
+                     entry->forced,
+                     entry->priority,
+                     entry->attempts,
+                     entry->sightings};
+    for (size_t i = 0; i < entry->kept_count; i++) {
+        if (entry->kept[i].mark == SN_BEING_TRIED) {
+            task.body = entry->kept[i].body;
+        }
+    }
+    return task;
+}
+
 seen_status sn_give_task(sn_take *take, const sn_taken *task) {
     take->bytes += task->body.size;
     take->most = take->bytes < SN_BYTES_OF_A_TAKE && take->most > 0 ? take->most - 1 : 0;

@@ -190,6 +190,8 @@ seen_status sn_backend_note_policy(sn_backend *backend, const seen_terms *policy
 /* The terms, with the fields of the policy that they lack taken from `policy`. */
 seen_terms sn_terms_with_policy(const seen_terms *terms, const seen_terms *policy);
 
+/* The task of an entry that is running. It points into the entry. */
+sn_taken sn_task_of(sn_hash hash, const sn_entry *entry);
 /* Passes the task on, and lowers `take->most`, to 0 if the take has all the bytes that it may. */
 seen_status sn_give_task(sn_take *take, const sn_taken *task);
 

@@ -167,23 +167,22 @@ void sn_entry_make_due(sn_entry *entry, uint64_t time, uint64_t now) {
     }
 }
 
-/* Gives the newest sighting that is marked `from` the mark `to`. Returns it, or else the newest. */
-static const sn_sighting *change_mark(sn_entry *entry, sn_sighting_mark from, sn_sighting_mark to) {
+/* Gives the newest sighting that is marked `from` the mark `to`. */
+static void change_mark(sn_entry *entry, sn_sighting_mark from, sn_sighting_mark to) {
     for (size_t i = 0; i < entry->kept_count; i++) {
         if (entry->kept[i].mark == from) {
             entry->kept[i].mark = to;
-            return &entry->kept[i];
+            return;
         }
     }
-    return entry->kept;
 }
 
-seen_item sn_entry_start(sn_entry *entry, uint64_t token, uint64_t lease_end) {
+void sn_entry_start(sn_entry *entry, uint64_t token, uint64_t lease_end) {
     entry->state = SN_RUNNING;
     entry->token = token;
     entry->time = lease_end;
     entry->attempts++;
-    return change_mark(entry, SN_UNTRIED, SN_BEING_TRIED)->body;
+    change_mark(entry, SN_UNTRIED, SN_BEING_TRIED);
 }
 
 void sn_entry_put_back(sn_entry *entry, uint64_t time, uint64_t now) {

@@ -1,5 +1,5 @@
 /* An entry of a queue: its bytes, which are the same in every backend, and the rules that change
- * it. docs/format.md draws the bytes, and redis/lua/entry.lua has the same rules for Redis.
+ * it. docs/format.md draws the bytes, and redis/lua has the same rules for Redis.
  *
  *     an offer ──> waiting ──> running ──> done, or unrecorded while the filter is full
  *                    ^          │  │
@@ -90,9 +90,8 @@ void sn_entry_add_sighting(sn_entry *entry, seen_item body, uint64_t now);
 /* Makes the entry waiting, delayed or a suspect, and due at `time`. */
 void sn_entry_make_due(sn_entry *entry, uint64_t time, uint64_t now);
 
-/* Starts an attempt, and returns its body: the newest that has not been tried, or else the newest.
- */
-seen_item sn_entry_start(sn_entry *entry, uint64_t token, uint64_t lease_end);
+/* Starts an attempt with the newest body that has not been tried, or else with the newest. */
+void sn_entry_start(sn_entry *entry, uint64_t token, uint64_t lease_end);
 /* Ends the attempt as if it had not been made. */
 void sn_entry_put_back(sn_entry *entry, uint64_t time, uint64_t now);
 /* Counts the attempt as failed at the time `at`. The entry keeps its token, so that a second call

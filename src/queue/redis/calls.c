@@ -1,8 +1,9 @@
 /* Writes a script's request, and reads the header of its reply.
  *
  * A request that changes a partition must be safe to send twice, since a reply can be lost. So it
- * has a serial number and a *lane*, which no other request that is under way shares. The partition
- * keeps the outcome of each lane's last request, and gives that again for the same number. */
+ * has a serial number and a *channel*, which no other request that is under way shares. The
+ * partition keeps the outcome of each channel's last request, and gives that again for the same
+ * number. */
 #include "queue/redis/calls.h"
 
 #include <inttypes.h>
@@ -110,7 +111,7 @@ static void write_request(const sn_script_call *call, sn_writer *writer) {
         call->amount,        call->backend->base.serves_migration};
     uint8_t bytes[MAX_REQUEST_SIZE];
     sn_put(bytes, 8, call->backend->handle);
-    sn_put(bytes + 8, 4, call->lane);
+    sn_put(bytes + 8, 4, call->channel);
     uint8_t *at = bytes + 12;
     for (size_t i = 0; i < REQUEST_NUMBERS; i++) {
         at = sn_put_number(at, numbers[i]);
@@ -241,31 +242,32 @@ bool sn_results_are(const sn_script_call *call, const char *types) {
 
 /* ---- Running ---- */
 
-/* The lanes of one run of calls are numbered by this and by their order on each partition. */
-struct sn_lane {
-    struct sn_lane *next;
+/* The channels of one run of calls are numbered by this and by their order on each partition. */
+struct sn_channel {
+    struct sn_channel *next;
     uint32_t number;
 };
 
 /* Takes the lowest free number, so that a partition keeps few outcomes. */
-static void enter_lane(sn_redis_backend *backend, struct sn_lane *lane) {
+static void enter_channel(sn_redis_backend *backend, struct sn_channel *channel) {
     pthread_mutex_lock(&backend->mutex);
-    struct sn_lane **link = &backend->lanes;
-    for (lane->number = 0; *link != NULL && (*link)->number == lane->number; lane->number++) {
+    struct sn_channel **link = &backend->channels;
+    for (channel->number = 0; *link != NULL && (*link)->number == channel->number;
+         channel->number++) {
         link = &(*link)->next;
     }
-    lane->next = *link;
-    *link = lane;
+    channel->next = *link;
+    *link = channel;
     pthread_mutex_unlock(&backend->mutex);
 }
 
-static void leave_lane(sn_redis_backend *backend, const struct sn_lane *lane) {
+static void leave_channel(sn_redis_backend *backend, const struct sn_channel *channel) {
     pthread_mutex_lock(&backend->mutex);
-    struct sn_lane **link = &backend->lanes;
-    while (*link != lane) {
+    struct sn_channel **link = &backend->channels;
+    while (*link != channel) {
         link = &(*link)->next;
     }
-    *link = lane->next;
+    *link = channel->next;
     pthread_mutex_unlock(&backend->mutex);
 }
 
@@ -275,15 +277,15 @@ seen_status sn_send_scripts(sn_script_call *calls, size_t count) {
         return SEEN_OK;
     }
     sn_redis_backend *backend = calls->backend;
-    struct sn_lane lane;
-    enter_lane(backend, &lane);
+    struct sn_channel channel;
+    enter_channel(backend, &channel);
     uint16_t calls_on[SN_MAX_PARTITIONS] = {0};
     sn_exchanges exchanges = {0};
     for (sn_script_call *call = calls; call < calls + count; call++) {
         if (call->exchange.done) {
             continue;
         }
-        call->lane = lane.number << 16 | calls_on[call->partition]++;
+        call->channel = channel.number << 16 | calls_on[call->partition]++;
         call->serial = ++backend->serial;
         call->exchange = (sn_exchange){
             .ops = &operations,
@@ -297,7 +299,7 @@ seen_status sn_send_scripts(sn_script_call *calls, size_t count) {
     }
     seen_status status =
         (calls->is_optional ? sn_client_try : sn_client_run)(sn_client_of(backend), exchanges);
-    leave_lane(backend, &lane);
+    leave_channel(backend, &channel);
     for (size_t i = 0; i < count && backend->base.location->place->wait_replicas > 0; i++) {
         if (calls[i].exchange.done && calls[i].exchange.durable &&
             is_counted_write(calls[i].script)) {

@@ -51,7 +51,7 @@ struct sn_script_call {
     sn_expectation expected;
     uint64_t serial;
     uint64_t sent_at;
-    uint32_t lane;
+    uint32_t channel;
     bool sends_text;
     bool was_in_doubt; /* before the latest attempt */
 };

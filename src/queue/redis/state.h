@@ -65,7 +65,7 @@ typedef struct sn_redis_backend {
     sn_partition *partitions;
 
     pthread_mutex_t mutex;
-    struct sn_lane *lanes;             /* those in use, by rising number; see calls.c */
+    struct sn_channel *channels;       /* those in use, by rising number; see calls.c */
     struct sn_remembered_list recent;  /* oldest first */
     struct sn_remembered_list undone;  /* what a rollback has undone, to be offered again */
     size_t remembered_bytes;           /* in both lists */

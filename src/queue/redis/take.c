@@ -7,20 +7,16 @@
 #include "util/error.h"
 
 enum {
-    FIRST_TASK = 2, /* among the results */
+    /* The results of take.lua. */
+    FLAGS = 0,
+    GIVEN_UP = 1,
+    NAMES = 2,
+    FIRST_TASK = 3,
 
     /* The flags in a reply. */
     HAS_UNRECORDED = 1,
     HAS_SUSPECTS = 2,
     MAKE_ROOM = 4,
-
-    /* The offsets in a task, after its name. */
-    TOKEN_AT = SN_NAME_SIZE,
-    FORCED_AT = TOKEN_AT + 8,
-    PRIORITY_AT = FORCED_AT + 1,
-    ATTEMPT_AT = PRIORITY_AT + 4,
-    SIGHTINGS_AT = ATTEMPT_AT + 2,
-    BODY_AT = SIGHTINGS_AT + 4,
 
     TOKENS_OF_A_SCRIPT = 256
 };
@@ -33,45 +29,50 @@ typedef struct take_progress {
     sn_failure skip; /* why a partition was left out, since its slot is migrating */
 } take_progress;
 
+/* An entry that does not decode gives a task with no body. */
 static sn_taken task_at(const sn_script_call *call, size_t index) {
-    const sn_reply *result = &call->results[index];
-    const uint8_t *bytes = (uint8_t *)result->text;
-    return (sn_taken){.hash = sn_name_decode(bytes),
-                      .token = sn_get(bytes + TOKEN_AT, 8),
-                      .forced = bytes[FORCED_AT] != 0,
-                      .priority = (int32_t)sn_get(bytes + PRIORITY_AT, 4),
-                      .attempt = (uint32_t)sn_get(bytes + ATTEMPT_AT, 2),
-                      .sightings = (uint32_t)sn_get(bytes + SIGHTINGS_AT, 4),
-                      .body = {bytes + BODY_AT, result->size - BODY_AT}};
+    const uint8_t *names = (uint8_t *)call->results[NAMES].text;
+    const sn_reply *bytes = &call->results[FIRST_TASK + index];
+    sn_entry entry = {0};
+    bool is_sound = sn_entry_decode((seen_item){bytes->text, bytes->size}, &entry);
+    sn_taken task = sn_task_of(sn_name_decode(names + index * SN_NAME_SIZE), &entry);
+    task.body = is_sound ? task.body : (seen_item){"", 0};
+    return task;
+}
+
+static size_t count_tasks(const sn_script_call *call) {
+    return call->result_count - FIRST_TASK;
 }
 
 /* Remembers the tasks as offers. A rollback may undo their entries, and the worker that offered
  * them may be gone by then. */
 static bool accept_tasks(sn_script_call *call) {
-    if (!sn_results_are(call, "ii") || call->result_count > FIRST_TASK + call->amount) {
+    if (!sn_results_are(call, "iis") || count_tasks(call) > call->amount ||
+        call->results[NAMES].size != count_tasks(call) * SN_NAME_SIZE) {
         return false;
     }
     sn_change offers[SN_SCRIPT_BATCH];
-    for (size_t i = FIRST_TASK; i < call->result_count; i++) {
-        if (call->results[i].type != SN_STRING || call->results[i].size < BODY_AT) {
+    size_t count = 0;
+    for (size_t i = 0; i < count_tasks(call); i++) {
+        if (call->results[FIRST_TASK + i].type != SN_STRING) {
             return false;
         }
         sn_taken task = task_at(call, i);
-        offers[i - FIRST_TASK] = (sn_change){
+        offers[count] = (sn_change){
             .hash = task.hash, .body = task.body, .forced = task.forced, .priority = task.priority};
+        count += task.body.size > 0;
     }
-    sn_recent_remember(call->backend, call->partition, call->expected, call->tally, offers,
-                       call->result_count - FIRST_TASK);
+    sn_recent_remember(call->backend, call->partition, call->expected, call->tally, offers, count);
     return true;
 }
 
 static seen_status pass_on(const sn_script_call *call, sn_take *take) {
-    int64_t flags = call->results[0].integer;
+    int64_t flags = call->results[FLAGS].integer;
     take->has_unrecorded |= (flags & HAS_UNRECORDED) != 0;
     take->has_suspects |= (flags & HAS_SUSPECTS) != 0;
     take->must_make_room |= (flags & MAKE_ROOM) != 0;
-    call->backend->base.given_up_for_deaths += (uint64_t)call->results[1].integer;
-    for (size_t i = FIRST_TASK; i < call->result_count; i++) {
+    call->backend->base.given_up_for_deaths += (uint64_t)call->results[GIVEN_UP].integer;
+    for (size_t i = 0; i < count_tasks(call); i++) {
         sn_taken task = task_at(call, i);
         SN_TRY(sn_give_task(take, &task));
     }
@@ -101,7 +102,7 @@ static seen_status take_from(take_progress *self, uint32_t partition) {
         seen_status status = sn_run_scripts(&call, 1);
         sn_failure_keep(&self->skip, status == SEEN_OK ? sn_expect_no_skips(&call, 1) : SEEN_OK);
         status = status == SEEN_OK && call.exchange.done ? pass_on(&call, take) : status;
-        has_more = call.exchange.done && call.result_count == FIRST_TASK + call.amount;
+        has_more = call.exchange.done && count_tasks(&call) == call.amount;
         sn_free_replies(&call, 1);
         SN_TRY(status);
     }

@@ -275,11 +275,10 @@ static seen_status start_rows(sn_transaction *self, take_request *request, uint6
     for (size_t i = 0; i < self->rows.count && request->take->most > 0; i++) {
         const sn_row *old = &self->rows.rows[i];
         sn_entry entry = old->entry;
-        seen_item body = sn_entry_start(&entry, ++request->last_token, lease_end);
+        sn_entry_start(&entry, ++request->last_token, lease_end);
         SN_TRY(sn_save_entry(self, old, old->hash, &entry));
-        SN_TRY(sn_give_task(request->take,
-                            &(sn_taken){old->hash, entry.token, body, entry.forced, entry.priority,
-                                        entry.attempts, entry.sightings}));
+        sn_taken task = sn_task_of(old->hash, &entry);
+        SN_TRY(sn_give_task(request->take, &task));
     }
     return SEEN_OK;
 }

@@ -10,6 +10,7 @@
 --                   "entries", "parked" and "given-up" move rows. ARGV[2...] each have a name, and
 --                   then the current entry with Unix times, or nothing if the row is damaged.
 local entry = require('entry')
+local index = require('index')
 local partition = require('partition')
 local entries = require('entries')
 local old = require('old')
@@ -161,9 +162,9 @@ end
 -- A script is not undone when it fails, so everything that may fail comes before the first removal.
 local function move_rows()
   partition.open()
-  local names, offset = entries.names_in_arguments(), partition.state.offset
+  local names, offset = partition.names_in_arguments(), partition.state.offset
   entries.load(names)
-  entries.count_unfinished() -- this fails on a sorted set of another type
+  index.count_unfinished() -- this fails on a sorted set of another type
   if request.action == 'entries' then
     call('ZREM', old.DUE, unpack(names))
     call('ZREM', old.LEASES, unpack(names))

@@ -1,88 +1,10 @@
--- Changes entries that are there. queue/backend.h says what each action does.
+-- Changes entries that are there.
 --
---   request.action  one of the names in `actions` below
+--   request.action  one of the names in actions.lua
 --   request.amount  for "retry" and "remove", the public states to act on
 --   ARGV[2...]      for each entry: its name, a token, 13 unused bytes, and for "keep" a body
 --   reply           a letter for each entry: Y if it was changed, or else B
-local entry = require('entry')
 local partition = require('partition')
-local entries = require('entries')
-
-local request = partition.request
-
-local function is_held(e, argument)
-  return e and e.state == entry.RUNNING and e.token == string.sub(argument, 17, 24)
-end
-
-local function is_chosen(e)
-  return e and bit.band(entry.public_state(e, partition.now), request.amount) ~= 0
-end
-
--- Each action gets an entry, which may be missing. It returns the entry to store, or false to
--- delete it, or nil to change nothing. A second result of true then means Y all the same.
-local actions = {}
-
-function actions.extend(e, argument)
-  if is_held(e, argument) then
-    e.time = partition.lease_end()
-    return e
-  end
-end
-
-function actions.fail(e, argument)
-  if is_held(e, argument) then
-    e.deaths = 0
-    entry.fail(e, request, request.reason, partition.stamp(), partition.now)
-    entries.count_failure(e)
-    return e
-  end
-  return nil, e and e.token == string.sub(argument, 17, 24)
-end
-
-function actions.put_back(e, argument)
-  if is_held(e, argument) then
-    entry.put_back(e, partition.now + 1000 * request.delay_ms, partition.now)
-    return e
-  end
-end
-
-function actions.done(e)
-  if e and e.state ~= entry.UNRECORDED then
-    partition.state.done = partition.state.done + 1
-  end
-  return false
-end
-
-function actions.keep(e, argument)
-  actions.done(e)
-  e = entry.new(string.sub(argument, 38), partition.now)
-  e.state = entry.UNRECORDED
-  return e
-end
-
-function actions.discard(e, argument)
-  if e and e.forced == 1 then
-    return actions.put_back(e, argument), true
-  end
-  return false
-end
-
-function actions.retry(e)
-  if not is_chosen(e) or e.state == entry.RUNNING or e.state == entry.UNRECORDED or
-    entry.public_state(e, partition.now) == 1 then
-    return nil
-  elseif e.state == entry.GIVEN_UP then
-    e.attempts, e.heard = 0, partition.now
-  end
-  entry.make_due(e, e.deaths == 0 and partition.stamp() or partition.now, math.huge)
-  return e
-end
-
-function actions.remove(e)
-  if is_chosen(e) then
-    return false
-  end
-end
 
 -- Nearly every entry that is done was running, and then it need not be read.
 local function finish_running(names)
@@ -94,25 +16,10 @@ local function finish_running(names)
   return removed == #names
 end
 
-local function change_each(names)
-  local action, letters = actions[request.action], {}
-  entries.load(names)
-  for i, name in ipairs(names) do
-    local e, is_yours = action(entries.get(name), ARGV[i + 1])
-    if e ~= nil then
-      entries.put(name, e)
-    end
-    letters[i] = (e ~= nil or is_yours) and 'Y' or 'B'
-  end
-  entries.flush()
-  entries.trim_given_up()
-  return table.concat(letters)
-end
-
 return partition.write(false, function(reply)
-  local names = entries.names_in_arguments()
-  local is_finished = request.action == 'done' and finish_running(names)
-  reply[2] = is_finished and string.rep('Y', #names) or change_each(names)
+  local names = partition.names_in_arguments()
+  local is_finished = partition.request.action == 'done' and finish_running(names)
+  reply[2] = is_finished and string.rep('Y', #names) or require('actions')(names)
   return reply[2]
 end, function(reply, letters)
   reply[2] = letters

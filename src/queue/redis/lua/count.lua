@@ -2,9 +2,9 @@
 --
 --   request.action  "memory" to measure the keys too
 --   reply           the numbers that queue/redis/reading.c names, in its order
-local entry = require('entry')
+local format = require('format')
+local index = require('index')
 local partition = require('partition')
-local entries = require('entries')
 
 local call = partition.call
 local MOST_PRIORITIES = 16
@@ -26,8 +26,8 @@ end
 
 -- Returns how many entries of a timed state are due and how many are not, and the earliest time.
 local function count_timed(state)
-  local all, first = entries.count(state, state), entries.score(state, 0)
-  local last = entries.score(state, partition.now + (state == entry.SUSPECT and 999 or 0))
+  local all, first = index.count(state, state), format.score(state, 0)
+  local last = format.score(state, partition.now + (state == format.SUSPECT and 999 or 0))
   local due = all > 0 and call('ZCOUNT', partition.TIMED, first, last) or 0
   if due == 0 then
     return 0, all, partition.now
@@ -50,9 +50,9 @@ return partition.read(function(reply)
   if waiting + call('ZCARD', partition.TIMED) ~= call('HLEN', partition.ENTRIES) then
     partition.fail('LOST the key ' .. partition.ENTRIES .. ' and its indexes disagree')
   end
-  local due, delayed, due_at = count_timed(entry.DELAYED)
-  local expired, running, expired_at = count_timed(entry.RUNNING)
-  local suspects, delayed_suspects, suspect_at = count_timed(entry.SUSPECT)
+  local due, delayed, due_at = count_timed(format.DELAYED)
+  local expired, running, expired_at = count_timed(format.RUNNING)
+  local suspects, delayed_suspects, suspect_at = count_timed(format.SUSPECT)
   local oldest = math.min(oldest_waiting_time(), due_at, expired_at, suspect_at)
   local state = partition.state
   for _, number in ipairs({

@@ -1,17 +1,13 @@
--- Reads and writes a partition's entries, and keeps its two sorted sets in step with them.
---
---   waiting  has each waiting entry as its time and its name, with its rank as the score
---   timed    has the name of each other entry, with the score state * 10^14 + its time in ms
---
--- An unrecorded item is in a hash of its own and in no sorted set, so that it frees memory on a
--- full server. Changes are collected, and `flush` writes them with one command of each kind.
+-- Reads and writes a partition's entries, and keeps its two sorted sets in step with them. Changes
+-- are collected, and `flush` writes them with one command of each kind.
 local entry = require('entry')
+local format = require('format')
+local index = require('index')
 local partition = require('partition')
 
 local call = partition.call
 local entries = {}
 
-local STATE_WIDTH = 1e14
 local LISTED_GIVEN_UP = 10000
 local MOST_TRIMMED = 256
 entries.REST = 24 * 3600e6 -- how long a given-up entry rests, under the order "hottest"
@@ -20,44 +16,6 @@ local loaded = {}  -- by name: the entry as it is now, or false if there is none
 local stored = {}  -- by name: the member in `waiting`, or else the state, that Redis has for it
 local changed = {} -- the names to write
 local is_changed = {}
-
--- ---- The sorted sets ----
-
--- The score in `timed` up to which the entries of this state have times of at most `time`.
-function entries.score(state, time)
-  return state * STATE_WIDTH + math.floor(time / 1000)
-end
-
--- The highest score that an entry of this state can have.
-function entries.last_score(state)
-  return (state + 1) * STATE_WIDTH - 1
-end
-
--- The names of up to `most` entries of a timed state whose times have come by `time`.
-function entries.due(state, time, most)
-  return call('ZRANGEBYSCORE', partition.TIMED, state * STATE_WIDTH, entries.score(state, time),
-              'LIMIT', 0, most)
-end
-
-function entries.count(first_state, last_state)
-  return call('ZCOUNT', partition.TIMED, first_state * STATE_WIDTH, entries.last_score(last_state))
-end
-
-function entries.count_unfinished()
-  return call('ZCARD', partition.WAITING) - 1 + entries.count(entry.DELAYED, entry.SUSPECT)
-end
-
-function entries.names_of(members)
-  local names = {}
-  for i = 1, #members do
-    names[i] = string.sub(members[i], 9)
-  end
-  return names
-end
-
-function entries.has_unrecorded()
-  return call('HLEN', partition.UNRECORDED) > 1
-end
 
 -- ---- Reading ----
 
@@ -82,7 +40,7 @@ local function load_from(key, names)
 end
 
 function entries.load(names)
-  if #names > 0 and not load_from(partition.ENTRIES, names) and entries.has_unrecorded() then
+  if #names > 0 and not load_from(partition.ENTRIES, names) and index.has_unrecorded() then
     load_from(partition.UNRECORDED, names)
   end
 end
@@ -94,7 +52,7 @@ end
 
 -- Gives a loaded entry whose name came from a sorted set.
 function entries.expect(name)
-  return loaded[name] or partition.fail('LOST an entry is missing from ' .. partition.ENTRIES)
+  return loaded[name] or partition.fail_for_missing_entry()
 end
 
 -- ---- Writing ----
@@ -125,9 +83,9 @@ function entries.flush()
     local e, old, new, list, score = loaded[name], stored[name], nil, nil, nil
     if e and e.state == entry.WAITING then
       new = struct.pack('>d', e.time) .. name
-      list, score = wait, entry.rank(e, partition.is_hottest)
+      list, score = wait, format.rank(partition.is_hottest, e.priority, e.heard, e.sightings)
     elseif e and e.state ~= entry.UNRECORDED then
-      new, list, score = e.state, time, entries.score(e.state, e.time + 999)
+      new, list, score = e.state, time, format.score(e.state, e.time + 999)
     elseif e then
       new = e.state
     end
@@ -185,22 +143,13 @@ function entries.trim_given_up()
     return
   end
   local share = math.floor(2 * LISTED_GIVEN_UP / partition.request.partitions) + 64
-  local excess = entries.count(entry.GIVEN_UP, entry.GIVEN_UP) - math.min(share, LISTED_GIVEN_UP)
+  local excess = index.count(entry.GIVEN_UP, entry.GIVEN_UP) - math.min(share, LISTED_GIVEN_UP)
   if excess > 0 then
     local rested = partition.now - (partition.is_hottest and entries.REST or -1e6)
-    local names = entries.due(entry.GIVEN_UP, rested, math.min(excess, MOST_TRIMMED))
+    local names = index.due(entry.GIVEN_UP, rested, math.min(excess, MOST_TRIMMED))
     send('ZREM', partition.TIMED, names)
     send('HDEL', partition.ENTRIES, names)
   end
-end
-
--- The names in ARGV[2] and after, each of which starts with one.
-function entries.names_in_arguments()
-  local names = {}
-  for i = 2, #ARGV do
-    names[i - 1] = string.sub(ARGV[i], 1, 16)
-  end
-  return names
 end
 
 return entries

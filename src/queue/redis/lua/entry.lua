@@ -1,15 +1,14 @@
--- The bytes of an entry, and the rules that change one entry. queue/entry.c has the same rules for
--- a queue beside a file, and docs/format.md draws the bytes. Times are in microseconds.
-local entry = {WAITING = 0, DELAYED = 1, RUNNING = 2, SUSPECT = 3, GIVEN_UP = 4, UNRECORDED = 5}
+-- An entry as a table, and the rules that change it. queue/entry.c has the same rules for a queue
+-- beside a file. Times are in microseconds.
+local format = require('format')
 
-local HEAD = '>BBI2I4i4ddc8Bc0'
-local FORCED = 128 -- is added to the deaths
-local NO_TOKEN = string.rep('\0', 8)
-local UNTRIED, TRIED, BEING_TRIED = '\0', '\1', '\2'
+local entry = {WAITING = format.WAITING, DELAYED = format.DELAYED, RUNNING = format.RUNNING,
+               SUSPECT = format.SUSPECT, GIVEN_UP = format.GIVEN_UP, UNRECORDED = format.UNRECORDED}
+
+local HEAD, FORCED, NO_TOKEN = format.HEAD, format.FORCED, format.NO_TOKEN
 local SIGHTING_HEAD, BODY_HEAD = 4, 7
 local KEPT_SIGHTINGS, KEPT_BYTES, MAX_PAYLOAD = 4, 2 ^ 19, 2 ^ 18
 local DEATHS_OF_A_SUSPECT = 2
-local HOUR_MS = 3600000
 local LONGEST_BACKOFF_MS = 3.16224e12
 
 -- The sightings stay one string, `kept`, since most changes leave them alone.
@@ -27,28 +26,9 @@ function entry.encode(e)
                      e.priority, e.time, e.heard, e.token, #e.reason, e.reason) .. e.kept
 end
 
-function entry.new(body, now)
-  return {state = entry.WAITING, deaths = 0, forced = 0, attempts = 0, sightings = 1, priority = 0,
-          time = now, heard = now, token = NO_TOKEN, reason = '',
-          kept = struct.pack('>BI3', 0, #body) .. body}
-end
-
 -- The position after the sighting that starts at `at`.
 local function after(kept, at)
   return at + SIGHTING_HEAD + struct.unpack('>I3', kept, at + 1)
-end
-
--- The position of the newest sighting that has this mark, or nil.
-local function find(kept, mark)
-  local at = 1
-  while at <= #kept and string.sub(kept, at, at) ~= mark do
-    at = after(kept, at)
-  end
-  return at <= #kept and at or nil
-end
-
-local function set_mark(e, at, mark)
-  e.kept = string.sub(e.kept, 1, at - 1) .. mark .. string.sub(e.kept, at + 1)
 end
 
 -- Raises an error unless the bytes are a whole entry with whole bodies.
@@ -56,9 +36,9 @@ function entry.verify(bytes)
   local e = entry.decode(bytes)
   local at, count = 1, 0
   while at <= #e.kept do
-    local mark, size, follows, item_at, item_size = struct.unpack('>c1I3BI3I3', e.kept, at)
+    local mark, size, follows, item_at, item_size = struct.unpack('>BI3BI3I3', e.kept, at)
     local payload_size = follows > 0 and item_at or size - BODY_HEAD
-    assert(mark == UNTRIED or mark == TRIED or mark == BEING_TRIED)
+    assert(mark <= format.BEING_TRIED)
     assert(item_at + item_size <= size - BODY_HEAD)
     assert(math.max(payload_size, item_size) <= MAX_PAYLOAD)
     at, count = after(e.kept, at), count + 1
@@ -71,7 +51,7 @@ end
 -- Counts a sighting, and makes its body the newest. A body that the entry has keeps its mark.
 function entry.add_sighting(e, body, now)
   local sized = struct.pack('>I3', #body) .. body
-  local parts, size, at = {UNTRIED, sized}, #body, 1
+  local parts, size, at = {string.char(format.UNTRIED), sized}, #body, 1
   while at <= #e.kept do
     local next_at = after(e.kept, at)
     if string.sub(e.kept, at + 1, next_at - 1) == sized then
@@ -87,21 +67,6 @@ function entry.add_sighting(e, body, now)
   e.kept, e.heard, e.sightings = table.concat(parts), now, math.min(e.sightings + 1, 2 ^ 32 - 1)
 end
 
--- The body of the attempt that is running.
-function entry.running_body(e)
-  local at = find(e.kept, BEING_TRIED) or 1
-  return string.sub(e.kept, at + SIGHTING_HEAD, after(e.kept, at) - 1)
-end
-
--- Starts an attempt with the newest body that has not been tried, or else with the newest.
-function entry.start(e, token, lease_end)
-  local at = find(e.kept, UNTRIED)
-  if at then
-    set_mark(e, at, BEING_TRIED)
-  end
-  e.state, e.token, e.time, e.attempts = entry.RUNNING, token, lease_end, e.attempts + 1
-end
-
 function entry.make_due(e, time, now)
   e.time = time
   if e.deaths >= DEATHS_OF_A_SUSPECT then
@@ -112,15 +77,15 @@ function entry.make_due(e, time, now)
 end
 
 local function end_attempt(e, mark)
-  local at = find(e.kept, BEING_TRIED)
+  local at = format.find_mark(e.kept, 1, format.BEING_TRIED)
   if at then
-    set_mark(e, at, mark)
+    e.kept = string.sub(e.kept, 1, at - 1) .. string.char(mark) .. string.sub(e.kept, at + 1)
   end
 end
 
 -- Ends the attempt as if it had not been made.
 function entry.put_back(e, time, now)
-  end_attempt(e, UNTRIED)
+  end_attempt(e, format.UNTRIED)
   e.token, e.attempts = NO_TOKEN, math.max(e.attempts - 1, 0)
   entry.make_due(e, time, now)
 end
@@ -128,7 +93,7 @@ end
 -- Counts the attempt as failed at the time `at`. `terms` has the policy, and may ask for a delay or
 -- for no further attempt. The entry keeps the token, so that a second call can be recognized.
 function entry.fail(e, terms, reason, at, now)
-  end_attempt(e, TRIED)
+  end_attempt(e, format.TRIED)
   e.reason = reason
   if terms.gives_up or e.attempts >= terms.attempts then
     e.state, e.time = entry.GIVEN_UP, at
@@ -156,15 +121,6 @@ function entry.expire(e, terms, now)
     entry.put_back(e, e.time, now)
   end
   return counts
-end
-
--- Waiting entries are handed out in the order of their ranks, and then of their times.
-function entry.rank(e, is_hottest)
-  if not is_hottest then
-    return 0 - e.priority
-  end
-  local doublings = math.log(e.sightings) / math.log(2)
-  return 0 - math.floor(e.heard / 1000) - math.floor(HOUR_MS * (doublings + e.priority) + 0.5)
 end
 
 -- The entry's state as seen.h gives it, which is one bit.

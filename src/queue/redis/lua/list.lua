@@ -5,9 +5,9 @@
 --                   "scan" for the next entries of any state but unrecorded, in no order
 --   ARGV[2]         for "page" and "scan", the cursor from the last reply, or empty at first
 --   reply           the next cursor, which is empty at the end, and then each entry after its name
-local entry = require('entry')
+local format = require('format')
+local index = require('index')
 local partition = require('partition')
-local entries = require('entries')
 
 local call = partition.call
 local PAGE = 128
@@ -63,9 +63,9 @@ end
 
 local function page(reply, state)
   local key, first, stop = partition.WAITING, 0, call('ZCARD', partition.WAITING) - 1
-  if state ~= entry.WAITING then
-    key, first = partition.TIMED, entries.count(entry.WAITING, state - 1)
-    stop = first + entries.count(state, state)
+  if state ~= format.WAITING then
+    key, first = partition.TIMED, index.count(format.WAITING, state - 1)
+    stop = first + index.count(state, state)
   end
   first = ARGV[2] ~= '' and position_after(key, ARGV[2]) or first
   local last = math.min(first + PAGE, stop) - 1
@@ -75,20 +75,20 @@ local function page(reply, state)
   end
   reply[2] = last + 1 < stop and struct.pack('>d', found[#found]) .. members[#members] or ''
   append_entries(reply, partition.ENTRIES,
-                 state == entry.WAITING and entries.names_of(members) or members)
+                 state == format.WAITING and index.names_of(members) or members)
 end
 
 return partition.read(function(reply)
   local action, state = partition.request.action, partition.request.amount
   if action == 'find' then
-    local names = entries.names_in_arguments()
+    local names = partition.names_in_arguments()
     reply[2] = ''
     if append_entries(reply, partition.ENTRIES, names) < #names then
       append_entries(reply, partition.UNRECORDED, names)
     end
   elseif action == 'scan' then
     scan(reply, partition.ENTRIES)
-  elseif state == entry.UNRECORDED then
+  elseif state == format.UNRECORDED then
     scan(reply, partition.UNRECORDED)
   else
     page(reply, state)

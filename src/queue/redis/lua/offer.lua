@@ -6,9 +6,9 @@
 --                   its delay in ms, and its body
 --   reply           a letter for each item, and the number of unfinished entries. The letters are
 --                   N for new, B for an entry that was there, O for old, and S for refused
-local entry = require('entry')
+local format = require('format')
+local index = require('index')
 local partition = require('partition')
-local entries = require('entries')
 
 local request = partition.request
 local MORE_DROPPED = 128 -- how fast a queue shrinks to a bound that was lowered
@@ -19,17 +19,15 @@ local function has_room()
     size + request.amount < request.max_waiting
 end
 
-local function is_resting(e)
-  return e.state == entry.GIVEN_UP and partition.is_hottest and
+-- Offers an item that may have an entry, whose bytes are then `stored`, or that is to be delayed.
+local function offer_with_care(name, stored, body, forced, priority, delay_ms)
+  local entry, entries = require('entry'), require('entries')
+  local e = entries.get(name) or stored and entries.found(name, entry.decode(stored))
+  local is_resting = e and e.state == entry.GIVEN_UP and partition.is_hottest and forced == 0 and
     partition.now < e.time + entries.REST
-end
-
-local function offer(name, argument)
-  local forced, priority, delay_ms, at = struct.unpack('>Bi4d', argument, 25)
-  local body, e = string.sub(argument, at), entries.get(name)
   if e and e.state == entry.UNRECORDED and forced == 0 then
     return 'O'
-  elseif e and (e.state < entry.GIVEN_UP or is_resting(e) and forced == 0) then
+  elseif e and (e.state < entry.GIVEN_UP or is_resting) then
     entry.add_sighting(e, body, partition.now)
     e.forced, e.priority = math.max(e.forced, forced), math.max(e.priority, priority)
     entries.put(name, e)
@@ -38,14 +36,49 @@ local function offer(name, argument)
     return 'S'
   end
   local now = partition.stamp()
-  e = entry.new(body, now)
-  e.forced, e.priority = forced, priority
-  if delay_ms > 0 then
-    entry.make_due(e, now + 1000 * delay_ms, now)
-  end
+  e = entry.decode(format.new_entry(body, now, forced, priority))
+  entry.make_due(e, now + 1000 * delay_ms, now)
   entries.put(name, e)
   size = size + 1
   return 'N'
+end
+
+-- Returns a letter for each item. Most are simply new, and those are written together.
+local function offer_all(names)
+  local found = partition.call('HMGET', partition.ENTRIES, unpack(names))
+  local unrecorded = index.has_unrecorded() and
+    partition.call('HMGET', partition.UNRECORDED, unpack(names)) or {}
+  local letters, made, values, members, count, needs_flush = {}, {}, {}, {}, 0, false
+  local rank, rank_text
+  for i = 1, #names do
+    local name = names[i]
+    local forced, priority, delay_ms, at = struct.unpack('>Bi4d', ARGV[i + 1], 25)
+    local body, stored = string.sub(ARGV[i + 1], at), found[i] or unrecorded[i] or made[name]
+    if stored or delay_ms > 0 or needs_flush and require('entries').get(name) then
+      letters[i] = offer_with_care(name, stored, body, forced, priority, delay_ms)
+      needs_flush = true
+    elseif has_room() then
+      local now = partition.stamp()
+      local own_rank = format.rank(partition.is_hottest, priority, now, 1)
+      if own_rank ~= rank then -- most entries of a batch share a rank, which is slow to print
+        rank, rank_text = own_rank, string.format('%d', own_rank)
+      end
+      made[name], letters[i] = format.new_entry(body, now, forced, priority), 'N'
+      count, size = count + 2, size + 1
+      values[count - 1], values[count] = name, made[name]
+      members[count - 1], members[count] = rank_text, struct.pack('>dc16', now, name)
+    else
+      letters[i] = 'S'
+    end
+  end
+  if count > 0 then
+    partition.call('HSET', partition.ENTRIES, unpack(values))
+    partition.call('ZADD', partition.WAITING, unpack(members))
+  end
+  if needs_flush then
+    require('entries').flush()
+  end
+  return table.concat(letters)
 end
 
 -- A partition may keep its even share of the bound, and more if the others leave room.
@@ -60,28 +93,23 @@ local function drop_coldest()
     partition.call('ZREVRANGE', partition.WAITING, 1, math.min(excess, #ARGV + MORE_DROPPED))
   if #members > 0 then
     partition.call('ZREM', partition.WAITING, unpack(members))
-    partition.call('HDEL', partition.ENTRIES, unpack(entries.names_of(members)))
+    partition.call('HDEL', partition.ENTRIES, unpack(index.names_of(members)))
     partition.state.dropped, size = partition.state.dropped + #members, size - #members
   end
 end
 
 return partition.write(true, function(reply)
-  local names, letters = entries.names_in_arguments(), {}
-  local counts = {N = 0, B = 0, O = 0, S = 0}
-  size = entries.count_unfinished()
-  entries.load(names)
-  for i = 1, #names do
-    local letter = offer(names[i], ARGV[i + 1])
-    letters[i], counts[letter] = letter, counts[letter] + 1
-  end
-  entries.flush()
+  size = index.count_unfinished()
+  local letters = offer_all(partition.names_in_arguments())
   if partition.is_hottest then
     drop_coldest()
   end
-  local state, accepted = partition.state, counts.N + counts.B
-  state.offered, state.refused = state.offered + accepted, state.refused + counts.S
-  reply[2], reply[3] = table.concat(letters), size
-  return reply[2], accepted
+  local _, refused = string.gsub(letters, 'S', '')
+  local _, accepted = string.gsub(letters, '[NB]', '')
+  local state = partition.state
+  state.offered, state.refused = state.offered + accepted, state.refused + refused
+  reply[2], reply[3] = letters, size
+  return letters, accepted
 end, function(reply, letters)
-  reply[2], reply[3] = letters, entries.count_unfinished()
+  reply[2], reply[3] = letters, index.count_unfinished()
 end)

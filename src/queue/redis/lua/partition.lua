@@ -24,6 +24,10 @@ function partition.fail(text)
   error(text)
 end
 
+function partition.fail_for_missing_entry()
+  partition.fail('LOST an entry is missing from ' .. partition.ENTRIES)
+end
+
 -- Redis 6.2 puts the script's line before an error's code, which would hide it from the client.
 function partition.call(...)
   local reply = redis.pcall(...)
@@ -44,10 +48,10 @@ end
 -- ---- The request, the policy and the state ----
 
 local function read_request()
-  local handle, lane, serial, acknowledged, expected, reply_life, attempts, backoff_ms, lease_ms,
+  local handle, channel, serial, acknowledged, expected, reply_life, attempts, backoff_ms, lease_ms,
     max_waiting, delay_ms, gives_up, number, partitions, amount, is_migration, action, reason =
     struct.unpack('>c8c4ddddddddddddddBc0Bc0', ARGV[1])
-  return {handle = 'h' .. handle, lane = 'h' .. handle .. lane, serial = serial,
+  return {handle = 'h' .. handle, channel = 'h' .. handle .. channel, serial = serial,
           acknowledged = acknowledged, expected = expected, reply_life = reply_life,
           attempts = attempts, backoff_ms = backoff_ms, lease_ms = lease_ms,
           max_waiting = max_waiting, delay_ms = delay_ms, gives_up = gives_up == 1, number = number,
@@ -57,6 +61,15 @@ end
 
 local request = read_request()
 partition.request = request
+
+-- The names that ARGV[2] and the later arguments start with.
+function partition.names_in_arguments()
+  local names = {}
+  for i = 2, #ARGV do
+    names[i - 1] = string.sub(ARGV[i], 1, 16)
+  end
+  return names
+end
 
 -- What the request leaves at 0 comes from the stored policy.
 function partition.use_policy(bytes)
@@ -147,10 +160,10 @@ local function check_keys()
   end
 end
 
--- Reads the policy and the state, and returns the records of the handle and of its lane.
+-- Reads the policy and the state, and returns the records of the handle and of its channel.
 function partition.open()
   check_keys()
-  local values = call('HMGET', partition.STATE, 'policy', 'state', request.handle, request.lane)
+  local values = call('HMGET', partition.STATE, 'policy', 'state', request.handle, request.channel)
   partition.use_policy(values[1])
   partition.state = decode_state(values[2])
   partition.now = tell_time(partition.state)
@@ -158,11 +171,11 @@ function partition.open()
 end
 
 local function open_whole()
-  local handle, lane = partition.open()
+  local handle, channel = partition.open()
   if partition.state.ranked_by == 0 and not request.is_migration then
     partition.fail('LOST a repair of it has not ended')
   end
-  return handle, lane
+  return handle, channel
 end
 
 -- A reply's header. `requests` and `offers` count what this handle has done here.
@@ -201,7 +214,7 @@ function partition.begin_writing(needs_memory)
   end
 end
 
--- Each new record of a handle or a lane pays for a look at a few others, which may have expired.
+-- Each new record of a handle or a channel pays for a look at a few others, which may have expired.
 local function delete_expired_records()
   local page = call('HSCAN', partition.STATE, partition.state.cursor, 'MATCH', 'h*', 'COUNT', 8)
   partition.state.cursor = tonumber(page[1])
@@ -214,31 +227,31 @@ end
 
 -- Runs a script that writes. `main` gets the reply to append to. It returns a string that says what
 -- it did, or nil if it changed nothing, and then how many offers it accepted. The string is kept
--- for the request's lane. If the request comes again, `again` gets it, and `main` does not run.
+-- for the request's channel. If the request comes again, `again` gets it, and `main` does not run.
 --
 -- The handle's record counts its requests. A count below what the handle has had acknowledged shows
 -- a rollback. The reply is then the header alone, and nothing is done.
 function partition.write(needs_memory, main, again)
   return partition.protect(function()
     partition.begin_writing(needs_memory)
-    local handle, lane = open_whole()
+    local handle, channel = open_whole()
     local requests, offers = counts_of(handle)
-    local last_serial = lane and struct.unpack('>d', lane, 9) or 0
+    local last_serial = channel and struct.unpack('>d', channel, 9) or 0
     local reply = {''}
     if requests < request.acknowledged or request.serial < last_serial then
       return {partition.header(requests, offers)}
     elseif request.serial == last_serial then
-      again(reply, string.sub(lane, 17))
+      again(reply, string.sub(channel, 17))
     else
       local outcome, accepted = main(reply)
       if outcome then
         requests, offers = requests + 1, offers + (accepted or 0)
-        if not lane then
+        if not channel then
           delete_expired_records()
         end
         call('HSET', partition.STATE, 'state', partition.encode_state(partition.state),
              request.handle, struct.pack('>ddd', partition.now + HANDLE_LIFE, requests, offers),
-             request.lane,
+             request.channel,
              struct.pack('>dd', partition.now + request.reply_life, request.serial) .. outcome)
       elseif partition.must_save then
         call('HSET', partition.STATE, 'state', partition.encode_state(partition.state))

@@ -11,7 +11,7 @@ local entries = require('entries')
 local actions = {}
 
 function actions.entries()
-  local names, offset = entries.names_in_arguments(), partition.state.offset
+  local names, offset = partition.names_in_arguments(), partition.state.offset
   entries.load(names)
   for i, name in ipairs(names) do
     local e = entry.decode(string.sub(ARGV[i + 1], 17))

@@ -5,33 +5,29 @@
 --                   room for suspects, or else "take"
 --   request.amount  the most tasks
 --   ARGV[2]         the first seven bytes of each token, whose last is the task's number from 1,
---                   and how many bytes of bodies are enough
---   reply           flags, the number of entries that were given up, and then for each task its
---                   name, its token, whether it is forced, its priority, its attempt, its sightings
---                   and its body. The flags are 1 if an item is unrecorded, 2 if a suspect is due,
---                   and 4 if the worker is to make room
-local entry = require('entry')
+--                   and how many bytes of entries are enough
+--   reply           flags, the number of entries that were given up, the tasks' names as one
+--                   string, and then their entries. The flags are 1 if an item is unrecorded, 2 if
+--                   a suspect is due, and 4 if the worker is to make room
+local format = require('format')
+local index = require('index')
 local partition = require('partition')
-local entries = require('entries')
 
-local request = partition.request
+local call, request = partition.call, partition.request
 local MOST_MOVED = 128
 local HAS_UNRECORDED, HAS_SUSPECTS, MAKE_ROOM = 1, 2, 4
 local READ_AT_ONCE = 32 -- entries, each of which may have half a MiB
 local token_start, bytes_left = struct.unpack('>c7I4', ARGV[2])
 
-local function hand_out(reply, name, e)
-  local body = entry.running_body(e)
-  bytes_left = bytes_left - #body
-  reply[#reply + 1] = name ..
-    struct.pack('>c8Bi4I2I4', e.token, e.forced, e.priority, e.attempts, e.sightings) .. body
-end
-
 -- Returns whether any entry has moved.
 local function move_due_entries()
   local state, now = partition.state, partition.now
   local expired =
-    entries.due(entry.RUNNING, now < state.hold_until and state.hold_from or now, MOST_MOVED)
+    index.due(format.RUNNING, now < state.hold_until and state.hold_from or now, MOST_MOVED)
+  if #expired == 0 and #index.due(format.DELAYED, now, 1) == 0 then
+    return false
+  end
+  local entry, entries = require('entry'), require('entries')
   entries.load(expired)
   for _, name in ipairs(expired) do
     local e = entries.expect(name)
@@ -40,23 +36,23 @@ local function move_due_entries()
     end
     entries.put(name, e)
   end
-  local due = entries.due(entry.DELAYED, now, MOST_MOVED)
+  local due = index.due(format.DELAYED, now, MOST_MOVED)
   entries.load(due)
   for _, name in ipairs(due) do
     local e = entries.expect(name)
-    e.state = entry.WAITING
+    e.state = format.WAITING
     entries.put(name, e)
   end
   entries.flush()
   entries.trim_given_up()
-  return #expired + #due > 0
+  return true
 end
 
 -- Returns the names of the entries to start, and flags. Only one worker at a time is asked to make
 -- room, and it keeps that role for a lease's time after each suspect that it takes.
 local function choose()
   local state, now = partition.state, partition.now
-  local suspects = entries.due(entry.SUSPECT, now + 999, 2)
+  local suspects = index.due(format.SUSPECT, now + 999, 2)
   local flags = #suspects > 0 and HAS_SUSPECTS or 0
   if request.action == 'alone' then
     state.drain_until = #suspects > 1 and now + 1000 * request.lease_ms or 0
@@ -64,25 +60,53 @@ local function choose()
   elseif request.action == 'volunteer' and #suspects > 0 and now >= state.drain_until then
     state.drain_until, flags = now + 1000 * request.lease_ms, flags + MAKE_ROOM
   end
-  return entries.names_of(partition.call('ZRANGEBYSCORE', partition.WAITING, '-inf', '(inf',
-                                         'LIMIT', 0, request.amount)), flags
+  return index.names_of(
+    call('ZRANGEBYSCORE', partition.WAITING, '-inf', '(inf', 'LIMIT', 0, request.amount)), flags
 end
 
--- Returns the names of the entries that it has started.
+-- Appends the entries that it starts to the reply, and returns their names as one string.
 local function start(reply, names)
-  local lease_end, count = partition.lease_end(), 0
+  local lease_end = partition.lease_end()
+  local score = string.format('%d', format.score(format.RUNNING, lease_end + 999))
+  local values, leases, count, found = {}, {}, 0, nil
   while count < #names and bytes_left > 0 do
     if count % READ_AT_ONCE == 0 then
-      entries.load({unpack(names, count + 1, math.min(count + READ_AT_ONCE, #names))})
+      local last = math.min(count + READ_AT_ONCE, #names)
+      found = call('HMGET', partition.ENTRIES, unpack(names, count + 1, last))
     end
+    local bytes = found[count % READ_AT_ONCE + 1] or partition.fail_for_missing_entry()
     count = count + 1
-    local e = entries.expect(names[count])
-    entry.start(e, token_start .. string.char(count), lease_end)
-    entries.put(names[count], e)
-    hand_out(reply, names[count], e)
+    bytes = format.start_attempt(bytes, token_start, count, lease_end)
+    reply[4 + count], bytes_left = bytes, bytes_left - #bytes
+    values[2 * count - 1], values[2 * count] = names[count], bytes
+    leases[2 * count - 1], leases[2 * count] = score, names[count]
+  end
+  call('HSET', partition.ENTRIES, unpack(values))
+  call('ZADD', partition.TIMED, unpack(leases))
+  if request.action ~= 'alone' then
+    call('ZREMRANGEBYRANK', partition.WAITING, 0, count - 1)
+  end
+  return table.concat(names, '', 1, count)
+end
+
+-- The caller never got these tasks, so their leases start now. Some may have passed on already.
+local function hand_out_again(reply, outcome)
+  local entry, entries = require('entry'), require('entries')
+  local names = {}
+  for at = 3, #outcome, 16 do
+    names[#names + 1] = string.sub(outcome, at, at + 15)
+  end
+  reply[2], reply[3], reply[4] = string.byte(outcome, 1), string.byte(outcome, 2), ''
+  entries.load(names)
+  for i, name in ipairs(names) do
+    local e = entries.get(name)
+    if e and e.state == format.RUNNING and e.token == token_start .. string.char(i) then
+      e.time = partition.lease_end()
+      entries.put(name, e)
+      reply[4], reply[#reply + 1] = reply[4] .. name, entry.encode(e)
+    end
   end
   entries.flush()
-  return table.concat(names, '', 1, count)
 end
 
 return partition.write(false, function(reply)
@@ -91,26 +115,12 @@ return partition.write(false, function(reply)
   local has_moved = move_due_entries()
   local names, flags = choose()
   state.asked_at = partition.now
-  reply[2] = flags + (entries.has_unrecorded() and HAS_UNRECORDED or 0)
-  reply[3] = state.given_up - given_up_before
+  reply[2] = flags + (index.has_unrecorded() and HAS_UNRECORDED or 0)
+  reply[3], reply[4] = state.given_up - given_up_before, ''
+  if #names > 0 then
+    reply[4] = start(reply, names)
+  end
   if #names > 0 or has_moved or flags >= MAKE_ROOM then
-    return string.char(reply[2], reply[3]) .. (#names > 0 and start(reply, names) or '')
+    return string.char(reply[2], reply[3]) .. reply[4]
   end
-end, function(reply, outcome)
-  -- The caller never got these tasks, so their leases start now. Some may have passed on already.
-  local names = {}
-  for at = 3, #outcome, 16 do
-    names[#names + 1] = string.sub(outcome, at, at + 15)
-  end
-  reply[2], reply[3] = string.byte(outcome, 1, 2)
-  entries.load(names)
-  for i, name in ipairs(names) do
-    local e = entries.get(name)
-    if e and e.state == entry.RUNNING and e.token == token_start .. string.char(i) then
-      e.time = partition.lease_end()
-      entries.put(name, e)
-      hand_out(reply, name, e)
-    end
-  end
-  entries.flush()
-end)
+end, hand_out_again)
