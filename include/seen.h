@@ -208,7 +208,7 @@ typedef enum seen_order {
 } seen_order;
 
 enum {
-    SEEN_FORCE = 1,  /* for seen_offer: queue the item even if it is seen, or is resting */
+    SEEN_FORCE = 1,  /* for seen_offer: queue the item even if it is seen, resting or running */
     SEEN_GIVE_UP = 2 /* for seen_fail: make no further attempt */
 };
 
@@ -288,7 +288,7 @@ SEEN_API seen_status seen_put_back(seen_filter *filter, const seen_task *tasks, 
 
 /* Adds the items, answering as seen_add does, and removes their entries, whoever holds them. Where
  * the filter has no room, it answers SEEN_YOURS: the queue keeps the item as done, and a later
- * seen_take records it. */
+ * seen_take records it. An entry that was forced after the task was taken stays. */
 SEEN_API seen_status seen_done(seen_filter *filter, const seen_task *tasks, size_t count,
                                seen_answer *answers);
 

@@ -3,6 +3,7 @@
 #include "core/format.h"
 #include "core/infohash.h"
 #include "place/probes.h"
+#include "queue/claims.h"
 #include "util/error.h"
 
 /* Checks the arguments, has the handle's set answer, and counts the call. A call that leaves an
@@ -24,7 +25,7 @@ static seen_status ask(seen_filter *filter, sn_request request, const seen_item 
     sn_timing timing = sn_call_begin(count);
     seen_status status = filter->set->ops->answer(filter->set, &request, items, count, answers);
     if (claim) {
-        status = sn_queue_vet_claim(&filter->queue, request.owner, items, count, answers, status);
+        status = sn_queue_vet_claim(&filter->queue, &request, items, count, answers, status);
     }
     status = sn_allow_for_stale_replica(&filter->place->shared, status);
     if (status == SEEN_OK && count > 0 && memchr(answers, SEEN_UNKNOWN, count) != NULL) {

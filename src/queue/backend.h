@@ -27,7 +27,7 @@ typedef enum sn_action {
     SN_FAIL,
     SN_PUT_BACK,
     /* These three always answer SEEN_YOURS. */
-    SN_DONE,    /* removes the entry, and counts it as done */
+    SN_DONE,    /* removes the entry, unless it has been forced since its task was taken */
     SN_KEEP,    /* does the same, but keeps the body as unrecorded */
     SN_DISCARD, /* removes the entry of a seen item; one that has been forced is put back instead */
     /* These two act only on an entry that is in one of the batch's `states`. */

@@ -9,7 +9,7 @@
 enum {
     /* The offsets of an entry's fields. Its reason and its sightings follow them. */
     STATE_AT = 0,
-    DEATHS_AT = 1, /* with FORCED added to them */
+    DEATHS_AT = 1, /* with FORCED and AGAIN added to them */
     ATTEMPTS_AT = 2,
     SIGHTINGS_AT = 4,
     PRIORITY_AT = 8,
@@ -20,6 +20,7 @@ enum {
     ENTRY_HEAD = 37,
 
     FORCED = 128,
+    AGAIN = 64,
     SIGHTING_HEAD = 4,    /* its mark, and its body's size */
     KEPT_BYTES = 1 << 19, /* older bodies stay only while all the bodies fit in this */
     /* Most deaths are a deploy or a lost host, and running every task of such a worker alone would
@@ -74,7 +75,7 @@ size_t sn_entry_size(const sn_entry *entry) {
 /* Times are stored as doubles, which are the only large numbers that Redis's Lua has. */
 void sn_entry_encode(const sn_entry *entry, uint8_t *bytes) {
     bytes[STATE_AT] = (uint8_t)entry->state;
-    bytes[DEATHS_AT] = entry->deaths + (entry->forced ? FORCED : 0);
+    bytes[DEATHS_AT] = entry->deaths + (entry->forced ? FORCED : 0) + (entry->again ? AGAIN : 0);
     sn_put(bytes + ATTEMPTS_AT, 2, entry->attempts);
     sn_put(bytes + SIGHTINGS_AT, 4, entry->sightings);
     sn_put(bytes + PRIORITY_AT, 4, (uint32_t)entry->priority);
@@ -117,7 +118,8 @@ bool sn_entry_decode(seen_item stored, sn_entry *entry) {
         return false;
     }
     *entry = (sn_entry){.state = (sn_entry_state)bytes[STATE_AT],
-                        .deaths = bytes[DEATHS_AT] % FORCED,
+                        .deaths = bytes[DEATHS_AT] % AGAIN,
+                        .again = (bytes[DEATHS_AT] & AGAIN) != 0,
                         .forced = bytes[DEATHS_AT] >= FORCED,
                         .attempts = (uint16_t)sn_get(bytes + ATTEMPTS_AT, 2),
                         .sightings = (uint32_t)sn_get(bytes + SIGHTINGS_AT, 4),
@@ -154,7 +156,7 @@ void sn_entry_add_sighting(sn_entry *entry, seen_item body, uint64_t now) {
     }
     memcpy(entry->kept, kept, sizeof kept);
     entry->kept_count = count;
-    entry->heard = now;
+    entry->heard = entry->again ? entry->heard : now;
     entry->sightings += entry->sightings < UINT32_MAX;
 }
 
@@ -185,9 +187,21 @@ void sn_entry_start(sn_entry *entry, uint64_t token, uint64_t lease_end) {
     change_mark(entry, SN_UNTRIED, SN_BEING_TRIED);
 }
 
+void sn_entry_start_afresh(sn_entry *entry, uint64_t now) {
+    change_mark(entry, SN_BEING_TRIED, SN_TRIED);
+    uint64_t due = sn_max(entry->heard, now);
+    entry->again = false;
+    entry->deaths = 0;
+    entry->attempts = 0;
+    entry->heard = sn_min(entry->heard, now);
+    sn_entry_make_due(entry, due, now);
+}
+
 void sn_entry_put_back(sn_entry *entry, uint64_t time, uint64_t now) {
     change_mark(entry, SN_BEING_TRIED, SN_UNTRIED);
     entry->token = 0;
+    entry->again = false;
+    entry->heard = sn_min(entry->heard, now);
     entry->attempts -= entry->attempts > 0;
     sn_entry_make_due(entry, time, now);
 }
@@ -202,8 +216,12 @@ static double backoff_ms(const sn_entry *entry, const seen_terms *terms) {
 
 void sn_entry_fail(sn_entry *entry, const seen_terms *terms, seen_item reason, uint64_t at,
                    uint64_t now) {
-    change_mark(entry, SN_BEING_TRIED, SN_TRIED);
     entry->reason = reason;
+    if (entry->again) {
+        sn_entry_start_afresh(entry, now);
+        return;
+    }
+    change_mark(entry, SN_BEING_TRIED, SN_TRIED);
     if ((terms->flags & SEEN_GIVE_UP) || entry->attempts >= terms->attempts) {
         entry->state = SN_GIVEN_UP;
         entry->time = at;

@@ -55,11 +55,12 @@ typedef struct sn_entry {
     sn_entry_state state;
     uint8_t deaths;
     bool forced; /* it is handed out even if its item is seen */
+    bool again;  /* it was forced while it ran, and so starts afresh when that attempt ends */
     uint16_t attempts;
     uint32_t sightings;
     int32_t priority;
     uint64_t time;  /* when it is due, its lease ends, or it was given up or done */
-    uint64_t heard; /* when it was last offered */
+    uint64_t heard; /* when it was last offered; with `again`, when it is to start afresh */
     uint64_t token; /* of the task that is running, or that failed last; otherwise 0 */
     seen_item reason;
     size_t kept_count;
@@ -92,6 +93,8 @@ void sn_entry_make_due(sn_entry *entry, uint64_t time, uint64_t now);
 
 /* Starts an attempt with the newest body that has not been tried, or else with the newest. */
 void sn_entry_start(sn_entry *entry, uint64_t token, uint64_t lease_end);
+/* Ends the attempt of an entry that has `again`. */
+void sn_entry_start_afresh(sn_entry *entry, uint64_t now);
 /* Ends the attempt as if it had not been made. */
 void sn_entry_put_back(sn_entry *entry, uint64_t time, uint64_t now);
 /* Counts the attempt as failed at the time `at`. The entry keeps its token, so that a second call

@@ -89,8 +89,7 @@ uint64_t sn_queue_lease_ms(const sn_queue *queue, const seen_terms *terms) {
     return terms->lease_ms != 0 ? terms->lease_ms : queue->backend->lease_ms;
 }
 
-/* With SEEN_FAIL_FAST, a master that is down holds back only the items that need it. */
-static bool others_may_go_on(const sn_queue *queue, seen_status status) {
+bool sn_queue_may_go_on(const sn_queue *queue, seen_status status) {
     return status == SEEN_OK ||
            (status == SEEN_ERR_UNAVAILABLE && queue->backend->location->place->fail_fast);
 }
@@ -101,10 +100,11 @@ static bool fits(seen_item text) {
 }
 
 /* Applies an action that needs bodies to the items whose answers are `chosen`. Their answers become
- * the backend's. */
+ * the backend's. `tasks` has their tokens, or is NULL. */
 static seen_status apply_with_bodies(sn_queue *queue, sn_action action, const seen_terms *terms,
                                      const seen_item *items, const seen_item *payloads,
-                                     size_t count, seen_answer chosen, seen_answer *answers) {
+                                     const seen_task *tasks, size_t count, seen_answer chosen,
+                                     seen_answer *answers) {
     size_t size = 0;
     size_t wanted = 0;
     for (size_t i = 0; i < count; i++) {
@@ -130,6 +130,7 @@ static seen_status apply_with_bodies(sn_queue *queue, sn_action action, const se
         sn_change *change = &changes[used];
         if (answers[i] == chosen && sn_queue_name_item(queue, &items[i], &answers[i], change)) {
             change->body = sn_body_encode(items[i], payloads[i], room);
+            change->token = tasks != NULL ? tasks[i].token : 0;
             change->forced = (terms->flags & SEEN_FORCE) != 0;
             change->priority = terms->priority;
             change->delay_ms = terms->delay_ms;
@@ -152,9 +153,9 @@ seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_i
     if (terms->flags & SEEN_FORCE) {
         sn_replace_answers(answers, count, SEEN_OLD, SEEN_NEW);
     }
-    if (others_may_go_on(queue, failure.status)) {
-        sn_failure_keep(&failure, apply_with_bodies(queue, SN_OFFER, terms, items, payloads, count,
-                                                    SEEN_NEW, answers));
+    if (sn_queue_may_go_on(queue, failure.status)) {
+        sn_failure_keep(&failure, apply_with_bodies(queue, SN_OFFER, terms, items, payloads, NULL,
+                                                    count, SEEN_NEW, answers));
     } else {
         sn_replace_answers(answers, count, SEEN_NEW, SEEN_SKIPPED);
     }
@@ -164,21 +165,24 @@ seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_i
 /* ---- Extending and ending tasks ---- */
 
 /* An entry that cannot be removed now is removed when it is next taken. */
-seen_status sn_queue_record(sn_queue *queue, sn_action action, const seen_item *items, size_t count,
-                            seen_answer *answers) {
+seen_status sn_queue_record(sn_queue *queue, const seen_item *items, const seen_task *tasks,
+                            size_t count, seen_answer *answers) {
     sn_change *changes = malloc(count * sizeof *changes);
     if (changes == NULL) {
         return sn_out_of_memory();
     }
     sn_failure failure = {0};
     sn_failure_keep(&failure, sn_queue_ask_filter(queue, SEEN_VERB_ADD, items, count, answers));
-    if (failure.status == SEEN_ERR_FULL || others_may_go_on(queue, failure.status)) {
+    if (failure.status == SEEN_ERR_FULL || sn_queue_may_go_on(queue, failure.status)) {
         seen_answer ignored;
         size_t used = 0;
         for (size_t i = 0; i < count; i++) {
-            used += (answers[i] == SEEN_NEW || answers[i] == SEEN_OLD) &&
-                    sn_queue_name_item(queue, &items[i], &ignored, &changes[used]);
+            if ((answers[i] == SEEN_NEW || answers[i] == SEEN_OLD) &&
+                sn_queue_name_item(queue, &items[i], &ignored, &changes[used])) {
+                changes[used++].token = tasks != NULL ? tasks[i].token : 0;
+            }
         }
+        sn_action action = tasks != NULL ? SN_DONE : SN_DISCARD;
         sn_failure_keep(&failure, sn_queue_apply(queue, action, &(seen_terms){0}, changes, used));
     }
     free(changes);
@@ -195,10 +199,10 @@ static seen_status finish_tasks(sn_queue *queue, const seen_task *tasks, size_t 
     for (size_t i = 0; i < count; i++) {
         items[i] = tasks[i].item;
     }
-    seen_status status = sn_queue_record(queue, SN_DONE, items, count, answers);
+    seen_status status = sn_queue_record(queue, items, tasks, count, answers);
     if (status == SEEN_ERR_FULL) {
         sn_replace_answers(answers, count, SEEN_UNKNOWN, SEEN_SKIPPED);
-        status = apply_with_bodies(queue, SN_KEEP, &(seen_terms){0}, items, items, count,
+        status = apply_with_bodies(queue, SN_KEEP, &(seen_terms){0}, items, items, tasks, count,
                                    SEEN_SKIPPED, answers);
     }
     free(items);
@@ -237,93 +241,4 @@ seen_status sn_queue_change_tasks(sn_queue *queue, sn_action action, const seen_
                             goes_on ? sn_queue_lease_ms(queue, terms) : 0);
     }
     return status;
-}
-
-/* ---- Claims ----
- *
- * A claim takes its lease and then looks for a running task. A take starts its task and then looks
- * for a lease. So of two that race, at least one sees the other. */
-
-static int compare_hashes(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(sn_hash));
-}
-
-/* Answers SEEN_BUSY for each item whose task is running, SEEN_NEW for the others, and SEEN_SKIPPED
- * where the queue could not be asked. */
-static seen_status find_running(sn_queue *queue, const seen_item *items, size_t count,
-                                seen_answer *answers) {
-    _Static_assert(offsetof(sn_row, hash) == 0, "rows can be compared as hashes");
-    sn_change *changes = malloc(count * sizeof *changes);
-    if (changes == NULL) {
-        return sn_out_of_memory();
-    }
-    for (size_t i = 0; i < count; i++) {
-        (void)sn_queue_name_item(queue, &items[i], &answers[i], &changes[i]);
-        changes[i].only_if_running = true;
-    }
-    sn_rows rows = {0};
-    seen_status status = queue->backend->ops->find(queue->backend, changes, count, &rows);
-    /* No task can be taken from a queue that is lost, and a user who may not run scripts must still
-     * be able to claim. */
-    if (status != SEEN_ERR_UNAVAILABLE && status != SEEN_ERR_MEMORY) {
-        status = SEEN_OK;
-        sn_replace_answers(answers, count, SEEN_SKIPPED, SEEN_YOURS);
-    }
-    sn_replace_answers(answers, count, SEEN_YOURS, SEEN_NEW);
-    if (rows.count > 0) {
-        qsort(rows.rows, rows.count, sizeof *rows.rows, compare_hashes);
-    }
-    for (size_t i = 0; i < count && rows.count > 0; i++) {
-        const sn_row *row =
-            bsearch(&changes[i].hash, rows.rows, rows.count, sizeof *rows.rows, compare_hashes);
-        if (row != NULL && row->public_state == SEEN_RUNNING) {
-            answers[i] = SEEN_BUSY;
-        }
-    }
-    sn_rows_free(&rows);
-    free(changes);
-    return status;
-}
-
-/* Releases the items whose answer is `refusal`. One whose lease may be left gets `if_left`. */
-static void release(sn_queue *queue, const char *owner, sn_subset *granted, seen_answer refusal,
-                    seen_answer if_left) {
-    sn_subset refused;
-    (void)sn_subset_gather(granted->elements, sizeof(seen_item), granted->answers, granted->count,
-                           refusal, &refused);
-    if (refused.count > 0) {
-        sn_request request = {.verb = SEEN_VERB_RELEASE, .owner = owner};
-        (void)queue->set->ops->answer(queue->set, &request, refused.elements, refused.count,
-                                      refused.answers);
-    }
-    for (size_t i = 0; i < refused.count; i++) {
-        refused.answers[i] = refused.answers[i] == SEEN_YOURS ? refusal : if_left;
-    }
-    sn_subset_finish(&refused, granted->answers);
-}
-
-seen_status sn_queue_vet_claim(sn_queue *queue, const char *owner, const seen_item *items,
-                               size_t count, seen_answer *answers, seen_status status) {
-    if (queue->backend == NULL || count == 0 || memchr(answers, SEEN_NEW, count) == NULL) {
-        return status;
-    }
-    sn_failure failure = {0};
-    sn_failure_keep(&failure, status);
-    sn_subset granted;
-    status = sn_subset_gather(items, sizeof *items, answers, count, SEEN_NEW, &granted);
-    sn_failure_keep(&failure, status);
-    if (status != SEEN_OK) {
-        sn_replace_answers(answers, count, SEEN_NEW, SEEN_UNKNOWN);
-    }
-    const seen_item *chosen = granted.elements;
-    for (size_t at = 0; at < granted.count && others_may_go_on(queue, status);
-         at += SN_QUEUE_BATCH) {
-        status = find_running(queue, chosen + at, sn_min(granted.count - at, SN_QUEUE_BATCH),
-                              granted.answers + at);
-        sn_failure_keep(&failure, status);
-    }
-    release(queue, owner, &granted, SEEN_BUSY, SEEN_BUSY);
-    release(queue, owner, &granted, SEEN_SKIPPED, SEEN_UNKNOWN);
-    sn_subset_finish(&granted, answers);
-    return sn_failure_restore(&failure);
 }

@@ -12,9 +12,10 @@
  * removes the entry. The two can race and leave an entry for a seen item, so a take checks the
  * filter again.
  *
- *   queue.c    offering, ending tasks, and keeping claims off running tasks
+ *   queue.c    offering, and ending tasks
  *   take.c     taking tasks
  *   workers.c  which tasks each worker in this process holds, so that a suspect can run alone
+ *   claims.c   keeping claims off running tasks
  *   choose.c   listing, retrying and removing the entries that a user chooses
  *   whole.c    describing, examining, copying and deleting a queue
  *   backend.h  the table that redis/ and sqlite/ fill in
@@ -33,6 +34,8 @@ typedef struct sn_queue {
     seen_type type;         /* of the filter's items */
     _Atomic uint64_t token; /* for the next take; it starts at random */
     atomic_bool has_taken;
+    /* Until then, by the steady clock, the handle may hold a lease on an item whose task runs. */
+    _Atomic uint64_t unvetted_until;
 } sn_queue;
 
 /* `set` answers for the filter with its fallbacks. `stored` is NULL for a foreign filter, which
@@ -57,12 +60,6 @@ seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_i
 seen_status sn_queue_change_tasks(sn_queue *queue, sn_action action, const seen_task *tasks,
                                   size_t count, const seen_terms *terms, seen_answer *answers);
 
-/* Follows a claim, of any number of items, that gave these answers and this status. It releases
- * each item that was granted although its task is running, and answers SEEN_BUSY for it instead. It
- * returns the first failure. */
-seen_status sn_queue_vet_claim(sn_queue *queue, const char *owner, const seen_item *items,
-                               size_t count, seen_answer *answers, seen_status status);
-
 /* ---- For the other files of this folder ---- */
 
 /* Checks the items in the filter, or adds them to it. */
@@ -75,9 +72,13 @@ bool sn_queue_name_item(const sn_queue *queue, const seen_item *item, seen_answe
 /* Has the backend apply the changes, if there are any. */
 seen_status sn_queue_apply(sn_queue *queue, sn_action action, const seen_terms *terms,
                            const sn_change *changes, size_t count);
-/* Adds the items to the filter, and applies `action` to the entries of those that it then has. */
-seen_status sn_queue_record(sn_queue *queue, sn_action action, const seen_item *items, size_t count,
-                            seen_answer *answers);
+/* Adds the items to the filter, and removes the entries of those that it then has. `tasks` are the
+ * tasks that have just finished them, or NULL for unrecorded items. */
+seen_status sn_queue_record(sn_queue *queue, const seen_item *items, const seen_task *tasks,
+                            size_t count, seen_answer *answers);
+/* Whether the items that a call has answered may go on to the next step. With SEEN_FAIL_FAST, a
+ * master that is down holds back only the items that need it. */
+bool sn_queue_may_go_on(const sn_queue *queue, seen_status status);
 sn_taker sn_queue_taker(const sn_queue *queue, const seen_terms *terms);
 /* How long a lease lasts under these terms. */
 uint64_t sn_queue_lease_ms(const sn_queue *queue, const seen_terms *terms);

@@ -7,9 +7,13 @@
 #include "core/bytes.h"
 #include "queue/workers.h"
 #include "util/error.h"
+#include "util/system.h"
 
 enum {
-    MAX_ROUNDS = 16,        /* how often to take again after finding nothing to hand out */
+    /* A take that finds nothing to hand out tries so many times, and goes on for so long while it
+     * meets only entries to remove. */
+    MAX_ROUNDS = 16,
+    MAX_REMOVING_MS = 250,
     CLAIMED_DELAY_MS = 1000 /* after which an entry whose item is claimed is looked at again */
 };
 
@@ -239,7 +243,7 @@ static seen_status record_some(sn_queue *queue) {
         for (size_t i = 0; i < count; i++) {
             (void)sn_body_decode(rows.rows[i].entry.kept[0].body, &items[i], &(seen_item){0});
         }
-        status = sn_queue_record(queue, SN_DISCARD, items, count, (seen_answer[SN_QUEUE_BATCH]){0});
+        status = sn_queue_record(queue, items, NULL, count, (seen_answer[SN_QUEUE_BATCH]){0});
     }
     free(items);
     sn_rows_free(&rows);
@@ -272,16 +276,15 @@ seen_status sn_queue_take(sn_queue *queue, size_t most, const seen_terms *terms,
     queue->has_taken = true;
     seen_status status = SEEN_OK;
     bool may_find_more = true;
-    for (int round = 0; round < MAX_ROUNDS && status == SEEN_OK && *count == 0 && may_find_more;
-         round++) {
+    uint64_t deadline = sn_steady_ms() + MAX_REMOVING_MS;
+    for (int round = 0; round < MAX_ROUNDS && status == SEEN_OK && *count == 0 && may_find_more;) {
         task_batch batch = {.queue = queue};
         batch.take = (sn_take){.terms = terms,
                                .first_token = atomic_fetch_add(&queue->token, SN_TOKENS_OF_A_TAKE),
                                .each_task = keep_task,
                                .context = &batch};
         bool may_take;
-        SN_TRY(
-            sn_workers_begin_take(taker, &batch.take, sn_queue_lease_ms(queue, terms), &may_take));
+        SN_TRY(sn_workers_begin_take(taker, &batch.take, &may_take));
         if (!may_take) {
             break;
         }
@@ -290,6 +293,7 @@ seen_status sn_queue_take(sn_queue *queue, size_t most, const seen_terms *terms,
         may_find_more = sn_workers_end_take(taker, &batch.take, *tasks, *count,
                                             sn_queue_lease_ms(queue, terms)) ||
                         batch.take.most == 0;
+        round += *count > 0 || count_with(&batch, SEEN_ALREADY) == 0 || sn_steady_ms() > deadline;
         free_batch(&batch);
     }
     return status;

@@ -68,10 +68,23 @@ static void report_counts(const sn_backend *backend, const seen_queue_info *info
     }
 }
 
+/* A damaged entry stops the takes once it comes first, so those are the entries to look at. */
+static seen_status read_first_entries(sn_backend *backend) {
+    sn_rows rows = {0};
+    seen_status status = SEEN_OK;
+    for (sn_entry_state state = 0; state < SN_ENTRY_STATES && status == SEEN_OK; state++) {
+        status = backend->ops->list(backend, state, &(sn_cursor){0}, &rows);
+        sn_rows_truncate(&rows, 0);
+    }
+    sn_rows_free(&rows);
+    return status;
+}
+
 seen_status sn_queue_doctor(sn_backend *backend, bool repair, const sn_reporter *reporter) {
     seen_queue_info info = {0};
     seen_status status = repair ? backend->ops->repair(backend, reporter) : SEEN_OK;
     status = status == SEEN_OK ? backend->ops->count(backend, &info) : status;
+    status = status == SEEN_OK ? read_first_entries(backend) : status;
     SN_TRY(status == SEEN_ERR_UNAVAILABLE || status == SEEN_ERR_MEMORY ? status : SEEN_OK);
     if (status == SEEN_OK) {
         report_counts(backend, &info, reporter);

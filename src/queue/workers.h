@@ -2,9 +2,10 @@
  *
  * The backend asks one worker at a time to *make room*. That worker gets no tasks until it has
  * ended those that it holds, and then takes suspects, one by one. If it has not ended them within a
- * lease's time, it goes back to work, and is not asked again for as long.
+ * lease's time, it goes back to work for as long, and the next time it waits twice as long.
  *
- * This is kept for the whole process and not for a handle, since a process dies as a whole. */
+ * This is kept for the whole process, over all its handles and filters, since a process dies as a
+ * whole. */
 #ifndef SEEN_QUEUE_WORKERS_H
 #define SEEN_QUEUE_WORKERS_H
 
@@ -20,7 +21,7 @@ typedef struct sn_taker {
 
 /* Sets `take->mode` and `*may_take`. If the worker may take, sn_workers_end_take must follow. Until
  * then the take counts as a task that the worker holds. */
-seen_status sn_workers_begin_take(sn_taker taker, sn_take *take, uint64_t lease_ms, bool *may_take);
+seen_status sn_workers_begin_take(sn_taker taker, sn_take *take, bool *may_take);
 
 /* Notes the tasks that the worker has got. Returns whether its next take will be of another kind,
  * and so may find a task where this take found none. */

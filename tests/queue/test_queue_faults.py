@@ -4,7 +4,7 @@ import struct
 import pytest
 
 from support import keys
-from support.library import BUSY, NEW, OLD, SKIPPED, YOURS, Status, fails, items
+from support.library import BUSY, NEW, OLD, SHORT_MS, SKIPPED, UNKNOWN, YOURS, Status, fails, items
 from support.process import wait_until
 from support.proxy import CUTS
 from support.servers import free_port
@@ -21,6 +21,19 @@ def findings(worker, **options):
 
 
 # ---- Lost replies ----
+
+@pytest.mark.parametrize("command", ["SET", "EVALSHA"])
+def test_a_claim_that_is_repeated_after_a_lost_reply_still_meets_the_task(proxy, name, command):
+    worker = Worker().create(proxy.server.url(name))
+    worker.offer(["running"])
+    worker.take()
+    other = Worker().open(proxy.url(name), timeout_ms=SHORT_MS)
+    assert other.claim(["running", "free"]) == BUSY + NEW
+    proxy.cut("before", on=command, stay_down=True)
+    assert other.attempt("claim", ["running"], lease_ms=600_000)[0] == UNKNOWN
+    proxy.heal()
+    assert other.claim(["running", "free", "new"]) == BUSY + YOURS + NEW
+
 
 @pytest.mark.parametrize("when", CUTS)
 def test_a_call_whose_reply_is_lost_gives_its_true_answers(proxy, name, when):
@@ -154,7 +167,8 @@ def test_a_lost_key_is_an_error_until_it_is_repaired(worker, address, place, nam
     place.owner(key).call("DEL", key)
 
     other = Worker().open(address)
-    for call in (other.depths, other.entries, lambda: other.offer(items(400))):
+    for call in (other.depths, other.entries, lambda: other.offer(items(400)),
+                 lambda: other.claim(items(400))):
         with fails(Status.LOST, naming="queue.* is lost: the key .* is missing.*--repair"):
             call()
     assert [each.severity for each in findings(other)] == [2]
@@ -164,6 +178,7 @@ def test_a_lost_key_is_an_error_until_it_is_repaired(worker, address, place, nam
     assert all(entry[:5] in before for entry in saved)
     worker.offer([])  # it remembers what is lost
     assert queued(other) == sorted(items(400))
+    assert (worker.rollbacks().repeated > 0) == (part == "entries")
     assert other.policy().attempts == 9 or (part, len(place.masters())) == ("state", 1)
 
 
@@ -172,6 +187,15 @@ def test_a_repair_says_how_many_entries_are_lost(server, name):
     worker.offer(items(30))
     server.call("DEL", *keys.queue(server, name, "entries"))
     assert "30 entries are lost" in findings(worker, repair=True)[0].message
+
+
+@pytest.mark.parametrize("index", ["waiting", "timed"])
+def test_a_repair_says_when_it_cannot_count_the_lost_entries(server, name, index):
+    worker = Worker().create(server.url(name))
+    worker.offer(items(30))
+    worker.take(10)
+    server.call("DEL", *keys.queue(server, name, "entries"), *keys.queue(server, name, index))
+    assert "an unknown number of entries" in findings(worker, repair=True)[0].message
 
 
 @on("redis")
@@ -200,8 +224,30 @@ def test_a_damaged_entry_is_an_error_until_a_repair_deletes_it(server, name, dam
     other = Worker().open(server.url(name))
     with fails(Status.FORMAT, naming="queue.*damaged.*--repair"):
         other.entries()
+    assert "damaged" in findings(other)[0].message
     assert "1 entries are lost" in findings(other, repair=True)[0].message
     assert [task.item for task in other.take(5)] == ["sound"]
+
+
+@pytest.mark.parametrize("field, at", [("policy", 8), ("state", 8), ("state", 64)])
+def test_a_damaged_policy_or_state_is_an_error_until_it_is_repaired(server, name, field, at):
+    worker = Worker().create(server.url(name))
+    worker.offer(["a"])
+    key, = keys.queue(server, name, "state")
+    old = server.call("HGET", key, field)
+    server.call("HSET", key, field, old[:at] + struct.pack(">d", -1e300) + old[at + 8:])
+    with fails(Status.FORMAT, naming="damaged"):
+        worker.take()
+    assert findings(worker, repair=True)
+    assert [task[3:] for task in worker.take(5)] == [(1, 1)] and worker.rollbacks() == (0, 0, 0)
+
+
+def test_a_damaged_unrecorded_item_is_deleted_by_a_repair(server, name):
+    worker = Worker().create(server.url(name))
+    worker.offer(["a"])
+    server.call("HSET", *keys.queue(server, name, "unrecorded"), "n" * 16, "junk")
+    assert "1 entries are lost" in findings(worker, repair=True)[0].message
+    assert len(worker.take()) == 1
 
 
 def test_an_entry_with_another_item_than_its_name_says_is_given_up(server, name):
@@ -234,7 +280,9 @@ def test_a_jump_forward_ends_no_lease(server, name, first):
     task, = holder.take()
     assert first == "a newcomer" or other.take() == []
     jump(server, name, 3600)
-    assert other.take() == other.take() == [] and holder.end("extend", [task]) == YOURS
+    assert other.take() == other.take() == []
+    jump(server, name, 2)
+    assert Worker().open(server.url(name)).take() == [] and holder.end("extend", [task]) == YOURS
 
 
 def test_a_lease_that_a_newcomer_finds_expired_passes_on_a_little_later(server, name):
@@ -264,12 +312,16 @@ def test_the_doctor_reports_a_queue_that_nobody_drains(server, name):
 
 def test_the_records_of_workers_that_are_gone_do_not_pile_up(server, name):
     Worker().create(server.url(name))
+    survivor = Worker().open(server.url(name))
+    survivor.offer(["done"], force=1)
+    survivor.end("done", survivor.take())
     for hours in range(12):
         worker = Worker().open(server.url(name))
         worker.offer([f"item {hours}"])
         worker.close()
         jump(server, name, 3 * 3600)
     assert server.call("HLEN", *keys.queue(server, name, "state")) < 12
+    assert survivor.offer([]) == "" and survivor.rollbacks() == (0, 0, 0), "its record has gone too"
 
 
 # ---- Errors in scripts, which each version of Redis words differently ----

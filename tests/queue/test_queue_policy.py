@@ -80,6 +80,29 @@ def test_a_forced_offer_is_handed_out_although_its_item_is_seen(worker):
     assert worker.end("done", tasks) == NEW + OLD * 2 and worker.entries() == []
 
 
+@pytest.mark.parametrize("how, terms", [("done", {}), ("fail", {"give_up": 1})])
+def test_an_offer_that_is_forced_while_the_task_runs_comes_after_that_task(worker, how, terms):
+    worker.offer(["page"])
+    task, = worker.take()
+    assert worker.offer(["page"], force=1, delay_ms=3_600_000) + worker.offer(["page"]) == BUSY * 2
+    worker.end(how, [task], **terms)
+    entry, = worker.entries()
+    assert (entry.state, entry.attempts) == (DELAYED, 0)
+    assert 3500 < entry.time_ms / 1000 - time.time() < 3601
+
+
+def test_an_older_task_that_is_done_leaves_a_forced_entry_alone(worker):
+    worker.offer(["page"])
+    old = worker.take()
+    worker.end("done", old)
+    worker.offer(["page"], force=1)
+    worker.end("done", old)
+    task, = worker.take()
+    worker.end("done", old)
+    assert worker.depths().running == 1
+    assert worker.end("done", [task._replace(token=0)]) == OLD and worker.entries() == []
+
+
 def test_a_failure_may_give_a_reason_name_a_time_or_give_up(worker):
     worker.offer(["later", "never", "wordy"])
     later, never, wordy = sorted(worker.take(3))
@@ -123,6 +146,15 @@ def test_a_full_hottest_queue_drops_its_coldest_and_counts_them(worker):
     assert worker.depths().waiting == 400 and worker.totals()[:3] == (2380, 0, 1920)
     left = collections.Counter(item.split("-")[0] for item in taken(worker))
     assert left["hot"] == 20 and left["d"] > 350, "each partition drops its own coldest"
+
+
+@in_one_partition
+def test_delayed_entries_leave_half_of_a_hottest_queue_to_the_others(worker):
+    worker.policy(order=HOTTEST, max_waiting=100)
+    worker.offer(items(300, "late"), delay_ms=10**8)
+    assert worker.depths()[:2] == (0, 100)
+    worker.offer(items(80))
+    assert worker.depths()[:2] == (50, 50) and worker.totals().dropped == 280
 
 
 def test_what_hottest_gives_up_rests_unless_it_is_forced(worker):

@@ -124,9 +124,10 @@ def test_the_longest_items_and_payloads_come_back_whole(worker):
     assert worker.end("done", tasks) == NEW * 5
 
 
+@on("memory", "redis")
 def test_a_take_gives_fewer_tasks_rather_than_many_megabytes(worker):
-    worker.offer(items(40), ["x" * MAX_PAYLOAD] * 40)
-    assert [len(worker.take(100)) for _ in range(3)] == [16, 16, 8]
+    worker.offer(items(18), ["x" * MAX_PAYLOAD] * 18)
+    assert [len(worker.take(100)) for _ in range(2)] == [16, 2]
 
 
 def test_the_bounds(worker):

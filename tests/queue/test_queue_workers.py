@@ -1,4 +1,5 @@
 """Workers that die, and claims beside tasks."""
+import collections
 import time
 
 from support.library import BUSY, NEW, OLD, YOURS, items
@@ -76,6 +77,33 @@ def test_a_worker_with_a_long_task_does_not_wait_for_ever_to_make_room(worker):
     long_task = worker.take(lease_ms=200)
     worker.end("extend", long_task, lease_ms=10**7)
     assert "suspect" not in [task.item for task in next_tasks(worker)]
+
+
+@on("file")
+def test_a_worker_whose_tasks_outlast_a_lease_makes_room_in_the_end(worker):
+    make_suspects(worker, ["suspect"])
+    worker.offer(items(1000))
+    held = collections.deque()
+
+    def takes_the_suspect():
+        """Each task lasts for eight leases."""
+        while held and held[0][0] < time.monotonic():
+            worker.end("done", held.popleft()[1])
+        tasks = worker.take(lease_ms=25)
+        worker.end("extend", tasks, lease_ms=10**7)
+        held.append((time.monotonic() + 0.2, tasks))
+        return "suspect" in [task.item for task in tasks]
+    wait_until(takes_the_suspect, "its turn")
+    assert worker.depths().waiting > 0
+
+
+@on("cluster")
+def test_suspects_in_many_partitions_stop_only_one_worker(worker):
+    make_suspects(worker, items(60, "suspect"))
+    worker.offer(items(3000))
+    stopped = [number for number in range(1, 5)
+               if [] in [worker.take(worker=number) for _ in range(34)]]
+    assert stopped == [1]
 
 
 def test_a_claim_is_not_granted_while_the_task_runs(worker, address):

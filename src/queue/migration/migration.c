@@ -346,7 +346,8 @@ static seen_status confirm_current(sn_backend *backend, void *must_wait) {
 }
 
 static seen_status confirm(sn_backend *backend, bool must_wait) {
-    return run(backend, (call){confirm_current, NULL, &must_wait});
+    return must_wait ? run(backend, (call){confirm_current, NULL, &must_wait})
+                     : confirm_current(backend, &must_wait);
 }
 
 /* ---- Emptying and repairing ----

@@ -15,9 +15,9 @@
 #include "util/system.h"
 
 enum {
-    REQUEST_NUMBERS = 14,
+    REQUEST_NUMBERS = 16,
     MAX_REQUEST_SIZE = 12 + 8 * REQUEST_NUMBERS + 2 * 256,
-    HEADER_SIZE = SN_POLICY_SIZE + 4 * 8,
+    HEADER_SIZE = SN_POLICY_SIZE + 6 * 8,
     /* A request is sent again only within a few time-outs. Its outcome is kept this much longer. */
     OUTCOME_MARGIN_MS = 60000,
     /* A server may be set to take no more than 1 MiB in one request. */
@@ -101,14 +101,22 @@ static void write_request(const sn_script_call *call, sn_writer *writer) {
     static const seen_terms no_terms;
     const seen_terms *terms = call->terms != NULL ? call->terms : &no_terms;
     uint64_t timeout_ms = call->backend->base.location->place->timeout_ms;
-    const uint64_t numbers[REQUEST_NUMBERS] = {
-        call->serial,        call->expected.requests,
-        expected_time(call), 1000 * (4 * timeout_ms + OUTCOME_MARGIN_MS),
-        terms->attempts,     terms->backoff_ms,
-        terms->lease_ms,     terms->max_waiting,
-        terms->delay_ms,     (terms->flags & SEEN_GIVE_UP) != 0,
-        call->partition,     partition_count_of(call),
-        call->amount,        call->backend->base.serves_migration};
+    const uint64_t numbers[REQUEST_NUMBERS] = {call->serial,
+                                               call->expected.tally.expiry,
+                                               call->expected.tally.requests,
+                                               call->expected.tally.offers,
+                                               expected_time(call),
+                                               1000 * (4 * timeout_ms + OUTCOME_MARGIN_MS),
+                                               terms->attempts,
+                                               terms->backoff_ms,
+                                               terms->lease_ms,
+                                               terms->max_waiting,
+                                               terms->delay_ms,
+                                               (terms->flags & SEEN_GIVE_UP) != 0,
+                                               call->partition,
+                                               partition_count_of(call),
+                                               call->amount,
+                                               call->backend->base.serves_migration};
     uint8_t bytes[MAX_REQUEST_SIZE];
     sn_put(bytes, 8, call->backend->handle);
     sn_put(bytes + 8, 4, call->channel);
@@ -192,7 +200,8 @@ static seen_status read_header(sn_script_call *call, const sn_reply *reply) {
     double offset = sn_double_of_bits(sn_get(header + SN_POLICY_SIZE + 8, 8));
     call->now = number_at(header, 5);
     call->offset = offset > -0x1p53 && offset < 0x1p53 ? (int64_t)offset : 0;
-    call->tally = (sn_tally){number_at(header, 7), number_at(header, 8)};
+    call->lost_at = number_at(header, 7);
+    call->tally = (sn_tally){number_at(header, 8), number_at(header, 9), number_at(header, 10)};
     call->results = reply + 2;
     call->result_count = reply->size - 1;
     return sn_backend_note_policy(&call->backend->base, &policy);
@@ -221,6 +230,7 @@ static seen_status decode(sn_exchange *exchange, const sn_reply *reply) {
     if (is_counted_write(call->script)) {
         call->backend->partitions[call->partition].clock_lead =
             (int64_t)call->now - (int64_t)(1000 * call->sent_at);
+        sn_recent_note_loss(call->backend, call->partition, call->lost_at);
         if (!sn_recent_acknowledge(call->backend, call->partition, call->expected, call->tally)) {
             exchange->stage++;
             return SEEN_OK;

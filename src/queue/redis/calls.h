@@ -49,6 +49,7 @@ struct sn_script_call {
     /* Only calls.c uses these. */
     sn_reply *reply;
     sn_expectation expected;
+    uint64_t lost_at;
     uint64_t serial;
     uint64_t sent_at;
     uint32_t channel;

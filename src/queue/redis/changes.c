@@ -240,7 +240,7 @@ static seen_status confirm_partitions(sn_redis_backend *backend, bool must_wait)
     }
     sn_epoch epoch = sn_client_epoch(sn_client_of(backend));
     for (uint32_t i = 0; i < partitions; i++) {
-        if (sn_recent_expect(backend, i).requests > 0) {
+        if (sn_recent_expect(backend, i).tally.requests > 0) {
             all.calls[all.count++] = (sn_script_call){.backend = backend,
                                                       .script = SN_SCRIPT_CONFIRM,
                                                       .partition = i,
@@ -252,6 +252,7 @@ static seen_status confirm_partitions(sn_redis_backend *backend, bool must_wait)
     status = status == SEEN_OK ? sn_expect_no_skips(all.calls, all.count) : status;
     if (status == SEEN_OK) {
         backend->confirmed_in = epoch;
+        sn_recent_trim(backend);
     }
     return sn_free_batches(&all, status);
 }

@@ -37,6 +37,7 @@ static bool accept_counts(sn_script_call *call) {
     }
     call->backend->partitions[call->partition].size =
         result_of(call, WAITING) + result_of(call, DELAYED) + result_of(call, RUNNING);
+    call->backend->partitions[call->partition].has_suspects = result_of(call, SUSPECTS) > 0;
     return true;
 }
 

@@ -67,6 +67,7 @@ seen_status sn_redis_put_totals(sn_backend *backend, const seen_queue_info *tota
 typedef struct losses {
     uint32_t partitions; /* that had to be rebuilt */
     uint64_t entries;
+    bool has_uncounted;  /* more entries may be lost */
     uint32_t states;     /* the partitions that lost their policy and their totals */
     uint32_t unrecorded; /* those that lost their unrecorded items */
 } losses;
@@ -75,15 +76,16 @@ static bool accept_page(sn_script_call *call) {
     return sn_results_are(call, "si") && call->results[0].size <= sizeof((sn_cursor){0}).bytes;
 }
 
-/* Gives each entry of the partition its place in the sorted sets, and adds the number of entries
- * that do not decode to `*damaged`. */
-static seen_status index_entries(sn_redis_backend *backend, uint32_t partition, uint64_t *damaged) {
+/* Runs an action of rebuild.lua on each page of the partition, and adds the number of entries that
+ * do not decode to `*damaged`. */
+static seen_status read_pages(sn_redis_backend *backend, uint32_t partition, const char *action,
+                              uint64_t *damaged) {
     sn_cursor cursor = {0};
     do {
         sn_script_call call = {.backend = backend,
                                .script = SN_SCRIPT_REBUILD,
                                .partition = partition,
-                               .action = "page",
+                               .action = action,
                                .argument = {cursor.bytes, cursor.size},
                                .accept = accept_page};
         seen_status status = sn_send_scripts(&call, 1);
@@ -126,7 +128,7 @@ seen_status sn_redis_set_policy(sn_backend *base, const seen_terms *policy) {
     }
     uint64_t damaged = 0;
     for (uint32_t i = 0; i < partitions; i++) {
-        SN_TRY(must_rank[i] ? index_entries(backend, i, &damaged) : SEEN_OK);
+        SN_TRY(must_rank[i] ? read_pages(backend, i, "page", &damaged) : SEEN_OK);
     }
     return sn_finish_writing(
         backend, damaged == 0 ? SEEN_OK : sn_queue_damaged(base, "an entry does not decode"));
@@ -135,7 +137,7 @@ seen_status sn_redis_set_policy(sn_backend *base, const seen_terms *policy) {
 /* ---- Emptying and repairing ---- */
 
 static bool accept_losses(sn_script_call *call) {
-    return sn_results_are(call, "iii");
+    return sn_results_are(call, "iiii");
 }
 
 static seen_status reset(sn_redis_backend *backend, uint32_t partition, const char *action,
@@ -153,8 +155,9 @@ static seen_status reset(sn_redis_backend *backend, uint32_t partition, const ch
     if (status == SEEN_OK) {
         lost->partitions++;
         lost->entries += (uint64_t)call.results[0].integer;
-        lost->states += call.results[1].integer != 0;
-        lost->unrecorded += call.results[2].integer != 0;
+        lost->has_uncounted |= call.results[1].integer != 0;
+        lost->states += call.results[2].integer != 0;
+        lost->unrecorded += call.results[3].integer != 0;
     }
     sn_free_replies(&call, 1);
     return status;
@@ -194,18 +197,23 @@ seen_status sn_redis_empty_queue(sn_backend *base) {
 static seen_status repair_partition(sn_redis_backend *backend, uint32_t partition, bool is_whole,
                                     losses *lost) {
     uint64_t damaged = 0;
-    SN_TRY(is_whole ? index_entries(backend, partition, &damaged) : SEEN_OK);
+    SN_TRY(is_whole ? read_pages(backend, partition, "page", &damaged) : SEEN_OK);
     SN_TRY(is_whole ? examine(backend, partition, &is_whole) : SEEN_OK);
     if (is_whole) {
         lost->entries += damaged;
-        return SEEN_OK;
+    } else {
+        SN_TRY(reset(backend, partition, "reset", lost));
+        SN_TRY(read_pages(backend, partition, "page", &lost->entries));
     }
-    SN_TRY(reset(backend, partition, "reset", lost));
-    return index_entries(backend, partition, &lost->entries);
+    return read_pages(backend, partition, "unrecorded", &lost->entries);
 }
 
 static void report_losses(const losses *lost, uint32_t partitions, const sn_reporter *reporter) {
-    if (lost->partitions > 0 || lost->entries > 0) {
+    if (lost->has_uncounted) {
+        sn_report(reporter, SEEN_RISK, "queue",
+                  "its queue was repaired, but an unknown number of entries are lost: offer their "
+                  "items again");
+    } else if (lost->partitions > 0 || lost->entries > 0) {
         sn_report_repair(reporter, lost->entries);
     }
     if (lost->states > 0) {

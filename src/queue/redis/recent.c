@@ -9,19 +9,23 @@
 #include "util/system.h"
 
 enum {
-    /* By default Redis saves a snapshot at least hourly. A partition keeps a handle's counts for
-     * twice as long. */
-    MEMORY_MS = 3600000,
-    /* A handle forgets its oldest offers once all handles together hold so much, but it may always
-     * hold the smaller amount. */
-    PROCESS_BYTES = 64 << 20,
-    HANDLE_BYTES = 256 << 10
+    MEMORY_MS = 3600000, /* by default Redis saves a snapshot at least hourly */
+    /* Once all handles together remember so much, each forgets what is beyond an even share. */
+    PROCESS_BYTES = 64 << 20
 };
 
 static atomic_size_t process_bytes;
+static atomic_size_t remembering_handles;
+
+static void count_bytes(sn_redis_backend *backend, const sn_remembered *fresh) {
+    remembering_handles += backend->remembered_bytes == 0;
+    backend->remembered_bytes += fresh->bytes;
+    process_bytes += fresh->bytes;
+}
 
 static void release(sn_redis_backend *backend, sn_remembered *old) {
     backend->remembered_bytes -= old->bytes;
+    remembering_handles -= backend->remembered_bytes == 0;
     process_bytes -= old->bytes;
     free(old);
 }
@@ -31,8 +35,7 @@ static void release(sn_redis_backend *backend, sn_remembered *old) {
 sn_expectation sn_recent_expect(sn_redis_backend *backend, uint32_t partition) {
     const sn_partition *known = &backend->partitions[partition];
     pthread_mutex_lock(&backend->mutex);
-    bool is_stale = sn_steady_ms() > known->changed_at + MEMORY_MS;
-    sn_expectation expected = {is_stale ? 0 : known->acknowledged, known->rollbacks};
+    sn_expectation expected = {known->acknowledged, known->rollbacks};
     pthread_mutex_unlock(&backend->mutex);
     return expected;
 }
@@ -42,22 +45,35 @@ static void list_as_undone(sn_redis_backend *backend, sn_remembered *undone) {
     backend->has_undone = true;
 }
 
-static void note_rollback(sn_redis_backend *backend, uint32_t partition, sn_tally left) {
+/* Lists as undone what the partition's requests after the first `kept` have made. Returns whether
+ * there was any. A repair cannot tell which entries were finished, so after one nothing is forced:
+ * the filter then keeps the finished items from being done again. */
+static bool undo(sn_redis_backend *backend, uint32_t partition, uint64_t kept, bool is_repair) {
+    bool has_any = false;
     struct sn_remembered_list all = STAILQ_HEAD_INITIALIZER(all);
     STAILQ_CONCAT(&all, &backend->recent);
     for (sn_remembered *each; (each = STAILQ_FIRST(&all)) != NULL;) {
         STAILQ_REMOVE_HEAD(&all, link);
-        if (each->partition == partition && each->tally.requests > left.requests) {
-            list_as_undone(backend, each);
-        } else {
+        if (each->partition != partition || each->tally.requests <= kept) {
             STAILQ_INSERT_TAIL(&backend->recent, each, link);
+            continue;
         }
+        for (size_t i = 0; i < each->count && is_repair; i++) {
+            each->changes[i].forced = false;
+        }
+        list_as_undone(backend, each);
+        has_any = true;
     }
+    return has_any;
+}
+
+static void note_rollback(sn_redis_backend *backend, uint32_t partition, sn_tally left) {
+    undo(backend, partition, left.requests, false);
     sn_partition *known = &backend->partitions[partition];
     backend->base.rollbacks += left.requests < known->confirmed;
     backend->base.offers_lost += known->forgotten - sn_min(known->forgotten, left.offers);
     known->forgotten = sn_min(known->forgotten, left.offers);
-    known->acknowledged = left.requests;
+    known->acknowledged = left;
     known->confirmed = sn_min(known->confirmed, left.requests);
     known->rollbacks++;
 }
@@ -66,18 +82,13 @@ static void note_rollback(sn_redis_backend *backend, uint32_t partition, sn_tall
 bool sn_recent_acknowledge(sn_redis_backend *backend, uint32_t partition, sn_expectation expected,
                            sn_tally tally) {
     sn_partition *known = &backend->partitions[partition];
-    bool is_whole = tally.requests >= expected.requests;
+    bool is_whole = tally.requests >= expected.tally.requests;
     pthread_mutex_lock(&backend->mutex);
-    uint64_t now = sn_steady_ms();
-    bool is_stale = now > known->changed_at + MEMORY_MS; /* the partition may have started afresh */
-    if (expected.rollbacks == known->rollbacks && !is_whole) {
+    bool is_current = expected.rollbacks == known->rollbacks;
+    if (is_current && !is_whole) {
         note_rollback(backend, partition, tally);
-    } else if (expected.rollbacks == known->rollbacks &&
-               (is_stale ? tally.requests != known->acknowledged
-                         : tally.requests > known->acknowledged)) {
-        known->acknowledged = tally.requests;
-        known->changed_at = now;
-        known->forgotten = sn_min(known->forgotten, tally.offers);
+    } else if (is_current && tally.requests > known->acknowledged.requests) {
+        known->acknowledged = tally;
         if (backend->base.location->place->wait_replicas == 0) {
             known->confirmed = tally.requests;
         }
@@ -87,12 +98,23 @@ bool sn_recent_acknowledge(sn_redis_backend *backend, uint32_t partition, sn_exp
     return is_whole;
 }
 
+void sn_recent_note_loss(sn_redis_backend *backend, uint32_t partition, uint64_t lost_at) {
+    sn_partition *known = &backend->partitions[partition];
+    pthread_mutex_lock(&backend->mutex);
+    if (lost_at > known->lost_at) {
+        known->lost_at = lost_at;
+        backend->base.rollbacks += undo(backend, partition, 0, true);
+    }
+    pthread_mutex_unlock(&backend->mutex);
+}
+
 void sn_recent_confirm(sn_redis_backend *backend, uint32_t partition, sn_expectation expected,
                        sn_tally tally) {
     sn_partition *known = &backend->partitions[partition];
     pthread_mutex_lock(&backend->mutex);
     if (expected.rollbacks == known->rollbacks) {
-        known->confirmed = sn_min(sn_max(known->confirmed, tally.requests), known->acknowledged);
+        known->confirmed =
+            sn_min(sn_max(known->confirmed, tally.requests), known->acknowledged.requests);
     }
     pthread_mutex_unlock(&backend->mutex);
 }
@@ -127,7 +149,8 @@ static void note_forgotten(sn_redis_backend *backend, uint32_t partition, sn_tal
 static void forget_oldest(sn_redis_backend *backend, uint64_t now) {
     for (sn_remembered *oldest; (oldest = STAILQ_FIRST(&backend->recent)) != NULL;) {
         bool is_too_much =
-            process_bytes > PROCESS_BYTES && backend->remembered_bytes > HANDLE_BYTES;
+            process_bytes > PROCESS_BYTES &&
+            backend->remembered_bytes > PROCESS_BYTES / sn_max(remembering_handles, 1);
         if (!is_too_much && now <= oldest->made_at + MEMORY_MS) {
             return;
         }
@@ -135,6 +158,12 @@ static void forget_oldest(sn_redis_backend *backend, uint64_t now) {
         note_forgotten(backend, oldest->partition, oldest->tally);
         release(backend, oldest);
     }
+}
+
+void sn_recent_trim(sn_redis_backend *backend) {
+    pthread_mutex_lock(&backend->mutex);
+    forget_oldest(backend, sn_steady_ms());
+    pthread_mutex_unlock(&backend->mutex);
 }
 
 void sn_recent_remember(sn_redis_backend *backend, uint32_t partition, sn_expectation expected,
@@ -149,8 +178,7 @@ void sn_recent_remember(sn_redis_backend *backend, uint32_t partition, sn_expect
     } else {
         copy->partition = partition;
         copy->tally = tally;
-        backend->remembered_bytes += copy->bytes;
-        process_bytes += copy->bytes;
+        count_bytes(backend, copy);
         if (expected.rollbacks == backend->partitions[partition].rollbacks) {
             STAILQ_INSERT_TAIL(&backend->recent, copy, link);
             forget_oldest(backend, copy->made_at);

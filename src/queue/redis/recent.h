@@ -11,7 +11,7 @@
 
 /* What the handle knew of a partition when it sent a request. */
 typedef struct sn_expectation {
-    uint64_t requests; /* the least count that the reply may have */
+    sn_tally tally; /* the reply may have no fewer requests */
     uint32_t rollbacks;
 } sn_expectation;
 
@@ -33,6 +33,10 @@ sn_expectation sn_recent_expect(sn_redis_backend *backend, uint32_t partition);
 bool sn_recent_acknowledge(sn_redis_backend *backend, uint32_t partition, sn_expectation expected,
                            sn_tally tally);
 
+/* Takes in the time when a repair last found the partition's entries lost. If that is news, all
+ * that the handle remembers of the partition is then in `backend->undone`. */
+void sn_recent_note_loss(sn_redis_backend *backend, uint32_t partition, uint64_t lost_at);
+
 /* Notes that the replicas have a request too. */
 void sn_recent_confirm(sn_redis_backend *backend, uint32_t partition, sn_expectation expected,
                        sn_tally tally);
@@ -40,6 +44,9 @@ void sn_recent_confirm(sn_redis_backend *backend, uint32_t partition, sn_expecta
 /* Remembers copies of the changes, which a request with this tally has stored or taken. */
 void sn_recent_remember(sn_redis_backend *backend, uint32_t partition, sn_expectation expected,
                         sn_tally tally, const sn_change *changes, size_t count);
+
+/* Forgets what is too old, or more than the handle's share of memory. */
+void sn_recent_trim(sn_redis_backend *backend);
 
 /* Takes the first of what was undone out of its list, or returns NULL. */
 sn_remembered *sn_recent_next_undone(sn_redis_backend *backend);

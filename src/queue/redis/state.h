@@ -29,23 +29,26 @@ enum {
 };
 
 /* How many requests that changed a partition it has had from one handle, and how many offers it has
- * accepted in them. The partition keeps these counts, and each reply gives them. */
+ * accepted in them. The partition keeps these counts until they expire, and each reply gives them.
+ */
 typedef struct sn_tally {
+    uint64_t expiry;
     uint64_t requests;
     uint64_t offers;
 } sn_tally;
 
 /* What a handle knows of one partition. */
 typedef struct sn_partition {
-    _Atomic uint64_t size; /* its unfinished entries, as last reported */
+    _Atomic uint64_t size;    /* its unfinished entries, as last reported */
+    atomic_bool has_suspects; /* that are due, as last reported */
     /* Its time minus this machine's steady time, in microseconds; 0 until the first write. */
     _Atomic int64_t clock_lead;
 
     /* The rest is for recent.c, under the backend's mutex. */
-    uint64_t acknowledged; /* the highest count of requests in a reply */
-    uint64_t confirmed;    /* the same, but only once the replicas that are waited for have it */
-    uint64_t changed_at;   /* when `acknowledged` last changed, by the steady clock */
-    uint64_t forgotten;    /* the count of offers up to which none is remembered */
+    sn_tally acknowledged; /* the highest in a reply */
+    uint64_t confirmed; /* its requests, but only once the replicas that are waited for have them */
+    uint64_t lost_at;   /* when a repair last found the partition's entries lost, or 0 */
+    uint64_t forgotten; /* the count of offers up to which none is remembered */
     uint32_t rollbacks;
 } sn_partition;
 

@@ -69,6 +69,7 @@ static bool accept_tasks(sn_script_call *call) {
 static seen_status pass_on(const sn_script_call *call, sn_take *take) {
     int64_t flags = call->results[FLAGS].integer;
     take->has_unrecorded |= (flags & HAS_UNRECORDED) != 0;
+    call->backend->partitions[call->partition].has_suspects = (flags & HAS_SUSPECTS) != 0;
     take->has_suspects |= (flags & HAS_SUSPECTS) != 0;
     take->must_make_room |= (flags & MAKE_ROOM) != 0;
     call->backend->base.given_up_for_deaths += (uint64_t)call->results[GIVEN_UP].integer;
@@ -79,11 +80,22 @@ static seen_status pass_on(const sn_script_call *call, sn_take *take) {
     return SEEN_OK;
 }
 
+/* Only the first partition asks workers to make room, or each would stop another worker. */
+static const char *action_for(const take_progress *self, uint32_t partition) {
+    if (self->take->mode != SN_VOLUNTEER || partition > 0) {
+        return self->take->mode == SN_TAKE_ALONE ? "alone" : "take";
+    }
+    for (uint32_t i = 1; i < self->backend->partition_count; i++) {
+        if (self->backend->partitions[i].has_suspects) {
+            return "ask";
+        }
+    }
+    return "volunteer";
+}
+
 /* Runs the script until there are enough tasks, or the partition gives fewer than it was asked for.
  */
 static seen_status take_from(take_progress *self, uint32_t partition) {
-    static const char *const actions[] = {
-        [SN_TAKE] = "take", [SN_VOLUNTEER] = "volunteer", [SN_TAKE_ALONE] = "alone"};
     sn_take *take = self->take;
     for (bool has_more = true; has_more && take->most > 0;) {
         uint8_t argument[7 + 4];
@@ -93,7 +105,7 @@ static seen_status take_from(take_progress *self, uint32_t partition) {
         sn_script_call call = {.backend = self->backend,
                                .script = SN_SCRIPT_TAKE,
                                .partition = partition,
-                               .action = actions[take->mode],
+                               .action = action_for(self, partition),
                                .terms = take->terms,
                                .amount = sn_min(take->most, SN_SCRIPT_BATCH),
                                .argument = {argument, sizeof argument},

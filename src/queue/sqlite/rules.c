@@ -80,6 +80,10 @@ static seen_status offer(sn_transaction *self, const seen_terms *terms, const sn
         *answer = SEEN_BUSY;
         sn_entry_add_sighting(&entry, change->body, state->now);
         entry.priority = change->priority > entry.priority ? change->priority : entry.priority;
+        if (change->forced && entry.state == SN_RUNNING) {
+            entry.again = true;
+            entry.heard = state->now + 1000 * change->delay_ms;
+        }
     } else if (is_hottest || count_unfinished(state) < terms->max_waiting) {
         *answer = SEEN_NEW;
         uint64_t now = sn_state_stamp(state);
@@ -96,17 +100,32 @@ static seen_status offer(sn_transaction *self, const seen_terms *terms, const sn
     return sn_save_entry(self, old, change->hash, &entry);
 }
 
-static seen_status drop_coldest(sn_transaction *self, uint64_t bound, size_t offers) {
-    uint64_t size = count_unfinished(&self->state);
-    for (uint64_t left = sn_min(size - sn_min(size, bound), offers + MORE_DROPPED); left > 0;
-         left -= sn_min(left, READ_AT_ONCE)) {
+/* Drops up to `*count` of the last entries of a state, and lowers `*count` by their number. */
+static seen_status drop_last(sn_transaction *self, sn_entry_state state, uint64_t *count) {
+    while (*count > 0 && self->state.entries[state] > 0) {
         sn_rows_truncate(&self->rows, 0);
-        SN_TRY(sn_sql_last_waiting(self->database, sn_min(left, READ_AT_ONCE), &self->rows));
+        SN_TRY(sn_sql_last(self->database, state, sn_min(*count, READ_AT_ONCE), &self->rows));
         SN_TRY(sn_expect_sound_rows(self));
+        if (self->rows.count == 0) {
+            break;
+        }
+        *count -= self->rows.count;
         self->state.dropped += self->rows.count;
         SN_TRY(delete_rows(self));
     }
     return SEEN_OK;
+}
+
+/* Delayed entries may fill only half of the bound, or they would leave no room for what can be
+ * taken now. */
+static seen_status drop_coldest(sn_transaction *self, uint64_t bound, size_t offers) {
+    uint64_t size = count_unfinished(&self->state);
+    uint64_t excess = sn_min(size - sn_min(size, bound), offers + MORE_DROPPED);
+    uint64_t delayed = self->state.entries[SN_DELAYED];
+    delayed = sn_min(excess, delayed - sn_min(delayed, bound - bound / 2));
+    excess -= delayed;
+    SN_TRY(drop_last(self, SN_DELAYED, &delayed));
+    return drop_last(self, SN_WAITING, &excess);
 }
 
 /* ---- Changing ---- */
@@ -139,9 +158,26 @@ static seen_status change_task(sn_transaction *self, sn_action action, const see
     return sn_save_entry(self, old, old->hash, &entry);
 }
 
+/* The task that is done may be an older one, which says nothing of an entry that was forced since.
+ * A caller that has no token speaks for the task that is running. */
+static bool outlives_done(const sn_row *old, const sn_change *change) {
+    return old != NULL && old->entry.forced &&
+           (old->entry.token == 0 || (change->token != old->entry.token && change->token != 0));
+}
+
 static seen_status finish(sn_transaction *self, sn_action action, const sn_change *change,
                           const sn_row *old) {
+    if (outlives_done(old, change)) {
+        return SEEN_OK;
+    }
     self->state.done += old != NULL && old->entry.state != SN_UNRECORDED;
+    if (old != NULL && old->entry.again) {
+        sn_entry entry = old->entry;
+        sn_entry_start_afresh(&entry, self->state.now);
+        entry.token = 0;
+        entry.reason.size = 0;
+        return sn_save_entry(self, old, change->hash, &entry);
+    }
     if (action == SN_KEEP) {
         sn_entry entry = sn_entry_new(change->body, self->state.now);
         entry.state = SN_UNRECORDED;
@@ -185,7 +221,7 @@ static seen_status apply_one(sn_transaction *self, const change_batch *batch,
     if (action == SN_RETRY_NOW && (chosen & (SEEN_DELAYED | SEEN_GIVEN_UP)) != 0) {
         return retry(self, old);
     }
-    if (action <= SN_PUT_BACK && is_held(old, change)) {
+    if (action != SN_RETRY_NOW && action != SN_REMOVE && is_held(old, change)) {
         return change_task(self, action, &batch->terms, old);
     }
     bool has_failed_before = action == SN_FAIL && old != NULL && old->entry.token == change->token;

@@ -123,9 +123,9 @@ seen_status sn_sql_first(sn_database *database, sn_entry_state state, uint64_t u
                      SN_VALUES(state, (int64_t)sn_min(until, INT64_MAX), (int64_t)most), rows);
 }
 
-seen_status sn_sql_last_waiting(sn_database *database, size_t most, sn_rows *rows) {
-    return read_rows(database, ROWS "state = 0 ORDER BY rank DESC, at DESC LIMIT ?",
-                     SN_VALUES((int64_t)most), rows);
+seen_status sn_sql_last(sn_database *database, sn_entry_state state, size_t most, sn_rows *rows) {
+    return read_rows(database, ROWS "state = ? ORDER BY rank DESC, at DESC LIMIT ?",
+                     SN_VALUES(state, (int64_t)most), rows);
 }
 
 seen_status sn_sql_page(sn_database *database, sn_entry_state state, sn_cursor *cursor, size_t most,

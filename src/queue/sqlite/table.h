@@ -25,8 +25,8 @@ seen_status sn_sql_delete(sn_database *database, const sn_row *old);
 /* Appends up to `most` of the state's first entries, none of which has a time after `until`. */
 seen_status sn_sql_first(sn_database *database, sn_entry_state state, uint64_t until, size_t most,
                          sn_rows *rows);
-/* Appends up to `most` of the last waiting entries, last first. */
-seen_status sn_sql_last_waiting(sn_database *database, size_t most, sn_rows *rows);
+/* Appends up to `most` of the state's last entries, last first. */
+seen_status sn_sql_last(sn_database *database, sn_entry_state state, size_t most, sn_rows *rows);
 /* Appends up to `most` entries after the cursor, and moves that on. For SN_EVERY_STATE it gives the
  * entries of all states, in an order that a change of an entry does not affect. */
 seen_status sn_sql_page(sn_database *database, sn_entry_state state, sn_cursor *cursor, size_t most,

@@ -57,9 +57,10 @@ end
 -- header, since the current partition need not exist.
 function old.run(main)
   return partition.protect(function()
-    partition.policy, partition.state = struct.pack('>ddddd', 1, 1, 1, 1, 1), {offset = 0}
+    partition.policy = struct.pack('>ddddd', 1, 1, 1, 1, 1)
+    partition.state = {offset = 0, lost_at = 0}
     partition.now = partition.server_time()
-    local reply = {partition.header(0, 0)}
+    local reply = {partition.header()}
     main(reply)
     return reply
   end)

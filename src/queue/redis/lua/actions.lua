@@ -5,9 +5,14 @@ local format = require('format')
 local partition = require('partition')
 
 local request = partition.request
+local TOKEN_AT, BODY_AT = 17, 38 -- in an entry's argument
+
+local function token_in(argument)
+  return string.sub(argument, TOKEN_AT, TOKEN_AT + 7)
+end
 
 local function is_held(e, argument)
-  return e and e.state == entry.RUNNING and e.token == string.sub(argument, 17, 24)
+  return e and e.state == entry.RUNNING and e.token == token_in(argument)
 end
 
 local function is_chosen(e)
@@ -32,7 +37,7 @@ function actions.fail(e, argument)
     entries.count_failure(e)
     return e
   end
-  return nil, e and e.token == string.sub(argument, 17, 24)
+  return nil, e and e.token == token_in(argument)
 end
 
 function actions.put_back(e, argument)
@@ -42,16 +47,34 @@ function actions.put_back(e, argument)
   end
 end
 
-function actions.done(e)
-  if e and e.state ~= entry.UNRECORDED then
+-- The task that is done may be an older one, which says nothing of an entry that was forced since.
+-- A caller that has no token speaks for the task that is running.
+local function outlives_done(e, argument)
+  local token = token_in(argument)
+  return e and e.forced == 1 and
+    (e.token == format.NO_TOKEN or token ~= e.token and token ~= format.NO_TOKEN)
+end
+
+function actions.done(e, argument)
+  if outlives_done(e, argument) then
+    return nil, true
+  elseif e and e.state ~= entry.UNRECORDED then
     partition.state.done = partition.state.done + 1
+  end
+  if e and e.again then
+    entry.start_afresh(e, partition.now)
+    e.token, e.reason = format.NO_TOKEN, ''
+    return e
   end
   return false
 end
 
 function actions.keep(e, argument)
-  actions.done(e)
-  e = entry.decode(format.new_entry(string.sub(argument, 38), partition.now, 0, 0))
+  local left = actions.done(e, argument)
+  if left ~= false then
+    return left, true
+  end
+  e = entry.decode(format.new_entry(string.sub(argument, BODY_AT), partition.now, 0, 0))
   e.state = entry.UNRECORDED
   return e
 end

@@ -7,12 +7,13 @@
 local partition = require('partition')
 
 local call, key = partition.call, KEYS[1]
+local STATE, WAITING, TIMED = 0, 2, 3 -- positions; the other two keys are plain hashes
 
 return partition.protect(function()
   local position = partition.request.amount
-  if position == 2 or position == 3 then
-    call('ZADD', key, 'NX', position == 2 and 'inf' or 0, '')
-  elseif position > 0 then
+  if position == WAITING or position == TIMED then
+    call('ZADD', key, 'NX', position == WAITING and 'inf' or 0, '')
+  elseif position ~= STATE then
     call('HSETNX', key, '', '')
   elseif call('EXISTS', key) == 0 then
     partition.use_policy(ARGV[2])

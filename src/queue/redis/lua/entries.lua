@@ -109,6 +109,7 @@ function entries.flush()
       end
     end
     if e then
+      partition.state.has_forced = math.max(partition.state.has_forced, e.forced)
       local values = list and set or keep
       values[#values + 1] = name
       values[#values + 1] = entry.encode(e)

@@ -5,7 +5,7 @@ local format = require('format')
 local entry = {WAITING = format.WAITING, DELAYED = format.DELAYED, RUNNING = format.RUNNING,
                SUSPECT = format.SUSPECT, GIVEN_UP = format.GIVEN_UP, UNRECORDED = format.UNRECORDED}
 
-local HEAD, FORCED, NO_TOKEN = format.HEAD, format.FORCED, format.NO_TOKEN
+local HEAD, FORCED, AGAIN, NO_TOKEN = format.HEAD, format.FORCED, format.AGAIN, format.NO_TOKEN
 local SIGHTING_HEAD, BODY_HEAD = 4, 7
 local KEPT_SIGHTINGS, KEPT_BYTES, MAX_PAYLOAD = 4, 2 ^ 19, 2 ^ 18
 local DEATHS_OF_A_SUSPECT = 2
@@ -16,14 +16,16 @@ function entry.decode(bytes)
   local state, deaths, attempts, sightings, priority, time, heard, token, reason, rest =
     struct.unpack(HEAD, bytes)
   assert(state <= entry.UNRECORDED and rest <= #bytes, 'an entry does not decode')
-  return {state = state, deaths = deaths % FORCED, forced = deaths >= FORCED and 1 or 0,
-          attempts = attempts, sightings = sightings, priority = priority, time = time,
-          heard = heard, token = token, reason = reason, kept = string.sub(bytes, rest)}
+  return {state = state, deaths = deaths % AGAIN, forced = deaths >= FORCED and 1 or 0,
+          again = deaths % FORCED >= AGAIN, attempts = attempts, sightings = sightings,
+          priority = priority, time = time, heard = heard, token = token, reason = reason,
+          kept = string.sub(bytes, rest)}
 end
 
 function entry.encode(e)
-  return struct.pack(HEAD, e.state, e.deaths + FORCED * e.forced, e.attempts, e.sightings,
-                     e.priority, e.time, e.heard, e.token, #e.reason, e.reason) .. e.kept
+  local deaths = e.deaths + FORCED * e.forced + (e.again and AGAIN or 0)
+  return struct.pack(HEAD, e.state, deaths, e.attempts, e.sightings, e.priority, e.time, e.heard,
+                     e.token, #e.reason, e.reason) .. e.kept
 end
 
 -- The position after the sighting that starts at `at`.
@@ -64,7 +66,8 @@ function entry.add_sighting(e, body, now)
     end
     at = next_at
   end
-  e.kept, e.heard, e.sightings = table.concat(parts), now, math.min(e.sightings + 1, 2 ^ 32 - 1)
+  e.kept, e.sightings = table.concat(parts), math.min(e.sightings + 1, 2 ^ 32 - 1)
+  e.heard = e.again and e.heard or now
 end
 
 function entry.make_due(e, time, now)
@@ -83,18 +86,30 @@ local function end_attempt(e, mark)
   end
 end
 
+-- Ends the attempt, and starts afresh for the forced offer that came during it.
+function entry.start_afresh(e, now)
+  end_attempt(e, format.TRIED)
+  local due = math.max(e.heard, now)
+  e.again, e.deaths, e.attempts, e.heard = false, 0, 0, math.min(e.heard, now)
+  entry.make_due(e, due, now)
+end
+
 -- Ends the attempt as if it had not been made.
 function entry.put_back(e, time, now)
   end_attempt(e, format.UNTRIED)
   e.token, e.attempts = NO_TOKEN, math.max(e.attempts - 1, 0)
+  e.again, e.heard = false, math.min(e.heard, now)
   entry.make_due(e, time, now)
 end
 
 -- Counts the attempt as failed at the time `at`. `terms` has the policy, and may ask for a delay or
 -- for no further attempt. The entry keeps the token, so that a second call can be recognized.
 function entry.fail(e, terms, reason, at, now)
-  end_attempt(e, format.TRIED)
   e.reason = reason
+  if e.again then
+    return entry.start_afresh(e, now)
+  end
+  end_attempt(e, format.TRIED)
   if terms.gives_up or e.attempts >= terms.attempts then
     e.state, e.time = entry.GIVEN_UP, at
     return

@@ -7,7 +7,7 @@ local format = {
   -- The state, the deaths, the attempts, the sightings, the priority, the time, when it was heard,
   -- the token and the reason. Each sighting that follows has a mark, a size and a body.
   HEAD = '>BBI2I4i4ddc8Bc0',
-  FORCED = 128, -- is added to the deaths
+  FORCED = 128, AGAIN = 64, -- are added to the deaths
   UNTRIED = 0, TRIED = 1, BEING_TRIED = 2,
   NO_TOKEN = '\0\0\0\0\0\0\0\0',
 }

@@ -30,6 +30,9 @@ local function offer_with_care(name, stored, body, forced, priority, delay_ms)
   elseif e and (e.state < entry.GIVEN_UP or is_resting) then
     entry.add_sighting(e, body, partition.now)
     e.forced, e.priority = math.max(e.forced, forced), math.max(e.priority, priority)
+    if forced == 1 and e.state == entry.RUNNING then
+      e.again, e.heard = true, partition.now + 1000 * delay_ms
+    end
     entries.put(name, e)
     return 'B'
   elseif not has_room() then
@@ -49,7 +52,7 @@ local function offer_all(names)
   local unrecorded = index.has_unrecorded() and
     partition.call('HMGET', partition.UNRECORDED, unpack(names)) or {}
   local letters, made, values, members, count, needs_flush = {}, {}, {}, {}, 0, false
-  local rank, rank_text
+  local state, rank, rank_text = partition.state, nil, nil
   for i = 1, #names do
     local name = names[i]
     local forced, priority, delay_ms, at = struct.unpack('>Bi4d', ARGV[i + 1], 25)
@@ -65,6 +68,7 @@ local function offer_all(names)
       end
       made[name], letters[i] = format.new_entry(body, now, forced, priority), 'N'
       count, size = count + 2, size + 1
+      state.has_forced = forced == 1 and 1 or state.has_forced
       values[count - 1], values[count] = name, made[name]
       members[count - 1], members[count] = rank_text, struct.pack('>dc16', now, name)
     else
@@ -81,21 +85,34 @@ local function offer_all(names)
   return table.concat(letters)
 end
 
--- A partition may keep its even share of the bound, and more if the others leave room.
+local function drop(key, members, names)
+  if #members > 0 then
+    partition.call('ZREM', key, unpack(members))
+    partition.call('HDEL', partition.ENTRIES, unpack(names))
+    partition.state.dropped, size = partition.state.dropped + #members, size - #members
+  end
+end
+
+-- A partition may keep its even share of the bound, and more if the others leave room. Delayed
+-- entries may fill only half of that, or they would leave no room for what can be taken now.
 local function drop_coldest()
   local share =
     math.floor((request.max_waiting + request.partitions - 1 - request.number) / request.partitions)
-  local excess = size - math.max(share, request.max_waiting - request.amount)
+  local bound = math.max(share, request.max_waiting - request.amount)
+  local excess = math.min(size - bound, #ARGV + MORE_DROPPED)
   if excess <= 0 then
     return
   end
-  local members =
-    partition.call('ZREVRANGE', partition.WAITING, 1, math.min(excess, #ARGV + MORE_DROPPED))
-  if #members > 0 then
-    partition.call('ZREM', partition.WAITING, unpack(members))
-    partition.call('HDEL', partition.ENTRIES, unpack(index.names_of(members)))
-    partition.state.dropped, size = partition.state.dropped + #members, size - #members
+  local delayed =
+    math.min(excess, index.count(format.DELAYED, format.DELAYED) - math.ceil(bound / 2))
+  if delayed > 0 then
+    local names = partition.call('ZREVRANGEBYSCORE', partition.TIMED, format.score(format.DELAYED),
+                                 format.score(format.DELAYED, 0), 'LIMIT', 0, delayed)
+    drop(partition.TIMED, names, names)
+    excess = excess - delayed
   end
+  local members = partition.call('ZREVRANGE', partition.WAITING, 1, excess)
+  drop(partition.WAITING, members, index.names_of(members))
 end
 
 return partition.write(true, function(reply)

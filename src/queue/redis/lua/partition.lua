@@ -7,13 +7,15 @@
 --   reply    an array: a header, which calls.c reads, and then whatever the script adds
 local partition = {
   STATE = KEYS[1], ENTRIES = KEYS[2], WAITING = KEYS[3], TIMED = KEYS[4], UNRECORDED = KEYS[5],
+  HANDLE_LIFE = 2 * 3600e6, -- how long the record of a handle outlives its last change
 }
 
-local POLICY, STATE = '>ddddd', '>dddddddddddddddd'
+local POLICY, STATE = '>ddddd', '>dddddddddddddddddd'
 local HOTTEST = 2
+local MAX_ATTEMPTS, MAX_DURATION_MS, MAX_TIME = 10000, 3.16224e12, 2 ^ 52
+local NO_RECORD = string.rep('\0', 24)
 local CLOCK_SLACK = 1e6
 local IDLE_SAVE_INTERVAL = 10e6
-local HANDLE_LIFE = 2 * 3600e6 -- twice as long as queue/redis/recent.c remembers anything
 
 -- ---- Errors ----
 
@@ -48,15 +50,14 @@ end
 -- ---- The request, the policy and the state ----
 
 local function read_request()
-  local handle, channel, serial, acknowledged, expected, reply_life, attempts, backoff_ms, lease_ms,
+  local handle, channel, serial, record, expected, reply_life, attempts, backoff_ms, lease_ms,
     max_waiting, delay_ms, gives_up, number, partitions, amount, is_migration, action, reason =
-    struct.unpack('>c8c4ddddddddddddddBc0Bc0', ARGV[1])
+    struct.unpack('>c8c4dc24ddddddddddddBc0Bc0', ARGV[1])
   return {handle = 'h' .. handle, channel = 'h' .. handle .. channel, serial = serial,
-          acknowledged = acknowledged, expected = expected, reply_life = reply_life,
-          attempts = attempts, backoff_ms = backoff_ms, lease_ms = lease_ms,
-          max_waiting = max_waiting, delay_ms = delay_ms, gives_up = gives_up == 1, number = number,
-          partitions = partitions, amount = amount, is_migration = is_migration == 1,
-          action = action, reason = reason}
+          record = record, expected = expected, reply_life = reply_life, attempts = attempts,
+          backoff_ms = backoff_ms, lease_ms = lease_ms, max_waiting = max_waiting,
+          delay_ms = delay_ms, gives_up = gives_up == 1, number = number, partitions = partitions,
+          amount = amount, is_migration = is_migration == 1, action = action, reason = reason}
 end
 
 local request = read_request()
@@ -74,6 +75,9 @@ end
 -- What the request leaves at 0 comes from the stored policy.
 function partition.use_policy(bytes)
   local order, attempts, backoff_ms, lease_ms, max_waiting = struct.unpack(POLICY, bytes)
+  assert((order == 1 or order == HOTTEST) and attempts >= 1 and attempts <= MAX_ATTEMPTS and
+         backoff_ms >= 1 and backoff_ms <= MAX_DURATION_MS and lease_ms >= 1 and
+         lease_ms <= MAX_DURATION_MS and max_waiting >= 1 and max_waiting <= 2 ^ 53)
   request.attempts = request.attempts > 0 and request.attempts or attempts
   request.backoff_ms = request.backoff_ms > 0 and request.backoff_ms or backoff_ms
   request.lease_ms = request.lease_ms > 0 and request.lease_ms or lease_ms
@@ -81,19 +85,23 @@ function partition.use_policy(bytes)
   partition.policy, partition.order, partition.is_hottest = bytes, order, order == HOTTEST
 end
 
+-- docs/format.md says what each number is.
 local function decode_state(bytes)
-  local ranked_by, offset, last, stamp, hold_from, hold_until, last_lease, asked_at, drain_until,
-    cursor, offered, refused, dropped, done, failed, given_up = struct.unpack(STATE, bytes)
+  local ranked_by, offset, last, stamp, hold_from, hold_until, asked_at, drain_until, cursor, swept,
+    lost_at, has_forced, offered, refused, dropped, done, failed, given_up =
+    struct.unpack(STATE, bytes)
+  assert(math.abs(offset) < MAX_TIME and last >= 0 and last < MAX_TIME and stamp >= 0 and
+         stamp < MAX_TIME and cursor >= 0 and cursor < MAX_TIME and cursor % 1 == 0)
   return {ranked_by = ranked_by, offset = offset, last = last, stamp = stamp, hold_from = hold_from,
-          hold_until = hold_until, last_lease = last_lease, asked_at = asked_at,
-          drain_until = drain_until, cursor = cursor, offered = offered, refused = refused,
-          dropped = dropped, done = done, failed = failed, given_up = given_up}
+          hold_until = hold_until, asked_at = asked_at, drain_until = drain_until, cursor = cursor,
+          swept = swept, lost_at = lost_at, has_forced = has_forced, offered = offered,
+          refused = refused, dropped = dropped, done = done, failed = failed, given_up = given_up}
 end
 
 function partition.encode_state(s)
   return struct.pack(STATE, s.ranked_by, s.offset, s.last, s.stamp, s.hold_from, s.hold_until,
-                     s.last_lease, s.asked_at, s.drain_until, s.cursor, s.offered, s.refused,
-                     s.dropped, s.done, s.failed, s.given_up)
+                     s.asked_at, s.drain_until, s.cursor, s.swept, s.lost_at, s.has_forced,
+                     s.offered, s.refused, s.dropped, s.done, s.failed, s.given_up)
 end
 
 function partition.server_time()
@@ -110,18 +118,29 @@ end
 
 -- ---- The clock ----
 
+-- A new caller cannot tell a jump of the clock from a quiet spell. So if a jump could have cut some
+-- leases short, none expires until their workers have had time to renew them. A worker does that
+-- when two thirds of a lease are left.
+local function hold_leases(state, now)
+  local format = require('format')
+  local first = format.score(format.RUNNING, state.last)
+  local last = format.score(format.RUNNING, state.last + 2 * (now - state.last))
+  local latest = call('ZREVRANGEBYSCORE', partition.TIMED, last, first, 'WITHSCORES', 'LIMIT', 0, 1)
+  if #latest > 0 then
+    state.hold_from, state.hold_until = state.last, now + 1000 * (latest[2] - first) / 2
+    partition.must_save = true
+  end
+end
+
 -- The partition's time is the server's plus an offset, which takes up the jumps of the server's
--- clock. A caller that has been here before says what time it expects, by its own steady clock. A
--- new caller cannot tell a jump from a quiet spell. So the leases that ended in such a spell are
--- held for a third of their length more, which is how often a live worker renews them.
+-- clock. A caller that has been here before says what time it expects, by its own steady clock.
 local function tell_time(state)
   local reading = partition.server_time() + state.offset
   local now = reading
   if request.expected > 0 and now > request.expected + CLOCK_SLACK then
     now = request.expected
-  elseif request.expected == 0 and now > state.last + CLOCK_SLACK then
-    state.hold_from, state.hold_until = state.last, now + math.floor(state.last_lease / 3)
-    partition.must_save = true
+  elseif request.expected == 0 and now > state.last + CLOCK_SLACK and now >= state.hold_until then
+    hold_leases(state, now)
   end
   now = math.max(now, state.last)
   if now ~= reading or now >= state.last + IDLE_SAVE_INTERVAL then
@@ -140,7 +159,6 @@ end
 
 -- Gives the time when a lease that starts now ends.
 function partition.lease_end()
-  partition.state.last_lease = 1000 * request.lease_ms
   return partition.now + 1000 * request.lease_ms
 end
 
@@ -178,25 +196,18 @@ local function open_whole()
   return handle, channel
 end
 
--- A reply's header. `requests` and `offers` count what this handle has done here.
-function partition.header(requests, offers)
-  return partition.policy ..
-    struct.pack('>dddd', partition.now, partition.state.offset, requests, offers)
-end
-
-local function counts_of(handle)
-  if not handle then
-    return 0, 0
-  end
-  local requests, offers = struct.unpack('>dd', handle, 9)
-  return requests, offers
+-- A reply's header. `record` is the handle's, if the script writes.
+function partition.header(record)
+  local state = partition.state
+  return partition.policy .. struct.pack('>ddd', partition.now, state.offset, state.lost_at) ..
+    (record or NO_RECORD)
 end
 
 -- Runs a script that only reads. `main` appends its results to the reply.
 function partition.read(main)
   return partition.protect(function()
-    local handle = open_whole()
-    local reply = {partition.header(counts_of(handle))}
+    open_whole()
+    local reply = {partition.header()}
     main(reply)
     return reply
   end)
@@ -215,12 +226,14 @@ function partition.begin_writing(needs_memory)
 end
 
 -- Each new record of a handle or a channel pays for a look at a few others, which may have expired.
-local function delete_expired_records()
-  local page = call('HSCAN', partition.STATE, partition.state.cursor, 'MATCH', 'h*', 'COUNT', 8)
-  partition.state.cursor = tonumber(page[1])
+local function delete_expired_records(state)
+  local page = call('HSCAN', partition.STATE, state.cursor, 'MATCH', 'h*', 'COUNT', 8)
+  state.cursor = tonumber(page[1])
   for i = 1, #page[2], 2 do
-    if struct.unpack('>d', page[2][i + 1]) < partition.now then
-      call('HDEL', partition.STATE, page[2][i])
+    local field, expiry = page[2][i], struct.unpack('>d', page[2][i + 1])
+    if expiry < partition.now then
+      call('HDEL', partition.STATE, field)
+      state.swept = #field == #request.handle and math.max(state.swept, expiry) or state.swept
     end
   end
 end
@@ -229,35 +242,40 @@ end
 -- it did, or nil if it changed nothing, and then how many offers it accepted. The string is kept
 -- for the request's channel. If the request comes again, `again` gets it, and `main` does not run.
 --
--- The handle's record counts its requests. A count below what the handle has had acknowledged shows
--- a rollback. The reply is then the header alone, and nothing is done.
+-- The handle's record has its expiry, and counts its requests and its offers. The request brings
+-- the record as the handle last saw it. A lower count shows a rollback, and so does a record that
+-- is missing although it cannot have expired. The reply is then the header alone, and nothing is
+-- done.
 function partition.write(needs_memory, main, again)
   return partition.protect(function()
     partition.begin_writing(needs_memory)
-    local handle, channel = open_whole()
-    local requests, offers = counts_of(handle)
+    local record, channel = open_whole()
+    local state = partition.state
+    local expiry, acknowledged = struct.unpack('>dd', request.record)
+    record = record or expiry <= state.swept and request.record or NO_RECORD
+    local _, requests, offers = struct.unpack('>ddd', record)
     local last_serial = channel and struct.unpack('>d', channel, 9) or 0
     local reply = {''}
-    if requests < request.acknowledged or request.serial < last_serial then
-      return {partition.header(requests, offers)}
+    if requests < acknowledged or request.serial < last_serial then
+      return {partition.header(record)}
     elseif request.serial == last_serial then
       again(reply, string.sub(channel, 17))
     else
       local outcome, accepted = main(reply)
       if outcome then
-        requests, offers = requests + 1, offers + (accepted or 0)
         if not channel then
-          delete_expired_records()
+          delete_expired_records(state)
         end
-        call('HSET', partition.STATE, 'state', partition.encode_state(partition.state),
-             request.handle, struct.pack('>ddd', partition.now + HANDLE_LIFE, requests, offers),
-             request.channel,
+        record = struct.pack('>ddd', partition.now + partition.HANDLE_LIFE, requests + 1,
+                             offers + (accepted or 0))
+        call('HSET', partition.STATE, 'state', partition.encode_state(state), request.handle,
+             record, request.channel,
              struct.pack('>dd', partition.now + request.reply_life, request.serial) .. outcome)
       elseif partition.must_save then
-        call('HSET', partition.STATE, 'state', partition.encode_state(partition.state))
+        call('HSET', partition.STATE, 'state', partition.encode_state(state))
       end
     end
-    reply[1] = partition.header(requests, offers)
+    reply[1] = partition.header(record)
     return reply
   end)
 end

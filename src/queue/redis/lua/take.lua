@@ -2,7 +2,8 @@
 -- many delayed entries wait.
 --
 --   request.action  "alone" to take one suspect, "volunteer" if the worker may be asked to make
---                   room for suspects, or else "take"
+--                   room for suspects here, "ask" if also for those of other partitions, or
+--                   else "take"
 --   request.amount  the most tasks
 --   ARGV[2]         the first seven bytes of each token, whose last is the task's number from 1,
 --                   and how many bytes of entries are enough
@@ -55,9 +56,11 @@ local function choose()
   local suspects = index.due(format.SUSPECT, now + 999, 2)
   local flags = #suspects > 0 and HAS_SUSPECTS or 0
   if request.action == 'alone' then
-    state.drain_until = #suspects > 1 and now + 1000 * request.lease_ms or 0
+    local may_have_more = #suspects > 1 or request.partitions > 1
+    state.drain_until = may_have_more and now + 1000 * request.lease_ms or 0
     return {suspects[1]}, flags
-  elseif request.action == 'volunteer' and #suspects > 0 and now >= state.drain_until then
+  elseif (request.action == 'ask' or request.action == 'volunteer' and #suspects > 0) and
+    now >= state.drain_until then
     state.drain_until, flags = now + 1000 * request.lease_ms, flags + MAKE_ROOM
   end
   return index.names_of(
