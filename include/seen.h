@@ -649,7 +649,8 @@ typedef struct seen_counters {
 
     /* How often Redis was found to have lost this handle's changes to the queue, how many entries
      * the handle then offered again, and how many of its lost offers it no longer knew. In a
-     * Cluster, one rollback counts once for each partition of the queue that it affects. */
+     * Cluster, one rollback counts once for each partition of the queue that it affects. Beside a
+     * file, the first handle to write after a power cut has undone changes counts one too. */
     uint64_t queue_rollbacks;
     uint64_t offers_repeated;
     uint64_t offers_lost;

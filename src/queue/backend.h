@@ -164,7 +164,8 @@ struct sn_backend {
     uint64_t id;                 /* of the filter */
     bool serves_migration;       /* it may use a queue that migration/ has not yet made whole */
 
-    atomic_bool exists; /* a call has found the stored queue */
+    atomic_bool was_undone; /* the stored queue has lost its last changes, as in a power cut */
+    atomic_bool exists;     /* a call has found the stored queue */
     /* The stored policy, as the last call found it, or else the default. */
     _Atomic uint32_t order;
     _Atomic uint32_t attempts;

@@ -60,6 +60,11 @@ static void report_counts(const sn_backend *backend, const seen_queue_info *info
                   "asked for one in %" PRIu64 " s; start one, such as `seen run --queue`",
                   info->waiting, info->idle_ms / 1000);
     }
+    if (backend->was_undone) {
+        sn_report(reporter, SEEN_RISK, "queue",
+                  "its queue has lost its last changes, as in a power cut: offer the recent items "
+                  "again; `seen doctor --repair` ends this notice");
+    }
     if (info->unrecorded > 0) {
         sn_report(reporter, SEEN_RISK, "queue",
                   "%" PRIu64 " items are done, but the filter had no room for them: make room, and "

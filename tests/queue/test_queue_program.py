@@ -1,10 +1,12 @@
-"""Runs the C programs that test the queue beside a file."""
+"""The queue beside a file: the C programs that test its storage, and a power cut."""
 import os
+import shutil
 import tempfile
 
 import pytest
 
 from support.process import BUILD, run
+from support.tasks import Worker
 
 PROGRAMS = BUILD / "tests" / "queue"
 
@@ -25,3 +27,21 @@ def test_users_share_the_queue_beside_a_file():
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o777)
         run([PROGRAMS / "test_file_users", f"{folder}/shared?%.seen"])
+
+
+def test_changes_that_a_power_cut_has_undone_are_reported(tmp_path, seen):
+    """The filter's file reaches the disk in its own time, and so can be ahead of the database."""
+    worker = Worker().create(tmp_path / "crawl.seen")
+    worker.offer(["page"])
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    for path in tmp_path.glob("crawl.seen.queue-*[!m]"):
+        shutil.copy(path, disk)
+    worker.offer(["link"])
+    shutil.copy(tmp_path / "crawl.seen", disk)
+    result = seen("offer", disk / "crawl.seen", input=["next"], status=3)
+    assert b"lost its last changes" in result.stderr
+    seen("offer", disk / "crawl.seen", input=["later"])
+    after = Worker().open(disk / "crawl.seen")
+    assert "lost its last changes" in str(after.doctor()) and after.depths().waiting == 3
+    assert "lost its last changes" not in str(after.doctor(repair=True))

@@ -303,7 +303,12 @@ static void warn_of_queue_rollback(cli_filter *self) {
     }
     uint64_t repeated = now.offers_repeated - self->offers_repeated;
     uint64_t lost = now.offers_lost - self->offers_lost;
-    if (now.queue_rollbacks > self->queue_rollbacks || repeated > 0 || lost > 0) {
+    if (now.queue_rollbacks > self->queue_rollbacks &&
+        !cli_filter_place_is(self, SEEN_PLACE_REDIS)) {
+        say("warning: the queue of %s has lost its last changes, as in a power cut, so offer the "
+            "recent lines again",
+            redacted(self->address).text);
+    } else if (now.queue_rollbacks > self->queue_rollbacks || repeated > 0 || lost > 0) {
         say("warning: the queue of %s was rolled back, as to an older snapshot or a replica that "
             "lagged; this worker has made %s again, and has lost %s%s",
             redacted(self->address).text, format_counted(repeated, "offer").text,

@@ -158,7 +158,7 @@ static bool checkpoint(sn_database *database, int mode, uint64_t wait_ms) {
 /* Whether the files keep room that is no longer needed. To cut the log off slows the writes that
  * follow, so a log that is in use is left alone. */
 static bool should_shrink(const sn_database *database) {
-    if (database->has_committed || database->must_keep_log) {
+    if (database->has_committed || database->is_behind) {
         return database->was_emptied && sn_file_size(&database->files, SN_MAIN_FILE) > SMALL_FILE;
     }
     struct stat wal;
@@ -345,7 +345,7 @@ void sn_database_free(sn_database *database) {
     if (database->process == sn_process_id()) {
         if (database->wal_pages > 0) {
             (void)sqlite3_wal_checkpoint(database->connection, NULL);
-        } else if (database->must_keep_log && database->connection != NULL) {
+        } else if (database->is_behind && database->connection != NULL) {
             sqlite3_db_config(database->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
         }
         disconnect(database);
@@ -363,7 +363,7 @@ static seen_status transact(sn_database *database, sn_access access, sn_database
                             void *context) {
     database->has_committed = false;
     database->was_emptied = false;
-    database->must_keep_log = false;
+    database->is_behind = false;
     SN_TRY(
         sn_database_do(database, access == SN_READING ? "BEGIN" : "BEGIN IMMEDIATE", SN_NO_VALUES));
     seen_status status = work(database, context);

@@ -56,7 +56,9 @@ struct sn_database {
     bool has_committed; /* it has written to the log */
     bool is_damaged;    /* SQLite has found the file unsound, or a table missing */
     bool was_emptied;   /* the work sets this to have the files' room given back at once */
-    bool must_keep_log; /* the work sets this if the log must stay until someone writes */
+    /* The work sets this if the database lacks writes that it once had. Its log must then stay
+     * until someone writes. */
+    bool is_behind;
 };
 
 static inline sn_database *sn_database_of(sn_backend *backend) {

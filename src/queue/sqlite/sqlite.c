@@ -194,6 +194,7 @@ static seen_status mend(sn_backend *backend, sn_work_fn work, void *context,
 
 static seen_status delete_all(sn_transaction *self, void *unused) {
     (void)unused;
+    self->state.was_undone = 0;
     memset(self->state.entries, 0, sizeof self->state.entries);
     SN_TRY(replace_totals(self, &(seen_queue_info){0}));
     return sn_sql_empty(self->database);
@@ -212,6 +213,7 @@ static seen_status empty_queue(sn_backend *backend) {
  * anew. The context is the number that were deleted. */
 static seen_status recount(sn_transaction *self, void *context) {
     uint64_t *damaged = context;
+    self->state.was_undone = 0;
     memset(self->state.entries, 0, sizeof self->state.entries);
     for (sn_cursor cursor = {0}; !cursor.is_at_end; sn_rows_truncate(&self->rows, 0)) {
         SN_TRY(sn_sql_page(self->database, SN_EVERY_STATE, &cursor, PAGE, &self->rows));

@@ -61,6 +61,7 @@ typedef struct request {
     sn_work_fn work;
     void *context;
     bool has_run;
+    bool found_behind; /* it is the first to write after a power cut that undid writes */
 } request;
 
 static sn_queue_state new_state(const sn_backend *backend) {
@@ -120,10 +121,14 @@ static seen_status run_work(sn_database *database, void *context) {
     wanted->has_run = true;
     uint64_t written_at = self.state.now;
     tell_time(&self.state);
+    wanted->found_behind = database->is_behind && wanted->access != SN_READING;
+    self.state.was_undone |= database->is_behind;
     status = wanted->work(&self, wanted->context);
     sn_rows_free(&self.rows);
     SN_TRY(status);
-    bool is_silent = self.is_silent && self.state.now < written_at + SILENT_FOR_US;
+    database->base.was_undone = self.state.was_undone != 0;
+    bool is_silent =
+        self.is_silent && !database->is_behind && self.state.now < written_at + SILENT_FOR_US;
     return wanted->access == SN_READING || is_silent ? SEEN_OK : write_state(database, &self.state);
 }
 
@@ -136,11 +141,12 @@ seen_status sn_transact(sn_database *database, sn_access access, bool replaces_s
     if (!is_marked && access == SN_MAKING) {
         SN_TRY(sn_queue_read_mark(backend, &is_marked));
     }
-    request wanted = {access, replaces_state, work, context, false};
+    request wanted = {access, replaces_state, work, context, false, false};
     if (is_marked && access != SN_READING) {
         wanted.access = replaces_state ? SN_MAKING : SN_WRITING;
     }
     SN_TRY(sn_database_run(database, wanted.access, run_work, &wanted));
+    backend->rollbacks += wanted.found_behind && !replaces_state;
     if (is_marked && !wanted.has_run) {
         char what[SN_MESSAGE_SIZE];
         (void)snprintf(what, sizeof what, "its database %s is missing or empty", database->path);

@@ -24,6 +24,8 @@ typedef struct sn_queue_state {
     uint64_t asked_at;    /* when a worker last asked for a task */
     uint64_t drain_until; /* until when a worker is busy with the suspects */
 
+    uint64_t was_undone; /* 1 from a power cut that undid writes, until the next repair */
+
     uint64_t offered;
     uint64_t refused;
     uint64_t dropped;

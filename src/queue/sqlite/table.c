@@ -311,12 +311,13 @@ static seen_status read_record(void *context, sqlite3_stmt *result) {
 
 /* The database counts its writes, and the filter's mark for its queue follows that count. So a
  * database that is behind the mark has lost writes, as has a copy that was made without its log.
- * A power cut can undo the last writes too, but it leaves a log, and must not stop the workers. */
+ * A power cut can undo the last writes too, but it leaves a log. That must not stop the workers, so
+ * state.c only reports it. */
 static seen_status check_for_lost_log(table *self) {
     sn_database *database = &self->database;
-    database->must_keep_log =
+    database->is_behind =
         !database->in_memory && (uint64_t)self->writes < database->base.store->queue_mark;
-    if (!database->must_keep_log || sn_file_size(&database->files, SN_WAL_FILE) > 0) {
+    if (!database->is_behind || sn_file_size(&database->files, SN_WAL_FILE) > 0) {
         return SEEN_OK;
     }
     return sn_queue_lost(&database->base,
