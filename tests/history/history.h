@@ -54,9 +54,9 @@ typedef enum extent {
 } extent;
 
 /* From `start` until every worker is past it, at `end`, a fault excuses unknown answers. A rollback
- * also excuses the writes made from `lost_from` until `lost_at`. For a lost key, those are the
- * times between which every call on the queue needs that key. Both are 0 if the fault loses
- * nothing. */
+ * also excuses the writes made from `lost_from` until `lost_at`. For a lost key, every call on the
+ * queue between those times needs that key. `lost_from` is UINT64_MAX if there is no such span, and
+ * both are 0 if the fault loses nothing. */
 typedef struct fault {
     uint64_t start, end;
     uint64_t lost_from, lost_at;

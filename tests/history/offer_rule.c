@@ -10,7 +10,7 @@ typedef struct item {
     bool is_found;              /* in the filter, when it was last checked */
     bool is_queued;             /* at the end, as is the next */
     bool is_given_up;           /* but perhaps only before an offer that started it afresh */
-    bool may_be_new_again;      /* one master may forget its add, while another forgets its entry */
+    bool may_be_new_again;      /* one master may lose its add, while another deletes its entry */
     uint8_t charged_to_workers; /* a bit for each whose reported number covers it */
     bool is_charged_to_repair;
 } item;

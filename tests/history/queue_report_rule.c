@@ -91,10 +91,10 @@ static bool is_from_the_queue(const call *c, seen_answer answer) {
 }
 
 static void check_keys(const call *c, uint32_t number, seen_answer answer) {
-    bool claims_done = c->verb == ADD && c->status == SEEN_OK;
+    bool has_ended_task = c->verb == ADD && c->status == SEEN_OK;
     for (const fault *f = whole->faults; f < whole->faults + whole->fault_count; f++) {
         if (f->extent >= QUEUE_INDEX && is_within_loss(c, f) &&
-            (claims_done || is_from_the_queue(c, answer))) {
+            (has_ended_task || is_from_the_queue(c, answer))) {
             breach("silent loss of a key", number, c, NULL);
         }
     }
