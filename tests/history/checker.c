@@ -59,7 +59,7 @@ static bool may_roll_back(const fault *f, const call *c) {
 }
 
 bool may_undo_entries(const fault *f, const call *c) {
-    return may_roll_back(f, c) || (f->extent == QUEUE_RECORDS && c->start <= f->lost_at);
+    return may_roll_back(f, c) || (f->extent == QUEUE_ENTRIES && c->start <= f->lost_at);
 }
 
 uint64_t lost_at(const call *c) {

@@ -52,7 +52,7 @@ static inline bool overlaps(const call *c, const fault *f) {
 }
 
 static inline bool is_rollback(const fault *f) {
-    return f->lost_at != 0 && f->extent < QUEUE_INDEX;
+    return f->lost_at != 0 && f->extent < QUEUE_KEY;
 }
 
 static inline bool loses_adds(const fault *f) {
@@ -61,7 +61,7 @@ static inline bool loses_adds(const fault *f) {
 
 /* Whether workers may make their offers again after it. */
 static inline bool loses_requests(const fault *f) {
-    return is_rollback(f) || f->extent == QUEUE_RECORDS;
+    return is_rollback(f) || f->extent == QUEUE_ENTRIES;
 }
 
 /* Whether the fault may have undone what the call did to the queue's entries. */

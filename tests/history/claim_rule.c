@@ -13,22 +13,10 @@ typedef struct item {
     bool is_done; /* an add has begun, which ends both */
 } item;
 
-static const history *whole;
 static item *items;
 
-static void prepare(const history *given) {
-    whole = given;
+static void prepare(const history *whole) {
     items = allocate(whole->items / LANES + 1, sizeof *items);
-}
-
-/* A claim cannot see a task while a key of the queue is lost. */
-static bool is_amid_lost_key(const call *c) {
-    for (const fault *f = whole->faults; f < whole->faults + whole->fault_count; f++) {
-        if (f->extent >= QUEUE_INDEX && overlaps(c, f)) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static hold hold_of(const call *c) {
@@ -76,8 +64,7 @@ static void at_end(const call *c) {
             grant(c, c->first, &it->task, it->claim);
         } else if (c->verb == CLAIM && answer == SEEN_BUSY) {
             tally("claims refused for a task", holds(it->task, c->end));
-        } else if (c->verb == CLAIM && (answer == SEEN_NEW || answer == SEEN_YOURS) &&
-                   !is_amid_lost_key(c)) {
+        } else if (c->verb == CLAIM && (answer == SEEN_NEW || answer == SEEN_YOURS)) {
             grant(c, item_of(c, i), &it->claim, it->task);
         }
     }

@@ -9,15 +9,15 @@ import signal
 from time import monotonic_ns
 
 from history.conductor import NAME
-from history.records import (BEFORE_FORGETTING, NEVER, ONE_MASTER, ONLY_SECTORS, QUEUE_INDEX,
-                             QUEUE_RECORDS, TIMEOUT_MS)
+from history.records import (BEFORE_FORGETTING, NEVER, ONE_MASTER, ONLY_SECTORS, QUEUE_KEY,
+                             QUEUE_ENTRIES, TIMEOUT_MS)
 from scenarios import upheaval
 from support import keys
 from support.library import Handle, Severity
 from support.proxy import CUTS
 from support.servers import HOST
 
-QUEUE_KEYS = (*keys.QUEUE_PARTS, "count")
+LOSABLE_KEYS = (*keys.QUEUE_PARTS, "count")
 OFFERS_FOR_EVERY_MASTER = 48  # they miss one of three masters once in 10^8 times
 
 
@@ -266,11 +266,11 @@ def repair_the_queue(doctor):
 
 
 def lose_a_queue_key(run, part=None):
-    """Deletes that one of QUEUE_KEYS, and repairs the queue once the loss has been met. Only a
+    """Deletes that one of LOSABLE_KEYS, and repairs the queue once the loss has been met. Only a
     worker that is starting needs the count of partitions, and in a Cluster few calls need any one
     partition."""
     place = run.site.place
-    part = part or random.choice(QUEUE_KEYS)
+    part = part or random.choice(LOSABLE_KEYS)
     choices = keys.queue(place, NAME, part) or [keys.partition_count(place, NAME)]
     key = random.choice(choices)
     with run.all_suspended():
@@ -288,5 +288,5 @@ def lose_a_queue_key(run, part=None):
     doctor.close()
     # Each hash has one field that is not an entry.
     assert lost_entries == (size - 1 if part == "entries" else 0)
-    extent = QUEUE_RECORDS if part in ("entries", "state") else QUEUE_INDEX
+    extent = QUEUE_ENTRIES if part == "entries" else QUEUE_KEY
     return lost_from, lost_at, extent, lost_entries

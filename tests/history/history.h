@@ -49,8 +49,8 @@ typedef enum extent {
     WHOLE_STORE,
     ONE_MASTER,   /* so of two writes of a worker, only the earlier may be lost */
     ONLY_SECTORS, /* likewise, but a mirrored filter's log is on another master */
-    QUEUE_INDEX,  /* a key of the queue that a repair makes again from the others */
-    QUEUE_RECORDS /* the key of its entries, or the key that counts each handle's requests */
+    QUEUE_KEY,    /* a key of the queue without which no entry is lost */
+    QUEUE_ENTRIES /* the key that has its entries */
 } extent;
 
 /* From `start` until every worker is past it, at `end`, a fault excuses unknown answers. A rollback

@@ -44,7 +44,7 @@ static bool has_accepted_offers(const call *c) {
  * again. */
 static bool may_report(const call *c, const fault *f, loss *l) {
     l->reports += c->queue_rollbacks;
-    if (f->extent == QUEUE_RECORDS) {
+    if (f->extent == QUEUE_ENTRIES) {
         return l->reports <= 1;
     }
     if (f->lost_from == NEVER) {
@@ -93,7 +93,7 @@ static bool is_from_the_queue(const call *c, seen_answer answer) {
 static void check_keys(const call *c, uint32_t number, seen_answer answer) {
     bool has_ended_task = c->verb == ADD && c->status == SEEN_OK;
     for (const fault *f = whole->faults; f < whole->faults + whole->fault_count; f++) {
-        if (f->extent >= QUEUE_INDEX && is_within_loss(c, f) &&
+        if (f->extent >= QUEUE_KEY && is_within_loss(c, f) &&
             (has_ended_task || is_from_the_queue(c, answer))) {
             breach("silent loss of a key", number, c, NULL);
         }

@@ -54,7 +54,7 @@ static void check_answers(const call *c) {
 }
 
 /* A worker cannot load a sector that a rollback has taken, until a mirror has written it again. A
- * lost key of the queue stops the queue's calls, and no others. */
+ * lost key of the queue stops the queue's calls and claims, and no others. */
 static void check_report_of_loss(const call *c) {
     for (size_t i = 0; i < whole->fault_count; i++) {
         const fault *f = &whole->faults[i];
@@ -62,8 +62,9 @@ static void check_report_of_loss(const call *c) {
             tally("calls that met a lost sector", 1);
             return;
         }
-        bool needs_queue = c->verb == TAKE || (is_on_the_queue(c) && c->verb != CHECK);
-        if (needs_queue && f->extent >= QUEUE_INDEX && overlaps(c, f)) {
+        bool needs_queue =
+            c->verb == TAKE || c->verb == CLAIM || (is_on_the_queue(c) && c->verb != CHECK);
+        if (needs_queue && f->extent >= QUEUE_KEY && overlaps(c, f)) {
             tally("calls that met a lost key", 1);
             return;
         }

@@ -67,7 +67,7 @@ def test_a_rollback_is_reported_once_by_each_worker(run):
 
 
 def test_every_offer_is_accounted_for_whichever_key_of_the_queue_is_lost(run):
-    for part in faults.QUEUE_KEYS:
+    for part in faults.LOSABLE_KEYS:
         def lose_a_key(run):
             return faults.lose_a_queue_key(run, part)
         run.strike(lose_a_key)

@@ -295,9 +295,10 @@ static void claim_among_the_tasks(uint32_t largest) {
     call c = span(QUEUED, last - least(last, below(LARGEST_TAKE)), 1,
                   batch_size(least(largest, LARGEST_TAKE)));
     c.lease_ms = 20;
-    do {
-        perform(CLAIM, c);
-    } while (below(4) == 0);
+    bool must_ask_again = true;
+    while (must_ask_again) {
+        must_ask_again = perform(CLAIM, c) ? below(4) == 0 : below(2) == 0;
+    }
     if (below(4) != 0) {
         perform(RELEASE, c);
     }
