@@ -1,22 +1,23 @@
 # Writes a header with the text of each Lua script in `folder` as a C string, named NAME_lua.
 #
-# Redis has no `require`. So a script's text starts with the modules that it may require, each
-# wrapped in a function, which runs when the module is first required. A module from another folder is
-# given by its path from `folder`.
+# Redis has no `require`. So a script's text starts with a function of that name, which has the code
+# of each module that the script may require, and runs it once. A module from another folder is given
+# by its path from `folder`.
 function(embed_lua header folder)
   cmake_parse_arguments(PARSE_ARGV 2 "" "" "" "MODULES")
-  set(start [[
-local loaders, loaded = {}, {}
-local function require(name)
-  loaded[name] = loaded[name] or loaders[name]()
-  return loaded[name]
-end
-]])
+  set(start "local loaded = {}\nlocal require\nlocal function run_module(name)\n")
   foreach(module ${_MODULES})
     file(READ ${folder}/${module}.lua text)
     get_filename_component(name ${module} NAME)
-    string(APPEND start "function loaders.${name}()\n${text}end\n")
+    string(APPEND start "if name == '${name}' then\n${text}end\n")
   endforeach()
+  string(APPEND start [[
+end
+function require(name)
+  loaded[name] = loaded[name] or run_module(name)
+  return loaded[name]
+end
+]])
 
   file(GLOB files CONFIGURE_DEPENDS ${folder}/*.lua)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})

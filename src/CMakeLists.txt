@@ -2,7 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      util/*.c core/*.c address/*.c client/*.c place/*.c store/*.c set/*.c queue/*.c api/*.c)
 
 include(../cmake/lua.cmake)
-set(modules partition format index entry entries)
+set(modules partition upkeep format index entry entries)
 embed_lua(${CMAKE_CURRENT_BINARY_DIR}/lua/lua_scripts.h ${CMAKE_CURRENT_SOURCE_DIR}/queue/redis/lua
           MODULES ${modules} actions)
 list(TRANSFORM modules PREPEND ../../redis/lua/ OUTPUT_VARIABLE shared_modules)

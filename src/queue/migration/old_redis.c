@@ -9,7 +9,7 @@
 #include "core/bytes.h"
 #include "queue/migration/old_queue.h"
 #include "queue/migration/old_row.h"
-#include "queue/redis/partitions.h"
+#include "queue/redis/reading.h"
 #include "queue/redis/redis.h"
 #include "util/error.h"
 #include "util/system.h"
@@ -27,9 +27,7 @@ enum {
 
 enum {
     ROW_HEAD = 1 + 8 + SN_NAME_SIZE,
-    BUSY_PAUSE_US = 20000,
-    /* In a Cluster, release 1.1 made a multiple of four partitions, and at least this many. */
-    FEWEST_IN_A_CLUSTER = 16
+    BUSY_PAUSE_US = 20000
 };
 
 typedef struct old_keys {
@@ -184,10 +182,6 @@ static seen_status append_rows(const sn_script_call *call, size_t first, sn_rows
     return SEEN_OK;
 }
 
-static bool accept_cursor(sn_script_call *call) {
-    return sn_results_are(call, "s") && call->results[0].size <= sizeof((sn_cursor){0}).bytes;
-}
-
 static seen_status append_sound_rows(const sn_script_call *call, sn_rows *rows) {
     size_t first = rows->count;
     SN_TRY(append_rows(call, 1, rows));
@@ -223,25 +217,12 @@ static seen_status count_entries(sn_old_queue *old, seen_queue_info *info) {
     return sn_free_batches(&all, status);
 }
 
-static void write_name(const void *change, sn_writer *writer) {
-    uint8_t name[SN_NAME_SIZE];
-    sn_name_encode(((const sn_change *)change)->hash, name);
-    sn_write_bytes(writer, name, sizeof name);
-}
-
-static size_t weigh_name(const void *change) {
-    (void)change;
-    return SN_NAME_SIZE;
-}
-
 static seen_status find_entries(sn_old_queue *old, const sn_change *changes, size_t count,
                                 sn_rows *rows) {
     const old_redis *self = old_redis_of(old);
     sn_script_call model = script_call(self, SN_SCRIPT_READ_OLD, 0, "find", 0);
-    model.write_element = write_name;
-    model.accept = accept_cursor;
     sn_script_batches all;
-    seen_status status = sn_make_batches(&all, &model, changes, sizeof *changes, count, weigh_name);
+    seen_status status = sn_batch_names(&all, model, changes, count);
     for (size_t i = 0; i < all.count; i++) {
         all.calls[i].more_keys = self->keys[all.calls[i].partition].list;
     }
@@ -258,13 +239,10 @@ static seen_status list_entries(sn_old_queue *old, sn_entry_state state, sn_curs
     sn_script_call call = script_call(self, SN_SCRIPT_READ_OLD, cursor->partition,
                                       state == SN_EVERY_STATE ? "scan" : "page", state);
     call.argument = (seen_item){cursor->bytes, cursor->size};
-    call.accept = accept_cursor;
+    call.accept = sn_accept_rows;
     seen_status status = sn_send_scripts(&call, 1);
     if (status == SEEN_OK) {
-        cursor->size = call.results[0].size;
-        memcpy(cursor->bytes, call.results[0].text, cursor->size);
-        cursor->partition += cursor->size == 0;
-        cursor->is_at_end = cursor->partition == self->backend->partition_count;
+        sn_advance_cursor(cursor, &call);
         status = append_sound_rows(&call, rows);
     }
     sn_free_replies(&call, 1);
@@ -272,10 +250,6 @@ static seen_status list_entries(sn_old_queue *old, sn_entry_state state, sn_curs
 }
 
 /* ---- Migrating ---- */
-
-static bool accept_flag(sn_script_call *call) {
-    return sn_results_are(call, "i");
-}
 
 /* Makes the partition's current keys, which say that it is not whole yet, and then its fence. */
 static seen_status begin_partition(old_redis *self, uint32_t partition) {
@@ -292,7 +266,7 @@ static seen_status begin_partition(old_redis *self, uint32_t partition) {
     SN_TRY(sn_send_scripts(calls, SN_PARTITION_KEYS));
     sn_script_call fence =
         script_call(self, SN_SCRIPT_MIGRATE, partition, "fence", self->base.mode);
-    fence.accept = accept_flag;
+    fence.accept = sn_accept_number;
     seen_status status = sn_send_scripts(&fence, 1);
     self->base.was_damaged |= status == SEEN_OK && fence.results[0].integer != 0;
     sn_free_replies(&fence, 1);
@@ -386,7 +360,12 @@ static seen_status move_page(old_redis *self, uint32_t partition, outcome *resul
 /* A worker passes over the partitions that others are moving, so several share the work. */
 static seen_status migrate(sn_old_queue *old) {
     old_redis *self = old_redis_of(old);
-    SN_TRY(begin(self));
+    seen_status status = begin(self);
+    SN_TRY(status == SEEN_ERR_FULL ? sn_fail(status,
+                                             "the queue of %s is of release 1.1, and its migration "
+                                             "needs a little free memory to begin: %s",
+                                             old->backend->location->display, seen_last_error())
+                                   : status);
     bool has_ended[SN_MAX_PARTITIONS] = {false};
     for (uint32_t left = self->backend->partition_count; left > 0;) {
         for (uint32_t i = 0; i < self->backend->partition_count; i++) {
@@ -420,10 +399,10 @@ static seen_status guess_count(sn_redis_backend *backend, bool tries_all, uint32
     }
     SN_TRY(sn_choose_partition_count(backend, &usual));
     SN_TRY(survey_partitions(backend, usual, true, &found));
-    *count = count_unmigrated(&found) > 0 ? sn_min(usual, FEWEST_IN_A_CLUSTER) : 0;
+    *count = count_unmigrated(&found) > 0 ? sn_min(usual, SN_FEWEST_IN_A_CLUSTER) : 0;
     uint32_t most = 1; /* the first partition lies in the same slot for every number */
-    for (uint32_t each = FEWEST_IN_A_CLUSTER; *count > 0 && tries_all && each <= SN_MAX_PARTITIONS;
-         each += 4) {
+    for (uint32_t each = SN_FEWEST_IN_A_CLUSTER;
+         *count > 0 && tries_all && each <= SN_MAX_PARTITIONS; each += SN_PARTITIONS_FOR_A_MASTER) {
         SN_TRY(survey_partitions(backend, each, false, &found));
         if (each - found.counts[NO_KEYS] > most) {
             most = each - found.counts[NO_KEYS];

@@ -250,6 +250,10 @@ bool sn_results_are(const sn_script_call *call, const char *types) {
     return true;
 }
 
+bool sn_accept_number(sn_script_call *call) {
+    return sn_results_are(call, "i");
+}
+
 /* ---- Running ---- */
 
 /* The channels of one run of calls are numbered by this and by their order on each partition. */
@@ -303,6 +307,7 @@ seen_status sn_send_scripts(sn_script_call *calls, size_t count) {
             .durable = call->script != SN_SCRIPT_COUNT && call->script != SN_SCRIPT_LIST &&
                        call->script != SN_SCRIPT_READ_OLD && call->script != SN_SCRIPT_CONFIRM,
             .skips_split_slot = call->skips_migrating,
+            .is_frequent = true,
             .weight = call->weight,
             .in_doubt = call->exchange.in_doubt};
         sn_exchanges_push(&exchanges, &call->exchange);

@@ -69,6 +69,9 @@ seen_status sn_expect_no_skips(const sn_script_call *calls, size_t count);
  * and 's' a string. */
 bool sn_results_are(const sn_script_call *call, const char *types);
 
+/* The `accept` of a call whose result is a number. */
+bool sn_accept_number(sn_script_call *call);
+
 uint16_t sn_partition_slot(const sn_redis_backend *backend, uint32_t partition, uint32_t count);
 /* Writes the key of a partition that has this position among its keys. */
 size_t sn_partition_key(const sn_redis_backend *backend, uint32_t partition, uint32_t count,

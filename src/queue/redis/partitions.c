@@ -11,13 +11,6 @@
 #include "core/bytes.h"
 #include "util/error.h"
 
-enum {
-    /* Each master gets several partitions, so that a Cluster can gain masters and still share the
-     * queue evenly. */
-    PARTITIONS_FOR_A_MASTER = 4,
-    FEWEST_IN_A_CLUSTER = 16
-};
-
 /* Release 1.1 stored the number alone, and refuses a queue whose key starts with this. */
 #define PREFIX "partitions "
 
@@ -79,7 +72,7 @@ seen_status sn_choose_partition_count(sn_redis_backend *backend, uint32_t *count
     uint16_t nodes[SN_MAX_NODES];
     size_t masters;
     SN_TRY(sn_client_masters(sn_client_of(backend), nodes, &masters));
-    uint64_t spread = sn_max(PARTITIONS_FOR_A_MASTER * masters, FEWEST_IN_A_CLUSTER);
+    uint64_t spread = sn_max(SN_PARTITIONS_FOR_A_MASTER * masters, SN_FEWEST_IN_A_CLUSTER);
     *count = sn_client_is_cluster(sn_client_of(backend))
                  ? (uint32_t)sn_min(spread, SN_MAX_PARTITIONS)
                  : 1;

@@ -4,6 +4,13 @@
 
 #include "queue/redis/calls.h"
 
+enum {
+    /* Each master gets several partitions, so that a Cluster can gain masters and still share the
+     * queue evenly. */
+    SN_PARTITIONS_FOR_A_MASTER = 4,
+    SN_FEWEST_IN_A_CLUSTER = 16
+};
+
 /* Gives the number of the queue's partitions. If there is no queue yet, this creates it if `make`
  * is set, and otherwise gives 0. */
 seen_status sn_find_partitions(sn_redis_backend *backend, bool make, uint32_t *count);

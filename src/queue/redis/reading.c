@@ -112,7 +112,7 @@ seen_status sn_redis_count_entries(sn_backend *backend, seen_queue_info *info) {
 
 /* ---- Listing ---- */
 
-static bool accept_rows(sn_script_call *call) {
+bool sn_accept_rows(sn_script_call *call) {
     bool is_sound =
         sn_results_are(call, "s") && call->results[0].size <= sizeof((sn_cursor){0}).bytes;
     for (size_t i = 1; i < call->result_count && is_sound; i++) {
@@ -147,6 +147,20 @@ static size_t weigh_name(const void *change) {
     return SN_NAME_SIZE;
 }
 
+seen_status sn_batch_names(sn_script_batches *batches, sn_script_call model,
+                           const sn_change *changes, size_t count) {
+    model.write_element = write_name;
+    model.accept = sn_accept_rows;
+    return sn_make_batches(batches, &model, changes, sizeof *changes, count, weigh_name);
+}
+
+void sn_advance_cursor(sn_cursor *cursor, const sn_script_call *call) {
+    cursor->size = call->results[0].size;
+    memcpy(cursor->bytes, call->results[0].text, cursor->size);
+    cursor->partition += cursor->size == 0;
+    cursor->is_at_end = cursor->partition == call->backend->partition_count;
+}
+
 seen_status sn_redis_find_entries(sn_backend *backend, const sn_change *changes, size_t count,
                                   sn_rows *rows) {
     uint32_t partitions;
@@ -159,12 +173,9 @@ seen_status sn_redis_find_entries(sn_backend *backend, const sn_change *changes,
     sn_script_call model = {.backend = sn_redis_backend_of(backend),
                             .script = SN_SCRIPT_LIST,
                             .action = "find",
-                            .write_element = write_name,
-                            .accept = accept_rows,
                             .skips_migrating = backend->location->place->fail_fast};
     sn_failure failure = {0};
-    sn_failure_keep(&failure,
-                    sn_make_batches(&all, &model, changes, sizeof *changes, count, weigh_name));
+    sn_failure_keep(&failure, sn_batch_names(&all, model, changes, count));
     sn_failure_keep(&failure, sn_run_scripts(all.calls, all.count));
     sn_failure_keep(&failure, sn_expect_no_skips(all.calls, all.count));
     bool has_no_queue = failure.status == SEEN_OK; /* if a call is not done all the same */
@@ -190,14 +201,11 @@ seen_status sn_redis_list_entries(sn_backend *backend, sn_entry_state state, sn_
                            .action = state == SN_EVERY_STATE ? "scan" : "page",
                            .amount = state,
                            .argument = {cursor->bytes, cursor->size},
-                           .accept = accept_rows};
+                           .accept = sn_accept_rows};
     seen_status status = partitions > 0 ? sn_run_scripts(&call, 1) : SEEN_OK;
     cursor->is_at_end = !call.exchange.done;
     if (status == SEEN_OK && call.exchange.done) {
-        cursor->size = call.results[0].size;
-        memcpy(cursor->bytes, call.results[0].text, cursor->size);
-        cursor->partition += cursor->size == 0;
-        cursor->is_at_end = cursor->partition == partitions;
+        sn_advance_cursor(cursor, &call);
         status = append_rows(&call, rows);
     }
     sn_free_replies(&call, 1);

@@ -16,6 +16,15 @@ typedef struct sn_partition_work {
  * starts zeroed. */
 seen_status sn_survey_partitions(sn_redis_backend *backend, sn_partition_work *work);
 
+/* The next three are for a script whose results are a cursor and then rows. */
+
+bool sn_accept_rows(sn_script_call *call);
+/* Does what sn_make_batches does, for calls that get the names of the changes. */
+seen_status sn_batch_names(sn_script_batches *batches, sn_script_call model,
+                           const sn_change *changes, size_t count);
+/* Moves the cursor past the call's page, and on to the next partition after its last page. */
+void sn_advance_cursor(sn_cursor *cursor, const sn_script_call *call);
+
 /* These are entries of the backend's table. */
 seen_status sn_redis_count_entries(sn_backend *backend, seen_queue_info *info);
 seen_status sn_redis_find_entries(sn_backend *backend, const sn_change *changes, size_t count,

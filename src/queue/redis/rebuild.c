@@ -102,10 +102,6 @@ static seen_status read_pages(sn_redis_backend *backend, uint32_t partition, con
 
 /* ---- The policy ---- */
 
-static bool accept_flag(sn_script_call *call) {
-    return sn_results_are(call, "i");
-}
-
 /* Every partition has the policy, so that a script needs no other slot. */
 seen_status sn_redis_set_policy(sn_backend *base, const seen_terms *policy) {
     sn_redis_backend *backend = sn_redis_backend_of(base);
@@ -120,7 +116,7 @@ seen_status sn_redis_set_policy(sn_backend *base, const seen_terms *policy) {
                                .partition = i,
                                .action = "policy",
                                .argument = {bytes, sizeof bytes},
-                               .accept = accept_flag};
+                               .accept = sn_accept_number};
         seen_status status = sn_run_scripts(&call, 1);
         must_rank[i] = status == SEEN_OK && call.results[0].integer != 0;
         sn_free_replies(&call, 1);

@@ -9,7 +9,6 @@
 --                   action that moves those rows.
 --                   "entries", "parked" and "given-up" move rows. ARGV[2...] each have a name, and
 --                   then the current entry with Unix times, or nothing if the row is damaged.
-local entry = require('entry')
 local index = require('index')
 local partition = require('partition')
 local entries = require('entries')
@@ -162,7 +161,7 @@ end
 -- A script is not undone when it fails, so everything that may fail comes before the first removal.
 local function move_rows()
   partition.open()
-  local names, offset = partition.names_in_arguments(), partition.state.offset
+  local names = partition.names_in_arguments()
   entries.load(names)
   index.count_unfinished() -- this fails on a sorted set of another type
   if request.action == 'entries' then
@@ -171,9 +170,7 @@ local function move_rows()
   end
   for i, name in ipairs(names) do
     if remove_row(name) and #ARGV[i + 1] > 16 and not entries.get(name) then
-      local e = entry.decode(string.sub(ARGV[i + 1], 17))
-      e.time, e.heard = e.time + offset, e.heard + offset
-      entries.put(name, e)
+      entries.import(name, string.sub(ARGV[i + 1], 17))
     end
   end
   entries.flush()

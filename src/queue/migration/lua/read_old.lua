@@ -24,10 +24,7 @@ end
 function actions.count(reply)
   local due, delayed, due_at = count_times(old.DUE)
   local expired, running, expired_at = count_times(old.running())
-  local bytes = 0
-  for _, key in ipairs({unpack(KEYS, 6)}) do
-    bytes = bytes + (tonumber(redis.pcall('MEMORY', 'USAGE', key, 'SAMPLES', 32)) or 0)
-  end
+  local bytes = require('upkeep').measure({unpack(KEYS, 6)})
   for _, number in ipairs({
     due + expired, delayed, running, old.tally(), call('HLEN', old.PARKED),
     (partition.now - math.min(due_at, expired_at)) / 1000, bytes,

@@ -36,15 +36,6 @@ local function count_timed(state)
   return due, all - due, 1000 * (earliest[2] - first)
 end
 
--- A server may forbid MEMORY USAGE, and the size is then 0.
-local function measure()
-  local bytes = 0
-  for _, key in ipairs(KEYS) do
-    bytes = bytes + (tonumber(redis.pcall('MEMORY', 'USAGE', key, 'SAMPLES', 32)) or 0)
-  end
-  return bytes
-end
-
 return partition.read(function(reply)
   local waiting = call('ZCARD', partition.WAITING) - 1
   if waiting + call('ZCARD', partition.TIMED) ~= call('HLEN', partition.ENTRIES) then
@@ -60,7 +51,7 @@ return partition.read(function(reply)
     call('HLEN', partition.UNRECORDED) - 1, (partition.now - oldest) / 1000,
     (partition.now - state.asked_at) / 1000, state.offered, state.refused, state.dropped,
     state.done, state.failed, state.given_up,
-    partition.request.action == 'memory' and measure() or 0,
+    partition.request.action == 'memory' and require('upkeep').measure(KEYS) or 0,
   }) do
     reply[#reply + 1] = number
   end

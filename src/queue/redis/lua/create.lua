@@ -19,7 +19,7 @@ return partition.protect(function()
     partition.use_policy(ARGV[2])
     local ranked_by = partition.request.is_migration and 0 or partition.order -- 0 is not whole
     call('HSET', key, '', partition.request.partitions, 'policy', ARGV[2], 'state',
-         partition.encode_state(partition.new_state(ranked_by)))
+         partition.encode_state(require('upkeep').new_state(ranked_by)))
   end
   return {}
 end)

@@ -52,7 +52,7 @@ end
 
 -- Gives a loaded entry whose name came from a sorted set.
 function entries.expect(name)
-  return loaded[name] or partition.fail_for_missing_entry()
+  return loaded[name] or require('upkeep').fail_for_missing_entry()
 end
 
 -- ---- Writing ----
@@ -64,6 +64,13 @@ function entries.put(name, e)
     is_changed[name] = true
     changed[#changed + 1] = name
   end
+end
+
+-- Stores an entry from another queue, whose times are Unix times. Its name must have been loaded.
+function entries.import(name, bytes)
+  local e, offset = entry.decode(bytes), partition.state.offset
+  e.time, e.heard = e.time + offset, e.heard + offset
+  entries.put(name, e)
 end
 
 local function send(command, key, arguments)

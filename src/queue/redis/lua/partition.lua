@@ -8,9 +8,11 @@
 local partition = {
   STATE = KEYS[1], ENTRIES = KEYS[2], WAITING = KEYS[3], TIMED = KEYS[4], UNRECORDED = KEYS[5],
   HANDLE_LIFE = 2 * 3600e6, -- how long the record of a handle outlives its last change
+  STATE_FORMAT = '>dddddddddddddddddd',
+  -- `open` sets these.
+  policy = false, order = false, is_hottest = false, state = false, now = false, must_save = false,
 }
 
-local POLICY, STATE = '>ddddd', '>dddddddddddddddddd'
 local HOTTEST = 2
 local MAX_ATTEMPTS, MAX_DURATION_MS, MAX_TIME = 10000, 3.16224e12, 2 ^ 52
 local NO_RECORD = string.rep('\0', 24)
@@ -24,10 +26,6 @@ local failure -- the text of the error reply that is ending the script
 function partition.fail(text)
   failure = text
   error(text)
-end
-
-function partition.fail_for_missing_entry()
-  partition.fail('LOST an entry is missing from ' .. partition.ENTRIES)
 end
 
 -- Redis 6.2 puts the script's line before an error's code, which would hide it from the client.
@@ -74,7 +72,7 @@ end
 
 -- What the request leaves at 0 comes from the stored policy.
 function partition.use_policy(bytes)
-  local order, attempts, backoff_ms, lease_ms, max_waiting = struct.unpack(POLICY, bytes)
+  local order, attempts, backoff_ms, lease_ms, max_waiting = struct.unpack('>ddddd', bytes)
   assert((order == 1 or order == HOTTEST) and attempts >= 1 and attempts <= MAX_ATTEMPTS and
          backoff_ms >= 1 and backoff_ms <= MAX_DURATION_MS and lease_ms >= 1 and
          lease_ms <= MAX_DURATION_MS and max_waiting >= 1 and max_waiting <= 2 ^ 53)
@@ -86,10 +84,10 @@ function partition.use_policy(bytes)
 end
 
 -- docs/format.md says what each number is.
-local function decode_state(bytes)
+function partition.decode_state(bytes)
   local ranked_by, offset, last, stamp, hold_from, hold_until, asked_at, drain_until, cursor, swept,
     lost_at, has_forced, offered, refused, dropped, done, failed, given_up =
-    struct.unpack(STATE, bytes)
+    struct.unpack(partition.STATE_FORMAT, bytes)
   assert(math.abs(offset) < MAX_TIME and last >= 0 and last < MAX_TIME and stamp >= 0 and
          stamp < MAX_TIME and cursor >= 0 and cursor < MAX_TIME and cursor % 1 == 0)
   return {ranked_by = ranked_by, offset = offset, last = last, stamp = stamp, hold_from = hold_from,
@@ -99,9 +97,9 @@ local function decode_state(bytes)
 end
 
 function partition.encode_state(s)
-  return struct.pack(STATE, s.ranked_by, s.offset, s.last, s.stamp, s.hold_from, s.hold_until,
-                     s.asked_at, s.drain_until, s.cursor, s.swept, s.lost_at, s.has_forced,
-                     s.offered, s.refused, s.dropped, s.done, s.failed, s.given_up)
+  return struct.pack(partition.STATE_FORMAT, s.ranked_by, s.offset, s.last, s.stamp, s.hold_from,
+                     s.hold_until, s.asked_at, s.drain_until, s.cursor, s.swept, s.lost_at,
+                     s.has_forced, s.offered, s.refused, s.dropped, s.done, s.failed, s.given_up)
 end
 
 function partition.server_time()
@@ -109,28 +107,7 @@ function partition.server_time()
   return time[1] * 1e6 + time[2]
 end
 
-function partition.new_state(order)
-  local state = decode_state(string.rep('\0', struct.size(STATE)))
-  state.ranked_by, state.last = order, partition.server_time()
-  state.asked_at = state.last
-  return state
-end
-
 -- ---- The clock ----
-
--- A new caller cannot tell a jump of the clock from a quiet spell. So if a jump could have cut some
--- leases short, none expires until their workers have had time to renew them. A worker does that
--- when two thirds of a lease are left.
-local function hold_leases(state, now)
-  local format = require('format')
-  local first = format.score(format.RUNNING, state.last)
-  local last = format.score(format.RUNNING, state.last + 2 * (now - state.last))
-  local latest = call('ZREVRANGEBYSCORE', partition.TIMED, last, first, 'WITHSCORES', 'LIMIT', 0, 1)
-  if #latest > 0 then
-    state.hold_from, state.hold_until = state.last, now + 1000 * (latest[2] - first) / 2
-    partition.must_save = true
-  end
-end
 
 -- The partition's time is the server's plus an offset, which takes up the jumps of the server's
 -- clock. A caller that has been here before says what time it expects, by its own steady clock.
@@ -140,7 +117,7 @@ local function tell_time(state)
   if request.expected > 0 and now > request.expected + CLOCK_SLACK then
     now = request.expected
   elseif request.expected == 0 and now > state.last + CLOCK_SLACK and now >= state.hold_until then
-    hold_leases(state, now)
+    require('upkeep').hold_leases(state, now)
   end
   now = math.max(now, state.last)
   if now ~= reading or now >= state.last + IDLE_SAVE_INTERVAL then
@@ -164,36 +141,22 @@ end
 
 -- ---- Opening ----
 
+-- Reads the policy and the state, and returns the records of the handle and of its channel.
+--
 -- Every key always has a member with an empty name. So a key that is missing has been lost, and a
 -- slot that migrates never has a key that Redis could take for moved.
-local function check_keys()
-  local keys = {unpack(KEYS, 1, 5)}
-  if call('EXISTS', unpack(keys)) == #keys then
-    return
+function partition.open(must_be_whole)
+  if call('EXISTS', unpack(KEYS, 1, 5)) < 5 then
+    require('upkeep').fail_for_missing_key()
   end
-  for _, key in ipairs(keys) do
-    if call('EXISTS', key) == 0 then
-      partition.fail('LOST the key ' .. key .. ' is missing')
-    end
-  end
-end
-
--- Reads the policy and the state, and returns the records of the handle and of its channel.
-function partition.open()
-  check_keys()
   local values = call('HMGET', partition.STATE, 'policy', 'state', request.handle, request.channel)
   partition.use_policy(values[1])
-  partition.state = decode_state(values[2])
+  partition.state = partition.decode_state(values[2])
   partition.now = tell_time(partition.state)
-  return values[3], values[4]
-end
-
-local function open_whole()
-  local handle, channel = partition.open()
-  if partition.state.ranked_by == 0 and not request.is_migration then
+  if must_be_whole and partition.state.ranked_by == 0 and not request.is_migration then
     partition.fail('LOST a repair of it has not ended')
   end
-  return handle, channel
+  return values[3], values[4]
 end
 
 -- A reply's header. `record` is the handle's, if the script writes.
@@ -206,7 +169,7 @@ end
 -- Runs a script that only reads. `main` appends its results to the reply.
 function partition.read(main)
   return partition.protect(function()
-    open_whole()
+    partition.open(true)
     local reply = {partition.header()}
     main(reply)
     return reply
@@ -225,19 +188,6 @@ function partition.begin_writing(needs_memory)
   end
 end
 
--- Each new record of a handle or a channel pays for a look at a few others, which may have expired.
-local function delete_expired_records(state)
-  local page = call('HSCAN', partition.STATE, state.cursor, 'MATCH', 'h*', 'COUNT', 8)
-  state.cursor = tonumber(page[1])
-  for i = 1, #page[2], 2 do
-    local field, expiry = page[2][i], struct.unpack('>d', page[2][i + 1])
-    if expiry < partition.now then
-      call('HDEL', partition.STATE, field)
-      state.swept = #field == #request.handle and math.max(state.swept, expiry) or state.swept
-    end
-  end
-end
-
 -- Runs a script that writes. `main` gets the reply to append to. It returns a string that says what
 -- it did, or nil if it changed nothing, and then how many offers it accepted. The string is kept
 -- for the request's channel. If the request comes again, `again` gets it, and `main` does not run.
@@ -249,7 +199,7 @@ end
 function partition.write(needs_memory, main, again)
   return partition.protect(function()
     partition.begin_writing(needs_memory)
-    local record, channel = open_whole()
+    local record, channel = partition.open(true)
     local state = partition.state
     local expiry, acknowledged = struct.unpack('>dd', request.record)
     record = record or expiry <= state.swept and request.record or NO_RECORD
@@ -264,7 +214,7 @@ function partition.write(needs_memory, main, again)
       local outcome, accepted = main(reply)
       if outcome then
         if not channel then
-          delete_expired_records(state)
+          require('upkeep').delete_expired_records(state)
         end
         record = struct.pack('>ddd', partition.now + partition.HANDLE_LIFE, requests + 1,
                              offers + (accepted or 0))

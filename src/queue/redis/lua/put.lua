@@ -4,19 +4,16 @@
 --                   "totals": ARGV[2] has the six totals
 --                   "policy": ARGV[2] has the policy's fields, each 0 if it is to stay
 --   reply           whether the waiting entries are ranked by another order than the policy's
-local entry = require('entry')
 local partition = require('partition')
 local entries = require('entries')
 
 local actions = {}
 
 function actions.entries()
-  local names, offset = partition.names_in_arguments(), partition.state.offset
+  local names = partition.names_in_arguments()
   entries.load(names)
   for i, name in ipairs(names) do
-    local e = entry.decode(string.sub(ARGV[i + 1], 17))
-    e.time, e.heard = e.time + offset, e.heard + offset
-    entries.put(name, e)
+    entries.import(name, string.sub(ARGV[i + 1], 17))
   end
   entries.flush()
 end

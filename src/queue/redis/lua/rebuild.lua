@@ -33,7 +33,7 @@ local function replace_state()
     partition.use_policy(call('HGET', partition.STATE, 'policy'))
     return partition.policy
   end)
-  local state = partition.new_state(0)
+  local state = require('upkeep').new_state(0)
   state.swept = state.last + partition.HANDLE_LIFE
   call('UNLINK', partition.STATE)
   call('HSET', partition.STATE, '', partition.request.partitions, 'policy',

@@ -77,7 +77,7 @@ local function start(reply, names)
       local last = math.min(count + READ_AT_ONCE, #names)
       found = call('HMGET', partition.ENTRIES, unpack(names, count + 1, last))
     end
-    local bytes = found[count % READ_AT_ONCE + 1] or partition.fail_for_missing_entry()
+    local bytes = found[count % READ_AT_ONCE + 1] or require('upkeep').fail_for_missing_entry()
     count = count + 1
     bytes = format.start_attempt(bytes, token_start, count, lease_end)
     reply[4 + count], bytes_left = bytes, bytes_left - #bytes

@@ -1,0 +1,65 @@
+-- What scripts do with a partition only now and then. It is apart from partition.lua, since Redis
+-- runs all of a module's code anew for each call that needs any of it.
+local format = require('format')
+local partition = require('partition')
+
+local call = partition.call
+local upkeep = {}
+
+function upkeep.new_state(order)
+  local state = partition.decode_state(string.rep('\0', struct.size(partition.STATE_FORMAT)))
+  state.ranked_by, state.last = order, partition.server_time()
+  state.asked_at = state.last
+  return state
+end
+
+function upkeep.fail_for_missing_key()
+  for i = 1, 5 do
+    if call('EXISTS', KEYS[i]) == 0 then
+      partition.fail('LOST the key ' .. KEYS[i] .. ' is missing')
+    end
+  end
+end
+
+function upkeep.fail_for_missing_entry()
+  partition.fail('LOST an entry is missing from ' .. partition.ENTRIES)
+end
+
+-- A new caller cannot tell a jump of the clock from a quiet spell. So if a jump could have cut some
+-- leases short, none expires until their workers have had time to renew them. A worker does that
+-- when two thirds of a lease are left.
+function upkeep.hold_leases(state, now)
+  local first = format.score(format.RUNNING, state.last)
+  local last = format.score(format.RUNNING, state.last + 2 * (now - state.last))
+  local latest = call('ZREVRANGEBYSCORE', partition.TIMED, last, first, 'WITHSCORES', 'LIMIT', 0, 1)
+  if #latest > 0 then
+    state.hold_from, state.hold_until = state.last, now + 1000 * (latest[2] - first) / 2
+    partition.must_save = true
+  end
+end
+
+-- Each new record of a handle or a channel pays for a look at a few others, which may have expired.
+function upkeep.delete_expired_records(state)
+  local page = call('HSCAN', partition.STATE, state.cursor, 'MATCH', 'h*', 'COUNT', 8)
+  state.cursor = tonumber(page[1])
+  for i = 1, #page[2], 2 do
+    local field, expiry = page[2][i], struct.unpack('>d', page[2][i + 1])
+    if expiry < partition.now then
+      call('HDEL', partition.STATE, field)
+      if #field == #partition.request.handle then
+        state.swept = math.max(state.swept, expiry)
+      end
+    end
+  end
+end
+
+-- A server may forbid MEMORY USAGE, and the size is then 0.
+function upkeep.measure(keys)
+  local bytes = 0
+  for _, key in ipairs(keys) do
+    bytes = bytes + (tonumber(redis.pcall('MEMORY', 'USAGE', key, 'SAMPLES', 32)) or 0)
+  end
+  return bytes
+end
+
+return upkeep
