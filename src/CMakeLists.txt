@@ -4,7 +4,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
 include(../cmake/lua.cmake)
 set(modules partition upkeep format index entry entries)
 embed_lua(${CMAKE_CURRENT_BINARY_DIR}/lua/lua_scripts.h ${CMAKE_CURRENT_SOURCE_DIR}/queue/redis/lua
-          MODULES ${modules} actions)
+          MODULES ${modules} actions due drop offer_known)
 list(TRANSFORM modules PREPEND ../../redis/lua/ OUTPUT_VARIABLE shared_modules)
 embed_lua(${CMAKE_CURRENT_BINARY_DIR}/lua/migration_scripts.h
           ${CMAKE_CURRENT_SOURCE_DIR}/queue/migration/lua

@@ -26,7 +26,7 @@ typedef enum sn_action {
     SN_EXTEND,
     SN_FAIL,
     SN_PUT_BACK,
-    /* These three always answer SEEN_YOURS. */
+    /* The next three always succeed, and the answers of SN_DONE mean nothing. */
     SN_DONE,    /* removes the entry, unless it has been forced since its task was taken */
     SN_KEEP,    /* does the same, but keeps the body as unrecorded */
     SN_DISCARD, /* removes the entry of a seen item; one that has been forced is put back instead */

@@ -237,7 +237,7 @@ def test_a_damaged_policy_or_state_is_an_error_until_it_is_repaired(server, name
     old = server.call("HGET", key, field)
     server.call("HSET", key, field, old[:at] + struct.pack(">d", -1e300) + old[at + 8:])
     with fails(Status.FORMAT, naming="damaged"):
-        worker.take()
+        worker.depths()
     assert findings(worker, repair=True)
     assert [task[3:] for task in worker.take(5)] == [(1, 1)] and worker.rollbacks() == (0, 0, 0)
 

@@ -16,8 +16,12 @@
 
 enum {
     REQUEST_NUMBERS = 16,
-    MAX_REQUEST_SIZE = 12 + 8 * REQUEST_NUMBERS + 2 * 256,
-    HEADER_SIZE = SN_POLICY_SIZE + 6 * 8,
+    /* A request starts with the names of two fields of the state: its handle's and its channel's.
+     */
+    HANDLE_FIELD = 1 + 8,
+    CHANNEL_FIELD = HANDLE_FIELD + 4,
+    MAX_REQUEST_SIZE = HANDLE_FIELD + CHANNEL_FIELD + 8 * REQUEST_NUMBERS + 2 * 256,
+    HEADER_SIZE = SN_POLICY_SIZE + 7 * 8,
     /* A request is sent again only within a few time-outs. Its outcome is kept this much longer. */
     OUTCOME_MARGIN_MS = 60000,
     /* A server may be set to take no more than 1 MiB in one request. */
@@ -96,7 +100,7 @@ static uint64_t expected_time(const sn_script_call *call) {
     return lead != 0 ? (uint64_t)((int64_t)(1000 * call->sent_at) + lead) : 0;
 }
 
-/* read_request in lua/partition.lua unpacks this. */
+/* lua/partition.lua unpacks this. */
 static void write_request(const sn_script_call *call, sn_writer *writer) {
     static const seen_terms no_terms;
     const seen_terms *terms = call->terms != NULL ? call->terms : &no_terms;
@@ -118,9 +122,11 @@ static void write_request(const sn_script_call *call, sn_writer *writer) {
                                                call->amount,
                                                call->backend->base.serves_migration};
     uint8_t bytes[MAX_REQUEST_SIZE];
-    sn_put(bytes, 8, call->backend->handle);
-    sn_put(bytes + 8, 4, call->channel);
-    uint8_t *at = bytes + 12;
+    bytes[0] = 'h';
+    sn_put(bytes + 1, 8, call->backend->handle);
+    memcpy(bytes + HANDLE_FIELD, bytes, HANDLE_FIELD);
+    sn_put(bytes + HANDLE_FIELD + HANDLE_FIELD, 4, call->channel);
+    uint8_t *at = bytes + HANDLE_FIELD + CHANNEL_FIELD;
     for (size_t i = 0; i < REQUEST_NUMBERS; i++) {
         at = sn_put_number(at, numbers[i]);
     }
@@ -137,9 +143,11 @@ static void encode(sn_exchange *exchange, sn_writer *writer) {
     if (is_counted_write(call->script)) {
         call->expected = sn_recent_expect(call->backend, call->partition);
     }
+    bool has_request = call->script != SN_SCRIPT_FINISH;
     size_t first_key = call->script == SN_SCRIPT_CREATE ? call->amount : 0;
     size_t keys = call->script == SN_SCRIPT_CREATE ? 1 : SN_PARTITION_KEYS;
-    sn_write_start(writer, keys + call->more_key_count + 1 + sn_max(call->element_count, 1),
+    sn_write_start(writer,
+                   keys + call->more_key_count + has_request + sn_max(call->element_count, 1),
                    call->sends_text ? "EVAL %s %u" : "EVALSHA %s %u",
                    (call->sends_text ? sn_script_text : sn_script_digest)(call->script),
                    (uint64_t)(keys + call->more_key_count));
@@ -153,7 +161,9 @@ static void encode(sn_exchange *exchange, sn_writer *writer) {
     for (size_t i = 0; i < call->more_key_count; i++) {
         sn_write_bytes(writer, call->more_keys[i], strlen(call->more_keys[i]));
     }
-    write_request(call, writer);
+    if (has_request) {
+        write_request(call, writer);
+    }
     if (call->element_count == 0) {
         sn_write_bytes(writer, call->argument.size > 0 ? call->argument.data : "",
                        call->argument.size);
@@ -201,6 +211,7 @@ static seen_status read_header(sn_script_call *call, const sn_reply *reply) {
     call->now = number_at(header, 5);
     call->offset = offset > -0x1p53 && offset < 0x1p53 ? (int64_t)offset : 0;
     call->lost_at = number_at(header, 7);
+    call->backend->has_met_forced = number_at(header, 11) != 0;
     call->tally = (sn_tally){number_at(header, 8), number_at(header, 9), number_at(header, 10)};
     call->results = reply + 2;
     call->result_count = reply->size - 1;
@@ -214,6 +225,10 @@ static seen_status decode(sn_exchange *exchange, const sn_reply *reply) {
     if (!call->sends_text && sn_reply_is_error(reply, "NOSCRIPT")) {
         call->sends_text = true;
         exchange->stage++;
+        return SEEN_OK;
+    }
+    if (call->script == SN_SCRIPT_FINISH && reply->type == SN_INTEGER) {
+        call->has_finished = reply->integer == 1;
         return SEEN_OK;
     }
     if (sn_reply_is_error(reply, "LOST")) { /* the client cannot know that nothing was done */

@@ -37,6 +37,7 @@ struct sn_script_call {
     bool (*accept)(sn_script_call *call);
     const char *const *more_keys; /* of the same slot, to follow the partition's own */
     uint32_t more_key_count;
+    bool has_finished;        /* the outcome of SN_SCRIPT_FINISH */
     uint32_t partition_count; /* only while the queue is being created */
 
     /* These tell the outcome, once the exchange is `done`. */

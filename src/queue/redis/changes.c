@@ -148,6 +148,30 @@ static seen_status offer_within_bound(sn_redis_backend *backend, const sn_change
 
 /* ---- Applying changes ---- */
 
+/* Tries finish.lua first, and makes the calls as they are where that has not been enough. */
+static seen_status finish_tasks(sn_script_batches *all) {
+    for (sn_script_call *call = all->calls; call < all->calls + all->count; call++) {
+        call->script = SN_SCRIPT_FINISH;
+        call->write_element = sn_write_name;
+    }
+    sn_failure failure = {0};
+    sn_failure_keep(&failure, sn_send_scripts(all->calls, all->count));
+    sn_failure_keep(&failure, sn_expect_no_skips(all->calls, all->count));
+    size_t left = 0;
+    for (size_t i = 0; i < all->count; i++) {
+        sn_script_call call = all->calls[i];
+        if (call.exchange.done && !call.has_finished) {
+            call.exchange.done = false;
+            call.script = SN_SCRIPT_CHANGE;
+            call.write_element = write_change;
+            all->calls[left++] = call;
+        }
+    }
+    all->count = left;
+    sn_failure_keep(&failure, run_changes(all->calls, left));
+    return sn_failure_restore(&failure);
+}
+
 seen_status sn_redis_apply_changes(sn_backend *base, const sn_changes *batch) {
     static const char *const actions[] = {
         [SN_OFFER] = "offer",       [SN_EXTEND] = "extend",   [SN_FAIL] = "fail",
@@ -172,9 +196,12 @@ seen_status sn_redis_apply_changes(sn_backend *base, const sn_changes *batch) {
     sn_script_batches all;
     seen_status status = sn_make_batches(&all, &model, batch->changes, sizeof *batch->changes,
                                          batch->count, weigh_change);
-    if (status == SEEN_OK) {
-        status =
-            offers ? offer_within_bound(backend, batch, &all) : run_changes(all.calls, all.count);
+    if (status == SEEN_OK && offers) {
+        status = offer_within_bound(backend, batch, &all);
+    } else if (status == SEEN_OK) {
+        status = batch->action == SN_DONE && !backend->has_met_forced
+                     ? finish_tasks(&all)
+                     : run_changes(all.calls, all.count);
     }
     return sn_finish_writing(backend, sn_free_batches(&all, status));
 }
@@ -282,11 +309,11 @@ seen_status sn_redis_confirm(sn_backend *base, bool must_wait) {
     return catch_up(backend, true, must_wait);
 }
 
-/* An operation has checked only the partitions that it used. In a new epoch, the others may have
- * been rolled back too. */
+/* An operation has checked at most the partitions that it used. In a new epoch, any may have been
+ * rolled back. */
 seen_status sn_finish_writing(sn_redis_backend *backend, seen_status status) {
     bool is_single = backend->partition_count == 1;
-    bool confirms = !is_single && backend->confirmed_in != sn_client_epoch(sn_client_of(backend));
+    bool confirms = backend->confirmed_in != sn_client_epoch(sn_client_of(backend));
     if ((!confirms && !backend->has_undone) || (is_single && status == SEEN_ERR_UNAVAILABLE) ||
         sn_steady_ms() < backend->next_confirm_try) {
         return status;

@@ -136,7 +136,7 @@ static seen_status append_rows(const sn_script_call *call, sn_rows *rows) {
                : sn_queue_damaged(&call->backend->base, "an entry does not decode");
 }
 
-static void write_name(const void *change, sn_writer *writer) {
+void sn_write_name(const void *change, sn_writer *writer) {
     uint8_t name[SN_NAME_SIZE];
     sn_name_encode(((const sn_change *)change)->hash, name);
     sn_write_bytes(writer, name, sizeof name);
@@ -149,7 +149,7 @@ static size_t weigh_name(const void *change) {
 
 seen_status sn_batch_names(sn_script_batches *batches, sn_script_call model,
                            const sn_change *changes, size_t count) {
-    model.write_element = write_name;
+    model.write_element = sn_write_name;
     model.accept = sn_accept_rows;
     return sn_make_batches(batches, &model, changes, sizeof *changes, count, weigh_name);
 }

@@ -16,6 +16,9 @@ typedef struct sn_partition_work {
  * starts zeroed. */
 seen_status sn_survey_partitions(sn_redis_backend *backend, sn_partition_work *work);
 
+/* The `write_element` of a call that needs only the names of its changes. */
+void sn_write_name(const void *change, sn_writer *writer);
+
 /* The next three are for a script whose results are a cursor and then rows. */
 
 bool sn_accept_rows(sn_script_call *call);

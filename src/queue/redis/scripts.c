@@ -11,12 +11,12 @@
 #include "migration_scripts.h"
 
 static const char *const texts[SN_SCRIPTS] = {
-    [SN_SCRIPT_OFFER] = offer_lua,     [SN_SCRIPT_TAKE] = take_lua,
-    [SN_SCRIPT_CHANGE] = change_lua,   [SN_SCRIPT_PUT] = put_lua,
-    [SN_SCRIPT_CONFIRM] = confirm_lua, [SN_SCRIPT_COUNT] = count_lua,
-    [SN_SCRIPT_LIST] = list_lua,       [SN_SCRIPT_REBUILD] = rebuild_lua,
-    [SN_SCRIPT_CREATE] = create_lua,   [SN_SCRIPT_READ_OLD] = read_old_lua,
-    [SN_SCRIPT_MIGRATE] = migrate_lua};
+    [SN_SCRIPT_OFFER] = offer_lua,       [SN_SCRIPT_FINISH] = finish_lua,
+    [SN_SCRIPT_TAKE] = take_lua,         [SN_SCRIPT_CHANGE] = change_lua,
+    [SN_SCRIPT_PUT] = put_lua,           [SN_SCRIPT_CONFIRM] = confirm_lua,
+    [SN_SCRIPT_COUNT] = count_lua,       [SN_SCRIPT_LIST] = list_lua,
+    [SN_SCRIPT_REBUILD] = rebuild_lua,   [SN_SCRIPT_CREATE] = create_lua,
+    [SN_SCRIPT_READ_OLD] = read_old_lua, [SN_SCRIPT_MIGRATE] = migrate_lua};
 
 static char digests[SN_SCRIPTS][41];
 

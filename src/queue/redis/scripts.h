@@ -10,6 +10,7 @@ typedef enum sn_script {
     SN_SCRIPT_CHANGE,
     SN_SCRIPT_PUT,
     SN_SCRIPT_CONFIRM,
+    SN_SCRIPT_FINISH, /* this writes too, but takes no request and gives no header */
     /* These only read. */
     SN_SCRIPT_COUNT,
     SN_SCRIPT_LIST,

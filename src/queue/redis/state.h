@@ -73,6 +73,7 @@ typedef struct sn_redis_backend {
     struct sn_remembered_list undone;  /* what a rollback has undone, to be offered again */
     size_t remembered_bytes;           /* in both lists */
     atomic_bool has_undone;            /* that list is not empty */
+    atomic_bool has_met_forced;        /* a reply has shown that finish.lua will refuse */
     atomic_bool has_written;           /* since the last time that all partitions were confirmed */
     _Atomic sn_epoch confirmed_in;     /* the client's epoch at that time */
     _Atomic uint64_t next_confirm_try; /* after a failure, by the steady clock */

@@ -6,21 +6,8 @@
 --   reply           a letter for each entry: Y if it was changed, or else B
 local partition = require('partition')
 
--- Nearly every entry that is done was running. Unless it may be forced, it need not be read.
-local function finish_running(names)
-  local removed = partition.call('ZREM', partition.TIMED, unpack(names))
-  if removed == #names then
-    partition.call('HDEL', partition.ENTRIES, unpack(names))
-    partition.state.done = partition.state.done + removed
-  end
-  return removed == #names
-end
-
 return partition.write(false, function(reply)
-  local names = partition.names_in_arguments()
-  local is_finished = partition.request.action == 'done' and partition.state.has_forced == 0 and
-    finish_running(names)
-  reply[2] = is_finished and string.rep('Y', #names) or require('actions')(names)
+  reply[2] = require('actions')(partition.names_in_arguments())
   return reply[2]
 end, function(reply, letters)
   reply[2] = letters

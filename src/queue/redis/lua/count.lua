@@ -37,6 +37,7 @@ local function count_timed(state)
 end
 
 return partition.read(function(reply)
+  require('upkeep').verify_state(partition.state)
   local waiting = call('ZCARD', partition.WAITING) - 1
   if waiting + call('ZCARD', partition.TIMED) ~= call('HLEN', partition.ENTRIES) then
     partition.fail('LOST the key ' .. partition.ENTRIES .. ' and its indexes disagree')

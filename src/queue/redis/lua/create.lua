@@ -11,8 +11,10 @@ local STATE, WAITING, TIMED = 0, 2, 3 -- positions; the other two keys are plain
 
 return partition.protect(function()
   local position = partition.request.amount
-  if position == WAITING or position == TIMED then
-    call('ZADD', key, 'NX', position == WAITING and 'inf' or 0, '')
+  if position == WAITING then
+    call('ZADD', key, 'NX', 'inf', '')
+  elseif position == TIMED then
+    call('ZADD', key, 'NX', 0, require('upkeep').LONG_MEMBER)
   elseif position ~= STATE then
     call('HSETNX', key, '', '')
   elseif call('EXISTS', key) == 0 then

@@ -84,7 +84,7 @@ function entries.flush()
     return
   end
   local unwait, untime, delete, unkeep, wait, time, set, keep = {}, {}, {}, {}, {}, {}, {}, {}
-  local last_score, score_text
+  local state, last_score, score_text = partition.state, nil, nil
   for i = 1, #changed do
     local name = changed[i]
     local e, old, new, list, score = loaded[name], stored[name], nil, nil, nil
@@ -116,7 +116,10 @@ function entries.flush()
       end
     end
     if e then
-      partition.state.has_forced = math.max(partition.state.has_forced, e.forced)
+      state.has_forced = math.max(state.has_forced, e.forced)
+      if e.state ~= entry.WAITING and e.state ~= entry.GIVEN_UP then
+        state.quiet_until = math.min(state.quiet_until, list and e.time or 0)
+      end
       local values = list and set or keep
       values[#values + 1] = name
       values[#values + 1] = entry.encode(e)

@@ -26,13 +26,16 @@ function index.count_unfinished()
   return call('ZCARD', partition.WAITING) - 1 + index.count(format.DELAYED, format.SUSPECT)
 end
 
--- The names in these members of `waiting`.
-function index.names_of(members)
-  local names = {}
-  for i = 1, #members do
-    names[i] = string.sub(members[i], 9)
+-- The time until which no entry of a timed state comes due, if none is unrecorded.
+function index.quiet_until()
+  local earliest = 2 ^ 52
+  for state = format.DELAYED, format.SUSPECT do
+    local start = format.score(state, 0)
+    local first = call('ZRANGEBYSCORE', partition.TIMED, start, format.score(state), 'WITHSCORES',
+                       'LIMIT', 0, 1)
+    earliest = #first > 0 and math.min(earliest, 1000 * (first[2] - start) - 999) or earliest
   end
-  return names
+  return math.max(earliest, 0)
 end
 
 function index.has_unrecorded()

@@ -7,126 +7,67 @@
 --   reply           a letter for each item, and the number of unfinished entries. The letters are
 --                   N for new, B for an entry that was there, O for old, and S for refused
 local format = require('format')
-local index = require('index')
 local partition = require('partition')
 
-local request = partition.request
-local MORE_DROPPED = 128 -- how fast a queue shrinks to a bound that was lowered
-local size -- the partition's unfinished entries
+local call, request = partition.call, partition.request
 
-local function has_room()
-  return partition.is_hottest or request.action == 'repeat' or
-    size + request.amount < request.max_waiting
+-- Far from the bound of a single partition, a count that includes the given-up entries will do.
+local function count_unfinished(coming)
+  local most = request.partitions == 1 and call('HLEN', partition.ENTRIES) - 1
+  return most and most + coming + request.amount <= request.max_waiting and most or
+    require('index').count_unfinished()
 end
 
--- Offers an item that may have an entry, whose bytes are then `stored`, or that is to be delayed.
-local function offer_with_care(name, stored, body, forced, priority, delay_ms)
-  local entry, entries = require('entry'), require('entries')
-  local e = entries.get(name) or stored and entries.found(name, entry.decode(stored))
-  local is_resting = e and e.state == entry.GIVEN_UP and partition.is_hottest and forced == 0 and
-    partition.now < e.time + entries.REST
-  if e and e.state == entry.UNRECORDED and forced == 0 then
-    return 'O'
-  elseif e and (e.state < entry.GIVEN_UP or is_resting) then
-    entry.add_sighting(e, body, partition.now)
-    e.forced, e.priority = math.max(e.forced, forced), math.max(e.priority, priority)
-    if forced == 1 and e.state == entry.RUNNING then
-      e.again, e.heard = true, partition.now + 1000 * delay_ms
-    end
-    entries.put(name, e)
-    return 'B'
-  elseif not has_room() then
-    return 'S'
-  end
-  local now = partition.stamp()
-  e = entry.decode(format.new_entry(body, now, forced, priority))
-  entry.make_due(e, now + 1000 * delay_ms, now)
-  entries.put(name, e)
-  size = size + 1
-  return 'N'
-end
-
--- Returns a letter for each item. Most are simply new, and those are written together.
-local function offer_all(names)
-  local found = partition.call('HMGET', partition.ENTRIES, unpack(names))
-  local unrecorded = index.has_unrecorded() and
-    partition.call('HMGET', partition.UNRECORDED, unpack(names)) or {}
-  local letters, made, values, members, count, needs_flush = {}, {}, {}, {}, 0, false
-  local state, rank, rank_text = partition.state, nil, nil
+-- Most items are simply new, and those are written together.
+return partition.write(true, function(reply)
+  local state, is_hottest = partition.state, partition.is_hottest
+  local names = partition.names_in_arguments()
+  local size = count_unfinished(#names)
+  local bound = (is_hottest or request.action == 'repeat') and 2 ^ 53 or request.max_waiting
+  local found = call('HMGET', partition.ENTRIES, unpack(names))
+  local unrecorded = state.quiet_until == 0 and call('HMGET', partition.UNRECORDED, unpack(names))
+  local letters, made, values, members, count, accepted = {}, {}, {}, {}, 0, 0
+  local entries, rank, rank_text
   for i = 1, #names do
-    local name = names[i]
+    local name, letter, has_room = names[i], 'S', size + request.amount < bound
     local forced, priority, delay_ms, at = struct.unpack('>Bi4d', ARGV[i + 1], 25)
-    local body, stored = string.sub(ARGV[i + 1], at), found[i] or unrecorded[i] or made[name]
-    if stored or delay_ms > 0 or needs_flush and require('entries').get(name) then
-      letters[i] = offer_with_care(name, stored, body, forced, priority, delay_ms)
-      needs_flush = true
-    elseif has_room() then
+    local body = string.sub(ARGV[i + 1], at)
+    local stored = found[i] or made[name] or unrecorded and unrecorded[i]
+    if stored or delay_ms > 0 or entries and entries.get(name) then
+      entries = require('entries')
+      letter = require('offer_known')(name, stored, body, forced, priority, delay_ms, has_room)
+    elseif has_room then
       local now = partition.stamp()
-      local own_rank = format.rank(partition.is_hottest, priority, now, 1)
+      local bytes = format.new_entry(body, now, forced, priority)
+      local own_rank = format.rank(is_hottest, priority, now, 1)
       if own_rank ~= rank then -- most entries of a batch share a rank, which is slow to print
-        rank, rank_text = own_rank, string.format('%d', own_rank)
+        rank, rank_text = own_rank, own_rank == 0 and '0' or string.format('%d', own_rank)
       end
-      made[name], letters[i] = format.new_entry(body, now, forced, priority), 'N'
-      count, size = count + 2, size + 1
-      state.has_forced = forced == 1 and 1 or state.has_forced
-      values[count - 1], values[count] = name, made[name]
+      letter, made[name], count = 'N', bytes, count + 2
+      values[count - 1], values[count] = name, bytes
       members[count - 1], members[count] = rank_text, struct.pack('>dc16', now, name)
-    else
-      letters[i] = 'S'
+      state.has_forced = forced == 1 and 1 or state.has_forced
+    end
+    letters[i] = letter
+    if letter == 'S' then
+      state.refused = state.refused + 1
+    elseif letter ~= 'O' then
+      accepted, size = accepted + 1, letter == 'N' and size + 1 or size
     end
   end
   if count > 0 then
-    partition.call('HSET', partition.ENTRIES, unpack(values))
-    partition.call('ZADD', partition.WAITING, unpack(members))
+    call('HSET', partition.ENTRIES, unpack(values))
+    call('ZADD', partition.WAITING, unpack(members))
   end
-  if needs_flush then
-    require('entries').flush()
+  if entries then
+    entries.flush()
   end
-  return table.concat(letters)
-end
-
-local function drop(key, members, names)
-  if #members > 0 then
-    partition.call('ZREM', key, unpack(members))
-    partition.call('HDEL', partition.ENTRIES, unpack(names))
-    partition.state.dropped, size = partition.state.dropped + #members, size - #members
+  if is_hottest and size + request.amount > request.max_waiting then
+    size = require('drop')(size)
   end
-end
-
--- A partition may keep its even share of the bound, and more if the others leave room. Delayed
--- entries may fill only half of that, or they would leave no room for what can be taken now.
-local function drop_coldest()
-  local share =
-    math.floor((request.max_waiting + request.partitions - 1 - request.number) / request.partitions)
-  local bound = math.max(share, request.max_waiting - request.amount)
-  local excess = math.min(size - bound, #ARGV + MORE_DROPPED)
-  if excess <= 0 then
-    return
-  end
-  local delayed =
-    math.min(excess, index.count(format.DELAYED, format.DELAYED) - math.ceil(bound / 2))
-  if delayed > 0 then
-    local names = partition.call('ZREVRANGEBYSCORE', partition.TIMED, format.score(format.DELAYED),
-                                 format.score(format.DELAYED, 0), 'LIMIT', 0, delayed)
-    drop(partition.TIMED, names, names)
-    excess = excess - delayed
-  end
-  local members = partition.call('ZREVRANGE', partition.WAITING, 1, excess)
-  drop(partition.WAITING, members, index.names_of(members))
-end
-
-return partition.write(true, function(reply)
-  size = index.count_unfinished()
-  local letters = offer_all(partition.names_in_arguments())
-  if partition.is_hottest then
-    drop_coldest()
-  end
-  local _, refused = string.gsub(letters, 'S', '')
-  local _, accepted = string.gsub(letters, '[NB]', '')
-  local state = partition.state
-  state.offered, state.refused = state.offered + accepted, state.refused + refused
-  reply[2], reply[3] = letters, size
-  return letters, accepted
+  state.offered = state.offered + accepted
+  reply[2], reply[3] = table.concat(letters), size
+  return reply[2], accepted
 end, function(reply, letters)
-  reply[2], reply[3] = letters, index.count_unfinished()
+  reply[2], reply[3] = letters, count_unfinished(0)
 end)

@@ -8,14 +8,13 @@
 local partition = {
   STATE = KEYS[1], ENTRIES = KEYS[2], WAITING = KEYS[3], TIMED = KEYS[4], UNRECORDED = KEYS[5],
   HANDLE_LIFE = 2 * 3600e6, -- how long the record of a handle outlives its last change
-  STATE_FORMAT = '>dddddddddddddddddd',
+  STATE_FORMAT = '>ddddddddddddddddddd',
   -- `open` sets these.
   policy = false, order = false, is_hottest = false, state = false, now = false, must_save = false,
 }
 
 local HOTTEST = 2
-local MAX_ATTEMPTS, MAX_DURATION_MS, MAX_TIME = 10000, 3.16224e12, 2 ^ 52
-local NO_RECORD = string.rep('\0', 24)
+local NO_RECORD = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local CLOCK_SLACK = 1e6
 local IDLE_SAVE_INTERVAL = 10e6
 
@@ -47,18 +46,18 @@ end
 
 -- ---- The request, the policy and the state ----
 
-local function read_request()
+local request
+do
   local handle, channel, serial, record, expected, reply_life, attempts, backoff_ms, lease_ms,
     max_waiting, delay_ms, gives_up, number, partitions, amount, is_migration, action, reason =
-    struct.unpack('>c8c4dc24ddddddddddddBc0Bc0', ARGV[1])
-  return {handle = 'h' .. handle, channel = 'h' .. handle .. channel, serial = serial,
-          record = record, expected = expected, reply_life = reply_life, attempts = attempts,
-          backoff_ms = backoff_ms, lease_ms = lease_ms, max_waiting = max_waiting,
-          delay_ms = delay_ms, gives_up = gives_up == 1, number = number, partitions = partitions,
-          amount = amount, is_migration = is_migration == 1, action = action, reason = reason}
+    struct.unpack('>c9c13dc24ddddddddddddBc0Bc0', ARGV[1])
+  request = {handle = handle, channel = channel, serial = serial, record = record,
+             expected = expected, reply_life = reply_life, attempts = attempts,
+             backoff_ms = backoff_ms, lease_ms = lease_ms, max_waiting = max_waiting,
+             delay_ms = delay_ms, gives_up = gives_up == 1, number = number,
+             partitions = partitions, amount = amount, is_migration = is_migration == 1,
+             action = action, reason = reason}
 end
-
-local request = read_request()
 partition.request = request
 
 -- The names that ARGV[2] and the later arguments start with.
@@ -73,9 +72,6 @@ end
 -- What the request leaves at 0 comes from the stored policy.
 function partition.use_policy(bytes)
   local order, attempts, backoff_ms, lease_ms, max_waiting = struct.unpack('>ddddd', bytes)
-  assert((order == 1 or order == HOTTEST) and attempts >= 1 and attempts <= MAX_ATTEMPTS and
-         backoff_ms >= 1 and backoff_ms <= MAX_DURATION_MS and lease_ms >= 1 and
-         lease_ms <= MAX_DURATION_MS and max_waiting >= 1 and max_waiting <= 2 ^ 53)
   request.attempts = request.attempts > 0 and request.attempts or attempts
   request.backoff_ms = request.backoff_ms > 0 and request.backoff_ms or backoff_ms
   request.lease_ms = request.lease_ms > 0 and request.lease_ms or lease_ms
@@ -86,20 +82,20 @@ end
 -- docs/format.md says what each number is.
 function partition.decode_state(bytes)
   local ranked_by, offset, last, stamp, hold_from, hold_until, asked_at, drain_until, cursor, swept,
-    lost_at, has_forced, offered, refused, dropped, done, failed, given_up =
+    lost_at, quiet_until, offered, refused, dropped, failed, given_up, has_forced, done =
     struct.unpack(partition.STATE_FORMAT, bytes)
-  assert(math.abs(offset) < MAX_TIME and last >= 0 and last < MAX_TIME and stamp >= 0 and
-         stamp < MAX_TIME and cursor >= 0 and cursor < MAX_TIME and cursor % 1 == 0)
   return {ranked_by = ranked_by, offset = offset, last = last, stamp = stamp, hold_from = hold_from,
           hold_until = hold_until, asked_at = asked_at, drain_until = drain_until, cursor = cursor,
-          swept = swept, lost_at = lost_at, has_forced = has_forced, offered = offered,
-          refused = refused, dropped = dropped, done = done, failed = failed, given_up = given_up}
+          swept = swept, lost_at = lost_at, quiet_until = quiet_until, offered = offered,
+          refused = refused, dropped = dropped, failed = failed, given_up = given_up,
+          has_forced = has_forced, done = done}
 end
 
 function partition.encode_state(s)
   return struct.pack(partition.STATE_FORMAT, s.ranked_by, s.offset, s.last, s.stamp, s.hold_from,
                      s.hold_until, s.asked_at, s.drain_until, s.cursor, s.swept, s.lost_at,
-                     s.has_forced, s.offered, s.refused, s.dropped, s.done, s.failed, s.given_up)
+                     s.quiet_until, s.offered, s.refused, s.dropped, s.failed, s.given_up,
+                     s.has_forced, s.done)
 end
 
 function partition.server_time()
@@ -119,7 +115,8 @@ local function tell_time(state)
   elseif request.expected == 0 and now > state.last + CLOCK_SLACK and now >= state.hold_until then
     require('upkeep').hold_leases(state, now)
   end
-  now = math.max(now, state.last)
+  now = now > state.last and now or state.last
+  assert(reading > 0 and reading < 2 ^ 52 and now < 2 ^ 52)
   if now ~= reading or now >= state.last + IDLE_SAVE_INTERVAL then
     partition.must_save = true
   end
@@ -130,7 +127,7 @@ end
 -- The present time, made to differ from each earlier stamp, so that entries keep their order.
 function partition.stamp()
   local state = partition.state
-  state.stamp = math.max(state.stamp + 1, partition.now)
+  state.stamp = state.stamp < partition.now and partition.now or state.stamp + 1
   return state.stamp
 end
 
@@ -143,7 +140,7 @@ end
 
 -- Reads the policy and the state, and returns the records of the handle and of its channel.
 --
--- Every key always has a member with an empty name. So a key that is missing has been lost, and a
+-- Every key always has one member that is no entry. So a key that is missing has been lost, and a
 -- slot that migrates never has a key that Redis could take for moved.
 function partition.open(must_be_whole)
   if call('EXISTS', unpack(KEYS, 1, 5)) < 5 then
@@ -162,8 +159,8 @@ end
 -- A reply's header. `record` is the handle's, if the script writes.
 function partition.header(record)
   local state = partition.state
-  return partition.policy .. struct.pack('>ddd', partition.now, state.offset, state.lost_at) ..
-    (record or NO_RECORD)
+  return struct.pack('>c40dddc24d', partition.policy, partition.now, state.offset, state.lost_at,
+                     record or NO_RECORD, state.has_forced)
 end
 
 -- Runs a script that only reads. `main` appends its results to the reply.

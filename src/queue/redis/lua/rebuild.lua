@@ -13,6 +13,7 @@
 local entry = require('entry')
 local partition = require('partition')
 local entries = require('entries')
+local upkeep = require('upkeep')
 
 local call = partition.call
 
@@ -29,11 +30,9 @@ end
 -- The records of the handles go with the old state. They count as expired, so that no handle takes
 -- this for a rollback.
 local function replace_state()
-  local has_policy, policy = pcall(function()
-    partition.use_policy(call('HGET', partition.STATE, 'policy'))
-    return partition.policy
-  end)
-  local state = require('upkeep').new_state(0)
+  local has_policy, policy =
+    pcall(upkeep.verify_policy, redis.pcall('HGET', partition.STATE, 'policy'))
+  local state = upkeep.new_state(0)
   state.swept = state.last + partition.HANDLE_LIFE
   call('UNLINK', partition.STATE)
   call('HSET', partition.STATE, '', partition.request.partitions, 'policy',
@@ -50,14 +49,18 @@ local function reset(is_emptying)
   local kept, unrecorded = size_of('HLEN', partition.ENTRIES), size_of('HLEN', partition.UNRECORDED)
   call('UNLINK', partition.WAITING, partition.TIMED)
   call('ZADD', partition.WAITING, 'inf', '')
-  call('ZADD', partition.TIMED, 0, '')
+  call('ZADD', partition.TIMED, 0, upkeep.LONG_MEMBER)
   if is_emptying or not kept then
     replace_hash(partition.ENTRIES)
   end
   if is_emptying or not unrecorded then
     replace_hash(partition.UNRECORDED)
   end
-  local has_state = pcall(partition.open)
+  local has_state = pcall(function()
+    partition.open()
+    upkeep.verify_policy(partition.policy)
+    upkeep.verify_state(partition.state)
+  end)
   if not has_state then
     replace_state()
     partition.open()

@@ -11,65 +11,16 @@
 --                   string, and then their entries. The flags are 1 if an item is unrecorded, 2 if
 --                   a suspect is due, and 4 if the worker is to make room
 local format = require('format')
-local index = require('index')
 local partition = require('partition')
 
 local call, request = partition.call, partition.request
-local MOST_MOVED = 128
-local HAS_UNRECORDED, HAS_SUSPECTS, MAKE_ROOM = 1, 2, 4
 local READ_AT_ONCE = 32 -- entries, each of which may have half a MiB
 local token_start, bytes_left = struct.unpack('>c7I4', ARGV[2])
-
--- Returns whether any entry has moved.
-local function move_due_entries()
-  local state, now = partition.state, partition.now
-  local expired =
-    index.due(format.RUNNING, now < state.hold_until and state.hold_from or now, MOST_MOVED)
-  if #expired == 0 and #index.due(format.DELAYED, now, 1) == 0 then
-    return false
-  end
-  local entry, entries = require('entry'), require('entries')
-  entries.load(expired)
-  for _, name in ipairs(expired) do
-    local e = entries.expect(name)
-    if entry.expire(e, request, now) then
-      entries.count_failure(e)
-    end
-    entries.put(name, e)
-  end
-  local due = index.due(format.DELAYED, now, MOST_MOVED)
-  entries.load(due)
-  for _, name in ipairs(due) do
-    local e = entries.expect(name)
-    e.state = format.WAITING
-    entries.put(name, e)
-  end
-  entries.flush()
-  entries.trim_given_up()
-  return true
-end
-
--- Returns the names of the entries to start, and flags. Only one worker at a time is asked to make
--- room, and it keeps that role for a lease's time after each suspect that it takes.
-local function choose()
-  local state, now = partition.state, partition.now
-  local suspects = index.due(format.SUSPECT, now + 999, 2)
-  local flags = #suspects > 0 and HAS_SUSPECTS or 0
-  if request.action == 'alone' then
-    local may_have_more = #suspects > 1 or request.partitions > 1
-    state.drain_until = may_have_more and now + 1000 * request.lease_ms or 0
-    return {suspects[1]}, flags
-  elseif (request.action == 'ask' or request.action == 'volunteer' and #suspects > 0) and
-    now >= state.drain_until then
-    state.drain_until, flags = now + 1000 * request.lease_ms, flags + MAKE_ROOM
-  end
-  return index.names_of(
-    call('ZRANGEBYSCORE', partition.WAITING, '-inf', '(inf', 'LIMIT', 0, request.amount)), flags
-end
 
 -- Appends the entries that it starts to the reply, and returns their names as one string.
 local function start(reply, names)
   local lease_end = partition.lease_end()
+  partition.state.quiet_until = math.min(partition.state.quiet_until, lease_end)
   local score = string.format('%d', format.score(format.RUNNING, lease_end + 999))
   local values, leases, count, found = {}, {}, 0, nil
   while count < #names and bytes_left > 0 do
@@ -110,20 +61,28 @@ local function hand_out_again(reply, outcome)
     end
   end
   entries.flush()
+  call('HSET', partition.STATE, 'state', partition.encode_state(partition.state))
 end
 
 return partition.write(false, function(reply)
   local state = partition.state
-  local given_up_before = state.given_up
-  local has_moved = move_due_entries()
-  local names, flags = choose()
+  local given_up_before, flags, suspect, has_changed = state.given_up, 0, nil, false
+  if partition.now >= state.quiet_until or request.action == 'ask' then
+    flags, suspect, has_changed = require('due')()
+  end
+  local names = {suspect}
+  if request.action ~= 'alone' then
+    names = call('ZRANGEBYSCORE', partition.WAITING, '-inf', '(inf', 'LIMIT', 0, request.amount)
+    for i = 1, #names do
+      names[i] = string.sub(names[i], 9) -- after its time
+    end
+  end
   state.asked_at = partition.now
-  reply[2] = flags + (index.has_unrecorded() and HAS_UNRECORDED or 0)
-  reply[3], reply[4] = state.given_up - given_up_before, ''
+  reply[2], reply[3], reply[4] = flags, state.given_up - given_up_before, ''
   if #names > 0 then
     reply[4] = start(reply, names)
   end
-  if #names > 0 or has_moved or flags >= MAKE_ROOM then
+  if #names > 0 or has_changed then
     return string.char(reply[2], reply[3]) .. reply[4]
   end
 end, hand_out_again)

@@ -4,7 +4,34 @@ local format = require('format')
 local partition = require('partition')
 
 local call = partition.call
-local upkeep = {}
+local upkeep = {
+  -- The member that `timed` always has. Redis stores a short sorted set as a list, which is slow
+  -- for a batch of tasks, unless a member is as long as this.
+  LONG_MEMBER = string.rep('-', 65),
+}
+
+local MAX_ATTEMPTS, MAX_DURATION_MS, MAX_NUMBER = 10000, 3.16224e12, 2 ^ 53
+
+local function is_between(number, least, most)
+  return number >= least and number <= most
+end
+
+-- These two raise an error for bytes that no script could have stored.
+
+function upkeep.verify_policy(bytes)
+  local order, attempts, backoff_ms, lease_ms, max_waiting = struct.unpack('>ddddd', bytes)
+  assert(is_between(order, 1, 2) and is_between(attempts, 1, MAX_ATTEMPTS) and
+         is_between(backoff_ms, 1, MAX_DURATION_MS) and is_between(lease_ms, 1, MAX_DURATION_MS) and
+         is_between(max_waiting, 1, MAX_NUMBER))
+  return bytes
+end
+
+function upkeep.verify_state(state)
+  for name, number in pairs(state) do
+    assert(is_between(number, (name == 'offset' or name == 'ranked_by') and -MAX_NUMBER or 0,
+                      MAX_NUMBER))
+  end
+end
 
 function upkeep.new_state(order)
   local state = partition.decode_state(string.rep('\0', struct.size(partition.STATE_FORMAT)))
@@ -40,7 +67,8 @@ end
 
 -- Each new record of a handle or a channel pays for a look at a few others, which may have expired.
 function upkeep.delete_expired_records(state)
-  local page = call('HSCAN', partition.STATE, state.cursor, 'MATCH', 'h*', 'COUNT', 8)
+  local cursor = is_between(state.cursor, 0, 2 ^ 32) and math.floor(state.cursor) or 0
+  local page = call('HSCAN', partition.STATE, cursor, 'MATCH', 'h*', 'COUNT', 8)
   state.cursor = tonumber(page[1])
   for i = 1, #page[2], 2 do
     local field, expiry = page[2][i], struct.unpack('>d', page[2][i + 1])
