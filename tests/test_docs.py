@@ -151,11 +151,10 @@ def test_a_session_prints_what_the_page_shows(code, tmp_path, seen):
 
 
 @example(("docs/queue.md", "seen queue set"))
-def test_a_worker_fetches_what_was_offered(code, shell, seen, crawl):
-    seen("add", "--create", crawl, input=[A])
-    shell.write("heard.txt", f"{A} peer:1", f"{B} peer:2", f"{B} peer:3")
+def test_a_worker_fetches_what_was_offered(code, shell):
+    shell.write("heard.txt", f"{A} peer:1", f"{B} peer:2", f"{B.upper()} peer:3")
     result = shell(code.replace("--queue", "--queue --drain"))
-    assert shell.read("fetched.txt") == [B]
+    assert sorted(map(str.lower, shell.read("fetched.txt"))) == sorted([A, B])
     assert result.lines[0].split() == ["order", "hottest"]
 
 

@@ -103,7 +103,7 @@ seen_status sn_queue_mark(sn_backend *backend) {
 }
 
 seen_status sn_queue_lost(const sn_backend *backend, const char *what) {
-    return sn_fail(SEEN_ERR_LOST, "part of the queue of %s is lost: %.200s; " REPAIR,
+    return sn_fail(SEEN_ERR_LOST, "part of the queue of %s is lost: %.300s; " REPAIR,
                    backend->location->display, what);
 }
 

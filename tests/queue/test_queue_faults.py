@@ -9,7 +9,7 @@ from support.process import wait_until
 from support.proxy import CUTS
 from support.servers import free_port
 from support.stores import on
-from support.tasks import HOTTEST, Worker
+from support.tasks import HOTTEST, OLDEST, Worker
 
 
 def queued(worker):
@@ -121,6 +121,20 @@ def test_a_rollback_to_before_the_queue_makes_it_again_with_its_policy(fleet):
     assert worker.depths() == (0,) * 6 and worker.offer(["next"]) == NEW
     other = Worker().open(server.url())
     assert queued(other) == sorted(items(5) + ["next"]) and other.policy() == policy
+
+
+def test_a_policy_that_a_rollback_has_undone_is_stored_again_before_it_is_needed(fleet):
+    server = fleet.server()
+    worker = Worker().create(server.url())
+    worker.policy(order=HOTTEST, max_waiting=3)
+    worker.offer(["a", "b", "b"])
+    server.call("SAVE")
+    policy = Worker().open(server.url()).policy(order=OLDEST, max_waiting=9)
+    worker.offer([])
+    roll_back(server)
+    assert worker.offer(["c", "d", "e"]) == NEW * 3
+    other = Worker().open(server.url())
+    assert [task.item for task in other.take(9)] == list("abcde") and other.policy() == policy
 
 
 def test_a_mirror_puts_a_record_back_only_after_the_offers_that_came_before_it(fleet):

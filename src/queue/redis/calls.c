@@ -20,8 +20,8 @@ enum {
      */
     HANDLE_FIELD = 1 + 8,
     CHANNEL_FIELD = HANDLE_FIELD + 4,
-    MAX_REQUEST_SIZE = HANDLE_FIELD + CHANNEL_FIELD + 8 * REQUEST_NUMBERS + 2 * 256,
-    HEADER_SIZE = SN_POLICY_SIZE + 7 * 8,
+    MAX_REQUEST_SIZE =
+        HANDLE_FIELD + CHANNEL_FIELD + 8 * REQUEST_NUMBERS + 8 + SN_POLICY_SIZE + 2 * 256,
     /* A request is sent again only within a few time-outs. Its outcome is kept this much longer. */
     OUTCOME_MARGIN_MS = 60000,
     /* A server may be set to take no more than 1 MiB in one request. */
@@ -130,6 +130,11 @@ static void write_request(const sn_script_call *call, sn_writer *writer) {
     for (size_t i = 0; i < REQUEST_NUMBERS; i++) {
         at = sn_put_number(at, numbers[i]);
     }
+    pthread_mutex_lock(&call->backend->mutex);
+    at = sn_put_number(at, call->backend->policy_set_at);
+    sn_policy_encode(&call->backend->newest_policy, at);
+    pthread_mutex_unlock(&call->backend->mutex);
+    at += SN_POLICY_SIZE;
     const char *action = call->action != NULL ? call->action : "";
     at = put_text(put_text(at, (seen_item){action, strlen(action)}), sn_reason_of(terms));
     sn_write_bytes(writer, bytes, (size_t)(at - bytes));
@@ -200,22 +205,56 @@ static seen_status explain_error(const sn_backend *backend, const sn_reply *erro
     return sn_reply_expect(error, SN_ARRAY);
 }
 
+/* The numbers in a reply's header that follow the policy. */
+enum {
+    NOW = SN_POLICY_SIZE / 8,
+    OFFSET,
+    LOST_AT,
+    EXPIRY,
+    REQUESTS,
+    OFFERS,
+    HAS_FORCED,
+    POLICY_SET_AT,
+    HAS_NEW_ORDER,
+    HEADER_NUMBERS
+};
+
+static void note_newest_policy(sn_redis_backend *backend, const seen_terms *policy,
+                               uint64_t set_at) {
+    if (set_at <= backend->policy_set_at) {
+        return;
+    }
+    pthread_mutex_lock(&backend->mutex);
+    if (set_at > backend->policy_set_at) {
+        backend->policy_set_at = set_at;
+        backend->newest_policy = *policy;
+    }
+    pthread_mutex_unlock(&backend->mutex);
+}
+
 static seen_status read_header(sn_script_call *call, const sn_reply *reply) {
     if (reply->size == 0 || sn_reply_next(reply) != reply + 1 + reply->size ||
-        reply[1].type != SN_STRING || reply[1].size != HEADER_SIZE) {
+        reply[1].type != SN_STRING || reply[1].size != 8 * HEADER_NUMBERS) {
         return sn_reply_malformed();
     }
     const uint8_t *header = (uint8_t *)reply[1].text;
     seen_terms policy = decode_policy(header);
-    double offset = sn_double_of_bits(sn_get(header + SN_POLICY_SIZE + 8, 8));
-    call->now = number_at(header, 5);
+    double offset = sn_double_of_bits(sn_get(header + (size_t)8 * OFFSET, 8));
+    call->now = number_at(header, NOW);
     call->offset = offset > -0x1p53 && offset < 0x1p53 ? (int64_t)offset : 0;
-    call->lost_at = number_at(header, 7);
-    call->backend->has_met_forced = number_at(header, 11) != 0;
-    call->tally = (sn_tally){number_at(header, 8), number_at(header, 9), number_at(header, 10)};
+    call->lost_at = number_at(header, LOST_AT);
+    call->backend->has_met_forced = number_at(header, HAS_FORCED) != 0;
+    call->tally = (sn_tally){number_at(header, EXPIRY), number_at(header, REQUESTS),
+                             number_at(header, OFFERS)};
     call->results = reply + 2;
     call->result_count = reply->size - 1;
-    return sn_backend_note_policy(&call->backend->base, &policy);
+    SN_TRY(sn_backend_note_policy(&call->backend->base, &policy));
+    note_newest_policy(call->backend, &policy, number_at(header, POLICY_SET_AT));
+    if (number_at(header, HAS_NEW_ORDER) != 0) {
+        call->backend->partitions[call->partition].must_rank = true;
+        call->backend->must_rank_any = true;
+    }
+    return SEEN_OK;
 }
 
 /* A change of the stage has the call sent again: with the script's text if the server lacks it, and

@@ -284,9 +284,29 @@ static seen_status confirm_partitions(sn_redis_backend *backend, bool must_wait)
     return sn_free_batches(&all, status);
 }
 
+seen_status sn_rank_anew(sn_redis_backend *backend) {
+    backend->must_rank_any = false;
+    uint64_t damaged = 0;
+    for (uint32_t i = 0; i < backend->partition_count; i++) {
+        if (!atomic_exchange(&backend->partitions[i].must_rank, false)) {
+            continue;
+        }
+        seen_status status = sn_rebuild_pages(backend, i, "page", &damaged);
+        if (status != SEEN_OK) {
+            backend->partitions[i].must_rank = true;
+            backend->must_rank_any = true;
+            return status;
+        }
+    }
+    return damaged == 0 ? SEEN_OK : sn_queue_damaged(&backend->base, "an entry does not decode");
+}
+
 static seen_status catch_up(sn_redis_backend *backend, bool confirms, bool must_wait) {
     sn_failure failure = {0};
     sn_failure_keep(&failure, confirms ? confirm_partitions(backend, must_wait) : SEEN_OK);
+    if (failure.status == SEEN_OK && backend->must_rank_any) {
+        sn_failure_keep(&failure, sn_rank_anew(backend));
+    }
     if (failure.status == SEEN_OK || backend->partition_count > 1) {
         sn_failure_keep(&failure, repeat_undone(backend, must_wait));
     }
@@ -314,7 +334,8 @@ seen_status sn_redis_confirm(sn_backend *base, bool must_wait) {
 seen_status sn_finish_writing(sn_redis_backend *backend, seen_status status) {
     bool is_single = backend->partition_count == 1;
     bool confirms = backend->confirmed_in != sn_client_epoch(sn_client_of(backend));
-    if ((!confirms && !backend->has_undone) || (is_single && status == SEEN_ERR_UNAVAILABLE) ||
+    if ((!confirms && !backend->has_undone && !backend->must_rank_any) ||
+        (is_single && status == SEEN_ERR_UNAVAILABLE) ||
         sn_steady_ms() < backend->next_confirm_try) {
         return status;
     }

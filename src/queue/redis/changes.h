@@ -9,6 +9,9 @@
 seen_status sn_redis_apply_changes(sn_backend *backend, const sn_changes *batch);
 seen_status sn_redis_confirm(sn_backend *backend, bool must_wait);
 
+/* Ranks the entries of the partitions whose order this handle has changed. */
+seen_status sn_rank_anew(sn_redis_backend *backend);
+
 /* Ends each operation that writes, and returns its `status`. If there is a sign of a rollback, this
  * first makes the lost offers again. */
 seen_status sn_finish_writing(sn_redis_backend *backend, seen_status status);

@@ -1,4 +1,4 @@
-/* Runs the scripts that only read: count.lua and list.lua. */
+/* Runs count.lua and list.lua, and has rebuild.lua read a partition page by page. */
 #include "queue/redis/reading.h"
 
 #include <stdlib.h>
@@ -210,4 +210,32 @@ seen_status sn_redis_list_entries(sn_backend *backend, sn_entry_state state, sn_
     }
     sn_free_replies(&call, 1);
     return status;
+}
+
+/* ---- Reading every entry ---- */
+
+static bool accept_page(sn_script_call *call) {
+    return sn_results_are(call, "si") && call->results[0].size <= sizeof((sn_cursor){0}).bytes;
+}
+
+seen_status sn_rebuild_pages(sn_redis_backend *backend, uint32_t partition, const char *action,
+                             uint64_t *damaged) {
+    sn_cursor cursor = {0};
+    do {
+        sn_script_call call = {.backend = backend,
+                               .script = SN_SCRIPT_REBUILD,
+                               .partition = partition,
+                               .action = action,
+                               .argument = {cursor.bytes, cursor.size},
+                               .accept = accept_page};
+        seen_status status = sn_send_scripts(&call, 1);
+        if (status == SEEN_OK) {
+            cursor.size = call.results[0].size;
+            memcpy(cursor.bytes, call.results[0].text, cursor.size);
+            *damaged += (uint64_t)call.results[1].integer;
+        }
+        sn_free_replies(&call, 1);
+        SN_TRY(status);
+    } while (cursor.size > 0);
+    return SEEN_OK;
 }

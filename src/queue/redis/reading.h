@@ -28,6 +28,11 @@ seen_status sn_batch_names(sn_script_batches *batches, sn_script_call model,
 /* Moves the cursor past the call's page, and on to the next partition after its last page. */
 void sn_advance_cursor(sn_cursor *cursor, const sn_script_call *call);
 
+/* Runs an action of rebuild.lua on each page of the partition, and adds the number of entries that
+ * do not decode to `*damaged`. */
+seen_status sn_rebuild_pages(sn_redis_backend *backend, uint32_t partition, const char *action,
+                             uint64_t *damaged);
+
 /* These are entries of the backend's table. */
 seen_status sn_redis_count_entries(sn_backend *backend, seen_queue_info *info);
 seen_status sn_redis_find_entries(sn_backend *backend, const sn_change *changes, size_t count,

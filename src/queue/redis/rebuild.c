@@ -5,6 +5,7 @@
 
 #include "core/bytes.h"
 #include "queue/redis/changes.h"
+#include "queue/redis/reading.h"
 #include "util/error.h"
 
 /* Runs one call whose results are not needed. */
@@ -61,45 +62,6 @@ seen_status sn_redis_put_totals(sn_backend *backend, const seen_queue_info *tota
                    sn_run_scripts);
 }
 
-/* ---- Indexing ---- */
-
-/* What a repair could not save. */
-typedef struct losses {
-    uint32_t partitions; /* that had to be rebuilt */
-    uint64_t entries;
-    bool has_uncounted;  /* more entries may be lost */
-    uint32_t states;     /* the partitions that lost their policy and their totals */
-    uint32_t unrecorded; /* those that lost their unrecorded items */
-} losses;
-
-static bool accept_page(sn_script_call *call) {
-    return sn_results_are(call, "si") && call->results[0].size <= sizeof((sn_cursor){0}).bytes;
-}
-
-/* Runs an action of rebuild.lua on each page of the partition, and adds the number of entries that
- * do not decode to `*damaged`. */
-static seen_status read_pages(sn_redis_backend *backend, uint32_t partition, const char *action,
-                              uint64_t *damaged) {
-    sn_cursor cursor = {0};
-    do {
-        sn_script_call call = {.backend = backend,
-                               .script = SN_SCRIPT_REBUILD,
-                               .partition = partition,
-                               .action = action,
-                               .argument = {cursor.bytes, cursor.size},
-                               .accept = accept_page};
-        seen_status status = sn_send_scripts(&call, 1);
-        if (status == SEEN_OK) {
-            cursor.size = call.results[0].size;
-            memcpy(cursor.bytes, call.results[0].text, cursor.size);
-            *damaged += (uint64_t)call.results[1].integer;
-        }
-        sn_free_replies(&call, 1);
-        SN_TRY(status);
-    } while (cursor.size > 0);
-    return SEEN_OK;
-}
-
 /* ---- The policy ---- */
 
 /* Every partition has the policy, so that a script needs no other slot. */
@@ -109,7 +71,6 @@ seen_status sn_redis_set_policy(sn_backend *base, const seen_terms *policy) {
     SN_TRY(sn_find_partitions(backend, true, &partitions));
     uint8_t bytes[SN_POLICY_SIZE];
     sn_policy_encode(policy, bytes);
-    bool must_rank[SN_MAX_PARTITIONS] = {false};
     for (uint32_t i = 0; i < partitions; i++) {
         sn_script_call call = {.backend = backend,
                                .script = SN_SCRIPT_PUT,
@@ -118,19 +79,25 @@ seen_status sn_redis_set_policy(sn_backend *base, const seen_terms *policy) {
                                .argument = {bytes, sizeof bytes},
                                .accept = sn_accept_number};
         seen_status status = sn_run_scripts(&call, 1);
-        must_rank[i] = status == SEEN_OK && call.results[0].integer != 0;
+        if (status == SEEN_OK && call.results[0].integer != 0) {
+            backend->partitions[i].must_rank = true; /* also after a change that was cut short */
+        }
         sn_free_replies(&call, 1);
         SN_TRY(status);
     }
-    uint64_t damaged = 0;
-    for (uint32_t i = 0; i < partitions; i++) {
-        SN_TRY(must_rank[i] ? read_pages(backend, i, "page", &damaged) : SEEN_OK);
-    }
-    return sn_finish_writing(
-        backend, damaged == 0 ? SEEN_OK : sn_queue_damaged(base, "an entry does not decode"));
+    return sn_finish_writing(backend, sn_rank_anew(backend));
 }
 
 /* ---- Emptying and repairing ---- */
+
+/* What a repair could not save. */
+typedef struct losses {
+    uint32_t partitions; /* that had to be rebuilt */
+    uint64_t entries;
+    bool has_uncounted;  /* more entries may be lost */
+    uint32_t states;     /* the partitions that lost their policy and their totals */
+    uint32_t unrecorded; /* those that lost their unrecorded items */
+} losses;
 
 static bool accept_losses(sn_script_call *call) {
     return sn_results_are(call, "iiii");
@@ -193,15 +160,15 @@ seen_status sn_redis_empty_queue(sn_backend *base) {
 static seen_status repair_partition(sn_redis_backend *backend, uint32_t partition, bool is_whole,
                                     losses *lost) {
     uint64_t damaged = 0;
-    SN_TRY(is_whole ? read_pages(backend, partition, "page", &damaged) : SEEN_OK);
+    SN_TRY(is_whole ? sn_rebuild_pages(backend, partition, "page", &damaged) : SEEN_OK);
     SN_TRY(is_whole ? examine(backend, partition, &is_whole) : SEEN_OK);
     if (is_whole) {
         lost->entries += damaged;
     } else {
         SN_TRY(reset(backend, partition, "reset", lost));
-        SN_TRY(read_pages(backend, partition, "page", &lost->entries));
+        SN_TRY(sn_rebuild_pages(backend, partition, "page", &lost->entries));
     }
-    return read_pages(backend, partition, "unrecorded", &lost->entries);
+    return sn_rebuild_pages(backend, partition, "unrecorded", &lost->entries);
 }
 
 static void report_losses(const losses *lost, uint32_t partitions, const sn_reporter *reporter) {

@@ -39,7 +39,8 @@ typedef struct sn_tally {
 
 /* What a handle knows of one partition. */
 typedef struct sn_partition {
-    _Atomic uint64_t size;    /* its unfinished entries, as last reported */
+    _Atomic uint64_t size; /* its unfinished entries, as last reported */
+    atomic_bool must_rank; /* this handle has changed its order, and has yet to rank its entries */
     atomic_bool has_suspects; /* that are due, as last reported */
     /* Its time minus this machine's steady time, in microseconds; 0 until the first write. */
     _Atomic int64_t clock_lead;
@@ -68,11 +69,16 @@ typedef struct sn_redis_backend {
     sn_partition *partitions;
 
     pthread_mutex_t mutex;
-    struct sn_channel *channels;       /* those in use, by rising number; see calls.c */
-    struct sn_remembered_list recent;  /* oldest first */
-    struct sn_remembered_list undone;  /* what a rollback has undone, to be offered again */
-    size_t remembered_bytes;           /* in both lists */
-    atomic_bool has_undone;            /* that list is not empty */
+    struct sn_channel *channels; /* those in use, by rising number; see calls.c */
+    /* The policy that was set last, of all that replies have shown, and when. Each write brings it
+     * to a partition that lacks it. */
+    seen_terms newest_policy;
+    _Atomic uint64_t policy_set_at;
+    struct sn_remembered_list recent; /* oldest first */
+    struct sn_remembered_list undone; /* what a rollback has undone, to be offered again */
+    size_t remembered_bytes;          /* in both lists */
+    atomic_bool has_undone;           /* that list is not empty */
+    atomic_bool must_rank_any;
     atomic_bool has_met_forced;        /* a reply has shown that finish.lua will refuse */
     atomic_bool has_written;           /* since the last time that all partitions were confirmed */
     _Atomic sn_epoch confirmed_in;     /* the client's epoch at that time */

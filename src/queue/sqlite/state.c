@@ -2,6 +2,7 @@
  * its counts of entries. */
 #include "queue/sqlite/state.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "core/bytes.h"
@@ -149,7 +150,10 @@ seen_status sn_transact(sn_database *database, sn_access access, bool replaces_s
     backend->rollbacks += wanted.found_behind && !replaces_state;
     if (is_marked && !wanted.has_run) {
         char what[SN_MESSAGE_SIZE];
-        (void)snprintf(what, sizeof what, "its database %s is missing or empty", database->path);
+        (void)snprintf(what, sizeof what,
+                       "its database %s is missing or empty. If you moved or renamed the filter's "
+                       "file, do the same with the files that end in .queue-%016" PRIx64 "*",
+                       database->path, backend->id);
         return sn_queue_lost(backend, what);
     }
     return !is_marked && access == SN_MAKING ? sn_queue_mark(backend) : SEEN_OK;

@@ -58,7 +58,7 @@ end
 function old.run(main)
   return partition.protect(function()
     partition.policy = struct.pack('>ddddd', 1, 1, 1, 1, 1)
-    partition.state = {offset = 0, lost_at = 0, has_forced = 0}
+    partition.state = {offset = 0, lost_at = 0, has_forced = 0, policy_set_at = 0}
     partition.now = partition.server_time()
     local reply = {partition.header()}
     main(reply)

@@ -33,9 +33,6 @@ return function(size)
                        format.score(format.DELAYED, 0), 'LIMIT', 0, delayed)
     size, excess = size - drop(partition.TIMED, names, names), excess - delayed
   end
-  local members, names = call('ZREVRANGE', partition.WAITING, 1, excess), {}
-  for i = 1, #members do
-    names[i] = string.sub(members[i], 9) -- after its time
-  end
-  return size - drop(partition.WAITING, members, names)
+  local members = call('ZREVRANGE', partition.WAITING, 1, excess)
+  return size - drop(partition.WAITING, members, format.names_of(members))
 end

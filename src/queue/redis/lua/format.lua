@@ -31,6 +31,15 @@ function format.score(state, time)
   return state * STATE_WIDTH + (time and math.floor(time / 1000) or STATE_WIDTH - 1)
 end
 
+-- Turns members of `waiting`, each a time and a name, into a list of the names.
+function format.names_of(members)
+  local names = {}
+  for i = 1, #members do
+    names[i] = string.sub(members[i], 9)
+  end
+  return names
+end
+
 -- A waiting entry with one sighting.
 function format.new_entry(body, now, forced, priority)
   return struct.pack('>BBI2I4i4ddc8BBI3c0', format.WAITING, format.FORCED * forced, 0, 1, priority,

@@ -75,7 +75,7 @@ local function page(reply, state)
   end
   reply[2] = last + 1 < stop and struct.pack('>d', found[#found]) .. members[#members] or ''
   append_entries(reply, partition.ENTRIES,
-                 state == format.WAITING and index.names_of(members) or members)
+                 state == format.WAITING and format.names_of(members) or members)
 end
 
 return partition.read(function(reply)

@@ -8,7 +8,7 @@
 local partition = {
   STATE = KEYS[1], ENTRIES = KEYS[2], WAITING = KEYS[3], TIMED = KEYS[4], UNRECORDED = KEYS[5],
   HANDLE_LIFE = 2 * 3600e6, -- how long the record of a handle outlives its last change
-  STATE_FORMAT = '>ddddddddddddddddddd',
+  STATE_FORMAT = '>dddddddddddddddddddd',
   -- `open` sets these.
   policy = false, order = false, is_hottest = false, state = false, now = false, must_save = false,
 }
@@ -49,14 +49,14 @@ end
 local request
 do
   local handle, channel, serial, record, expected, reply_life, attempts, backoff_ms, lease_ms,
-    max_waiting, delay_ms, gives_up, number, partitions, amount, is_migration, action, reason =
-    struct.unpack('>c9c13dc24ddddddddddddBc0Bc0', ARGV[1])
+    max_waiting, delay_ms, gives_up, number, partitions, amount, is_migration, policy_set_at,
+    policy, action, reason = struct.unpack('>c9c13dc24dddddddddddddc40Bc0Bc0', ARGV[1])
   request = {handle = handle, channel = channel, serial = serial, record = record,
              expected = expected, reply_life = reply_life, attempts = attempts,
              backoff_ms = backoff_ms, lease_ms = lease_ms, max_waiting = max_waiting,
              delay_ms = delay_ms, gives_up = gives_up == 1, number = number,
              partitions = partitions, amount = amount, is_migration = is_migration == 1,
-             action = action, reason = reason}
+             policy_set_at = policy_set_at, policy = policy, action = action, reason = reason}
 end
 partition.request = request
 
@@ -82,20 +82,20 @@ end
 -- docs/format.md says what each number is.
 function partition.decode_state(bytes)
   local ranked_by, offset, last, stamp, hold_from, hold_until, asked_at, drain_until, cursor, swept,
-    lost_at, quiet_until, offered, refused, dropped, failed, given_up, has_forced, done =
-    struct.unpack(partition.STATE_FORMAT, bytes)
+    lost_at, quiet_until, policy_set_at, offered, refused, dropped, failed, given_up, has_forced,
+    done = struct.unpack(partition.STATE_FORMAT, bytes)
   return {ranked_by = ranked_by, offset = offset, last = last, stamp = stamp, hold_from = hold_from,
           hold_until = hold_until, asked_at = asked_at, drain_until = drain_until, cursor = cursor,
           swept = swept, lost_at = lost_at, quiet_until = quiet_until, offered = offered,
           refused = refused, dropped = dropped, failed = failed, given_up = given_up,
-          has_forced = has_forced, done = done}
+          policy_set_at = policy_set_at, has_forced = has_forced, done = done}
 end
 
 function partition.encode_state(s)
   return struct.pack(partition.STATE_FORMAT, s.ranked_by, s.offset, s.last, s.stamp, s.hold_from,
                      s.hold_until, s.asked_at, s.drain_until, s.cursor, s.swept, s.lost_at,
-                     s.quiet_until, s.offered, s.refused, s.dropped, s.failed, s.given_up,
-                     s.has_forced, s.done)
+                     s.quiet_until, s.policy_set_at, s.offered, s.refused, s.dropped, s.failed,
+                     s.given_up, s.has_forced, s.done)
 end
 
 function partition.server_time()
@@ -138,29 +138,35 @@ end
 
 -- ---- Opening ----
 
--- Reads the policy and the state, and returns the records of the handle and of its channel.
+-- Reads the policy and the state, and returns the records of the handle and of its channel. A
+-- script that `writes` first stores the caller's policy if that is newer, as after a rollback.
 --
 -- Every key always has one member that is no entry. So a key that is missing has been lost, and a
 -- slot that migrates never has a key that Redis could take for moved.
-function partition.open(must_be_whole)
+function partition.open(must_be_whole, writes)
   if call('EXISTS', unpack(KEYS, 1, 5)) < 5 then
     require('upkeep').fail_for_missing_key()
   end
   local values = call('HMGET', partition.STATE, 'policy', 'state', request.handle, request.channel)
-  partition.use_policy(values[1])
-  partition.state = partition.decode_state(values[2])
-  partition.now = tell_time(partition.state)
-  if must_be_whole and partition.state.ranked_by == 0 and not request.is_migration then
+  local state = partition.decode_state(values[2])
+  partition.state, partition.policy = state, values[1]
+  partition.now = tell_time(state)
+  if must_be_whole and state.ranked_by == 0 and not request.is_migration then
     partition.fail('LOST a repair of it has not ended')
   end
+  if writes and state.policy_set_at < request.policy_set_at then
+    require('upkeep').store_policy(request.policy, request.policy_set_at)
+  end
+  partition.use_policy(partition.policy)
   return values[3], values[4]
 end
 
 -- A reply's header. `record` is the handle's, if the script writes.
 function partition.header(record)
   local state = partition.state
-  return struct.pack('>c40dddc24d', partition.policy, partition.now, state.offset, state.lost_at,
-                     record or NO_RECORD, state.has_forced)
+  return struct.pack('>c40dddc24ddd', partition.policy, partition.now, state.offset, state.lost_at,
+                     record or NO_RECORD, state.has_forced, state.policy_set_at,
+                     partition.has_new_order and 1 or 0)
 end
 
 -- Runs a script that only reads. `main` appends its results to the reply.
@@ -196,7 +202,7 @@ end
 function partition.write(needs_memory, main, again)
   return partition.protect(function()
     partition.begin_writing(needs_memory)
-    local record, channel = partition.open(true)
+    local record, channel = partition.open(true, true)
     local state = partition.state
     local expiry, acknowledged = struct.unpack('>dd', request.record)
     record = record or expiry <= state.swept and request.record or NO_RECORD

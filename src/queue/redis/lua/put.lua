@@ -29,12 +29,9 @@ function actions.policy()
     local source = struct.unpack('>d', ARGV[2], at) > 0 and ARGV[2] or partition.policy
     fields[#fields + 1] = string.sub(source, at, at + 7)
   end
-  local order = partition.order
-  partition.use_policy(table.concat(fields))
-  partition.call('HSET', partition.STATE, 'policy', partition.policy)
-  if partition.order ~= order then
-    partition.state.ranked_by = -1 -- by neither order, until rebuild.lua has been through them
-  end
+  require('upkeep').store_policy(table.concat(fields),
+                                 math.max(partition.state.policy_set_at + 1, partition.now))
+  partition.use_policy(partition.policy)
 end
 
 local function answer(reply)

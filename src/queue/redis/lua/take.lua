@@ -70,13 +70,8 @@ return partition.write(false, function(reply)
   if partition.now >= state.quiet_until or request.action == 'ask' then
     flags, suspect, has_changed = require('due')()
   end
-  local names = {suspect}
-  if request.action ~= 'alone' then
-    names = call('ZRANGEBYSCORE', partition.WAITING, '-inf', '(inf', 'LIMIT', 0, request.amount)
-    for i = 1, #names do
-      names[i] = string.sub(names[i], 9) -- after its time
-    end
-  end
+  local names = request.action == 'alone' and {suspect} or format.names_of(
+    call('ZRANGEBYSCORE', partition.WAITING, '-inf', '(inf', 'LIMIT', 0, request.amount))
   state.asked_at = partition.now
   reply[2], reply[3], reply[4] = flags, state.given_up - given_up_before, ''
   if #names > 0 then

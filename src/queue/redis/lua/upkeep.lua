@@ -40,6 +40,17 @@ function upkeep.new_state(order)
   return state
 end
 
+-- After a change of order the entries are ranked by neither, until the caller has had rebuild.lua
+-- go through them.
+function upkeep.store_policy(bytes, set_at)
+  local state = partition.state
+  if string.sub(bytes, 1, 8) ~= string.sub(partition.policy, 1, 8) then
+    state.ranked_by, partition.has_new_order = -1, true
+  end
+  partition.policy, state.policy_set_at = bytes, set_at
+  call('HSET', partition.STATE, 'policy', bytes, 'state', partition.encode_state(state))
+end
+
 function upkeep.fail_for_missing_key()
   for i = 1, 5 do
     if call('EXISTS', KEYS[i]) == 0 then
