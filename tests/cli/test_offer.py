@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from support import keys
 from support.command import (EXACT, QUICK, SHORT_TIMEOUT, entries, finish, hashes, queued,
                              read_until, saved, send)
 from support.process import wait_until
@@ -30,8 +31,9 @@ def test_a_key_has_one_entry_and_its_payload_is_the_newest_line(seen, address):
     assert counts.items() >= dict(waiting=2, delayed=0, running=0, given_up=0, unrecorded=0,
                                   offered=3, refused=0, dropped=0, done=0, failed=0).items()
     text = [line.split() for line in seen("queue", address).lines]
-    assert text[:4] == [["waiting", "2"], ["delayed", "0"], ["running", "0"], ["given", "up", "0"]]
-    assert text[4][:2] == ["oldest", "due"]
+    assert text[:3] == [["waiting", "2"], ["delayed", "0"], ["running", "0"]]
+    assert text[text.index(["failed", "0"]) + 1] == ["given", "up", "0"]
+    assert text[3][:2] == ["oldest", "due"]
     assert ["offered", "3"] in text
     assert sorted(drain(seen, address)) == sorted([f"{b.upper()} peer:3", f"{c} peer:4"])
     assert json.loads(seen("queue", address, "--json").out)["oldest_due_ms"] is None
@@ -130,9 +132,38 @@ def test_the_summary_counts_what_a_full_queue_dropped(seen):
     assert "1 entry dropped" in seen("offer", "f", "--stats", input=hashes(1, 15)).err
 
 
+def test_drops_get_one_notice_where_there_is_no_summary(seen):
+    seen("queue", "set", "f", "--order", "hottest", "--max-waiting", 10)
+    assert seen("offer", "f", input=hashes(10)).err == ""
+    assert "coldest entries: 5 so far" in seen("offer", "f", input=hashes(5, 10)).err
+    assert seen("offer", "f", "-q", input=hashes(5, 15)).err == ""
+    endless = seen.start("offer", "f")
+    send(endless, "a", "b")
+    read_until(endless.stderr, "keeps the count\n")
+    send(endless, "c")
+    assert finish(endless) == (0, [], "")
+
+
 def offer_and_wait(seen, child, address, lines, total):
     send(child, *lines)
     wait_until(lambda: queued(seen, address)[0] == total, "the lines to be queued")
+
+
+@pytest.mark.parametrize("later", [[], ["c"]], ids=["idle", "busy"])
+def test_a_lost_queue_is_waited_for_and_offered_again_after_its_repair(seen, server, name, later):
+    address = server.url(name)
+    seen("create", address)
+    child = seen.start("offer", address)
+    offer_and_wait(seen, child, address, ["a", "b"], 2)
+    server.call("DEL", *keys.queue(server, name, "entries"))
+    send(child, *later)
+    assert "seen doctor --repair" in read_until(child.stderr, "waiting up to 2m for that repair")
+    seen("offer", address, "--retry-for", "50ms", input=["d"], status=4)
+    seen("doctor", "--repair", address, status=None)
+    status, _, error = finish(child)
+    assert status == 3 and "repaired; this worker has made 2 offers again" in error
+    assert "the queue is back" in error and "snapshot" not in error
+    assert sorted(drain(seen, address)) == ["a", "b", *later]
 
 
 @pytest.mark.parametrize("ending", ["idle", "at once", "by signal"])

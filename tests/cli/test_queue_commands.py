@@ -192,3 +192,19 @@ def test_a_list_that_cannot_be_written_fails(seen):
     with open("/dev/full", "wb") as full:
         error = seen("queue", "list", "f", stdout=full, status=4).err
     assert error == "seen: cannot write to standard output: No space left on device\n"
+
+
+@pytest.mark.parametrize("words, advice", [
+    ("queue f set --order hottest", "the form is 'seen queue set ADDRESS'"),
+    ("queue clear f", "did you mean queue empty?"),
+    ("queue f clear", "the form is 'seen queue empty ADDRESS'"),
+    ("queue set f --order newest", "try 'seen queue set --help'"),
+    ("offer f --priority high", "try 'seen offer --help'")])
+def test_a_wrong_command_line_gets_advice(seen, words, advice):
+    assert advice in seen(*words.split(), status=2).err
+
+
+def test_the_given_up_state_has_two_spellings(seen):
+    seen("offer", "f", input=["a"])
+    seen("run", "f", "--queue", "--drain", "--attempts", 1, "--", "false", status=3)
+    assert states(seen, "f", "--state", "given_up,delayed") == {"a": "given-up"}

@@ -94,3 +94,9 @@ def test_a_failure_after_the_task_has_passed_on_is_not_called_given_up(seen):
     error = drain(seen, "f", "--attempts", 1, *job, status=3).err
     assert "not counted, since the task was no longer this worker's" in error
     assert "given up" not in error
+
+
+def test_a_negative_delay_means_now(seen):
+    seen("offer", "f", input=["a"])
+    child = seen.start("run", "f", "--queue", *shell("echo retry-after -5 late >$SEEN_FAIL"))
+    assert read_until(child.stderr, "\n").endswith("is due again in 1ms: late\n")

@@ -7,10 +7,11 @@ from collections import defaultdict
 
 import pytest
 
-from support.command import EXACT, QUICK, finish, hashes, queued, read_until, saved
+from support import keys as redis_keys
+from support.command import EXACT, QUICK, finish, hashes, queued, read_until, saved, send
 from support.jobs import ATTEMPT, drain, entry, shell, working_on_a
 from support.library import Status, fails, items
-from support.process import wait_until
+from support.process import BUILD, wait_until
 from support.tasks import Worker
 
 
@@ -245,3 +246,45 @@ def test_a_worker_that_lives_through_a_rollback_says_so(seen, fleet):
     status, _, error = finish(child)
     assert status == 3 and "rolled back" in error
     seen("check", redis.url(), input=["a"])
+
+
+def test_a_worker_waits_for_the_repair_of_a_lost_queue(seen, server, name):
+    address = server.url(name)
+    child = working_on_a(seen, address, "--drain", "-j", 2)
+    server.call("DEL", *redis_keys.queue(server, name, "entries"))
+    read_until(child.stderr, "for that repair")
+    seen("doctor", "--repair", address, status=None)
+    read_until(child.stderr, "has made 1 offer again")
+    (seen.folder / "a").touch()
+    assert finish(child)[0] == 3
+    assert seen("check", address, input=["a"]).lines == ["a"]
+
+
+@pytest.mark.parametrize("command", [("offer",), ("run", "--queue", "--", "true")])
+def test_no_repair_is_awaited_when_the_filter_is_lost_too(seen, fleet, command):
+    redis = fleet.server()
+    seen("create", redis.url())
+    child = seen.start(command[0], redis.url(), *command[1:])
+    if command[0] == "offer":
+        send(child, "a")
+    else:
+        seen("offer", redis.url(), input=["a"])
+    wait_until(lambda: queued(seen, redis.url())[0] or seen("check", redis.url(), input=["a"],
+                                                            status=None).lines, "the first line")
+    redis.call("FLUSHALL")
+    assert child.wait(30) == 4 and b"waiting" not in child.stderr.read()
+
+
+@pytest.mark.parametrize("order, target, waiting", [("oldest", "./f", 8), ("hottest", "f", 2),
+                                                    ("oldest", "other", None)])
+def test_a_job_passes_only_the_refusing_bound_of_its_own_queue(seen, order, target, waiting):
+    for address in ("f", "other"):
+        seen("queue", "set", address, "--order", order, "--max-waiting", 3)
+    seen("offer", "f", input=["root"])
+    child = seen.start("run", "f", "--queue", *shell(
+        f"seq 8 | {BUILD}/seen offer -q {target}; echo offered; exec sleep 99"))
+    if waiting is None:
+        read_until(child.stderr, "the queue of other is full")
+    else:
+        read_until(child.stdout, "offered\n")
+        assert queued(seen, "f")[0] == waiting

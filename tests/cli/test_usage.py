@@ -137,7 +137,7 @@ def test_bad_values_are_refused_before_anything_is_made(
     ("run f list.txt -- true", "reads standard input"),
     ("info ftp://host", "ftp"),
     ("queue lsit f", "did you mean queue list?"),
-    ("queue f list", "unexpected operand 'list'"),
+    ("queue f list", "the address comes after the command"),
     ("queue list", "the form is 'seen queue list ADDRESS"),
     ("queue list f --given-up", "queue list does not take --given-up"),
 ])

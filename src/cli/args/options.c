@@ -168,9 +168,13 @@ static bool set_priority(const char *text, void *target) {
     return true;
 }
 
-/* Accepts the names of states with commas between them, such as waiting,delayed. */
+/* Accepts the names of states with commas between them, such as waiting,delayed. It takes given_up
+ * too, as the server and the bindings spell it. */
 static bool add_states(const char *text, void *target) {
     message names = message_of("%s", text);
+    for (char *at = names.text; (at = strchr(at, '_')) != NULL;) {
+        *at = '-';
+    }
     char *rest = names.text;
     for (const char *name; (name = strsep(&rest, ",")) != NULL;) {
         uint32_t state = SEEN_WAITING;

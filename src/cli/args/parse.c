@@ -161,6 +161,23 @@ static const command *find_command(const char *name) {
     return NULL;
 }
 
+static const command *find_subcommand(const command *parent, const char *word) {
+    return find_command(message_of("%s %s", parent->name, word).text);
+}
+
+/* Returns the command that the operands so far name, or NULL. */
+static const command *command_so_far(const settings *given) {
+    const command *named = given->operand_count > 0 ? find_command(given->operands[0]) : NULL;
+    const command *inner = named != NULL && given->operand_count > 1
+                               ? find_subcommand(named, given->operands[1])
+                               : NULL;
+    return inner != NULL ? inner : named;
+}
+
+static void say_where_help_is(const command *chosen) {
+    say("try 'seen %s%s--help'", chosen != NULL ? chosen->name : "", chosen != NULL ? " " : "");
+}
+
 static void say_where_dashes_go(const command *chosen) {
     if (chosen != NULL && chosen->ends_with_command) {
         say("put -- before the command, and the options of %s before that", chosen->name);
@@ -203,9 +220,23 @@ static const char *shift_operand(settings *given) {
     return *given->operands++;
 }
 
+/* Returns the subcommand that `word` names, or that other programs call by that word, or NULL. */
+static const command *meant_subcommand(const command *parent, const char *word) {
+    static const char *const synonyms[][2] = {{"clear", "empty"}, {"flush", "empty"},
+                                              {"purge", "empty"}, {"delete", "remove"},
+                                              {"rm", "remove"},   {"ls", "list"}};
+    for (size_t i = 0; i < sizeof synonyms / sizeof *synonyms; i++) {
+        if (strcmp(word, synonyms[i][0]) == 0) {
+            return find_subcommand(parent, synonyms[i][1]);
+        }
+    }
+    return find_subcommand(parent, word);
+}
+
 /* If the first operand names a subcommand of `*chosen`, takes that word off and chooses the
  * subcommand. A sole operand that names a file is the address instead, as in `seen queue list` for
- * a filter called "list". Returns false, after a message, for a mistyped subcommand. */
+ * a filter called "list". Returns false, after a message, for a mistyped or misplaced
+ * subcommand. */
 static bool choose_subcommand(settings *given, const command **chosen) {
     if (given->operand_count == 0 ||
         (given->operand_count == 1 && !given->help && access(given->operands[0], F_OK) == 0)) {
@@ -226,12 +257,23 @@ static bool choose_subcommand(settings *given, const command **chosen) {
         }
         suggestion_consider(&nearest, name + prefix_size);
     }
-    if (nearest.best != NULL && given->operand_count > 1) {
-        say("unknown command '%s%s'%s", prefix.text, redacted(nearest.typed).text,
-            suggestion_text(&nearest, prefix.text).text);
+    if (given->operand_count == 1) {
+        return true;
+    }
+    const command *first = meant_subcommand(*chosen, nearest.typed);
+    const command *second = meant_subcommand(*chosen, given->operands[1]);
+    if (first == NULL && second != NULL) {
+        say("the address comes after the command: the form is 'seen %s %s'", second->name,
+            second->operands);
+        *chosen = second;
         return false;
     }
-    return true;
+    nearest.best = first != NULL ? first->name + prefix_size : nearest.best;
+    if (nearest.best != NULL) {
+        say("unknown command '%s%s'%s", prefix.text, redacted(nearest.typed).text,
+            suggestion_text(&nearest, prefix.text).text);
+    }
+    return nearest.best == NULL;
 }
 
 /* Takes the name of the command off the operands. `seen help NAME` means `seen NAME --help`. */
@@ -384,12 +426,13 @@ bool parse_command_line(int argc, char **argv, const command **chosen, settings 
     *chosen = NULL;
     parser self = {.given = given};
     describe_options_to_getopt(&self);
-    if (!take_arguments(&self, argc, argv) || !choose_command(given, chosen)) {
-        say("try 'seen --help'");
+    if (!take_arguments(&self, argc, argv)) {
+        say_where_help_is(command_so_far(given));
         return false;
     }
-    if (*chosen != NULL && !given->help && !given->version && !check_arguments(&self, *chosen)) {
-        say("try 'seen %s --help'", (*chosen)->name);
+    if (!choose_command(given, chosen) ||
+        (*chosen != NULL && !given->help && !given->version && !check_arguments(&self, *chosen))) {
+        say_where_help_is(*chosen);
         return false;
     }
     given->lease_is_given = self.used[option_named("lease") - option_table];

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,9 +21,17 @@ enum {
 
 void outage_end(outage *wait) {
     if (wait->ongoing) {
-        say("the store is back after %.1f s", (double)(clock_ms() - wait->began_ms) / 1000);
-        wait->ongoing = false;
+        say("the %s is back after %.1f s", wait->awaits_repair ? "queue" : "store",
+            (double)(clock_ms() - wait->began_ms) / 1000);
+        wait->ongoing = wait->awaits_repair = false;
     }
+}
+
+/* Only the library's message tells a lost queue from a lost filter. */
+static bool needs_repair(const outage *wait, seen_status status) {
+    static const char start[] = "part of the queue of";
+    return wait->covers_lost_queue && status == SEEN_ERR_LOST &&
+           strncmp(seen_last_error(), start, strlen(start)) == 0;
 }
 
 bool outage_can_wait(outage *wait, const settings *given, seen_status status) {
@@ -30,15 +39,18 @@ bool outage_can_wait(outage *wait, const settings *given, seen_status status) {
         wait->reached = true;
         outage_end(wait);
     }
-    if (status != SEEN_ERR_UNAVAILABLE || signals_received() != 0) {
+    bool is_lost = needs_repair(wait, status);
+    if ((status != SEEN_ERR_UNAVAILABLE && !is_lost) || signals_received() != 0) {
         return false;
     }
     uint64_t limit_ms = (wait->reached || given->retry_at_start) ? given->retry_for_ms : 0;
-    if (!wait->ongoing) {
+    if (!wait->ongoing || (is_lost && !wait->awaits_repair)) {
         wait->ongoing = true;
+        wait->awaits_repair = is_lost;
         wait->began_ms = clock_ms();
         if (limit_ms > 0) {
-            say("%s; waiting up to %s for it", seen_last_error(), format_duration(limit_ms).text);
+            say("%s; waiting up to %s for %s", seen_last_error(), format_duration(limit_ms).text,
+                is_lost ? "that repair" : "it");
         }
     }
     return clock_ms() - wait->began_ms < limit_ms;
@@ -86,6 +98,8 @@ seen_status cli_filter_connect(cli_filter *self) {
     if (self->for_worker && !cli_filter_place_is(self, SEEN_PLACE_REDIS)) {
         self->options.flags |= SEEN_CREATE;
     }
+    self->outage.covers_lost_queue =
+        self->uses_queue && cli_filter_place_is(self, SEEN_PLACE_REDIS);
     return status;
 }
 
@@ -295,7 +309,8 @@ static void warn_of_rollback(const cli_filter *self) {
                  : "the items that it forgot are new again");
 }
 
-/* The library offers again what the handle remembers, and only counts what it did. */
+/* The library offers again what the handle remembers, and only counts what it did. Its counts do
+ * not tell a rollback from a repair. */
 static void warn_of_queue_rollback(cli_filter *self) {
     seen_counters now = {.size = sizeof now};
     if (seen_get_counters(self->filter, &now) != SEEN_OK) {
@@ -309,8 +324,8 @@ static void warn_of_queue_rollback(cli_filter *self) {
             "recent lines again",
             redacted(self->address).text);
     } else if (now.queue_rollbacks > self->queue_rollbacks || repeated > 0 || lost > 0) {
-        say("warning: the queue of %s was rolled back, as to an older snapshot or a replica that "
-            "lagged; this worker has made %s again, and has lost %s%s",
+        say("warning: the queue of %s was rolled back or repaired; this worker has made %s again, "
+            "and has lost %s%s",
             redacted(self->address).text, format_counted(repeated, "offer").text,
             lost > 0 ? format_count(lost).text : "none",
             lost > 0 ? " that it no longer knew, so offer its input again" : "");
@@ -343,8 +358,20 @@ void cli_filter_refresh(cli_filter *self) {
 /* A filter in the Java layout cannot grow, so its user can do nothing about a full filter. For that
  * layout the warning is enough, and the exit status stays 0. */
 bool cli_filter_has_suspect_answers(const cli_filter *self) {
-    return self->info.rollbacks > 0 || self->queue_rollbacks > 0 || self->has_unchecked_offers ||
+    return self->info.rollbacks > 0 || self->queue_rollbacks > 0 || self->offers_lost > 0 ||
+           self->has_unchecked_offers ||
            (self->warned_of_capacity && !rate_is_lower_bound(&self->info));
+}
+
+/* ---- Telling a queue's own jobs from other offerers ---- */
+
+message filter_id_text(uint64_t id) {
+    return message_of("%016" PRIx64, id);
+}
+
+bool cli_filter_started_this_job(const cli_filter *self) {
+    const char *ids = getenv(QUEUES_VARIABLE);
+    return ids != NULL && strstr(ids, filter_id_text(self->info.id).text) != NULL;
 }
 
 /* ---- Describing a filter ---- */

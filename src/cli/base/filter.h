@@ -18,6 +18,10 @@ typedef struct outage {
     bool reached; /* the store has answered at least once */
     bool ongoing;
     uint64_t began_ms;
+    /* A handle in Redis remembers its offers, and makes them again after `seen doctor --repair`. So
+     * for a worker of such a queue, the loss of one of the queue's keys counts as an outage. */
+    bool covers_lost_queue;
+    bool awaits_repair; /* the outage that is going on is such a loss */
 } outage;
 
 /* Takes the status of a library call, straight after the call. If the store is unavailable and
@@ -28,7 +32,7 @@ bool outage_should_retry(outage *wait, const settings *given, seen_status status
 /* Does what outage_should_retry does, but without the pause, for a caller that has other work. */
 bool outage_can_wait(outage *wait, const settings *given, seen_status status);
 
-/* Says that the store is back, if an outage was going on. */
+/* Says that the store or its queue is back, if an outage was going on. */
 void outage_end(outage *wait);
 
 /* ---- Opening and closing ---- */
@@ -38,11 +42,12 @@ typedef struct cli_filter {
     const char *address;
     seen_options options;
 
-    /* These four say how to open the filter, so they must be set before it is connected. */
+    /* These five say how to open the filter, so they must be set before it is connected. */
     bool for_worker; /* see cli_filter_for_worker */
     bool postpones;  /* while one master of a Cluster is down, work on the other masters goes on */
     bool asks_items; /* items will be looked up, so a broken stored fallback fails the opening */
     bool forgets;    /* items will be forgotten, so a filter that cannot forget fails the opening */
+    bool uses_queue; /* items will be offered or taken, so a lost queue may be waited for */
 
     seen_place *place; /* NULL until it is connected */
     seen_place_info place_info;
@@ -127,6 +132,17 @@ void cli_filter_refresh(cli_filter *self);
  * rollback could not be ruled out. Some answers may then have been wrong, and the command exits
  * with EXIT_IMPERFECT. */
 bool cli_filter_has_suspect_answers(const cli_filter *self);
+
+/* ---- Telling a queue's own jobs from other offerers ---- */
+
+/* `run --queue` adds its filter's id to this variable for each job. An id is the same however the
+ * filter's address is spelled. */
+#define QUEUES_VARIABLE "SEEN_QUEUES"
+
+message filter_id_text(uint64_t id);
+
+/* Returns whether this process is part of a job that `run --queue` started for this filter. */
+bool cli_filter_started_this_job(const cli_filter *self);
 
 /* ---- Describing a filter ---- */
 

@@ -40,7 +40,8 @@ static const option_group offer_options = {
          "lines with a higher priority are taken first; it may be negative (default 0)"},
         {"delay", "let no worker take a new entry for this long"},
         {"force", "queue a line even if it is seen, or was given up within the last day"},
-        {"max-waiting", "use this bound on the queue's entries, instead of the one that is stored"},
+        {"max-waiting", "use this bound instead of the stored one; a hottest queue then drops "
+                        "entries to keep to it, even those that others offered"},
         {"on-error", "when the store stays unavailable: fail (the default), or go on, and either "
                      "drop the lines (seen) or save them to a file (new)"},
         {"save-dir", "where to save lines that could not be queued (default: the working folder)"},
@@ -61,7 +62,8 @@ const command offer_command = {
                    "has one entry in the queue however often it comes, and that entry keeps the\n"
                    "last four distinct lines. If the queue is full, the command waits for workers\n"
                    "to make room; 'seen queue set' can lift the bound, or have the queue drop its\n"
-                   "coldest entries instead.\n"
+                   "coldest entries instead. A job of 'seen run --queue' never waits for room in\n"
+                   "its own queue.\n"
                    "\n"
                    "With no FILE, or for -, it reads standard input. A missing filter file is\n"
                    "created, and an existing filter must match any parameters that you give.\n",
@@ -138,7 +140,6 @@ static void print_text(const seen_queue_info *info, const seen_terms *policy) {
     print_row("waiting", format_count(info->waiting).text);
     print_row("delayed", format_count(info->delayed).text);
     print_row("running", format_count(info->running).text);
-    print_row("given up", format_count(info->given_up).text);
     if (info->unrecorded > 0) {
         print_row("unrecorded", format_count(info->unrecorded).text);
     }
@@ -154,6 +155,7 @@ static void print_text(const seen_queue_info *info, const seen_terms *policy) {
     print_row("dropped", format_count(info->dropped).text);
     print_row("done", format_count(info->done).text);
     print_row("failed", format_count(info->failed).text);
+    print_row("given up", format_count(info->given_up).text);
     putchar('\n');
     print_policy(policy);
 }
@@ -225,7 +227,7 @@ const command queue_command = {
         "'seen queue list', 'seen queue retry', 'seen queue remove' and\n"
         "'seen queue empty'. Each has its own help.\n",
     .examples = "  seen queue 'redis://host#crawl' --json\n"
-                "  seen queue pages.seen --given-up | seen offer pages.seen\n",
+                "  seen queue retry pages.seen\n",
 };
 
 /* ---- seen queue set ---- */

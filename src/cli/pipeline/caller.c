@@ -96,12 +96,13 @@ static seen_status claim_lines(caller *self, const filter_request *request, cons
                       lines->answers);
 }
 
-static seen_status offer_lines(seen_filter *filter, const seen_terms *terms, const batch *lines) {
+static seen_status offer_lines(const cli_filter *target, seen_terms terms, const batch *lines) {
     static seen_item payloads[SMALL_BATCH_LINES];
     for (size_t i = 0; i < lines->count; i++) {
         payloads[i] = batch_line(lines, i);
     }
-    return seen_offer(filter, lines->keys, payloads, lines->count, terms, lines->answers);
+    terms.max_waiting = room_bound(target);
+    return seen_offer(target->filter, lines->keys, payloads, lines->count, &terms, lines->answers);
 }
 
 /* Lines that cannot be forgotten do not stop the command. They keep the answer SEEN_BUSY. */
@@ -137,7 +138,7 @@ static seen_status call_library(caller *self, const filter_request *request, con
     case SEEN_VERB_FORGET:
         return forget_lines(self, lines);
     case SEEN_VERB_OFFER:
-        return offer_lines(filter, &request->terms, lines);
+        return offer_lines(&self->target, request->terms, lines);
     case SEEN_VERB_EXTEND:
         return seen_extend(filter, request->tasks, lines->count, &request->terms, lines->answers);
     case SEEN_VERB_FAIL:
@@ -480,7 +481,12 @@ bool caller_check_offers(caller *self) {
 
 bool caller_check_offers_once(caller *self) {
     seen_status status = offer_nothing(self);
-    if (status == SEEN_OK || status == SEEN_ERR_UNAVAILABLE) {
+    outage *wait = &self->target.outage;
+    if (status == SEEN_OK && wait->awaits_repair) {
+        outage_end(wait);
+    }
+    if (status == SEEN_OK || status == SEEN_ERR_UNAVAILABLE ||
+        outage_can_wait(wait, self->target.settings, status)) {
         return true;
     }
     report_failure(self, status);

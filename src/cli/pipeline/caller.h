@@ -104,7 +104,8 @@ bool caller_retry_once(caller *self, const filter_request *request, batch *lines
  * false if the command has failed, which under --on-error an outage does not cause. */
 bool caller_check_offers(caller *self);
 
-/* Does the same for a worker that is idle and will look again soon, so an outage is no failure. */
+/* Does the same for a worker that is idle and will look again soon, so an outage is no failure. A
+ * lost queue is one only once --retry-for has run out. */
 bool caller_check_offers_once(caller *self);
 
 #endif

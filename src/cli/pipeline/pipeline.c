@@ -44,6 +44,7 @@ typedef struct pipeline {
     answer_set answers_met;
     bool store_failed;
     bool recovered_lines; /* this run has reported lines from the journal of a killed run */
+    drop_watch drops;     /* only for offers */
 } pipeline;
 
 /* ---- What kind of run this is ---- */
@@ -239,7 +240,7 @@ static bool before_read(void *context, int fd) {
     }
     retry_backlog_until_input(self, fd);
     if (verb_of(self) == SEEN_VERB_OFFER && !is_cut_short(self)) {
-        self->store_failed = !offers_await_input(&self->caller, fd);
+        self->store_failed = !offers_await_input(&self->caller, &self->drops, fd);
     }
     output_begin_idle(&self->output);
     return !is_cut_short(self);
@@ -268,15 +269,15 @@ static void process_input(pipeline *self) {
 /* The last look for a rollback is made even after a stop signal, since no later worker would know
  * these offers. */
 static void process_offers(pipeline *self) {
-    bool counts_drops = self->progress.sums_up;
-    uint64_t dropped_before = counts_drops ? offers_count_dropped(&self->caller) : 0;
+    self->drops = offers_watch_drops(&self->caller, self->progress.sums_up);
     process_input(self);
     bool may_reach_store = !self->store_failed || signals_received() != 0;
     if (may_reach_store && !caller_check_offers(&self->caller)) {
         self->store_failed = true;
     }
-    uint64_t dropped = counts_drops ? offers_count_dropped(&self->caller) : 0;
-    self->progress.answers.dropped = dropped - MIN(dropped, dropped_before);
+    if (self->progress.sums_up || self->drops.owes_notice) {
+        self->progress.answers.dropped = offers_count_dropped(&self->caller, &self->drops);
+    }
 }
 
 /* ---- Ending ---- */

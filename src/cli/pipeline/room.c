@@ -24,6 +24,18 @@ static bool can_get_room(const cli_filter *target, seen_status status) {
            !cli_filter_place_is(target, SEEN_PLACE_MEMORY);
 }
 
+bool room_is_made_by_dropping(const cli_filter *target) {
+    seen_terms stored = {.size = sizeof stored};
+    return target->filter != NULL && seen_get_queue_policy(target->filter, &stored) == SEEN_OK &&
+           stored.order == SEEN_HOTTEST;
+}
+
+uint64_t room_bound(const cli_filter *target) {
+    return cli_filter_started_this_job(target) && !room_is_made_by_dropping(target)
+               ? SEEN_NO_BOUND
+               : target->settings->max_waiting;
+}
+
 static void announce(const cli_filter *target) {
     seen_terms stored = {.size = sizeof stored};
     (void)seen_get_queue_policy(target->filter, &stored);

@@ -22,4 +22,11 @@ bool room_should_retry(room_wait *wait, cli_filter *target, seen_status status);
 /* Call this when an offer has succeeded. It says so, if the wait was announced. */
 void room_end_wait(room_wait *wait);
 
+/* Returns whether the queue's order is hottest, as the last call on the queue found it. */
+bool room_is_made_by_dropping(const cli_filter *target);
+
+/* Returns the max_waiting for an offer. The queue's own jobs pass a bound that would refuse them,
+ * because they would wait for room that only their own end can make. */
+uint64_t room_bound(const cli_filter *target);
+
 #endif

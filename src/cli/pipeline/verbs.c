@@ -10,6 +10,7 @@ cli_filter filter_for_verb(const settings *given, seen_verb verb) {
                    : cli_filter_at(given, address, verb == SEEN_VERB_CHECK ? SEEN_READ_ONLY : 0);
     target.asks_items = verb != SEEN_VERB_RELEASE;
     target.forgets = verb == SEEN_VERB_FORGET;
+    target.uses_queue = verb == SEEN_VERB_OFFER;
     return target;
 }
 

@@ -96,8 +96,10 @@ fail_request fail_file_parse(const char *text) {
     }
     bool asks_for_delay = strcmp(order.text, "retry-after") == 0;
     uint64_t delay_ms = 0;
-    if (asks_for_delay && parse_duration(take_word(&rest).text, &delay_ms)) {
-        return (fail_request){.delay_ms = MAX(1, MIN(delay_ms, MAX_DELAY_MS)),
+    message delay = take_word(&rest);
+    bool is_past = delay.text[0] == '-';
+    if (asks_for_delay && parse_duration(delay.text + is_past, &delay_ms)) {
+        return (fail_request){.delay_ms = is_past ? 1 : MAX(1, MIN(delay_ms, MAX_DELAY_MS)),
                               .reason = without_outer_blanks(rest)};
     }
     return (fail_request){.has_bad_duration = asks_for_delay, .reason = without_outer_blanks(text)};

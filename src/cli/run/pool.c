@@ -25,6 +25,7 @@ bool pool_init(job_pool *self, const settings *given, const heading *input_headi
         .asked_slots = calloc(given->jobs, sizeof(size_t)),
     };
     self->caller.target.asks_items = true;
+    self->caller.target.uses_queue = given->queue;
     journal_init(&self->journal, given, input_heading, descriptions);
     if (self->slots == NULL || self->asked.keys == NULL || self->asked.answers == NULL ||
         self->asked_tasks == NULL || self->asked_slots == NULL) {
@@ -216,7 +217,10 @@ void pool_start_task(job_pool *self, const seen_task *task, uint64_t leased_ms) 
         begin_lease(self, slot, leased_ms);
         return;
     }
-    job_input input = {.line = task->payload, .key = task->item, .attempt = task->attempt};
+    job_input input = {.line = task->payload,
+                       .key = task->item,
+                       .attempt = task->attempt,
+                       .queue_id = self->caller.target.info.id};
     slot = start_job(self, task->payload, &input, leased_ms);
     if (slot != NULL) {
         /* The line to spill is the key, which `seen add` can take with no --field. A key that holds

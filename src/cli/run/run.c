@@ -138,6 +138,14 @@ static void recover_and_start_journal(runner *self) {
     }
 }
 
+/* The last results may have gone to a master that was being replaced, or to a key that is lost. */
+static void check_last_results(job_pool *pool) {
+    pool->store_failed = !caller_check_offers_once(&pool->caller);
+    if (!pool->store_failed && pool->caller.target.outage.awaits_repair) {
+        pool->store_failed = !caller_check_offers(&pool->caller);
+    }
+}
+
 static exit_status run_to_the_end(runner *self) {
     if (!signals_watch_with_warm_stop(self->settings->stop_timeout_ms)) {
         return EXIT_FAILED;
@@ -150,8 +158,7 @@ static exit_status run_to_the_end(runner *self) {
     }
     pool_finish(&self->pool);
     if (self->settings->queue && !pool_is_cut_short(&self->pool)) {
-        /* The last results may have gone to a master that was being replaced. */
-        self->pool.store_failed = !caller_check_offers_once(&self->pool.caller);
+        check_last_results(&self->pool);
     }
     wind_up(self, true);
     return exit_status_or_die(self);

@@ -17,6 +17,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/filter.h"
 #include "input/cells.h"
 #include "input/hashes.h"
 
@@ -121,8 +122,16 @@ static char *replace_placeholders(const char *word, const char *line) {
     return result;
 }
 
-/* Sets SEEN_KEY, SEEN_ATTEMPT and SEEN_FAIL. A key that no variable can hold, because it is too
- * long or has a NUL, is left out, and its job still runs. */
+/* The ids that this worker has inherited stay, since it may be the job of another queue. */
+static bool add_queue_id(uint64_t id) {
+    const char *outer = getenv(QUEUES_VARIABLE);
+    message ids = message_of("%s%s%s", filter_id_text(id).text, outer != NULL ? "," : "",
+                             outer != NULL ? outer : "");
+    return id == 0 || setenv(QUEUES_VARIABLE, ids.text, 1) == 0;
+}
+
+/* Sets SEEN_KEY, SEEN_ATTEMPT, SEEN_FAIL and SEEN_QUEUES. A key that no variable can hold, because
+ * it is too long or has a NUL, is left out, and its job still runs. */
 static bool set_variables(const job_input *input, const char *fail_path) {
     char attempt[sizeof "4294967295"];
     (void)snprintf(attempt, sizeof attempt, "%" PRIu32, input->attempt);
@@ -130,7 +139,7 @@ static bool set_variables(const job_input *input, const char *fail_path) {
                     strlen("SEEN_KEY=") + input->key.size <= MAX_ARGUMENT_SIZE;
     int key_result = key_fits ? setenv("SEEN_KEY", input->key.data, 1) : unsetenv("SEEN_KEY");
     return key_result == 0 && setenv("SEEN_ATTEMPT", attempt, 1) == 0 &&
-           setenv("SEEN_FAIL", fail_path, 1) == 0;
+           setenv("SEEN_FAIL", fail_path, 1) == 0 && add_queue_id(input->queue_id);
 }
 
 static size_t count_words(char *const *words) {

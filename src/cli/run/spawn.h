@@ -18,10 +18,11 @@ enum {
 
 /* This is what one job is about. The line and the key may have any size and any bytes. */
 typedef struct job_input {
-    seen_item line;   /* without its line end */
-    seen_item key;    /* for SEEN_KEY */
-    uint32_t attempt; /* for SEEN_ATTEMPT */
-    char delimiter;   /* what the line was cut at when it was read, or 0 if it was not a row */
+    seen_item line;    /* without its line end */
+    seen_item key;     /* for SEEN_KEY */
+    uint32_t attempt;  /* for SEEN_ATTEMPT */
+    uint64_t queue_id; /* of the filter whose queue has the task, or 0 without --queue */
+    char delimiter;    /* what the line was cut at when it was read, or 0 if it was not a row */
 } job_input;
 
 /* Returns whether a word of the command contains {}, which stands for the line. */

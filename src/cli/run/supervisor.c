@@ -38,6 +38,7 @@ typedef struct order_header {
     uint32_t key_size;
     uint32_t attempt;
     uint32_t delimiter; /* a char, widened so that the struct has no padding to send */
+    uint64_t queue_id;
 } order_header;
 
 /* ---- In the supervisor: one job ---- */
@@ -173,6 +174,7 @@ static bool handle_start(supervisor *self, const order_header *order) {
         job_input input = {.line = {line, order->line_size},
                            .key = {key, order->key_size},
                            .attempt = order->attempt,
+                           .queue_id = order->queue_id,
                            .delimiter = (char)order->delimiter};
         start_process(self, order->slot, &input);
     }
@@ -343,6 +345,7 @@ void supervisor_start_job(supervisor_client *self, size_t slot, const job_input 
                           .line_size = (uint32_t)input->line.size,
                           .key_size = (uint32_t)input->key.size,
                           .attempt = input->attempt,
+                          .queue_id = input->queue_id,
                           .delimiter = (uint8_t)input->delimiter};
     send_bytes(self, &order, sizeof order);
     send_bytes(self, input->line.data, input->line.size);
