@@ -225,8 +225,9 @@ static void check_offers(JNIEnv *env, jclass native, jlong filter, jlongArray to
     seen_counters counters = {.size = sizeof counters};
     seen_error error;
     seen_status status = library_check_offers(filter_of(filter), &counters, &error);
-    uint64_t numbers[] = {counters.queue_rollbacks, counters.offers_repeated, counters.offers_lost};
-    (*env)->SetLongArrayRegion(env, totals, 0, 3, (const jlong *)numbers);
+    uint64_t numbers[] = {counters.queue_rollbacks, counters.offers_repeated, counters.offers_lost,
+                          counters.given_up_for_deaths};
+    (*env)->SetLongArrayRegion(env, totals, 0, 4, (const jlong *)numbers);
     throw_if_failed(env, native, status, &error);
 }
 

@@ -187,3 +187,16 @@ def test_passing_the_capacity_is_logged_once(classes, command, tmp_path):
     assert call("open") == "ok" and all(call(f"add {item}").startswith("[") for item in "xyz")
     call.send("close")
     assert call.end().count("has passed its capacity") == 1
+
+
+def test_an_entry_that_is_given_up_for_its_deaths_is_logged(classes, tmp_path):
+    address = str(tmp_path / "f")
+    with seen.open(address, create=True) as crawl:
+        crawl.set_queue_policy(attempts=1)
+        crawl.offer("a")
+        for _ in range(3):
+            wait_until(lambda: crawl.take(1, lease=0.001), "the lease to run out")
+        wait_until(lambda: crawl.queue_info().running == 0, "the last lease to run out")
+    call = Puppet([*java(), "-cp", f"{JAR}:{classes}", "Puppet", address], tmp_path / "log")
+    assert (call("open"), call("take 900")) == ("ok", "0")
+    assert call.end().count("gave up 1 entry whose worker kept dying") == 1

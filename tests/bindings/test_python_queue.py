@@ -105,9 +105,7 @@ def test_a_full_queue_drops_its_coldest_entry_under_hottest(crawl):
 def test_a_task_fails_with_a_reason_and_a_time_or_gives_up(crawl):
     crawl.offer_many(["soon", "later", "never"])
     soon, later, never = crawl.take(3)
-    with pytest.raises(seen.ArgumentError, match="retry_after"):
-        soon.fail(retry_after=-1)
-    assert soon.fail(retry_after=0) and later.fail("HTTP 429", retry_after=timedelta(days=1))
+    assert soon.fail(retry_after=-1) and later.fail("HTTP 429", retry_after=timedelta(days=1))
     assert never.give_up(LookupError("HTTP 404"))
     assert next(crawl.tasks()).item == b"soon"
     delayed, given_up = crawl.list_entries(state=["delayed", "given_up"])
@@ -181,6 +179,24 @@ def test_aio_has_the_same_calls_and_keeps_unequal_terms_apart(address):
 
 # ---- Entries ----
 
+@on("file")
+@pytest.mark.parametrize("huge", [10**400, math.inf, timedelta.max], ids=["int", "inf", "max"])
+def test_the_time_to_retry_after_is_at_most_a_year(crawl, huge):
+    crawl.offer("a")
+    assert crawl.take(1)[0].fail(retry_after=huge)
+    assert round((crawl.list_entries()[0].time - time.time()) / 86400) == 365
+
+
+@on("file")
+def test_an_entry_that_is_given_up_for_its_deaths_is_logged(crawl, caplog):
+    crawl.offer("a")
+    wait_until(lambda: not crawl.take(1, attempts=1, lease=0.001) and crawl.queue_info().given_up,
+               "the entry to be given up")
+    crawl.close()
+    assert "gave up 1 entry whose worker kept dying" in caplog.text
+    assert "rolled back" not in caplog.text
+
+
 def test_entries_are_listed_by_state_or_by_item(mixed):
     assert states(mixed) == {name.encode(): name
                              for name in ("waiting", "delayed", "running", "given_up")}
@@ -198,7 +214,8 @@ def test_entries_are_listed_by_state_or_by_item(mixed):
 @on("file", "redis")
 def test_entries_are_retried_and_removed(mixed):
     assert mixed.list_entries([]) == [] and mixed.retry_entries([]) == mixed.remove_entries([]) == 0
-    assert mixed.retry_entries(["given_up", "running"]) == mixed.retry_entries() == 1
+    assert states(mixed, state="given-up") == {b"given_up": "given_up"}
+    assert mixed.retry_entries() == mixed.retry_entries(["delayed", "running"]) == 1
     assert len(states(mixed, state="waiting")) == 3
     assert mixed.remove_entries(["delayed"]) == mixed.remove_entries(state="running") == 1
     assert states(mixed).keys() == {b"waiting", b"given_up"} and "delayed" not in mixed

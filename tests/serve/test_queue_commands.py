@@ -80,7 +80,7 @@ def test_the_options_of_offers_and_fails(serve, where, name):
     tokens = {item.decode(): token for item, _, token, *_ in take(served, name)}
     assert sorted(tokens) == ["FORCE", "PRIORITY", "low", "seen"]
     for item, options in [("FORCE", ("GIVEUP", "REASON", b"\xff\r\n\0" + b"x" * 300)),
-                          ("low", ("REASON", "GIVEUP", "RETRYAFTER", 0))]:
+                          ("low", ("REASON", "GIVEUP", "RETRYAFTER", -5))]:
         assert served.call("SEEN.FAIL", name, *options, 0, HOUR, item, tokens[item]) == [1]
     assert [task[0] for task in take_soon(served, name)] == [b"low"]
     assert {entry["item"]: (entry["state"], entry["priority"], entry["reason"])
@@ -88,6 +88,13 @@ def test_the_options_of_offers_and_fails(serve, where, name):
         b"FORCE": (b"given_up", 0, b"\xff\r\n " + b"x" * 251), b"PRIORITY": (b"running", 0, b""),
         b"low": (b"running", -1, b"GIVEUP"), b"late": (b"delayed", 0, b""),
         b"seen": (b"running", 2, b"")}
+
+
+def test_a_huge_time_to_retry_after_fails_the_task_all_the_same(serve, folder):
+    served = serve(folder)
+    offer(served, "k", "a", "a")
+    [[_, _, token, *_]] = take(served, "k")
+    assert served.call("SEEN.FAIL", "k", "RETRYAFTER", 2**62, 0, 0, "a", token) == [1]
 
 
 def test_operations_that_wait_together_keep_their_own_terms(serve, folder):

@@ -56,6 +56,7 @@ def test_entries_are_retried_and_removed(serve, where, name):
     offer(served, name, *"aabbccddeeff")
     for item, _, token, *_ in take(served, name):
         served.call("SEEN.FAIL", name, 1 if item < b"d" else 2, HOUR, item, token)
+    assert len(entries(served, name, "STATE", "given-up")) == 3
     for request, changed in [("RETRY ITEMS a d x", 2), ("RETRY", 2), ("REMOVE ITEMS a e x", 2),
                              ("REMOVE STATE delayed ITEMS b", 0), ("REMOVE STATE delayed", 1)]:
         command, *options = request.split()

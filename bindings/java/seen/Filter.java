@@ -212,8 +212,13 @@ public final class Filter implements AutoCloseable {
      * Stores a policy with the queue, for every worker from its next call.
      *
      * @param policy the order, bound, attempts, back-off and lease; what it does not set stays
+     * @throws IllegalArgumentException if it has a priority, a delay or force
      */
     public void setQueuePolicy(Terms policy) {
+        if (!policy.isOnlyPolicy()) {
+            throw new IllegalArgumentException(
+                    "a policy has no priority, delay or force: give those to each offer");
+        }
         long[] values = policy.values;
         query(filter -> {
             Native.setQueuePolicy(filter, values);
@@ -307,7 +312,7 @@ public final class Filter implements AutoCloseable {
         }
         Terms own = terms.forTasks();
         Object[] parts = query(filter -> {
-            handle.watchQueue(filter);
+            handle.watchTakes(filter);
             return Native.take(filter, most, own.values);
         }, new Object[0]);
         List<Task> tasks = new ArrayList<>();

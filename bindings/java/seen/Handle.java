@@ -143,11 +143,16 @@ final class Handle {
         return masters > 1;
     }
 
-    /** Goes before each offer and take. A queue beside a file is never rolled back. */
-    void watchQueue(long pointer) {
+    /** Goes before each offer. Beside a file no offer is remembered. */
+    void watchOffers(long pointer) {
         if (masters > 0) {
             watch.start(pointer);
         }
+    }
+
+    /** Goes before each take, which may give up an entry in any store. */
+    void watchTakes(long pointer) {
+        watch.start(pointer);
     }
 
     /** How long the leases last that a batch has just renewed; 0 if the filter is closed. */

@@ -64,7 +64,7 @@ final class ItemCall extends Call {
     private void send(Batch part, byte[] answers) {
         attempt(filter -> {
             if (verb == Native.OFFER) {
-                handle.watchQueue(filter);
+                handle.watchOffers(filter);
             }
             part.send(filter, answers);
             return null;

@@ -97,7 +97,7 @@ final class Native {
 
     /**
      * Looks for a rollback of the queue. Even if it throws, it fills in the handle's totals of
-     * rollbacks, repeated offers and lost offers.
+     * rollbacks, repeated offers, lost offers, and entries given up for deaths.
      */
     static native void checkOffers(long filter, long[] totals);
 

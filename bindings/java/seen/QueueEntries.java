@@ -16,6 +16,7 @@ import java.util.List;
  */
 public final class QueueEntries {
     private static final int ANY_STATE = 31;
+    private static final int GIVEN_UP = 1 << QueueEntry.State.GIVEN_UP.ordinal();
 
     private final Handle handle;
     /** A bit for each state, or 0 if none was named. */
@@ -69,12 +70,12 @@ public final class QueueEntries {
 
     /**
      * Makes the delayed and the given-up entries among these due now. A given-up entry gets all its
-     * attempts again.
+     * attempts again. If the choice names no states and no items, it ends no delay.
      *
      * @return their number
      */
     public long retry() {
-        return change(false);
+        return change(states == 0 && offsets == null ? GIVEN_UP : stateBits(), false);
     }
 
     /**
@@ -87,7 +88,7 @@ public final class QueueEntries {
             throw new IllegalArgumentException(
                     "give the items or the states to remove, or call emptyQueue");
         }
-        return change(true);
+        return change(stateBits(), true);
     }
 
     private int stateBits() {
@@ -95,12 +96,12 @@ public final class QueueEntries {
     }
 
     /** The result counts the entries that failed tries have changed too. */
-    private long change(boolean remove) {
+    private long change(int bits, boolean remove) {
         long[] total = new long[1];
         new Call(handle).query(filter -> {
             long[] count = new long[1];
             try {
-                Native.changeEntries(filter, stateBits(), items, offsets, remove, count);
+                Native.changeEntries(filter, bits, items, offsets, remove, count);
             } finally {
                 total[0] += count[0];
             }

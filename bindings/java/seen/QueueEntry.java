@@ -107,4 +107,13 @@ public final class QueueEntry {
     public String reason() {
         return reason;
     }
+
+    @Override
+    public String toString() {
+        return "QueueEntry[item=" + Log.quote(item) + ", state=" + state() + ", attempts="
+                + attempts() + ", sightings=" + sightings() + ", priority=" + priority() + ", time="
+                + time() + ", payloads="
+                + Arrays.stream(payloads).map(Log::quote).collect(Collectors.toList()) + ", reason="
+                + Log.quote(reason.getBytes(StandardCharsets.UTF_8)) + "]";
+    }
 }

@@ -130,4 +130,13 @@ public final class QueueInfo {
     public long bytes() {
         return numbers[12];
     }
+
+    @Override
+    public String toString() {
+        return "QueueInfo[waiting=" + waiting() + ", delayed=" + delayed() + ", running="
+                + running() + ", unrecorded=" + unrecorded() + ", oldest=" + oldest() + ", offered="
+                + offered() + ", refused=" + refused() + ", dropped=" + dropped() + ", done="
+                + done() + ", failed=" + failed() + ", givenUp=" + givenUp() + ", idle=" + idle()
+                + ", bytes=" + bytes() + "]";
+    }
 }

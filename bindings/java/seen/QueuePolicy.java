@@ -72,4 +72,11 @@ public final class QueuePolicy {
     public Duration lease() {
         return Duration.ofMillis(leaseMs());
     }
+
+    @Override
+    public String toString() {
+        return "QueuePolicy[order=" + order() + ", maxWaiting="
+                + (maxWaiting() == Terms.NO_BOUND ? "none" : maxWaiting()) + ", attempts="
+                + attempts() + ", backoff=" + backoff() + ", lease=" + lease() + "]";
+    }
 }

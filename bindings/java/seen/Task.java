@@ -219,7 +219,8 @@ public final class Task implements AutoCloseable {
      * As {@link #fail(String)}, with a wait in place of the back-off.
      *
      * @param reason or null
-     * @param retryAfter when the entry is due again, unless this was its last attempt
+     * @param retryAfter when the entry is due again, unless this was its last attempt; a negative
+     *     time means now, and the longest is a year
      * @return true if the task was still yours
      */
     public boolean fail(String reason, Duration retryAfter) {

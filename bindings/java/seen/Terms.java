@@ -26,6 +26,7 @@ public final class Terms {
 
     private static final long FORCE = 1;
     private static final long GIVE_UP = 2;
+    private static final Duration YEAR = Duration.ofDays(365);
 
     /** As seen_terms, where 0 leaves a field of the policy to the value that is stored. */
     final long[] values;
@@ -44,8 +45,14 @@ public final class Terms {
                 .with(LEASE, values[LEASE]);
     }
 
+    /** The time may come from a web server, so none is refused. 0 would mean the back-off. */
     Terms retryingAfter(Duration time) {
-        return with(DELAY, time.isZero() ? 1 : Amounts.millis("time to retry after", time));
+        Duration bounded = time.compareTo(YEAR) < 0 ? time : YEAR;
+        return with(DELAY, time.isNegative() ? 1 : Math.max(1, bounded.toMillis()));
+    }
+
+    boolean isOnlyPolicy() {
+        return values[FLAGS] == 0 && values[PRIORITY] == 0 && values[DELAY] == 0;
     }
 
     Terms givingUp() {

@@ -234,8 +234,8 @@ static PyObject *check_offers(PyObject *object, PyObject *unused) {
     seen_error error;
     seen_status status = library_check_offers(self->filter, &counters, &error);
     end_call(self, thread);
-    return with_exception(Py_BuildValue("KKK", counters.queue_rollbacks, counters.offers_repeated,
-                                        counters.offers_lost),
+    return with_exception(Py_BuildValue("KKKK", counters.queue_rollbacks, counters.offers_repeated,
+                                        counters.offers_lost, counters.given_up_for_deaths),
                           status, &error);
 }
 

@@ -291,13 +291,15 @@ class Filter:
 
     def retry_entries(self, items: Iterable[Item] | None = None, *,
                       state: States | None = None) -> int:
-        """Makes the delayed and given-up entries among those due now, and returns their number.
+        """Makes the given-up entries due now, with all their attempts, and returns their number.
 
-        It chooses as `list_entries` does. A given-up entry gets all its attempts again.
+        With `items` or `state` it chooses as `list_entries` does, and ends those delays too.
         """
         return complete(self._retrying(items, state))
 
     def _retrying(self, items: Iterable[Item] | None, state: States | None) -> ChangeEntries:
+        if items is None and state is None:
+            state = "given_up"
         return ChangeEntries(self._source, *values.selection(items, state), remove=False)
 
     def remove_entries(self, items: Iterable[Item] | None = None, *,

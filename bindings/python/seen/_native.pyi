@@ -31,9 +31,9 @@ class Handle:
     def get_queue_policy(self) -> tuple[int, int, int, int, int]:
         """The first five fields of Terms, as the last call on the queue found them stored."""
 
-    def check_offers(self) -> tuple[BaseException | None, tuple[int, int, int]]:
+    def check_offers(self) -> tuple[BaseException | None, tuple[int, int, int, int]]:
         """Looks for a rollback of the queue. Returns the exception, if any, and the handle's totals
-        of rollbacks, repeated offers and lost offers."""
+        of rollbacks, repeated offers, lost offers, and entries given up for deaths."""
 
     def list_entries(self, states: int, items: tuple[Item, ...] | None, limit: int,
                      /) -> list[EntryRow]: ...

@@ -1,7 +1,8 @@
 """Looks for rollbacks of a queue in Redis, and logs them.
 
 The library offers again what a rollback has lost, but only when it is called, and it never prints.
-So a thread calls it now and then, for a worker that may have nothing more to ask.
+So a thread calls it now and then, for a worker that may have nothing more to ask. It also logs
+the entries that a take has given up, since no failed task tells of those.
 """
 from __future__ import annotations
 
@@ -24,7 +25,7 @@ class RollbackWatch:
         self._handle: Handle | None = None  # None until the first offer or take
         self._stopped = threading.Event()
         self._lock = threading.RLock()  # a signal handler may close the filter
-        self._logged = (0, 0, 0)
+        self._logged = (0, 0, 0, 0)
 
     def start(self, handle: Handle) -> None:
         """Does nothing if it has started."""
@@ -55,13 +56,16 @@ class RollbackWatch:
         except ValueError:  # the filter is closed
             return None
         with self._lock:
-            _, repeated, lost = self._logged
-            changed = totals > self._logged
-            self._logged = max(totals, self._logged)
-        if changed:
-            log.warning("%r has had its queue rolled back: %d offers were repeated, and %d are "
-                        "lost; some tasks may run twice", self._name, totals[1] - repeated,
-                        totals[2] - lost)
+            before = self._logged
+            after = self._logged = max(totals, before)
+        rollbacks, repeated, lost, deaths = (new - old for new, old in zip(after, before))
+        if rollbacks or repeated or lost:
+            log.warning("%r has had its queue rolled back or repaired: %d offers were repeated, "
+                        "and %d are lost; some tasks may run twice", self._name, repeated, lost)
+        if deaths:
+            log.warning("%r gave up %d %s whose worker kept dying, or whose lease kept running "
+                        "out; see list_entries", self._name, deaths,
+                        "entry" if deaths == 1 else "entries")
         if error is None or isinstance(error, Error):
             return error
         raise error

@@ -112,14 +112,13 @@ class Source:
             handle = self.handle_for_try()
         except Error as error:
             return error, [None] * len(batch.items), bytes(map(self._code_of_untried, batch.items))
-        if batch.verb == OFFER:
+        if batch.verb == OFFER and self._in_redis:  # beside a file no offer is remembered
             self.watch_queue(handle)
         return handle.ask(*batch)
 
     def watch_queue(self, handle: Handle) -> None:
-        """Goes before each offer and take. A queue beside a file is never rolled back."""
-        if self._in_redis:
-            self._watch.start(handle)
+        """Goes before each take, and each offer to Redis."""
+        self._watch.start(handle)
 
     def _code_of_untried(self, item: Item) -> int:
         """An outage does not excuse an item that the library would refuse."""

@@ -14,7 +14,8 @@ Row = tuple[bytes, bytes, bytes, int, int]  # a task's item, payload, token, att
 EntryRow = tuple[bytes, tuple[bytes, ...], bytes, int, int, int, int, int]
 Order = Literal["oldest", "hottest"]
 State = Literal["waiting", "delayed", "running", "given_up", "unrecorded"]
-States = State | Iterable[State]
+StateName = State | Literal["given-up"]  # as the command spells it
+States = StateName | Iterable[StateName]
 Reason = str | bytes | BaseException
 
 log = logging.getLogger("seen")
@@ -31,6 +32,7 @@ ORDERS: dict[Order, int] = {"oldest": 1, "hottest": 2}
 STATES: dict[State, int] = {"waiting": 1, "delayed": 2, "running": 4, "given_up": 8,
                             "unrecorded": 16}
 REASON_BYTES = 255
+YEAR = 365 * 24 * 3600  # seconds
 
 
 class Terms(NamedTuple):
@@ -103,6 +105,14 @@ def milliseconds(name: str, value: Duration | None, zero: int | None = None, bit
     return max(1, round(min(1000 * seconds, (1 << bits) - 1)))
 
 
+def retry_delay_ms(retry_after: Duration | None) -> int:
+    """The time may come from a web server, so no number is refused: it is kept within a year."""
+    seconds = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+    if isinstance(seconds, (int, float)):
+        seconds = min(seconds, YEAR) if seconds > 0 else 0
+    return milliseconds("retry_after", seconds, zero=1)
+
+
 def seconds_or_zero(name: str, value: Duration) -> float:
     return milliseconds(name, value, zero=0) / 1000
 
@@ -152,7 +162,8 @@ def encode_reason(reason: Reason | None) -> bytes:
 def selection(items: Iterable[Item] | None,
               state: States | None) -> tuple[int, tuple[Item, ...] | None]:
     """The bits of the states and the items, as the calls on entries take them."""
-    names = STATES if state is None else [state] if isinstance(state, str) else list(state)
+    given = STATES if state is None else [state] if isinstance(state, str) else list(state)
+    names = ["given_up" if name == "given-up" else name for name in given]
     for name in names:
         if name not in STATES:
             raise ArgumentError(f"a state must be one of {list(STATES)}, not {name!r}")

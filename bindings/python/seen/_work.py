@@ -8,7 +8,7 @@ from ._errors import UnavailableError
 from ._renewal import Hold
 from ._source import Source
 from ._values import (ADD, DONE, EXTEND, FAIL, GIVE_UP, PUT_BACK, RELEASE, Batch, Duration, Reason,
-                      Row, Terms, encode_reason, milliseconds)
+                      Row, Terms, encode_reason, retry_delay_ms)
 
 
 def is_urgent(kind: type[BaseException] | None) -> bool:
@@ -133,7 +133,7 @@ class BaseTask(Held):
                        give_up: bool = False) -> Terms:
         return self._hold.batch.terms._replace(
             flags=GIVE_UP if give_up else 0, reason=encode_reason(reason),
-            delay_ms=milliseconds("retry_after", retry_after, zero=1))
+            delay_ms=retry_delay_ms(retry_after))
 
     def _batch(self, verb: int, terms: Terms | None) -> Batch:
         if verb != EXTEND:
@@ -178,7 +178,8 @@ class Task(BaseTask):
         """Counts the attempt. True if the task was still yours.
 
         Unless that was its last attempt, the entry is due again after `retry_after`, or else after
-        its back-off. It keeps 255 bytes of `reason`, which is a str, bytes or an exception.
+        its back-off. A negative time means now, and the longest is a year. The entry keeps 255
+        bytes of `reason`, which is a str, bytes or an exception.
         """
         return self._ask(FAIL, self._failure_terms(reason, retry_after))
 

@@ -242,7 +242,7 @@ class Filter:
 
     async def retry_entries(self, items: Iterable[Item] | None = None, *,
                             state: States | None = None) -> int:
-        """Makes the delayed and given-up entries among those due now, and returns their number."""
+        """Makes the given-up entries due now, or the chosen given-up and delayed ones."""
         return await self._complete(self._blocking._retrying(items, state))
 
     async def remove_entries(self, items: Iterable[Item] | None = None, *,

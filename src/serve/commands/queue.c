@@ -110,9 +110,11 @@ void run_fail(session *self, const seen_item *words, size_t count) {
             asked.reason = cursor_word(&in, "reason");
             asked.reason.size = MIN(asked.reason.size, MAX_REASON);
         } else if (cursor_accept(&in, "retryafter")) {
-            /* To the library a delay of 0 means the back-off, but the client means "at once". */
-            uint64_t ms = cursor_at_least(&in, "retryafter", 0);
-            asked.terms.delay_ms = MAX(ms, 1);
+            /* The time may come from a web server, so no number is refused. To the library a delay
+             * of 0 means the back-off, but the client means "at once". */
+            const int64_t year_ms = (int64_t)365 * 24 * 3600 * 1000;
+            int64_t ms = cursor_integer(&in, "retryafter", INT64_MIN, INT64_MAX);
+            asked.terms.delay_ms = (uint64_t)MAX(1, MIN(ms, year_ms));
         } else if (cursor_accept(&in, "giveup")) {
             asked.terms.flags |= SEEN_GIVE_UP;
         } else {

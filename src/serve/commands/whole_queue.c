@@ -146,6 +146,9 @@ static const char *name_of_state(uint32_t bit) {
 }
 
 static uint32_t read_state(cursor *in, uint32_t allowed) {
+    if (cursor_accept(in, "given-up")) { /* as the command spells it */
+        return SEEN_GIVEN_UP;
+    }
     for (size_t i = 0; i < STATE_COUNT; i++) {
         if ((states[i].bit & allowed) != 0 && cursor_accept(in, states[i].name)) {
             return states[i].bit;

@@ -24,7 +24,7 @@ void offers_log(offer_watch *self, const serve_config *config, seen_filter *hand
     }
     if (now.queue_rollbacks > self->rollbacks || now.offers_repeated > self->repeated ||
         now.offers_lost > self->lost) {
-        config->log("the queue of %s was rolled back; of this server's offers, %" PRIu64
+        config->log("the queue of %s was rolled back or repaired; of this server's offers, %" PRIu64
                     " were made again and %" PRIu64 " are lost",
                     key_of(handle).text, now.offers_repeated - self->repeated,
                     now.offers_lost - self->lost);

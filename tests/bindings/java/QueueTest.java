@@ -194,6 +194,30 @@ public final class QueueTest {
     }
 
     @Test
+    public void theTimeToRetryAfterIsKeptWithinAYear() {
+        assertTrue(task("far", NONE).fail(null, Duration.ofSeconds(Long.MAX_VALUE)));
+        assertTrue(task("past", NONE).fail(null, Duration.ofSeconds(Long.MIN_VALUE)));
+        assertEquals(365 * 24, hoursUntilDue("far"));
+        assertEquals(0, hoursUntilDue("past"));
+    }
+
+    @Test
+    public void aPolicyHasNoTermsOfAnOffer() {
+        for (Terms terms : List.of(NONE.priority(1), NONE.delay(HOUR), NONE.force())) {
+            assertThrows(IllegalArgumentException.class, () -> crawl.setQueuePolicy(terms));
+        }
+    }
+
+    @Test
+    public void whatTheQueueTellsCanBePrinted() {
+        crawl.offer("a\n", "peer", NONE);
+        assertEquals("QueuePolicy[order=OLDEST, maxWaiting=1000000, attempts=5, backoff=PT1M,"
+                + " lease=PT5M]", crawl.queuePolicy().toString());
+        assertTrue(crawl.queueInfo().toString().startsWith("QueueInfo[waiting=1, delayed=0,"));
+        assertTrue(entry("a\n").toString().startsWith("QueueEntry[item='a\\x0a', state=WAITING,"));
+    }
+
+    @Test
     public void entriesAreListedRetriedAndRemoved() {
         task("a", NONE).giveUp(null);
         task("b", NONE).fail();
@@ -203,7 +227,7 @@ public final class QueueTest {
                 describe(crawl.entries(State.DELAYED, State.GIVEN_UP).of(List.of("b", "c"))));
         assertThrows(IllegalArgumentException.class, () -> crawl.entries().remove());
         assertEquals(0, crawl.entries().of(List.of()).remove());
-        assertEquals(1, crawl.entries(State.GIVEN_UP).retry());
+        assertEquals(1, crawl.entries().retry());
         assertEquals(1, crawl.entries().of(List.of("c")).remove());
         assertEquals(List.of("a WAITING", "b DELAYED", "d WAITING", "e WAITING"),
                 describe(crawl.entries()));
