@@ -25,7 +25,7 @@ ELSEWHERE = {
     ("docs/install.md", "find_package("): "tests/release/test_install.py",
     ("docs/install.md", "include(FetchContent)"): "tests/release/test_install.py",
     ("docs/migration.md", "mysql "): "tests/migration/test_import.py",
-    ("docs/serve.md", "call = redis"): "tests/serve/test_queue_commands.py",
+    ("docs/serve.md", "call = redis"): "tests/serve/test_served_queue_commands.py",
     ("docs/serve.md", "seen: the queue of"): "tests/serve/test_rollback_log.py",
     **{("docs/operations.md", opening): "tests/release/test_recipes.py"
        for opening in ["seen copy", "sniffer", "seen run", "redis-cli"]},
