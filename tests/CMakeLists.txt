@@ -34,7 +34,7 @@ target_link_options(library_test_wall_clock PRIVATE
 target_link_options(queue_test_week PRIVATE
                     LINKER:--wrap=clock_gettime,--wrap=sn_random,--wrap=sn_script_digest)
 
-add_executable(driver driver/driver.c)
+add_executable(driver driver/driver.c driver/queue_verbs.c)
 target_include_directories(driver PRIVATE ../src ${XXHASH_INCLUDE_DIR})
 target_link_libraries(driver PRIVATE seen_static)
 target_link_options(driver PRIVATE LINKER:--wrap=sn_log_policy_for,--wrap=sn_upkeep_start)

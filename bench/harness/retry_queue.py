@@ -71,7 +71,7 @@ def compare(setup: Setup, drivers: list[Driver], batch: int) -> Iterator[Row]:
 
 
 def report_depth(setup: Setup, server: Server) -> None:
-    depth = setup.scale.run_items
+    depth = setup.scale.lines
     with seen_queue(setup, server, "short") as short, seen_queue(setup, server, "long") as long:
         short.offer(SHORT, SHORT)
         before = server.statistic("used_memory")

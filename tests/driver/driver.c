@@ -14,17 +14,19 @@
 #include "set/mirror/upkeep.h"
 #include "set/stored/stored.h"
 
+#include "driver.h"
+
 enum {
     MAX_FIELDS = 16,
     NUMBERED_ITEM_ROOM = 32
 };
 
-static seen_filter *filter;
+seen_filter *filter;
 static char *fields[MAX_FIELDS];
 static size_t field_count;
 static _Atomic uint64_t clock_ms; /* for windows; 0 leaves the store's own clock */
 
-static char *text(const char *name) {
+char *text(const char *name) {
     size_t length = strlen(name);
     for (size_t i = 0; i < field_count; i++) {
         if (strncmp(fields[i], name, length) == 0 && fields[i][length] == '=') {
@@ -34,7 +36,7 @@ static char *text(const char *name) {
     return NULL;
 }
 
-static uint64_t number(const char *name) {
+uint64_t number(const char *name) {
     const char *value = text(name);
     return value ? strtoull(value, NULL, 10) : 0;
 }
@@ -60,8 +62,7 @@ static seen_options read_options(void) {
     };
 }
 
-/* Decodes the next comma-separated item over its own text. */
-static seen_item next_item(char **cursor) {
+seen_item next_item(char **cursor) {
     char *hex = strsep(cursor, ",");
     size_t size = hex ? strlen(hex) / 2 : 0;
     for (size_t i = 0; i < size; i++) {
@@ -71,15 +72,12 @@ static seen_item next_item(char **cursor) {
     return (seen_item){hex, size};
 }
 
-typedef seen_status (*batch_fn)(seen_filter *, const seen_item *, size_t, seen_answer *);
-
 /* Makes the item that support/library.py calls "item-N". */
 static seen_item numbered_item(uint64_t index, char room[NUMBERED_ITEM_ROOM]) {
     return (seen_item){room, (size_t)snprintf(room, NUMBERED_ITEM_ROOM, "item-%" PRIu64, index)};
 }
 
-/* A request with no `items` stands for the numbered items from `first` on. */
-static seen_status answer_batch(batch_fn call) {
+seen_status answer_batch(batch_fn call) {
     size_t count = number("count");
     char *cursor = text("items");
     bool is_numbered = cursor == NULL;
@@ -250,148 +248,6 @@ static seen_status do_list(void) {
     return seen_list(text("address"), NULL, print_name, NULL);
 }
 
-static seen_terms read_terms(void) {
-    return (seen_terms){.size = sizeof(seen_terms),
-                        .attempts = (uint32_t)number("attempts"),
-                        .backoff_ms = number("backoff_ms"),
-                        .lease_ms = number("lease_ms"),
-                        .max_waiting = number("max_waiting"),
-                        .order = (uint32_t)number("order"),
-                        .flags = (number("force") ? SEEN_FORCE : 0) |
-                                 (number("give_up") ? SEEN_GIVE_UP : 0),
-                        .priority = (int32_t)number("priority"),
-                        .delay_ms = number("delay_ms"),
-                        .reason = text("reason"),
-                        .worker = number("worker")};
-}
-
-static seen_status offer(seen_filter *to, const seen_item *items, size_t count,
-                         seen_answer *answers) {
-    char *cursor = text("payloads");
-    seen_item *payloads = cursor ? calloc(count + 1, sizeof *payloads) : NULL;
-    for (size_t i = 0; payloads && i < count; i++) {
-        payloads[i] = next_item(&cursor);
-    }
-    seen_terms terms = read_terms();
-    seen_status status = seen_offer(to, items, payloads, count, &terms, answers);
-    free(payloads);
-    return status;
-}
-
-static seen_status do_offer(void) {
-    return answer_batch(offer);
-}
-
-static int print_in_hex(void *separator, const seen_item *items, size_t count) {
-    for (const seen_item *item = items; item < items + count; item++) {
-        for (size_t i = 0; i < item->size; i++) {
-            printf("%02x", ((const uint8_t *)item->data)[i]);
-        }
-        printf("%s", (char *)separator);
-    }
-    return 0;
-}
-
-static seen_status do_take(void) {
-    seen_terms terms = read_terms();
-    seen_task *tasks;
-    size_t count;
-    seen_status status = seen_take(filter, number("most"), &terms, &tasks, &count);
-    for (size_t i = 0; i < count; i++) {
-        print_in_hex("\t", (seen_item[]){tasks[i].item, tasks[i].payload}, 2);
-        printf("%" PRIu64 "\t%u\t%u\n", tasks[i].token, tasks[i].attempt, tasks[i].sightings);
-    }
-    free(tasks);
-    return status;
-}
-
-static seen_status end_tasks(seen_filter *of, const seen_item *items, size_t count,
-                             seen_answer *answers) {
-    char *cursor = text("tokens");
-    seen_task *tasks = calloc(count + 1, sizeof *tasks);
-    for (size_t i = 0; tasks && i < count; i++) {
-        tasks[i] =
-            (seen_task){.item = items[i], .token = cursor ? strtoull(cursor, &cursor, 10) : 0};
-        (void)strsep(&cursor, ",");
-    }
-    seen_terms terms = read_terms();
-    const char *how = text("how");
-    seen_status status = strcmp(how, "extend") == 0 ? seen_extend(of, tasks, count, &terms, answers)
-                         : strcmp(how, "fail") == 0 ? seen_fail(of, tasks, count, &terms, answers)
-                         : strcmp(how, "done") == 0 ? seen_done(of, tasks, count, answers)
-                                                    : seen_put_back(of, tasks, count, answers);
-    free(tasks);
-    return status;
-}
-
-static seen_status do_end(void) {
-    return answer_batch(end_tasks);
-}
-
-static void print_numbers(const uint64_t *numbers, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        printf("%" PRIu64 "%c", numbers[i], i + 1 < count ? ' ' : '\n');
-    }
-}
-
-static seen_status do_queue(void) {
-    seen_queue_info info = {.size = sizeof info};
-    seen_status status =
-        seen_inspect_queue(filter, &info, number("given_up") ? print_in_hex : NULL, "\n");
-    print_numbers((uint64_t[]){info.waiting, info.delayed, info.running, info.given_up,
-                               info.unrecorded, info.oldest_ms, info.offered, info.refused,
-                               info.dropped, info.done, info.failed, info.idle_ms, info.bytes},
-                  13);
-    return status;
-}
-
-static seen_status do_policy(void) {
-    seen_terms policy = read_terms();
-    seen_status status = number("set") ? seen_set_queue_policy(filter, &policy) : SEEN_OK;
-    status = status == SEEN_OK ? seen_get_queue_policy(filter, &policy) : status;
-    print_numbers((uint64_t[]){policy.order, policy.attempts, policy.backoff_ms, policy.lease_ms,
-                               policy.max_waiting},
-                  5);
-    return status;
-}
-
-static seen_status do_rollbacks(void) {
-    seen_counters counters = {.size = sizeof counters};
-    seen_status status = seen_get_counters(filter, &counters);
-    print_numbers(
-        (uint64_t[]){counters.queue_rollbacks, counters.offers_repeated, counters.offers_lost}, 3);
-    return status;
-}
-
-static int print_entry(void *context, const seen_entry *entry) {
-    (void)context;
-    print_in_hex("\t", (seen_item[]){entry->item, {entry->reason, strlen(entry->reason)}}, 2);
-    print_in_hex(",", entry->payloads, entry->payload_count);
-    printf("\t%u %u %u %d %" PRIu64 "\n", entry->state, entry->attempts, entry->sightings,
-           entry->priority, entry->time_ms);
-    return 0;
-}
-
-/* Lists, retries or removes entries. A request with no `items` chooses by the states alone. */
-static seen_status do_entries(void) {
-    char *cursor = text("items");
-    size_t count = number("count");
-    seen_item *items = cursor ? calloc(count + 1, sizeof *items) : NULL;
-    for (size_t i = 0; items && i < count; i++) {
-        items[i] = next_item(&cursor);
-    }
-    uint32_t states = (uint32_t)number("states");
-    uint64_t changed = 0;
-    seen_status status = strcmp(text("how"), "list") == 0
-                             ? seen_list_entries(filter, states, items, count, print_entry, NULL)
-                             : (strcmp(text("how"), "retry") == 0
-                                    ? seen_retry_entries
-                                    : seen_remove_entries)(filter, states, items, count, &changed);
-    print_numbers(&changed, 1);
-    free(items);
-    return status;
-}
-
 /* ---- Mirrored filters ---- */
 
 static seen_status do_load(void) {
@@ -449,10 +305,7 @@ static seen_status do_checkpoint(void) {
 
 /* ---- Requests ---- */
 
-static const struct {
-    const char *name;
-    seen_status (*run)(void);
-} verbs[] = {
+static const verb filter_verbs[] = {
     {"open", do_open},
     {"drop", do_drop},
     {"plan", do_plan},
@@ -468,33 +321,34 @@ static const struct {
     {"copy", do_copy},
     {"merge", do_merge},
     {"list", do_list},
-    {"offer", do_offer},
-    {"take", do_take},
-    {"end", do_end},
-    {"queue", do_queue},
-    {"policy", do_policy},
-    {"rollbacks", do_rollbacks},
-    {"entries", do_entries},
     {"forget", do_forget},
     {"load", do_load},
     {"save", do_save},
     {"tune", do_tune},
     {"round", do_round},
     {"checkpoint", do_checkpoint},
+    {NULL, NULL},
 };
 
+static const verb *find_verb(const verb *table, const char *name) {
+    while (table->name != NULL && strcmp(table->name, name) != 0) {
+        table++;
+    }
+    return table->name != NULL ? table : NULL;
+}
+
 static seen_status serve(char *line) {
-    const char *verb = strsep(&line, "\t\n");
+    const char *name = strsep(&line, "\t\n");
     for (field_count = 0; line && field_count < MAX_FIELDS; field_count++) {
         fields[field_count] = strsep(&line, "\t\n");
     }
-    for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++) {
-        if (strcmp(verb, verbs[i].name) == 0) {
-            set_clock(filter);
-            return verbs[i].run();
-        }
+    const verb *found = find_verb(filter_verbs, name);
+    found = found != NULL ? found : find_verb(queue_verbs, name);
+    if (found == NULL) {
+        abort();
     }
-    abort();
+    set_clock(filter);
+    return found->run();
 }
 
 int main(void) {

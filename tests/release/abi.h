@@ -136,6 +136,7 @@ FIELD(seen_counters, fallback_hits, 1328, 8);
 FIELD(seen_counters, queue_rollbacks, 1336, 8);
 FIELD(seen_counters, offers_repeated, 1344, 8);
 FIELD(seen_counters, offers_lost, 1352, 8);
+FIELD(seen_counters, given_up_for_deaths, 1360, 8);
 #endif
 
 PIN(sizeof(seen_answer), 1);

@@ -237,11 +237,8 @@ sn_room sn_bloom_room(sn_bloom *filter, const seen_info *info) {
  * items, and counts those layers once for each live generation. */
 seen_status sn_bloom_plan(const seen_options *options, const uint64_t *items, seen_info *info) {
     sn_root root;
-    SN_TRY(sn_root_from_options(options, &root));
-    uint64_t all_items = items != NULL ? *items : root.capacity;
-    if (all_items > 1000 * SEEN_MAX_CAPACITY) {
-        return sn_fail(SEEN_ERR_ARGUMENT, "a plan takes at most 10^15 items");
-    }
+    uint64_t all_items;
+    SN_TRY(sn_start_plan(options, items, &root, &all_items));
     size_t generations = root.window_ms != 0 ? SN_LIVE_GENERATIONS : 1;
     uint64_t generation_items = root.window_ms != 0 ? all_items * 2 / 5 : all_items;
     sn_root one_generation = root;

@@ -160,11 +160,8 @@ uint64_t sn_mirror_max_items(sn_set *set, const seen_info *info) {
  * without knowing that, so the plan goes on until that generation has expired. */
 seen_status sn_mirror_plan(const seen_options *options, const uint64_t *items, seen_info *info) {
     sn_root root;
-    SN_TRY(sn_root_from_options(options, &root));
-    uint64_t all_items = items != NULL ? *items : root.capacity;
-    if (all_items > 1000 * SEEN_MAX_CAPACITY) {
-        return sn_fail(SEEN_ERR_ARGUMENT, "a plan takes at most 10^15 items");
-    }
+    uint64_t all_items;
+    SN_TRY(sn_start_plan(options, items, &root, &all_items));
     bool has_window = root.window_ms != 0;
     uint64_t generation_items = has_window ? all_items * 2 / 5 : all_items;
     sn_tables tables = {0};

@@ -61,6 +61,15 @@ seen_status sn_root_from_options(const seen_options *options, sn_root *root) {
     return sn_check_size(root);
 }
 
+seen_status sn_start_plan(const seen_options *options, const uint64_t *items, sn_root *root,
+                          uint64_t *all_items) {
+    SN_TRY(sn_root_from_options(options, root));
+    *all_items = items != NULL ? *items : root->capacity;
+    return *all_items <= 1000 * SEEN_MAX_CAPACITY
+               ? SEEN_OK
+               : sn_fail(SEEN_ERR_ARGUMENT, "a plan takes at most 10^15 items");
+}
+
 seen_status sn_check_place(const sn_root *root, const sn_location *location) {
     return root->mirrored && location->place->address.proxy
                ? sn_proxy_cannot(location->place, "a mirrored filter (streams)")

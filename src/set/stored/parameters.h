@@ -9,6 +9,11 @@
 /* Gives the root that these options would create, with an id of 0. */
 seen_status sn_root_from_options(const seen_options *options, sn_root *root);
 
+/* Gives that root, and the number of items to plan for: `*items`, or the capacity if `items` is
+ * NULL. */
+seen_status sn_start_plan(const seen_options *options, const uint64_t *items, sn_root *root,
+                          uint64_t *all_items);
+
 /* Fails if the location cannot hold such a filter. */
 seen_status sn_check_place(const sn_root *root, const sn_location *location);
 
