@@ -41,9 +41,9 @@ typedef struct sn_change {
     uint64_t token; /* of the task */
     seen_item body; /* for SN_OFFER and SN_KEEP */
     /* These three are for SN_OFFER. */
-    bool forced;
-    int32_t priority;
     uint64_t delay_ms;
+    int32_t priority;
+    bool forced;
     bool only_if_running; /* for `find`, which may then leave out an entry in another state */
     seen_answer *answer;  /* SEEN_SKIPPED at first */
 } sn_change;

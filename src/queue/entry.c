@@ -36,18 +36,19 @@ static uint8_t *append(uint8_t *to, seen_item bytes) {
 }
 
 /* The head says whether the item follows the payload or is part of it, where it starts, and its
- * size.
- */
+ * size. */
 seen_item sn_body_encode(seen_item item, seen_item payload, uint8_t *bytes) {
     uint8_t *text = bytes + SN_BODY_HEAD;
     uint8_t *end = append(text, payload);
-    const uint8_t *found = item.size > 0 ? memmem(text, payload.size, item.data, item.size) : text;
-    bytes[0] = found == NULL;
-    if (found == NULL) {
-        found = end;
+    const uint8_t *found = item.size > 0 ? memmem(text, payload.size, item.data, item.size) : NULL;
+    bool follows = item.size > 0 && found == NULL;
+    size_t start = found != NULL ? (size_t)(found - text) : 0;
+    if (follows) {
+        start = payload.size;
         end = append(end, item);
     }
-    sn_put(bytes + 1, 3, (uint64_t)(found - text));
+    bytes[0] = follows;
+    sn_put(bytes + 1, 3, start);
     sn_put(bytes + 4, 3, item.size);
     return (seen_item){bytes, (size_t)(end - bytes)};
 }

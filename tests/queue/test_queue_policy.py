@@ -44,7 +44,8 @@ def test_the_policy_outlives_a_clear_and_goes_with_a_copy(worker, tmp_path):
 
 @on("memory")
 @pytest.mark.parametrize("terms, cause", [
-    ({"order": 3}, "order"), ({"attempts": 10_001}, "attempts"), ({"lease_ms": 2**60}, "100 years")])
+    ({"order": 3}, "order"), ({"attempts": 10_001}, "attempts"),
+    ({"lease_ms": 2**60}, "100 years")])
 def test_a_bad_policy_is_refused(worker, terms, cause):
     with fails(Status.ARGUMENT, naming=cause):
         worker.policy(**terms)

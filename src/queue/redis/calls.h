@@ -37,7 +37,6 @@ struct sn_script_call {
     bool (*accept)(sn_script_call *call);
     const char *const *more_keys; /* of the same slot, to follow the partition's own */
     uint32_t more_key_count;
-    bool has_finished;        /* the outcome of SN_SCRIPT_FINISH */
     uint32_t partition_count; /* only while the queue is being created */
 
     /* These tell the outcome, once the exchange is `done`. */
@@ -46,16 +45,17 @@ struct sn_script_call {
     uint64_t now;   /* by the partition's clock */
     int64_t offset; /* of that clock from Unix time */
     sn_tally tally;
+    bool has_finished; /* for SN_SCRIPT_FINISH */
 
     /* Only calls.c uses these. */
+    bool sends_text;
+    bool was_in_doubt; /* before the latest attempt */
+    uint32_t channel;
     sn_reply *reply;
     sn_expectation expected;
     uint64_t lost_at;
     uint64_t serial;
     uint64_t sent_at;
-    uint32_t channel;
-    bool sends_text;
-    bool was_in_doubt; /* before the latest attempt */
 };
 
 /* Runs the calls that are not done yet, in one round trip. Calls on the same partition run in their

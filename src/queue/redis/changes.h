@@ -6,8 +6,8 @@
 #include "queue/redis/partitions.h"
 
 /* These are entries of the backend's table. */
-seen_status sn_redis_apply_changes(sn_backend *backend, const sn_changes *batch);
-seen_status sn_redis_confirm(sn_backend *backend, bool must_wait);
+seen_status sn_redis_apply_changes(sn_backend *base, const sn_changes *batch);
+seen_status sn_redis_confirm(sn_backend *base, bool must_wait);
 
 /* Ranks the entries of the partitions whose order this handle has changed. */
 seen_status sn_rank_anew(sn_redis_backend *backend);

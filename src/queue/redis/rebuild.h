@@ -7,8 +7,8 @@
 /* These are entries of the backend's table. */
 seen_status sn_redis_put_entries(sn_backend *backend, const sn_row *rows, size_t count);
 seen_status sn_redis_put_totals(sn_backend *backend, const seen_queue_info *totals);
-seen_status sn_redis_set_policy(sn_backend *backend, const seen_terms *policy);
-seen_status sn_redis_empty_queue(sn_backend *backend);
-seen_status sn_redis_repair_queue(sn_backend *backend, const sn_reporter *reporter);
+seen_status sn_redis_set_policy(sn_backend *base, const seen_terms *policy);
+seen_status sn_redis_empty_queue(sn_backend *base);
+seen_status sn_redis_repair_queue(sn_backend *base, const sn_reporter *reporter);
 
 #endif

@@ -5,7 +5,7 @@
 #include "queue/backend.h"
 
 /* These are entries of the backend's table. */
-seen_status sn_sqlite_apply_changes(sn_backend *backend, const sn_changes *batch);
+seen_status sn_sqlite_apply_changes(sn_backend *backend, const sn_changes *request);
 seen_status sn_sqlite_take(sn_backend *backend, sn_take *take);
 
 #endif
