@@ -196,6 +196,16 @@ def test_a_lost_key_is_an_error_until_it_is_repaired(worker, address, place, nam
     assert other.policy().attempts == 9 or (part, len(place.masters())) == ("state", 1)
 
 
+@pytest.mark.parametrize("part", keys.QUEUE_PARTS)
+def test_a_task_that_is_done_meets_a_lost_key_too(server, name, part):
+    worker = Worker().create(server.url(name))
+    worker.offer(items(3))
+    held = worker.take(3)
+    server.call("DEL", *keys.queue(server, name, part))
+    with fails(Status.LOST, naming="the key .* is missing"):
+        worker.end("done", held)
+
+
 def test_a_repair_says_how_many_entries_are_lost(server, name):
     worker = Worker().create(server.url(name))
     worker.offer(items(30))

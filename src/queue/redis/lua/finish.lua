@@ -9,7 +9,7 @@ local state_key, entries_key, timed_key = KEYS[1], KEYS[2], KEYS[4]
 local state = redis.pcall('HGET', state_key, 'state')
 local scores = redis.pcall('ZMSCORE', timed_key, unpack(ARGV))
 if type(state) ~= 'string' or #state < 16 or scores.err or
-  redis.pcall('HEXISTS', entries_key, '') ~= 1 then
+  redis.pcall('EXISTS', unpack(KEYS)) ~= #KEYS or redis.pcall('HEXISTS', entries_key, '') ~= 1 then
   return 0
 end
 for i = 1, #ARGV do
