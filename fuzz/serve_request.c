@@ -14,7 +14,9 @@ static void answer_operation(operation *asked) {
     const seen_item *items = asked->batch.items.data;
     seen_answer *answers = asked->batch.answers.data;
     size_t count = item_batch_count(&asked->batch);
-    assert(asked->batch.items.size == count * sizeof *items);
+    /* The items that choose entries of the queue get no answers. */
+    size_t answered = asked->arguments.action->has_items ? asked->batch.items.size : 0;
+    assert(answered == count * sizeof *items);
     for (size_t i = 0; i < count; i++) {
         const uint8_t *bytes = items[i].data;
         answers[i] = items[i].size > 0 ? bytes[items[i].size - 1] % (SEEN_YOURS + 1) : SEEN_NEW;
