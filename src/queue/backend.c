@@ -1,5 +1,5 @@
-/* What the backends share: the policy, the filter's mark for its queue, and the words for a loss.
- */
+/* What the backends share: the policy, the filter's mark that it has a queue, and the error
+ * messages for a queue that is lost or damaged. */
 #include "queue/backend.h"
 
 #include <inttypes.h>
@@ -18,6 +18,11 @@ void sn_backend_init(sn_backend *backend, const sn_backend_ops *ops, const sn_st
     backend->backoff_ms = 60000;
     backend->lease_ms = 300000;
     backend->max_waiting = 1000000;
+}
+
+bool sn_backend_may_go_on(const sn_backend *backend, seen_status status) {
+    return status == SEEN_OK ||
+           (status == SEEN_ERR_UNAVAILABLE && backend->location->place->fail_fast);
 }
 
 seen_terms sn_backend_policy(const sn_backend *backend) {

@@ -185,6 +185,10 @@ struct sn_backend {
 /* `backend` starts zeroed, and gets the default policy. */
 void sn_backend_init(sn_backend *backend, const sn_backend_ops *ops, const sn_stored *stored);
 
+/* Whether the items that a call has answered may go on to the next step. With SEEN_FAIL_FAST, a
+ * master that is down holds back only the items that need it. */
+bool sn_backend_may_go_on(const sn_backend *backend, seen_status status);
+
 seen_terms sn_backend_policy(const sn_backend *backend);
 /* Fails if the policy, which was read from the store, is not one that could have been set. */
 seen_status sn_backend_note_policy(sn_backend *backend, const seen_terms *policy);

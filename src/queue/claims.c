@@ -92,7 +92,7 @@ static seen_status vet(sn_queue *queue, const sn_request *claim, const seen_item
         sn_replace_answers(answers, count, grant, SEEN_UNKNOWN);
     }
     const seen_item *chosen = granted.elements;
-    for (size_t at = 0; at < granted.count && sn_queue_may_go_on(queue, status);
+    for (size_t at = 0; at < granted.count && sn_backend_may_go_on(queue->backend, status);
          at += SN_QUEUE_BATCH) {
         status = find_running(queue, chosen + at, sn_min(granted.count - at, SN_QUEUE_BATCH),
                               granted.answers + at);

@@ -89,11 +89,6 @@ uint64_t sn_queue_lease_ms(const sn_queue *queue, const seen_terms *terms) {
     return terms->lease_ms != 0 ? terms->lease_ms : queue->backend->lease_ms;
 }
 
-bool sn_queue_may_go_on(const sn_queue *queue, seen_status status) {
-    return status == SEEN_OK ||
-           (status == SEEN_ERR_UNAVAILABLE && queue->backend->location->place->fail_fast);
-}
-
 /* Whether an item or a payload can be stored in an entry. */
 static bool fits(seen_item text) {
     return text.size <= SEEN_MAX_PAYLOAD && (text.data != NULL || text.size == 0);
@@ -153,7 +148,7 @@ seen_status sn_queue_offer(sn_queue *queue, const seen_item *items, const seen_i
     if (terms->flags & SEEN_FORCE) {
         sn_replace_answers(answers, count, SEEN_OLD, SEEN_NEW);
     }
-    if (sn_queue_may_go_on(queue, failure.status)) {
+    if (sn_backend_may_go_on(queue->backend, failure.status)) {
         sn_failure_keep(&failure, apply_with_bodies(queue, SN_OFFER, terms, items, payloads, NULL,
                                                     count, SEEN_NEW, answers));
     } else {
@@ -173,7 +168,7 @@ seen_status sn_queue_record(sn_queue *queue, const seen_item *items, const seen_
     }
     sn_failure failure = {0};
     sn_failure_keep(&failure, sn_queue_ask_filter(queue, SEEN_VERB_ADD, items, count, answers));
-    if (failure.status == SEEN_ERR_FULL || sn_queue_may_go_on(queue, failure.status)) {
+    if (failure.status == SEEN_ERR_FULL || sn_backend_may_go_on(queue->backend, failure.status)) {
         seen_answer ignored;
         size_t used = 0;
         for (size_t i = 0; i < count; i++) {

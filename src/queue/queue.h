@@ -76,9 +76,6 @@ seen_status sn_queue_apply(sn_queue *queue, sn_action action, const seen_terms *
  * tasks that have just finished them, or NULL for unrecorded items. */
 seen_status sn_queue_record(sn_queue *queue, const seen_item *items, const seen_task *tasks,
                             size_t count, seen_answer *answers);
-/* Whether the items that a call has answered may go on to the next step. With SEEN_FAIL_FAST, a
- * master that is down holds back only the items that need it. */
-bool sn_queue_may_go_on(const sn_queue *queue, seen_status status);
 sn_taker sn_queue_taker(const sn_queue *queue, const seen_terms *terms);
 /* How long a lease lasts under these terms. */
 uint64_t sn_queue_lease_ms(const sn_queue *queue, const seen_terms *terms);

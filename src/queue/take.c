@@ -82,7 +82,8 @@ static seen_status keep_task(void *context, const sn_taken *taken) {
 /* ---- Asking the filter ---- */
 
 /* Answers SEEN_NEW or SEEN_YOURS for an item that is unseen and free, and SEEN_BUSY for one that is
- * claimed. Only a claim can tell that, so a filter that has ever had leases gets the shortest. */
+ * claimed. A check cannot tell whether an item is claimed. So on a filter that has ever had leases,
+ * this claims the items itself, for a millisecond. */
 static seen_status ask_about(sn_queue *queue, const seen_item *items, size_t count,
                              seen_answer *answers) {
     const sn_store *store = queue->backend->store;

@@ -87,8 +87,8 @@ typedef struct reading {
 
 static seen_status read_row(void *context, sqlite3_stmt *result) {
     reading *read = context;
-    const uint8_t *name = sqlite3_column_blob(result, 0);
-    bool has_name = name != NULL && sqlite3_column_bytes(result, 0) == SN_NAME_SIZE;
+    const uint8_t *name = sn_name_in_column(result, 0);
+    bool has_name = name != NULL;
     const void *bytes = sqlite3_column_blob(result, 3);
     read->last = (position){.time = sqlite3_column_int64(result, 2), .name_size = SN_NAME_SIZE};
     memcpy(read->last.name, has_name ? name : (uint8_t[SN_NAME_SIZE]){0}, SN_NAME_SIZE);
@@ -298,8 +298,8 @@ static seen_status read_progress(void *context, sqlite3_stmt *result) {
     position *last = &made->read.last;
     made->kind = sqlite3_column_int64(result, 0);
     last->time = sqlite3_column_int64(result, 1);
-    const void *name = sqlite3_column_blob(result, 2);
-    if (name != NULL && sqlite3_column_bytes(result, 2) == SN_NAME_SIZE) {
+    const void *name = sn_name_in_column(result, 2);
+    if (name != NULL) {
         memcpy(last->name, name, last->name_size = SN_NAME_SIZE);
     }
     return SEEN_OK;

@@ -119,12 +119,11 @@ static bool must_go_one_by_one(const sn_redis_backend *backend, const sn_changes
  * call assumes that the others take theirs. */
 static seen_status offer_within_bound(sn_redis_backend *backend, const sn_changes *batch,
                                       sn_script_batches *all) {
-    bool fails_fast = backend->base.location->place->fail_fast;
     if ((backend->partition_count > 1 || all->count > 1) &&
         (sn_steady_ms() >= backend->sizes_read_at + SIZES_LAST_MS ||
          must_go_one_by_one(backend, batch))) {
         seen_status status = sn_survey_partitions(backend, NULL);
-        SN_TRY(status == SEEN_ERR_UNAVAILABLE && fails_fast ? SEEN_OK : status);
+        SN_TRY(sn_backend_may_go_on(&backend->base, status) ? SEEN_OK : status);
     }
     if (!must_go_one_by_one(backend, batch)) {
         tell_other_sizes(
@@ -139,7 +138,7 @@ static seen_status offer_within_bound(sn_redis_backend *backend, const sn_change
         call->amount = has_refused ? UINT64_MAX : call->amount;
         sn_failure_keep(&failure, run_changes(call, 1));
         has_refused |= call->exchange.done && strchr(call->results[0].text, 'S') != NULL;
-        if (failure.status != SEEN_OK && (failure.status != SEEN_ERR_UNAVAILABLE || !fails_fast)) {
+        if (!sn_backend_may_go_on(&backend->base, failure.status)) {
             break;
         }
     }
@@ -148,7 +147,7 @@ static seen_status offer_within_bound(sn_redis_backend *backend, const sn_change
 
 /* ---- Applying changes ---- */
 
-/* Tries finish.lua first, and makes the calls as they are where that has not been enough. */
+/* Runs the short finish.lua for each call, and then change.lua for the calls that it declined. */
 static seen_status finish_tasks(sn_script_batches *all) {
     for (sn_script_call *call = all->calls; call < all->calls + all->count; call++) {
         call->script = SN_SCRIPT_FINISH;

@@ -102,6 +102,11 @@ seen_status sn_database_do(sn_database *database, const char *sql, sn_values val
     return sn_database_query(database, sql, values, NULL, NULL);
 }
 
+const uint8_t *sn_name_in_column(sqlite3_stmt *result, int column) {
+    const uint8_t *name = sqlite3_column_blob(result, column);
+    return sqlite3_column_bytes(result, column) == SN_NAME_SIZE ? name : NULL;
+}
+
 typedef struct number_row {
     int64_t *columns;
     size_t count;

@@ -125,4 +125,7 @@ seen_status sn_database_do(sn_database *database, const char *sql, sn_values val
 seen_status sn_database_get(sn_database *database, const char *sql, sn_values values,
                             int64_t *columns, size_t count);
 
+/* The entry's name in that column of a result, or NULL if the column holds anything else. */
+const uint8_t *sn_name_in_column(sqlite3_stmt *result, int column);
+
 #endif

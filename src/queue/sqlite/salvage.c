@@ -20,9 +20,9 @@ static seen_status read_page(sqlite3_stmt *query, int64_t *last, sn_rows *rows, 
     int code;
     while ((code = sqlite3_step(query)) == SQLITE_ROW && sqlite3_column_int64(query, 0) > *last) {
         *last = sqlite3_column_int64(query, 0);
-        const uint8_t *name = sqlite3_column_blob(query, 1);
+        const uint8_t *name = sn_name_in_column(query, 1);
         const void *bytes = sqlite3_column_blob(query, 2);
-        if (name != NULL && sqlite3_column_bytes(query, 1) == SN_NAME_SIZE) {
+        if (name != NULL) {
             SN_TRY(sn_rows_append(rows, sn_name_decode(name),
                                   (seen_item){bytes, (size_t)sqlite3_column_bytes(query, 2)}));
             sn_rows_truncate(rows, rows->count - rows->rows[rows->count - 1].is_damaged);

@@ -63,8 +63,8 @@ typedef struct reading {
 /* Appends a result of a query that begins with ROWS. */
 static seen_status read_row(void *context, sqlite3_stmt *result) {
     reading *read = context;
-    const uint8_t *name = sqlite3_column_blob(result, 0);
-    bool has_name = name != NULL && sqlite3_column_bytes(result, 0) == SN_NAME_SIZE;
+    const uint8_t *name = sn_name_in_column(result, 0);
+    bool has_name = name != NULL;
     const void *bytes = sqlite3_column_blob(result, 1);
     SN_TRY(sn_rows_append(read->rows, has_name ? sn_name_decode(name) : (sn_hash){0},
                           (seen_item){bytes, (size_t)sqlite3_column_bytes(result, 1)}));
