@@ -28,7 +28,10 @@ ELSEWHERE = {
     ("docs/serve.md", "call = redis"): "tests/serve/test_served_queue_commands.py",
     ("docs/serve.md", "seen: the queue of"): "tests/serve/test_rollback_log.py",
     **{("docs/operations.md", opening): "tests/release/test_recipes.py"
-       for opening in ["seen copy", "sniffer", "seen run", "redis-cli"]},
+       for opening in ["seen copy", "dht-sniffer", "seen run", "redis-cli"]},
+    ("docs/tutorial.md", "dht-sniffer"): "tests/bindings/test_crawler_roles.py",
+    ("docs/tutorial.md", "crawler.py: a second"): "tests/bindings/test_crawler.py",
+    ("docs/tutorial.md", '{"hash"'): "tests/bindings/test_crawler.py",
     ("docs/python.md", "pip install"): "tests/bindings/test_wheel.py",
     **{(page, opening): "tests/bindings/test_pages.py" for page, openings in {
         "README.md": ["with seen", "try (Filter"],
@@ -39,7 +42,7 @@ ELSEWHERE = {
         "docs/java.md": ["seen create", "import seen", "crawl.setQueuePolicy", "gone",
                          "RedisBloomFilter"],
         "docs/migration.md": ["seen create 'redis://host#myspider", "SEEN_ADDRESS"],
-        "docs/tutorial.md": ["seen create", "seen top", "seen copy crawl", "seen copy 'redis"],
+        "docs/tutorial.md": ["export PATH", "seen top", "seen copy crawl", "seen copy 'redis"],
     }.items() for opening in openings},
 }
 NOT_RUN = {
@@ -109,6 +112,7 @@ def test_the_c_example_prints_each_item_once(code, tmp_path):
 @example(("docs/command.md", "seen claim"))
 def test_claimed_lines_are_recorded_or_cool_down(code, shell, seen):
     shell.write("heard.txt", A, B, A)
+    (shell.folder / "bin/fetch-metadata").write_text(f"#!/bin/sh\necho {A}\n")  # B fails
     shell(code)
     assert shell.read("mine.txt") == [A, B]
     assert seen("check", "crawl.seen", input=[A, B]).lines == [A]
@@ -359,10 +363,11 @@ def options_in(text):
     return set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-[a-zA-Z0])(?![\w-])", text))
 
 
-# What the pages show of the options of cmake, cpack, pkg-config, java, mysql, redis-cli and sh.
+# What the pages show of the options of cmake, cpack, pkg-config, java, mysql, redis-cli, sh and
+# examples/crawler.
 FOREIGN_OPTIONS = set("""-S -B --build --install --prefix --cflags --libs --batch --raw --quick
                          --skip-column-names --target --enable-native-access --sample
-                         -e -p -c -n""".split())
+                         -e -p -c -n --peers --folder""".split())
 
 
 def test_the_help_and_the_manual_have_the_same_commands_and_options(seen):

@@ -1,72 +1,143 @@
 #!/usr/bin/env python3
-# libtorrent comes without type hints.
-# mypy: disable-error-code="import"
 """A DHT crawler. Run it on any number of hosts, and each torrent is fetched once.
 
     seen create 'redis://host#crawl' --type infohash --mirrored
     crawler.py 'redis://host#crawl' torrents/
 """
-import argparse
-import json
-import time
+import functools
+import logging
+import sys
 from pathlib import Path
-from typing import Any
 
-import libtorrent as lt
-
+import node
 import seen
+from archive import Archive
+from fetcher import Fetch, Fetcher, parse_hash
+from sampler import Sampler
 
-parser = argparse.ArgumentParser(description="Fetches the metadata of announced torrents.")
+# In an outage each call waits for up to a week, in tries that are short enough not to delay a stop.
+open_patiently = functools.partial(seen.open, retry_for=7 * 86400, timeout=3)
+
+parser = node.parser(__doc__)
 parser.add_argument("address", help="the filter that all crawlers share")
-parser.add_argument("folder", type=Path, help="where .torrent files go")
-parser.add_argument("--fetches", type=int, default=200, help="how many at once")
-parser.add_argument("--patience", type=float, default=45, help="seconds for one fetch")
-parser.add_argument("--attempts", type=int, default=5)
-parser.add_argument("--backoff", type=float, default=60, help="seconds after a first failure")
-parser.add_argument("--settings", type=json.loads, default={}, help="for libtorrent, as JSON")
+parser.add_argument("folder", type=Path, help="where the .torrent files and torrents.jsonl go")
+parser.add_argument("--fetches", type=int, default=200, help="how many at once (default: 200)")
+parser.add_argument("--patience", type=node.positive, default=45, metavar="SECONDS",
+                    help="for a torrent's metadata, and again for its piece layers (default: 45)")
+parser.add_argument("--attempts", type=int, help="in place of the queue's policy")
+parser.add_argument("--backoff", type=float, metavar="SECONDS", help="likewise")
 args = parser.parse_args()
 
-session = lt.session({"alert_mask": lt.alert_category.dht | lt.alert_category.status,
-                      "alert_queue_size": 100_000, **args.settings})
-fetching: dict[Any, tuple[seen.Task, float]] = {}  # by libtorrent's handle, with a deadline
+
+def open_filter() -> seen.Filter:
+    try:
+        return open_patiently(args.address)
+    except seen.NotFoundError as error:
+        # A missing filter may be a lost one, unless it is a file and nothing was fetched yet.
+        if "://" in args.address or any(args.folder.glob("*")):
+            sys.exit(f"{parser.prog}: {error}\nTo start a new crawl, run: "
+                     "seen create ADDRESS --type infohash --mirrored")
+        return open_patiently(args.address, create=True, type="infohash", mirrored=True)
 
 
-def start(task: seen.Task) -> None:
-    host, _, port = task.payload.decode().rpartition(":")
-    wanted = lt.parse_magnet_uri(f"magnet:?xt=urn:btih:{task.item.decode()}")
-    wanted.save_path, wanted.flags = str(args.folder), lt.torrent_flags.upload_mode  # no content
-    torrent = session.add_torrent(wanted)
-    torrent.connect_peer((host, int(port)))
-    fetching[torrent] = task, time.monotonic() + args.patience
+class Crawler:
+    def __init__(self, crawl: seen.Filter) -> None:
+        self.crawl, self.archive = crawl, Archive(args.folder)
+        self.node = node.Node(args.settings, args.report)
+        self.sampler = Sampler(self.node.session)
+        self.fetcher = Fetcher(self.node.session, args.patience)
+        self.tasks: dict[str, seen.Task] = {}  # by their hashes
+        self.ended: list[Fetch] = []  # the store does not know of these yet
 
-
-def finish(torrent: Any) -> None:
-    task, _ = fetching.pop(torrent)
-    if metadata := torrent.torrent_file():
-        file = args.folder / f"{task.item.decode()}.torrent"
-        file.write_bytes(b"d4:info" + metadata.info_section() + b"e")
-        task.done()  # only now, so that a crash loses nothing
-        print("fetched", task.item.decode(), "at attempt", task.attempt, flush=True)
-    else:
-        task.fail()  # it comes back later, on any host, with another peer if one was heard
-    session.remove_torrent(torrent)
-
-
-args.folder.mkdir(parents=True, exist_ok=True)
-with seen.open(args.address) as crawl:
-    while True:
-        time.sleep(0.25)
-        alerts = session.pop_alerts()
-        heard = [alert for alert in alerts if isinstance(alert, lt.dht_announce_alert)]
+    def run(self) -> None:
         try:
-            crawl.offer_many([str(alert.info_hash) for alert in heard],
-                             [f"{alert.ip}:{alert.port}" for alert in heard])
+            for alerts in self.node.ticks("heard", "queued", "refused", "fetched", "failed"):
+                self.ended += self.fetcher.step(alerts)
+                while self.ended:
+                    self.finish(self.ended[-1])
+                    self.ended.pop()
+                self.offer(self.sampler.step(alerts))
+                self.take()
+        except OSError:  # the disk has failed, which is not the fault of the tasks
+            self.put_back()
+            raise
+        except (SystemExit, seen.Error):  # the store is away or lost, but the disk still works
+            for fetch in self.ended + self.fetcher.step(self.node.session.pop_alerts()):
+                if fetch.torrent:
+                    self.archive.save(fetch)
+            raise
+        self.put_back()
+
+    def offer(self, heard: list[str]) -> None:
+        self.node.counts["heard"] += len(heard)
+        try:
+            self.node.counts["queued"] += sum(
+                self.crawl.offer_many([line[:40] for line in heard], payloads=heard))
+        except seen.FullError as error:  # the fetches go on, and make room
+            if not self.node.counts["refused"]:
+                logging.warning("%s", error)
+            self.node.counts["refused"] += error.answers.count(None)
+
+    def take(self) -> None:
+        for task in self.crawl.take(max(args.fetches - len(self.tasks), 0), attempts=args.attempts,
+                                    backoff=args.backoff, lease=2 * args.patience + 60):
+            try:
+                infohash = parse_hash(task.item.hex() if len(task.item) == 20
+                                      else task.item.decode(errors="replace"))
+            except ValueError as error:
+                task.give_up(error)
+                continue
+            self.tasks[infohash] = task
+            self.fetcher.start(infohash, task.payload.decode(errors="replace"))
+
+    def finish(self, fetch: Fetch) -> None:
+        try:
+            failure = fetch.failure or self.save_once(fetch)
         except seen.FullError as error:
-            print(error, flush=True)  # the fetches go on, and make room
-        arrived = {each.handle for each in alerts if isinstance(each, lt.metadata_received_alert)}
-        for torrent, (_, deadline) in list(fetching.items()):
-            if torrent in arrived or time.monotonic() > deadline:
-                finish(torrent)
-        for task in crawl.take(args.fetches - len(fetching), attempts=args.attempts,
-                               backoff=args.backoff, lease=args.patience + 60):
-            start(task)
+            logging.warning("%s", error)
+            failure = str(error)
+        self.node.counts["failed"] += bool(failure)
+        for infohash in fetch.wanted:
+            task = self.tasks.pop(infohash)
+            try:
+                # A failed task comes back later, on any host, with another peer if one was heard.
+                task.fail(failure) if failure else task.done()
+            except seen.FullError as error:  # the queue records the hash once there is room
+                logging.warning("%s", error)
+
+    def save_once(self, fetch: Fetch) -> str:
+        """Saves the torrent unless another crawler has. Returns the reason if it must wait."""
+        first, *others = fetch.hashes
+        if first in self.crawl:
+            return ""
+        if first in fetch.wanted:
+            self.save(fetch)
+            self.crawl.add_many(others)  # so that a hybrid is not fetched again by its v2 hash
+            return ""
+        # This hybrid was found by its v2 hash. Only the holder of its v1 hash may save it.
+        with self.crawl.claim(first) as mine:
+            if mine:
+                self.save(fetch)
+        return "" if mine else "another crawler is fetching it by its v1 hash"
+
+    def save(self, fetch: Fetch) -> None:
+        self.archive.save(fetch)  # before the hash is recorded, so that a crash loses nothing
+        self.node.counts["fetched"] += 1
+        print("fetched", fetch.hashes[0], "at attempt",
+              max(self.tasks[each].attempt for each in fetch.wanted), flush=True)
+
+    def put_back(self) -> None:
+        for task in self.tasks.values():
+            task.put_back()
+        logging.info("stopped; tasks put back: %d", len(self.tasks))
+
+
+try:
+    with open_filter() as crawl:
+        # A crawler hears more than it can fetch, so the coldest entries must make room.
+        crawl.set_queue_policy(order="hottest")
+        Crawler(crawl).run()
+except (seen.Error, OSError) as error:
+    sys.exit(f"{parser.prog}: {error}")
+except KeyboardInterrupt:  # it was still waiting to open the filter
+    sys.exit(130)

@@ -1,5 +1,6 @@
 'use strict';
 // Prints the lines that no worker has met. Any language with a Redis client can do the same.
+// dht-sniffer is in examples/crawler.
 //
 //     seen serve filters/ &
 //     dht-sniffer | node dedup.js redis://127.0.0.1:6390 crawl

@@ -5,11 +5,12 @@ from support.bindings import JAR
 from support.process import ROOT, end_children, run
 
 HERE = Path(__file__).parent / "java"
+EXAMPLE = ROOT / "examples/java/Crawler.java"
 JUNIT = "/usr/share/java/junit4.jar"
 
 
 def compile_into(folder):
     run(["javac", "--release", "11", "-encoding", "UTF-8", "-Xlint:all,-path", "-Werror", "-d",
-         folder, "-cp", f"{JAR}:{JUNIT}", *HERE.glob("*.java"), ROOT / "examples/java/Worker.java"])
+         folder, "-cp", f"{JAR}:{JUNIT}", *HERE.glob("*.java"), EXAMPLE])
     end_children()
     return folder

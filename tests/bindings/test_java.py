@@ -1,4 +1,4 @@
-"""The jar: its own tests, its example, and its answers beside those of C and Python."""
+"""The jar: its own tests, and its answers beside those of C and Python."""
 import shutil
 import zipfile
 from xml.etree import ElementTree
@@ -8,9 +8,8 @@ from java_programs import HERE, JUNIT
 
 import seen
 from support.bindings import JAR, java
-from support.command import hashes, queued
 from support.library import NEW, OLD, Handle
-from support.process import run, start, wait_until
+from support.process import run
 from support.stores import on
 
 SUITES = ["FilterTest", "QueueTest"]
@@ -47,19 +46,6 @@ def test_the_stand_in_works_on_the_old_key(classes, fleet, command):
     command("add", "--create", old, input=["种子"])
     assert dedup(classes, old, ["种子", "🧲", "🧲"]) == ["🧲"]
     assert command("check", old, input=["🧲", "other"]).lines == ["🧲"]
-
-
-@on("redis")
-def test_the_example_records_what_succeeds_and_retries_the_rest(classes, address, command):
-    good, bad = hashes(2)
-    with seen.open(address, create=True) as crawl:
-        crawl.offer_many([good, bad], ["1", "2"])
-    fetch = command.folder / "fetch"
-    fetch.write_text('#!/bin/sh\nexit $(($2 - 1))\n')
-    fetch.chmod(0o755)
-    start([*java(), "-cp", f"{JAR}:{classes}", "Worker", address, fetch])
-    wait_until(lambda: queued(command, address) == (0, 1, 0, 0))
-    assert command("check", address, input=[good, bad]).lines == [good]
 
 
 @pytest.mark.unsanitized

@@ -163,10 +163,13 @@ def test_spiders_leave_scrapy_redis_bloomfilter(local, shell, command):
 
 def test_the_tutorial_moves_the_filter_and_its_queue(shell, cluster, name, command):
     """test_crawler.py runs the crawler; here a stand-in does one torrent and leaves one."""
-    code = "".join(pages.blocks("docs/tutorial.md"))
+    code = "".join(pages.block("docs/tutorial.md", opening) for opening in [
+        "export PATH", "seen top", "seen copy crawl", "seen copy 'redis"])
+    code = code.replace("export PATH", "# export PATH")
     code = code.replace("seen top", "seen top --interval 1ms --count 1")
     code = re.sub(r"(?m)^crawler.py (\S+) .*",
-                  rf"echo {A} | seen dedup \1 | fetch; echo {B} | seen offer \1", code)
+                  rf"echo {A} | seen dedup \1 --mirrored | fetch-metadata; "
+                  rf"echo {B} | seen offer \1", code)
     last = cluster.url(name)
     run(shell.argv(code.replace("'redis://node#crawl'", '"$LAST"')), cwd=shell.folder,
         env={"LAST": last})

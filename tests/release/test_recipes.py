@@ -58,7 +58,7 @@ def test_moving_to_another_redis_forgets_nothing(fleet, seen, tmp_path, options)
 
     shell.write("heard.txt", *added, "heard later")
     follow(switch)
-    seen("run", new, "--fallback", old, "--queue", "--drain", "--", tmp_path / "bin/fetch")
+    seen("run", new, "--fallback", old, "--queue", "--drain", "--", tmp_path / "bin/fetch-metadata")
     follow(merge)
     seen("drop", "-y", old)
     fetched = shell.read("fetched.txt")

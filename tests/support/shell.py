@@ -6,12 +6,12 @@ from support.command import read_until
 from support.process import BUILD, as_bytes, run, start
 from support.servers import HOST, free_port
 
-# What the examples' imaginary programs do. The sniffers hear more the second time.
+# These need no swarm, unlike the programs of examples/crawler, which test_crawler_roles.py runs in
+# the same pipelines. The sniffer hears more the second time.
 SNIFFER = 'printf "%s\\n" "$(<heard.txt)"; [[ ! -e later.txt ]] || echo "$(<later.txt)" >heard.txt'
 FETCHER = 'if (($#)); then echo "$1"; else while read -r x; do echo "$x"; done; fi >>fetched.txt'
 STAND_INS = {
     "dht-sniffer": SNIFFER, "sniffer": SNIFFER, "fetch-metadata": FETCHER, "fetch": FETCHER,
-    "fetch-all": 'mapfile -t x <"$1"; echo "${x[0]}" >good.txt; echo "${x[1]}" >bad.txt',
 }
 
 

@@ -34,6 +34,8 @@ static const char overview_end[] =
     "  seen create 'redis://host#crawl' --capacity 100M --type infohash\n"
     "  dht-sniffer | seen dedup 'redis://host#crawl' | fetch-metadata\n"
     "\n"
+    "dht-sniffer and fetch-metadata are in examples/crawler, in the source.\n"
+    "\n"
     "Exit status: 0 done; 1 check selected no line; 2 wrong usage; 3 done, but some\n"
     "lines were rejected or guessed, or some jobs failed; 4 the store or I/O failed.\n"
     "\n"

@@ -67,7 +67,7 @@ const command claim_command = {
         "\n"
         "With no FILE, or for -, it reads standard input. A missing filter file is\n"
         "created, and an existing filter must match any parameters that you give.\n",
-    .examples = "  seen claim crawl.seen urls.txt | fetch-all | seen add crawl.seen\n"
+    .examples = "  seen claim crawl.seen hashes.txt | fetch-metadata | seen add crawl.seen\n"
                 "  seen claim 'redis://host#crawl' --owner \"$HOSTNAME\" --lease 10m heard.txt\n",
 };
 

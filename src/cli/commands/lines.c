@@ -39,7 +39,7 @@ const command dedup_command = {
     .examples = "  seen dedup crawl.seen urls.txt > new-urls.txt\n"
                 "  seen dedup :memory: --capacity 50M huge.log\n"
                 "  dht-sniffer | seen dedup 'redis://host#crawl' | fetch-metadata\n"
-                "  sniffer | seen dedup 'redis://host#crawl' --retry-for 5m --on-error new\n",
+                "  dht-sniffer | seen dedup 'redis://host#crawl' --retry-for 5m --on-error new\n",
 };
 
 /* ---- seen add ---- */

@@ -69,7 +69,7 @@ const command offer_command = {
                    "created, and an existing filter must match any parameters that you give.\n",
     .examples = "  seen offer pages.seen urls.txt\n"
                 "  seen offer pages.seen --force --priority 10 front-pages.txt\n"
-                "  dht-sniffer | seen offer 'redis://host#crawl' --field 1 --delimiter ' '\n",
+                "  dht-sniffer --peers | seen offer crawl.seen --field 1 --delimiter ' '\n",
 };
 
 /* ---- Printing a policy ---- */
