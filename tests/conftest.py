@@ -6,6 +6,7 @@ Redis or Valkey server (default: redis-server).
 import gc
 import os
 import signal
+import tempfile
 import uuid
 import zlib
 from collections import defaultdict
@@ -26,6 +27,8 @@ SAME_ON_ANY_SERVER = ("tests/bindings/", "tests/cli/", "tests/release/", "tests/
                       "tests/lifetime/test_steps", "tests/lifetime/test_windows",
                       "tests/leases/test_lease_cost", "tests/mirror/test_mirror_answers",
                       "tests/mirror/test_mirror_command", "tests/mirror/test_mirror_forget")
+# Each process that meets one of these fixtures spends seconds on it.
+COSTLY_FIXTURES = {"classes", "old_driver", "prefix", "root", "units"}
 
 
 def pytest_addoption(parser):
@@ -73,6 +76,27 @@ def in_one_case(items):
     return [item for item in items if item in kept or not starts_server(item)]
 
 
+def mixed(items):
+    """Shuffles the tests, alike in every process. Those that share a costly fixture stay together.
+
+    Some folders mostly wait and others mostly compute. In the order of the files, the processes
+    would all wait at the same time, and then all compete for the processors.
+    """
+    def position(item):
+        group = min(COSTLY_FIXTURES.intersection(item.fixturenames), default=item.nodeid)
+        return zlib.crc32(group.encode())
+    return sorted(items, key=position)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection():
+    """What is collected lives to the end, so searching it for garbage is a waste of time."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
 @pytest.hookimpl(hookwrapper=True)  # around the selection by -m
 def pytest_collection_modifyitems(config, items):
     for item in filter(faces_server, items):
@@ -83,6 +107,8 @@ def pytest_collection_modifyitems(config, items):
     yield
     if config.getoption("sample"):
         items[:] = in_one_case(on_one_store(items))
+    if hasattr(config, "workerinput"):  # this is one of several processes
+        items[:] = mixed(items)
 
 
 @pytest.fixture(autouse=True)
@@ -110,7 +136,10 @@ def supervision(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def own_temporary_folder(tmp_path_factory, monkeypatch):
     """A killed command is found through $TMPDIR, and a later test may get its server's port."""
-    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+    # The factory's own mktemp would list the folders of all earlier tests each time.
+    parent = tmp_path_factory.getbasetemp() / "tmp"
+    parent.mkdir(exist_ok=True)
+    monkeypatch.setenv("TMPDIR", tempfile.mkdtemp(dir=parent))
 
 
 @pytest.fixture(autouse=True)

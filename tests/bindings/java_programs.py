@@ -10,7 +10,8 @@ JUNIT = "/usr/share/java/junit4.jar"
 
 
 def compile_into(folder):
-    run(["javac", "--release", "11", "-encoding", "UTF-8", "-Xlint:all,-path", "-Werror", "-d",
-         folder, "-cp", f"{JAR}:{JUNIT}", *HERE.glob("*.java"), EXAMPLE])
+    run(["javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC",  # these suit a short run
+         "--release", "11", "-encoding", "UTF-8", "-Xlint:all,-path", "-Werror", "-d", folder,
+         "-cp", f"{JAR}:{JUNIT}", *HERE.glob("*.java"), EXAMPLE])
     end_children()
     return folder

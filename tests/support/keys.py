@@ -3,6 +3,7 @@
 `place` is a Server, Cluster or Sentinel. Names here are plain words.
 """
 import binascii
+import functools
 import itertools
 import re
 
@@ -20,8 +21,18 @@ def slot(text):
     return binascii.crc_hqx(text.encode(), 0) % SLOTS
 
 
+@functools.cache
+def _lowest_tags():
+    """Maps each slot to the lowest number that falls in it."""
+    tags = {}
+    for tag in itertools.count():
+        tags.setdefault(slot(str(tag)), tag)
+        if len(tags) == SLOTS:
+            return tags
+
+
 def tag_for(wanted):
-    return next(tag for tag in itertools.count() if slot(str(tag)) == wanted % SLOTS)
+    return _lowest_tags()[wanted % SLOTS]
 
 
 def anchor(name):
@@ -43,8 +54,9 @@ def shard(name, filter_id, layer_number, number, tag):
 def every(place, name):
     """All the filter's keys."""
     ours = re.compile(r"seen:\{?%s\}?(:|$)" % re.escape(name))
-    found = (key.decode() for master in place.masters()
-             for key in master.call("KEYS", "seen:*"))
+    # A shared server has thousands of other keys, which are slow to read.
+    pattern = f"seen:*{re.escape(name)}*"
+    found = (key.decode() for master in place.masters() for key in master.call("KEYS", pattern))
     return sorted(filter(ours.match, found))
 
 
