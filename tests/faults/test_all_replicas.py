@@ -1,6 +1,5 @@
 """Waiting for all replicas."""
 import pytest
-import redis
 
 from support.command import finish, read_until, send
 from support.library import NEW, SHORT_MS, Handle, Status, fails, items
@@ -10,26 +9,15 @@ from support.process import wait_until
 ALL = 2**64 - 1
 
 
-def ask_for_failover(group):
-    try:
-        return group.sentinel.call("SENTINEL", "FAILOVER", group.service)
-    except redis.ResponseError:
-        return False
-
-
 def test_a_planned_failover_with_two_replicas_loses_nothing(fleet):
-    group = fleet.sentinel("repl-diskless-sync-delay 5", down_after_ms=5000)
-    replicas = [group.replica, fleet.replica(group.first_master)]
-    group.sentinel.call("SENTINEL", "RESET", group.service)
-    wait_until(lambda: [each["master-link-status"] for each in
-                        group.sentinel.client.sentinel_slaves(group.service)] == ["ok"] * 2,
-               "Sentinel to find both")
+    group = fleet.sentinel(replicas=2, down_after_ms=5000)
+    for server in group.servers:  # Redis's default, which would have slowed the start
+        server.call("CONFIG", "SET", "repl-diskless-sync-delay", 5)
     Handle().create(group.url(), 2_000_000)
     with Load([Handle().open(group.url(), wait_replicas=ALL) for _ in range(3)]) as load:
-        wait_until(lambda: ask_for_failover(group), "a failover to start")
-        wait_until(lambda: group.masters() != [group.first_master], "the failover")
+        heir = group.fail_over()
     assert all("unknown" in error.message for error in load.errors)  # and none timed out
-    heir, = (each for each in replicas if each.is_master())
+    assert [each for each in group.servers[1:] if each.is_master()] == [heir]
     load.assert_guarantees(Handle().open(heir.url()))
 
 
