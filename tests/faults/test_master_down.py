@@ -162,16 +162,29 @@ def test_a_line_of_a_live_master_does_not_start_the_wait_again(ring, seen):
     assert error.count("waiting up to") == 1 and "the store is back" not in error
 
 
+def live_partitions(ring, down):
+    """The master and the `timed` key of each of the queue's partitions that is not on `down`."""
+    live = [(ring.owner(key), key) for key in keys.queue(ring, "default", "timed")
+            if ring.owner(key) is not down]
+    assert live
+    return live
+
+
+def count_running(partitions):
+    """A score in `timed` is the entry's state times 10^14, plus its time. State 2 is running."""
+    return sum(node.call("ZCOUNT", key, "2e14", "(3e14") for node, key in partitions)
+
+
 def test_a_worker_that_gives_up_puts_back_what_it_has_not_started(ring, seen):
     seen("offer", ring.url(), "--create", input=hashes(60))
     down = without_the_root(ring)
+    live = live_partitions(ring, down)
     address = ring.owner(keys.parameters("default")).url()
     down.freeze()
     result = seen("run", address, "--queue", "-j", 50, *QUICK, "--", "echo", status=4)
     assert result.lines == []
     down.thaw()
-    assert [key for key in keys.every(ring, "default")
-            if key.endswith(":running") and ring.owner(key) is not down] == []
+    assert count_running(live) == 0
 
 
 def gated_worker(ring, seen, *options):
@@ -216,15 +229,15 @@ def test_work_on_the_live_masters_does_not_prolong_the_wait(ring, seen):
 def test_a_signal_puts_back_the_tasks_of_the_live_masters(ring, seen):
     child = gated_worker(ring, seen, "--retry-for", "1m", "--stop-timeout", "50ms")
     down = without_the_root(ring)
-    live = [(ring.owner(key), key) for key in keys.every(ring, "default")
-            if key.endswith(":running") and ring.owner(key) is not down]
+    live = live_partitions(ring, down)
+    assert count_running(live) > 0
     down.kill()
     for key in hashes(20)[:8]:
         (seen.folder / key).touch()
     read_until(child.stderr, "waiting up to")
     child.terminate()
     unrecorded = saved(finish(child)[2], "unrecorded")
-    assert sum(node.call("ZCARD", key) for node, key in live) <= len(unrecorded)
+    assert count_running(live) <= len(unrecorded)
 
 
 @pytest.mark.parametrize("kind", ["sentinel", "cluster"])
