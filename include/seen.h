@@ -208,8 +208,11 @@ typedef enum seen_order {
 } seen_order;
 
 enum {
-    SEEN_FORCE = 1,  /* for seen_offer: queue the item even if it is seen, resting or running */
-    SEEN_GIVE_UP = 2 /* for seen_fail: make no further attempt */
+    SEEN_FORCE = 1,   /* for seen_offer: queue the item even if it is seen, resting or running */
+    SEEN_GIVE_UP = 2, /* for seen_fail: make no further attempt */
+    /* For seen_offer: leave an entry that the item has already as it is, even one that was given
+     * up. So the first offer's payload and priority hold, and no sighting is counted. */
+    SEEN_IF_ABSENT = 4
 };
 
 /* The options of a call on the queue. NULL stands for all zeros. */
@@ -303,7 +306,7 @@ typedef struct seen_queue_info {
     uint64_t oldest_ms;
 
     /* What all workers together have done since the last clear. */
-    uint64_t offered; /* offers that made an entry, or counted a sighting in one */
+    uint64_t offered; /* offers that made an entry, or found one */
     uint64_t refused; /* offers that found the queue full */
     uint64_t dropped; /* entries that made way for hotter ones */
     uint64_t done;

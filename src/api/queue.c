@@ -28,7 +28,7 @@ static seen_status read_terms(const seen_terms *given, seen_terms *terms) {
     if (terms->order > SEEN_HOTTEST) {
         return sn_fail(SEEN_ERR_ARGUMENT, "the order must be oldest or hottest");
     }
-    return terms->flags & ~(uint32_t)(SEEN_FORCE | SEEN_GIVE_UP)
+    return terms->flags & ~(uint32_t)(SEEN_FORCE | SEEN_GIVE_UP | SEEN_IF_ABSENT)
                ? sn_fail(SEEN_ERR_ARGUMENT, "the terms have an unknown flag")
                : SEEN_OK;
 }

@@ -40,10 +40,11 @@ typedef struct sn_change {
     sn_hash hash;   /* of the item, which names the entry */
     uint64_t token; /* of the task */
     seen_item body; /* for SN_OFFER and SN_KEEP */
-    /* These three are for SN_OFFER. */
+    /* These four are for SN_OFFER. */
     uint64_t delay_ms;
     int32_t priority;
     bool forced;
+    bool if_absent;
     bool only_if_running; /* for `find`, which may then leave out an entry in another state */
     seen_answer *answer;  /* SEEN_SKIPPED at first */
 } sn_change;

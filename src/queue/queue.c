@@ -127,6 +127,7 @@ static seen_status apply_with_bodies(sn_queue *queue, sn_action action, const se
             change->body = sn_body_encode(items[i], payloads[i], room);
             change->token = tasks != NULL ? tasks[i].token : 0;
             change->forced = (terms->flags & SEEN_FORCE) != 0;
+            change->if_absent = (terms->flags & SEEN_IF_ABSENT) != 0;
             change->priority = terms->priority;
             change->delay_ms = terms->delay_ms;
             room += change->body.size;

@@ -14,6 +14,7 @@ static seen_terms read_terms(void) {
                         .max_waiting = number("max_waiting"),
                         .order = (uint32_t)number("order"),
                         .flags = (number("force") ? SEEN_FORCE : 0) |
+                                 (number("if_absent") ? SEEN_IF_ABSENT : 0) |
                                  (number("give_up") ? SEEN_GIVE_UP : 0),
                         .priority = (int32_t)number("priority"),
                         .delay_ms = number("delay_ms"),

@@ -81,6 +81,18 @@ def test_a_forced_offer_is_handed_out_although_its_item_is_seen(worker):
     assert worker.end("done", tasks) == NEW + OLD * 2 and worker.entries() == []
 
 
+def test_an_offer_if_absent_leaves_every_entry_as_it_is(worker):
+    worker.offer(["dead"])
+    worker.end("fail", worker.take(), give_up=1)
+    worker.offer(["waiting"], ["first"])
+    before = worker.entries()
+    assert worker.offer(["dead", "waiting"], ["second"] * 2, priority=5, if_absent=1) == BUSY * 2
+    assert worker.entries() == before
+    assert worker.offer(["new"] * 2, ["first", "second"], priority=1, if_absent=1) == NEW + BUSY
+    assert [(task.item, task.payload) for task in sorted(worker.take(5))] == [
+        ("new", "first"), ("waiting", "first")]
+
+
 @pytest.mark.parametrize("how, terms", [("done", {}), ("fail", {"give_up": 1})])
 def test_an_offer_that_is_forced_while_the_task_runs_comes_after_that_task(worker, how, terms):
     worker.offer(["page"])

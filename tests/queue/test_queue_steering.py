@@ -85,6 +85,7 @@ def random_steps(worker, seed):
             payloads = ",".join(f"{item} {choose.randrange(6)}".encode().hex() for item in some)
             yield worker.attempt("offer", some, payloads=payloads, priority=choose.randrange(3),
                                  force=int(choose.random() < 0.1),
+                                 if_absent=int(choose.random() < 0.2),
                                  delay_ms=10**8 * (choose.random() < 0.1))[0]
         elif step == "take":
             tasks = worker.take(len(some))

@@ -71,7 +71,7 @@ public final class QueueInfo {
     /**
      * The offers that were accepted.
      *
-     * @return the total of those that made an entry, or counted a sighting in one
+     * @return the total of those that made an entry, or found one
      */
     public long offered() {
         return numbers[6];

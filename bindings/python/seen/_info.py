@@ -56,7 +56,7 @@ class QueueInfo:
     oldest: float
     """The seconds for which the oldest waiting entry has been due; under "hottest", the coldest."""
     offered: int
-    """The total of offers that made an entry, or counted a sighting in one."""
+    """The total of offers that made an entry, or found one."""
     refused: int
     """The total of offers that found the queue full."""
     dropped: int

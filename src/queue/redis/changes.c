@@ -23,7 +23,7 @@ static void write_change(const void *element, sn_writer *writer) {
     if (bytes != NULL) {
         sn_name_encode(change->hash, bytes);
         sn_put(bytes + SN_NAME_SIZE, 8, change->token);
-        bytes[SN_NAME_SIZE + 8] = change->forced;
+        bytes[SN_NAME_SIZE + 8] = (uint8_t)(change->forced + 2 * change->if_absent);
         sn_put(bytes + SN_NAME_SIZE + 9, 4, (uint32_t)change->priority);
         sn_put_number(bytes + SN_NAME_SIZE + 13, change->delay_ms);
         memcpy(bytes + CHANGE_HEAD, change->body.size > 0 ? change->body.data : "",

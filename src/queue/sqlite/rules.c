@@ -76,6 +76,11 @@ static seen_status offer(sn_transaction *self, const seen_terms *terms, const sn
         *answer = SEEN_OLD;
         return SEEN_OK;
     }
+    if (old != NULL && change->if_absent && entry.state != SN_UNRECORDED) {
+        *answer = SEEN_BUSY;
+        state->offered++;
+        return SEEN_OK;
+    }
     if (old != NULL && (entry.state < SN_GIVEN_UP || is_resting)) {
         *answer = SEEN_BUSY;
         sn_entry_add_sighting(&entry, change->body, state->now);

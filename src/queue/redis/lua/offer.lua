@@ -2,8 +2,9 @@
 --
 --   request.action  "repeat" for offers that a rollback has undone, which no bound refuses
 --   request.amount  how many entries the other partitions have
---   ARGV[2...]      for each item: its name, an unused token, whether it is forced, its priority,
---                   its delay in ms, and its body
+--   ARGV[2...]      for each item: its name, an unused token, its flags, its priority, its delay
+--                   in ms, and its body. The flags are 1 if it is forced, and 2 if an entry that
+--                   is there must stay as it is
 --   reply           a letter for each item, and the number of unfinished entries. The letters are
 --                   N for new, B for an entry that was there, O for old, and S for refused
 local format = require('format')
@@ -30,10 +31,12 @@ return partition.write(true, function(reply)
   local entries, rank, rank_text
   for i = 1, #names do
     local name, letter, has_room = names[i], 'S', size + request.amount < bound
-    local forced, priority, delay_ms, at = struct.unpack('>Bi4d', ARGV[i + 1], 25)
-    local body = string.sub(ARGV[i + 1], at)
+    local flags, priority, delay_ms, at = struct.unpack('>Bi4d', ARGV[i + 1], 25)
+    local forced, body = flags % 2, string.sub(ARGV[i + 1], at)
     local stored = found[i] or made[name] or unrecorded and unrecorded[i]
-    if stored or delay_ms > 0 or entries and entries.get(name) then
+    if flags >= 2 and (found[i] or made[name] or entries and entries.get(name)) then
+      letter = 'B'
+    elseif stored or delay_ms > 0 or entries and entries.get(name) then
       entries = require('entries')
       letter = require('offer_known')(name, stored, body, forced, priority, delay_ms, has_room)
     elseif has_room then
