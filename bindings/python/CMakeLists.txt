@@ -19,8 +19,7 @@ target_link_options(seen_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(seen_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/seen)
 
-file(GLOB modules CONFIGURE_DEPENDS seen/*.py)
+file(GLOB_RECURSE modules RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS seen/*.py)
 foreach(module ${modules})
-  get_filename_component(name ${module} NAME)
-  configure_file(${module} ${PROJECT_BINARY_DIR}/python/seen/${name} COPYONLY)
+  configure_file(${module} ${PROJECT_BINARY_DIR}/python/${module} COPYONLY)
 endforeach()

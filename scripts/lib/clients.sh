@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Sourced after setup.sh: puts the newest release of four Redis clients in build-clients/, and builds
-# the workers of tests/serve/clients against them. No version is pinned, since the tests are there
-# to notice when a client changes its defaults.
+# Sourced after setup.sh: puts the newest Scrapy, or the newest release of four Redis clients, in
+# build-clients/, and builds the workers of tests/serve/clients against those. No version is pinned,
+# since the tests are there to notice when a client changes.
 
 CLIENTS=$PWD/build-clients
 WORKERS=$PWD/tests/serve/clients
@@ -49,6 +49,16 @@ install_jedis() {
     mvn --quiet --batch-mode --file "$CLIENTS/java/pom.xml" dependency:copy-dependencies \
         -DoutputDirectory="$CLIENTS/java"
     javac -cp "$CLIENTS/java/*" -d "$CLIENTS/java" "$WORKERS/Worker.java"
+}
+
+# The tests then crawl with this Scrapy in place of Debian's.
+install_scrapy() {
+    require packages
+    say "Installing the current Scrapy in build-clients/ ..."
+    export SEEN_SCRAPY_PYTHON=$CLIENTS/scrapy/bin/python
+    [[ -x $CLIENTS/scrapy/bin/pip ]] || "$PYTHON" -m venv "$CLIENTS/scrapy"
+    "$CLIENTS/scrapy/bin/pip" install --quiet --disable-pip-version-check --upgrade scrapy \
+        scrapy-redis
 }
 
 install_clients() {

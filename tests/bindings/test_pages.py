@@ -11,7 +11,6 @@ from support.command import hashes, info, queued
 from support.process import run
 from support.proxy import Fault, Proxy
 from support.shell import Shell, localise
-from support.spiders import VECTORS, requests_seen
 
 A, B = hashes(2)
 READMES = ["README.md", "README.zh-CN.md"]
@@ -33,12 +32,6 @@ def shell(tmp_path, fleet):
 @pytest.fixture
 def local(shell):
     return lambda page, opening: localise(pages.block(page, opening), shell.server.endpoint, 0)
-
-
-def settings(code):
-    names = {}
-    exec(code, {}, names)
-    return names.pop("SEEN_ADDRESS"), names
 
 
 def run_python_examples(local, address):
@@ -133,32 +126,6 @@ def test_the_examples_lose_nothing_when_replies_are_cut(fleet, command, tmp_path
     else:
         assert run_java_examples(local, tmp_path) == FETCHED_BY_JAVA
     assert len(proxy.cuts) >= 5
-
-
-def test_the_settings_for_scrapy(local, command):
-    address, others = settings(local("docs/python.md", "DUPEFILTER"))
-    command("create", address)
-    assert others["DUPEFILTER_CLASS"] == "seen.scrapy.SeenDupeFilter"
-    assert requests_seen(address, **others) == [False] * 3
-    assert requests_seen(address, **others) == [True] * 3
-
-
-def test_spiders_leave_scrapy_redis(shell):
-    shell.server.call("SADD", "myspider:dupefilter", VECTORS[0].before_0_8, VECTORS[1].since_0_8)
-    shell(pages.block("docs/migration.md", "seen create 'redis://host#myspider"))
-    assert requests_seen(shell.server.url("myspider"), SEEN_OLD_FINGERPRINTS=[
-        "scrapy-redis-0.7", "scrapy-redis-0.8"]) == [True, True, False]
-
-
-def test_spiders_leave_scrapy_redis_bloomfilter(local, shell, command):
-    for bit in VECTORS[0].bits.split(","):
-        shell.server.call("SETBIT", "myspider:bloomfilter", bit, 1)
-    address, others = settings(local("docs/migration.md", "SEEN_ADDRESS"))
-    command("create", address)
-    assert requests_seen(address, **others) == [True, False, False]
-    assert requests_seen(address, **others) == [True, True, True]
-    known = [VECTORS[0].since_0_8]
-    assert command("check", address, input=known).lines == known
 
 
 def test_the_tutorial_moves_the_filter_and_its_queue(shell, cluster, name, command):

@@ -1,96 +1,241 @@
-"""seen.scrapy and examples/scrapy, with real Scrapy on a loopback site."""
-import http.server
+"""SeenScheduler does what Scrapy's own scheduler does, and records only what is finished."""
+import json
+import subprocess
 import threading
+from collections import Counter
+from functools import partial
 
 import pytest
+from crawls import OWN_SCHEDULER, Run, create
+from website import Reply, Website, links, numbered, redirect
 
 import seen
-from support.bindings import PYTHON
-from support.process import ROOT, run, start
-from support.servers import HOST
-from support.spiders import VECTORS, fingerprint, requests_seen
+from support.process import ROOT, wait_until
 from support.stores import on
 
-EXAMPLE = ROOT / "examples" / "scrapy"
+pytestmark = [pytest.mark.scrapy, pytest.mark.unsanitized]
+
+BUSY = Reply("", 503)
 
 
-class Page(http.server.BaseHTTPRequestHandler):
-    """Each process starts at a page of its own, and is answered once all of them have."""
-
-    def do_GET(self):
-        number = self.path[1:]
-        if number.isdigit():
-            self.server.fetched.append(int(number))
-        else:
-            self.server.arrive()
-        self.send_response(200)
-        self.send_header("Content-Type", "text/html")
-        self.end_headers()
-        links = [f'<a href="/{page}">' for page in self.server.links(number)]
-        self.wfile.write("".join(links).encode())
-
-    def log_message(self, *_):
-        pass
+def sitemap(kind, tag, site, *pages):
+    entries = "".join(f"<{tag}><loc>{site.url}{page}</loc></{tag}>" for page in pages)
+    return Reply(f'<?xml version="1.0"?><{kind}>{entries}</{kind}>', 200,
+                 {"Content-Type": "application/xml"})
 
 
 @pytest.fixture
 def site():
-    with http.server.ThreadingHTTPServer((HOST, 0), Page) as server:
-        server.fetched = []
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        yield server
-        server.shutdown()
+    return Website()
 
 
-def spider(site, address, first):
-    return [*PYTHON, "-m", "scrapy", "runspider", EXAMPLE / "links_spider.py", "-L", "INFO",
-            "-a", f"site=http://{HOST}:{site.server_port}/{first}",
-            "-s", f"SEEN_ADDRESS={address}", "-s", "HTTPPROXY_ENABLED=0"]
+@pytest.fixture
+def spider(tmp_path, site):
+    return partial(Run, tmp_path, site)
 
 
-@on("redis")
-def test_two_processes_fetch_each_page_once(site, address, command):
-    def links(page):
-        """Both reach every page."""
-        if page.isdigit():
-            return [(int(page) * step + 1) % 60 for step in (1, 2, 7)]
-        return range(page == "left", 60, 6)
-
-    command("create", address)
-    site.links, site.arrive = links, threading.Barrier(2, timeout=60).wait
-    spiders = [start(spider(site, address, first), text=True) for first in ("left", "right")]
-    logs = [each.communicate()[1] for each in spiders]
-    assert sorted(site.fetched) == list(range(60))
-    assert all("dupefilter/filtered" in log and "'request_depth_max': 0" not in log for log in logs)
+@pytest.fixture
+def file(tmp_path):
+    return str(tmp_path / "crawl.seen")
 
 
-@on("file")
-def test_a_lost_filter_closes_the_spider(site, address, command):
-    command("create", address)
-    site.links, site.arrive = lambda _: [1, 2], lambda: command("drop", "--yes", address)
-    log = run(spider(site, address, "start")).err
-    assert "Spider closed (seen_failed)" in log and log.count("seen failed at") == 2
-    assert site.fetched == []
+def urls(crawl, state):
+    return {json.loads(entry.payloads[0])["url"].rpartition("/")[2]: entry.reason
+            for entry in crawl.list_entries(state=state)}
 
 
-@pytest.mark.parametrize("name, spell", [
-    ("scrapy", lambda vector: fingerprint(vector).hex()),
-    ("scrapy-redis-0.7", lambda vector: vector.before_0_8),
-    ("scrapy-redis-0.8", lambda vector: vector.since_0_8)])
-def test_a_history_in_another_spelling_counts(tmp_path, command, name, spell):
-    for file in ("named", "none"):
-        command("add", file, input=map(spell, VECTORS))
-    assert requests_seen(tmp_path / "named", SEEN_OLD_FINGERPRINTS=name) == [True, True, False]
-    assert requests_seen(tmp_path / "none") == [False] * 3
+def test_requests_behave_as_under_scrapys_own_scheduler(spider, site, file):
+    def observe(**settings):
+        site.serve({"moved": redirect("target"), "moved-to-seen": redirect("meta"),
+                    "kept-post": redirect("posted", 307), "flaky": [BUSY, Reply()],
+                    "missing": Reply("", 404),
+                    "robots.txt": Reply("User-agent: *\nDisallow: /forbidden")})
+        site.visits.clear()
+        run = spider("features", file, ROBOTSTXT_OBEY=1, DUPEFILTER_DEBUG=1, LOG_LEVEL="DEBUG",
+                     **settings).end()
+        return (sorted(run.items, key=str), run.log.count("Filtered duplicate request: <"),
+                Counter((each.method, each.path, each.body, each.headers["X-Mine"],
+                         each.headers["Cookie"] if each.path == "/meta" else None)
+                        for each in site.visits),
+                [run.stat(name) for name in ("dupefilter/filtered", "scheduler/enqueued",
+                                             "scheduler/dequeued", "dropped/meta", "dropped/post")])
+
+    ours = observe()
+    assert ours == observe(SCHEDULER=OWN_SCHEDULER)
+    assert len(ours[0]) == 14 and ours[1] == 3 and ours[3][3:] == [2, 1]
+    with seen.open(file) as crawl:
+        assert list(urls(crawl, None)) == ["forbidden"] == list(urls(crawl, "given_up"))
 
 
-@on("file")
-def test_requests_are_recorded_as_the_first_release_did(address):
-    with seen.open(address, create=True) as crawl:
-        crawl.add(fingerprint(VECTORS[0]))
-        assert requests_seen(address) == [True, False, False]
-        assert fingerprint(VECTORS[1]) in crawl
-    with pytest.raises(ValueError, match="SEEN_OLD_FINGERPRINTS"):
-        requests_seen(address, SEEN_OLD_FINGERPRINTS="typo")
-    with pytest.raises(ValueError, match="SEEN_ADDRESS"):
-        requests_seen("")
+def test_higher_priorities_come_first(spider, site, file):
+    priorities = [3, 2**40, -1, 0, 7, -2**40, 1, 5]
+    spider("priorities", file, priorities=priorities, CONCURRENT_REQUESTS=1).end()
+    assert [int(visit.path[1:]) for visit in site.visits[1:]] == sorted(priorities, reverse=True)
+
+
+def test_the_rules_of_a_crawl_spider_are_shared(spider, site, file):
+    site.serve({"": links("a"), "a": links("b", "a")})
+    run = spider("rules", file).end()
+    assert run.items == [{"text": "a"}, {"text": "b"}] and not run.stat("scheduler/unserializable")
+
+
+def test_start_pages_are_fetched_on_each_run_and_their_links_once(spider, site, file):
+    site.serve({"a": links("b", "c"), "b": redirect("target"), "target": links("d")})
+    for _ in range(2):
+        spider("seeds", file).end()
+    assert site.fetched() == {"a": 2, "target": 2, "c": 1, "d": 1, "once": 1}
+
+
+def test_sitemaps_are_fetched_on_each_run(spider, site, file):
+    for pages in (["a"], ["a", "b"]):
+        site.serve({"robots.txt": Reply(f"Sitemap: {site.url}index"),
+                    "index": sitemap("sitemapindex", "sitemap", site, "part", "index"),
+                    "part": sitemap("urlset", "url", site, *pages)})
+        spider("maps", file).end()
+    assert site.fetched() == {"robots.txt": 2, "index": 2, "part": 2, "a": 1, "b": 1}
+
+
+def test_a_sitemap_is_known_by_its_name_in_any_spider(spider, site, file):
+    site.serve({"": links("news-sitemap.xml", "page.xml"), "news-sitemap.xml": redirect("map")})
+    for _ in range(2):
+        spider("links", file).end()
+    assert site.fetched() == {"": 2, "map": 2, "page.xml": 1}
+
+
+def test_a_page_that_fails_is_tried_again(spider, site, file):
+    failures = {"busy": [BUSY] * 3, "cut": [None] * 6, "callback": [Reply("bad page")],
+                "pipeline": [Reply("bad item")]}
+    site.serve({"": [BUSY] * 3 + [links(*failures, "missing", "pay")], "pay": BUSY,
+                "missing": Reply("", 404),
+                **{page: [*replies, links(f"after-{page}")] for page, replies in failures.items()}})
+    with create(file) as crawl:
+        run = spider("links", file).end()
+        assert urls(crawl, None) == urls(crawl, "given_up") == {"pay": "HTTP 503"}
+    assert all(site.fetched()[f"after-{page}"] == 1 for page in failures)
+    assert site.fetched(404) == {"missing": 1} and site.fetched(503)["pay"] == 1
+    assert run.stat("seen/failed") >= 5 and run.stat("seen/given_up") == 1
+
+
+def test_a_page_that_keeps_failing_is_left_to_a_later_run(spider, site, file):
+    site.serve({"": links("dead"), "dead": BUSY})
+    with create(file) as crawl:
+        crawl.set_queue_policy(backoff=0.1)
+        assert "1 pages stay in the frontier" in spider("links", file).end().log
+        assert urls(crawl, None) == {"dead": "HTTP 503"}
+        wait_until(lambda: crawl.queue_info().waiting)
+    site.serve({})
+    spider("links", file).end()
+    assert site.fetched() == {"": 2, "dead": 1}
+
+
+def test_a_page_whose_callback_closes_the_spider_is_not_recorded(spider, site, file):
+    site.serve({"": links("a"), "a": [Reply("banned"), links("b")]})
+    create(file).close()
+    spider("links", file).end("banned")
+    spider("links", file).end()
+    assert site.fetched() == {"": 2, "a": 2, "b": 1}
+
+
+def test_a_request_that_cannot_be_stored_keeps_its_parent_unfinished(spider, site, file):
+    site.serve({"": links("parent"), "parent": links("memory-1", "memory-2", "memory-1"),
+                "memory-1": links("memory-3"), "memory-3": [Reply("banned"), links("last")]})
+    create(file).close()
+    log = spider("unstorable", file, CONCURRENT_REQUESTS=1).end("banned").log
+    assert log.count("cannot be stored, because") == 1
+    spider("unstorable", file).end()
+    assert site.fetched() - Counter(["memory-2"] * 2) == {
+        "": 2, "parent": 2, "memory-1": 2, "memory-3": 2, "last": 1}
+    site.visits.clear()
+    site.serve({"": links("parent", "memory-1", "memory-2", "memory-3")})
+    spider("unstorable", file).end()
+    assert site.fetched() == {"": 1}
+
+
+@on("file", "cluster")
+def test_a_spider_waits_for_the_page_that_another_holds(spider, site, address):
+    """Only the spider that waits can finish the crawl, since the other stops after that page."""
+    def answer(path):
+        if path == "/slow":
+            is_held.set()
+            may_go_on.wait(100)
+        return {"/": links("slow"), "/slow": links("last")}.get(path, Reply())
+
+    create(address).close()
+    site.answer, is_held, may_go_on = answer, threading.Event(), threading.Event()
+    holder = spider("links", address, CLOSESPIDER_PAGECOUNT=2)
+    assert is_held.wait(100)
+    waiter = spider("links", address)
+    wait_until(lambda: "Waiting for 1 pages that other spiders hold" in waiter.log)
+    may_go_on.set()
+    holder.end("closespider_pagecount")
+    assert [item["page"] for item in waiter.end().items] == ["", "last"]
+
+
+def test_a_spider_keeps_waiting_if_told_to(spider, site, file):
+    waiting = spider("links", file, SEEN_KEEP_WAITING=1)
+    wait_until(lambda: site.visits)
+    with seen.open(file) as crawl:
+        wait_until(lambda: crawl.list_entries() == [])
+        with pytest.raises(subprocess.TimeoutExpired):
+            waiting.process.wait(1)
+        crawl.offer("any key", json.dumps({"spider": "links", "url": site.url + "late"}))
+        wait_until(lambda: "any key" in crawl)
+    waiting.process.terminate()
+    assert waiting.end("shutdown").items[-1]["page"] == "late"
+
+
+def test_a_new_file_gets_the_policy_of_a_crawl_but_for_what_its_owner_has_set(spider, file):
+    spider("links", file).end()
+    with seen.open(file) as crawl, create(file + "2") as prepared:
+        spider("links", file + "2").end()
+        assert crawl.info().mirrored
+        assert crawl.queue_policy() == seen.QueuePolicy("oldest", float("inf"), 20, 10, 60)
+        assert prepared.queue_policy() == seen.QueuePolicy("oldest", float("inf"), 20, 0.02, 60)
+
+
+def test_spiders_of_different_names_need_filters_of_their_own(spider, site, file, tmp_path):
+    site.answer = numbered(100)
+    spider("links", file, CLOSESPIDER_PAGECOUNT=1).end("closespider_pagecount")
+    assert "by putting %(name)s in SEEN_ADDRESS" in spider("other", file).end("seen_failed").log
+    with seen.open(file) as crawl:
+        assert crawl.queue_info().failed == crawl.queue_info().running == 0
+    spider("other", str(tmp_path / "%(name)s.seen"), CLOSESPIDER_PAGECOUNT=1).process.wait()
+    assert (tmp_path / "other.seen").exists()
+
+
+def test_a_payload_that_cannot_be_read_stays_in_the_queue(spider, site, file):
+    with create(file) as crawl:
+        crawl.set_queue_policy(attempts=1)
+        crawl.offer("renamed", json.dumps({"spider": "links", "url": site.url, "callback": "old"}))
+        assert "A stored request cannot be read" in spider("links", file).end().log
+        assert urls(crawl, "given_up") == {"": "ValueError: the spider has no method 'old'"}
+
+
+def test_the_credentials_that_middlewares_add_are_not_stored(spider, site, file):
+    site.serve({"": Reply(links("moved").body, 200, {"Set-Cookie": "secret=1"}),
+                "moved": redirect("target"), "target": Reply("banned")})
+    spider("links", file, http_user="user", http_pass="secret",
+           http_auth_domain=site.url.split("/")[2]).end("banned")
+    assert site.visits[-1].headers["Authorization"] and site.visits[-1].headers["Cookie"]
+    with seen.open(file) as crawl:
+        entry, = crawl.list_entries()
+    assert not {"Authorization", "Cookie"} & json.loads(entry.payloads[0])["headers"].keys()
+
+
+@pytest.mark.parametrize("settings, cause", [
+    ({"SEEN_ADDRESS": ""}, "set SEEN_ADDRESS"),
+    ({"SEEN_OLD_FINGERPRINTS": "typo"}, "SEEN_OLD_FINGERPRINTS takes"),
+    ({"SEEN_OPTIONS": {"on_error": "seen"}}, "remove on_error"),
+    ({}, "seen.NotFoundError")])
+def test_wrong_settings_keep_the_crawl_from_starting(spider, site, server, name, settings, cause):
+    assert cause in spider("links", server.url(name), **settings).refusal()
+    assert site.visits == []
+
+
+def test_the_example_goes_on_where_it_was_stopped(spider, site, file):
+    site.answer = lambda path: Reply("", 404) if path == "/robots.txt" else numbered(300)(path)
+    example = ROOT / "examples" / "scrapy" / "links_spider.py"
+    first = spider(example, file, CLOSESPIDER_PAGECOUNT=40).end("closespider_pagecount")
+    second = spider(example, file).end()
+    assert site.fetched() == {"": 2, **{str(page): 1 for page in range(300)}}
+    assert len(first.items) + len(second.items) == 302 and len(first.items) < 100

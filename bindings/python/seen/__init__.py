@@ -4,7 +4,7 @@
         if crawl.add(infohash):
             ...  # no other worker was told "new"
 
-`seen.aio` has the same for asyncio, and `seen.scrapy` a duplicate filter for Scrapy.
+`seen.aio` has the same for asyncio, and `seen.scrapy` a scheduler for Scrapy.
 """
 from ._errors import ArgumentError, Error, FullError, LostError, NotFoundError, UnavailableError
 from ._filter import Filter, open

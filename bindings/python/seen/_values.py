@@ -23,11 +23,11 @@ log = logging.getLogger("seen")
 ADD, CHECK, CLAIM, RELEASE, OFFER, EXTEND, FAIL, PUT_BACK, DONE, FORGET = range(1, 11)
 CREATE, READ_ONLY, GROW, FAIL_FAST, MIRRORED, PROMOTE = 1, 2, 4, 8, 16, 32
 DETAIL_CACHED, DETAIL_COUNTS = 0, 1
-INFO_GROWS, INFO_OVER_CAPACITY, INFO_MIRRORED, INFO_SETTLES = 1, 4, 16, 32
+INFO_GROWS, INFO_OVER_CAPACITY, INFO_MIRRORED, INFO_SETTLES, INFO_FALLBACK = 1, 4, 16, 32, 64
 SKIPPED, INVALID, UNKNOWN = 0, 3, 4
 TYPES = (None, "text", "infohash")
 ALL_REPLICAS = NO_BOUND = 2**64 - 1
-FORCE, GIVE_UP = 1, 2
+FORCE, GIVE_UP, IF_ABSENT = 1, 2, 4
 ORDERS: dict[Order, int] = {"oldest": 1, "hottest": 2}
 STATES: dict[State, int] = {"waiting": 1, "delayed": 2, "running": 4, "given_up": 8,
                             "unrecorded": 16}

@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 
 from ._calls import Call, Claim, ItemCall, Take, complete
 from ._errors import UnavailableError
@@ -212,3 +213,11 @@ class Task(BaseTask):
             complete(self._handing_back(*self._ending(error)))
         else:
             self._ask(*self._ending(error))
+
+
+def ending_together(tasks: Sequence[Task], verb: int, terms: Terms | None = None) -> ItemCall:
+    """One call that ends several tasks of one filter."""
+    batches = [task._batch(verb, terms) for task in tasks]
+    return ItemCall(tasks[0]._source, batches[0]._replace(
+        items=tuple(task.item for task in tasks),
+        tokens=b"".join(batch.tokens or b"" for batch in batches)))

@@ -1,0 +1,308 @@
+# Debian's Scrapy has only some type hints.
+# mypy: allow-subclassing-any, allow-untyped-calls, disable-error-code="import"
+"""The thread that talks to the store, so that Scrapy's event loop never waits for it.
+
+The scheduler hands over links and the ends of pages, and says how many pages it wants. In each
+round the thread offers all the links, then ends the pages, and then takes new ones. That order is
+what loses no page: a page's links are handed over before its end, and so are stored before it.
+"""
+from __future__ import annotations
+
+import enum
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from math import inf
+from time import monotonic
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from .. import _threads
+from .._calls import FIRST_PAUSE, LONGEST_PAUSE, Call, item_call
+from .._errors import Error
+from .._filter import Filter
+from .._info import QueueInfo
+from .._values import ADD, CHECK, DONE, FAIL, FORCE, IF_ABSENT, PUT_BACK, Batch, Item, offer_terms
+from .._work import Task, ending_together
+from ._history import History
+
+T = TypeVar("T")
+
+log = logging.getLogger("seen.scrapy")
+
+# A spider waits for a page that has failed fewer times than this, and leaves others to a later run.
+AWAITED_ATTEMPTS = 5
+LISTED_AT_MOST = 10_000  # of the delayed entries, which come in the order of their times
+FIRST_REMINDER, REMINDER = 3.0, 60.0  # seconds until the log says what an idle spider waits for
+
+
+class Link(NamedTuple):
+    """A request to queue, unless it is a duplicate."""
+    key: bytes
+    payload: bytes | None  # None if it cannot be stored: it is then only looked up
+    priority: int
+    is_forced: bool  # the history does not count
+    old_spellings: list[str]
+    context: Any  # for the scheduler
+
+
+class Outcome(enum.Enum):
+    RECORD = enum.auto()
+    REMOVE = enum.auto()  # it was fetched, but does not belong in the history
+    RETRY = enum.auto()
+    GIVE_UP = enum.auto()
+
+
+class End(NamedTuple):
+    key: bytes
+    outcome: Outcome
+    reason: str | BaseException = ""
+
+
+class Listener(Protocol):
+    """These are called in Scrapy's event loop."""
+
+    def opened(self, error: Exception | None) -> None: ...
+
+    def answered(self, links: list[Link], are_new: list[bool]) -> None: ...
+
+    def took(self, tasks: list[Task]) -> None: ...
+
+    def found_drained(self, is_drained: bool, handed_over: int) -> None:
+        """`handed_over` is how many links and ends the frontier had stored by then."""
+
+    def failed(self, error: Exception) -> None:
+        """The frontier stores nothing more, and waits to be closed."""
+
+    def closed(self) -> None: ...
+
+
+class Frontier:
+    """`post` has a function called in Scrapy's event loop."""
+
+    _crawl: Filter
+
+    def __init__(self, history: History, listener: Listener, post: Callable[..., None]) -> None:
+        self._history, self._listener, self._post = history, listener, post
+        self._has_news, self._closing = threading.Event(), threading.Event()
+        self._lock = threading.Lock()  # guards the next five
+        self._links: list[Link] = []
+        self._ends: list[End] = []
+        self.handed_over = 0
+        self._wanted = 0
+        self._is_delivering = False  # tasks are on their way to the scheduler
+        # Only the thread uses the rest.
+        self._tasks: dict[bytes, Task] = {}
+        self._remind_at = inf
+        self._awaited: tuple[tuple[int, ...], int] = (), 0
+        _threads.start("seen-frontier", self._run, self.close)
+
+    # ---- For the scheduler. None of these blocks ----
+
+    def offer(self, link: Link) -> None:
+        """The thread is not woken, so that a page's links make one batch."""
+        with self._lock:
+            self._links.append(link)
+            self.handed_over += 1
+
+    def end(self, end: End) -> None:
+        with self._lock:
+            self._ends.append(end)
+            self.handed_over += 1
+        self._has_news.set()
+
+    def want(self, count: int) -> None:
+        with self._lock:
+            if self._is_delivering:
+                return
+            has_news = not self._wanted or self._links
+            self._wanted = count
+        if has_news:
+            self._has_news.set()
+
+    def close(self) -> None:
+        """Stores what was handed over, if the store is there, and puts the other tasks back."""
+        self._closing.set()
+        self._has_news.set()
+
+    def _deliver(self, tasks: list[Task]) -> None:
+        with self._lock:
+            self._is_delivering = False
+        self._listener.took(tasks)
+
+    # ---- The thread ----
+
+    def _run(self) -> None:
+        try:
+            self._crawl = self._history.open()
+        except Exception as error:
+            self._post(self._listener.opened, error)
+            return
+        self._post(self._listener.opened, None)
+        try:
+            self._work_until_closed()
+            self._report_what_is_left()
+        except Exception as error:
+            self._post(self._listener.failed, error)
+            self._closing.wait()
+        finally:
+            with suppress(Error):  # the leases then run out
+                self._end_tasks(self._tasks.values(), PUT_BACK)
+            self._crawl.close()
+            self._post(self._listener.closed)
+
+    def _work_until_closed(self) -> None:
+        pause = FIRST_PAUSE
+        while True:
+            self._has_news.wait(pause)
+            self._has_news.clear()
+            is_last = self._closing.is_set()
+            with self._lock:
+                links, ends, handed_over = self._links, self._ends, self.handed_over
+                self._links, self._ends = [], []
+            if links:
+                self._post(self._listener.answered, links, self._offer(links, ends))
+            self._end_pages(ends)
+            if is_last:
+                return
+            has_taken = self._wanted > 0 and self._take()
+            if has_taken or self._tasks:
+                self._remind_at = inf
+            elif self._wanted:
+                self._post(self._listener.found_drained, self._is_drained(), handed_over)
+            pause = FIRST_PAUSE if links or ends or has_taken else min(2 * pause, LONGEST_PAUSE)
+
+    def _ask(self, call: Call[T]) -> T:
+        """Waits out an outage as any call does, but not once the spider is closing."""
+        call.attempt()
+        while (pause := call.next_pause()) is not None and not self._closing.wait(pause):
+            call.attempt()
+        return call.result()
+
+    def _ask_filter(self, verb: int, items: Iterable[Item]) -> list[bool]:
+        batch = Batch(verb, tuple(items))
+        return self._ask(item_call(self._crawl._source, batch)) if batch.items else []
+
+    # ---- Offering ----
+
+    def _offer(self, links: list[Link], ends: list[End]) -> list[bool]:
+        """Returns whether each link is new."""
+        known = self._find_in_history(links) | {
+            end.key for end in ends if end.outcome is Outcome.RECORD}
+        are_new = [link.is_forced or link.key not in known for link in links]
+        batches = defaultdict(list)  # since one call has one priority
+        for i, link in enumerate(links):
+            if are_new[i] and link.payload is not None:
+                batches[link.priority, link.is_forced].append(i)
+        for (priority, is_forced), indexes in batches.items():
+            keys = [links[i].key for i in indexes]
+            # The spiders are the queue's only workers, so they must never wait for room. And as in
+            # Scrapy's own scheduler, the first request for a page decides its callback and meta.
+            terms = offer_terms(priority, 0, False, inf)._replace(
+                flags=FORCE if is_forced else IF_ABSENT)
+            answers = self._ask(self._crawl._offering(
+                keys, [links[i].payload or b"" for i in indexes], terms))
+            if not is_forced:
+                for i, is_new in zip(indexes, answers):
+                    are_new[i] = is_new
+            elif not all(answers):  # a start page that failed in an earlier run is due now
+                self._ask(self._crawl._retrying(keys, "delayed"))
+        return are_new
+
+    def _find_in_history(self, links: list[Link]) -> set[bytes]:
+        """Looks up what an offer does not: old spellings, and the links that are not offered."""
+        asked: list[tuple[Item, bytes]] = []
+        for link in links:
+            asked += [(spelling, link.key) for spelling in link.old_spellings]
+            if link.payload is None:
+                asked.append((link.key, link.key))
+        answers = self._ask_filter(CHECK, (item for item, _ in asked))
+        return {key for (_, key), is_seen in zip(asked, answers) if is_seen}
+
+    # ---- Taking and ending ----
+
+    def _take(self) -> bool:
+        call = self._crawl._taking(self._wanted, None, None, None)
+        fresh = []
+        for row in self._ask(call):
+            task = Task(call, row)
+            # After an outage, the lease of a page that is still in hand may have run out.
+            if (earlier := self._tasks.get(task.item)) is not None:
+                earlier._end_renewing()
+            else:
+                fresh.append(task)
+            self._tasks[task.item] = task
+            task._start_renewing()
+        if fresh:
+            with self._lock:
+                self._wanted, self._is_delivering = 0, True
+            self._post(self._deliver, fresh)
+        return bool(fresh)
+
+    def _end_tasks(self, tasks: Iterable[Task], verb: int) -> None:
+        if tasks := list(tasks):
+            self._ask(ending_together(tasks, verb))
+        for task in tasks:
+            del self._tasks[task.item]
+
+    def _end_pages(self, ends: list[End]) -> None:
+        """A page that was kept in memory has no task."""
+        tasks = self._tasks
+        recorded = {end.key for end in ends if end.outcome is Outcome.RECORD}
+        self._ask_filter(ADD, [key for key in recorded if key not in tasks])
+        self._end_tasks((tasks[key] for key in recorded if key in tasks), DONE)
+        if removed := [end.key for end in ends
+                       if end.outcome is Outcome.REMOVE and end.key in tasks]:
+            self._ask(self._crawl._removing(removed, None))
+            # This finds no entries. It tells the library that the process holds the tasks no more.
+            self._end_tasks((tasks[key] for key in removed), PUT_BACK)
+        for end in ends:
+            if (task := tasks.get(end.key)) is not None:
+                terms = task._failure_terms(end.reason, give_up=end.outcome is Outcome.GIVE_UP)
+                self._ask(ending_together([task], FAIL, terms))
+                del tasks[end.key]
+
+    # ---- The end of a crawl ----
+
+    def _is_drained(self) -> bool:
+        """Whether no spider has a page in hand, and no page is waiting or is worth waiting for."""
+        queue = self._ask(self._crawl._inspecting_queue())
+        if queue.waiting or queue.running or self._count_awaited(queue):
+            self._remind(queue)
+            return False
+        self._remind_at = inf
+        # A Cluster's partitions are counted one by one, and a spider may have queued a link in one
+        # and ended its page in another meanwhile.
+        again = self._ask(self._crawl._inspecting_queue())
+        return _changes(again) == _changes(queue)
+
+    def _count_awaited(self, queue: QueueInfo) -> int:
+        if queue.delayed and self._awaited[0] != _changes(queue):
+            entries = self._ask(self._crawl._listing(None, "delayed", LISTED_AT_MOST))
+            self._awaited = _changes(queue), sum(
+                entry.attempts < AWAITED_ATTEMPTS for entry in entries)
+        return queue.delayed and self._awaited[1]
+
+    def _remind(self, queue: QueueInfo) -> None:
+        now = monotonic()
+        if now >= self._remind_at:
+            log.info("Waiting for %d pages that other spiders hold or held when they were killed, "
+                     "and for %d that will be tried again", queue.running, queue.delayed)
+            self._remind_at = now + REMINDER
+        elif self._remind_at == inf:
+            self._remind_at = now + FIRST_REMINDER
+
+    def _report_what_is_left(self) -> None:
+        self._end_tasks(self._tasks.values(), PUT_BACK)
+        queue = self._ask(self._crawl._inspecting_queue())
+        if queue.waiting or queue.delayed:
+            log.log(logging.WARNING if queue.delayed else logging.INFO,
+                    "%d pages stay in the frontier of %r for a later run, and %d of them have "
+                    "failed; `seen queue list` shows them", queue.waiting + queue.delayed,
+                    self._crawl._source.name, queue.delayed)
+
+
+def _changes(queue: QueueInfo) -> tuple[int, ...]:
+    """Numbers of which at least one changes with any step of a crawl."""
+    return queue.waiting, queue.delayed, queue.running, queue.offered, queue.done, queue.failed
