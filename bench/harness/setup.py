@@ -65,6 +65,7 @@ class Setup:
     redisbloom: Optional[Path]
     chart: Optional[Path]
     bullmq: Optional[Path]
+    scrapy: Optional[Path]  # a Python that has it
     snapshots: Path  # the folder of filled filters
     parts: list[str]  # of the section mirror
 
