@@ -20,22 +20,23 @@ MOST_PATH_CHARACTERS = 1_000_000  # in one line; nested folders let a small torr
 
 
 def describe(fetch: Fetch) -> dict[str, Any]:
-    """libtorrent has taken "..", leading slashes and invalid UTF-8 out of the names and paths."""
     storage, files, size, count, characters = fetch.info.files(), [], 0, 0, 0
     for index in range(storage.num_files()):
         if not storage.file_flags(index) & lt.file_storage.flag_pad_file:
             size, count = size + storage.file_size(index), count + 1
             if characters < MOST_PATH_CHARACTERS:
-                path = printable(storage.file_path(index))
+                path = harmless(storage.file_path(index))
                 files.append({"path": path, "size": storage.file_size(index)})
                 characters += len(path)
     both = fetch.info.info_hashes()
     return {"hash": fetch.hashes[0], "v2_hash": str(both.v2) if both.has_v2() else None,
-            "name": printable(fetch.info.name()), "size": size, "file_count": count, "files": files}
+            "name": harmless(fetch.info.name()), "size": size, "file_count": count, "files": files}
 
 
-def printable(text: str) -> str:
-    return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", "_", text)
+def harmless(path: str) -> str:
+    """libtorrent replaces invalid UTF-8, but lets some control characters and some ".." through."""
+    path = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\\]", "_", path)
+    return "/".join("_" if part in ("", ".", "..") else part for part in path.split("/"))
 
 
 def write_through(file: BinaryIO, data: bytes) -> None:

@@ -58,6 +58,7 @@ class Crawler:
                     self.ended.pop()
                 self.offer(self.sampler.step(alerts))
                 self.take()
+            self.put_back()
         except OSError:  # the disk has failed, which is not the fault of the tasks
             self.put_back()
             raise
@@ -66,7 +67,6 @@ class Crawler:
                 if fetch.torrent:
                     self.archive.save(fetch)
             raise
-        self.put_back()
 
     def offer(self, heard: list[str]) -> None:
         self.node.counts["heard"] += len(heard)

@@ -24,9 +24,9 @@ class Nodes:
         self.hosts = [node_host(number) for number in range(count)]
         self.sessions = [lt.session({
             **PRIVATE, "listen_interfaces": f"{host}:{PORT},[::1]:{PORT + 1 + number}",
-            "dht_bootstrap_nodes": "", "enable_upnp": False,
-            "enable_natpmp": False, "enable_lsd": False, "enable_outgoing_tcp": False,
-            "enable_outgoing_utp": False, "aio_threads": 1, "alert_queue_size": 100_000,
+            "dht_bootstrap_nodes": "", "enable_upnp": False, "enable_natpmp": False,
+            "enable_lsd": False, "enable_outgoing_tcp": False, "enable_outgoing_utp": False,
+            "aio_threads": 1, "alert_queue_size": 100_000,
             "alert_mask": lt.alert_category.dht | lt.alert_category.dht_log})
             for number, host in enumerate(self.hosts)]
         self.stored = collections.defaultdict(set)  # the nodes that know a peer of each hash
@@ -52,14 +52,13 @@ class Nodes:
         while not condition():
             assert time.monotonic() < deadline, "timed out"
             step()
-            time.sleep(0.3)
+            time.sleep(0.15)
             self.listen()
 
     def connect(self):
+        """Returns once each node knows enough of the others."""
         def known(session):
-            state = lt.write_session_params(session.session_state()) if hasattr(
-                session, "session_state") else session.save_state()
-            return len(state.get(b"dht state", {}).get(b"nodes", []))
+            return len(session.save_state().get(b"dht state", {}).get(b"nodes", []))
 
         def introduce():
             for session in self.sessions:

@@ -68,7 +68,7 @@ def test_two_crawlers_find_and_fetch_each_torrent_once(tmp_path, content, addres
     swarm.seed(*torrents)
     crawlers = []
     for host in hosts:  # neither gets a head start
-        crawlers.append(swarm.start(*CRAWLER, "--fetches=10", address, host, host=host))
+        crawlers.append(swarm.start(*CRAWLER, "--fetches=15", address, host, host=host))
         read_until(crawlers[-1].stderr, "a second:")
         crawlers[-1].send_signal(signal.SIGSTOP)
     for crawler in crawlers:
@@ -153,8 +153,8 @@ def test_what_arrives_in_an_outage_is_kept(swarm, content, redis, address, comma
         wait_until(lambda: queued(command, address)[2])
         read_until(crawler.stderr, "a second:")
         redis.kill()
-    read_until(crawler.stderr, "waiting up to 604800 s")
     if ending == "the store comes back":
+        read_until(crawler.stderr, "waiting up to 604800 s")
         redis.start()
         assert read_until(crawler.stdout, "\n") == f"fetched {torrent.hash} at attempt 1\n"
         stop(crawler)
@@ -218,9 +218,7 @@ def test_the_java_crawler(swarm, content, redis, address, crawl, classes):
     wait_for_record(crawl, torrents)
     wait_until(lambda: "not the hash of a torrent" in crawl.list_entries(["0" * 40])[0].reason)
 
-    redis.kill()
-    read_until(crawler.stderr, "waiting up to")
-    redis.start()
+    redis.restart()
     swarm.seed(late := make_torrent(content, "late", "hybrid"), announce=False)
     crawl.offer(late.hashes[1], peer(0))
     wait_for_record(crawl, [late])

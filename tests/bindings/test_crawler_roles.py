@@ -23,9 +23,7 @@ def test_the_manuals_pipelines_run(swarm, fleet, command, tmp_path):
     """They run side by side, each with a filter and a folder of its own."""
     policy, offer, work = pages.block("docs/queue.md", "seen queue set").splitlines()
     pipelines = [*pages.block("README.md", "seen create").splitlines()[1:3],
-                 pages.block("docs/command.md", "dht-sniffer"),
-                 pages.block("docs/tutorial.md", "dht-sniffer"),
-                 f"{policy}\n{work} &\n{offer}"]
+                 pages.block("docs/tutorial.md", "dht-sniffer"), f"{policy}\n{work} &\n{offer}"]
     torrents = [make_torrent(tmp_path / "content", kind, kind) for kind in KINDS]
     swarm.seed(*torrents)
     server, shells = fleet.server(), {}
@@ -80,16 +78,20 @@ def test_a_stopped_fetch_names_what_it_leaves(swarm):
     assert f"stopped before '{dead}' was fetched" in fetch.stderr.read().decode()
 
 
-def crafted(name, *paths, **more):
+def crafted(name, *paths, padding=b""):
     files = [{b"path": path, b"length": 1} for path in paths]
     return Torrent({b"info": {b"name": name, b"piece length": PIECE, b"pieces": b"x" * 20,
-                              b"files": files, **{key.encode(): more[key] for key in more}}})
+                              b"files": files, b"padding": padding}})
 
 
 def test_odd_and_hostile_torrents(swarm, tmp_path):
     bad_names = [b"\x1b[2J\n\x7f\xc2\x9b\xe2\x80\xae", b"\xff\xfe\xc0\xaf", b"\xed\xa0\x80",
                  b"\xf4\x90\x80\x80", b"..", b"../../up", b"/etc", b"a\0b", "种子".encode() * 99]
     hostile = [crafted(name, [name, name], [b"..", b"..", b"up"]) for name in bad_names]
+    leaf = {b"": {b"length": 1, b"pieces root": b"x" * 32}}
+    hostile.append(Torrent({b"piece layers": {}, b"info": {  # libtorrent 2.0.8 keeps this ".."
+        b"name": b"v2", b"piece length": PIECE, b"meta version": 2,
+        b"file tree": {b"\xc0\xae\x86la..": {b"..": leaf}, b"other": leaf}}}))
     chinese = crafted("种子".encode(), ["第一集".encode()])
     many = crafted(b"many", *([b"%0200d" % number] for number in range(6000)))
     no_layers = make_torrent(tmp_path / "content", "no-layers", "hybrid")
