@@ -20,10 +20,14 @@ MOST_PATH_CHARACTERS = 1_000_000  # in one line; nested folders let a small torr
 
 
 def describe(fetch: Fetch) -> dict[str, Any]:
-    storage, files, size, count, characters = fetch.info.files(), [], 0, 0, 0
+    """Returns the torrent's line in torrents.jsonl."""
+    storage = fetch.info.files()
+    files = []
+    size = count = characters = 0
     for index in range(storage.num_files()):
         if not storage.file_flags(index) & lt.file_storage.flag_pad_file:
-            size, count = size + storage.file_size(index), count + 1
+            size += storage.file_size(index)
+            count += 1
             if characters < MOST_PATH_CHARACTERS:
                 path = harmless(storage.file_path(index))
                 files.append({"path": path, "size": storage.file_size(index)})
@@ -47,27 +51,31 @@ def write_through(file: BinaryIO, data: bytes) -> None:
 
 class Archive:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._index = folder, folder / "torrents.jsonl"
+        self._folder = folder
+        self._index = folder / "torrents.jsonl"
         self._unfinished = folder / ".unfinished"
         self._unfinished.mkdir(parents=True, exist_ok=True)
         with self._locked():
             self._index.touch()
 
     def save(self, fetch: Fetch) -> None:
-        """Returns once the torrent is on the disk. It leaves one that is there already."""
+        """Returns once the torrent is on the disk. It leaves a complete one that is there."""
         torrent = self._folder / f"{fetch.hashes[0]}.torrent"
         # A v2 .torrent file is invalid without its piece layers, so bare metadata has another name.
         bare = torrent.with_suffix(".info")
         line = json.dumps(describe(fetch)).encode() + b"\n"
         with self._locked() as folder, self._index.open("ab") as index:
-            if torrent.exists() or bare.exists():
+            if torrent.exists() or (bare.exists() and not fetch.torrent):
                 return
             draft = self._unfinished / str(index.tell())
             with draft.open("wb") as file:
                 write_through(file, fetch.torrent or fetch.info.info_section())
-            write_through(index, line)
+            if not bare.exists():
+                write_through(index, line)
             draft.rename(torrent if fetch.torrent else bare)
             os.fsync(folder)
+            if fetch.torrent:
+                bare.unlink(missing_ok=True)
 
     @contextmanager
     def _locked(self) -> Iterator[int]:

@@ -41,6 +41,12 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return made
 
 
+def add_fetch_options(made: argparse.ArgumentParser) -> None:
+    made.add_argument("--fetches", type=int, default=200, help="how many at once (default: 200)")
+    made.add_argument("--patience", type=positive, default=45, metavar="SECONDS",
+                      help="for a torrent's metadata, and again for its piece layers (default: 45)")
+
+
 def settings(text: str) -> dict[str, Any]:
     given = dict(json.loads(text))
     if unknown := given.keys() - lt.default_settings().keys():
@@ -76,10 +82,13 @@ class Node:
             for alert in alerts:
                 if isinstance(alert, lt.listen_failed_alert):
                     logging.warning("%s", alert.message())
+                elif alert.what() == "dht_error" and "hostname_lookup" in alert.message():
+                    logging.warning("a bootstrap node was not found: %s", alert.message())
             yield alerts
             if (elapsed := time.monotonic() - since) >= self._report:
-                logging.info("a second: %s", ", ".join(
-                    f"{self.counts.pop(name, 0) / elapsed:.1f} {name}" for name in rates))
+                shown = [f"{self.counts[name] / elapsed:.1f} {name}" for name in rates]
+                logging.info("a second: %s", ", ".join(shown))
+                self.counts.clear()
                 since += elapsed
 
     def _stop(self, number: int, _: object) -> None:

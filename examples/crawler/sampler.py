@@ -12,7 +12,8 @@ from typing import Any
 import libtorrent as lt
 
 REQUESTS_PER_TICK = 2  # 20 a second, which bring up to some 400 hashes
-SHORTEST_INTERVAL, LONGEST_INTERVAL = 60, 6 * 3600  # BEP 51 allows none longer
+SHORTEST_INTERVAL = 60
+LONGEST_INTERVAL = 6 * 3600  # BEP 51 allows none longer
 
 Endpoint = tuple[str, int]
 
@@ -27,14 +28,15 @@ class Sampler:
 
     def step(self, alerts: list[Any]) -> list[str]:
         """Returns "HASH" for each sample, and "HASH ip:port" for each announce to this node."""
-        now, heard = time.monotonic(), []
+        now = time.monotonic()
+        heard = []
         for alert in alerts:
             if isinstance(alert, lt.dht_sample_infohashes_alert):
-                self._resting[alert.endpoint] = now + max(alert.interval.total_seconds(),
-                                                          SHORTEST_INTERVAL)
+                interval = max(alert.interval.total_seconds(), SHORTEST_INTERVAL)
+                self._resting[alert.endpoint] = now + interval
                 self._to_ask.extend(node["endpoint"] for node in alert.nodes)
                 heard += [str(sample) for sample in alert.samples]
-            elif isinstance(alert, lt.dht_outgoing_get_peers_alert):
+            elif isinstance(alert, lt.dht_outgoing_get_peers_alert):  # A lookup passes a node.
                 self._to_ask.append(alert.endpoint)
             elif isinstance(alert, lt.dht_announce_alert):
                 host = f"[{alert.ip}]" if ":" in alert.ip else alert.ip
@@ -49,7 +51,8 @@ class Sampler:
         asked = 0
         while self._to_ask and asked < REQUESTS_PER_TICK:
             node = self._to_ask.pop()  # the newest is the likeliest to be there
-            if node[1] and self._resting.get(node, 0) <= now:
+            _, port = node
+            if port and self._resting.get(node, 0) <= now:
                 self._resting[node] = now + LONGEST_INTERVAL  # unless its reply names a shorter one
                 self._session.dht_sample_infohashes(node, lt.sha1_hash(os.urandom(20)))
                 asked += 1

@@ -17,6 +17,8 @@ import libtorrent as lt
 from swarm import PORT, PRIVATE, node_host
 
 FLAGS = lt.torrent_flags
+ALERTS = lt.alert_category.dht | lt.alert_category.dht_log | lt.alert_category.peer_log
+SENDS_METADATA = "==> UT_METADATA [ type: 1 (data) piece: 0"
 
 
 class Nodes:
@@ -27,10 +29,11 @@ class Nodes:
             "dht_bootstrap_nodes": "", "enable_upnp": False, "enable_natpmp": False,
             "enable_lsd": False, "enable_outgoing_tcp": False, "enable_outgoing_utp": False,
             "aio_threads": 1, "alert_queue_size": 100_000,
-            "alert_mask": lt.alert_category.dht | lt.alert_category.dht_log})
+            "alert_mask": ALERTS})
             for number, host in enumerate(self.hosts)]
         self.stored = collections.defaultdict(set)  # the nodes that know a peer of each hash
         self.queries = collections.Counter()  # those between a node and anything else
+        self.sent = collections.Counter()  # how often each torrent's metadata was sent
 
     def listen(self):
         for host, session in zip(self.hosts, self.sessions):
@@ -41,6 +44,9 @@ class Nodes:
                     packet = lt.bdecode(alert.pkt_buf) or {}
                     if packet.get(b"y") == b"q":
                         self.note_query(host, packet[b"q"].decode(), alert.message())
+                elif isinstance(alert, lt.peer_log_alert) and SENDS_METADATA in alert.message():
+                    both = alert.handle.info_hashes()
+                    self.sent[str(both.v1 if both.has_v1() else both.v2)[:40]] += 1
 
     def note_query(self, host, query, message):
         arrow, other = re.match(r"(==>|<==) \[(.*?):\d+\]", message).groups()
@@ -110,6 +116,10 @@ class Nodes:
                         pass
 
             ask("announce_peer", token=ask("get_peers")[b"token"], port=port)
+
+    def metadata_sent(self):
+        self.listen()
+        return self.sent
 
     def traffic(self):
         """Lists [query, sender, receiver, count]."""

@@ -94,6 +94,13 @@ def test_two_crawlers_find_and_fetch_each_torrent_once(tmp_path, content, addres
                 {"path": f"{name}/{size}", "size": size} for size in (0, 100, 49153)])
     assert crawl.queue_policy().order == "hottest"
 
+    # A second download would not be saved, so only the seeders can tell of one. Two crawlers may
+    # start on a hybrid at once, by its two hashes. The task of the v2 hash then fails, and returns.
+    sent = swarm.call("metadata_sent")
+    assert {sent[torrent.hash] for torrent in torrents if len(torrent.hashes) == 1} == {1}
+    assert sum(sent.values()) <= (sum(len(torrent.hashes) for torrent in torrents)
+                                  + crawl.queue_info().failed)
+
     # Nobody announced to the crawlers, nor did they announce. Each node's interval is six hours.
     traffic = swarm.call("traffic")
     assert [row for row in traffic if row[0] == "announce_peer"] == []
@@ -141,6 +148,32 @@ def test_a_hybrid_is_saved_once_by_whichever_hash_it_comes(swarm, content, addre
     expected = sorted(torrent.hash for torrent in torrents[1:])
     assert sorted(line.split()[1] for line in stop(crawler)[0].splitlines()) == expected
     assert saved(swarm.folder / "out") == expected
+
+
+def test_a_forced_offer_fetches_a_torrent_again(swarm, content, address, crawl):
+    swarm.seed(torrent := make_torrent(content, "a"), announce=False)
+    crawl.add(torrent.hash)
+    crawl.offer(torrent.hash, peer(0), force=True)
+    crawler = swarm.start(*CRAWLER, address, "out")
+    wait_until(lambda: not crawl.list_entries())
+    stop(crawler)
+    assert saved(swarm.folder / "out") == [torrent.hash]
+
+
+def test_it_carries_on_while_redis_is_full(swarm, content, redis, address, crawl):
+    by_v1, by_v2 = torrents = [make_torrent(content, name, "hybrid") for name in "ab"]
+    swarm.seed(*torrents)
+    crawl.set_queue_policy(order="hottest")
+    crawl.offer_many([by_v1.hash, by_v2.hashes[1]], [peer(0), peer(1)])
+    with swarm.frozen():
+        crawler = swarm.start(*CRAWLER, address, "out")
+        wait_until(lambda: crawl.queue_info().running == 2)
+        redis.call("CONFIG", "SET", "maxmemory", 1)
+    wait_until(lambda: by_v1.hash in saved(swarm.folder / "out") and crawl.queue_info().failed)
+    redis.call("CONFIG", "SET", "maxmemory", 0)
+    wait_for_record(crawl, torrents)
+    assert "maxmemory" in stop(crawler)[1]
+    assert saved(swarm.folder / "out") == sorted(torrent.hash for torrent in torrents)
 
 
 @pytest.mark.parametrize("ending", ["the store comes back", "the crawler is stopped"])

@@ -1,4 +1,5 @@
 """The sampler's intervals and the archive's crashes, in examples/crawler. No socket is opened."""
+import dataclasses
 import datetime
 import importlib
 import itertools
@@ -104,3 +105,14 @@ def test_a_kill_leaves_no_half_of_a_torrent(example, tmp_path, step):
         reopened.save(fetch)
     assert [line["name"] for line in index(folder)] == ["first", "second"]
     assert (folder / f"{second.hashes[0]}.torrent").read_bytes() == second.torrent
+
+
+def test_a_whole_torrent_replaces_its_bare_metadata(example, tmp_path):
+    folder, whole = tmp_path / "out", fetched(example, tmp_path, "a")
+    bare = dataclasses.replace(whole, torrent=b"")
+    archive = example("archive").Archive(folder)
+    for fetch, suffix in [(bare, ".info"), (bare, ".info"), (whole, ".torrent"),
+                          (bare, ".torrent")]:
+        archive.save(fetch)
+        assert [file.suffix for file in folder.glob(f"{whole.hashes[0]}.*")] == [suffix]
+        assert len(index(folder)) == 1

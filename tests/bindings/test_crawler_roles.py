@@ -41,6 +41,16 @@ def test_the_manuals_pipelines_run(swarm, fleet, command, tmp_path):
         assert sorted(line["name"] for line in index(folder)) == sorted(KINDS)
 
 
+def test_the_tutorials_pipeline_records_no_hash_that_it_failed_to_fetch(swarm, command):
+    command("create", "crawl.seen", "--type", "infohash", "--mirrored")
+    code = pages.block("docs/tutorial.md", "dht-sniffer").replace("'redis://host#crawl'",
+                                                                  "crawl.seen")
+    [dead] = hashes(1)
+    code = code.replace("dht-sniffer", "cat").replace("metadata", "metadata --patience=0.1")
+    assert "no peer found" in swarm.run("bash", "-c", code, input=[dead]).err
+    assert command("check", "crawl.seen", input=[dead], status=None).lines == []
+
+
 def test_the_sniffer_prints_announced_peers_and_ends_with_its_reader(swarm):
     first, second = hashes(2)
     sniffer = swarm.start("dht-sniffer", "--peers", settings={
@@ -76,6 +86,21 @@ def test_a_stopped_fetch_names_what_it_leaves(swarm):
     fetch.terminate()
     assert fetch.wait(60) == 128 + signal.SIGTERM
     assert f"stopped before '{dead}' was fetched" in fetch.stderr.read().decode()
+
+
+def test_a_bootstrap_node_that_cannot_be_found_is_reported(swarm):
+    # The name is malformed, so no name server is asked.
+    sniffer = swarm.start("dht-sniffer", settings={"dht_bootstrap_nodes": f"no..name:{PORT}"})
+    read_until(sniffer.stderr, "a bootstrap node was not found")
+
+
+def test_it_does_not_wait_for_the_piece_layers_of_enormous_content(swarm, tmp_path):
+    leaf = {b"": {b"length": 65 << 30, b"pieces root": b"x" * 32}}
+    torrent = Torrent({b"info": {b"name": b"a", b"piece length": 1 << 24, b"meta version": 2,
+                                 b"file tree": {b"a": leaf}}})
+    swarm.seed(torrent, announce=False)
+    swarm.run("fetch-metadata", "--patience=3600", torrent.hash, peer(0))
+    assert (tmp_path / "torrents" / f"{torrent.hash}.info").read_bytes() == torrent.info
 
 
 def crafted(name, *paths, padding=b""):
