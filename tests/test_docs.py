@@ -232,7 +232,7 @@ def test_a_filter_is_examined_and_measured(code, shell, seen, crawl):
     assert 'seen_filter_items{filter="crawl"} 2' in shell.read("seen.prom")
 
 
-JAVA_STEPS = ("OLD=", 'sniffer | seen dedup "$OLD"', "seen create 'redis://:password")
+JAVA_STEPS = ("OLD=", 'dht-sniffer | seen dedup "$OLD"', "seen create 'redis://:password")
 RUN_HERE.extend(("docs/migration.md", opening) for opening in JAVA_STEPS)
 
 

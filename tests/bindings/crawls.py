@@ -9,15 +9,21 @@ from pathlib import Path
 
 import seen
 from support.bindings import PYTHON
-from support.process import start
+from support.process import run, start
 
 DEBIAN = sys.executable
 CHOSEN = os.environ.get("SEEN_SCRAPY_PYTHON", DEBIAN)
 OWN_SCHEDULER = "scrapy.core.scheduler.Scheduler"
+IN_THE_PROJECT = {"cwd": Path(__file__).parent,
+                  "env": {"SCRAPY_SETTINGS_MODULE": "scrapy_project", "PYTHONWARNINGS": "always"}}
 
 
 def with_scrapy(python=CHOSEN):
     return [python if word == DEBIAN else word for word in PYTHON]
+
+
+def command(*words):
+    return run([*with_scrapy(), "-m", "scrapy", *words], **IN_THE_PROJECT)
 
 
 def create(address, **options):
@@ -35,16 +41,15 @@ class Run:
     def __init__(self, folder, site, spider, address, python=CHOSEN, **given):
         number = next(self.numbers)
         self._log, self._items = folder / f"log-{number}", folder / f"items-{number}"
-        given = {"site": site.url, "SEEN_ADDRESS": address, **given}
+        given = {"site": site.url, "SEEN_ADDRESS": address,
+                 "FEEDS": {str(self._items): {"format": "jl"}}, **given}
         options = [word for name, value in given.items()
                    for word in ("-s" if name.isupper() else "-a",
                                 f"{name}={value if isinstance(value, str) else json.dumps(value)}")]
         paths = ["runspider", spider] if isinstance(spider, Path) else ["crawl", spider]
         with self._log.open("w") as log:
-            self.process = start(
-                [*with_scrapy(python), "-m", "scrapy", *paths, *options, "-o", f"{self._items}:jl"],
-                stdout=log, stderr=log, cwd=Path(__file__).parent,
-                env={"SCRAPY_SETTINGS_MODULE": "scrapy_project", "PYTHONWARNINGS": "always"})
+            self.process = start([*with_scrapy(python), "-m", "scrapy", *paths, *options],
+                                 stdout=log, stderr=log, **IN_THE_PROJECT)
 
     @property
     def log(self):

@@ -66,12 +66,38 @@ class Links(Base):
             raise ValueError("it cannot be parsed")
         if response.text == "banned":
             raise CloseSpider("banned")
-        yield {"page": self.path(response), "text": response.text[:8]}
+        text = object() if response.text == "odd item" else response.text[:8]
+        yield {"page": self.path(response), "text": text}
         for link in response.css("a::attr(href)").getall():
             yield self.follow(response, link)
 
     def follow(self, response, link):
         return response.follow(link, meta={"dont_retry": link == "/pay"})
+
+
+class Unfiltered(Links):
+    name = "unfiltered"
+
+    def follow(self, response, link):
+        return response.follow(link, dont_filter=True)
+
+
+class Sharing(Links):
+    name = "sharing"
+    item = {}
+
+    def follow(self, response, link):
+        return response.follow(link, meta={"item": self.item})
+
+
+class Login(Links):
+    name = "login"
+
+    def first(self):
+        yield Request(self.site, self.log_in, dont_filter=True)
+
+    def log_in(self, response):
+        yield Request(self.site + "enter", method="POST", body="user=me&password=secret")
 
 
 class Other(Links):

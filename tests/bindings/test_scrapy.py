@@ -2,11 +2,12 @@
 import json
 import subprocess
 import threading
+import time
 from collections import Counter
 from functools import partial
 
 import pytest
-from crawls import OWN_SCHEDULER, Run, create
+from crawls import CHOSEN, DEBIAN, OWN_SCHEDULER, Run, command, create
 from website import Reply, Website, links, numbered, redirect
 
 import seen
@@ -73,9 +74,9 @@ def test_higher_priorities_come_first(spider, site, file):
     assert [int(visit.path[1:]) for visit in site.visits[1:]] == sorted(priorities, reverse=True)
 
 
-def test_the_rules_of_a_crawl_spider_are_shared(spider, site, file):
+def test_the_requests_of_a_crawl_spider_can_be_stored(spider, site):
     site.serve({"": links("a"), "a": links("b", "a")})
-    run = spider("rules", file).end()
+    run = spider("rules", ":memory:").end()
     assert run.items == [{"text": "a"}, {"text": "b"}] and not run.stat("scheduler/unserializable")
 
 
@@ -116,16 +117,86 @@ def test_a_page_that_fails_is_tried_again(spider, site, file):
     assert run.stat("seen/failed") >= 5 and run.stat("seen/given_up") == 1
 
 
+def test_a_page_that_was_given_up_is_tried_once_by_a_later_run_that_links_to_it(spider, site, file):
+    site.serve({"": links("private", "huge"), "private": links("pay", "a"), "a": links("pay"),
+                "pay": Reply("", 503), "huge": Reply("x" * 2000),
+                "robots.txt": Reply("User-agent: *\nDisallow: /private")})
+    assert "Pages given up: 2" in spider("links", file, ROBOTSTXT_OBEY=1,
+                                         DOWNLOAD_MAXSIZE=1000).end().log
+    spider("links", file).end()
+    assert site.fetched()["private"] == site.fetched(503)["pay"] == 1
+    assert site.fetched()["huge"] == 2
+
+
+def test_a_later_attempt_does_not_come_from_the_cache(spider, site, file, tmp_path):
+    site.serve({"": links("a"), "a": [BUSY, Reply()]})
+    create(file).close()
+    spider("links", file, HTTPCACHE_ENABLED=1, HTTPCACHE_DIR=str(tmp_path / "cache")).end()
+    assert site.fetched()["a"] == 1
+
+
+def test_a_page_is_not_recorded_unless_its_items_are_in_the_feed(spider, site, file, tmp_path):
+    site.serve({"": links("a"), "a": [Reply("odd item"), Reply()]})
+    create(file).close()
+    (tmp_path / "plain").touch()
+    feeds = [{str(tmp_path / "plain" / "items.jl"): {"format": "jl"}}]
+    if CHOSEN != DEBIAN:  # new projects have this mode, which Debian's Scrapy lacks
+        feeds.append({str(tmp_path / "plain"): {"format": "jl", "mode": "create"}})
+    for feed in feeds:
+        assert "seen failed: a feed" in spider("links", file, FEEDS=feed).end("seen_failed").log
+    assert site.fetched()["a"] == 0
+    assert [item["page"] for item in spider("links", file).end().items] == ["", "a"]
+
+
+def test_each_run_logs_in_before_it_takes_from_the_frontier(spider, site, file):
+    def answer(path):
+        if path == "/enter":
+            time.sleep(0.3)
+            sessions.append(len(site.visits))
+            return Reply("", 302, {"Location": "/0", "Set-Cookie": "session=1"})
+        if path == "/60" and len(sessions) == 2 and not site.fetched(302)["60"]:
+            return redirect("?next=60")  # as when a session has expired
+        return Reply() if path[1:2] in ("", "?") else numbered(100)(path)
+
+    site.answer, sessions = answer, []
+    create(file).close()
+    spider("login", file, CLOSESPIDER_PAGECOUNT=10).end("closespider_pagecount")
+    spider("login", file).end()
+    pages = [visit for visit in site.visits if visit.path[1:].isdigit()]
+    assert {visit.headers["Cookie"] for visit in pages} == {"session=1"} and len(sessions) == 2
+    assert site.fetched(302)["60"] == site.fetched()["60"] == 1
+    site.serve({"enter": BUSY})
+    assert "the login failed (HTTP 503)" in spider("login", file).end("seen_failed").log
+
+
+def test_commands_that_try_a_spider_out_leave_the_frontier_alone(site, file):
+    with create(file) as crawl:
+        crawl.offer("waiting", json.dumps({"spider": "links", "url": site.url + "waiting"}))
+        for words in (["fetch"], ["parse", "-c", "parse", "-a", f"site={site.url}"]):
+            command(*words, "--spider", "links", "-s", f"SEEN_ADDRESS={file}", site.url + words[0])
+        assert crawl.queue_info().waiting == 1 and crawl.info().items == 0
+    assert site.fetched() == {"fetch": 1, "parse": 1}
+
+
 def test_a_page_that_keeps_failing_is_left_to_a_later_run(spider, site, file):
     site.serve({"": links("dead"), "dead": BUSY})
     with create(file) as crawl:
         crawl.set_queue_policy(backoff=0.1)
-        assert "1 pages stay in the frontier" in spider("links", file).end().log
+        assert "left for a later run: 1, of which 1" in spider("links", file).end().log
         assert urls(crawl, None) == {"dead": "HTTP 503"}
         wait_until(lambda: crawl.queue_info().waiting)
     site.serve({})
     spider("links", file).end()
     assert site.fetched() == {"": 2, "dead": 1}
+
+
+def test_unfiltered_links_of_pages_that_keep_failing_do_not_multiply(spider, site, file):
+    site.serve({"": links(1), **{str(n): Reply("bad item" + links(n + 1).body) for n in (1, 2, 3)}})
+    with create(file) as crawl:
+        crawl.set_queue_policy(backoff=0.1)
+        spider("unfiltered", file).end()
+        assert len(crawl.list_entries()) == 3
+    assert site.fetched()["4"] <= site.fetched()["3"] < 10
 
 
 def test_a_page_whose_callback_closes_the_spider_is_not_recorded(spider, site, file):
@@ -140,15 +211,20 @@ def test_a_request_that_cannot_be_stored_keeps_its_parent_unfinished(spider, sit
     site.serve({"": links("parent"), "parent": links("memory-1", "memory-2", "memory-1"),
                 "memory-1": links("memory-3"), "memory-3": [Reply("banned"), links("last")]})
     create(file).close()
-    log = spider("unstorable", file, CONCURRENT_REQUESTS=1).end("banned").log
+    log = spider("unstorable", file).end("banned").log
     assert log.count("cannot be stored, because") == 1
     spider("unstorable", file).end()
     assert site.fetched() - Counter(["memory-2"] * 2) == {
         "": 2, "parent": 2, "memory-1": 2, "memory-3": 2, "last": 1}
     site.visits.clear()
     site.serve({"": links("parent", "memory-1", "memory-2", "memory-3")})
-    spider("unstorable", file).end()
+    assert "from elsewhere" not in spider("unstorable", file).end().log
     assert site.fetched() == {"": 1}
+
+
+def test_a_value_that_several_links_share_is_said_to_be_copied(spider, site, file):
+    site.serve({"": links("a", "b", "c")})
+    assert spider("sharing", file).end().log.count("carry the same 'item'. Each gets a copy") == 1
 
 
 @on("file", "cluster")
@@ -165,7 +241,7 @@ def test_a_spider_waits_for_the_page_that_another_holds(spider, site, address):
     holder = spider("links", address, CLOSESPIDER_PAGECOUNT=2)
     assert is_held.wait(100)
     waiter = spider("links", address)
-    wait_until(lambda: "Waiting for 1 pages that other spiders hold" in waiter.log)
+    wait_until(lambda: "1 held by other spiders" in waiter.log)
     may_go_on.set()
     holder.end("closespider_pagecount")
     assert [item["page"] for item in waiter.end().items] == ["", "last"]
@@ -226,7 +302,7 @@ def test_the_credentials_that_middlewares_add_are_not_stored(spider, site, file)
     ({"SEEN_ADDRESS": ""}, "set SEEN_ADDRESS"),
     ({"SEEN_OLD_FINGERPRINTS": "typo"}, "SEEN_OLD_FINGERPRINTS takes"),
     ({"SEEN_OPTIONS": {"on_error": "seen"}}, "remove on_error"),
-    ({}, "seen.NotFoundError")])
+    ({}, "To start a new crawl, run: seen create")])
 def test_wrong_settings_keep_the_crawl_from_starting(spider, site, server, name, settings, cause):
     assert cause in spider("links", server.url(name), **settings).refusal()
     assert site.visits == []

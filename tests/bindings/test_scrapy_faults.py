@@ -127,6 +127,26 @@ def test_the_event_loop_runs_and_a_stop_is_heard_while_the_store_is_away(spider,
     assert site.fetched()["a"] == 1
 
 
+@pytest.mark.unsanitized
+def test_a_second_interrupt_puts_the_pages_back_with_no_attempt_counted(spider, site, tmp_path):
+    def answer(path):
+        if path == "/pay":
+            is_asked.set()
+            may_answer.wait(100)
+        return links("pay")
+
+    site.answer, is_asked, may_answer = answer, threading.Event(), threading.Event()
+    with create(str(tmp_path / "crawl.seen")) as crawl:
+        run = spider("links", str(tmp_path / "crawl.seen"))
+        assert is_asked.wait(100)
+        run.process.send_signal(signal.SIGINT)
+        wait_until(lambda: "Closing spider" in run.log)
+        run.process.send_signal(signal.SIGINT)
+        run.process.wait(100)
+        may_answer.set()
+        assert [(entry.state, entry.attempts) for entry in crawl.list_entries()] == [("waiting", 0)]
+
+
 @pytest.mark.parametrize("fault, cause", [("drop", "gone|lost|dropped"), ("fill", "memory")])
 def test_a_store_that_fails_closes_the_spider(spider, site, fleet, command, fault, cause):
     server = fleet.server()

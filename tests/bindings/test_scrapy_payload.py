@@ -53,6 +53,16 @@ class Rendered(Request):
         self.wait = 5
 
 
+class Posted(Request):
+    def __init__(self, url, method="POST", **options):
+        super().__init__(url, method=method, **options)
+
+
+class Paged(Request):
+    def __init__(self, page):
+        super().__init__(f"{URL}{page}")
+
+
 SPIDER = Spider()
 
 
@@ -83,6 +93,10 @@ def test_any_value_that_can_be_stored_comes_back_the_same():
         assert_same(decode(encode(request, SPIDER), SPIDER), request)
 
 
+def test_the_defaults_of_a_subclass_do_not_replace_its_values():
+    assert_same(decode(encode(Posted(URL, "GET"), SPIDER), SPIDER), Posted(URL, "GET"))
+
+
 def test_the_format_is_as_the_manual_shows():
     shown = pages.block("docs/format.md", '{"spider"').strip().encode()
     request = Request(URL + "search", SPIDER.parse_product, "POST", {"Referer": URL}, "q=1",
@@ -106,6 +120,7 @@ def contains_itself():
     (Request(URL, meta={"a": contains_itself()}), "contains itself"),
     (Request(URL, meta={"referrer_policy": "some.Policy"}), "code to import"),
     (Request(URL, body=bytes(200_000)), "the limit is 262,144"),
+    (Paged(2), "cannot be made again"),
     (Rendered(URL), "does not declare its attribute wait")])
 def test_what_would_not_come_back_whole_is_not_stored(request_, cause):
     with pytest.raises(ValueError, match=cause):

@@ -10,9 +10,7 @@ from support.servers import HOST, free_port
 # the same pipelines. The sniffer hears more the second time.
 SNIFFER = 'printf "%s\\n" "$(<heard.txt)"; [[ ! -e later.txt ]] || echo "$(<later.txt)" >heard.txt'
 FETCHER = 'if (($#)); then echo "$1"; else while read -r x; do echo "$x"; done; fi >>fetched.txt'
-STAND_INS = {
-    "dht-sniffer": SNIFFER, "sniffer": SNIFFER, "fetch-metadata": FETCHER, "fetch": FETCHER,
-}
+STAND_INS = {"dht-sniffer": SNIFFER, "fetch-metadata": FETCHER}
 
 
 def localise(code, endpoint, serve_port):

@@ -10,10 +10,17 @@ rules, and these optional settings:
     SEEN_OPTIONS = {"retry_for": 600}    # the arguments of seen.open
     SEEN_OLD_FINGERPRINTS = ["scrapy"]   # how an imported history spells its requests
 """
-# _scheduler.py runs in Scrapy's event loop, and follows each page through the engine with the hooks
-# in _engine.py. It leaves all that waits for the store to the thread in _frontier.py. _payload.py
-# turns a request into bytes, and _history.py opens the filter and knows the older fingerprints.
+# In Scrapy's event loop:
+#   _scheduler.py       queues each request, and reports how each page has ended; start here
+#   _pages.py           follows the pages in hand, with the hooks in _engine.py and _feeds.py
+#   _preliminaries.py   puts the start pages and a login before the frontier
+#   _requests.py        tells the kinds of request apart
+#   _payload.py         turns a request into bytes
+# In a thread of its own:
+#   _frontier.py        makes every call on the store
+#   _history.py         opens the filter, and knows the older fingerprints
+from ._dupefilter import SeenDupeFilter
 from ._history import forget
-from ._scheduler import SeenDupeFilter, SeenScheduler
+from ._scheduler import SeenScheduler
 
 __all__ = ["SeenScheduler", "SeenDupeFilter", "forget"]

@@ -3,23 +3,27 @@
 """All that the scheduler needs from inside Scrapy's engine, in every version from 2.7 on.
 
 Scrapy has no signal for "this request is finished", and no call with which a scheduler can say that
-it has requests again. So this module wraps two methods on the engine's own objects. If a version of
-Scrapy lacks them, the crawl does not start.
+it has requests again. So this module wraps three methods on the engine's own objects. If a version
+of Scrapy lacks them, the crawl does not start.
 """
 from __future__ import annotations
 
 import asyncio
 import inspect
+import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
 import scrapy
 from scrapy import Request
-from scrapy.extensions.feedexport import FeedExporter
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
+
+TRIAL_COMMANDS = {f"scrapy.commands.{name}" for name in ("check", "fetch", "parse", "shell")}
 
 
 class Watcher(Protocol):
@@ -27,6 +31,9 @@ class Watcher(Protocol):
 
     def downloaded(self, request: Request, result: Any) -> None:
         """`result` is a response, a Failure, or a request that takes this one's place."""
+
+    def yielded(self, result: Any, link: Request) -> None:
+        """The callback or the errback that got `result` has made a request."""
 
     def raised(self, request: Request, error: BaseException) -> None:
         """The request's callback or errback has raised an exception, which may be CloseSpider."""
@@ -67,7 +74,9 @@ class Engine:
         scraper = self._engine.scraper
         output_name = _find(self._engine, "_handle_downloader_output")
         error_name = _find(scraper, "_handle_spider_error", "handle_spider_error")
+        yield_name = _find(scraper, "_process_spidermw_output_async", "_process_spidermw_output")
         handle_output = getattr(self._engine, output_name)
+        handle_yield = getattr(scraper, yield_name)
         handle_error = getattr(scraper, error_name)
 
         def on_output(result: Any, request: Request) -> Any:
@@ -80,25 +89,33 @@ class Engine:
             watcher.finished(request)
             return outcome
 
+        def on_yield(output: Any, *rest: Any) -> Any:
+            if isinstance(output, Request):
+                # Before Scrapy 2.13, the response comes between its request and the spider.
+                watcher.yielded(rest[1] if isinstance(rest[0], Request) else rest[0], output)
+            return handle_yield(output, *rest)
+
         def on_error(error: Any, request: Request, *rest: Any) -> Any:
             watcher.raised(request, error.value if isinstance(error, Failure) else error)
             return handle_error(error, request, *rest)
 
         setattr(self._engine, output_name, on_output)
+        setattr(scraper, yield_name, on_yield)
         setattr(scraper, error_name, on_error)
         if hasattr(self._slot, "start_requests"):
-            self._slot.start_requests = _marked(self._slot.start_requests)
+            self._slot.start_requests = _marked(self._slot.start_requests, self.wake)
 
     def downloads(self) -> int:
         return len(self._engine.downloader.active)
 
-    def flush_feeds(self) -> None:
-        """Hands the exported items to the system, where they outlive a kill of the process."""
-        for extension in self._crawler.extensions.middlewares:
-            if isinstance(extension, FeedExporter):
-                for feed in extension.slots:
-                    if feed.file is not None:
-                        feed.file.flush()
+    def has_start_requests(self) -> bool:
+        """Whether the spider may still yield some."""
+        in_new_versions = getattr(self._engine, "_start", None)
+        return getattr(self._slot, "start_requests", in_new_versions) is not None
+
+    def is_cancelling(self) -> bool:
+        """Whether a second Ctrl-C is cutting the downloads short, as from Scrapy 2.20 on."""
+        return getattr(self._engine, "_stop_mode", None) == "fast"
 
     def close_for_error(self, reason: str) -> None:
         if (close := getattr(self._engine, "close_spider_async", None)) is None:
@@ -109,18 +126,28 @@ class Engine:
             deferred_from_coro(close(reason=reason))
 
 
+def is_trial_command() -> bool:
+    """Whether a command such as `scrapy fetch` is running, which must leave the frontier alone.
+
+    Scrapy does not say which command it runs, but the main thread is inside that command.
+    """
+    stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    return any(frame.f_globals.get("__name__") in TRIAL_COMMANDS for frame, _ in stack)
+
+
 def _find(owner: object, *names: str) -> str:
-    """Returns the first of the names that `owner` has. A coroutine could not be wrapped."""
+    """Returns the first of the names that `owner` has."""
     for name in names:
-        if hasattr(owner, name) and not inspect.iscoroutinefunction(getattr(owner, name)):
+        if hasattr(owner, name):
             return name
     raise RuntimeError(f"this release of seen cannot follow requests through Scrapy "
                        f"{scrapy.__version__}, which lacks {type(owner).__name__}.{names[0]}")
 
 
-def _marked(start_requests: Iterator[Any]) -> Iterator[Any]:
+def _marked(start_requests: Iterator[Any], on_end: Callable[[], None]) -> Iterator[Any]:
     """Marks the start requests, as Scrapy itself does from 2.13 on."""
     for each in start_requests:
         if isinstance(each, Request):
             each.meta.setdefault("is_start_request", True)
         yield each
+    on_end()

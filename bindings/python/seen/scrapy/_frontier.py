@@ -12,18 +12,20 @@ import enum
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
+
+from scrapy import Request
 
 from .. import _threads
 from .._calls import FIRST_PAUSE, LONGEST_PAUSE, Call, item_call
 from .._errors import Error
 from .._filter import Filter
 from .._info import QueueInfo
-from .._values import ADD, CHECK, DONE, FAIL, FORCE, IF_ABSENT, PUT_BACK, Batch, Item, offer_terms
+from .._values import CHECK, DONE, FAIL, FORCE, IF_ABSENT, NO_BOUND, PUT_BACK, Batch, Item, Terms
 from .._work import Task, ending_together
 from ._history import History
 
@@ -31,6 +33,8 @@ T = TypeVar("T")
 
 log = logging.getLogger("seen.scrapy")
 
+UNBOUNDED = Terms(max_waiting=NO_BOUND)  # spiders are the only workers, so none may wait for room
+NO_REQUEST = b"fetched"  # the payload of a page that only remains to be recorded
 # A spider waits for a page that has failed fewer times than this, and leaves others to a later run.
 AWAITED_ATTEMPTS = 5
 LISTED_AT_MOST = 10_000  # of the delayed entries, which come in the order of their times
@@ -41,10 +45,10 @@ class Link(NamedTuple):
     """A request to queue, unless it is a duplicate."""
     key: bytes
     payload: bytes | None  # None if it cannot be stored: it is then only looked up
-    priority: int
+    request: Request
     is_forced: bool  # the history does not count
-    old_spellings: list[str]
-    context: Any  # for the scheduler
+    is_due_now: bool  # even if it has an entry that has failed
+    old_spellings: Sequence[str] = ()
 
 
 class Outcome(enum.Enum):
@@ -69,8 +73,8 @@ class Listener(Protocol):
 
     def took(self, tasks: list[Task]) -> None: ...
 
-    def found_drained(self, is_drained: bool, handed_over: int) -> None:
-        """`handed_over` is how many links and ends the frontier had stored by then."""
+    def wake(self) -> None:
+        """The frontier has become drained."""
 
     def failed(self, error: Exception) -> None:
         """The frontier stores nothing more, and waits to be closed."""
@@ -89,10 +93,14 @@ class Frontier:
         self._lock = threading.Lock()  # guards the next five
         self._links: list[Link] = []
         self._ends: list[End] = []
-        self.handed_over = 0
+        self._handed_over = 0  # links and ends
         self._wanted = 0
         self._is_delivering = False  # tasks are on their way to the scheduler
+        # How many had been handed over when the thread last found nothing left to do, or else None.
+        # Only the event loop uses it.
+        self._count_when_drained: int | None = None
         # Only the thread uses the rest.
+        self._given_up_before: set[bytes] = set()  # this run, so a link may queue them once more
         self._tasks: dict[bytes, Task] = {}
         self._remind_at = inf
         self._awaited: tuple[tuple[int, ...], int] = (), 0
@@ -104,12 +112,12 @@ class Frontier:
         """The thread is not woken, so that a page's links make one batch."""
         with self._lock:
             self._links.append(link)
-            self.handed_over += 1
+            self._handed_over += 1
 
     def end(self, end: End) -> None:
         with self._lock:
             self._ends.append(end)
-            self.handed_over += 1
+            self._handed_over += 1
         self._has_news.set()
 
     def want(self, count: int) -> None:
@@ -121,6 +129,10 @@ class Frontier:
         if has_news:
             self._has_news.set()
 
+    def is_drained(self) -> bool:
+        """Whether the crawl was over at the last look, and nothing has been handed over since."""
+        return self._count_when_drained == self._handed_over
+
     def close(self) -> None:
         """Stores what was handed over, if the store is there, and puts the other tasks back."""
         self._closing.set()
@@ -129,7 +141,13 @@ class Frontier:
     def _deliver(self, tasks: list[Task]) -> None:
         with self._lock:
             self._is_delivering = False
+        self._count_when_drained = None
         self._listener.took(tasks)
+
+    def _note_drained(self, count: int | None) -> None:
+        before, self._count_when_drained = self._count_when_drained, count
+        if count not in (None, before):
+            self._listener.wake()
 
     # ---- The thread ----
 
@@ -141,6 +159,7 @@ class Frontier:
             return
         self._post(self._listener.opened, None)
         try:
+            self._begin()
             self._work_until_closed()
             self._report_what_is_left()
         except Exception as error:
@@ -152,6 +171,18 @@ class Frontier:
             self._crawl.close()
             self._post(self._listener.closed)
 
+    def _begin(self) -> None:
+        queue = self._ask(self._crawl._inspecting_queue())
+        log.info("%r has %d pages in its history, which are not fetched again, and %d in its "
+                 "frontier", self._crawl._source.name, self._ask(self._crawl._inspecting()).items,
+                 queue.waiting + queue.delayed + queue.running)
+        if names := self._history.old_fingerprints:
+            log.info("The history may come from elsewhere, so requests are also looked up as %s",
+                     " and ".join(names))
+        if queue.given_up:
+            self._given_up_before = {
+                entry.item for entry in self._ask(self._crawl._listing(None, "given_up", None))}
+
     def _work_until_closed(self) -> None:
         pause = FIRST_PAUSE
         while True:
@@ -159,7 +190,7 @@ class Frontier:
             self._has_news.clear()
             is_last = self._closing.is_set()
             with self._lock:
-                links, ends, handed_over = self._links, self._ends, self.handed_over
+                links, ends, handed_over = self._links, self._ends, self._handed_over
                 self._links, self._ends = [], []
             if links:
                 self._post(self._listener.answered, links, self._offer(links, ends))
@@ -170,7 +201,7 @@ class Frontier:
             if has_taken or self._tasks:
                 self._remind_at = inf
             elif self._wanted:
-                self._post(self._listener.found_drained, self._is_drained(), handed_over)
+                self._post(self._note_drained, handed_over if self._is_crawl_over() else None)
             pause = FIRST_PAUSE if links or ends or has_taken else min(2 * pause, LONGEST_PAUSE)
 
     def _ask(self, call: Call[T]) -> T:
@@ -180,10 +211,6 @@ class Frontier:
             call.attempt()
         return call.result()
 
-    def _ask_filter(self, verb: int, items: Iterable[Item]) -> list[bool]:
-        batch = Batch(verb, tuple(items))
-        return self._ask(item_call(self._crawl._source, batch)) if batch.items else []
-
     # ---- Offering ----
 
     def _offer(self, links: list[Link], ends: list[End]) -> list[bool]:
@@ -191,24 +218,29 @@ class Frontier:
         known = self._find_in_history(links) | {
             end.key for end in ends if end.outcome is Outcome.RECORD}
         are_new = [link.is_forced or link.key not in known for link in links]
-        batches = defaultdict(list)  # since one call has one priority
+        batches = defaultdict(list)  # by their terms, since one call has one priority
         for i, link in enumerate(links):
             if are_new[i] and link.payload is not None:
-                batches[link.priority, link.is_forced].append(i)
-        for (priority, is_forced), indexes in batches.items():
-            keys = [links[i].key for i in indexes]
-            # The spiders are the queue's only workers, so they must never wait for room. And as in
-            # Scrapy's own scheduler, the first request for a page decides its callback and meta.
-            terms = offer_terms(priority, 0, False, inf)._replace(
-                flags=FORCE if is_forced else IF_ABSENT)
+                batches[self._terms_for(link)].append(i)
+        failed_before = []
+        for terms, indexes in batches.items():
             answers = self._ask(self._crawl._offering(
-                keys, [links[i].payload or b"" for i in indexes], terms))
-            if not is_forced:
-                for i, is_new in zip(indexes, answers):
-                    are_new[i] = is_new
-            elif not all(answers):  # a start page that failed in an earlier run is due now
-                self._ask(self._crawl._retrying(keys, "delayed"))
+                [links[i].key for i in indexes], [links[i].payload or b"" for i in indexes], terms))
+            for i, has_new_entry in zip(indexes, answers):
+                are_new[i] = has_new_entry or links[i].is_forced
+                if links[i].is_due_now and not has_new_entry:
+                    failed_before.append(links[i].key)
+        if failed_before:
+            self._ask(self._crawl._retrying(failed_before, "delayed"))
         return are_new
+
+    def _terms_for(self, link: Link) -> Terms:
+        """As in Scrapy's own scheduler, a page's first request decides its callback and meta."""
+        may_change_entry = link.is_due_now or link.key in self._given_up_before
+        self._given_up_before.discard(link.key)
+        return UNBOUNDED._replace(
+            priority=max(-2**31, min(link.request.priority, 2**31 - 1)),
+            flags=(FORCE if link.is_forced else 0) | (0 if may_change_entry else IF_ABSENT))
 
     def _find_in_history(self, links: list[Link]) -> set[bytes]:
         """Looks up what an offer does not: old spellings, and the links that are not offered."""
@@ -217,7 +249,10 @@ class Frontier:
             asked += [(spelling, link.key) for spelling in link.old_spellings]
             if link.payload is None:
                 asked.append((link.key, link.key))
-        answers = self._ask_filter(CHECK, (item for item, _ in asked))
+        if not asked:
+            return set()
+        answers = self._ask(item_call(self._crawl._source,
+                                      Batch(CHECK, tuple(item for item, _ in asked))))
         return {key for (_, key), is_seen in zip(asked, answers) if is_seen}
 
     # ---- Taking and ending ----
@@ -230,6 +265,8 @@ class Frontier:
             # After an outage, the lease of a page that is still in hand may have run out.
             if (earlier := self._tasks.get(task.item)) is not None:
                 earlier._end_renewing()
+            elif task.payload == NO_REQUEST:
+                self.end(End(task.item, Outcome.RECORD))
             else:
                 fresh.append(task)
             self._tasks[task.item] = task
@@ -247,25 +284,33 @@ class Frontier:
             del self._tasks[task.item]
 
     def _end_pages(self, ends: list[End]) -> None:
-        """A page that was kept in memory has no task."""
+        """A page that was only in this process has no task."""
         tasks = self._tasks
         recorded = {end.key for end in ends if end.outcome is Outcome.RECORD}
-        self._ask_filter(ADD, [key for key in recorded if key not in tasks])
-        self._end_tasks((tasks[key] for key in recorded if key in tasks), DONE)
-        if removed := [end.key for end in ends
-                       if end.outcome is Outcome.REMOVE and end.key in tasks]:
+        self._record_without_tasks(tuple(recorded - tasks.keys()))
+        self._end_tasks((tasks[key] for key in recorded & tasks.keys()), DONE)
+        if removed := {end.key for end in ends if end.outcome is Outcome.REMOVE}:
             self._ask(self._crawl._removing(removed, None))
             # This finds no entries. It tells the library that the process holds the tasks no more.
-            self._end_tasks((tasks[key] for key in removed), PUT_BACK)
+            self._end_tasks((tasks[key] for key in removed & tasks.keys()), PUT_BACK)
         for end in ends:
-            if (task := tasks.get(end.key)) is not None:
+            if end.outcome in (Outcome.RETRY, Outcome.GIVE_UP) and (task := tasks.get(end.key)):
                 terms = task._failure_terms(end.reason, give_up=end.outcome is Outcome.GIVE_UP)
                 self._ask(ending_together([task], FAIL, terms))
                 del tasks[end.key]
 
+    def _record_without_tasks(self, keys: tuple[bytes, ...]) -> None:
+        """They pass through the queue, so that its total of pages done stays equal to the filter's
+        count, which _history.py relies on. If a kill leaves their entries, the taker ends them."""
+        if keys:
+            self._ask(self._crawl._offering(keys, [NO_REQUEST] * len(keys),
+                                            UNBOUNDED._replace(flags=IF_ABSENT)))
+            no_tokens = bytes(8 * len(keys))
+            self._ask(item_call(self._crawl._source, Batch(DONE, keys, tokens=no_tokens)))
+
     # ---- The end of a crawl ----
 
-    def _is_drained(self) -> bool:
+    def _is_crawl_over(self) -> bool:
         """Whether no spider has a page in hand, and no page is waiting or is worth waiting for."""
         queue = self._ask(self._crawl._inspecting_queue())
         if queue.waiting or queue.running or self._count_awaited(queue):
@@ -287,8 +332,8 @@ class Frontier:
     def _remind(self, queue: QueueInfo) -> None:
         now = monotonic()
         if now >= self._remind_at:
-            log.info("Waiting for %d pages that other spiders hold or held when they were killed, "
-                     "and for %d that will be tried again", queue.running, queue.delayed)
+            log.info("Waiting for pages: %d held by other spiders, which may have been killed, and "
+                     "%d to be tried again", queue.running, queue.delayed)
             self._remind_at = now + REMINDER
         elif self._remind_at == inf:
             self._remind_at = now + FIRST_REMINDER
@@ -298,9 +343,8 @@ class Frontier:
         queue = self._ask(self._crawl._inspecting_queue())
         if queue.waiting or queue.delayed:
             log.log(logging.WARNING if queue.delayed else logging.INFO,
-                    "%d pages stay in the frontier of %r for a later run, and %d of them have "
-                    "failed; `seen queue list` shows them", queue.waiting + queue.delayed,
-                    self._crawl._source.name, queue.delayed)
+                    "Pages left for a later run: %d, of which %d have failed. `seen queue list` "
+                    "shows them", queue.waiting + queue.delayed, queue.delayed)
 
 
 def _changes(queue: QueueInfo) -> tuple[int, ...]:

@@ -39,6 +39,8 @@ CRAWL_POLICY = {"max_waiting": (1e6, inf), "attempts": (5, 20), "backoff": (60, 
 
 def old_spellings(request: Request, fingerprint: bytes, names: Sequence[str]) -> list[str]:
     """All are in hex, and Scrapy-Redis ignores Scrapy's fingerprinter."""
+    if not names:
+        return []
     url = canonicalize_url(request.url)
     joined = (request.method + url).encode() + request.body
     fields = json.dumps({"body": request.body.hex(), "method": request.method, "url": url})
@@ -103,9 +105,10 @@ class History:
         """A filter that is missing from Redis may have been lost, so only a file is created."""
         try:
             return _filter.open(self._address, **self._options)
-        except NotFoundError:
+        except NotFoundError as error:
             if "://" in self._address:
-                raise
+                raise NotFoundError(f"{error}. To start a new crawl, run: seen create ADDRESS "
+                                    "--mirrored") from None
         options: dict[str, Any] = {"mirrored": True, **self._options, "create": True}
         return _filter.open(self._address, **options)
 

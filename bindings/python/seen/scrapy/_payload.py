@@ -40,19 +40,29 @@ def encode(request: Request, spider: Spider) -> bytes:
     for name in ("callback", "errback"):
         fields[name] = fields[name] and _name_of_method(fields[name], spider)
     stored: dict[str, Any] = {"spider": spider.name}
-    if type(request) is not Request:
+    if is_subclass := type(request) is not Request:  # it may have other defaults
         stored["class"] = _name_of_class(type(request))
         _check_no_other_attributes(request, {*request.attributes, "id"})
     try:
         stored.update((name, _pack(value)) for name, value in fields.items()
-                      if name not in DEFAULTS or value != DEFAULTS[name])
+                      if is_subclass or name not in DEFAULTS or value != DEFAULTS[name])
         text = json.dumps(stored, ensure_ascii=False, separators=(",", ":"))
     except RecursionError:
         raise ValueError("it contains itself, or is nested too deeply") from None
     payload = text.encode(errors="surrogatepass")
     if len(payload) > MAX_BYTES:
         raise ValueError(f"it takes {len(payload):,} bytes, and the limit is {MAX_BYTES:,}")
+    if is_subclass and not _comes_back(request, payload, spider):
+        raise ValueError(f"{type(request).__name__} cannot be made again from its attributes")
     return payload
+
+
+def _comes_back(request: Request, payload: bytes, spider: Spider) -> bool:
+    try:
+        again = decode(payload, spider)
+    except Exception:
+        return False
+    return all(getattr(again, name) == getattr(request, name) for name in request.attributes)
 
 
 def decode(payload: bytes, spider: Spider) -> Request:
@@ -67,7 +77,7 @@ def decode(payload: bytes, spider: Spider) -> Request:
     fields["headers"] = {name.encode("latin-1"): [value.encode("latin-1") for value in values]
                          for name, values in fields.get("headers", {}).items()}
     for name in ("callback", "errback"):
-        if name in fields and _find_method(fields[name], spider) is None:
+        if fields.get(name) and _find_method(fields[name], spider) is None:
             raise ValueError(f"the spider has no method {fields[name]!r}")
     request: Request = request_from_dict({**fields, "_class": kind}, spider=spider)
     _check_meta(request.meta)
@@ -78,9 +88,9 @@ def _check_meta(meta: dict[str, Any]) -> None:
     """Scrapy imports and calls, or overwrites, whatever these keys name."""
     if not isinstance(policy := meta.get("referrer_policy") or "", str) or "." in policy:
         raise ValueError("its referrer_policy names code to import")
-    for key in ("body_file", "ftp_local_filename"):
-        if meta.get(key) not in (None, False, key == "body_file"):
-            raise ValueError(f"its {key} names a file to write")
+    # A body_file of True lets Scrapy choose a temporary file.
+    if meta.get("ftp_local_filename") or meta.get("body_file") not in (None, False, True):
+        raise ValueError("its meta names a file to write")
 
 
 def _check_no_other_attributes(value: object, known: set[str]) -> None:
