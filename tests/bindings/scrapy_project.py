@@ -43,7 +43,8 @@ class Base(scrapy.Spider):
     """Has its start requests in `first`, for old and new versions of Scrapy alike."""
 
     def first(self):
-        yield Request(self.site, dont_filter=True)
+        if getattr(self, "starts", "") != "none":
+            yield Request(self.site, dont_filter=True)
 
     if scrapy.version_info < (2, 13):
         def start_requests(self):
@@ -82,6 +83,18 @@ class Unfiltered(Links):
         return response.follow(link, dont_filter=True)
 
 
+class Jobs(Links):
+    """Asks for one URL for each word of its start page."""
+    name = "jobs"
+
+    def parse(self, response):
+        for word in response.text.split():
+            yield Request(self.site + "api", self.report, dont_filter=True, meta={"job": word})
+
+    def report(self, response):
+        yield {"job": response.meta["job"]}
+
+
 class Sharing(Links):
     name = "sharing"
     item = {}
@@ -94,7 +107,7 @@ class Login(Links):
     name = "login"
 
     def first(self):
-        yield Request(self.site, self.log_in, dont_filter=True)
+        yield Request(self.site + "form", self.log_in, dont_filter=True)
 
     def log_in(self, response):
         yield Request(self.site + "enter", method="POST", body="user=me&password=secret")

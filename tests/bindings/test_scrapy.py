@@ -12,7 +12,6 @@ from website import Reply, Website, links, numbered, redirect
 
 import seen
 from support.process import ROOT, wait_until
-from support.stores import on
 
 pytestmark = [pytest.mark.scrapy, pytest.mark.unsanitized]
 
@@ -144,6 +143,8 @@ def test_a_page_is_not_recorded_unless_its_items_are_in_the_feed(spider, site, f
         feeds.append({str(tmp_path / "plain"): {"format": "jl", "mode": "create"}})
     for feed in feeds:
         assert "seen failed: a feed" in spider("links", file, FEEDS=feed).end("seen_failed").log
+    assert "turned the feeds off" in spider(
+        "links", file, FEEDS={str(tmp_path / "out"): {"format": "typo"}}).refusal()
     assert site.fetched()["a"] == 0
     assert [item["page"] for item in spider("links", file).end().items] == ["", "a"]
 
@@ -155,8 +156,8 @@ def test_each_run_logs_in_before_it_takes_from_the_frontier(spider, site, file):
             sessions.append(len(site.visits))
             return Reply("", 302, {"Location": "/0", "Set-Cookie": "session=1"})
         if path == "/60" and len(sessions) == 2 and not site.fetched(302)["60"]:
-            return redirect("?next=60")  # as when a session has expired
-        return Reply() if path[1:2] in ("", "?") else numbered(100)(path)
+            return redirect("form?next=60")  # as when a session has expired
+        return Reply() if path.startswith("/form") else numbered(100)(path)
 
     site.answer, sessions = answer, []
     create(file).close()
@@ -167,6 +168,21 @@ def test_each_run_logs_in_before_it_takes_from_the_frontier(spider, site, file):
     assert site.fetched(302)["60"] == site.fetched()["60"] == 1
     site.serve({"enter": BUSY})
     assert "the login failed (HTTP 503)" in spider("login", file).end("seen_failed").log
+    site.serve({"form": BUSY})
+    assert "a start page failed before the login" in spider("login", file).end("seen_failed").log
+
+
+def test_the_target_of_a_start_page_is_tried_again(spider, site, file):
+    site.serve({"a": redirect("home"), "home": [BUSY] * 3 + [links("last")]})
+    spider("seeds", file).end()
+    assert site.fetched()["last"] == 1
+
+
+def test_unfiltered_requests_of_two_runs_differ_by_their_meta(spider, site, file):
+    site.serve({"": [Reply("a b c d"), Reply("e f")]})
+    runs = [spider("jobs", file, CLOSESPIDER_PAGECOUNT=2, CONCURRENT_REQUESTS=1)
+            .end("closespider_pagecount"), spider("jobs", file).end()]
+    assert sorted(item["job"] for run in runs for item in run.items) == list("abcdef")
 
 
 def test_commands_that_try_a_spider_out_leave_the_frontier_alone(site, file):
@@ -227,24 +243,28 @@ def test_a_value_that_several_links_share_is_said_to_be_copied(spider, site, fil
     assert spider("sharing", file).end().log.count("carry the same 'item'. Each gets a copy") == 1
 
 
-@on("file", "cluster")
-def test_a_spider_waits_for_the_page_that_another_holds(spider, site, address):
+@pytest.mark.parametrize("store, held, said", [
+    ("file", "/slow", "1 held by other spiders"), ("cluster", "/slow", "1 held by other spiders"),
+    ("file", "/", "1 that are not due yet")])
+def test_a_spider_waits_for_the_page_that_another_holds(spider, site, address, held, said):
     """Only the spider that waits can finish the crawl, since the other stops after that page."""
     def answer(path):
-        if path == "/slow":
+        if path == held:
             is_held.set()
             may_go_on.wait(100)
         return {"/": links("slow"), "/slow": links("last")}.get(path, Reply())
 
     create(address).close()
     site.answer, is_held, may_go_on = answer, threading.Event(), threading.Event()
-    holder = spider("links", address, CLOSESPIDER_PAGECOUNT=2)
+    holder = spider("links", address)
     assert is_held.wait(100)
-    waiter = spider("links", address)
-    wait_until(lambda: "1 held by other spiders" in waiter.log)
+    waiter = spider("links", address, starts="none")
+    wait_until(lambda: said in waiter.log)
+    holder.process.terminate()
+    wait_until(lambda: "Closing spider" in holder.log)
     may_go_on.set()
-    holder.end("closespider_pagecount")
-    assert [item["page"] for item in waiter.end().items] == ["", "last"]
+    holder.end("shutdown")
+    assert waiter.end().items[-1]["page"] == "last"
 
 
 def test_a_spider_keeps_waiting_if_told_to(spider, site, file):

@@ -26,6 +26,11 @@ class Feeds:
         self._write_error: OSError | None = None
         self._exporter: Any = next((each for each in crawler.extensions.middlewares
                                     if isinstance(each, FeedExporter)), None)
+        settings = crawler.settings
+        is_replaced = any("FeedExporter" in str(name) for name in settings.getdict("EXTENSIONS"))
+        if self._exporter is None and settings.getdict("FEEDS") and not is_replaced:
+            raise Error("Scrapy has turned the feeds off, and has logged why. The pages would be "
+                        "recorded without their items")
         if self._exporter is not None:
             export = self._exporter.item_scraped
             crawler.signals.disconnect(export, signals.item_scraped)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import enum
 import logging
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -34,11 +35,17 @@ T = TypeVar("T")
 log = logging.getLogger("seen.scrapy")
 
 UNBOUNDED = Terms(max_waiting=NO_BOUND)  # spiders are the only workers, so none may wait for room
-NO_REQUEST = b"fetched"  # the payload of a page that only remains to be recorded
+# A request with dont_filter has no fingerprint for its key, but this and 14 other bytes.
+UNFILTERED = b"again:"
+NO_REQUEST = b"none"  # the payload of an entry that has nothing to fetch
 # A spider waits for a page that has failed fewer times than this, and leaves others to a later run.
 AWAITED_ATTEMPTS = 5
 LISTED_AT_MOST = 10_000  # of the delayed entries, which come in the order of their times
 FIRST_REMINDER, REMINDER = 3.0, 60.0  # seconds until the log says what an idle spider waits for
+
+
+def random_key() -> bytes:
+    return UNFILTERED + os.urandom(14)
 
 
 class Link(NamedTuple):
@@ -90,10 +97,11 @@ class Frontier:
     def __init__(self, history: History, listener: Listener, post: Callable[..., None]) -> None:
         self._history, self._listener, self._post = history, listener, post
         self._has_news, self._closing = threading.Event(), threading.Event()
-        self._lock = threading.Lock()  # guards the next five
+        self._lock = threading.Lock()  # guards the next six
         self._links: list[Link] = []
         self._ends: list[End] = []
         self._handed_over = 0  # links and ends
+        self._unqueued = 0
         self._wanted = 0
         self._is_delivering = False  # tasks are on their way to the scheduler
         # How many had been handed over when the thread last found nothing left to do, or else None.
@@ -102,6 +110,7 @@ class Frontier:
         # Only the thread uses the rest.
         self._given_up_before: set[bytes] = set()  # this run, so a link may queue them once more
         self._tasks: dict[bytes, Task] = {}
+        self._placeholder: bytes | None = None
         self._remind_at = inf
         self._awaited: tuple[tuple[int, ...], int] = (), 0
         _threads.start("seen-frontier", self._run, self.close)
@@ -118,6 +127,13 @@ class Frontier:
         with self._lock:
             self._ends.append(end)
             self._handed_over += 1
+        self._has_news.set()
+
+    def count_unqueued(self, change: int) -> None:
+        """Counts the pages in hand that no entry stands for. While there are any, the queue has a
+        placeholder, so that other spiders wait for their links."""
+        with self._lock:
+            self._unqueued += change
         self._has_news.set()
 
     def want(self, count: int) -> None:
@@ -168,6 +184,7 @@ class Frontier:
         finally:
             with suppress(Error):  # the leases then run out
                 self._end_tasks(self._tasks.values(), PUT_BACK)
+                self._hold_place(False)
             self._crawl.close()
             self._post(self._listener.closed)
 
@@ -192,9 +209,11 @@ class Frontier:
             with self._lock:
                 links, ends, handed_over = self._links, self._ends, self._handed_over
                 self._links, self._ends = [], []
+                has_unqueued = self._unqueued > 0 and not is_last
             if links:
                 self._post(self._listener.answered, links, self._offer(links, ends))
             self._end_pages(ends)
+            self._hold_place(has_unqueued)
             if is_last:
                 return
             has_taken = self._wanted > 0 and self._take()
@@ -310,6 +329,17 @@ class Frontier:
 
     # ---- The end of a crawl ----
 
+    def _hold_place(self, is_needed: bool) -> None:
+        """The placeholder is delayed by a lease, so that it comes due if this spider is killed."""
+        if is_needed and self._placeholder is None:
+            self._placeholder = random_key()
+            lease = self._ask(self._crawl._reading_policy()).lease
+            self._ask(self._crawl._offering([self._placeholder], [NO_REQUEST],
+                                            UNBOUNDED._replace(delay_ms=round(1000 * lease))))
+        elif self._placeholder is not None and not is_needed:
+            self._ask(self._crawl._removing([self._placeholder], None))
+            self._placeholder = None
+
     def _is_crawl_over(self) -> bool:
         """Whether no spider has a page in hand, and no page is waiting or is worth waiting for."""
         queue = self._ask(self._crawl._inspecting_queue())
@@ -333,7 +363,7 @@ class Frontier:
         now = monotonic()
         if now >= self._remind_at:
             log.info("Waiting for pages: %d held by other spiders, which may have been killed, and "
-                     "%d to be tried again", queue.running, queue.delayed)
+                     "%d that are not due yet", queue.running, queue.delayed)
             self._remind_at = now + REMINDER
         elif self._remind_at == inf:
             self._remind_at = now + FIRST_REMINDER

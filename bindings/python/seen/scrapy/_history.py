@@ -30,6 +30,7 @@ OLD_FINGERPRINTS = ["scrapy", *SCRAPY_REDIS]
 # An item that says that the filter has an imported history. Like every key, it has 20 bytes, which
 # a filter of any type accepts.
 IMPORT_MARK = b"seen.scrapy:imported"
+LOGIN_MARK = b"seen.scrapy:loggedin"  # the start pages of this crawl lead to a login
 
 # For each field of the queue's policy, the library's default and a web crawl's. With these, a page
 # is given up only once it has failed for two months, so an outage of a site loses none.
@@ -80,6 +81,7 @@ class History:
             raise ArgumentError("remove on_error from SEEN_OPTIONS: a guess would lose pages. To "
                                 "wait longer for the store, set retry_for")
         self._crawl: Filter | None = None
+        self.has_login = False
         self._is_told = settings["SEEN_OLD_FINGERPRINTS"] is not None
         self.old_fingerprints: list[str] = settings.getlist("SEEN_OLD_FINGERPRINTS")
         if not set(self.old_fingerprints) <= set(OLD_FINGERPRINTS):
@@ -87,12 +89,13 @@ class History:
                                 f"{self.old_fingerprints}")
 
     def open(self) -> Filter:
-        """Makes the filter ready for a crawl, and settles `old_fingerprints`. It blocks once."""
+        """Makes the filter ready for a crawl, and reads its marks. Only the first call blocks."""
         if self._crawl is not None:
             return self._crawl
         crawl = self._open_or_create()
         try:
             _set_crawl_policy(crawl)
+            self.has_login = LOGIN_MARK in crawl
             if not self._is_told and _has_imported_history(crawl):
                 self.old_fingerprints = SCRAPY_REDIS
         except BaseException:

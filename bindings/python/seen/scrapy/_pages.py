@@ -33,7 +33,7 @@ class Page:
     parents: list[Page] = field(default_factory=list)
     unfinished: int = 1  # its own work, and each page that has it among its parents
     is_preliminary: bool = False  # a start page or a login, which comes before the frontier
-    fallback: Link | None = None  # what to queue if this start page fails
+    fallback: Link | None = None  # what to queue if this preliminary fails
     failure: tuple[Outcome, str | BaseException] | None = None
     result: Any = None  # of the download, while the spider works on it
     retry: Request | None = None  # the next try, which waits for the present try to finish

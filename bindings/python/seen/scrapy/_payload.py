@@ -16,6 +16,7 @@ from collections.abc import Callable
 from datetime import date, datetime, timezone
 from decimal import Decimal
 from enum import Enum
+from hashlib import sha1
 from typing import Any
 
 from scrapy import Item, Request, Spider
@@ -55,6 +56,15 @@ def encode(request: Request, spider: Spider) -> bytes:
     if is_subclass and not _comes_back(request, payload, spider):
         raise ValueError(f"{type(request).__name__} cannot be made again from its attributes")
     return payload
+
+
+def digest(payload: bytes) -> bytes:
+    """The same for two requests that differ only in what Scrapy sets anew for each."""
+    stored = json.loads(payload)
+    stored.pop("parent_id", None)
+    for key in ("download_latency", "_delay_deadline"):
+        stored.get("meta", {}).pop(key, None)
+    return sha1(json.dumps(stored).encode()).digest()
 
 
 def _comes_back(request: Request, payload: bytes, spider: Spider) -> bool:

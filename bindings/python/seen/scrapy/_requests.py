@@ -26,13 +26,12 @@ def is_sitemap(request: Request, is_redirect: bool) -> bool:
             or any(map(SITE_INDEX.search, urls)))
 
 
+def has_password(request: Request) -> bool:
+    return bool(request.method == "POST" and PASSWORD_FIELD.search(request.body))
+
+
 def is_login(request: Request) -> bool:
-    return request.method == "POST" and bool(
-        LOGIN_URL.search(request.url) or PASSWORD_FIELD.search(request.body))
-
-
-def without_query(request: Request) -> str:
-    return str(request.url).partition("?")[0]
+    return has_password(request) or bool(request.method == "POST" and LOGIN_URL.search(request.url))
 
 
 def credentials(request: Request) -> set[str]:

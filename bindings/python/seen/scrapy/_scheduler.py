@@ -6,7 +6,6 @@ All of this runs in Scrapy's event loop, and none of it waits for the store.
 """
 from __future__ import annotations
 
-import os
 from collections import Counter
 from dataclasses import is_dataclass
 from hashlib import sha1
@@ -23,14 +22,12 @@ from .._work import Task
 from . import _payload
 from ._engine import Engine, is_trial_command
 from ._feeds import Feeds
-from ._frontier import End, Frontier, Link, Outcome, log
-from ._history import History, old_spellings
+from ._frontier import UNFILTERED, End, Frontier, Link, Outcome, log, random_key
+from ._history import LOGIN_MARK, History, old_spellings
 from ._pages import Page, Pages
 from ._preliminaries import Preliminaries
-from ._requests import is_login, is_sitemap, is_start, remove_credentials
+from ._requests import has_password, is_login, is_sitemap, is_start, remove_credentials
 
-# A request with dont_filter has no fingerprint for its key, but this and 14 other bytes.
-UNFILTERED = b"again:"
 MOST_WANTED = 1000  # pages at once, where CONCURRENT_REQUESTS sets no limit
 
 
@@ -127,6 +124,7 @@ class SeenScheduler(BaseScheduler):
             if (is_redirect and not parent.is_preliminary
                     and self._preliminaries.leads_to_login(request)):
                 parent.fail("it was redirected to the login page")
+            remove_credentials(request, parent.request, parent.own_credentials)
         if is_filtered and (fingerprint in self._in_memory or fingerprint in self._fetched_anew):
             self._log_duplicate(request, self._spider)
             return False
@@ -145,12 +143,13 @@ class SeenScheduler(BaseScheduler):
         A page that is tried again makes the same keys again, so its links do not multiply. And all
         spiders make the same key for a start request, so those that start together share it.
         """
-        if parent is not None:
-            counts, origin = parent.links_made, parent.key + self._fingerprint(request)
-        elif is_start(request) and (payload := self._encode(request, quietly=True)):
-            counts, origin = self._start_counts, sha1(payload).digest()
+        payload = self._encode(request, quietly=True)
+        if payload is not None and parent is not None:
+            counts, origin = parent.links_made, parent.key + _payload.digest(payload)
+        elif payload is not None and is_start(request):
+            counts, origin = self._start_counts, _payload.digest(payload)
         else:
-            return UNFILTERED + os.urandom(14)
+            return random_key()
         counts[origin] += 1
         return UNFILTERED + sha1(b"%d %b" % (counts[origin], origin)).digest()[:14]
 
@@ -161,14 +160,8 @@ class SeenScheduler(BaseScheduler):
         if is_fetched_anew and is_filtered:
             self._fetched_anew.add(key)
         if is_preliminary:
-            page = Page(key, request, [parent] if parent else [], is_preliminary=True)
-            if parent is None and (payload := self._encode(request, quietly=True)):
-                page.fallback = Link(key, payload, request, is_forced=True, is_due_now=True)
-            self._stats.inc_value("scheduler/enqueued")
-            self._pages.make_ready(page)
+            self._keep_as_preliminary(request, key, parent)
             return
-        if parent is not None:
-            remove_credentials(request, parent.request, parent.own_credentials)
         if (payload := self._encode(request)) is None:
             # A request that was given straight to the engine may be from any running callback.
             parents = [parent] if parent else self._pages.in_the_spider()
@@ -180,6 +173,16 @@ class SeenScheduler(BaseScheduler):
         self._frontier.offer(Link(key, payload, request, is_forced,
                                   is_due_now=is_fetched_anew and (is_filtered or parent is None),
                                   old_spellings=old_spellings(request, key, names)))
+
+    def _keep_as_preliminary(self, request: Request, key: bytes, parent: Page | None) -> None:
+        page = Page(key, request, [parent] if parent else [], is_preliminary=True)
+        if has_password(request) and (parent is None or parent.is_preliminary):
+            self._frontier.end(End(LOGIN_MARK, Outcome.RECORD))  # every run will send it
+        if not is_login(request) and (payload := self._encode(request, quietly=True)):
+            page.fallback = Link(key, payload, request, is_forced=True, is_due_now=True)
+        self._frontier.count_unqueued(+1)
+        self._stats.inc_value("scheduler/enqueued")
+        self._pages.make_ready(page)
 
     def _encode(self, request: Request, quietly: bool = False) -> bytes | None:
         try:
@@ -211,13 +214,11 @@ class SeenScheduler(BaseScheduler):
             return
         try:
             self._feeds.flush()
-            if page.failure and page.is_preliminary and is_login(page.request):
-                raise Error(f"the login failed ({page.failure[1]}), so pages would lack a session")
+            if page.is_preliminary:
+                self._preliminaries.finish(page)
         except Error as error:
             self.failed(error)
             return
-        if page.is_preliminary:
-            self._preliminaries.finish()
         self._release([page])
 
     def _release(self, pages: list[Page]) -> None:
@@ -237,16 +238,21 @@ class SeenScheduler(BaseScheduler):
             self._stats.inc_value("seen/given_up")
         elif outcome is Outcome.RETRY:
             self._stats.inc_value("seen/failed")
-            for parent in page.parents:
-                parent.fail(reason)
             if page.fallback is not None:
                 self._frontier.offer(page.fallback)
+            else:
+                self._fetched_anew.discard(page.key)
+                for parent in page.parents:
+                    parent.fail(reason)
         self._frontier.end(End(page.key, outcome, reason))
+        if page.is_preliminary:
+            self._frontier.count_unqueued(-1)
 
     # ---- What the frontier reports ----
 
     def opened(self, error: Exception | None) -> None:
         if error is None:
+            self._preliminaries.expects_login |= self._history.has_login
             self._opened.callback(None)
         else:
             self._is_open = False
