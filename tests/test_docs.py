@@ -367,11 +367,11 @@ def options_in(text):
     return set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-[a-zA-Z0])(?![\w-])", text))
 
 
-# What the pages show of the options of cmake, cpack, pkg-config, java, mysql, redis-cli, sh and
-# examples/crawler.
+# What the pages show of the options of cmake, cpack, pkg-config, java, mysql, redis-cli, sh,
+# scrapy and examples/crawler.
 FOREIGN_OPTIONS = set("""-S -B --build --install --prefix --cflags --libs --batch --raw --quick
                          --skip-column-names --target --enable-native-access --sample
-                         -e -p -c -n --peers --folder""".split())
+                         -e -p -c -n -o -O -s --peers --folder""".split())
 
 
 def test_the_help_and_the_manual_have_the_same_commands_and_options(seen):
