@@ -1,9 +1,11 @@
 """These tests import the built package, so under a sanitizer scripts/test runs them apart."""
 import os
 import sys
+from functools import partial
 
 import java_programs
 import pytest
+from website import Website
 
 from support import process
 
@@ -45,6 +47,18 @@ def snapshot(fleet):
         crawl.offer("saved")
     server.call("SAVE")
     return server
+
+
+@pytest.fixture
+def site():
+    return Website()
+
+
+@pytest.fixture
+def spider(tmp_path, site):
+    """Starts a spider of scrapy_project.py on the site."""
+    from crawls import Run
+    return partial(Run, tmp_path, site)
 
 
 @pytest.fixture(scope="session")

@@ -41,6 +41,14 @@ class Price:
 
 class Base(scrapy.Spider):
     """Has its start requests in `first`, for old and new versions of Scrapy alike."""
+    handlers = {}  # the signal for each of these methods
+
+    @classmethod
+    def from_crawler(cls, crawler, **arguments):
+        spider = super().from_crawler(crawler, **arguments)
+        for method, signal in cls.handlers.items():
+            crawler.signals.connect(getattr(spider, method), signal)
+        return spider
 
     def first(self):
         if getattr(self, "starts", "") != "none":
@@ -140,12 +148,7 @@ class Unstorable(Links):
 class Ticking(Links):
     """Logs a tick 20 times a second, for as long as the event loop runs."""
     name = "ticking"
-
-    @classmethod
-    def from_crawler(cls, crawler, **arguments):
-        spider = super().from_crawler(crawler, **arguments)
-        crawler.signals.connect(spider.start_ticking, signals.spider_opened)
-        return spider
+    handlers = {"start_ticking": signals.spider_opened}
 
     def start_ticking(self):
         from twisted.internet.task import LoopingCall
@@ -156,12 +159,7 @@ class Ticking(Links):
 class Features(Base):
     """Uses much of what a request can carry, and reports what comes back."""
     name = "features"
-
-    @classmethod
-    def from_crawler(cls, crawler, **arguments):
-        spider = super().from_crawler(crawler, **arguments)
-        crawler.signals.connect(spider.count_drop, signals.request_dropped)
-        return spider
+    handlers = {"count_drop": signals.request_dropped}
 
     def count_drop(self, request):
         self.crawler.stats.inc_value(f"dropped/{request.url.removeprefix(self.site)}")

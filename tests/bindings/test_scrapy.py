@@ -4,11 +4,10 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from functools import partial
 
 import pytest
-from crawls import CHOSEN, DEBIAN, OWN_SCHEDULER, Run, command, create
-from website import Reply, Website, links, numbered, redirect
+from crawls import CHOSEN, DEBIAN, OWN_SCHEDULER, command, create
+from website import Reply, links, numbered, redirect
 
 import seen
 from support.process import ROOT, wait_until
@@ -22,16 +21,6 @@ def sitemap(kind, tag, site, *pages):
     entries = "".join(f"<{tag}><loc>{site.url}{page}</loc></{tag}>" for page in pages)
     return Reply(f'<?xml version="1.0"?><{kind}>{entries}</{kind}>', 200,
                  {"Content-Type": "application/xml"})
-
-
-@pytest.fixture
-def site():
-    return Website()
-
-
-@pytest.fixture
-def spider(tmp_path, site):
-    return partial(Run, tmp_path, site)
 
 
 @pytest.fixture

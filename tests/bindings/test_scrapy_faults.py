@@ -2,25 +2,14 @@
 import json
 import signal
 import threading
-from functools import partial
 
 import pytest
-from crawls import CHOSEN, DEBIAN, Run, create
-from website import Reply, Website, links, numbered
+from crawls import CHOSEN, DEBIAN, create
+from website import Reply, links, numbered
 
 from support.process import wait_until
 
 pytestmark = pytest.mark.scrapy
-
-
-@pytest.fixture
-def site():
-    return Website()
-
-
-@pytest.fixture
-def spider(tmp_path, site):
-    return partial(Run, tmp_path, site)
 
 
 def in_flight(crawl):

@@ -1,13 +1,12 @@
 """Histories from elsewhere, recrawls and SeenDupeFilter, with the manual's settings."""
 import time
 from collections import namedtuple
-from functools import partial
 
 import pytest
-from crawls import CHOSEN, DEBIAN, OWN_SCHEDULER, Run, create
+from crawls import CHOSEN, DEBIAN, OWN_SCHEDULER, create
 from scrapy import Request
 from scrapy.utils.request import fingerprint
-from website import Reply, Website, links, numbered
+from website import Reply, links, numbered
 
 import seen
 import seen.scrapy
@@ -25,15 +24,9 @@ DUPEFILTER = {"SCHEDULER": OWN_SCHEDULER, "DUPEFILTER_CLASS": "seen.scrapy.SeenD
 
 
 @pytest.fixture
-def site():
-    site = Website()
+def site(site):
     site.serve({"": links("a", "b", "c")})
     return site
-
-
-@pytest.fixture
-def spider(tmp_path, site):
-    return partial(Run, tmp_path, site)
 
 
 @pytest.fixture

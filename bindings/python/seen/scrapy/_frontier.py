@@ -90,7 +90,7 @@ class Listener(Protocol):
 
 
 class Frontier:
-    """`post` has a function called in Scrapy's event loop."""
+    """`post(function, *arguments)` makes that call in Scrapy's event loop, from any thread."""
 
     _crawl: Filter
 
@@ -101,17 +101,19 @@ class Frontier:
         self._links: list[Link] = []
         self._ends: list[End] = []
         self._handed_over = 0  # links and ends
-        self._unqueued = 0
+        self._unqueued = 0  # pages in hand that have no entry, such as start pages
         self._wanted = 0
         self._is_delivering = False  # tasks are on their way to the scheduler
         # How many had been handed over when the thread last found nothing left to do, or else None.
         # Only the event loop uses it.
         self._count_when_drained: int | None = None
         # Only the thread uses the rest.
-        self._given_up_before: set[bytes] = set()  # this run, so a link may queue them once more
+        # The pages that were given up before this run. A link may queue each of them once more.
+        self._given_up_before: set[bytes] = set()
         self._tasks: dict[bytes, Task] = {}
         self._placeholder: bytes | None = None
         self._remind_at = inf
+        # The queue's numbers at the last listing, and the delayed pages then worth waiting for.
         self._awaited: tuple[tuple[int, ...], int] = (), 0
         _threads.start("seen-frontier", self._run, self.close)
 
@@ -319,8 +321,11 @@ class Frontier:
                 del tasks[end.key]
 
     def _record_without_tasks(self, keys: tuple[bytes, ...]) -> None:
-        """They pass through the queue, so that its total of pages done stays equal to the filter's
-        count, which _history.py relies on. If a kill leaves their entries, the taker ends them."""
+        """Offers the pages and ends them at once, where a plain add would do.
+
+        That keeps the queue's total of pages done equal to the filter's count, which _history.py
+        relies on. If a kill leaves such an entry behind, the spider that takes it ends it.
+        """
         if keys:
             self._ask(self._crawl._offering(keys, [NO_REQUEST] * len(keys),
                                             UNBOUNDED._replace(flags=IF_ABSENT)))

@@ -23,6 +23,8 @@ START_WAIT = 3.0  # for start pages, in a crawl that has never logged in
 
 
 class Preliminaries:
+    """A preliminary is one of the first start pages, a login, or a redirect of either."""
+
     def __init__(self) -> None:
         self.expects_login = False  # because this run or an earlier one has sent a login
         self._starts = self._logins = self._unfinished = 0

@@ -51,7 +51,7 @@ class SeenScheduler(BaseScheduler):
         self._preliminaries = Preliminaries()
         self._in_memory: dict[bytes, Page] = {}  # the pages that cannot be stored, by their keys
         self._fetched_anew: set[bytes] = set()  # the keys of this run's start pages and sitemaps
-        self._start_counts: Counter[bytes] = Counter()  # for `_make_key`
+        self._start_counts: Counter[bytes] = Counter()  # how often each start request has come
         self._has_warned_of_copies = self._has_failed = self._is_open = False
         self._opened: Deferred[None] = Deferred()
         self._closed: Deferred[None] = Deferred()
@@ -128,8 +128,7 @@ class SeenScheduler(BaseScheduler):
         if is_filtered and (fingerprint in self._in_memory or fingerprint in self._fetched_anew):
             self._log_duplicate(request, self._spider)
             return False
-        self._queue(request, fingerprint if is_filtered else self._make_key(request, parent),
-                    parent, is_redirect)
+        self._queue(request, fingerprint if is_filtered else None, parent, is_redirect)
         return True
 
     def _keep_waiting(self) -> None:
@@ -137,13 +136,12 @@ class SeenScheduler(BaseScheduler):
 
     # ---- Queueing ----
 
-    def _make_key(self, request: Request, parent: Page | None) -> bytes:
+    def _make_key(self, request: Request, payload: bytes | None, parent: Page | None) -> bytes:
         """Names the entry of a request with dont_filter, so that it is no duplicate of another.
 
         A page that is tried again makes the same keys again, so its links do not multiply. And all
         spiders make the same key for a start request, so those that start together share it.
         """
-        payload = self._encode(request, quietly=True)
         if payload is not None and parent is not None:
             counts, origin = parent.links_made, parent.key + _payload.digest(payload)
         elif payload is not None and is_start(request):
@@ -153,16 +151,25 @@ class SeenScheduler(BaseScheduler):
         counts[origin] += 1
         return UNFILTERED + sha1(b"%d %b" % (counts[origin], origin)).digest()[:14]
 
-    def _queue(self, request: Request, key: bytes, parent: Page | None, is_redirect: bool) -> None:
-        is_filtered = not key.startswith(UNFILTERED)
+    def _queue(self, request: Request, fingerprint: bytes | None, parent: Page | None,
+               is_redirect: bool) -> None:
+        """`fingerprint` is None for a request with dont_filter."""
+        payload, why_not = None, ""
+        try:
+            payload = _payload.encode(request, self._spider)
+        except ValueError as error:
+            why_not = str(error)
+        is_filtered = fingerprint is not None
+        key = self._make_key(request, payload, parent) if fingerprint is None else fingerprint
         is_preliminary = self._preliminaries.admit(request, parent, is_redirect)
         is_fetched_anew = is_preliminary or is_start(request) or is_sitemap(request, is_redirect)
         if is_fetched_anew and is_filtered:
             self._fetched_anew.add(key)
         if is_preliminary:
-            self._keep_as_preliminary(request, key, parent)
+            self._keep_as_preliminary(request, key, payload, parent)
             return
-        if (payload := self._encode(request)) is None:
+        if payload is None:
+            self._report_unstorable(request, why_not)
             # A request that was given straight to the engine may be from any running callback.
             parents = [parent] if parent else self._pages.in_the_spider()
             self._in_memory[key] = Page(key, request, parents)
@@ -174,28 +181,23 @@ class SeenScheduler(BaseScheduler):
                                   is_due_now=is_fetched_anew and (is_filtered or parent is None),
                                   old_spellings=old_spellings(request, key, names)))
 
-    def _keep_as_preliminary(self, request: Request, key: bytes, parent: Page | None) -> None:
+    def _keep_as_preliminary(self, request: Request, key: bytes, payload: bytes | None,
+                             parent: Page | None) -> None:
         page = Page(key, request, [parent] if parent else [], is_preliminary=True)
         if has_password(request) and (parent is None or parent.is_preliminary):
             self._frontier.end(End(LOGIN_MARK, Outcome.RECORD))  # every run will send it
-        if not is_login(request) and (payload := self._encode(request, quietly=True)):
+        if payload is not None and not is_login(request):  # a password must not be stored
             page.fallback = Link(key, payload, request, is_forced=True, is_due_now=True)
         self._frontier.count_unqueued(+1)
         self._stats.inc_value("scheduler/enqueued")
         self._pages.make_ready(page)
 
-    def _encode(self, request: Request, quietly: bool = False) -> bytes | None:
-        try:
-            return _payload.encode(request, self._spider)
-        except ValueError as error:
-            if quietly:
-                return None
-            if not self._stats.get_value("scheduler/unserializable"):
-                log.warning("%s cannot be stored, because %s. Such requests are fetched by this "
-                            "spider alone, and the page that made them stays unfinished until "
-                            "then. No more of them are logged", request, error)
-            self._stats.inc_value("scheduler/unserializable")
-            return None
+    def _report_unstorable(self, request: Request, cause: str) -> None:
+        if not self._stats.get_value("scheduler/unserializable"):
+            log.warning("%s cannot be stored, because %s. Such requests are fetched by this spider "
+                        "alone, and the page that made them stays unfinished until then. No more "
+                        "of them are logged", request, cause)
+        self._stats.inc_value("scheduler/unserializable")
 
     def _warn_of_copies(self, link: Request, parent: Page) -> None:
         for name, value in (*link.meta.items(), *link.cb_kwargs.items()):
