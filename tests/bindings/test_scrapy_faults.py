@@ -41,11 +41,15 @@ def test_three_spiders_fetch_every_page_through_four_faults(spider, site, fleet,
     def begin():
         return spider("links", address, python=python)
 
+    def wait_for_their_start(runs):
+        """A spider waits out an outage only once it has opened the filter."""
+        wait_until(lambda: all("pages in its history" in run.log for run in runs), timeout=100)
+
     site.answer = answer
     with create(address, mirrored=True) as crawl:
         crawl.set_queue_policy(backoff=0.5, lease=5)
         runs = [begin() for _ in range(3)]
-        wait_until(lambda: all("Spider opened" in run.log for run in runs), timeout=100)
+        wait_for_their_start(runs)
         crawl_on(pages // 8)
         runs[0].process.send_signal(signal.SIGINT)
         wait_until(lambda: "Closing spider" in runs[0].log)
@@ -56,6 +60,7 @@ def test_three_spiders_fetch_every_page_through_four_faults(spider, site, fleet,
         may_repeat = in_flight(crawl)
         runs.append(begin())
         crawl_on(pages // 8)
+        wait_for_their_start(runs)
         may_repeat |= in_flight(crawl)  # a lease may run out while Redis is away
         server.kill()
         allowed[0] = float("inf")
